@@ -1,0 +1,4 @@
+#pragma once
+
+/* Seconds since an arbitrary start. Never goes back. */
+double clock_seconds(void);

@@ -1,0 +1,46 @@
+/* What goes into the engine and what comes out of it: token ids, never text. */
+#pragma once
+
+#include "common/sampling.h"
+
+typedef struct {
+    uint64_t id;
+    const int32_t *tokens; /* the prompt, then any output that another replica already made */
+    int token_count;
+    int prompt_count; /* how many of `tokens` are the prompt */
+    int max_tokens;   /* of output in all. 0 only scores the prompt; -1 is the rest of the context */
+    Sampling sampling;
+    int top_logprobs;     /* alternatives to report at each position, 0 to MAX_TOP_LOGPROBS */
+    bool prompt_logprobs; /* also score every prompt token but the first */
+    bool ignore_eos;
+} Request;
+
+typedef enum {
+    EVENT_PROMPT_TOKEN, /* the score of a prompt token. These come first, in order */
+    EVENT_TOKEN,        /* a new token. An end-of-sequence token is reported too, before EVENT_EOS */
+    /* One of these ends every request that is not cancelled: */
+    EVENT_LENGTH,
+    EVENT_EOS,
+    EVENT_FAILED,
+} RequestEventKind;
+
+/* Pointers last only as long as the call that is handed the event. */
+typedef struct {
+    uint64_t id;
+    RequestEventKind kind;
+    int position; /* of the token, counting from the prompt's first */
+    TokenLogprob token;
+    const TokenLogprob *top; /* the likeliest tokens at this position, best first */
+    int top_count;
+    const Error *error; /* EVENT_FAILED */
+} RequestEvent;
+
+/* What a replica can take. A request fits if its prompt has at most max_input_tokens, and its prompt and
+ * max_tokens together have at most max_context. */
+typedef struct {
+    int vocabulary;
+    int max_context, max_input_tokens;
+    int max_batch_tokens;
+    int max_requests; /* that run at once; more wait their turn */
+    int kv_pages;
+} Limits;

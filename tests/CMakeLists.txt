@@ -1,0 +1,27 @@
+pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
+find_program(PYTEST NAMES pytest-3 pytest)
+if(NOT CMOCKA_FOUND OR NOT PYTEST)
+  message(STATUS "Tests are not built: they need cmocka and pytest, which tests/run.sh installs")
+  return()
+endif()
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+# llm_unit_test(NAME target...) builds and registers unit/test_NAME.c.
+function(llm_unit_test name)
+  add_executable(test_${name} unit/test_${name}.c)
+  target_link_libraries(test_${name} PRIVATE PkgConfig::CMOCKA ${ARGN})
+  target_compile_definitions(test_${name} PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+  add_test(NAME unit.${name} COMMAND test_${name})
+  set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300)
+endfunction()
+
+llm_unit_test(json llm_json)
+
+# Each system/test_NAME.py drives the built programs, which it finds through TEST_BUILD_DIR.
+file(GLOB system_tests CONFIGURE_DEPENDS system/test_*.py)
+foreach(file ${system_tests})
+  string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" name ${file})
+  add_test(NAME system.${name} COMMAND ${PYTEST} -q ${file})
+  set_tests_properties(system.${name} PROPERTIES TIMEOUT 900
+    ENVIRONMENT "TEST_BUILD_DIR=${PROJECT_BINARY_DIR};TEST_SANITIZE=${LLM_SANITIZE};PYTHONDONTWRITEBYTECODE=1")
+endforeach()

@@ -1,0 +1,51 @@
+#include "common/file.h"
+#include "tests/unit/unit.h"
+#include "json/json.h"
+
+static Error err;
+
+static json_t *parse(const char *text) {
+    return json_parse(text, strlen(text), "x.json", &err);
+}
+
+static void python_numbers_load(void **state) {
+    json_t *list =
+        parse("[1000000000000000019884624838656,\r\n Infinity, -Infinity, NaN, 9223372036854775807,"
+              " \"Infinity \\\" NaN\", 1e-05]");
+    assert_ok(list, err);
+    assert_true(json_real_value(json_array_get(list, 0)) == 1e30);
+    assert_true(json_real_value(json_array_get(list, 1)) == 1e308);
+    assert_true(json_real_value(json_array_get(list, 2)) == -1e308);
+    assert_string_equal(json_string_value(json_array_get(list, 3)), "NaN");
+    assert_true(json_integer_value(json_array_get(list, 4)) == INT64_MAX);
+    assert_string_equal(json_string_value(json_array_get(list, 5)), "Infinity \" NaN");
+    assert_true(json_real_value(json_array_get(list, 6)) == 1e-5);
+    json_decref(list);
+}
+
+static void damage_is_named(void **state) {
+    assert_refused(parse("{\n\"a\": 1,\n}"), err, "on line 3");
+    assert_refused(parse("{\"a\": \"b\\"), err, "x.json is not valid JSON");
+    assert_refused(parse("version https://git-lfs.github.com/spec/v1\n"), err, "Git LFS pointer");
+}
+
+static void byte_order_marks_are_dropped(void **state) {
+    static const Bytes SAVED[] = {
+        {"\xef\xbb\xbf{\xc3\xa9}", 7}, {"\xff\xfe{\0\xe9\0}\0", 8}, {"\xfe\xff\0{\0\xe9\0}", 8}};
+    for (size_t i = 0; i < COUNT_OF(SAVED); i++) {
+        Bytes text = {malloc(SAVED[i].size + 1), SAVED[i].size};
+        memcpy(text.data, SAVED[i].data, text.size + 1);
+        assert_ok(file_decode_text(&text, &err), err);
+        assert_string_equal(text.data, "{\xc3\xa9}");
+        free(text.data);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(python_numbers_load),
+        cmocka_unit_test(damage_is_named),
+        cmocka_unit_test(byte_order_marks_are_dropped),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,60 @@
+/* Rank 0's link to the coordinator. It has a thread of its own, which connects, reconnects and keeps the
+ * heartbeat while the caller loads or computes. Call every function from one thread. No call but
+ * link_receive and link_close waits, and a coordinator that is absent is no error: it may start later. */
+#pragma once
+
+#include "engine/request.h"
+
+typedef struct Link Link;
+
+typedef struct {
+    char host[64];
+    int pid;
+    int stage;
+    int threads;
+    Range layers, heads;
+    uint64_t weight_bytes, kv_bytes;
+} LinkRank;
+
+/* Everything here is copied. */
+typedef struct {
+    const char *model_folder; /* its tokenizer files are read here and handed to the coordinator */
+    const char *family, *dtype, *device;
+    uint64_t fingerprint; /* of the model's shape and tensors: equal on replicas of one model */
+    Limits limits;
+    int tp, pp; /* tp is the widest stage */
+    const LinkRank *ranks;
+    int rank_count;
+} LinkReplica;
+
+typedef enum {
+    LINK_NOTHING,
+    LINK_SUBMIT,     /* `request`; its tokens last until the next link_receive */
+    LINK_CANCEL,     /* `request.id`, which may have ended already */
+    LINK_CANCEL_ALL, /* the coordinator that sent the running requests is gone */
+    LINK_STOP,       /* exit with status 0 */
+    LINK_FAILED,     /* exit with `error`: the coordinator refuses this replica */
+} LinkCommandKind;
+
+typedef struct {
+    LinkCommandKind kind;
+    Request request;
+    Error error;
+} LinkCommand;
+
+/* Announces a replica that is loading. A bad endpoint or a damaged tokenizer is an input error. */
+Link *link_open(const char *endpoint, const LinkReplica *replica, Error *err);
+
+/* Says goodbye, waiting a moment at most. With `failure`, the coordinator and its clients learn the cause. */
+void link_close(Link *link, const Error *failure);
+
+/* The share of the weights that is loaded, from 0 to 1. */
+void link_report_progress(Link *link, double share);
+void link_report_ready(Link *link);
+
+/* Waits up to `timeout_ms` for a command, without using the processor. A signal may end the wait early. */
+void link_receive(Link *link, int timeout_ms, LinkCommand *command);
+
+/* Queues an event; link_flush sends those queued as one message. */
+void link_report_event(Link *link, const RequestEvent *event);
+void link_flush(Link *link);
