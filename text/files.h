@@ -1,0 +1,33 @@
+/* The files of a model folder that turn text into ids and back. A worker reads them and sends them to the
+ * coordinator, which has no model folder. */
+#pragma once
+
+#include "common/error.h"
+
+#define TEXT_MAX_FILES 16
+#define TEXT_MAX_FILE_BYTES (128 * MIB)
+
+typedef struct {
+    const char *name; /* static; such as "tokenizer.json" */
+    Bytes content;    /* followed by a NUL */
+} TextFile;
+
+/* Starts as {0}, and owns the contents. */
+typedef struct {
+    TextFile files[TEXT_MAX_FILES];
+    int count;
+} TextFiles;
+
+/* Reads those of the files that `folder` has, as plain UTF-8; having none is no error. A tokenizer.model is
+ * listed with no content. On failure `out` is empty. */
+bool text_files_read(const char *folder, TextFiles *out, Error *err);
+
+/* Adds a copy of a file that came from elsewhere. Refuses a name that text_files_read never gives, a name
+ * that is there already, and a file past the limit. */
+bool text_files_add(TextFiles *files, const char *name, const char *data, size_t size, Error *err);
+
+/* The content of `name`, or NULL. */
+const Bytes *text_files_find(const TextFiles *files, const char *name);
+
+/* Leaves `files` empty. */
+void text_files_free(TextFiles *files);
