@@ -1,0 +1,211 @@
+/* libllmclient: the C client of an llm-cluster coordinator. Link with -lllmclient.
+ *
+ * Submit any number of requests, then read their events from llm_next. Every request that llm_submit
+ * accepts ends with exactly one LLM_EVENT_DONE or LLM_EVENT_FAILED, even if the cluster dies.
+ *
+ * One thread at a time may use a client; separate clients are independent. Nothing here prints, exits or
+ * installs a signal handler. Structs begin with their size so that later versions can add fields: start
+ * those that you fill from their LLM_*_INIT. A last `LlmError *` argument may be NULL. */
+#ifndef LLMCLIENT_H
+#define LLMCLIENT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors ---- */
+
+typedef enum {
+    LLM_ERROR_NONE = 0,
+    LLM_ERROR_RUNTIME = 1, /* the cluster failed or time ran out; the same call may work later */
+    LLM_ERROR_INPUT = 2,   /* the request or an argument is wrong */
+} LlmErrorKind;
+
+/* This layout never changes. */
+typedef struct {
+    LlmErrorKind kind;
+    char message[1024];
+} LlmError;
+
+/* ---- Connecting ---- */
+
+typedef struct LlmClient LlmClient;
+
+typedef struct {
+    size_t size;
+    int connect_timeout_ms; /* how long a coordinator may take to appear */
+    int silence_timeout_ms; /* how long one that owes an answer may say nothing at all; 2000 or more */
+} LlmOptions;
+
+#define LLM_OPTIONS_INIT \
+    { .size = sizeof(LlmOptions), .connect_timeout_ms = 5000, .silence_timeout_ms = 10000 }
+
+/* Waits until the coordinator answers. `endpoint` is HOST:PORT, [IPV6]:PORT, tcp://... or ipc://PATH; NULL
+ * means 127.0.0.1:5555. `options` may be NULL. A signal handler that runs ends the wait with an error, here
+ * and in llm_status. After a connection is lost, the next llm_submit or llm_status makes a new one. */
+LlmClient *llm_connect(const char *endpoint, const LlmOptions *options, LlmError *error);
+
+/* Abandons the requests in flight, which the coordinator cancels. Takes NULL. */
+void llm_close(LlmClient *client);
+
+/* The library's version, such as "0.1.0". */
+const char *llm_version(void);
+
+/* ---- Requests ---- */
+
+enum { LLM_REST_OF_CONTEXT = -1 };
+
+typedef struct {
+    size_t size;
+    void *user; /* comes back in each of the request's events */
+
+    /* The prompt is UTF-8 text or token ids, never both. */
+    const char *prompt;
+    size_t prompt_size; /* 0: up to the first NUL */
+    const int32_t *prompt_ids;
+    size_t prompt_id_count;
+
+    int max_tokens; /* 0 only scores the prompt */
+    int timeout_ms; /* the request fails if it has not ended by then, queueing included. 0: no limit */
+
+    /* Applied in this order: penalties, temperature, top-k, top-p. */
+    float repetition_penalty; /* 1: off. Counts the prompt and the output */
+    float frequency_penalty;  /* 0: off. This and the next count the output alone */
+    float presence_penalty;
+    float temperature; /* 0: greedy */
+    int top_k;         /* 0: off */
+    float top_p;       /* 1: off */
+    uint64_t seed;
+    bool has_seed;   /* if not, the coordinator picks one and reports it */
+    uint32_t choice; /* tells apart several answers to one prompt and seed */
+
+    const char *const *stop; /* the text ends before the first of these to appear */
+    size_t stop_count;
+    bool ignore_eos;
+
+    int top_logprobs;     /* alternatives to report at each position, 0 to 20 */
+    bool prompt_logprobs; /* report an LLM_EVENT_PROMPT_TOKEN for each prompt token but the first */
+} LlmRequest;
+
+#define LLM_REQUEST_INIT \
+    { .size = sizeof(LlmRequest), .max_tokens = LLM_REST_OF_CONTEXT, .repetition_penalty = 1, .top_p = 1 }
+
+/* Copies and sends the request without waiting for the coordinator, whose refusal comes as
+ * LLM_EVENT_FAILED. Returns the request's id, counting up from 1, or 0 with `error`. */
+uint64_t llm_submit(LlmClient *client, const LlmRequest *request, LlmError *error);
+
+/* Ends a request early. Tokens already on their way still arrive, and then its last event, which says
+ * LLM_FINISH_CANCELLED unless it had ended anyway. An id that is not in flight is ignored. */
+void llm_cancel(LlmClient *client, uint64_t id);
+
+/* The requests whose last event llm_next has not yet returned. */
+size_t llm_in_flight(const LlmClient *client);
+
+/* ---- Events ---- */
+
+typedef enum {
+    LLM_EVENT_PROMPT_TOKEN, /* the score of a prompt token. These come first, in order */
+    LLM_EVENT_TOKEN,        /* a new token, an end-of-sequence one included */
+    LLM_EVENT_DONE,
+    LLM_EVENT_FAILED,
+} LlmEventKind;
+
+typedef enum {
+    LLM_FINISH_NONE,
+    LLM_FINISH_LENGTH,
+    LLM_FINISH_EOS_TOKEN,
+    LLM_FINISH_STOP_SEQUENCE,
+    LLM_FINISH_CANCELLED,
+} LlmFinish;
+
+/* Under the model's own distribution, before penalties and temperature. This layout never changes. */
+typedef struct {
+    int32_t id;
+    float logprob;
+} LlmToken;
+
+typedef struct {
+    size_t size;
+    LlmEventKind kind;
+    uint64_t id;
+    void *user;
+
+    /* New output: whole UTF-8 characters followed by a NUL. Never NULL, often empty, and always empty if
+     * the model has no tokenizer. The answer is the text of all events joined, LLM_EVENT_DONE's too. */
+    const char *text;
+    size_t text_size;
+
+    /* LLM_EVENT_PROMPT_TOKEN and LLM_EVENT_TOKEN */
+    LlmToken token;
+    int position;        /* counting from the prompt's first token */
+    const LlmToken *top; /* the likeliest tokens at this position, best first */
+    int top_count;
+
+    /* LLM_EVENT_DONE */
+    LlmFinish finish;
+    int prompt_tokens, generated_tokens;
+    uint64_t seed;
+
+    const LlmError *error; /* LLM_EVENT_FAILED */
+} LlmEvent;
+
+/* The next event of any request, valid until the next llm_next or llm_close. Returns NULL if nothing is in
+ * flight, if `timeout_ms` passes (-1: no limit, 0: don't wait) or if a signal handler ran. */
+const LlmEvent *llm_next(LlmClient *client, int timeout_ms);
+
+/* "length", "eos_token", "stop_sequence" or "cancelled". */
+const char *llm_finish_name(LlmFinish finish);
+
+/* ---- Status ---- */
+
+typedef enum { LLM_REPLICA_LOADING, LLM_REPLICA_READY, LLM_REPLICA_DRAINING } LlmReplicaState;
+
+typedef struct {
+    size_t size;
+    int rank;
+    const char *host;
+    int pid, stage, threads;
+    int first_layer, layer_count, first_head, head_count;
+    uint64_t weight_bytes, kv_bytes;
+} LlmRank;
+
+typedef struct {
+    size_t size;
+    uint64_t id; /* counts up from 1 as replicas join */
+    LlmReplicaState state;
+    double progress; /* the share of the weights that is loaded, from 0 to 1 */
+    const char *model, *family, *dtype, *device;
+    bool has_tokenizer;
+    int vocabulary;
+    int max_context, max_input_tokens, max_batch_tokens, max_requests, kv_pages;
+    int tp, pp; /* tp is the widest stage */
+    int active_requests;
+    const LlmRank *const *ranks;
+    int rank_count;
+} LlmReplica;
+
+typedef struct {
+    size_t size;
+    const char *version;      /* the coordinator's */
+    const char *last_failure; /* why a replica last failed or was lost; empty once another has joined */
+    int waiting_requests;     /* not yet on a replica */
+    const LlmReplica *const *replicas;
+    int replica_count;
+} LlmStatus;
+
+/* Asks the coordinator and waits for its answer; events that arrive meanwhile are kept for llm_next. The
+ * result is independent of the client, and no string in it is NULL. */
+LlmStatus *llm_status(LlmClient *client, LlmError *error);
+void llm_status_free(LlmStatus *status);
+
+/* "loading", "ready" or "draining". */
+const char *llm_replica_state_name(LlmReplicaState state);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
