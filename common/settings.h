@@ -1,0 +1,114 @@
+/* One table gives each setting a flag (--max-context), a variable (LLM_MAX_CONTEXT) and a key in
+ * --config FILE. A flag beats a variable, which beats the file. A program starts like this:
+ *
+ *     static const Usage USAGE = {.name = "llm-worker", .summary = "...", .example = "...",
+ *                                 .settings = SETTINGS_OF_WORKER};
+ *     if (!settings_read(&USAGE, argc, argv, &settings, NULL, &err))
+ *         return log_failure(&err);
+ *     if (settings.help)
+ *         return settings_print_help(&USAGE);
+ *     settings_log(&USAGE, &settings);
+ */
+#pragma once
+
+#include "common/dtype.h"
+#include "common/option.h"
+
+#include <limits.h>
+
+typedef enum {
+    SETTING_MODEL,
+    SETTING_RANKS,
+    SETTING_REPLICAS,
+    SETTING_HOSTFILE,
+    SETTING_TP,
+    SETTING_PP,
+    SETTING_DTYPE,
+    SETTING_DEVICE,
+    SETTING_CPU_ISA,
+    SETTING_THREADS,
+    SETTING_MEMORY,
+    SETTING_MAX_CONTEXT,
+    SETTING_MAX_INPUT_TOKENS,
+    SETTING_MAX_BATCH_TOKENS,
+    SETTING_MAX_REQUESTS,
+    SETTING_KV_TOKENS,
+    SETTING_STEP_TIMEOUT,
+    SETTING_COORDINATOR,
+    SETTING_HTTP,
+    SETTING_INSECURE,
+    SETTING_QUIET,
+    SETTING_CONFIG,
+    SETTING_COUNT,
+} SettingId;
+
+typedef uint64_t SettingSet;
+#define SETTING_BIT(id) ((SettingSet)1 << (id))
+#define SETTING_SPAN(first, last) (SETTING_BIT((last) + 1) - SETTING_BIT(first))
+
+/* Every program takes these, whether or not its Usage lists them. */
+#define SETTINGS_OF_ALL (SETTING_BIT(SETTING_QUIET) | SETTING_BIT(SETTING_CONFIG))
+#define SETTINGS_OF_REPLICA (SETTING_BIT(SETTING_MODEL) | SETTING_SPAN(SETTING_TP, SETTING_STEP_TIMEOUT))
+#define SETTINGS_OF_WORKER (SETTINGS_OF_REPLICA | SETTING_BIT(SETTING_COORDINATOR))
+#define SETTINGS_OF_COORDINATOR SETTING_SPAN(SETTING_COORDINATOR, SETTING_INSECURE)
+
+typedef enum { DEVICE_AUTO, DEVICE_CPU } Device;
+typedef enum { CPU_ISA_AUTO, CPU_ISA_AVX512, CPU_ISA_AVX2, CPU_ISA_PORTABLE } CpuIsa;
+typedef enum { ORIGIN_DEFAULT, ORIGIN_FILE, ORIGIN_VARIABLE, ORIGIN_FLAG } SettingOrigin;
+
+/* Plain data, so that one rank can send it to the others. A number is 0 and a text is empty where it was
+ * not given and has no fixed default. */
+typedef struct {
+    char model[PATH_MAX]; /* as typed; see model_folder_find */
+    int ranks, replicas;
+    char hostfile[PATH_MAX];
+    int tp, pp;
+    Dtype dtype;
+    Device device;
+    CpuIsa cpu_isa;
+    int threads;
+    uint64_t memory; /* bytes for each rank */
+    int max_context, max_input_tokens, max_batch_tokens, max_requests, kv_tokens;
+    float step_timeout; /* seconds */
+    char coordinator[256];
+    char http[256]; /* always "off" */
+    bool insecure;
+    bool quiet; /* log only warnings and errors */
+    char config[PATH_MAX];
+
+    bool help; /* the user asked for it, and nothing else was read */
+    SettingOrigin origins[SETTING_COUNT];
+} Settings;
+
+/* What a program or a subcommand takes. */
+typedef struct {
+    const char *name; /* "llm-cluster run" */
+    const char *summary, *example;
+    SettingSet settings;   /* those that it honours. With SETTING_MODEL, a model is required */
+    const Option *options; /* its own flags, which have no variable or key */
+    size_t option_count;
+} Usage;
+
+/* Reads argv[1..], the environment and the file. The model may also be given as a bare argument. `options`
+ * is the struct that `usage->options` describe, or NULL; it may keep pointers into argv. A flag that the
+ * program does not honour is an error. Variables and files are shared between programs, so there it earns
+ * a warning from settings_warn. */
+bool settings_read(const Usage *usage, int argc, char **argv, Settings *out, void *options, Error *err);
+
+/* Prints to stdout, and returns the exit status. */
+int settings_print_help(const Usage *usage);
+
+/* Logs what was set to no effect: other programs' settings, and variables that look misspelt. */
+void settings_warn(const Usage *usage, const Settings *settings);
+
+/* Logs the settings in force and where each came from, unless --quiet; then calls settings_warn. */
+void settings_log(const Usage *usage, const Settings *settings);
+
+/* A row of the table. Its field lies in Settings. */
+const Option *settings_option(SettingId id);
+
+/* Whether an entry of the environment, "NAME=value", gives a setting. */
+bool settings_is_variable(const char *entry);
+
+/* As --cpu-isa spells it. */
+const char *cpu_isa_name(CpuIsa isa);
