@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+set -euo pipefail
+
+usage() {
+    cat <<'END'
+Usage: deploy/packages.sh SET...
+
+Installs the Debian packages that are missing, as root or through sudo.
+
+  build   to build and run the programs
+  test    to run the tests
+  lint    to run .ci/lint
+
+Example: deploy/packages.sh build test
+END
+}
+
+build=(
+    gcc libc6-dev make cmake ninja-build pkg-config curl ca-certificates
+    libopenmpi-dev openmpi-bin libzmq3-dev libprotobuf-c-dev protobuf-c-compiler
+    libjansson-dev libpcre2-dev libutf8proc-dev libxxhash-dev
+)
+test=(libcmocka-dev python3-pytest python3-numpy procps)
+lint=(git clang-format clang-tidy shellcheck python3-venv)
+
+say() { printf 'packages.sh: %s\n' "$*" >&2; }
+
+installed() { [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]; }
+
+wanted=()
+for name in "$@"; do
+    case $name in
+    build) wanted+=("${build[@]}") ;;
+    test) wanted+=("${test[@]}") ;;
+    lint) wanted+=("${lint[@]}") ;;
+    -h | --help) usage && exit ;;
+    *) say "there is no set named '$name'; choose from build, test and lint." && exit 2 ;;
+    esac
+done
+((${#wanted[@]})) || { usage >&2 && exit 2; }
+
+if ! command -v apt-get >/dev/null; then
+    say "this system has no apt-get; going on as if it has its own versions of: ${wanted[*]}"
+    exit
+fi
+
+missing=()
+for package in "${wanted[@]}"; do
+    installed "$package" || missing+=("$package")
+done
+((${#missing[@]})) || exit 0
+
+apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
+if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+        say "packages are missing and there is no sudo. As root, run: apt-get install ${missing[*]}"
+        exit 1
+    fi
+    apt=(sudo "${apt[@]}")
+fi
+
+say "installing ${missing[*]}"
+# One unreachable third-party source fails the update, yet the install may well work.
+"${apt[@]}" update >&2 || say "apt-get update failed; trying with the package lists at hand."
+"${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >&2

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+set -euo pipefail
+
+usage() {
+    cat <<'END'
+Usage: tests/run.sh [--sanitize] [CTEST_OPTION...]
+
+Installs what is missing, builds in build/ and runs every test through CTest.
+With --sanitize it builds in build-sanitize/, with ASan and UBSan.
+The tests on real models are skipped unless deploy/fetch-model.sh has fetched those.
+
+Example: tests/run.sh -R unit
+END
+}
+
+cd "$(dirname "$0")/.."
+folder=build
+sanitizers=
+case ${1-} in
+-h | --help) usage && exit ;;
+--sanitize) folder=build-sanitize sanitizers=address,undefined && shift ;;
+esac
+
+deploy/packages.sh build test
+deploy/build.sh "$folder" -DBUILD_TESTING=ON -DLLM_SANITIZE="$sanitizers"
+exec ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(nproc)" "$@"
