@@ -3,7 +3,11 @@ llm_library(llm_common
           dtype.c
           error.c
           file.c
+          lines.c
           log.c
           model_folder.c
+          option.c
           sampling.c
+          settings.c
+          settings_table.c
   LINK Threads::Threads m)

@@ -9,11 +9,11 @@
 typedef enum {
     OPTION_SWITCH,   /* bool; as a flag it needs no value */
     OPTION_INT,      /* int, from `min` to `max` */
-    OPTION_FLOAT,    /* float, finite; from `min` to `max` unless both are 0 */
-    OPTION_UINT64,   /* OptionalUint64 */
+    OPTION_FLOAT,    /* float, finite; above `min` and at most `max`, unless both are 0 */
     OPTION_SIZE,     /* uint64_t bytes, written as 512M or 1.5GiB */
     OPTION_CHOICE,   /* an enum, from `choices` */
     OPTION_TEXT,     /* char[], a copy; not empty */
+    OPTION_UINT64,   /* OptionalUint64 */
     OPTION_BORROWED, /* const char *, the text itself */
     OPTION_LIST,     /* OptionList; the only kind that may be given more than once */
 } OptionKind;
@@ -37,8 +37,8 @@ typedef struct {
 } Choice;
 
 typedef struct {
-    const char *name; /* "max-context" */
-    char letter;      /* of the short flag, if any */
+    const char *name;   /* "max-context" */
+    const char *letter; /* of the short flag, or NULL */
     OptionKind kind;
     size_t offset, size; /* see OPTION_FIELD */
     int min, max;

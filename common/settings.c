@@ -1,0 +1,359 @@
+#include "common/settings.h"
+
+#include "common/file.h"
+#include "common/lines.h"
+#include "common/log.h"
+
+#include <assert.h>
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#define VARIABLE_PREFIX "LLM_"
+
+enum { PREFIX_LENGTH = sizeof VARIABLE_PREFIX - 1, MAX_OWN_OPTIONS = 32, NOT_FOUND = -1 };
+
+/* The text that wins for each setting is found first and parsed last, so that a value which is overridden,
+ * or which is meant for another program, cannot fail. */
+typedef struct {
+    const Usage *usage;
+    Settings *settings;
+    void *options;
+    const char *texts[SETTING_COUNT];
+    int file_lines[SETTING_COUNT];
+    bool option_given[MAX_OWN_OPTIONS];
+} Reader;
+
+/* ---- Names ---- */
+
+typedef struct {
+    char text[48];
+} VariableName;
+
+static VariableName variable_name(const char *setting_name) {
+    VariableName name;
+    snprintf(name.text, sizeof name.text, VARIABLE_PREFIX "%s", setting_name);
+    for (char *at = name.text; *at; at++)
+        *at = (char)(*at == '-' ? '_' : toupper((unsigned char)*at));
+    return name;
+}
+
+static bool takes(const Usage *usage, SettingId id) {
+    return (usage->settings | SETTINGS_OF_ALL) & SETTING_BIT(id);
+}
+
+static int find_setting(const char *name, size_t length) {
+    for (SettingId id = 0; id < SETTING_COUNT; id++)
+        if (option_is_named(settings_option(id), name, length))
+            return (int)id;
+    return NOT_FOUND;
+}
+
+static const Option *find_flag(const Usage *usage, const char *name, size_t length) {
+    for (size_t i = 0; i < usage->option_count; i++)
+        if (option_is_named(&usage->options[i], name, length))
+            return &usage->options[i];
+    int id = find_setting(name, length);
+    return id == NOT_FOUND ? NULL : settings_option((SettingId)id);
+}
+
+static Suggestion suggest_setting(const char *name, size_t length) {
+    Suggestion suggestion = {.name = name, .length = length};
+    for (SettingId id = 0; id < SETTING_COUNT; id++)
+        suggestion_offer(&suggestion, settings_option(id)->name);
+    return suggestion;
+}
+
+bool settings_is_variable(const char *entry) {
+    for (SettingId id = 0; id < SETTING_COUNT; id++) {
+        VariableName name = variable_name(settings_option(id)->name);
+        if (strncmp(entry, name.text, strlen(name.text)) == 0 && entry[strlen(name.text)] == '=')
+            return true;
+    }
+    return false;
+}
+
+/* ---- Flags ---- */
+
+static const char *skip_dashes(const char *flag) {
+    return flag + strspn(flag, "-");
+}
+
+static bool refuse_flag(const Usage *usage, const char *flag, Error *err) {
+    const char *name = skip_dashes(flag);
+    Suggestion suggestion = {.name = name, .length = strcspn(name, "=")};
+    for (size_t i = 0; i < usage->option_count; i++)
+        suggestion_offer(&suggestion, usage->options[i].name);
+    for (SettingId id = 0; id < SETTING_COUNT; id++) {
+        if (takes(usage, id)) {
+            suggestion_offer(&suggestion, settings_option(id)->letter);
+            suggestion_offer(&suggestion, settings_option(id)->name);
+        }
+    }
+    int shown = (int)MIN(strcspn(flag, "="), 80);
+    if (suggestion.nearest)
+        return error_input(err, "unknown flag %.*s. Did you mean %s%s?", shown, flag,
+                           suggestion.nearest[1] ? "--" : "-", suggestion.nearest);
+    return error_input(err, "unknown flag %.*s. See `%s --help`", shown, flag, usage->name);
+}
+
+static bool refuse_repeat(const Option *option, Error *err) {
+    return error_input(err, "--%s is given twice. Keep one", option->name);
+}
+
+static bool give_setting(Reader *reader, SettingId id, const char *text, Error *err) {
+    const Option *option = settings_option(id);
+    if (!takes(reader->usage, id))
+        return error_input(err, "--%s does not apply to %s. See `%s --help`", option->name,
+                           reader->usage->name, reader->usage->name);
+    if (reader->texts[id] && strcmp(reader->texts[id], text) != 0)
+        return refuse_repeat(option, err);
+    reader->texts[id] = text;
+    reader->settings->origins[id] = ORIGIN_FLAG;
+    return true;
+}
+
+static bool give_flag(Reader *reader, const Option *option, const char *text, Error *err) {
+    int id = find_setting(option->name, strlen(option->name));
+    if (id != NOT_FOUND)
+        return give_setting(reader, (SettingId)id, text, err);
+    bool *given = &reader->option_given[option - reader->usage->options];
+    if (*given && option->kind != OPTION_LIST)
+        return refuse_repeat(option, err);
+    *given = true;
+    return option_parse(option, text, reader->options, err) || error_context(err, "--%s", option->name);
+}
+
+static bool give_argument(Reader *reader, const char *argument, Error *err) {
+    if (!takes(reader->usage, SETTING_MODEL) || reader->texts[SETTING_MODEL])
+        return error_input(
+            err, "unexpected argument \"%.200s\". Quote a value that has spaces, or see `%s --help`",
+            argument, reader->usage->name);
+    return give_setting(reader, SETTING_MODEL, argument, err);
+}
+
+/* Takes the flag at argv[*at] and its value, leaving `*at` on the last word used. */
+static bool read_flag(Reader *reader, int argc, char **argv, int *at, Error *err) {
+    const char *flag = argv[*at], *name = skip_dashes(flag);
+    size_t length = strcspn(name, "=");
+    const Option *option = find_flag(reader->usage, name, length);
+    if (!option)
+        return refuse_flag(reader->usage, flag, err);
+    if (name[length] == '=')
+        return give_flag(reader, option, name + length + 1, err);
+    if (option->kind == OPTION_SWITCH)
+        return give_flag(reader, option, "true", err);
+
+    const char *value = ++*at < argc ? argv[*at] : NULL;
+    if (!value || (strncmp(value, "--", 2) == 0 && find_flag(reader->usage, value + 2, strlen(value + 2))))
+        return error_input(err, "--%s needs a value: --%s %s", option->name, option->name,
+                           option->placeholder);
+    return give_flag(reader, option, value, err);
+}
+
+static bool read_flags(Reader *reader, int argc, char **argv, Error *err) {
+    for (int at = 1; at < argc; at++) {
+        if (strcmp(argv[at], "--help") == 0 || strcmp(argv[at], "-h") == 0) {
+            reader->settings->help = true;
+            return true;
+        }
+        bool ok = argv[at][0] == '-' ? read_flag(reader, argc, argv, &at, err)
+                                     : give_argument(reader, argv[at], err);
+        if (!ok)
+            return false;
+    }
+    return true;
+}
+
+/* ---- Variables and the file ---- */
+
+static void offer_text(Reader *reader, SettingId id, const char *text, SettingOrigin origin) {
+    if (text && *text && !reader->texts[id]) {
+        reader->texts[id] = text;
+        reader->settings->origins[id] = origin;
+    }
+}
+
+/* Drops the quotes around a value and a comment after it. NULL if the quotes don't enclose it all. */
+static char *bare_value(char *value) {
+    if (*value == '"' || *value == '\'') {
+        char *close = strchr(value + 1, *value);
+        if (!close)
+            return NULL;
+        *close = '\0';
+        const char *rest = line_trim(close + 1);
+        return *rest == '\0' || *rest == '#' ? value + 1 : NULL;
+    }
+    for (char *at = value; *at; at++) {
+        if (*at == '#' && (at == value || isblank((unsigned char)at[-1]))) {
+            *at = '\0';
+            break;
+        }
+    }
+    return line_trim(value);
+}
+
+static bool refuse_key(const char *key, Error *err) {
+    const char *nearest = suggest_setting(key, strlen(key)).nearest;
+    if (nearest)
+        return error_input(err, "unknown key \"%.80s\". Did you mean %s?", key, nearest);
+    return error_input(err, "unknown key \"%.80s\". The keys are the settings that --help lists", key);
+}
+
+static bool read_file_line(Reader *reader, char *line, int number, Error *err) {
+    char *separator = strpbrk(line, "=:");
+    if (!separator)
+        return error_input(err, "\"%.80s\" is not of the form key = value", line);
+    *separator = '\0';
+    const char *key = skip_dashes(line_trim(line));
+    if (strncasecmp(key, VARIABLE_PREFIX, PREFIX_LENGTH) == 0)
+        key += PREFIX_LENGTH;
+    int id = find_setting(key, strlen(key));
+    if (id == NOT_FOUND)
+        return refuse_key(key, err);
+    if (id == SETTING_CONFIG)
+        return error_input(err, "one settings file cannot name another");
+    if (reader->file_lines[id])
+        return error_input(err, "%s is set on line %d too. Keep one", key, reader->file_lines[id]);
+    const char *value = bare_value(line_trim(separator + 1));
+    if (!value)
+        return error_input(err, "the quotes must enclose the whole value of %s", key);
+    if (!*value)
+        return error_input(err, "%s has no value. Give one, or remove the line", key);
+    reader->file_lines[id] = number;
+    offer_text(reader, (SettingId)id, value, ORIGIN_FILE);
+    return true;
+}
+
+/* The caller frees `text`, into which the reader then points. */
+static bool read_file(Reader *reader, const char *path, Bytes *text, Error *err) {
+    Lines lines;
+    if (!file_read_text(path, MIB, text, err) || !lines_start(*text, path, &lines, err))
+        return false;
+    for (char *line; (line = lines_next(&lines));)
+        if (*line != '#' && *line != ';' && !read_file_line(reader, line, lines.number, err))
+            return error_context(err, "%s line %d", path, lines.number);
+    return true;
+}
+
+/* ---- Values ---- */
+
+static bool parse_value(SettingId id, const char *text, Settings *settings, Error *err) {
+    if (id == SETTING_HTTP && strcasecmp(text, "off") != 0)
+        return error_input(err, "the HTTP server is not built in this release, so the only value is off");
+    return option_parse(settings_option(id), id == SETTING_HTTP ? "off" : text, settings, err);
+}
+
+static bool parse_setting(const Reader *reader, SettingId id, Error *err) {
+    const Option *option = settings_option(id);
+    const char *text = reader->texts[id] && takes(reader->usage, id) ? reader->texts[id] : option->initial;
+    if (!text || parse_value(id, text, reader->settings, err))
+        return true;
+    switch (reader->settings->origins[id]) {
+    case ORIGIN_VARIABLE: return error_context(err, "%s", variable_name(option->name).text);
+    case ORIGIN_FILE:
+        return error_context(err, "%s line %d: %s", reader->texts[SETTING_CONFIG], reader->file_lines[id],
+                             option->name);
+    default: return error_context(err, "--%s", option->name);
+    }
+}
+
+bool settings_read(const Usage *usage, int argc, char **argv, Settings *out, void *options, Error *err) {
+    assert(usage->option_count <= MAX_OWN_OPTIONS);
+    memset(out, 0, sizeof *out); /* padding too, since the bytes are sent to other ranks */
+    for (size_t i = 0; i < usage->option_count; i++)
+        if (usage->options[i].initial &&
+            !option_parse(&usage->options[i], usage->options[i].initial, options, err))
+            return false;
+
+    Reader reader = {.usage = usage, .settings = out, .options = options};
+    if (!read_flags(&reader, argc, argv, err))
+        return false;
+    if (out->help)
+        return true;
+    for (SettingId id = 0; id < SETTING_COUNT; id++)
+        offer_text(&reader, id, getenv(variable_name(settings_option(id)->name).text), ORIGIN_VARIABLE);
+
+    Bytes file = {0};
+    bool ok = parse_setting(&reader, SETTING_CONFIG, err) &&
+              (!out->config[0] || read_file(&reader, out->config, &file, err));
+    for (SettingId id = 0; ok && id < SETTING_COUNT; id++)
+        ok = parse_setting(&reader, id, err);
+    free(file.data);
+    if (ok && takes(usage, SETTING_MODEL) && !out->model[0])
+        return error_input(err, "no model is given. Name its folder: `%s /models/NAME`, --model or LLM_MODEL",
+                           usage->name);
+    return ok;
+}
+
+/* ---- Telling the user ---- */
+
+int settings_print_help(const Usage *usage) {
+    printf("Usage: %s%s [FLAG]...\n\n%s\n", usage->name, takes(usage, SETTING_MODEL) ? " MODEL" : "",
+           usage->summary);
+    if (usage->option_count > 0)
+        printf("\nOptions:\n");
+    for (size_t i = 0; i < usage->option_count; i++)
+        option_print_help(&usage->options[i], stdout);
+    printf(
+        "\nSettings (--some-name is also the variable LLM_SOME_NAME, and the key some-name in --config):\n");
+    for (SettingId id = 0; id < SETTING_COUNT; id++)
+        if (takes(usage, id))
+            option_print_help(settings_option(id), stdout);
+    printf("\nExample:\n  %s\n", usage->example);
+    return 0;
+}
+
+/* Other software has variables that start with LLM_ too, so only near misses are reported. */
+static void warn_of_misspelling(const char *entry) {
+    if (strncmp(entry, VARIABLE_PREFIX, PREFIX_LENGTH) != 0 || settings_is_variable(entry))
+        return;
+    size_t length = strcspn(entry, "=");
+    Suggestion suggestion = suggest_setting(entry + PREFIX_LENGTH, length - PREFIX_LENGTH);
+    if (suggestion.nearest && suggestion.distance <= 2)
+        log_line("warning: %.*s is not a setting. Did you mean %s?", (int)length, entry,
+                 variable_name(suggestion.nearest).text);
+}
+
+typedef struct {
+    char text[1800];
+} List;
+
+/* Appends "name=value (origin)", or "name (origin)" where `value` is NULL. */
+static void list_setting(List *list, const Settings *settings, SettingId id, const char *value) {
+    const char *name = settings_option(id)->name;
+    VariableName variable = variable_name(name);
+    const char *origins[] = {[ORIGIN_DEFAULT] = "default",
+                             [ORIGIN_FILE] = "file",
+                             [ORIGIN_VARIABLE] = variable.text,
+                             [ORIGIN_FLAG] = "flag"};
+    size_t used = strlen(list->text);
+    snprintf(list->text + used, sizeof list->text - used, "%s%s%s%.300s (%s)", used ? ", " : "", name,
+             value ? "=" : "", value ? value : "", origins[settings->origins[id]]);
+}
+
+void settings_warn(const Usage *usage, const Settings *settings) {
+    List unused = {{0}};
+    for (SettingId id = 0; id < SETTING_COUNT; id++)
+        if (!takes(usage, id) && settings->origins[id] != ORIGIN_DEFAULT)
+            list_setting(&unused, settings, id, NULL);
+    if (unused.text[0])
+        log_line("warning: %s does not use %s", usage->name, unused.text);
+    for (char **entry = environ; *entry; entry++)
+        warn_of_misspelling(*entry);
+}
+
+void settings_log(const Usage *usage, const Settings *settings) {
+    List in_force = {{0}};
+    for (SettingId id = 0; id < SETTING_COUNT; id++) {
+        const Option *option = settings_option(id);
+        OptionScratch scratch;
+        if (takes(usage, id) && (option->initial || settings->origins[id] != ORIGIN_DEFAULT))
+            list_setting(&in_force, settings, id, option_format(option, settings, &scratch));
+    }
+    if (!settings->quiet)
+        log_line("settings: %s", in_force.text);
+    settings_warn(usage, settings);
+}

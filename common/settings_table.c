@@ -1,0 +1,157 @@
+#include "common/settings.h"
+
+#define FIELD(member) OPTION_FIELD(Settings, member)
+#define COUNT_UP_TO(limit) .kind = OPTION_INT, .min = 1, .max = (limit), .placeholder = "N"
+
+enum {
+    MAX_RANKS = 4096,
+    MAX_REPLICAS = 64,
+    MAX_THREADS = 1024,
+    MAX_TOKENS = 1 << 30,
+    MAX_REQUESTS = 1 << 16
+};
+
+_Static_assert(sizeof(Dtype) == sizeof(int) && sizeof(Device) == sizeof(int) && sizeof(CpuIsa) == sizeof(int),
+               "OPTION_CHOICE stores an int");
+
+static const Choice DTYPES[] = {
+    {"auto", DTYPE_AUTO},  {"fp32", DTYPE_FP32},       {"float32", DTYPE_FP32},   {"f32", DTYPE_FP32},
+    {"float", DTYPE_FP32}, {"fp16", DTYPE_FP16},       {"float16", DTYPE_FP16},   {"f16", DTYPE_FP16},
+    {"half", DTYPE_FP16},  {"bf16", DTYPE_BF16},       {"bfloat16", DTYPE_BF16},  {"int8", DTYPE_INT8},
+    {"i8", DTYPE_INT8},    {"int4", CHOICE_NOT_BUILT}, {"nf4", CHOICE_NOT_BUILT}, {NULL, 0}};
+
+static const Choice DEVICES[] = {
+    {"auto", DEVICE_AUTO}, {"cpu", DEVICE_CPU}, {"cuda", CHOICE_NOT_BUILT}, {NULL, 0}};
+
+static const Choice CPU_ISAS[] = {{"auto", CPU_ISA_AUTO},
+                                  {"avx512", CPU_ISA_AVX512},
+                                  {"avx-512", CPU_ISA_AVX512},
+                                  {"avx2", CPU_ISA_AVX2},
+                                  {"portable", CPU_ISA_PORTABLE},
+                                  {"neon", CHOICE_NOT_BUILT},
+                                  {NULL, 0}};
+
+static const Option TABLE[SETTING_COUNT] = {
+    [SETTING_MODEL] = {.name = "model",
+                       FIELD(model),
+                       .kind = OPTION_TEXT,
+                       .placeholder = "MODEL",
+                       .help = "a folder, or org/name in the local Hugging Face cache"},
+    [SETTING_RANKS] = {.name = "ranks",
+                       .letter = "n",
+                       FIELD(ranks),
+                       COUNT_UP_TO(MAX_RANKS),
+                       .help = "ranks in a replica (default: the hostfile's slots, else tp x pp)"},
+    [SETTING_REPLICAS] = {.name = "replicas",
+                          FIELD(replicas),
+                          COUNT_UP_TO(MAX_REPLICAS),
+                          .initial = "1",
+                          .help = "copies of the model, each an MPI job"},
+    [SETTING_HOSTFILE] = {.name = "hostfile",
+                          FIELD(hostfile),
+                          .kind = OPTION_TEXT,
+                          .placeholder = "FILE",
+                          .help = "the hosts to run on, one \"NAME slots=N\" a line"},
+    [SETTING_TP] = {.name = "tp",
+                    FIELD(tp),
+                    COUNT_UP_TO(MAX_RANKS),
+                    .help = "ranks that share each layer (default: those of one host)"},
+    [SETTING_PP] = {.name = "pp",
+                    FIELD(pp),
+                    COUNT_UP_TO(MAX_RANKS),
+                    .help = "pipeline stages (default: one a host)"},
+    [SETTING_DTYPE] = {.name = "dtype",
+                       FIELD(dtype),
+                       .kind = OPTION_CHOICE,
+                       .choices = DTYPES,
+                       .initial = "auto",
+                       .placeholder = "TYPE",
+                       .help = "how weights are held"},
+    [SETTING_DEVICE] = {.name = "device",
+                        FIELD(device),
+                        .kind = OPTION_CHOICE,
+                        .choices = DEVICES,
+                        .initial = "auto",
+                        .placeholder = "NAME",
+                        .help = "what computes"},
+    [SETTING_CPU_ISA] = {.name = "cpu-isa",
+                         FIELD(cpu_isa),
+                         .kind = OPTION_CHOICE,
+                         .choices = CPU_ISAS,
+                         .initial = "auto",
+                         .placeholder = "NAME",
+                         .help = "which CPU kernels"},
+    [SETTING_THREADS] = {.name = "threads",
+                         FIELD(threads),
+                         COUNT_UP_TO(MAX_THREADS),
+                         .help = "threads in a rank (default: the host's cores over its ranks)"},
+    [SETTING_MEMORY] = {.name = "memory",
+                        FIELD(memory),
+                        .kind = OPTION_SIZE,
+                        .placeholder = "SIZE",
+                        .help = "a rank's budget, such as 24G (default: a share of 90% of what is free)"},
+    [SETTING_MAX_CONTEXT] = {.name = "max-context",
+                             FIELD(max_context),
+                             COUNT_UP_TO(MAX_TOKENS),
+                             .help = "the most tokens in a prompt and its answer together"},
+    [SETTING_MAX_INPUT_TOKENS] = {.name = "max-input-tokens",
+                                  FIELD(max_input_tokens),
+                                  COUNT_UP_TO(MAX_TOKENS),
+                                  .help = "the most tokens in a prompt"},
+    [SETTING_MAX_BATCH_TOKENS] = {.name = "max-batch-tokens",
+                                  FIELD(max_batch_tokens),
+                                  COUNT_UP_TO(MAX_TOKENS),
+                                  .help = "the most tokens in one step; a longer prompt is done in chunks"},
+    [SETTING_MAX_REQUESTS] = {.name = "max-requests",
+                              FIELD(max_requests),
+                              COUNT_UP_TO(MAX_REQUESTS),
+                              .help = "the most requests that a replica runs at once"},
+    [SETTING_KV_TOKENS] = {.name = "kv-tokens",
+                           FIELD(kv_tokens),
+                           COUNT_UP_TO(MAX_TOKENS),
+                           .help = "the size of the KV cache in tokens (default: from the memory)"},
+    [SETTING_STEP_TIMEOUT] = {.name = "step-timeout",
+                              FIELD(step_timeout),
+                              .kind = OPTION_FLOAT,
+                              .max = 1000000,
+                              .initial = "300",
+                              .placeholder = "SECONDS",
+                              .help = "a replica ends if one step takes longer"},
+    [SETTING_COORDINATOR] = {.name = "coordinator",
+                             FIELD(coordinator),
+                             .kind = OPTION_TEXT,
+                             .initial = "127.0.0.1:5555",
+                             .placeholder = "WHERE",
+                             .help = "HOST:PORT or a ZeroMQ endpoint"},
+    [SETTING_HTTP] = {.name = "http",
+                      FIELD(http),
+                      .kind = OPTION_TEXT,
+                      .initial = "off",
+                      .placeholder = "off",
+                      .help = "this release has no HTTP server"},
+    [SETTING_INSECURE] = {.name = "insecure",
+                          FIELD(insecure),
+                          .kind = OPTION_SWITCH,
+                          .help = "let the coordinator listen beyond loopback, open to all who reach it"},
+    [SETTING_QUIET] = {.name = "quiet",
+                       .letter = "q",
+                       FIELD(quiet),
+                       .kind = OPTION_SWITCH,
+                       .help = "log only warnings and errors"},
+    [SETTING_CONFIG] = {.name = "config",
+                        FIELD(config),
+                        .kind = OPTION_TEXT,
+                        .placeholder = "FILE",
+                        .help = "read settings from FILE, one \"key = value\" a line"},
+};
+
+const Option *settings_option(SettingId id) {
+    return &TABLE[id];
+}
+
+const char *cpu_isa_name(CpuIsa isa) {
+    const Choice *choice = CPU_ISAS;
+    while (choice->value != (int)isa)
+        choice++;
+    return choice->name;
+}
