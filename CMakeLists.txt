@@ -29,6 +29,7 @@ include(cmake/targets.cmake)
 
 add_subdirectory(common)
 add_subdirectory(json)
+add_subdirectory(text)
 
 include(CTest)
 if(BUILD_TESTING)

@@ -41,3 +41,6 @@ Bytes tokenizer_token_bytes(const Tokenizer *tokenizer, int32_t id);
 
 /* True for BOS, EOS and the like, which generated text leaves out. */
 bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id);
+
+/* True where the tokenizer puts a space before a text, so that decoding drops the text's first space. */
+bool tokenizer_drops_first_space(const Tokenizer *tokenizer);

@@ -1,0 +1,58 @@
+#include "text/buffer.h"
+
+#include "text/unicode.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+bool buffer_reserve(Buffer *buffer, size_t extra, Error *err) {
+    if (buffer->data && extra < buffer->capacity - buffer->size)
+        return true;
+    size_t capacity = MAX(buffer->size + extra + 1, 2 * buffer->capacity + 64);
+    char *grown = realloc(buffer->data, capacity);
+    if (!grown)
+        return error_no_memory(err);
+    buffer->data = grown;
+    buffer->capacity = capacity;
+    return true;
+}
+
+bool buffer_append(Buffer *buffer, Span span, Error *err) {
+    if (!buffer_reserve(buffer, span.size, err))
+        return false;
+    if (span.size > 0)
+        memcpy(buffer->data + buffer->size, span.data, span.size);
+    buffer->size += span.size;
+    buffer->data[buffer->size] = '\0';
+    return true;
+}
+
+bool buffer_append_replacing(Buffer *buffer, Span text, Span from, Span to, Error *err) {
+    for (const char *found; (found = memmem(text.data, text.size, from.data, from.size));) {
+        size_t at = (size_t)(found - text.data);
+        if (!buffer_append(buffer, span_slice(text, 0, at), err) || !buffer_append(buffer, to, err))
+            return false;
+        text = span_slice(text, at + from.size, text.size);
+    }
+    return buffer_append(buffer, text, err);
+}
+
+bool buffer_append_id(Buffer *buffer, int32_t id, Error *err) {
+    return buffer_append(buffer, (Span){(const char *)&id, sizeof id}, err);
+}
+
+Quoted span_quote(Span span) {
+    char shown[80] = {0};
+    size_t size = 0;
+    while (size < span.size && size + UTF8_MAX_BYTES < sizeof shown) {
+        Utf8Char next = utf8_at(span, size);
+        if (next.code < ' ' || (next.code >= 0x7f && next.code < 0xa0))
+            memset(shown + size, '?', next.size);
+        else
+            memcpy(shown + size, span.data + size, next.size);
+        size += next.size;
+    }
+    Quoted out;
+    snprintf(out.text, sizeof out.text, "\"%s%s\"", shown, size < span.size ? "..." : "");
+    return out;
+}

@@ -1,0 +1,71 @@
+#include "text/fields.h"
+
+#include <stdio.h>
+
+Span field_span(const json_t *string) {
+    return json_is_string(string) ? (Span){json_string_value(string), json_string_length(string)}
+                                  : span_of("");
+}
+
+bool field_flag(const json_t *object, const char *key, bool *value, Error *err) {
+    const json_t *member = json_member(object, key);
+    if (member && !json_is_boolean(member))
+        return error_input(err, "\"%s\" must be true or false", key);
+    if (member)
+        *value = json_is_true(member);
+    return true;
+}
+
+bool field_text(const json_t *object, const char *key, size_t least, size_t most, Span *out, Error *err) {
+    const json_t *member = json_member(object, key);
+    *out = field_span(member);
+    if (!json_is_string(member) || out->size < least || out->size > most)
+        return error_input(err, "\"%s\" must be a string of %zu to %zu bytes", key, least, most);
+    return true;
+}
+
+bool field_choice(const json_t *object, const char *key, const char *const *names, int *index, Error *err) {
+    const json_t *member = json_member(object, key);
+    if (!member && *index >= 0)
+        return true;
+    for (int i = 0; names[i]; i++)
+        if (span_equals(field_span(member), span_of(names[i]))) {
+            *index = i;
+            return true;
+        }
+    char known[256] = "";
+    for (size_t i = 0, size = 0; names[i]; i++, size = strlen(known))
+        snprintf(known + size, sizeof known - size, "%s%s",
+                 i == 0         ? ""
+                 : names[i + 1] ? ", "
+                                : " or ",
+                 names[i]);
+    if (!json_is_string(member))
+        return error_input(err, "\"%s\" must be %s", key, known);
+    return error_input(err, "the %s %s is not supported. Use a tokenizer that has %s", key,
+                       span_quote(field_span(member)).text, known);
+}
+
+/* Recurses no deeper than Jansson nests. */
+static bool add_steps(const json_t *stage, const char *list_key, StepList *out, Error *err) {
+    if (!json_is_object(stage))
+        return error_input(err, "each step must be an object, {...}");
+    if (!span_equals(field_span(json_member(stage, "type")), span_of("Sequence"))) {
+        if (out->count == MAX_STEPS)
+            return error_unsupported(err, "a Sequence of more than %d steps", MAX_STEPS);
+        out->steps[out->count++] = stage;
+        return true;
+    }
+    const json_t *list = json_member(stage, list_key);
+    if (!json_is_array(list))
+        return error_input(err, "a Sequence must have a list of \"%s\"", list_key);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!add_steps(json_array_get(list, i), list_key, out, err))
+            return false;
+    return true;
+}
+
+bool field_steps(const json_t *stage, const char *list_key, StepList *out, Error *err) {
+    out->count = 0;
+    return !stage || add_steps(stage, list_key, out, err);
+}

@@ -1,0 +1,33 @@
+/* Checked reads from the JSON of tokenizer files. A null member counts as absent. */
+#pragma once
+
+#include "text/buffer.h"
+#include "json/json.h"
+
+/* Leaves `*value` as it is where the member is absent. */
+bool field_flag(const json_t *object, const char *key, bool *value, Error *err);
+
+/* A string of `least` to `most` bytes, which `object` owns. */
+bool field_text(const json_t *object, const char *key, size_t least, size_t most, Span *out, Error *err);
+
+/* The index in `names`, which ends with NULL, of the member's string. Another string is refused by name.
+ * Where the member is absent, an `*index` of 0 or more stays, and a negative one is an error. */
+bool field_choice(const json_t *object, const char *key, const char *const *names, int *index, Error *err);
+
+/* The bytes of a JSON string; empty for anything else. */
+Span field_span(const json_t *string);
+
+#define MAX_STEPS 16
+
+typedef struct {
+    const json_t *steps[MAX_STEPS];
+    size_t count;
+} StepList;
+
+/* Lists the steps of one stage of the pipeline: none for NULL, the members of `list_key` for a Sequence, or
+ * else `stage` itself. */
+bool field_steps(const json_t *stage, const char *list_key, StepList *out, Error *err);
+
+/* Refuses `what`, which a file asks for and we lack. */
+#define error_unsupported(err, what, ...) \
+    error_input(err, what " is not supported. Use a model with another tokenizer", __VA_ARGS__)

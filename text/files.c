@@ -1,0 +1,84 @@
+#include "text/files.h"
+
+#include "common/file.h"
+#include "text/buffer.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+static const struct {
+    const char *name;
+    bool name_only;
+} KNOWN[] = {
+    {.name = "tokenizer.json"},
+    {.name = "vocab.json"},
+    {.name = "merges.txt"},
+    {.name = "tokenizer_config.json"},
+    {.name = "special_tokens_map.json"},
+    {.name = "added_tokens.json"},
+    {.name = "config.json"}, /* its model_type stands in for a missing tokenizer_class */
+    {.name = "tokenizer.model", .name_only = true},
+};
+_Static_assert(COUNT_OF(KNOWN) <= TEXT_MAX_FILES, "TextFiles must hold one of each file");
+
+static bool read_known(const char *folder, size_t known, TextFiles *files, Error *err) {
+    Path path;
+    if (!path_join(&path, folder, KNOWN[known].name, err))
+        return false;
+    if (!file_exists(path.text))
+        return true;
+    if (KNOWN[known].name_only)
+        return text_files_add(files, KNOWN[known].name, "", 0, err);
+    Bytes content;
+    if (!file_read_text(path.text, TEXT_MAX_FILE_BYTES, &content, err))
+        return false;
+    files->files[files->count++] = (TextFile){KNOWN[known].name, content};
+    return true;
+}
+
+bool text_files_read(const char *folder, TextFiles *out, Error *err) {
+    *out = (TextFiles){0};
+    struct stat status;
+    if (stat(folder, &status) != 0)
+        return error_input(err, "cannot open the model folder %s: %s", folder, strerror(errno));
+    if (!S_ISDIR(status.st_mode))
+        return error_input(err, "%s is not a folder. Name the folder that holds the model's files", folder);
+    for (size_t i = 0; i < COUNT_OF(KNOWN); i++)
+        if (!read_known(folder, i, out, err)) {
+            text_files_free(out);
+            return false;
+        }
+    return true;
+}
+
+bool text_files_add(TextFiles *files, const char *name, const char *data, size_t size, Error *err) {
+    size_t known = 0;
+    while (known < COUNT_OF(KNOWN) && strcmp(KNOWN[known].name, name) != 0)
+        known++;
+    if (known == COUNT_OF(KNOWN))
+        return error_input(err, "%s is not a tokenizer file", span_quote(span_of(name)).text);
+    if (text_files_find(files, name))
+        return error_input(err, "%s is given twice", name);
+    if (size > TEXT_MAX_FILE_BYTES)
+        return error_input(err, "%s is larger than the limit of %s", name,
+                           size_text(TEXT_MAX_FILE_BYTES).text);
+    Buffer copy = {0};
+    if (!buffer_append(&copy, (Span){data, size}, err))
+        return false;
+    files->files[files->count++] = (TextFile){KNOWN[known].name, {copy.data, size}};
+    return true;
+}
+
+const Bytes *text_files_find(const TextFiles *files, const char *name) {
+    for (int i = 0; i < files->count; i++)
+        if (strcmp(files->files[i].name, name) == 0)
+            return &files->files[i].content;
+    return NULL;
+}
+
+void text_files_free(TextFiles *files) {
+    for (int i = 0; i < files->count; i++)
+        free(files->files[i].content.data);
+    *files = (TextFiles){0};
+}
