@@ -1,6 +1,50 @@
 #include "text/fields.h"
 
+#include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
+
+#define ESCAPED_NUL "\\u0000"
+
+/* Whether the JSON string that `at` is inside, and not in the middle of an escape, is a key. */
+static bool is_in_key(Span text, size_t at, size_t *string_end) {
+    for (; at < text.size && text.data[at] != '"'; at++)
+        at += text.data[at] == '\\';
+    *string_end = at++;
+    while (at < text.size && isspace((uint8_t)text.data[at]))
+        at++;
+    return at < text.size && text.data[at] == ':';
+}
+
+static bool respell_key_nuls(Span text, Buffer *out, Error *err) {
+    Span nul = span_of(ESCAPED_NUL);
+    size_t copied = 0, string_end = 0;
+    bool key = false;
+    for (size_t at = 0; at < text.size; at += text.data[at] == '\\' ? 2 : 1) {
+        if (!span_starts_with(span_slice(text, at, text.size), nul))
+            continue;
+        if (at >= string_end)
+            key = is_in_key(text, at, &string_end);
+        if (!key)
+            continue;
+        if (!buffer_append(out, span_slice(text, copied, at), err) ||
+            !buffer_append(out, span_of(FIELD_KEY_NUL), err))
+            return false;
+        copied = at + nul.size;
+    }
+    return buffer_append(out, span_slice(text, copied, text.size), err);
+}
+
+json_t *field_parse(Span text, const char *name, Error *err) {
+    if (!memmem(text.data, text.size, ESCAPED_NUL, strlen(ESCAPED_NUL)))
+        return json_parse(text.data, text.size, name, err);
+    Buffer respelled = {0};
+    json_t *value = respell_key_nuls(text, &respelled, err)
+                        ? json_parse(respelled.data, respelled.size, name, err)
+                        : NULL;
+    free(respelled.data);
+    return value;
+}
 
 Span field_span(const json_t *string) {
     return json_is_string(string) ? (Span){json_string_value(string), json_string_length(string)}

@@ -4,6 +4,13 @@
 #include "text/buffer.h"
 #include "json/json.h"
 
+/* Jansson refuses a NUL in a key, and a vocabulary may have one. In keys, field_parse puts these
+ * noncharacters in its place. */
+#define FIELD_KEY_NUL "\ufdd0\ufdef\ufdd0"
+
+/* json_parse, but for keys that hold NULs. */
+json_t *field_parse(Span text, const char *name, Error *err);
+
 /* Leaves `*value` as it is where the member is absent. */
 bool field_flag(const json_t *object, const char *key, bool *value, Error *err);
 

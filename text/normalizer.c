@@ -23,6 +23,8 @@ static bool load_step(NormalizerStep *step, const json_t *json, Error *err) {
     case REPLACE:
         step->kind = NORMALIZE_REPLACE;
         step->pattern = pattern_from_step(json, err);
+        if (step->pattern && pattern_may_match_nothing(step->pattern))
+            return error_unsupported(err, "%s", "a Replace pattern that can match an empty text");
         return step->pattern && load_insert(step, json, "content", err);
     default:
         step->kind = NORMALIZE_FORM;
@@ -43,6 +45,16 @@ bool normalizer_load(Normalizer *normalizer, const json_t *json, Error *err) {
 void normalizer_free(Normalizer *normalizer) {
     for (size_t i = 0; i < normalizer->count; i++)
         pattern_free(normalizer->steps[i].pattern);
+}
+
+bool normalizer_inserts_only(const Normalizer *normalizer, Span space) {
+    for (const NormalizerStep *step = normalizer->steps; step < normalizer->steps + normalizer->count;
+         step++) {
+        Span insert = {step->insert, step->insert_size};
+        if (step->kind != NORMALIZE_FORM && !span_equals(insert, space) && !span_equals(insert, span_of(" ")))
+            return false;
+    }
+    return true;
 }
 
 static bool check_growth(const Buffer *out, size_t limit, Error *err) {

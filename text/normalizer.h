@@ -25,6 +25,9 @@ bool normalizer_load(Normalizer *normalizer, const json_t *json, Error *err);
 
 void normalizer_free(Normalizer *normalizer);
 
+/* True if every Prepend and Replace step puts in one space, plain or spelled as `space`. */
+bool normalizer_inserts_only(const Normalizer *normalizer, Span space);
+
 /* `out` lies in `text`, which is valid UTF-8, or in one of the two `scratch` buffers. */
 bool normalizer_apply(const Normalizer *normalizer, Matcher *matcher, Span text, Buffer scratch[2], Span *out,
                       Error *err);

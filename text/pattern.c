@@ -91,6 +91,12 @@ void pattern_free(Pattern *pattern) {
     free(pattern);
 }
 
+bool pattern_may_match_nothing(const Pattern *pattern) {
+    uint32_t may = 1;
+    pcre2_pattern_info(pattern->code, PCRE2_INFO_MATCHEMPTY, &may);
+    return may != 0;
+}
+
 static int charge_work(pcre2_callout_block *block, void *context) {
     Matcher *matcher = context;
     size_t now = block->current_position;

@@ -19,6 +19,8 @@ Pattern *pattern_from_step(const json_t *step, Error *err);
 /* Accepts NULL. */
 void pattern_free(Pattern *pattern);
 
+bool pattern_may_match_nothing(const Pattern *pattern);
+
 Matcher *matcher_create(Error *err);
 
 /* Accepts NULL. */

@@ -81,13 +81,27 @@ static bool load_step(PretokenizerStep *step, const json_t *json, unsigned *seen
     }
 }
 
-bool pretokenizer_load(Pretokenizer *pretokenizer, const json_t *json, Error *err) {
+/* transformers tells the first piece by its offset in the raw text, which we do not track through other
+ * steps. */
+static bool check_first_is_plain(const Pretokenizer *pretokenizer, const Normalizer *normalizer, Error *err) {
+    for (size_t i = 0; i < pretokenizer->count; i++) {
+        const PretokenizerStep *step = &pretokenizer->steps[i];
+        if (step->prefix == PREFIX_FIRST &&
+            (i > 0 || !normalizer_inserts_only(normalizer, span_of(step->space))))
+            return error_unsupported(err, "the prepend_scheme \"first\" after %s",
+                                     i > 0 ? "another step" : "a normalizer that deletes or inserts text");
+    }
+    return true;
+}
+
+bool pretokenizer_load(Pretokenizer *pretokenizer, const json_t *json, const Normalizer *normalizer,
+                       Error *err) {
     StepList list;
     unsigned seen = 0;
     bool ok = field_steps(json, "pretokenizers", &list, err);
     for (size_t i = 0; ok && i < list.count; i++)
         ok = load_step(&pretokenizer->steps[pretokenizer->count++], list.steps[i], &seen, err);
-    return ok || error_context(err, "pre_tokenizer");
+    return (ok && check_first_is_plain(pretokenizer, normalizer, err)) || error_context(err, "pre_tokenizer");
 }
 
 void pretokenizer_free(Pretokenizer *pretokenizer) {
@@ -100,8 +114,8 @@ typedef struct {
     WordSplitter *splitter;
     size_t level;
     const PretokenizerStep *step;
-    const char *input_start; /* NULL unless the whole input starts with this piece */
-    Span part;               /* stretches that belong together, not yet passed on */
+
+    Span part; /* stretches that belong together, not yet passed on */
     bool after_match;
 } Cut;
 
@@ -118,7 +132,7 @@ static bool pass_on(const Cut *cut, Error *err) {
             return false;
         part = buffer_span(spelled);
     }
-    return run_step(cut->splitter, cut->level + 1, part, cut->part.data == cut->input_start, err);
+    return run_step(cut->splitter, cut->level + 1, part, false, err);
 }
 
 static bool joins(SplitBehavior behavior, bool after_match, bool match) {
@@ -168,7 +182,7 @@ static bool run_step(WordSplitter *splitter, size_t level, Span text, bool first
     Cut cut = {.splitter = splitter,
                .level = level,
                .step = step,
-               .input_start = first ? text.data : NULL,
+
                .part = text};
     if (!step->pattern)
         return pass_on(&cut, err);

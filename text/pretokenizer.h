@@ -1,8 +1,7 @@
 /* Splits normalized text into the words that BPE works on, and spells them as the vocabulary does. */
 #pragma once
 
-#include "text/pattern.h"
-#include "text/unicode.h"
+#include "text/normalizer.h"
 
 /* What becomes of a pattern's matches. */
 typedef enum {
@@ -33,7 +32,8 @@ typedef struct {
 } Pretokenizer;
 
 /* `json` may be NULL. Call pretokenizer_free after a failure too. */
-bool pretokenizer_load(Pretokenizer *pretokenizer, const json_t *json, Error *err);
+bool pretokenizer_load(Pretokenizer *pretokenizer, const json_t *json, const Normalizer *normalizer,
+                       Error *err);
 
 void pretokenizer_free(Pretokenizer *pretokenizer);
 

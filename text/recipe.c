@@ -32,7 +32,7 @@ static const TokenizerClass CLASSES[] = {
 /* `*out` is NULL where there is no such file. */
 static bool parse_object(const TextFiles *files, const char *name, json_t **out, Error *err) {
     const Bytes *content = text_files_find(files, name);
-    *out = content ? json_parse(content->data, content->size, name, err) : NULL;
+    *out = content ? field_parse((Span){content->data, content->size}, name, err) : NULL;
     if (!content || json_is_object(*out))
         return true;
     if (*out)

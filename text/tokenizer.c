@@ -28,7 +28,8 @@ static bool load_stages(Tokenizer *tokenizer, const Recipe *recipe, Error *err) 
     AddedTokens *added = &tokenizer->added;
     bool ok = bpe_load(&tokenizer->bpe, json_member(pipeline, "model"), err) &&
               normalizer_load(&tokenizer->normalizer, json_member(pipeline, "normalizer"), err) &&
-              pretokenizer_load(&tokenizer->pretokenizer, json_member(pipeline, "pre_tokenizer"), err) &&
+              pretokenizer_load(&tokenizer->pretokenizer, json_member(pipeline, "pre_tokenizer"),
+                                &tokenizer->normalizer, err) &&
               added_load(added, recipe->added_tokens, vocabulary, &tokenizer->normalizer, err) &&
               decoder_load(&tokenizer->decoder, json_member(pipeline, "decoder"), vocabulary, added, err) &&
               frame_load(&tokenizer->frame, recipe, added, tokenizer->decoder.size, err);

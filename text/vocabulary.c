@@ -46,10 +46,11 @@ static bool insert(Vocabulary *vocabulary, Span spelling, int32_t id, Error *err
         return error_input(err, "the tokens %s and %s both have the id %d. Give each its own",
                            span_quote(vocabulary_spelling(vocabulary, id)).text, span_quote(spelling).text,
                            id);
-    vocabulary->places[id] = (TextPlace){(uint32_t)vocabulary->text.size, (uint32_t)spelling.size};
-    if (!buffer_append(&vocabulary->text, spelling, err))
+    size_t offset = vocabulary->text.size;
+    if (!buffer_append_replacing(&vocabulary->text, spelling, span_of(FIELD_KEY_NUL), (Span){"", 1}, err))
         return false;
-    *find_slot(vocabulary, spelling) = id;
+    vocabulary->places[id] = (TextPlace){(uint32_t)offset, (uint32_t)(vocabulary->text.size - offset)};
+    *find_slot(vocabulary, vocabulary_spelling(vocabulary, id)) = id;
     return true;
 }
 
