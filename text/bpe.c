@@ -47,6 +47,7 @@ static bool load_merge(Bpe *bpe, const json_t *json, uint32_t rank, Buffer *join
         !find_token(bpe, buffer_span(joined), &merge.merged, err))
         return error_context(err, "merge %u", rank);
     *find_merge(bpe, merge.left, merge.right) = merge;
+    bpe->joinable[(uint8_t)pair[0].data[pair[0].size - 1]][(uint8_t)pair[1].data[0]] = true;
     return true;
 }
 
@@ -218,15 +219,30 @@ static void merge_pair(Word *word, int32_t left) {
     queue_pair(word, left);
 }
 
-static void merge_all(Word *word) {
-    for (int32_t i = 0; i < word->count; i++)
-        queue_pair(word, i);
+static void merge_queued(Word *word) {
     while (word->queued > 0) {
         uint64_t entry = queue_pop(word);
         int32_t left = (int32_t)(entry & UINT32_MAX);
         if (word->symbols[left].rank == entry >> 32)
             merge_pair(word, left);
     }
+}
+
+static bool may_ever_join(const Bpe *bpe, int32_t left, int32_t right) {
+    Span before = vocabulary_spelling(&bpe->vocabulary, left),
+         after = vocabulary_spelling(&bpe->vocabulary, right);
+    return before.size > 0 && after.size > 0 &&
+           bpe->joinable[(uint8_t)before.data[before.size - 1]][(uint8_t)after.data[0]];
+}
+
+/* To a SentencePiece-style tokenizer the whole text is one word. Finishing each stretch that no merge can
+ * reach out of gives the same tokens, and keeps the work in the cache. */
+static void merge_all(Word *word) {
+    for (int32_t i = 0; i < word->count; i++)
+        if (i + 1 < word->count && may_ever_join(word->bpe, word->symbols[i].id, word->symbols[i + 1].id))
+            queue_pair(word, i);
+        else
+            merge_queued(word);
 }
 
 bool bpe_encode(const Bpe *bpe, Span text, BpeScratch *scratch, Buffer *ids, Error *err) {

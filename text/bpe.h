@@ -15,8 +15,9 @@ typedef struct {
     Vocabulary vocabulary;
     Merge *merges; /* [merge_mask + 1]: a hash table */
     size_t merge_mask;
-    int32_t character_ids[BYTE_LEVEL_LIMIT]; /* spares the commonest look-ups */
-    int32_t byte_ids[UINT8_MAX + 1];         /* of <0x00> to <0xFF>; NO_TOKEN without byte fallback */
+    bool joinable[UINT8_MAX + 1][UINT8_MAX + 1]; /* [a][b]: some merge puts byte a before byte b */
+    int32_t character_ids[BYTE_LEVEL_LIMIT];     /* spares the commonest look-ups */
+    int32_t byte_ids[UINT8_MAX + 1];             /* of <0x00> to <0xFF>; NO_TOKEN without byte fallback */
     int32_t unknown_id;
     bool has_unknown;   /* the file names one, even if the vocabulary lacks it */
     bool fuse_unknown;  /* a run of unknown characters makes one token */
