@@ -19,6 +19,7 @@ llm_unit_test(json llm_json)
 llm_unit_test(text_stream llm_text)
 llm_unit_test(tokenizer llm_text)
 llm_unit_test(tokenizer_files llm_text)
+llm_unit_test(settings llm_common)
 
 # Each system/test_NAME.py drives the built programs, which it finds through TEST_BUILD_DIR.
 file(GLOB system_tests CONFIGURE_DEPENDS system/test_*.py)
