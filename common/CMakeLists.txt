@@ -3,6 +3,7 @@ llm_library(llm_common
           dtype.c
           error.c
           file.c
+          id_map.c
           lines.c
           log.c
           model_folder.c
@@ -10,4 +11,5 @@ llm_library(llm_common
           sampling.c
           settings.c
           settings_table.c
+          thread.c
   LINK Threads::Threads m)

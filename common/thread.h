@@ -1,0 +1,8 @@
+#pragma once
+
+#include "common/error.h"
+
+#include <pthread.h>
+
+/* Starts a thread that blocks every signal, so that signals interrupt the waits of the program's own. */
+bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument, Error *err);
