@@ -1,0 +1,58 @@
+#include "client/translate.h"
+
+#include <string.h>
+
+static Wire__Options translate_options(const LlmRequest *request) {
+    Wire__Options options = WIRE__OPTIONS__INIT;
+    options.max_tokens = request->max_tokens;
+    options.has_seed = request->has_seed;
+    options.seed = request->seed;
+    options.choice = request->choice;
+    options.temperature = request->temperature;
+    options.top_k = request->top_k;
+    options.top_p = request->top_p;
+    options.repetition_penalty = request->repetition_penalty;
+    options.frequency_penalty = request->frequency_penalty;
+    options.presence_penalty = request->presence_penalty;
+    options.top_logprobs = request->top_logprobs;
+    options.prompt_logprobs = request->prompt_logprobs;
+    options.ignore_eos = request->ignore_eos;
+    return options;
+}
+
+static bool translate_prompt(const LlmRequest *request, Wire__Submit *submit, Error *err) {
+    if (request->prompt_id_count && !request->prompt_ids)
+        return error_input(err, "prompt_id_count is %zu, but prompt_ids is NULL", request->prompt_id_count);
+    submit->n_prompt_ids = request->prompt_id_count;
+    submit->prompt_ids = (int32_t *)request->prompt_ids;
+    if (request->prompt) {
+        submit->has_prompt = true;
+        submit->prompt.data = (uint8_t *)request->prompt;
+        submit->prompt.len = request->prompt_size ? request->prompt_size : strlen(request->prompt);
+    }
+    return true;
+}
+
+static bool translate_stops(const LlmRequest *request, Submission *out, Error *err) {
+    for (size_t i = 0; i < request->stop_count; i++) {
+        if (!request->stop || !request->stop[i])
+            return error_input(err, "stop_count is %zu, but stop[%zu] is NULL", request->stop_count, i);
+        out->stops[i] = (ProtobufCBinaryData){strlen(request->stop[i]), (uint8_t *)request->stop[i]};
+    }
+    out->submit.stop = out->stops;
+    return true;
+}
+
+bool translate_request(const LlmRequest *request, uint64_t id, Submission *out, Error *err) {
+    if (request->timeout_ms < 0)
+        return error_input(err, "timeout_ms is %d; it must be 0 (no limit) or more", request->timeout_ms);
+    Wire__Submit *submit = &out->submit;
+    wire__submit__init(submit);
+    out->options = translate_options(request);
+    submit->id = id;
+    submit->options = &out->options;
+    submit->timeout_ms = (uint32_t)request->timeout_ms;
+    submit->n_stop = request->stop_count;
+    return translate_prompt(request, submit, err) && wire_check_sizes(submit, err) &&
+           translate_stops(request, out, err);
+}
