@@ -29,7 +29,11 @@ include(cmake/targets.cmake)
 
 add_subdirectory(common)
 add_subdirectory(json)
+add_subdirectory(proto)
+add_subdirectory(client)
 add_subdirectory(text)
+add_subdirectory(coordinator)
+include(worker/link.cmake)
 
 include(CTest)
 if(BUILD_TESTING)

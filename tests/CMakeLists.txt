@@ -15,6 +15,7 @@ function(llm_unit_test name)
   set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
+include(serving.cmake)
 llm_unit_test(json llm_json)
 llm_unit_test(text_stream llm_text)
 llm_unit_test(tokenizer llm_text)

@@ -1,0 +1,140 @@
+#include "coordinator/clients.h"
+
+#include "proto/convert.h"
+
+#include <stdlib.h>
+
+typedef struct Client {
+    Peer peer;
+    Listener *listener;
+    IdMap tickets;
+    SendResult health; /* after one failed send, the stream has a hole and nothing more is sent */
+    LIST_ENTRY(Client) link;
+} Client;
+
+/* Ties a client's id for a request to its job. */
+typedef struct {
+    uint64_t id;
+    Client *client;
+    Job *job;
+} Ticket;
+
+void clients_init(Clients *clients, Listener *listener, Router *router) {
+    *clients = (Clients){.listener = listener, .router = router};
+}
+
+static void send_message(Client *client, const Wire__Message *message) {
+    if (client->health == SEND_OK)
+        client->health = listener_send(client->listener, client->peer, message);
+}
+
+static void deliver(void *context, Wire__Event *event) {
+    Ticket *ticket = context;
+    event->id = ticket->id;
+    send_message(ticket->client, WIRE_MESSAGE(EVENT, event, event));
+    if (convert_event_is_last(event)) {
+        id_map_remove(&ticket->client->tickets, ticket->id);
+        free(ticket);
+    }
+}
+
+static Client *find_or_add(Clients *clients, Peer peer, Error *err) {
+    Client *client = id_map_find(&clients->by_peer, peer);
+    if (client)
+        return client;
+    client = malloc(sizeof *client);
+    if (!client) {
+        error_no_memory(err);
+        return NULL;
+    }
+    *client = (Client){.peer = peer, .listener = clients->listener};
+    if (!id_map_add(&clients->by_peer, client, err)) {
+        free(client);
+        return NULL;
+    }
+    LIST_INSERT_HEAD(&clients->list, client, link);
+    return client;
+}
+
+static Ticket *add_ticket(Client *client, uint64_t id, Error *err) {
+    if (id_map_find(&client->tickets, id)) {
+        error_set(err, ERROR_INPUT, "sent a request with the id of one in flight");
+        return NULL;
+    }
+    Ticket *ticket = malloc(sizeof *ticket);
+    if (!ticket) {
+        error_no_memory(err);
+        return NULL;
+    }
+    *ticket = (Ticket){.id = id, .client = client};
+    if (id_map_add(&client->tickets, ticket, err))
+        return ticket;
+    free(ticket);
+    return NULL;
+}
+
+bool clients_submit(Clients *clients, Peer peer, const Wire__Submit *submit, Error *err) {
+    Client *client = find_or_add(clients, peer, err);
+    Ticket *ticket = client ? add_ticket(client, submit->id, err) : NULL;
+    if (!ticket)
+        return false;
+    Error refusal;
+    JobSink sink = {deliver, ticket};
+    ticket->job = router_submit(clients->router, submit, sink, &refusal);
+    if (!ticket->job)
+        job_deliver_failure(&sink, &refusal);
+    return true;
+}
+
+void clients_cancel(Clients *clients, Peer peer, uint64_t id) {
+    const Client *client = id_map_find(&clients->by_peer, peer);
+    const Ticket *ticket = client ? id_map_find(&client->tickets, id) : NULL;
+    if (ticket)
+        router_cancel(clients->router, ticket->job);
+}
+
+static void cancel_all(Clients *clients, Client *client) {
+    for (const Ticket *ticket; (ticket = id_map_any(&client->tickets));)
+        router_cancel(clients->router, ticket->job);
+}
+
+static void drop(Clients *clients, Client *client) {
+    client->health = SEND_GONE;
+    cancel_all(clients, client);
+    id_map_remove(&clients->by_peer, client->peer);
+    LIST_REMOVE(client, link);
+    free(client);
+}
+
+void clients_drop(Clients *clients, Peer peer) {
+    Client *client = id_map_find(&clients->by_peer, peer);
+    if (client)
+        drop(clients, client);
+}
+
+void clients_close(Clients *clients) {
+    for (Client *client; (client = id_map_any(&clients->by_peer));)
+        drop(clients, client);
+}
+
+/* False once the client need not be remembered. */
+static bool beat(Clients *clients, Client *client) {
+    static const Error OVERRUN = {
+        ERROR_RUNTIME, "the coordinator cancelled this client's requests, because it had stopped reading"};
+    if (client->health == SEND_FULL) {
+        cancel_all(clients, client);
+        return listener_refuse(clients->listener, client->peer, &OVERRUN) == SEND_FULL;
+    }
+    if (!id_map_any(&client->tickets))
+        return false;
+    send_message(client, WIRE_EMPTY(HEARTBEAT, heartbeat));
+    return client->health != SEND_GONE;
+}
+
+void clients_beat(Clients *clients) {
+    for (Client *client = LIST_FIRST(&clients->list), *next; client; client = next) {
+        next = LIST_NEXT(client, link);
+        if (!beat(clients, client))
+            drop(clients, client);
+    }
+}

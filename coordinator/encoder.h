@@ -1,0 +1,30 @@
+/* Tokenizes prompts off the main thread, so that a long one holds up neither streams nor heartbeats. Long
+ * prompts have a thread of their own, so that they do not hold up short ones either. */
+#pragma once
+
+#include "coordinator/model.h"
+
+typedef struct Encoder Encoder;
+
+typedef struct {
+    uint64_t id;
+    TokenIds tokens; /* the caller's to free */
+    Error error;     /* its kind is ERROR_NONE on success */
+} Encoded;
+
+Encoder *encoder_create(Error *err);
+
+/* Waits for the texts that are being encoded, and drops the rest. Accepts NULL. */
+void encoder_free(Encoder *encoder);
+
+/* Becomes readable when encoder_take has something. */
+int encoder_descriptor(const Encoder *encoder);
+
+/* On success, takes over `text` and empties it. */
+bool encoder_add(Encoder *encoder, uint64_t id, Model *model, Bytes *text, Error *err);
+
+/* encoder_take will not give `id`. Ignores an id that it does not hold. */
+void encoder_cancel(Encoder *encoder, uint64_t id);
+
+/* Call this until it is false. */
+bool encoder_take(Encoder *encoder, Encoded *out);

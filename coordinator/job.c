@@ -1,0 +1,201 @@
+#include "coordinator/job.h"
+
+#include "common/clock.h"
+#include "proto/convert.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+_Static_assert(WIRE_MAX_STOPS == STREAM_MAX_STOPS && WIRE_MAX_PROMPT_BYTES == TOKENIZER_MAX_TEXT_BYTES,
+               "the protocol carries exactly what text/ takes");
+
+void job_list_init(JobList *list) {
+    TAILQ_INIT(&list->jobs);
+    list->count = 0;
+}
+
+void job_move(Job *job, JobList *list) {
+    if (job->list) {
+        TAILQ_REMOVE(&job->list->jobs, job, link);
+        job->list->count--;
+    }
+    job->list = list;
+    if (list) {
+        TAILQ_INSERT_TAIL(&list->jobs, job, link);
+        list->count++;
+    }
+}
+
+uint64_t job_random(void) {
+    uint64_t bits;
+    if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
+        return (uint64_t)(clock_seconds() * 1e6);
+    return bits >> 11;
+}
+
+/* ---- Taking a request ---- */
+
+static bool check_request(const Wire__Submit *submit, Error *err) {
+    const Wire__Options *options = submit->options;
+    if (submit->has_prompt && submit->n_prompt_ids)
+        return error_input(err, "the request has both a prompt and prompt ids; give one of them");
+    if (!submit->has_prompt && !submit->n_prompt_ids)
+        return error_input(err, "the prompt is empty; give some text or at least one id");
+    if (options->max_tokens < -1)
+        return error_input(err, "max_tokens is %d; it must be 0 or more, or -1 for the rest of the context",
+                           options->max_tokens);
+    if (options->top_logprobs < 0 || options->top_logprobs > MAX_TOP_LOGPROBS)
+        return error_input(err, "top_logprobs is %d; it must be from 0 to %d", options->top_logprobs,
+                           MAX_TOP_LOGPROBS);
+    Sampling sampling = convert_sampling(options);
+    return sampling_check(&sampling, err) && wire_check_sizes(submit, err);
+}
+
+/* A copy followed by a NUL, and counted in the job's bytes. */
+static void *keep(Job *job, const void *data, size_t size) {
+    char *copy = calloc(size + 1, 1);
+    if (copy && size)
+        memcpy(copy, data, size);
+    job->bytes += size;
+    return copy;
+}
+
+static bool keep_prompt(Job *job, const Wire__Submit *submit) {
+    if (submit->has_prompt)
+        job->text = (Bytes){keep(job, submit->prompt.data, submit->prompt.len), submit->prompt.len};
+    else
+        job->prompt = (TokenIds){keep(job, submit->prompt_ids, submit->n_prompt_ids * sizeof(int32_t)),
+                                 submit->n_prompt_ids};
+    return job->text.data || job->prompt.ids;
+}
+
+static bool keep_stops(Job *job, const Wire__Submit *submit) {
+    job->stops = calloc(submit->n_stop + 1, sizeof *job->stops);
+    for (size_t i = 0; job->stops && i < submit->n_stop; i++) {
+        const ProtobufCBinaryData *stop = &submit->stop[i];
+        job->stops[job->stop_count++] = (Bytes){keep(job, stop->data, stop->len), stop->len};
+        if (!job->stops[i].data)
+            return false;
+    }
+    return job->stops != NULL;
+}
+
+Job *job_create(uint64_t id, const Wire__Submit *submit, JobSink sink, Error *err) {
+    if (!check_request(submit, err))
+        return NULL;
+    Job *job = calloc(1, sizeof *job);
+    if (!job || !keep_prompt(job, submit) || !keep_stops(job, submit)) {
+        job_free(job);
+        error_no_memory(err);
+        return NULL;
+    }
+    job->id = id;
+    job->sink = sink;
+    job->timeout_ms = submit->timeout_ms;
+    job->deadline = submit->timeout_ms ? clock_seconds() + submit->timeout_ms / 1000.0 : INFINITY;
+    job->options = *submit->options;
+    job->options.base =
+        (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&wire__options__descriptor); /* no pointers */
+    if (!job->options.has_seed)
+        job->options.seed = job_random();
+    job->options.has_seed = true;
+    return job;
+}
+
+void job_free(Job *job) {
+    if (!job)
+        return;
+    job_move(job, NULL);
+    text_stream_free(job->stream);
+    for (size_t i = 0; i < job->stop_count; i++)
+        free(job->stops[i].data);
+    free(job->stops);
+    free(job->prompt.ids);
+    free(job->text.data);
+    free(job);
+}
+
+bool job_prepare(Job *job, const Tokenizer *tokenizer, int vocabulary, Error *err) {
+    const TokenIds *prompt = &job->prompt;
+    if (prompt->count == 0)
+        return error_input(err,
+                           "the prompt is empty, and this model adds no token of its own; give some text");
+    for (size_t i = 0; i < prompt->count; i++)
+        if (prompt->ids[i] < 0 || prompt->ids[i] >= vocabulary)
+            return error_input(err, "the prompt has the id %d, but the model's vocabulary is 0 to %d",
+                               prompt->ids[i], vocabulary - 1);
+    StreamOptions options = {.prompt = prompt->ids,
+                             .prompt_count = prompt->count,
+                             .stops = job->stops,
+                             .stop_count = job->stop_count};
+    job->stream = text_stream_create(tokenizer, &options, err);
+    return job->stream != NULL;
+}
+
+bool job_fits(const Job *job, const Wire__Limits *limits, Error *err) {
+    size_t count = job->prompt.count;
+    int max_tokens = job->options.max_tokens;
+    size_t most = (size_t)MIN(limits->max_input_tokens, limits->max_context - (max_tokens != 0));
+    if (count > most)
+        return err &&
+               error_input(err,
+                           "the prompt has %zu tokens and the limit is %zu, in a context of %d; shorten "
+                           "it, or raise --max-input-tokens and --max-context if the model allows",
+                           count, most, limits->max_context);
+    int room = limits->max_context - (int)count;
+    if (max_tokens > room)
+        return err &&
+               error_input(err,
+                           "the prompt's %zu tokens and max_tokens %d do not fit in the context of %d; "
+                           "ask for %d at most, or shorten the prompt",
+                           count, max_tokens, limits->max_context, room);
+    return true;
+}
+
+/* ---- Answering ---- */
+
+static void deliver_with_text(const Job *job, Wire__Event event, Bytes text) {
+    event.has_text = text.size > 0;
+    event.text = (ProtobufCBinaryData){text.size, (uint8_t *)text.data};
+    job->sink.deliver(job->sink.context, &event);
+}
+
+bool job_deliver_token(Job *job, const Wire__Event *event, bool *stopped, Error *err) {
+    TextPiece piece = {0};
+    if (event->kind_case == WIRE__EVENT__KIND_TOKEN) {
+        if (!text_stream_push(job->stream, event->token->id, &piece, err))
+            return false;
+        job->generated++;
+    }
+    deliver_with_text(job, *event, piece.text);
+    *stopped = piece.stopped;
+    return true;
+}
+
+void job_deliver_done(Job *job, Wire__Finish finish) {
+    Error err;
+    TextPiece rest = {0};
+    if (job->stream && !text_stream_flush(job->stream, &rest, &err)) {
+        job_deliver_failure(&job->sink, &err);
+        return;
+    }
+    Wire__Done done = WIRE__DONE__INIT;
+    done.finish = rest.stopped ? WIRE__FINISH__STOP_SEQUENCE : finish;
+    done.prompt_tokens = (int32_t)job->prompt.count;
+    done.generated_tokens = job->generated;
+    done.seed = job->options.seed;
+    Wire__Event event = WIRE__EVENT__INIT;
+    event.kind_case = WIRE__EVENT__KIND_DONE;
+    event.done = &done;
+    deliver_with_text(job, event, rest.text);
+}
+
+void job_deliver_failure(const JobSink *sink, const Error *cause) {
+    Wire__Failure failure = convert_error(cause);
+    Wire__Event event = WIRE__EVENT__INIT;
+    event.kind_case = WIRE__EVENT__KIND_FAILED;
+    event.failed = &failure;
+    sink->deliver(sink->context, &event);
+}

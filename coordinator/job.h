@@ -1,0 +1,68 @@
+/* One request inside the coordinator: its checks, and turning its tokens into its answer. A job knows neither
+ * the protocol that brought it nor how replicas are chosen. */
+#pragma once
+
+#include "proto/wire.h"
+#include "text/stream.h"
+
+#include <sys/queue.h>
+
+/* Where a job's events go. `deliver` may change the event and must not call the router. After the last
+ * event, a Done or a Failure, the job is gone. */
+typedef struct {
+    void (*deliver)(void *context, Wire__Event *event);
+    void *context;
+} JobSink;
+
+typedef struct JobList JobList;
+typedef struct Replica Replica;
+
+typedef struct Job {
+    uint64_t id;
+    JobSink sink;
+    Wire__Options options; /* with a seed */
+    Bytes text;            /* the prompt, until it goes to be tokenized; NULL where it came as ids */
+    TokenIds prompt;
+    Bytes *stops;
+    size_t stop_count;
+    TextStream *stream;
+    int generated;
+
+    size_t bytes; /* about what it holds */
+    uint32_t timeout_ms;
+    double deadline;    /* INFINITY if there is none */
+    int hopeless_beats; /* spent with no replica that might serve it */
+    Replica *replica;   /* that runs it, or NULL */
+    JobList *list;
+    TAILQ_ENTRY(Job) link;
+} Job;
+
+struct JobList {
+    TAILQ_HEAD(, Job) jobs;
+    int count;
+};
+
+void job_list_init(JobList *list);
+
+/* Takes the job off its list, if any, and puts it last on `list`, which may be NULL. */
+void job_move(Job *job, JobList *list);
+
+/* Copies the request, checks all that needs no model, and fixes a missing seed. */
+Job *job_create(uint64_t id, const Wire__Submit *submit, JobSink sink, Error *err);
+void job_free(Job *job);
+
+/* Once the prompt is ids: checks them and the stop strings. `tokenizer` must outlive the job. */
+bool job_prepare(Job *job, const Tokenizer *tokenizer, int vocabulary, Error *err);
+
+/* Whether a prepared job is within a replica's limits. `err` may be NULL. */
+bool job_fits(const Job *job, const Wire__Limits *limits, Error *err);
+
+/* Delivers a replica's token with its text. `*stopped` tells whether that completed a stop string. */
+bool job_deliver_token(Job *job, const Wire__Event *event, bool *stopped, Error *err);
+
+/* Each delivers the last event. */
+void job_deliver_done(Job *job, Wire__Finish finish);
+void job_deliver_failure(const JobSink *sink, const Error *cause);
+
+/* Unpredictable, and of 53 bits, so that it survives as a JSON number. */
+uint64_t job_random(void);

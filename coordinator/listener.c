@@ -1,0 +1,132 @@
+#include "coordinator/listener.h"
+
+#include "proto/convert.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum {
+    ROUTING_ID_BYTES = 5, /* of those that ZeroMQ makes: a zero and a counter */
+    UNREAD_MESSAGES = 100000,
+    BACKLOG = 1024,
+    LINGER_MS = 500,
+};
+
+static bool is_socket_file(const Endpoint *endpoint) {
+    return endpoint->kind == ENDPOINT_IPC && endpoint->place[0] != '@'; /* @ is Linux's abstract namespace */
+}
+
+static bool address_in_use(const Endpoint *endpoint, Error *err) {
+    return error_input(err,
+                       "the address %s is already in use, perhaps by another llm-coordinator; stop that "
+                       "program or choose another address with --coordinator",
+                       endpoint->url);
+}
+
+/* ZeroMQ deletes whatever is at the path before it binds, even a user's file or a socket in use. */
+static bool check_path_is_free(const Endpoint *endpoint, Error *err) {
+    struct stat status;
+    if (lstat(endpoint->place, &status) != 0)
+        return true;
+    if (!S_ISSOCK(status.st_mode))
+        return error_input(err, "%s exists and is not a socket; choose another path with --coordinator",
+                           endpoint->place);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    memcpy(address.sun_path, endpoint->place, sizeof address.sun_path - 1);
+    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return error_runtime(err, "cannot make a socket: %s", strerror(errno));
+    bool is_stale = connect(probe, (struct sockaddr *)&address, sizeof address) != 0 && errno == ECONNREFUSED;
+    close(probe);
+    return is_stale || address_in_use(endpoint, err);
+}
+
+static bool bind_socket(Listener *listener, Error *err) {
+    const Endpoint *endpoint = &listener->endpoint;
+    if (is_socket_file(endpoint) && !check_path_is_free(endpoint, err))
+        return false;
+    listener->is_bound = zmq_bind(listener->socket, endpoint->url) == 0;
+    if (listener->is_bound)
+        return true;
+    if (errno == EADDRINUSE)
+        return address_in_use(endpoint, err);
+    return error_input(err, "cannot listen on %s: %s; choose another address with --coordinator",
+                       endpoint->url,
+                       errno == EADDRNOTAVAIL || errno == ENODEV ? "it is not an address of this host"
+                                                                 : zmq_strerror(errno));
+}
+
+bool listener_open(Listener *listener, const char *address, bool insecure, Error *err) {
+    *listener = (Listener){0};
+    if (!endpoint_parse(address, &listener->endpoint, err) ||
+        !endpoint_resolve(&listener->endpoint, &listener->is_local, err))
+        return false;
+    if (!listener->is_local && !insecure)
+        return error_input(err,
+                           "other hosts can reach %s, and the protocol has no encryption or authentication; "
+                           "listen on 127.0.0.1, or add --insecure on a network that you trust",
+                           listener->endpoint.url);
+    listener->context = zmq_ctx_new();
+    listener->socket = wire_socket(listener->context, ZMQ_ROUTER, err);
+    if (!listener->socket)
+        return false;
+    wire_set_option(listener->socket, ZMQ_ROUTER_MANDATORY, 1); /* or it drops messages in silence */
+    wire_set_option(listener->socket, ZMQ_SNDHWM, UNREAD_MESSAGES);
+    wire_set_option(listener->socket, ZMQ_BACKLOG, BACKLOG);
+    wire_set_option(listener->socket, ZMQ_LINGER, LINGER_MS);
+    wire_set_option(listener->socket, ZMQ_IPV6, listener->endpoint.kind == ENDPOINT_IPV6);
+    return bind_socket(listener, err);
+}
+
+void listener_close(Listener *listener) {
+    if (listener->is_bound && is_socket_file(&listener->endpoint))
+        unlink(listener->endpoint.place);
+    if (listener->socket)
+        zmq_close(listener->socket);
+    wire_end_context(listener->context);
+    *listener = (Listener){0};
+}
+
+static SendResult send_to(Listener *listener, const void *id, size_t id_size, const Wire__Message *message) {
+    Error ignored;
+    zmq_msg_t frame;
+    if (!wire_encode(message, &frame, &ignored))
+        return SEND_FULL;
+    if (zmq_send(listener->socket, id, id_size, ZMQ_SNDMORE | ZMQ_DONTWAIT) < 0) {
+        SendResult result = errno == EHOSTUNREACH ? SEND_GONE : SEND_FULL;
+        zmq_msg_close(&frame);
+        return result;
+    }
+    return wire_send_frame(listener->socket, &frame, &ignored) ? SEND_OK : SEND_GONE;
+}
+
+SendResult listener_send(Listener *listener, Peer peer, const Wire__Message *message) {
+    return send_to(listener, &peer, ROUTING_ID_BYTES, message);
+}
+
+SendResult listener_refuse(Listener *listener, Peer peer, const Error *cause) {
+    Wire__Failure failure = convert_error(cause);
+    return listener_send(listener, peer, WIRE_MESSAGE(REFUSAL, refusal, &failure));
+}
+
+bool listener_receive(Listener *listener, Peer *peer, zmq_msg_t *frame) {
+    uint8_t id[UINT8_MAX];
+    int size;
+    while ((size = zmq_recv(listener->socket, id, sizeof id, ZMQ_DONTWAIT)) >= 0 &&
+           wire_receive_frame(listener->socket, frame)) {
+        if (size == ROUTING_ID_BYTES && id[0] == 0) {
+            *peer = 0;
+            memcpy(peer, id, ROUTING_ID_BYTES);
+            return true;
+        }
+        /* An id of the peer's own would outlast its connection, and hide that it had gone. */
+        zmq_msg_close(frame);
+        Wire__Failure failure = convert_error(&(Error){ERROR_INPUT, "leave the socket's routing id unset"});
+        send_to(listener, id, MIN((size_t)size, sizeof id), WIRE_MESSAGE(REFUSAL, refusal, &failure));
+    }
+    return false;
+}

@@ -1,0 +1,35 @@
+/* The one ROUTER socket, which clients and replicas share. */
+#pragma once
+
+#include "proto/endpoint.h"
+#include "proto/wire.h"
+
+/* Names one connection. A program that reconnects is a new peer. */
+typedef uint64_t Peer;
+
+typedef struct {
+    void *context, *socket;
+    Endpoint endpoint; /* resolved */
+    bool is_local;     /* only this host can reach it */
+    bool is_bound;
+} Listener;
+
+typedef enum {
+    SEND_OK,
+    SEND_GONE,
+    SEND_FULL, /* the peer has stopped reading, or memory ran out */
+} SendResult;
+
+/* Refuses an address that other hosts can reach unless `insecure`. Call listener_close even on failure. */
+bool listener_open(Listener *listener, const char *address, bool insecure, Error *err);
+
+/* Gives unsent messages a moment to leave. */
+void listener_close(Listener *listener);
+
+/* False if nothing has arrived. Otherwise the caller closes `frame`. */
+bool listener_receive(Listener *listener, Peer *peer, zmq_msg_t *frame);
+
+/* Never waits. A failed send is the only sign that a peer has gone. */
+SendResult listener_send(Listener *listener, Peer peer, const Wire__Message *message);
+
+SendResult listener_refuse(Listener *listener, Peer peer, const Error *cause);

@@ -1,0 +1,57 @@
+#include "common/log.h"
+#include "coordinator/server.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+static const Usage USAGE = {
+    .name = "llm-coordinator",
+    .summary = "Routes clients' requests to the replicas that llm-worker runs. They may start in any order.\n"
+               "SIGINT or SIGTERM stops it, and replicas wait for the next one. SIGUSR1 stops them too.",
+    .example = "llm-coordinator --coordinator 127.0.0.1:5555",
+    .settings = SETTINGS_OF_COORDINATOR,
+};
+
+/* Call this before any thread starts. Returns a signalfd, or -1. */
+static int catch_signals(void) {
+    signal(SIGPIPE, SIG_IGN); /* whoever read the log may leave */
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    return signalfd(-1, &signals, SFD_CLOEXEC);
+}
+
+static bool serve(const Settings *settings, Error *err) {
+    int signals = catch_signals();
+    if (signals < 0)
+        return error_runtime(err, "cannot watch for signals: %s", strerror(errno));
+    Server server;
+    bool ok = server_open(&server, settings, err);
+    if (ok) {
+        settings_log(&USAGE, settings);
+        ok = server_run(&server, signals, err);
+    }
+    struct signalfd_siginfo caught;
+    if (ok && read(signals, &caught, sizeof caught) == sizeof caught && caught.ssi_signo == SIGUSR1)
+        server_stop_replicas(&server);
+    server_close(&server);
+    close(signals);
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    log_set_program(USAGE.name);
+    Settings settings;
+    Error err;
+    if (!settings_read(&USAGE, argc, argv, &settings, NULL, &err))
+        return log_failure(&err);
+    if (settings.help)
+        return settings_print_help(&USAGE);
+    return serve(&settings, &err) ? 0 : log_failure(&err);
+}

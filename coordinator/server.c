@@ -1,0 +1,193 @@
+#include "coordinator/server.h"
+
+#include "common/clock.h"
+#include "common/log.h"
+
+#include <errno.h>
+#include <math.h>
+
+enum { MESSAGES_PER_TURN = 256 }; /* so that a flood delays neither routing nor heartbeats */
+
+bool server_open(Server *server, const Settings *settings, Error *err) {
+    *server = (Server){.quiet = settings->quiet};
+    fleet_init(&server->fleet, &server->listener);
+    clients_init(&server->clients, &server->listener, &server->router);
+    if (!router_open(&server->router, &server->fleet, err) ||
+        !listener_open(&server->listener, settings->coordinator, settings->insecure, err))
+        return false;
+    if (!server->listener.is_local)
+        log_line("warning: anyone who can reach %s can send requests or join as a replica",
+                 server->listener.endpoint.url);
+    return true;
+}
+
+void server_stop_replicas(Server *server) {
+    Replica *replica;
+    TAILQ_FOREACH(replica, &server->fleet.replicas, link) {
+        fleet_send(&server->fleet, replica, WIRE_EMPTY(STOP, stop));
+    }
+}
+
+void server_close(Server *server) {
+    router_fail_all(&server->router, &(Error){ERROR_RUNTIME, "the coordinator was stopped"});
+    clients_close(&server->clients);
+    while (!TAILQ_EMPTY(&server->fleet.replicas))
+        fleet_remove(&server->fleet, TAILQ_FIRST(&server->fleet.replicas));
+    listener_close(&server->listener);
+    router_close(&server->router);
+}
+
+/* ---- Replicas coming and going ---- */
+
+/* With `quiet`, whoever started us reports on the replicas, and they log their own failures. */
+static void lose_replica(Server *server, Replica *replica, const Error *cause) {
+    if (!server->quiet)
+        log_line("%s", cause->message);
+    server->fleet.last_failure = *cause;
+    router_drop_replica(&server->router, replica, cause);
+}
+
+static void beat_replicas(Server *server) {
+    for (Replica *replica = TAILQ_FIRST(&server->fleet.replicas), *next; replica; replica = next) {
+        next = TAILQ_NEXT(replica, link);
+        Error cause;
+        if (!fleet_beat(&server->fleet, replica, &cause))
+            lose_replica(server, replica, &cause);
+    }
+}
+
+static void take_join(Server *server, Peer peer, Wire__Join *join) {
+    Error err;
+    Replica *replica = fleet_add(&server->fleet, peer, join, &err);
+    if (!replica) {
+        log_line("refused a replica: %s", err.message);
+        listener_refuse(&server->listener, peer, &err);
+        return;
+    }
+    const Wire__Description *description = replica->description;
+    if (!server->quiet)
+        log_line("%s joined with %s in %s", replica->name, description->model, description->dtype);
+    fleet_send(&server->fleet, replica, WIRE_EMPTY(HEARTBEAT, heartbeat));
+}
+
+static bool take_report(const Server *server, Replica *replica, const Wire__Report *report, Error *err) {
+    if (!server->quiet && report->state == WIRE__STATE__READY && replica->report.state != report->state)
+        log_line("%s is ready", replica->name);
+    return fleet_take_report(replica, report, err);
+}
+
+static void take_goodbye(Server *server, Replica *replica, const Wire__Goodbye *goodbye) {
+    Error cause;
+    if (goodbye->failure) {
+        error_set(&cause, ERROR_RUNTIME, "%s failed: %s", replica->name, goodbye->failure->message);
+        lose_replica(server, replica, &cause);
+        return;
+    }
+    error_set(&cause, ERROR_RUNTIME, "%s was stopped", replica->name);
+    if (!server->quiet)
+        log_line("%s", cause.message);
+    router_drop_replica(&server->router, replica, &cause);
+}
+
+/* ---- Messages. A failure's words follow the sender's name, and end its connection. ---- */
+
+static bool take_from_replica(Server *server, Replica *replica, const Wire__Message *message, Error *err) {
+    replica->silent_beats = 0;
+    switch (message->body_case) {
+    case WIRE__MESSAGE__BODY_EVENTS:
+        return router_take_events(&server->router, replica, message->events, err);
+    case WIRE__MESSAGE__BODY_REPORT: return take_report(server, replica, message->report, err);
+    case WIRE__MESSAGE__BODY_GOODBYE: take_goodbye(server, replica, message->goodbye); return true;
+    default: return error_input(err, "sent a message that replicas do not send");
+    }
+}
+
+static bool take_from_other(Server *server, Peer peer, Wire__Message *message, Error *err) {
+    switch (message->body_case) {
+    case WIRE__MESSAGE__BODY_SUBMIT: return clients_submit(&server->clients, peer, message->submit, err);
+    case WIRE__MESSAGE__BODY_CANCEL: clients_cancel(&server->clients, peer, message->cancel->id); break;
+    case WIRE__MESSAGE__BODY_HELLO:
+        listener_send(&server->listener, peer, WIRE_EMPTY(HEARTBEAT, heartbeat));
+        break;
+    case WIRE__MESSAGE__BODY_ASK_STATUS:
+        router_advance(&server->router); /* so that the answer reflects the messages before it */
+        fleet_send_status(&server->fleet, peer, message->ask_status->id, router_waiting(&server->router));
+        break;
+    case WIRE__MESSAGE__BODY_JOIN: take_join(server, peer, message->join); break;
+    case WIRE__MESSAGE__BODY_REPORT:
+    case WIRE__MESSAGE__BODY_EVENTS:
+        listener_send(&server->listener, peer, WIRE_EMPTY(REJOIN, rejoin));
+        break;
+    case WIRE__MESSAGE__BODY_GOODBYE: break;
+    default: return error_input(err, "sent a message that only a coordinator sends");
+    }
+    return true;
+}
+
+static void refuse(Server *server, Peer peer, const Error *fault) {
+    Replica *replica = fleet_find(&server->fleet, peer);
+    Error cause;
+    error_set(&cause, fault->kind, "%s %s", replica ? replica->name : "a peer of the coordinator",
+              fault->message);
+    listener_refuse(&server->listener, peer, &cause);
+    clients_drop(&server->clients, peer);
+    if (replica) {
+        cause.kind = ERROR_RUNTIME; /* for its requests */
+        lose_replica(server, replica, &cause);
+    } else if (!server->refusal_logged) {
+        log_line("%s", cause.message);
+        server->refusal_logged = true;
+    }
+}
+
+static bool take_frame(Server *server, Peer peer, zmq_msg_t *frame, Error *err) {
+    Wire__Message *message = wire_decode(frame, err);
+    if (!message)
+        return false;
+    Replica *replica = fleet_find(&server->fleet, peer);
+    bool ok = replica ? take_from_replica(server, replica, message, err)
+                      : take_from_other(server, peer, message, err);
+    wire_free(message);
+    return ok;
+}
+
+static void take_frames(Server *server) {
+    Peer peer;
+    zmq_msg_t frame;
+    for (int i = 0; i < MESSAGES_PER_TURN && listener_receive(&server->listener, &peer, &frame); i++) {
+        Error fault;
+        if (!take_frame(server, peer, &frame, &fault))
+            refuse(server, peer, &fault);
+        zmq_msg_close(&frame);
+    }
+}
+
+/* ---- The loop ---- */
+
+static void beat(Server *server) {
+    beat_replicas(server);
+    clients_beat(&server->clients);
+    router_beat(&server->router);
+    server->refusal_logged = false;
+}
+
+bool server_run(Server *server, int stop_descriptor, Error *err) {
+    if (!server->quiet)
+        log_line("listening on %s", server->listener.endpoint.url);
+    zmq_pollitem_t items[] = {{.fd = stop_descriptor, .events = ZMQ_POLLIN},
+                              {.fd = encoder_descriptor(server->router.encoder), .events = ZMQ_POLLIN},
+                              {.socket = server->listener.socket, .events = ZMQ_POLLIN}};
+    double next_beat = 0;
+    while (!items[0].revents) {
+        long timeout_ms = wire_milliseconds_until(fmin(next_beat, server->router.next_deadline));
+        if (zmq_poll(items, COUNT_OF(items), timeout_ms) < 0 && errno != EINTR)
+            return wire_system_error(err);
+        take_frames(server);
+        if (clock_seconds() >= next_beat) {
+            beat(server);
+            next_beat = clock_seconds() + WIRE_BEAT_SECONDS;
+        }
+        router_advance(&server->router);
+    }
+    return true;
+}

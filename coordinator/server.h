@@ -1,0 +1,26 @@
+/* The coordinator's loop: it hands each message to its owner, and keeps the heartbeat. */
+#pragma once
+
+#include "common/settings.h"
+#include "coordinator/clients.h"
+
+typedef struct {
+    Listener listener;
+    Fleet fleet;
+    Router router;
+    Clients clients;
+    bool quiet;          /* log only what went wrong */
+    bool refusal_logged; /* in this beat; one peer must not flood the log */
+} Server;
+
+/* The server must not move afterwards. Call server_close even on failure. */
+bool server_open(Server *server, const Settings *settings, Error *err);
+
+/* Serves until `stop_descriptor` is readable. */
+bool server_run(Server *server, int stop_descriptor, Error *err);
+
+/* Tells the replicas to exit. Without this, they wait for the next coordinator. */
+void server_stop_replicas(Server *server);
+
+/* Fails the requests in flight. */
+void server_close(Server *server);

@@ -1,0 +1,178 @@
+/* A replica with no model, on the real link. It answers by repeating the prompt's ids, one a step.
+ *
+ * The log-probability at position p is -p / 8, and alternative k is id k at -k. Id EOS_ID ends an answer, and
+ * a prompt that starts with FAILING_ID fails. It prints each command that it gets. SIGTERM stops it, SIGUSR1
+ * ends --hold, and SIGUSR2 makes it fail. */
+#include "tests/unit/fake_replica.h"
+
+#include "common/log.h"
+#include "worker/link.h"
+
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MAX_RUNNING = 256, IDLE_MS = 100 };
+
+typedef struct {
+    Request request; /* owns its tokens */
+    int generated;
+} Running;
+
+static Link *the_link;
+static Running running[MAX_RUNNING];
+static int running_count, step_ms;
+static bool holds;
+static volatile sig_atomic_t caught;
+
+static LinkRank ranks[] = {{"node-a", 0, 0, 3, {0, 5}, {0, 7}, 1000, 200},
+                           {"node-b", 42, 1, 4, {5, 6}, {1, 2}, 5000000000, 300}};
+static LinkReplica replica = {.family = "echo",
+                              .dtype = "fp16",
+                              .device = "cpu",
+                              .limits = {FAKE_VOCABULARY, FAKE_CONTEXT, FAKE_CONTEXT, 64, 8, 9},
+                              .tp = 1,
+                              .pp = 2,
+                              .ranks = ranks,
+                              .rank_count = COUNT_OF(ranks)};
+
+static void report_token(const Request *request, RequestEventKind kind, int position) {
+    TokenLogprob top[MAX_TOP_LOGPROBS];
+    for (int k = 0; k < request->top_logprobs; k++)
+        top[k] = (TokenLogprob){k, (float)-k};
+    TokenLogprob token = {request->tokens[position % request->prompt_count], (float)-position / 8};
+    link_report_event(the_link,
+                      &(RequestEvent){request->id, kind, position, token, top, request->top_logprobs, NULL});
+}
+
+static void drop(int index) {
+    free((void *)running[index].request.tokens);
+    memmove(&running[index], &running[index + 1], (size_t)(--running_count - index) * sizeof *running);
+}
+
+static void submit(Request request) {
+    const Sampling *sampling = &request.sampling;
+    printf("submit seed=%llu choice=%u top_k=%d temperature=%g top_p=%g penalties=%g,%g,%g\n",
+           (unsigned long long)sampling->seed, sampling->choice, sampling->top_k, sampling->temperature,
+           sampling->top_p, sampling->repetition_penalty, sampling->frequency_penalty,
+           sampling->presence_penalty);
+    if (request.tokens[0] == FAILING_ID) {
+        Error error = {ERROR_RUNTIME, "the logits are not finite"};
+        link_report_event(the_link, &(RequestEvent){.id = request.id, .kind = EVENT_FAILED, .error = &error});
+        return;
+    }
+    size_t size = (size_t)request.token_count * sizeof *request.tokens;
+    void *tokens = malloc(size);
+    if (!tokens || running_count == MAX_RUNNING)
+        abort();
+    request.tokens = memcpy(tokens, request.tokens, size);
+    if (request.max_tokens < 0)
+        request.max_tokens = replica.limits.max_context - request.prompt_count;
+    for (int position = 1; request.prompt_logprobs && position < request.prompt_count; position++)
+        report_token(&request, EVENT_PROMPT_TOKEN, position);
+    running[running_count++] = (Running){request, 0};
+}
+
+static void cancel(uint64_t id) {
+    puts("cancel");
+    for (int i = running_count - 1; i >= 0; i--)
+        if (running[i].request.id == id)
+            drop(i);
+}
+
+/* False once the request has ended. */
+static bool step(Running *entry) {
+    const Request *request = &entry->request;
+    RequestEventKind end = EVENT_LENGTH;
+    if (entry->generated < request->max_tokens) {
+        int position = request->prompt_count + entry->generated++;
+        report_token(request, EVENT_TOKEN, position);
+        if (request->tokens[position % request->prompt_count] != EOS_ID || request->ignore_eos)
+            return true;
+        end = EVENT_EOS;
+    }
+    link_report_event(the_link, &(RequestEvent){.id = request->id, .kind = end});
+    return false;
+}
+
+static void drop_all(void) {
+    while (running_count)
+        drop(running_count - 1);
+}
+
+static bool serve(Error *err) {
+    for (LinkCommand command; caught != SIGTERM;) {
+        if (caught == SIGUSR2)
+            return error_input(err, "the disk caught fire");
+        if (holds && caught == SIGUSR1) {
+            link_report_ready(the_link);
+            holds = false;
+        }
+        link_receive(the_link, running_count ? step_ms : IDLE_MS, &command);
+        switch (command.kind) {
+        case LINK_SUBMIT: submit(command.request); break;
+        case LINK_CANCEL: cancel(command.request.id); break;
+        case LINK_CANCEL_ALL:
+            puts("cancel all");
+            drop_all();
+            break;
+        case LINK_STOP: return true;
+        case LINK_FAILED: *err = command.error; return false;
+        case LINK_NOTHING:
+            for (int i = running_count - 1; i >= 0; i--)
+                if (!step(&running[i]))
+                    drop(i);
+        }
+        link_flush(the_link);
+    }
+    return true;
+}
+
+static const char *read_flags(int argc, char **argv) {
+    static const struct option FLAGS[] = {{"coordinator", 1, NULL, 'c'}, {"model", 1, NULL, 'm'},
+                                          {"dtype", 1, NULL, 'd'},       {"fingerprint", 1, NULL, 'f'},
+                                          {"context", 1, NULL, 'x'},     {"step-ms", 1, NULL, 's'},
+                                          {"hold", 0, NULL, 'h'},        {0}};
+    const char *endpoint = "";
+    for (int flag; (flag = getopt_long(argc, argv, "", FLAGS, NULL)) != -1;)
+        switch (flag) {
+        case 'c': endpoint = optarg; break;
+        case 'm': replica.model_folder = optarg; break;
+        case 'd': replica.dtype = optarg; break;
+        case 'f': replica.fingerprint = strtoull(optarg, NULL, 10); break;
+        case 'x': replica.limits.max_context = (int)strtol(optarg, NULL, 10); break;
+        case 's': step_ms = (int)strtol(optarg, NULL, 10); break;
+        case 'h': holds = true; break;
+        default: abort();
+        }
+    return endpoint;
+}
+
+static void catch_signal(int number) {
+    caught = number;
+}
+
+int main(int argc, char **argv) {
+    signal(SIGTERM, catch_signal);
+    signal(SIGUSR1, catch_signal);
+    signal(SIGUSR2, catch_signal);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    log_set_program("fake_replica");
+    ranks[0].pid = getpid();
+    Error err;
+    the_link = link_open(read_flags(argc, argv), &replica, &err);
+    if (!the_link)
+        return log_failure(&err);
+    if (holds)
+        link_report_progress(the_link, 0.5);
+    else
+        link_report_ready(the_link);
+    puts("started");
+    bool ok = serve(&err);
+    drop_all();
+    link_close(the_link, ok ? NULL : &err);
+    return ok ? 0 : log_failure(&err);
+}

@@ -1,0 +1,95 @@
+#include "worker/link_join.h"
+
+#include "text/tokenizer.h"
+
+#include <stdlib.h>
+
+static Wire__Limits describe_limits(const Limits *limits) {
+    Wire__Limits out = WIRE__LIMITS__INIT;
+    out.vocabulary = limits->vocabulary;
+    out.max_context = limits->max_context;
+    out.max_input_tokens = limits->max_input_tokens;
+    out.max_batch_tokens = limits->max_batch_tokens;
+    out.max_requests = limits->max_requests;
+    out.kv_pages = limits->kv_pages;
+    return out;
+}
+
+static Wire__Rank describe_rank(const LinkRank *rank) {
+    Wire__Rank out = WIRE__RANK__INIT;
+    out.host = (char *)rank->host;
+    out.pid = rank->pid;
+    out.stage = rank->stage;
+    out.threads = rank->threads;
+    out.first_layer = rank->layers.begin;
+    out.layer_count = rank->layers.count;
+    out.first_head = rank->heads.begin;
+    out.head_count = rank->heads.count;
+    out.weight_bytes = rank->weight_bytes;
+    out.kv_bytes = rank->kv_bytes;
+    return out;
+}
+
+static bool encode(const LinkReplica *replica, Wire__Rank **ranks, const TextFiles *files, zmq_msg_t *frame,
+                   Error *err) {
+    Wire__Limits limits = describe_limits(&replica->limits);
+    Wire__Description description = WIRE__DESCRIPTION__INIT;
+    description.model = (char *)replica->model_folder;
+    description.family = (char *)replica->family;
+    description.dtype = (char *)replica->dtype;
+    description.device = (char *)replica->device;
+    description.fingerprint = replica->fingerprint;
+    description.limits = &limits;
+    description.tp = replica->tp;
+    description.pp = replica->pp;
+    description.n_ranks = (size_t)replica->rank_count;
+    description.ranks = ranks;
+
+    Wire__File entries[TEXT_MAX_FILES], *list[TEXT_MAX_FILES];
+    for (int i = 0; i < files->count; i++) {
+        const TextFile *file = &files->files[i];
+        list[i] = &entries[i];
+        wire__file__init(list[i]);
+        list[i]->name = (char *)file->name;
+        list[i]->content = (ProtobufCBinaryData){file->content.size, (uint8_t *)file->content.data};
+    }
+    Wire__Join join = WIRE__JOIN__INIT;
+    join.description = &description;
+    join.n_files = (size_t)files->count;
+    join.files = list;
+    return wire_encode(WIRE_MESSAGE(JOIN, join, &join), frame, err);
+}
+
+static bool encode_with_ranks(const LinkReplica *replica, const TextFiles *files, zmq_msg_t *frame,
+                              Error *err) {
+    size_t count = (size_t)replica->rank_count;
+    Wire__Rank *ranks = calloc(count + 1, sizeof(Wire__Rank));
+    Wire__Rank **list = calloc(count + 1, sizeof(Wire__Rank *));
+    bool ok = (ranks && list) || error_no_memory(err);
+    for (size_t i = 0; ok && i < count; i++) {
+        ranks[i] = describe_rank(&replica->ranks[i]);
+        list[i] = &ranks[i];
+    }
+    ok = ok && encode(replica, list, files, frame, err);
+    free(list);
+    free(ranks);
+    return ok;
+}
+
+/* The coordinator would find the damage too, but it may not start until the weights have loaded. */
+static bool check_tokenizer(const char *folder, const TextFiles *files, Error *err) {
+    Tokenizer *tokenizer = tokenizer_create(files, err);
+    if (!tokenizer)
+        return error_context(err, "%s", folder);
+    tokenizer_free(tokenizer);
+    return true;
+}
+
+bool link_encode_join(const LinkReplica *replica, zmq_msg_t *frame, Error *err) {
+    TextFiles files = {0};
+    bool ok = text_files_read(replica->model_folder, &files, err) &&
+              check_tokenizer(replica->model_folder, &files, err) &&
+              encode_with_ranks(replica, &files, frame, err);
+    text_files_free(&files);
+    return ok;
+}
