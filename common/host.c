@@ -1,0 +1,113 @@
+#include "common/host.h"
+
+#include "common/file.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Number `index` after `key` in a small file, or -1 where there is none, as with the limit "max". */
+static int64_t read_number(const char *folder, const char *name, const char *key, int index) {
+    Path path;
+    Bytes text;
+    Error ignored;
+    if (!path_join(&path, folder, name, &ignored) || !file_read(path.text, MIB, &text, &ignored))
+        return -1;
+    char *at = strstr(text.data, key);
+    int64_t value = -1;
+    for (int i = 0; at && i <= index; i++) {
+        const char *start = i == 0 ? at + strlen(key) : at;
+        value = strtoll(start, &at, 10);
+        if (at == start) {
+            value = -1;
+            break;
+        }
+    }
+    free(text.data);
+    return value;
+}
+
+/* Each of these reads one cgroup, of version 1 or 2, and gives -1 for no limit. */
+typedef int64_t CgroupLimit(const char *folder);
+
+static int64_t cores_of(const char *folder) {
+    int64_t quota = read_number(folder, "cpu.max", "", 0), period = read_number(folder, "cpu.max", "", 1);
+    if (quota < 0) {
+        quota = read_number(folder, "cpu.cfs_quota_us", "", 0);
+        period = read_number(folder, "cpu.cfs_period_us", "", 0);
+    }
+    return quota > 0 && period > 0 ? CEIL_DIV(quota, period) : -1;
+}
+
+static int64_t memory_of(const char *folder) {
+    static const struct {
+        const char *limit, *usage, *cache[2];
+    } VERSIONS[] = {
+        {"memory.max", "memory.current", {"\nactive_file", "\ninactive_file"}},
+        {"memory.limit_in_bytes", "memory.usage_in_bytes", {"total_active_file", "total_inactive_file"}},
+    };
+    for (size_t v = 0; v < COUNT_OF(VERSIONS); v++) {
+        int64_t limit = read_number(folder, VERSIONS[v].limit, "", 0);
+        if (limit < 0)
+            continue;
+        int64_t used = read_number(folder, VERSIONS[v].usage, "", 0);
+        for (size_t i = 0; i < COUNT_OF(VERSIONS[v].cache); i++) {
+            int64_t cache = read_number(folder, "memory.stat", VERSIONS[v].cache[i], 0);
+            used -= MAX(cache, 0);
+        }
+        return used < limit ? limit - MAX(used, 0) : 0;
+    }
+    return -1;
+}
+
+/* Lowers `least` to the limit of `group` or of any group above it. Shortens `group` as it goes. */
+static int64_t least_above(const char *root, const char *mount, char *group, CgroupLimit *limit_of,
+                           int64_t least) {
+    for (;;) {
+        Path folder;
+        int length = snprintf(folder.text, sizeof folder.text, "%s/sys/fs/cgroup/%s%s", root, mount, group);
+        int64_t limit = (size_t)length < sizeof folder.text ? limit_of(folder.text) : -1;
+        if (limit >= 0)
+            least = MIN(least, limit);
+        char *slash = strrchr(group, '/');
+        if (!slash)
+            return least;
+        *slash = '\0';
+    }
+}
+
+static int64_t least_of_cgroups(const char *root, CgroupLimit *limit_of, int64_t least) {
+    Path path;
+    Bytes text;
+    Error ignored;
+    snprintf(path.text, sizeof path.text, "%s/proc/self/cgroup", root);
+    if (!file_read(path.text, MIB, &text, &ignored))
+        return least;
+    /* A line is "id:controllers:group". The controllers name the mount; version 2 lists none. */
+    for (char *rest = text.data; rest;) {
+        char *group = strsep(&rest, "\n");
+        strsep(&group, ":");
+        const char *mount = strsep(&group, ":");
+        if (group)
+            least = least_above(root, mount, group, limit_of, least);
+    }
+    free(text.data);
+    return least;
+}
+
+int host_usable_cores(const char *root) {
+    cpu_set_t allowed;
+    long cores =
+        sched_getaffinity(0, sizeof allowed, &allowed) ? sysconf(_SC_NPROCESSORS_ONLN) : CPU_COUNT(&allowed);
+    return (int)least_of_cgroups(root, cores_of, MAX(cores, 1));
+}
+
+uint64_t host_free_memory(const char *root) {
+    Path proc;
+    snprintf(proc.text, sizeof proc.text, "%s/proc", root);
+    int64_t kib = read_number(proc.text, "meminfo", "MemAvailable:", 0);
+    int64_t bytes = kib >= 0 ? kib * 1024 : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    return (uint64_t)least_of_cgroups(root, memory_of, bytes);
+}
