@@ -1,0 +1,91 @@
+#include "model/model.h"
+
+#include <math.h>
+
+static bool is_norm(Part part) {
+    return part == PART_EMBEDDING_NORM || part == PART_FINAL_NORM || part == PART_ATTENTION_NORM ||
+           part == PART_QUERY_NORM || part == PART_KEY_NORM || part == PART_MLP_NORM;
+}
+
+bool model_has(const Model *model, TensorId tensor) {
+    if (!model->family->names->parts[tensor.part] || (tensor.part < PART_FIRST_OF_LAYER && tensor.layer > 0))
+        return false;
+    if (!tensor.bias)
+        return tensor.part != PART_HEAD || !model->tied;
+    return is_norm(tensor.part) ? model->family->norm == NORM_LAYER : model->biases & PART_BIT(tensor.part);
+}
+
+bool model_is_vector(TensorId tensor) {
+    return tensor.bias || is_norm(tensor.part);
+}
+
+Rect model_rect(const Model *model, TensorId tensor) {
+    int rows = model->hidden, columns = model->hidden;
+    switch (tensor.part) {
+    case PART_EMBEDDING:
+    case PART_HEAD: rows = model->vocabulary; break;
+    case PART_POSITIONS: rows = model->context; break;
+    case PART_QUERY: rows = model->heads * model->head_size; break;
+    case PART_KEY:
+    case PART_VALUE: rows = model->kv_heads * model->head_size; break;
+    case PART_QUERY_NORM:
+    case PART_KEY_NORM: rows = model->head_size; break;
+    case PART_OUTPUT: columns = model->heads * model->head_size; break;
+    case PART_GATE:
+    case PART_UP: rows = model->mlp; break;
+    case PART_DOWN: columns = model->mlp; break;
+    default: break;
+    }
+    return (Rect){.rows = {0, rows}, .columns = {0, model_is_vector(tensor) ? 1 : columns}};
+}
+
+int model_tensor_slots(const Model *model) {
+    return model->layers * PART_COUNT * 2;
+}
+
+int model_tensor_slot(TensorId tensor) {
+    return (tensor.layer * PART_COUNT + (int)tensor.part) * 2 + tensor.bias;
+}
+
+TensorId model_slot_tensor(int slot) {
+    return (TensorId){
+        .part = (Part)(slot / 2 % PART_COUNT), .layer = slot / 2 / PART_COUNT, .bias = slot % 2};
+}
+
+bool model_is_eos(const Model *model, int32_t token) {
+    for (int i = 0; i < model->eos_count; i++)
+        if (model->eos[i] == token)
+            return true;
+    return false;
+}
+
+float model_attention_scale(const Model *model, int layer) {
+    double scale = model->unscaled_attention ? 1 : 1 / sqrt(model->head_size);
+    return (float)(model->scale_by_layer ? scale / (layer + 1) : scale);
+}
+
+/* Llama 3 slows the long waves by `factor`, keeps the short ones, and blends those between. */
+static double llama3_frequency(const Rope *rope, double frequency) {
+    double turns = rope->original_context * frequency / (2 * M_PI);
+    double kept = (turns - rope->low_factor) / (rope->high_factor - rope->low_factor);
+    kept = fmin(fmax(kept, 0), 1);
+    return frequency * (kept + (1 - kept) / rope->factor);
+}
+
+float model_rotary_frequency(const Model *model, int pair) {
+    const Rope *rope = &model->rope;
+    /* Rounded where the models' training code rounds: at long contexts an ulp of frequency shows. */
+    float exponent = (float)(2 * pair) / (float)rope->channels;
+    float frequency = 1 / (float)pow(rope->theta, exponent);
+    if (rope->scaling == ROPE_LLAMA3)
+        return (float)llama3_frequency(rope, frequency);
+    return rope->scaling == ROPE_LINEAR ? (float)(frequency / rope->factor) : frequency;
+}
+
+float model_alibi_slope(const Model *model, int head) {
+    int power = 1;
+    while (power * 2 <= model->heads)
+        power *= 2;
+    double steps = head < power ? head + 1 : head - power + 0.5;
+    return (float)exp2(-8 * steps / power);
+}

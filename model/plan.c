@@ -1,0 +1,209 @@
+#include "model/plan.h"
+
+#include <stdlib.h>
+
+/* Share `index` of `total` things dealt as evenly as can be. The first shares are the larger. */
+static Range deal(int total, int shares, int index) {
+    int each = total / shares, extra = total % shares;
+    return (Range){index * each + MIN(index, extra), each + (index < extra)};
+}
+
+/* The same with the last shares the larger, to offset `deal`. */
+static Range deal_backwards(int total, int shares, int index) {
+    Range mirrored = deal(total, shares, shares - 1 - index);
+    return (Range){total - mirrored.begin - mirrored.count, mirrored.count};
+}
+
+/* The indices below `total` in a run of units. */
+static Range units_to_indices(Range units, int unit, int total) {
+    int begin = MIN(units.begin * unit, total), end = MIN((units.begin + units.count) * unit, total);
+    return (Range){begin, end - begin};
+}
+
+static Shard cut(const Model *model, int width, int index) {
+    Shard shard = {.heads = deal(model->heads, width, index)};
+    if (shard.heads.count > 0) {
+        int group = model->heads / model->kv_heads, first = shard.heads.begin / group;
+        shard.kv_heads = (Range){first, CEIL_DIV(shard.heads.begin + shard.heads.count, group) - first};
+    }
+    Range mlp_units = deal_backwards(CEIL_DIV(model->mlp, MLP_UNIT), width, index);
+    shard.mlp = units_to_indices(mlp_units, MLP_UNIT, model->mlp);
+    Range panels = deal(CEIL_DIV(model->vocabulary, PANEL_ROWS), width, index);
+    shard.vocabulary = units_to_indices(panels, PANEL_ROWS, model->vocabulary);
+    return shard;
+}
+
+static int count_hosts(const PlanInput *input) {
+    int hosts = 1;
+    for (int rank = 1; rank < input->ranks; rank++)
+        hosts += input->hosts[rank] != input->hosts[rank - 1];
+    return hosts;
+}
+
+static bool count_stages(const Model *model, const PlanInput *input, int *stages, Error *err) {
+    int ranks = input->ranks, tp = input->tp, pp = input->pp;
+    if (tp > ranks || pp > ranks)
+        return error_input(err,
+                           "--%s %d needs at least that many ranks, but there are %d. Start more or lower it",
+                           tp > ranks ? "tp" : "pp", tp > ranks ? tp : pp, ranks);
+    if (tp && pp && tp != CEIL_DIV(ranks, pp))
+        return error_input(err,
+                           "--tp %d with --pp %d takes %lld ranks, but there are %d. Give only one of them",
+                           tp, pp, (long long)tp * pp, ranks);
+    int hosts = count_hosts(input);
+    *stages = pp ? pp : tp ? CEIL_DIV(ranks, tp) : MIN(hosts, model->layers);
+    if (*stages > model->layers)
+        return error_input(err, "%d pipeline stages outnumber the model's %d layers. %s", *stages,
+                           model->layers, pp ? "Lower --pp" : "Raise --tp");
+    return true;
+}
+
+static void choose_peers(const PlanInput *input, Shard *stages, int count) {
+    bool by_host = !input->tp && count == count_hosts(input);
+    for (int stage = 0, begin = 0; stage < count; stage++) {
+        int width = 1;
+        if (by_host) {
+            while (begin + width < input->ranks && input->hosts[begin + width] == input->hosts[begin])
+                width++;
+        } else if (input->tp && !input->pp) {
+            width = MIN(input->tp, input->ranks - begin);
+        } else {
+            width = deal(input->ranks, count, stage).count;
+        }
+        stages[stage].peers = (Range){begin, width};
+        begin += width;
+    }
+}
+
+/* Gives every stage one layer, then each further layer to the stage whose ranks it burdens least. */
+static void choose_layers(const Model *model, Dtype dtype, Shard *stages, int count) {
+    Shard whole = cut(model, 1, 0);
+    whole.layers.count = 1;
+    double layer_bytes = (double)shard_weight_bytes(model, &whole, dtype);
+    MatrixShape table = shard_matrix(model, &whole, PART_EMBEDDING, dtype);
+    double table_layers = (double)matrix_bytes(&table) / layer_bytes;
+
+    for (int stage = 0; stage < count; stage++)
+        stages[stage].layers.count = 1;
+    for (int layer = count; layer < model->layers; layer++) {
+        Shard *best = stages;
+        double least = 0;
+        for (Shard *stage = stages; stage < stages + count; stage++) {
+            double burden =
+                (stage->layers.count + 1 + (stage->first + stage->last) * table_layers) / stage->peers.count;
+            if (stage == stages || burden < least) {
+                best = stage;
+                least = burden;
+            }
+        }
+        best->layers.count++;
+    }
+    for (int stage = 1; stage < count; stage++)
+        stages[stage].layers.begin = stages[stage - 1].layers.begin + stages[stage - 1].layers.count;
+}
+
+bool plan_make(const Model *model, const PlanInput *input, Plan *out, Error *err) {
+    *out = (Plan){.ranks = input->ranks};
+    if (!count_stages(model, input, &out->pp, err))
+        return false;
+    Shard *stages = calloc((size_t)out->pp, sizeof *stages);
+    out->shards = calloc((size_t)input->ranks, sizeof *out->shards);
+    if (!stages || !out->shards) {
+        free(stages);
+        plan_free(out);
+        return error_no_memory(err);
+    }
+    stages[0].first = stages[out->pp - 1].last = true;
+    choose_peers(input, stages, out->pp);
+    choose_layers(model, input->dtype, stages, out->pp);
+
+    for (int number = 0; number < out->pp; number++) {
+        const Shard *stage = &stages[number];
+        out->tp = MAX(out->tp, stage->peers.count);
+        for (int index = 0; index < stage->peers.count; index++) {
+            Shard *shard = &out->shards[stage->peers.begin + index];
+            *shard = cut(model, stage->peers.count, index);
+            shard->stage = number;
+            shard->peers = stage->peers;
+            shard->leader = index == 0;
+            shard->layers = stage->layers;
+            shard->first = stage->first;
+            shard->last = stage->last;
+        }
+    }
+    free(stages);
+    return true;
+}
+
+void plan_free(Plan *plan) {
+    free(plan->shards);
+    plan->shards = NULL;
+}
+
+static Range channels_of(const Model *model, Range heads) {
+    return (Range){heads.begin * model->head_size, heads.count * model->head_size};
+}
+
+Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor) {
+    Rect rect = model_rect(model, tensor);
+    Part part = tensor.part;
+    if (part == PART_EMBEDDING || part == PART_HEAD)
+        rect.rows = shard->vocabulary;
+    else if (part == PART_QUERY)
+        rect.rows = channels_of(model, shard->heads);
+    else if (part == PART_KEY || part == PART_VALUE)
+        rect.rows = channels_of(model, shard->kv_heads);
+    else if (part == PART_GATE || part == PART_UP)
+        rect.rows = shard->mlp;
+    else if (part == PART_OUTPUT && !tensor.bias)
+        rect.columns = channels_of(model, shard->heads);
+    else if (part == PART_DOWN && !tensor.bias)
+        rect.columns = shard->mlp;
+    return rect;
+}
+
+MatrixShape shard_matrix(const Model *model, const Shard *shard, Part part, Dtype dtype) {
+    Rect rect = shard_rect(model, shard, (TensorId){.part = part});
+    MatrixShape shape = {.dtype = dtype, .rows = rect.rows.count, .columns = rect.columns.count};
+    if (part == PART_OUTPUT || part == PART_DOWN)
+        shape.unit = part == PART_OUTPUT ? model->head_size : MLP_UNIT;
+    return shape;
+}
+
+/* A weight and its bias. Vectors and learned positions stay fp32. */
+static uint64_t part_bytes(const Model *model, const Shard *shard, Part part, Dtype dtype) {
+    TensorId weight = {.part = part}, bias = {.part = part, .bias = true};
+    uint64_t bytes = 0;
+    if (model_has(model, weight)) {
+        MatrixShape shape = shard_matrix(model, shard, part, dtype);
+        if (part == PART_POSITIONS || model_is_vector(weight))
+            shape.dtype = DTYPE_FP32;
+        bytes = matrix_bytes(&shape);
+    }
+    if (model_has(model, bias))
+        bytes += (uint64_t)shard_rect(model, shard, bias).rows.count * sizeof(float);
+    return bytes;
+}
+
+uint64_t shard_weight_bytes(const Model *model, const Shard *shard, Dtype dtype) {
+    uint64_t bytes = 0;
+    for (Part part = 0; part < PART_COUNT; part++) {
+        int copies = shard->layers.count;
+        if (part == PART_EMBEDDING)
+            copies = shard->first || (shard->last && model->tied);
+        else if (part < PART_FIRST_OF_LAYER)
+            copies = part == PART_FINAL_NORM || part == PART_HEAD ? shard->last : shard->first;
+        bytes += (uint64_t)copies * part_bytes(model, shard, part, dtype);
+    }
+    return bytes;
+}
+
+Dtype plan_kv_dtype(Dtype dtype) {
+    return dtype == DTYPE_FP32 ? DTYPE_FP32 : DTYPE_FP16;
+}
+
+uint64_t shard_page_bytes(const Model *model, const Shard *shard, Dtype dtype) {
+    int key_and_value = model->head_size + ROUND_UP(model->head_size, PANEL_ROWS);
+    return (uint64_t)shard->layers.count * (uint64_t)shard->kv_heads.count * (uint64_t)key_and_value *
+           PAGE_TOKENS * dtype_size(plan_kv_dtype(dtype));
+}

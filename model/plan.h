@@ -1,0 +1,52 @@
+/* The shard plan: which rank holds what. A pure function of the model and the ranks.
+ *
+ * Ranks form a pipeline of stages, each a run of ranks that holds a run of layers. Inside a stage, Q, K, V,
+ * gate and up are cut by rows, the output and down matrices by columns, and the vocabulary by rows. Nothing
+ * has to divide, and any share may be empty. */
+#pragma once
+
+#include "common/error.h"
+#include "common/weights.h"
+#include "model/model.h"
+
+enum { MLP_UNIT = 128 }; /* the MLP is dealt in this many columns */
+
+typedef struct {
+    int ranks;
+    const int *hosts; /* a number for each rank's host. One host's ranks are adjacent */
+    int tp, pp;       /* 0 where not given */
+    Dtype dtype;      /* not DTYPE_AUTO */
+} PlanInput;
+
+typedef struct {
+    int stage;
+    Range peers; /* the stage's ranks */
+    bool leader; /* the first of them */
+    Range layers;
+    Range heads, kv_heads; /* a KV head is copied to every rank that has one of its queries */
+    Range mlp, vocabulary;
+    bool first, last; /* the stage embeds tokens, or has the head */
+} Shard;
+
+typedef struct {
+    int tp, pp; /* tp is the widest stage */
+    int ranks;
+    Shard *shards;
+} Plan;
+
+bool plan_make(const Model *model, const PlanInput *input, Plan *out, Error *err);
+void plan_free(Plan *plan);
+
+/* The part of a tensor that a rank holds if its stage uses it. */
+Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor);
+
+/* How a rank holds a weight that is a matrix. */
+MatrixShape shard_matrix(const Model *model, const Shard *shard, Part part, Dtype dtype);
+
+uint64_t shard_weight_bytes(const Model *model, const Shard *shard, Dtype dtype);
+
+/* The KV cache is fp32 in the reference mode, and otherwise fp16. */
+Dtype plan_kv_dtype(Dtype dtype);
+
+/* One page of the KV cache, in all the rank's layers. */
+uint64_t shard_page_bytes(const Model *model, const Shard *shard, Dtype dtype);
