@@ -1,0 +1,11 @@
+/* Reads a Hugging Face folder's config.json, old or new, and its generation_config.json. What a config leaves
+ * out gets transformers' default, but for the main sizes, which it must give. */
+#pragma once
+
+#include "common/error.h"
+#include "model/model.h"
+
+#define CONFIG_MAX_BYTES (16 * MIB)
+
+/* Refuses, by name, a family or an option that would change the maths and is not built. */
+bool config_read(const char *folder, Model *out, Error *err);
