@@ -1,0 +1,16 @@
+llm_library(llm_cpu SOURCES cpu/backend.c cpu/matrix.c cpu/operations.c cpu/sample.c LINK llm_common)
+
+# Compiles the kernels once more, for one instruction set. The backend picks among them at run time.
+function(llm_cpu_isa name)
+  add_library(llm_cpu_${name} OBJECT
+    cpu/isa/attention.c cpu/isa/isa.c cpu/isa/matmul_float.c cpu/isa/matmul_int8.c cpu/isa/rows.c)
+  llm_strict(llm_cpu_${name})
+  target_compile_options(llm_cpu_${name} PRIVATE ${ARGN})
+  target_sources(llm_cpu PRIVATE $<TARGET_OBJECTS:llm_cpu_${name}>)
+endfunction()
+
+llm_cpu_isa(portable -O2)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  llm_cpu_isa(avx2 -DISA_AVX2 -mavx2 -mfma -mf16c)
+  llm_cpu_isa(avx512 -DISA_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
+endif()

@@ -1,0 +1,154 @@
+/* What a device must do. A backend knows tensors, not models.
+ *
+ * It owns whatever it creates, until it is destroyed. The operations of a step may only be queued: their
+ * results exist once end_step returns. They take positions and page tables from the step's Batch, and any
+ * of their sizes may be 0. */
+#pragma once
+
+#include "common/maths.h"
+#include "common/weights.h"
+#include "kernels/batch.h"
+
+typedef struct Backend Backend;
+typedef struct Matrix Matrix;
+typedef struct KvCache KvCache; /* of one layer */
+
+typedef enum {
+    BUFFER_FLOAT,      /* fp32: the residual stream, logits, and weights that are not matrices */
+    BUFFER_ACTIVATION, /* between operations, in a type that the backend chooses */
+    BUFFER_PARTIAL,    /* a rank's share of a sum, in a type that the backend chooses. Ranks add them up */
+} BufferKind;
+
+/* [rows][columns] in the device's memory, zero at first. Only collectives look inside. */
+typedef struct {
+    BufferKind kind;
+    void *data;
+    int rows, columns;
+    int stride; /* elements from one row to the next: `columns`, rounded up to PANEL_ROWS */
+    size_t element_size;
+} Buffer;
+
+typedef struct {
+    Dtype dtype; /* fp16 or fp32 */
+    int pages, heads, head_size;
+} KvShape;
+
+/* The most that any step will ask. */
+typedef struct {
+    BatchCounts batch;
+    int context, vocabulary;
+} StepLimits;
+
+/* output[row] = table[token - first_token], or zero where another rank has the token. */
+typedef struct {
+    const Matrix *table;
+    int first_token;
+    Buffer *output; /* partial */
+} EmbedOp;
+
+/* residual += partial, then each bias, then positions[the row's position]. */
+typedef struct {
+    int rows;
+    Buffer *residual;
+    bool overwrite; /* take the residual to be zero */
+    const Buffer *partial;
+    const Buffer *biases[2], *positions; /* each may be NULL */
+} AddOp;
+
+typedef struct {
+    int rows;
+    NormKind kind;
+    float epsilon;
+    const Buffer *input;         /* float */
+    const Buffer *weight, *bias; /* the bias may be NULL */
+    Buffer *output;              /* an activation, or the input itself */
+} NormOp;
+
+/* output = input × matrixᵀ + bias, for `rows` rows of the input from `first_row`, into the output's first.
+ * A matrix with units gives a partial and takes no bias. */
+typedef struct {
+    int first_row, rows;
+    const Matrix *matrix;
+    const Buffer *input; /* activation */
+    const Buffer *bias;  /* may be NULL */
+    Buffer *output;
+    bool accumulate; /* add to the partial */
+    int total_units; /* that all ranks add into the partial */
+} MatmulOp;
+
+/* angles[row] = the cosines, then the sines, of the row's position times each frequency. */
+typedef struct {
+    const Buffer *frequencies;
+    Buffer *angles; /* float, twice as wide */
+} AnglesOp;
+
+/* A row of `qkv` is the rank's query heads, then its keys, then its values. This normalizes and rotates the
+ * queries in place, and puts the keys, treated likewise, and the values in the cache. */
+typedef struct {
+    Buffer *qkv;
+    int heads;
+    const Buffer *query_norm, *key_norm; /* RMS weights for each head; may be NULL */
+    float epsilon;
+    const Buffer *angles; /* NULL for no rotation */
+    RotaryPairing pairing;
+    KvCache *cache;
+} StoreOp;
+
+/* Causal attention over the cache. Query head h uses KV head (group_offset + h) / group. */
+typedef struct {
+    const Buffer *qkv;
+    int heads, group, group_offset;
+    const KvCache *cache;
+    float scale;
+    int window;           /* positions that a query sees, its own included; 0 for all */
+    const Buffer *slopes; /* ALiBi, for each head; may be NULL */
+    Buffer *output;       /* activation: [rows][heads × head_size] */
+} AttendOp;
+
+/* output = f(input), or where gated, f(the input's first half) × its second half. */
+typedef struct {
+    int rows;
+    Activation function;
+    bool gated;
+    const Buffer *input;
+    Buffer *output;
+} ActivateOp;
+
+/* Chooses or scores a token for some of the batch's outputs. */
+typedef struct {
+    Range outputs;
+    const Buffer *logits; /* float: a row for each of them */
+} SampleOp;
+
+/* Every function but `destroy` fails with false or NULL and an Error. */
+struct Backend {
+    char name[64]; /* for people: "cpu (avx2)" */
+
+    Buffer *(*buffer_create)(Backend *, BufferKind, int rows, int columns, Error *);
+    /* Sets `count` adjacent elements of a float buffer's row. */
+    bool (*buffer_write)(Backend *, Buffer *, int row, Range columns, const float *values, Error *);
+    Matrix *(*matrix_create)(Backend *, const MatrixShape *, Error *);
+    /* Several threads may write different rows at once. */
+    bool (*matrix_write)(Backend *, Matrix *, const WeightBlock *, Error *);
+    KvCache *(*cache_create)(Backend *, const KvShape *, Error *);
+    /* Call once, after the matrices are created and before the first step. */
+    bool (*prepare)(Backend *, const StepLimits *, Error *);
+
+    /* The batch must last until end_step. */
+    bool (*begin_step)(Backend *, const Batch *, Error *);
+    bool (*embed)(Backend *, const EmbedOp *, Error *);
+    bool (*add)(Backend *, const AddOp *, Error *);
+    bool (*norm)(Backend *, const NormOp *, Error *);
+    bool (*matmul)(Backend *, const MatmulOp *, Error *);
+    bool (*angles)(Backend *, const AnglesOp *, Error *);
+    bool (*store)(Backend *, const StoreOp *, Error *);
+    bool (*attend)(Backend *, const AttendOp *, Error *);
+    bool (*activate)(Backend *, const ActivateOp *, Error *);
+    /* Moves the rows of the batch's outputs to the top of the buffer. */
+    bool (*keep_outputs)(Backend *, Buffer *, Error *);
+    bool (*sample)(Backend *, const SampleOp *, Error *);
+    /* Waits for the step. `results`, if not NULL, gets the batch's count.results. */
+    bool (*end_step)(Backend *, TokenLogprob *results, Error *);
+
+    void (*destroy)(Backend *);
+};

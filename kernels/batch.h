@@ -1,0 +1,37 @@
+/* What one step computes: a run of new tokens for each of several sequences. Each token is one row. */
+#pragma once
+
+#include "common/sampling.h"
+
+typedef struct {
+    int32_t row, count; /* its new tokens. Sequences fill the rows in order */
+    int32_t position;   /* of the first of them */
+    int32_t pages;      /* where its page table starts in Batch.numbers */
+} BatchSequence;
+
+/* A row whose logits are wanted. Outputs are in the order of their rows. */
+typedef struct {
+    Sampling sampling;
+    int32_t row;
+    int32_t position;     /* of the token to choose */
+    int32_t forced;       /* the token to score instead of choosing one, or -1 */
+    int32_t top_count;    /* alternatives to report */
+    int32_t result;       /* where its 1 + top_count results start: the token, then the alternatives */
+    int32_t history;      /* where the `position` tokens before it start in Batch.numbers; -1: no penalties */
+    int32_t prompt_count; /* how many of those are the prompt */
+} BatchOutput;
+
+typedef struct {
+    int32_t rows, sequences, outputs, numbers, results;
+} BatchCounts;
+
+typedef struct {
+    BatchCounts count;
+    int32_t *tokens; /* [rows] */
+    BatchSequence *sequences;
+    BatchOutput *outputs;
+    int32_t *numbers; /* page tables and histories */
+} Batch;
+
+/* The result's token where the logits were not finite. */
+enum { TOKEN_NOT_FINITE = -1 };

@@ -1,0 +1,167 @@
+#include "common/file.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/state.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define CACHE_LINE ((size_t)64)
+#define HUGE_PAGE (2 * MIB)
+
+struct Allocation {
+    Allocation *next;
+};
+
+static char *align_up(void *pointer, size_t alignment) {
+    return (char *)pointer + (alignment - (uintptr_t)pointer % alignment) % alignment;
+}
+
+/* Zeroed, aligned to a cache line, and freed with the backend. Large pages cost nothing until touched. */
+static void *allocate(Cpu *cpu, size_t count, size_t size, Error *err) {
+    size_t bytes;
+    bool fits = !__builtin_mul_overflow(count, size, &bytes) && bytes < SIZE_MAX / 2;
+    Allocation *allocation = fits ? calloc(1, sizeof *allocation + CACHE_LINE + bytes) : NULL;
+    if (!allocation) {
+        error_runtime(err, "out of memory: the system refused %s more", size_text(bytes).text);
+        return NULL;
+    }
+    allocation->next = cpu->allocations;
+    cpu->allocations = allocation;
+    return align_up(allocation + 1, CACHE_LINE);
+}
+
+static Buffer *buffer_create(Backend *backend, BufferKind kind, int rows, int columns, Error *err) {
+    Cpu *cpu = (Cpu *)backend;
+    Buffer *buffer = allocate(cpu, 1, sizeof *buffer, err);
+    if (!buffer)
+        return NULL;
+    *buffer = (Buffer){.kind = kind,
+                       .rows = rows,
+                       .columns = columns,
+                       .stride = ROUND_UP(columns, PANEL_ROWS),
+                       .element_size = kind == BUFFER_PARTIAL ? sizeof(double) : sizeof(float)};
+    buffer->data = allocate(cpu, (size_t)rows * (size_t)buffer->stride, buffer->element_size, err);
+    return buffer->data ? buffer : NULL;
+}
+
+static bool buffer_write(Backend *backend, Buffer *buffer, int row, Range columns, const float *values,
+                         Error *err) {
+    (void)backend, (void)err;
+    memcpy(buffer_floats(buffer, row) + columns.begin, values, (size_t)columns.count * sizeof *values);
+    return true;
+}
+
+/* Fewer faults while loading. It is only advice, so a refusal does not matter. */
+static void prefer_huge_pages(char *data, size_t size) {
+    char *begin = align_up(data, HUGE_PAGE);
+    size_t skipped = (size_t)(begin - data);
+    if (size >= skipped + HUGE_PAGE)
+        madvise(begin, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
+static Matrix *matrix_create(Backend *backend, const MatrixShape *shape, Error *err) {
+    Cpu *cpu = (Cpu *)backend;
+    Matrix *matrix = allocate(cpu, 1, sizeof *matrix, err);
+    Segment *segments = matrix ? allocate(cpu, (size_t)matrix_segments(shape), sizeof *segments, err) : NULL;
+    if (!segments)
+        return NULL;
+    matrix_lay_out(matrix, shape, segments);
+    matrix->data = allocate(cpu, (size_t)matrix->panels, matrix->panel_bytes, err);
+    if (!matrix->data)
+        return NULL;
+    prefer_huge_pages(matrix->data, (size_t)matrix->panels * matrix->panel_bytes);
+    if (shape->dtype == DTYPE_INT8)
+        cpu->most_groups = MAX(cpu->most_groups, matrix->group_count);
+    return matrix;
+}
+
+static bool matrix_write(Backend *backend, Matrix *matrix, const WeightBlock *block, Error *err) {
+    (void)backend, (void)err;
+    matrix_pack(matrix, block);
+    return true;
+}
+
+static KvCache *cache_create(Backend *backend, const KvShape *shape, Error *err) {
+    Cpu *cpu = (Cpu *)backend;
+    KvCache *cache = allocate(cpu, 1, sizeof *cache, err);
+    if (!cache)
+        return NULL;
+    size_t channel_bytes = PAGE_TOKENS * dtype_size(shape->dtype);
+    cache->shape = *shape;
+    cache->key_bytes = (size_t)shape->head_size * channel_bytes;
+    cache->head_bytes = cache->key_bytes + (size_t)ROUND_UP(shape->head_size, LANES) * channel_bytes;
+    cache->data = allocate(cpu, (size_t)shape->pages * (size_t)shape->heads, cache->head_bytes, err);
+    return cache->data ? cache : NULL;
+}
+
+#define ALLOCATE(array, count) ((array) = allocate(cpu, (size_t)(count), sizeof *(array), err))
+
+static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
+    Cpu *cpu = (Cpu *)backend;
+    int rows = limits->batch.rows, threads = pool_threads(cpu->pool);
+    int tokens = ROUND_UP(limits->vocabulary, LANES);
+    cpu->groups = allocate(cpu, (size_t)rows * (size_t)cpu->most_groups, cpu->kernels->group_bytes, err);
+    bool ok = cpu->groups && ALLOCATE(cpu->positions, rows) && ALLOCATE(cpu->runs, rows) &&
+              ALLOCATE(cpu->results, limits->batch.results) && ALLOCATE(cpu->scratch, threads);
+    for (int thread = 0; ok && thread < threads; thread++) {
+        SampleScratch *sample = &cpu->scratch[thread].sample;
+        ok = ALLOCATE(cpu->scratch[thread].scores, MAX_TILE_ROWS * attention_stride(limits->context)) &&
+             ALLOCATE(sample->adjusted, tokens) && ALLOCATE(sample->weights, tokens) &&
+             ALLOCATE(sample->counts, tokens) && ALLOCATE(sample->candidates, tokens);
+    }
+    return ok;
+}
+
+static void destroy(Backend *backend) {
+    Cpu *cpu = (Cpu *)backend;
+    for (Allocation *allocation = cpu->allocations, *next; allocation; allocation = next) {
+        next = allocation->next;
+        free(allocation);
+    }
+    free(cpu);
+}
+
+static const CpuKernels *find_kernels(const char *isa, Error *err) {
+    const CpuKernels *usable[3]; /* best first */
+    int count = 0;
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+        usable[count++] = &kernels_avx512;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) /* all of which have F16C */
+        usable[count++] = &kernels_avx2;
+#endif
+    usable[count++] = &kernels_portable;
+    for (int i = 0; i < count; i++)
+        if (strcmp(isa, "auto") == 0 || strcmp(isa, usable[i]->name) == 0)
+            return usable[i];
+    error_input(err, "this processor cannot run --cpu-isa %s. The best that it has is %s", isa,
+                usable[0]->name);
+    return NULL;
+}
+
+Backend *cpu_backend_create(const char *isa, Pool *pool, Error *err) {
+    const CpuKernels *kernels = find_kernels(isa, err);
+    if (!kernels)
+        return NULL;
+    Cpu *cpu = calloc(1, sizeof *cpu);
+    if (!cpu) {
+        error_no_memory(err);
+        return NULL;
+    }
+    cpu->kernels = kernels;
+    cpu->pool = pool;
+    cpu->table = (Backend){.buffer_create = buffer_create,
+                           .buffer_write = buffer_write,
+                           .matrix_create = matrix_create,
+                           .matrix_write = matrix_write,
+                           .cache_create = cache_create,
+                           .prepare = prepare,
+                           .destroy = destroy};
+    cpu_set_operations(&cpu->table);
+    snprintf(cpu->table.name, sizeof cpu->table.name, "cpu (%s)", kernels->name);
+    return &cpu->table;
+}

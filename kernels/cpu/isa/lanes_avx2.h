@@ -1,0 +1,148 @@
+/* lanes.h for AVX2 with FMA and F16C: two registers a vector. */
+#pragma once
+
+#include "kernels/cpu/isa/lanes_x86.h"
+
+#define FLOAT_TILE_PANELS(rows) ((rows) == 1 ? 4 : (rows) == 2 ? 2 : 1)
+#define INT8_TILE_PANELS(rows) ((rows) == 1 ? 4 : 1)
+#define INT8_TILE_ROWS 4
+
+typedef struct {
+    __m256 low, high;
+} Lanes;
+
+typedef struct {
+    __m256i low, high;
+} Ints;
+
+/* Products are made in 16 bits, because the 8-bit instruction saturates. A quad is held as its columns 0 and
+ * 2, and its columns 1 and 3; four codes are stored in the order 0, 2, 1, 3 to match. */
+typedef struct {
+    Ints even, odd;
+} Quads;
+typedef int16_t Code;
+
+#define LANES_BINARY(name, intrinsic)                                                                   \
+    INLINE Lanes lanes_##name(Lanes a, Lanes b) {                                                       \
+        return (Lanes){_mm256_##intrinsic##_ps(a.low, b.low), _mm256_##intrinsic##_ps(a.high, b.high)}; \
+    }
+LANES_BINARY(add, add)
+LANES_BINARY(subtract, sub)
+LANES_BINARY(multiply, mul)
+LANES_BINARY(divide, div)
+LANES_BINARY(max, max)
+
+INLINE Lanes lanes_set(float value) {
+    return (Lanes){_mm256_set1_ps(value), _mm256_set1_ps(value)};
+}
+
+INLINE Lanes lanes_load(const float *from) {
+    return (Lanes){_mm256_loadu_ps(from), _mm256_loadu_ps(from + 8)};
+}
+
+INLINE Lanes lanes_load_fp16(const void *from) {
+    const __m128i *halves = from;
+    return (Lanes){_mm256_cvtph_ps(_mm_loadu_si128(halves)), _mm256_cvtph_ps(_mm_loadu_si128(halves + 1))};
+}
+
+INLINE __m256 eight_load_bf16(const __m128i *from) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16));
+}
+
+INLINE Lanes lanes_load_bf16(const void *from) {
+    return (Lanes){eight_load_bf16(from), eight_load_bf16((const __m128i *)from + 1)};
+}
+
+INLINE void lanes_store(float *to, Lanes a) {
+    _mm256_storeu_ps(to, a.low);
+    _mm256_storeu_ps(to + 8, a.high);
+}
+
+INLINE void lanes_store_fp16(void *to, Lanes a) {
+    _mm_storeu_si128(to, _mm256_cvtps_ph(a.low, ROUND_NEAREST));
+    _mm_storeu_si128((__m128i *)to + 1, _mm256_cvtps_ph(a.high, ROUND_NEAREST));
+}
+
+INLINE void lanes_store_codes(Code *to, Lanes whole) {
+    __m256i packed = _mm256_packs_epi32(_mm256_cvtps_epi32(whole.low), _mm256_cvtps_epi32(whole.high));
+    __m256i in_order = _mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0));
+    __m256i low_paired = _mm256_shufflelo_epi16(in_order, _MM_SHUFFLE(3, 1, 2, 0));
+    _mm256_storeu_si256((void *)to, _mm256_shufflehi_epi16(low_paired, _MM_SHUFFLE(3, 1, 2, 0)));
+}
+
+INLINE Lanes lanes_fma(Lanes a, Lanes b, Lanes c) {
+    return (Lanes){_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
+}
+
+INLINE Lanes lanes_round(Lanes a) {
+    return (Lanes){_mm256_round_ps(a.low, ROUND_NEAREST), _mm256_round_ps(a.high, ROUND_NEAREST)};
+}
+
+INLINE Lanes lanes_if_less(Lanes a, Lanes b, Lanes yes, Lanes no) {
+    return (Lanes){_mm256_blendv_ps(no.low, yes.low, _mm256_cmp_ps(a.low, b.low, _CMP_LT_OQ)),
+                   _mm256_blendv_ps(no.high, yes.high, _mm256_cmp_ps(a.high, b.high, _CMP_LT_OQ))};
+}
+
+INLINE __m256 eight_power_of_two(__m256 whole) {
+    __m256i exponent = _mm256_add_epi32(_mm256_cvtps_epi32(whole), _mm256_set1_epi32(127));
+    return _mm256_castsi256_ps(_mm256_slli_epi32(exponent, 23));
+}
+
+INLINE Lanes lanes_power_of_two(Lanes whole) {
+    return (Lanes){eight_power_of_two(whole.low), eight_power_of_two(whole.high)};
+}
+
+INLINE float lanes_sum(Lanes a) {
+    return eight_sum(_mm256_add_ps(a.low, a.high));
+}
+
+INLINE __m256i eight_larger_magnitude(Lanes a) {
+    __m256i no_sign = _mm256_set1_epi32(INT32_MAX);
+    return _mm256_max_epi32(_mm256_and_si256(_mm256_castps_si256(a.low), no_sign),
+                            _mm256_and_si256(_mm256_castps_si256(a.high), no_sign));
+}
+
+INLINE float lanes_largest_magnitude(Lanes a, Lanes b) {
+    return eight_largest(_mm256_max_epi32(eight_larger_magnitude(a), eight_larger_magnitude(b)));
+}
+
+INLINE void four_add_to_doubles(double *sums, __m128 four) {
+    _mm256_storeu_pd(sums, _mm256_add_pd(_mm256_loadu_pd(sums), _mm256_cvtps_pd(four)));
+}
+
+INLINE void lanes_add_to_doubles(double *sums, Lanes a) {
+    four_add_to_doubles(sums, _mm256_castps256_ps128(a.low));
+    four_add_to_doubles(sums + 4, _mm256_extractf128_ps(a.low, 1));
+    four_add_to_doubles(sums + 8, _mm256_castps256_ps128(a.high));
+    four_add_to_doubles(sums + 12, _mm256_extractf128_ps(a.high, 1));
+}
+
+INLINE Ints ints_set(int32_t value) {
+    return (Ints){_mm256_set1_epi32(value), _mm256_set1_epi32(value)};
+}
+
+INLINE Lanes ints_to_lanes(Ints a) {
+    return (Lanes){_mm256_cvtepi32_ps(a.low), _mm256_cvtepi32_ps(a.high)};
+}
+
+INLINE Quads quads_load(const void *from) {
+    __m256i low = _mm256_loadu_si256(from), high = _mm256_loadu_si256((const __m256i *)from + 1);
+    __m256i low_byte = _mm256_set1_epi16(0xff);
+    return (Quads){.even = {_mm256_and_si256(low, low_byte), _mm256_and_si256(high, low_byte)},
+                   .odd = {_mm256_srli_epi16(low, 8), _mm256_srli_epi16(high, 8)}};
+}
+
+INLINE Ints ints_add_pairs(Ints sums, Ints weights, const Code *codes) {
+    int32_t two;
+    memcpy(&two, codes, sizeof two);
+    __m256i pair = _mm256_set1_epi32(two);
+    sums.low = _mm256_add_epi32(sums.low, _mm256_madd_epi16(weights.low, pair));
+    sums.high = _mm256_add_epi32(sums.high, _mm256_madd_epi16(weights.high, pair));
+    /* Stops GCC from putting off the additions, and spilling the products meanwhile. */
+    __asm__("" : "+x"(sums.low), "+x"(sums.high));
+    return sums;
+}
+
+INLINE Ints ints_add_dot(Ints sums, Quads weights, const Code *codes) {
+    return ints_add_pairs(ints_add_pairs(sums, weights.even, codes), weights.odd, codes + 2);
+}

@@ -1,0 +1,135 @@
+/* lanes.h in plain C, which also says what each operation means. */
+#pragma once
+
+#include "common/half.h"
+
+#define FLOAT_TILE_PANELS(rows) 1
+#define INT8_TILE_PANELS(rows) 1
+#define INT8_TILE_ROWS 4
+
+typedef struct {
+    float at[LANES];
+} Lanes;
+
+typedef struct {
+    int32_t at[LANES];
+} Ints;
+
+typedef const uint8_t *Quads; /* [16 rows][4 columns] */
+typedef int8_t Code;          /* a quantized activation */
+
+#define RETURN_EACH(Type, value)    \
+    Type result;                    \
+    for (int i = 0; i < LANES; i++) \
+        result.at[i] = (value);     \
+    return result
+
+static inline Lanes lanes_add(Lanes a, Lanes b) {
+    RETURN_EACH(Lanes, a.at[i] + b.at[i]);
+}
+
+static inline Lanes lanes_subtract(Lanes a, Lanes b) {
+    RETURN_EACH(Lanes, a.at[i] - b.at[i]);
+}
+
+static inline Lanes lanes_multiply(Lanes a, Lanes b) {
+    RETURN_EACH(Lanes, a.at[i] * b.at[i]);
+}
+
+static inline Lanes lanes_divide(Lanes a, Lanes b) {
+    RETURN_EACH(Lanes, a.at[i] / b.at[i]);
+}
+
+/* `b` where either is NaN. */
+static inline Lanes lanes_max(Lanes a, Lanes b) {
+    RETURN_EACH(Lanes, a.at[i] > b.at[i] ? a.at[i] : b.at[i]);
+}
+
+static inline Lanes lanes_set(float value) {
+    RETURN_EACH(Lanes, value);
+}
+
+static inline Lanes lanes_load(const float *from) {
+    RETURN_EACH(Lanes, from[i]);
+}
+
+static inline Lanes lanes_load_fp16(const void *from) {
+    RETURN_EACH(Lanes, fp16_to_float(((const uint16_t *)from)[i]));
+}
+
+static inline Lanes lanes_load_bf16(const void *from) {
+    RETURN_EACH(Lanes, bf16_to_float(((const uint16_t *)from)[i]));
+}
+
+static inline void lanes_store(float *to, Lanes a) {
+    memcpy(to, a.at, sizeof a.at);
+}
+
+static inline void lanes_store_fp16(void *to, Lanes a) {
+    for (int i = 0; i < LANES; i++)
+        ((uint16_t *)to)[i] = fp16_from_float(a.at[i]);
+}
+
+/* Of whole numbers from -127 to 127, in whatever order ints_add_dot wants within each four. */
+static inline void lanes_store_codes(Code *to, Lanes whole) {
+    for (int i = 0; i < LANES; i++)
+        to[i] = (Code)whole.at[i];
+}
+
+static inline Lanes lanes_fma(Lanes a, Lanes b, Lanes c) {
+    RETURN_EACH(Lanes, fmaf(a.at[i], b.at[i], c.at[i]));
+}
+
+static inline Lanes lanes_round(Lanes a) {
+    RETURN_EACH(Lanes, rintf(a.at[i]));
+}
+
+static inline Lanes lanes_if_less(Lanes a, Lanes b, Lanes yes, Lanes no) {
+    RETURN_EACH(Lanes, a.at[i] < b.at[i] ? yes.at[i] : no.at[i]);
+}
+
+/* Of whole numbers from -126 to 127; anything for others. The sum's low bits are the biased exponent. */
+static inline Lanes lanes_power_of_two(Lanes whole) {
+    RETURN_EACH(Lanes, float_of_bits(float_bits(whole.at[i] + (0x1p23f + 127)) << 23));
+}
+
+static inline float lanes_sum(Lanes a) {
+    for (int half = LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            a.at[i] += a.at[i + half];
+    return a.at[0];
+}
+
+/* NaN if any lane is. */
+static inline float lanes_largest_magnitude(Lanes a, Lanes b) {
+    uint32_t largest = 0;
+    for (int i = 0; i < LANES; i++) {
+        uint32_t first = float_bits(a.at[i]) & INT32_MAX, second = float_bits(b.at[i]) & INT32_MAX;
+        largest = MAX(largest, MAX(first, second));
+    }
+    return float_of_bits(largest);
+}
+
+static inline void lanes_add_to_doubles(double *sums, Lanes a) {
+    for (int i = 0; i < LANES; i++)
+        sums[i] += a.at[i];
+}
+
+static inline Ints ints_set(int32_t value) {
+    RETURN_EACH(Ints, value);
+}
+
+static inline Lanes ints_to_lanes(Ints a) {
+    RETURN_EACH(Lanes, (float)a.at[i]);
+}
+
+static inline Quads quads_load(const void *from) {
+    return from;
+}
+
+static inline Ints ints_add_dot(Ints sums, Quads weights, const Code *codes) {
+    for (int i = 0; i < LANES; i++)
+        for (int column = 0; column < QUAD; column++)
+            sums.at[i] += weights[i * QUAD + column] * codes[column];
+    return sums;
+}

@@ -1,0 +1,50 @@
+/* fp32, fp16 or bf16 weights times fp32 activations. */
+#include "kernels/cpu/isa/isa.h"
+#include "kernels/cpu/isa/matmul.h"
+
+INLINE void multiply_tile(const Tile *tile, int panels, int rows, Dtype dtype) {
+    const MatmulOp *op = tile->op;
+    const char *weights[MAX_TILE_PANELS];
+    const float *inputs[MAX_TILE_ROWS];
+    FOR_PANELS(p) weights[p] = tile_weights(tile, p);
+    FOR_ROWS(r) inputs[r] = buffer_floats(op->input, op->first_row + tile->first_row + r);
+
+    int columns = op->matrix->shape.columns, unit = op->matrix->shape.unit;
+    TileSums sums;
+    if (unit == 0) {
+        tile_clear(sums, panels, rows);
+        tile_accumulate(sums, weights, inputs, 0, columns, panels, rows, dtype);
+        tile_store(sums, tile, panels, rows);
+        return;
+    }
+    ExactSums exact;
+    exact_clear(exact, panels, rows);
+    for (int begin = 0; begin < columns; begin += unit) {
+        tile_clear(sums, panels, rows);
+        tile_accumulate(sums, weights, inputs, begin, MIN(begin + unit, columns), panels, rows, dtype);
+        exact_add(exact, sums, tile, panels, rows);
+    }
+    exact_store(exact, tile, panels, rows);
+}
+
+INLINE void multiply_rows(const MatmulOp *op, Range task, int first_row, int rows, Dtype dtype) {
+    Tile tile = tile_first(op, first_row, task, FLOAT_TILE_PANELS(rows));
+    for (; tile.panel < task.begin + tile.run; tile.panel++)
+        multiply_tile(&tile, FLOAT_TILE_PANELS(rows), rows, dtype);
+}
+
+INLINE void multiply(const MatmulOp *op, Range task, Dtype dtype) {
+#define MULTIPLY_ROWS(rows) multiply_rows(op, task, row, rows, dtype)
+    for (int row = 0; row < op->rows; row += MAX_TILE_ROWS)
+        WITH_CONSTANT_ROWS(op->rows - row, MULTIPLY_ROWS);
+}
+
+void KERNEL(matmul_float)(const MatmulJob *job, Range task) {
+    Dtype dtype = job->op->matrix->shape.dtype;
+    if (dtype == DTYPE_FP16)
+        multiply(job->op, task, DTYPE_FP16);
+    else if (dtype == DTYPE_BF16)
+        multiply(job->op, task, DTYPE_BF16);
+    else
+        multiply(job->op, task, DTYPE_FP32);
+}

@@ -1,0 +1,53 @@
+/* The register tile that matmuls and attention share: a few panels of weights times a few rows of input.
+ * `panels`, `rows` and `dtype` are constants where these are inlined, so the sums stay in registers. */
+#pragma once
+
+#include "kernels/cpu/isa/lanes.h"
+
+enum { PREFETCH_BYTES = 1024 };
+
+typedef Lanes TileSums[MAX_TILE_PANELS][MAX_TILE_ROWS];
+
+#define FOR_PANELS(p) UNROLLED for (int p = 0; p < panels; p++) /* NOLINT(bugprone-macro-parentheses) */
+#define FOR_ROWS(r) UNROLLED for (int r = 0; r < rows; r++)     /* NOLINT(bugprone-macro-parentheses) */
+
+/* Expands to `call(n)` for the constant n that equals `count`. */
+#define WITH_CONSTANT_ROWS(count, call) \
+    ((count) == 1   ? call(1)           \
+     : (count) == 2 ? call(2)           \
+     : (count) == 3 ? call(3)           \
+     : (count) == 4 ? call(4)           \
+     : (count) == 5 ? call(5)           \
+                    : call(6))
+
+INLINE void tile_clear(TileSums sums, int panels, int rows) {
+    FOR_PANELS(p) FOR_ROWS(r) sums[p][r] = lanes_set(0);
+}
+
+INLINE size_t column_bytes(Dtype dtype) {
+    return dtype == DTYPE_FP32 ? LANES * sizeof(float) : LANES * sizeof(uint16_t);
+}
+
+INLINE Lanes column_load(const void *from, Dtype dtype) {
+    return dtype == DTYPE_FP32   ? lanes_load(from)
+           : dtype == DTYPE_FP16 ? lanes_load_fp16(from)
+                                 : lanes_load_bf16(from);
+}
+
+/* sums[p][r] += weights[p][column] × inputs[r][column], for each column from `begin` to `end` in order. */
+INLINE void tile_accumulate(TileSums sums, const char *const *weights, const float *const *inputs, int begin,
+                            int end, int panels, int rows, Dtype dtype) {
+    for (size_t column = (size_t)begin; column < (size_t)end; column++) {
+        Lanes loaded[MAX_TILE_PANELS];
+        FOR_PANELS(p) {
+            const char *from = weights[p] + column * column_bytes(dtype);
+            if (rows <= 2)
+                __builtin_prefetch(from + PREFETCH_BYTES);
+            loaded[p] = column_load(from, dtype);
+        }
+        FOR_ROWS(r) {
+            Lanes input = lanes_set(inputs[r][column]);
+            FOR_PANELS(p) sums[p][r] = lanes_fma(loaded[p], input, sums[p][r]);
+        }
+    }
+}

@@ -1,0 +1,211 @@
+/* Cuts each operation into tasks for the pool. Operations run at once, and none can fail. */
+#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/state.h"
+
+#include <math.h>
+#include <string.h>
+
+#define TASK_WEIGHT_BYTES (256 * KIB) /* so that a task's weights stay in L2 while the rows go by */
+enum { STREAMING_TASKS_A_THREAD = 4 };
+
+/* What a task sees of its operation. */
+typedef struct {
+    Cpu *cpu;
+    const void *op;
+    int task_panels; /* matmul only */
+} Job;
+
+static bool run(Backend *backend, const void *op, int tasks, PoolTask *task, Error *err) {
+    (void)err;
+    Job job = {.cpu = (Cpu *)backend, .op = op};
+    pool_run(job.cpu->pool, tasks, task, &job);
+    return true;
+}
+
+static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
+    (void)err;
+    Cpu *cpu = (Cpu *)backend;
+    cpu->batch = batch;
+    cpu->run_count = 0;
+    for (int s = 0; s < batch->count.sequences; s++) {
+        const BatchSequence *sequence = &batch->sequences[s];
+        for (int i = 0; i < sequence->count; i++)
+            cpu->positions[sequence->row + i] = sequence->position + i;
+        for (int i = 0; i < sequence->count; i += MAX_TILE_ROWS)
+            cpu->runs[cpu->run_count++] =
+                (RowRun){{sequence->row + i, MIN(MAX_TILE_ROWS, sequence->count - i)},
+                         sequence->position + i,
+                         batch->numbers + sequence->pages};
+    }
+    return true;
+}
+
+static void embed_task(void *context, int row, int thread) {
+    (void)thread;
+    const Job *job = context;
+    const EmbedOp *op = job->op;
+    int index = job->cpu->batch->tokens[row] - op->first_token;
+    double *out = buffer_doubles(op->output, row);
+    if (index >= 0 && index < op->table->shape.rows)
+        matrix_unpack_row(op->table, index, out);
+    else
+        memset(out, 0, (size_t)op->output->columns * sizeof *out);
+}
+
+static bool embed(Backend *backend, const EmbedOp *op, Error *err) {
+    return run(backend, op, ((Cpu *)backend)->batch->count.rows, embed_task, err);
+}
+
+static void add_task(void *context, int row, int thread) {
+    (void)thread;
+    const Job *job = context;
+    job->cpu->kernels->add(job->op, row, job->cpu->positions[row]);
+}
+
+static bool add(Backend *backend, const AddOp *op, Error *err) {
+    return run(backend, op, op->rows, add_task, err);
+}
+
+static void norm_task(void *context, int row, int thread) {
+    (void)thread;
+    const Job *job = context;
+    job->cpu->kernels->norm(job->op, row);
+}
+
+static bool norm(Backend *backend, const NormOp *op, Error *err) {
+    return run(backend, op, op->rows, norm_task, err);
+}
+
+static void quantize_task(void *context, int tile, int thread) {
+    (void)thread;
+    const Job *job = context;
+    const CpuKernels *kernels = job->cpu->kernels;
+    kernels->quantize(&(MatmulJob){job->op, job->cpu->groups}, tile * kernels->int8_tile_rows);
+}
+
+static void matmul_task(void *context, int task, int thread) {
+    (void)thread;
+    const Job *job = context;
+    MatmulJob matmul = {job->op, job->cpu->groups};
+    const Matrix *matrix = matmul.op->matrix;
+    int first = task * job->task_panels;
+    Range panels = {first, MIN(job->task_panels, matrix->panels - first)};
+    if (matrix->shape.dtype == DTYPE_INT8)
+        job->cpu->kernels->matmul_int8(&matmul, panels);
+    else
+        job->cpu->kernels->matmul_float(&matmul, panels);
+}
+
+static bool matmul(Backend *backend, const MatmulOp *op, Error *err) {
+    Cpu *cpu = (Cpu *)backend;
+    const Matrix *matrix = op->matrix;
+    if (op->rows == 0 || matrix->panels == 0)
+        return true;
+    int tile_rows = MAX_TILE_ROWS;
+    if (matrix->shape.dtype == DTYPE_INT8) {
+        tile_rows = cpu->kernels->int8_tile_rows;
+        run(backend, op, CEIL_DIV(op->rows, tile_rows), quantize_task, err);
+    }
+    /* Rows that fill one tile read each weight once, and want long streams. More rows want the cache. */
+    int panels = CEIL_DIV(matrix->panels, pool_threads(cpu->pool) * STREAMING_TASKS_A_THREAD);
+    if (op->rows > tile_rows)
+        panels = MIN(panels, (int)(TASK_WEIGHT_BYTES / MAX(matrix->panel_bytes, 1)));
+    Job job = {cpu, op, ROUND_UP(MAX(panels, 1), MAX_TILE_PANELS)};
+    pool_run(cpu->pool, CEIL_DIV(matrix->panels, job.task_panels), matmul_task, &job);
+    return true;
+}
+
+static void angles_task(void *context, int row, int thread) {
+    (void)thread;
+    const Job *job = context;
+    const AnglesOp *op = job->op;
+    int pairs = op->frequencies->columns;
+    float *out = buffer_floats(op->angles, row);
+    for (int i = 0; i < pairs; i++) {
+        double angle = (float)job->cpu->positions[row] * buffer_floats(op->frequencies, 0)[i];
+        out[i] = (float)cos(angle);
+        out[pairs + i] = (float)sin(angle);
+    }
+}
+
+static bool angles(Backend *backend, const AnglesOp *op, Error *err) {
+    return run(backend, op, ((Cpu *)backend)->batch->count.rows, angles_task, err);
+}
+
+static void store_task(void *context, int task, int thread) {
+    (void)thread;
+    const Job *job = context;
+    job->cpu->kernels->store(job->op, &job->cpu->runs[task]);
+}
+
+static bool store(Backend *backend, const StoreOp *op, Error *err) {
+    return run(backend, op, ((Cpu *)backend)->run_count, store_task, err);
+}
+
+/* One head's tasks are adjacent, to share its keys in cache, and the latest rows, the longest, go first. */
+static void attend_task(void *context, int task, int thread) {
+    const Job *job = context;
+    const Cpu *cpu = job->cpu;
+    const RowRun *rows = &cpu->runs[cpu->run_count - 1 - task % cpu->run_count];
+    cpu->kernels->attend(job->op, rows, task / cpu->run_count, cpu->scratch[thread].scores);
+}
+
+static bool attend(Backend *backend, const AttendOp *op, Error *err) {
+    return run(backend, op, ((Cpu *)backend)->run_count * op->cache->shape.heads, attend_task, err);
+}
+
+static void activate_task(void *context, int row, int thread) {
+    (void)thread;
+    const Job *job = context;
+    job->cpu->kernels->activate(job->op, row);
+}
+
+static bool activate(Backend *backend, const ActivateOp *op, Error *err) {
+    return run(backend, op, op->rows, activate_task, err);
+}
+
+static bool keep_outputs(Backend *backend, Buffer *buffer, Error *err) {
+    (void)err;
+    const Batch *batch = ((Cpu *)backend)->batch;
+    for (int i = 0; i < batch->count.outputs; i++)
+        if (batch->outputs[i].row != i)
+            memcpy(buffer_floats(buffer, i), buffer_floats(buffer, batch->outputs[i].row),
+                   (size_t)buffer->columns * sizeof(float));
+    return true;
+}
+
+static void sample_task(void *context, int row, int thread) {
+    const Job *job = context;
+    const Cpu *cpu = job->cpu;
+    const SampleOp *op = job->op;
+    const BatchOutput *output = &cpu->batch->outputs[op->outputs.begin + row];
+    sample_row(cpu->kernels, buffer_floats(op->logits, row), op->logits->columns, output, cpu->batch->numbers,
+               &cpu->scratch[thread].sample, cpu->results + output->result);
+}
+
+static bool sample(Backend *backend, const SampleOp *op, Error *err) {
+    return run(backend, op, op->outputs.count, sample_task, err);
+}
+
+static bool end_step(Backend *backend, TokenLogprob *results, Error *err) {
+    (void)err;
+    const Cpu *cpu = (Cpu *)backend;
+    if (results)
+        memcpy(results, cpu->results, (size_t)cpu->batch->count.results * sizeof *results);
+    return true;
+}
+
+void cpu_set_operations(Backend *table) {
+    table->begin_step = begin_step;
+    table->embed = embed;
+    table->add = add;
+    table->norm = norm;
+    table->matmul = matmul;
+    table->angles = angles;
+    table->store = store;
+    table->attend = attend;
+    table->activate = activate;
+    table->keep_outputs = keep_outputs;
+    table->sample = sample;
+    table->end_step = end_step;
+}

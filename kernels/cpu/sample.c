@@ -1,0 +1,154 @@
+#include "kernels/cpu/sample.h"
+
+#include "common/random.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Candidates are bucketed by distance from the best logit, so that only one bucket needs sorting. */
+enum { BUCKETS = 1024, BUCKETS_A_NAT = 32 };
+
+typedef struct {
+    Candidate *candidates;
+    int count;
+    const float *weights; /* by token: its probability, times some constant */
+    float best, scale;    /* the best logit, and 1 / temperature */
+} Field;
+
+/* Fills `top` with the `count` largest logits, best first. Ties go to the lowest id. */
+static void find_top(const float *logits, int vocabulary, int count, Candidate *top) {
+    for (int token = 0, held = 0; count > 0 && token < vocabulary; token++) {
+        if (held == count && logits[token] <= top[count - 1].logit)
+            continue;
+        int at = held < count ? held++ : count - 1;
+        for (; at > 0 && top[at - 1].logit < logits[token]; at--)
+            top[at] = top[at - 1];
+        top[at] = (Candidate){logits[token], token};
+    }
+}
+
+static void penalize(float *logits, const BatchOutput *output, const int32_t *history, int32_t *counts) {
+    const Sampling *sampling = &output->sampling;
+    /* 0 for a token that is absent or done with, else 1 + its count in the output */
+    for (int i = 0; i < output->position; i++)
+        counts[history[i]] = MAX(counts[history[i]], 1) + (i >= output->prompt_count);
+    for (int i = 0; i < output->position; i++) {
+        int token = history[i], made = counts[token] - 1;
+        if (made < 0)
+            continue;
+        counts[token] = 0;
+        float logit = logits[token];
+        logit = logit < 0 ? logit * sampling->repetition_penalty : logit / sampling->repetition_penalty;
+        logit -= (float)made * sampling->frequency_penalty + (made > 0 ? sampling->presence_penalty : 0);
+        logits[token] = fminf(fmaxf(logit, -FLT_MAX), FLT_MAX);
+    }
+}
+
+static int bucket_of(const Field *field, Candidate candidate) {
+    float distance = (field->best - candidate.logit) * field->scale * BUCKETS_A_NAT;
+    return distance < BUCKETS - 1 ? (int)distance : BUCKETS - 1;
+}
+
+static int compare_candidates(const void *left, const void *right) {
+    const Candidate *a = left, *b = right;
+    return a->logit != b->logit ? (a->logit > b->logit ? -1 : 1) : a->token - b->token;
+}
+
+/* Moves the candidates in buckets below `limit` to the front of those from `begin`. Returns their end. */
+static int partition(Field *field, int begin, int limit) {
+    for (int i = begin; i < field->count; i++) {
+        Candidate candidate = field->candidates[i];
+        if (bucket_of(field, candidate) < limit) {
+            field->candidates[i] = field->candidates[begin];
+            field->candidates[begin++] = candidate;
+        }
+    }
+    return begin;
+}
+
+/* Keeps the fewest best candidates that reach `goal`: a count, or `by_weight` a share of the weight. */
+static void keep_best(Field *field, double goal, bool by_weight) {
+    double buckets[BUCKETS] = {0}, total = 0, reached = 0;
+    for (int i = 0; i < field->count; i++) {
+        double amount = by_weight ? field->weights[field->candidates[i].token] : 1;
+        buckets[bucket_of(field, field->candidates[i])] += amount;
+        total += amount;
+    }
+    goal *= by_weight ? total : 1;
+    int edge = 0;
+    for (; edge < BUCKETS - 1 && reached + buckets[edge] < goal; edge++)
+        reached += buckets[edge];
+
+    int kept = partition(field, 0, edge), end = partition(field, kept, edge + 1);
+    qsort(field->candidates + kept, (size_t)(end - kept), sizeof(Candidate), compare_candidates);
+    for (; kept < end && (reached < goal || kept == 0); kept++)
+        reached += by_weight ? field->weights[field->candidates[kept].token] : 1;
+    field->count = kept;
+}
+
+/* A race: each candidate finishes at an exponential time over its weight, and the first wins. That picks it
+ * with the right probability, and its time depends on no other candidate. */
+static int32_t draw(const Field *field, uint64_t key) {
+    int32_t winner = field->candidates[0].token;
+    double earliest = INFINITY;
+    for (int i = 0; i < field->count; i++) {
+        int32_t token = field->candidates[i].token;
+        double weight = field->weights[token], uniform = random_uniform(key, (uint32_t)token);
+        if (weight == 0 || 1 - uniform >= earliest * weight) /* -log u is at least 1 - u */
+            continue;
+        double time = -log(uniform) / weight;
+        if (time < earliest) {
+            earliest = time;
+            winner = token;
+        }
+    }
+    return winner;
+}
+
+static int32_t choose(const CpuKernels *kernels, const float *logits, int vocabulary,
+                      const BatchOutput *output, const SampleScratch *scratch) {
+    const Sampling *sampling = &output->sampling;
+    float best = kernels->maximum(logits, vocabulary);
+    if (sampling->temperature == 0) {
+        int32_t token = 0;
+        while (logits[token] != best)
+            token++;
+        return token;
+    }
+    Field field = {scratch->candidates, vocabulary, scratch->weights, best,
+                   fminf(1 / sampling->temperature, FLT_MAX)};
+    kernels->exponentials(logits, vocabulary, best, field.scale, scratch->weights);
+    for (int32_t token = 0; token < vocabulary; token++)
+        field.candidates[token] = (Candidate){logits[token], token};
+    if (sampling->top_k > 0 && sampling->top_k < vocabulary)
+        keep_best(&field, sampling->top_k, false);
+    if (sampling->top_p < 1)
+        keep_best(&field, sampling->top_p, true);
+    return draw(&field, random_key(sampling->seed, sampling->choice, (uint32_t)output->position));
+}
+
+void sample_row(const CpuKernels *kernels, const float *logits, int vocabulary, const BatchOutput *output,
+                const int32_t *numbers, const SampleScratch *scratch, TokenLogprob *results) {
+    float best = kernels->maximum(logits, vocabulary);
+    if (isnan(best)) {
+        results[0] = (TokenLogprob){.token = TOKEN_NOT_FINITE};
+        return;
+    }
+    double log_total = log(kernels->exponentials(logits, vocabulary, best, 1, scratch->weights));
+
+    Candidate ranked[1 + MAX_TOP_LOGPROBS] = {{.token = output->forced}};
+    if (output->forced < 0) {
+        const float *adjusted = logits;
+        if (output->history >= 0) {
+            adjusted = memcpy(scratch->adjusted, logits, (size_t)vocabulary * sizeof *logits);
+            penalize(scratch->adjusted, output, numbers + output->history, scratch->counts);
+        }
+        ranked[0].token = choose(kernels, adjusted, vocabulary, output, scratch);
+    }
+    find_top(logits, vocabulary, output->top_count, ranked + 1);
+    for (int i = 0; i <= output->top_count; i++)
+        results[i] =
+            (TokenLogprob){ranked[i].token, (float)((double)logits[ranked[i].token] - best - log_total)};
+}
