@@ -1,0 +1,18 @@
+/* What a rank's forward pass needs from the others. Every rank of a stage makes the same calls in the same
+ * order. Each works on the top `rows` rows of a buffer, and follows the backend's queued operations. */
+#pragma once
+
+#include "kernels/backend.h"
+
+typedef struct Collectives Collectives;
+
+struct Collectives {
+    /* Replaces a partial with its sum over the stage's ranks. */
+    bool (*all_reduce)(Collectives *, Buffer *partial, int rows, Error *);
+    /* Each rank's buffer starts with its share of the vocabulary. The leader's has room for all, and gets it.
+     */
+    bool (*gather_logits)(Collectives *, Buffer *logits, int rows, Error *);
+    /* From the stage before, and to the stage after. */
+    bool (*receive_residual)(Collectives *, Buffer *residual, int rows, Error *);
+    bool (*send_residual)(Collectives *, const Buffer *residual, int rows, Error *);
+};

@@ -1,0 +1,360 @@
+#include "engine/scheduler.h"
+
+#include "engine/sequence.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A pipeline's chunks of a prompt are no smaller than this, below which matmuls wait for memory. */
+enum { LEAST_CHUNK = 64 };
+
+/* One sequence's part of a step. */
+typedef struct {
+    Sequence *sequence;
+    Range positions;
+    Range scores; /* the prompt positions that it scores */
+    bool chooses; /* the token after its last */
+} Chunk;
+
+typedef struct {
+    Chunk *chunks;
+    int count, rows;
+} Flight;
+
+struct Scheduler {
+    const Model *model;
+    Limits limits;
+    EventSink sink;
+    SequenceList waiting, running; /* oldest first */
+    int running_count;
+    int32_t *free_pages; /* a stack of those given back, which are reused before any that is untouched */
+    int free_count, untouched;
+    int stages, oldest, in_flight;
+    Flight flights[]; /* a ring */
+};
+
+Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages, EventSink sink,
+                            Error *err) {
+    Scheduler *scheduler = calloc(1, sizeof *scheduler + (size_t)stages * sizeof(Flight));
+    bool ok = scheduler;
+    if (ok) {
+        *scheduler = (Scheduler){.model = model, .limits = *limits, .sink = sink, .stages = stages};
+        TAILQ_INIT(&scheduler->waiting);
+        TAILQ_INIT(&scheduler->running);
+        scheduler->free_pages = calloc((size_t)limits->kv_pages, sizeof *scheduler->free_pages);
+        ok = scheduler->free_pages;
+    }
+    for (int i = 0; ok && i < stages; i++) {
+        scheduler->flights[i].chunks = calloc((size_t)step_capacity(limits).sequences, sizeof(Chunk));
+        ok = scheduler->flights[i].chunks;
+    }
+    if (ok)
+        return scheduler;
+    scheduler_free(scheduler);
+    error_no_memory(err);
+    return NULL;
+}
+
+static void free_list(SequenceList *list) {
+    for (Sequence *sequence = TAILQ_FIRST(list), *next; sequence; sequence = next) {
+        next = TAILQ_NEXT(sequence, link);
+        sequence_free(sequence);
+    }
+    TAILQ_INIT(list);
+}
+
+void scheduler_free(Scheduler *scheduler) {
+    if (!scheduler)
+        return;
+    free_list(&scheduler->waiting);
+    free_list(&scheduler->running);
+    for (int i = 0; i < scheduler->stages; i++)
+        free(scheduler->flights[i].chunks);
+    free(scheduler->free_pages);
+    free(scheduler);
+}
+
+int scheduler_steps_in_flight(const Scheduler *scheduler) {
+    return scheduler->in_flight;
+}
+
+/* ---- Pages ---- */
+
+static int pages_left(const Scheduler *scheduler) {
+    return scheduler->free_count + scheduler->limits.kv_pages - scheduler->untouched;
+}
+
+static int pages_lacking(const Sequence *sequence) {
+    return CEIL_DIV(sequence_inputs(sequence), PAGE_TOKENS) - sequence->page_count;
+}
+
+static void take_pages(Scheduler *scheduler, Sequence *sequence) {
+    while (pages_lacking(sequence) > 0)
+        sequence->pages[sequence->page_count++] =
+            scheduler->free_count ? scheduler->free_pages[--scheduler->free_count] : scheduler->untouched++;
+}
+
+static void stop_running(Scheduler *scheduler, Sequence *sequence) {
+    while (sequence->page_count > 0)
+        scheduler->free_pages[scheduler->free_count++] = sequence->pages[--sequence->page_count];
+    sequence->scheduled = 0;
+    TAILQ_REMOVE(&scheduler->running, sequence, link);
+    scheduler->running_count--;
+}
+
+/* Preempts younger sequences until this one has its pages. False if it must wait for a step in flight, or
+ * is itself the youngest. */
+static bool make_room(Scheduler *scheduler, Sequence *sequence) {
+    while (pages_lacking(sequence) > pages_left(scheduler)) {
+        Sequence *youngest = TAILQ_LAST(&scheduler->running, SequenceList);
+        if (youngest == sequence || youngest->steps_in_flight > 0)
+            return false;
+        stop_running(scheduler, youngest);
+        TAILQ_INSERT_HEAD(&scheduler->waiting, youngest, link);
+    }
+    take_pages(scheduler, sequence);
+    return true;
+}
+
+/* A page is kept back for each running sequence, so that a newcomer is not preempted at once. */
+static Sequence *admit(Scheduler *scheduler) {
+    Sequence *sequence = TAILQ_FIRST(&scheduler->waiting);
+    if (!sequence || scheduler->running_count == scheduler->limits.max_requests ||
+        pages_lacking(sequence) + scheduler->running_count > pages_left(scheduler))
+        return NULL;
+    TAILQ_REMOVE(&scheduler->waiting, sequence, link);
+    TAILQ_INSERT_TAIL(&scheduler->running, sequence, link);
+    scheduler->running_count++;
+    take_pages(scheduler, sequence);
+    return sequence;
+}
+
+/* ---- Requests ---- */
+
+static void report(const Scheduler *scheduler, RequestEvent event) {
+    scheduler->sink.report(scheduler->sink.context, &event);
+}
+
+static bool is_complete(const Sequence *sequence) {
+    return sequence->count == sequence->end && sequence->scored == sequence->request.prompt_count;
+}
+
+void scheduler_submit(Scheduler *scheduler, const Request *request) {
+    Error err;
+    Sequence *sequence = sequence_create(request, &scheduler->limits, &err);
+    if (!sequence) {
+        report(scheduler, (RequestEvent){.id = request->id, .kind = EVENT_FAILED, .error = &err});
+    } else if (is_complete(sequence)) {
+        report(scheduler, (RequestEvent){.id = request->id, .kind = EVENT_LENGTH});
+        sequence_free(sequence);
+    } else {
+        TAILQ_INSERT_TAIL(&scheduler->waiting, sequence, link);
+    }
+}
+
+/* Ends a running sequence. It keeps its pages until its last step returns. */
+static void end_sequence(Scheduler *scheduler, Sequence *sequence) {
+    sequence->ended = true;
+    if (sequence->steps_in_flight == 0) {
+        stop_running(scheduler, sequence);
+        sequence_free(sequence);
+    }
+}
+
+static Sequence *find(const SequenceList *list, uint64_t id) {
+    Sequence *sequence = TAILQ_FIRST(list);
+    while (sequence && (sequence->request.id != id || sequence->ended))
+        sequence = TAILQ_NEXT(sequence, link);
+    return sequence;
+}
+
+void scheduler_cancel(Scheduler *scheduler, uint64_t id) {
+    Sequence *sequence = find(&scheduler->running, id);
+    if (sequence) {
+        end_sequence(scheduler, sequence);
+        return;
+    }
+    sequence = find(&scheduler->waiting, id);
+    if (sequence) {
+        TAILQ_REMOVE(&scheduler->waiting, sequence, link);
+        sequence_free(sequence);
+    }
+}
+
+void scheduler_cancel_all(Scheduler *scheduler) {
+    free_list(&scheduler->waiting);
+    for (Sequence *sequence = TAILQ_FIRST(&scheduler->running), *next; sequence; sequence = next) {
+        next = TAILQ_NEXT(sequence, link);
+        end_sequence(scheduler, sequence);
+    }
+}
+
+/* ---- Steps ---- */
+
+static bool has_work(const Sequence *sequence) {
+    return !sequence->ended && sequence->scheduled < sequence_inputs(sequence);
+}
+
+static void add_chunk(Flight *flight, Sequence *sequence, int most) {
+    Range positions = {sequence->scheduled, MIN(most, sequence_inputs(sequence) - sequence->scheduled)};
+    int end = positions.begin + positions.count;
+    /* The row at one position scores the token at the next. */
+    int first_score = MAX(positions.begin + 1, sequence->scored);
+    int score_end = MIN(end + 1, sequence->request.prompt_count);
+    flight->chunks[flight->count++] = (Chunk){.sequence = sequence,
+                                              .positions = positions,
+                                              .scores = {first_score, MAX(score_end - first_score, 0)},
+                                              .chooses = end == sequence->count};
+    flight->rows += positions.count;
+    sequence->scheduled = end;
+    sequence->steps_in_flight++;
+}
+
+/* Returns false if a sequence lacks pages and a younger one must first come back from a step. */
+static bool add_decodes(Scheduler *scheduler, Flight *flight) {
+    int decoding = 0;
+    Sequence *sequence;
+    TAILQ_FOREACH(sequence, &scheduler->running, link) {
+        decoding += sequence_is_decoding(sequence);
+    }
+    int share = MIN(CEIL_DIV(decoding, scheduler->stages), scheduler->limits.max_batch_tokens);
+    TAILQ_FOREACH(sequence, &scheduler->running, link) {
+        if (flight->rows == share || !has_work(sequence) || !sequence_is_decoding(sequence))
+            continue;
+        if (!make_room(scheduler, sequence))
+            return sequence == TAILQ_LAST(&scheduler->running, SequenceList);
+        add_chunk(flight, sequence, 1);
+    }
+    return true;
+}
+
+/* In a pipeline, what there is to do is cut into at least as many chunks as there are stages. */
+static int prompt_budget(const Scheduler *scheduler) {
+    int64_t enough = (int64_t)scheduler->limits.max_batch_tokens * scheduler->stages, tokens = 0;
+    const SequenceList *lists[] = {&scheduler->running, &scheduler->waiting};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (const Sequence *s = TAILQ_FIRST(lists[i]); s && tokens < enough; s = TAILQ_NEXT(s, link))
+            tokens += has_work(s) && !sequence_is_decoding(s) ? s->count : 0;
+    return (int)MAX(CEIL_DIV(MIN(tokens, enough), scheduler->stages), LEAST_CHUNK);
+}
+
+static void add_prompts(Scheduler *scheduler, Flight *flight) {
+    int budget = prompt_budget(scheduler),
+        limit = MIN(flight->rows + budget, scheduler->limits.max_batch_tokens);
+    Sequence *sequence;
+    TAILQ_FOREACH(sequence, &scheduler->running, link) {
+        if (flight->rows < limit && has_work(sequence) && !sequence_is_decoding(sequence))
+            add_chunk(flight, sequence, limit - flight->rows);
+    }
+    while (flight->rows < limit && (sequence = admit(scheduler)))
+        add_chunk(flight, sequence, limit - flight->rows);
+}
+
+static bool needs_history(const Chunk *chunk) {
+    const Sampling *sampling = &chunk->sequence->request.sampling;
+    return chunk->chooses && (sampling->repetition_penalty != 1 || sampling->frequency_penalty != 0 ||
+                              sampling->presence_penalty != 0);
+}
+
+static int chunk_pages(const Chunk *chunk) {
+    return CEIL_DIV(chunk->positions.begin + chunk->positions.count, PAGE_TOKENS);
+}
+
+static int32_t append_numbers(Batch *batch, const int32_t *numbers, int count) {
+    memcpy(batch->numbers + batch->count.numbers, numbers, (size_t)count * sizeof *numbers);
+    batch->count.numbers += count;
+    return batch->count.numbers - count;
+}
+
+static void describe_chunk(const Chunk *chunk, Batch *batch) {
+    const Sequence *sequence = chunk->sequence;
+    const Request *request = &sequence->request;
+    Range positions = chunk->positions;
+    int row = batch->count.rows;
+    memcpy(batch->tokens + row, sequence->tokens + positions.begin,
+           (size_t)positions.count * sizeof(int32_t));
+    batch->count.rows += positions.count;
+    batch->sequences[batch->count.sequences++] = (BatchSequence){
+        row, positions.count, positions.begin, append_numbers(batch, sequence->pages, chunk_pages(chunk))};
+
+    for (int i = 0; i < chunk->scores.count + chunk->chooses; i++) {
+        bool chosen = i == chunk->scores.count;
+        int position = chosen ? sequence->count : chunk->scores.begin + i;
+        batch->outputs[batch->count.outputs++] = (BatchOutput){
+            .sampling = request->sampling,
+            .row = row + position - 1 - positions.begin,
+            .position = position,
+            .forced = chosen ? -1 : sequence->tokens[position],
+            .top_count = request->top_logprobs,
+            .result = batch->count.results,
+            .history =
+                chosen && needs_history(chunk) ? append_numbers(batch, sequence->tokens, position) : -1,
+            .prompt_count = request->prompt_count};
+        batch->count.results += 1 + request->top_logprobs;
+    }
+}
+
+bool scheduler_next(Scheduler *scheduler, Step *step) {
+    if (scheduler->in_flight == scheduler->stages)
+        return false;
+    Flight *flight = &scheduler->flights[(scheduler->oldest + scheduler->in_flight) % scheduler->stages];
+    flight->count = flight->rows = 0;
+    if (add_decodes(scheduler, flight))
+        add_prompts(scheduler, flight);
+    if (flight->count == 0)
+        return false;
+    scheduler->in_flight++;
+
+    /* These three counts place the arrays; describe_chunk then counts everything afresh. */
+    step->count = (BatchCounts){.rows = flight->rows, .sequences = flight->count};
+    for (int i = 0; i < flight->count; i++)
+        step->count.outputs += flight->chunks[i].scores.count + flight->chunks[i].chooses;
+    Batch batch = step_batch(step);
+    batch.count = (BatchCounts){0};
+    for (int i = 0; i < flight->count; i++)
+        describe_chunk(&flight->chunks[i], &batch);
+    step->count = batch.count;
+    return true;
+}
+
+/* Reports one output's result, and whatever follows from it. */
+static void take_result(Scheduler *scheduler, Sequence *sequence, bool chosen, const TokenLogprob *result) {
+    const Request *request = &sequence->request;
+    RequestEvent event = {.id = request->id,
+                          .kind = chosen ? EVENT_TOKEN : EVENT_PROMPT_TOKEN,
+                          .position = chosen ? sequence->count : sequence->scored++,
+                          .token = *result,
+                          .top = result + 1,
+                          .top_count = request->top_logprobs};
+    Error err;
+    RequestEvent last = {.id = request->id, .kind = EVENT_FAILED, .error = &err};
+    if (result->token == TOKEN_NOT_FINITE) {
+        error_runtime(&err, "the model's values overflowed at or before position %d. Try --dtype fp32",
+                      event.position);
+    } else if (!chosen || sequence_append(sequence, result->token, &err)) {
+        report(scheduler, event);
+        bool eos = chosen && !request->ignore_eos && model_is_eos(scheduler->model, result->token);
+        if (!eos && !is_complete(sequence))
+            return;
+        last = (RequestEvent){.id = request->id, .kind = eos ? EVENT_EOS : EVENT_LENGTH};
+    }
+    report(scheduler, last);
+    sequence->ended = true;
+}
+
+void scheduler_finish(Scheduler *scheduler, const TokenLogprob *results) {
+    const Flight *flight = &scheduler->flights[scheduler->oldest];
+    scheduler->oldest = (scheduler->oldest + 1) % scheduler->stages;
+    scheduler->in_flight--;
+    for (const Chunk *chunk = flight->chunks; chunk < flight->chunks + flight->count; chunk++) {
+        Sequence *sequence = chunk->sequence;
+        for (int i = 0; i < chunk->scores.count + chunk->chooses; i++) {
+            if (!sequence->ended)
+                take_result(scheduler, sequence, i == chunk->scores.count, results);
+            results += 1 + sequence->request.top_logprobs;
+        }
+        sequence->steps_in_flight--;
+        if (sequence->ended)
+            end_sequence(scheduler, sequence);
+    }
+}

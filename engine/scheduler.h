@@ -1,0 +1,38 @@
+/* Turns requests and free KV pages into steps. It never touches a tensor.
+ *
+ * Requests run in order of arrival. Each step takes decoding requests first and fills up with chunks of
+ * prompts. Up to one step for each pipeline stage is in flight, and decoding requests are spread among them.
+ * When pages run out, the youngest request gives up its own, and is computed again later. */
+#pragma once
+
+#include "engine/request.h"
+#include "engine/step.h"
+#include "model/model.h"
+
+typedef struct Scheduler Scheduler;
+
+typedef struct {
+    void *context;
+    void (*report)(void *context, const RequestEvent *event); /* must not call the scheduler */
+} EventSink;
+
+/* `limits->kv_pages` must hold one request of `max_context`. The model must outlive the result. */
+Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages, EventSink sink, Error *err);
+
+/* Accepts NULL. */
+void scheduler_free(Scheduler *scheduler);
+
+/* Copies the request. One that is bad, or that can never fit, gets EVENT_FAILED at once. */
+void scheduler_submit(Scheduler *scheduler, const Request *request);
+
+/* No further event comes for a cancelled request. An unknown id is ignored. */
+void scheduler_cancel(Scheduler *scheduler, uint64_t id);
+void scheduler_cancel_all(Scheduler *scheduler);
+
+/* Fills `step`, which has room for step_capacity, if there is work that can start now. */
+bool scheduler_next(Scheduler *scheduler, Step *step);
+
+/* Takes the results of the oldest step in flight, and reports its events. */
+void scheduler_finish(Scheduler *scheduler, const TokenLogprob *results);
+
+int scheduler_steps_in_flight(const Scheduler *scheduler);

@@ -1,0 +1,34 @@
+/* A request as the scheduler holds it: its tokens, how far it has come, and its KV pages. */
+#pragma once
+
+#include "engine/request.h"
+
+#include <sys/queue.h>
+
+typedef struct Sequence {
+    TAILQ_ENTRY(Sequence) link;
+    Request request; /* its `tokens` are not kept */
+    int32_t *tokens;
+    int count, capacity;
+    int end;        /* the count at which it ends */
+    int scheduled;  /* tokens whose keys and values are in its pages, or on their way */
+    int scored;     /* the next prompt position to report; prompt_count where none is left */
+    int32_t *pages; /* room for `capacity` tokens */
+    int page_count;
+    int steps_in_flight;
+    bool ended; /* and waiting for those steps */
+} Sequence;
+
+typedef TAILQ_HEAD(SequenceList, Sequence) SequenceList;
+
+/* Checks the request against the limits, and copies it. */
+Sequence *sequence_create(const Request *request, const Limits *limits, Error *err);
+void sequence_free(Sequence *sequence);
+
+bool sequence_append(Sequence *sequence, int32_t token, Error *err);
+
+/* The tokens that have to pass through the model: all, but the last if nothing follows from it. */
+int sequence_inputs(const Sequence *sequence);
+
+/* Whether it has only its newest token to compute, or is waiting for that token. */
+bool sequence_is_decoding(const Sequence *sequence);
