@@ -38,6 +38,7 @@ add_subdirectory(model)
 add_subdirectory(checkpoint)
 add_subdirectory(kernels)
 add_subdirectory(engine)
+add_subdirectory(cli)
 
 include(CTest)
 if(BUILD_TESTING)

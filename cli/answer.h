@@ -1,0 +1,36 @@
+/* Gathers one request's events, and prints them as text or as a JSON line. */
+#pragma once
+
+#include "client/llmclient.h"
+#include "json/json.h"
+
+typedef struct {
+    json_t *ids, *logprobs, *top; /* arrays with an item for each token; `top` only if asked for */
+} ScoredTokens;
+
+/* Starts as {0}, and must not move once opened. */
+typedef struct {
+    int line; /* of --input, or 0 */
+    bool ended;
+    Error failure; /* of kind ERROR_NONE if it has not failed */
+
+    json_t *id; /* the line's own, echoed */
+    FILE *text_stream;
+    Bytes text;
+    size_t printed; /* bytes of `text` */
+    bool ids_as_text, wants_top, wants_prompt, is_sampled;
+    ScoredTokens prompt, output;
+    LlmEvent done;
+} Answer;
+
+/* With `ids_as_text`, for a model with no tokenizer, the text is the ids with commas between. */
+bool answer_open(Answer *answer, const LlmRequest *request, bool ids_as_text, Error *err);
+void answer_add(Answer *answer, const LlmEvent *event);
+
+/* Prints the text that is new since the last call, and a newline once it has ended. */
+bool answer_print_text(Answer *answer, Error *err);
+
+/* For one that has ended. */
+bool answer_print_json(Answer *answer, Error *err);
+
+void answer_free(Answer *answer);

@@ -1,0 +1,15 @@
+/* The subcommands of llm-cluster, each in the file of its name. */
+#pragma once
+
+#include "common/settings.h"
+
+typedef struct {
+    const char *name;
+    const char *brief;
+    Usage usage;
+    size_t options_size; /* of the struct that the usage's options describe, which `run` gets */
+    bool (*run)(const Settings *settings, const void *options, Error *err);
+} Command;
+
+extern const Command RUN_COMMAND, GENERATE_COMMAND, SERVE_COMMAND, STATUS_COMMAND, TOKENIZE_COMMAND,
+    PERPLEXITY_COMMAND, BENCH_COMMAND;

@@ -1,0 +1,12 @@
+/* Turns Ctrl-C, SIGTERM, SIGHUP and a closed stdout into a flag, so that a cluster is gone before we are. */
+#pragma once
+
+#include "common/error.h"
+
+void interrupt_catch(void);
+
+/* Fails, with nothing to report (see error_reported), once a signal has come. */
+bool interrupt_check(Error *err);
+
+/* Dies of the signal that came, if one did, which is how a shell knows to stop a script. */
+void interrupt_pass_on(void);

@@ -1,0 +1,27 @@
+/* The processes of a cluster: a coordinator, and one mpirun for each replica. */
+#pragma once
+
+#include "common/settings.h"
+
+/* What every command that starts a cluster honours. */
+#define SETTINGS_OF_LAUNCH (SETTINGS_OF_REPLICA | SETTING_BIT(SETTING_RANKS) | SETTING_BIT(SETTING_HOSTFILE))
+
+typedef struct Cluster Cluster;
+
+typedef enum {
+    CLUSTER_PRIVATE, /* on a socket that only this user can reach */
+    CLUSTER_PUBLIC,  /* on --coordinator */
+} ClusterKind;
+
+/* Returns as soon as the processes exist. */
+Cluster *cluster_start(const Settings *settings, ClusterKind kind, Error *err);
+
+/* Returns when no process or temporary file is left. Accepts NULL. */
+void cluster_stop(Cluster *cluster);
+
+const char *cluster_endpoint(const Cluster *cluster);
+
+/* Call one of these two often: they pass on the programs' output, and never wait. When a program has ended,
+ * the first fails, and the second starts it again after a delay that grows while it keeps failing. */
+bool cluster_check(Cluster *cluster, Error *err);
+void cluster_supervise(Cluster *cluster);

@@ -1,0 +1,107 @@
+#include "cli/launch/command_lines.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static bool find_in(const char *folder, const char *name, Path *out) {
+    Error too_long;
+    return path_join(out, folder, name, &too_long) && access(out->text, X_OK) == 0;
+}
+
+static bool find_on_path(const char *name, Path *out) {
+    const char *search = getenv("PATH");
+    for (const char *at = search ? search : "/usr/bin"; *at; at += strspn(at, ":")) {
+        Path folder;
+        size_t length = strcspn(at, ":");
+        snprintf(folder.text, sizeof folder.text, "%.*s", (int)length, at);
+        if (length > 0 && find_in(folder.text, name, out))
+            return true;
+        at += length;
+    }
+    return false;
+}
+
+bool programs_find(Programs *out, Error *err) {
+    Path own;
+    if (!realpath("/proc/self/exe", own.text))
+        return error_runtime(err, "cannot find my own folder through /proc: %s", strerror(errno));
+    *strrchr(own.text, '/') = '\0';
+    if (!find_in(own.text, "llm-coordinator", &out->coordinator) ||
+        !find_in(own.text, "llm-worker", &out->worker))
+        return error_runtime(
+            err, "llm-coordinator and llm-worker must be beside llm-cluster in %s. Build or copy all three",
+            own.text);
+    if (!find_in(own.text, "mpirun", &out->mpirun) && !find_on_path("mpirun", &out->mpirun))
+        return error_runtime(
+            err, "mpirun is not on PATH. Install Open MPI (on Debian: apt-get install openmpi-bin)");
+    return true;
+}
+
+void command_line_of_coordinator(const Programs *programs, const Settings *settings, Words *out) {
+    words_add(out, "%s", programs->coordinator.text);
+    words_add_settings(out, settings, SETTINGS_OF_COORDINATOR | SETTING_BIT(SETTING_QUIET));
+}
+
+/* Gives an Open MPI parameter a value, unless the user's environment does. */
+static void add_parameter(Words *out, const char *name, const char *value) {
+    char variable[64];
+    snprintf(variable, sizeof variable, "OMPI_MCA_%s", name);
+    if (getenv(variable))
+        return;
+    words_add(out, "--mca");
+    words_add(out, "%s", name);
+    words_add(out, "%s", value);
+}
+
+static void add_parameters(const ReplicaLaunch *launch, Words *out) {
+    /* Open MPI yields the processor only when ranks outnumber slots, and ours never do. */
+    add_parameter(out, "mpi_yield_when_idle", "1");
+    /* It otherwise sleeps for two seconds after a rank fails. */
+    add_parameter(out, "odls_base_sigkill_timeout", "0");
+    if (hosts_are_local(launch->hosts)) {
+        add_parameter(out, "plm", "isolated"); /* needs no ssh */
+        add_parameter(out, "pml", "ob1");      /* probes no network cards */
+        add_parameter(out, "btl", "self,vader");
+        add_parameter(out, "orte_tmpdir_base", launch->scratch);
+        add_parameter(out, "btl_vader_backing_directory", launch->scratch);
+        add_parameter(out, "osc_sm_backing_directory", launch->scratch);
+    } else {
+        add_parameter(out, "orte_local_tmpdir_base", launch->scratch);
+        /* A lost host ends the job after five seconds and not after eight minutes. */
+        add_parameter(out, "oob_tcp_keepalive_time", "2");
+        add_parameter(out, "oob_tcp_keepalive_intvl", "1");
+        add_parameter(out, "oob_tcp_keepalive_probes", "3");
+    }
+}
+
+/* "node-a:8,node-b:8" */
+static void add_hosts(const ReplicaLaunch *launch, Words *out) {
+    Bytes list = {0};
+    FILE *stream = open_memstream(&list.data, &list.size);
+    for (int i = 0; stream && i < launch->hosts->count; i++) {
+        int count = hosts_count_ranks(launch->hosts, i, launch->ranks);
+        if (count > 0)
+            fprintf(stream, ",%s:%d", launch->hosts->items[i].name, count);
+    }
+    if (stream && fclose(stream) == 0)
+        words_add(out, "%s", list.data + 1);
+    else
+        out->incomplete = true;
+    free(list.data);
+}
+
+void command_line_of_replica(const Programs *programs, const ReplicaLaunch *launch, Words *out) {
+    words_add(out, "%s", programs->mpirun.text);
+    add_parameters(launch, out);
+    static const char *const FLAGS[] = {
+        "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--map-by", "slot", "--host"};
+    for (size_t i = 0; i < COUNT_OF(FLAGS); i++)
+        words_add(out, "%s", FLAGS[i]);
+    add_hosts(launch, out);
+    words_add(out, "-np");
+    words_add(out, "%d", launch->ranks.count);
+    words_add(out, "%s", programs->worker.text);
+    words_add_settings(out, launch->settings, SETTINGS_OF_WORKER | SETTING_BIT(SETTING_QUIET));
+}

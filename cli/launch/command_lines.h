@@ -1,0 +1,24 @@
+/* The command lines of a cluster's programs. */
+#pragma once
+
+#include "cli/launch/hosts.h"
+#include "cli/launch/words.h"
+#include "common/file.h"
+
+typedef struct {
+    Path coordinator, worker; /* beside llm-cluster */
+    Path mpirun;              /* beside it, or on PATH */
+} Programs;
+
+bool programs_find(Programs *out, Error *err);
+
+void command_line_of_coordinator(const Programs *programs, const Settings *settings, Words *out);
+
+typedef struct {
+    const Settings *settings; /* as the worker should get them */
+    const Hosts *hosts;
+    Range ranks; /* see hosts_count_ranks */
+    const char *scratch;
+} ReplicaLaunch;
+
+void command_line_of_replica(const Programs *programs, const ReplicaLaunch *launch, Words *out);

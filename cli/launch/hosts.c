@@ -1,0 +1,145 @@
+#include "cli/launch/hosts.h"
+
+#include "common/file.h"
+#include "common/lines.h"
+#include "common/option.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <ifaddrs.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#define BLANKS " \t"
+
+static const Option FIELDS[] = {
+    {.name = "slots", OPTION_FIELD(Host, slots), .kind = OPTION_INT, .min = 1, .max = MAX_SLOTS},
+    {.name = "max-slots", OPTION_FIELD(Host, max_slots), .kind = OPTION_INT, .min = 1, .max = MAX_SLOTS},
+};
+
+static bool is_own_address(struct in_addr address) {
+    struct ifaddrs *interfaces;
+    if (getifaddrs(&interfaces) != 0)
+        return false;
+    bool found = false;
+    for (const struct ifaddrs *at = interfaces; at; at = at->ifa_next)
+        if (at->ifa_addr && at->ifa_addr->sa_family == AF_INET)
+            found |= ((const struct sockaddr_in *)at->ifa_addr)->sin_addr.s_addr == address.s_addr;
+    freeifaddrs(interfaces);
+    return found;
+}
+
+/* Like mpirun, this leaves domains out of the comparison. */
+static bool is_this_host(const char *name) {
+    struct in_addr address;
+    if (inet_pton(AF_INET, name, &address) == 1)
+        return is_own_address(address);
+    char own[HOST_NAME_MAX + 1] = "";
+    gethostname(own, sizeof own - 1);
+    size_t length = strcspn(name, ".");
+    return strcasecmp(name, "localhost") == 0 ||
+           (length == strcspn(own, ".") && strncasecmp(name, own, length) == 0);
+}
+
+static bool is_host_name(const char *name) {
+    for (const char *at = name; *at; at++)
+        if (!isalnum((unsigned char)*at) && !strchr("-._", *at))
+            return false;
+    return isalnum((unsigned char)*name);
+}
+
+/* "NAME", or "NAME:SLOTS" as other MPIs write it. */
+static bool parse_name(char *word, Host *host, Error *err) {
+    const char *name = strsep(&word, ":");
+    if (strchr(name, '@'))
+        return error_input(err, "\"%.80s\" names a user. Set User in ~/.ssh/config instead", name);
+    if (!is_host_name(name) || strlen(name) >= sizeof host->name)
+        return error_input(
+            err, "\"%.80s\" is not a host's name or IPv4 address. A line reads: node-a slots=8", name);
+    snprintf(host->name, sizeof host->name, "%s", name);
+    host->is_local = is_this_host(name);
+    return !word || option_parse(&FIELDS[0], word, host, err) || error_context(err, "slots");
+}
+
+static bool parse_field(const char *key, const char *value, Host *host, Error *err) {
+    for (size_t i = 0; value && i < COUNT_OF(FIELDS); i++)
+        if (option_is_named(&FIELDS[i], key, strlen(key)))
+            return option_parse(&FIELDS[i], value, host, err) || error_context(err, "%s", key);
+    return error_input(err, "\"%.80s\" is not slots=N or max_slots=N. A line reads: node-a slots=8", key);
+}
+
+static bool parse_host(char *line, Host *host, Error *err) {
+    char *rest;
+    if (!parse_name(strtok_r(line, BLANKS, &rest), host, err))
+        return false;
+    for (const char *key; (key = strtok_r(NULL, BLANKS "=", &rest));)
+        if (!parse_field(key, strtok_r(NULL, BLANKS "=", &rest), host, err))
+            return false;
+    if (!host->slots)
+        host->slots = MAX(host->max_slots, 1);
+    return true;
+}
+
+/* A host that is listed again gains slots, as in the files that batch systems write. */
+static bool add_host(Hosts *hosts, const Host *host, Error *err) {
+    hosts->slots += host->slots;
+    if (hosts->slots > MAX_HOSTS * MAX_SLOTS)
+        return error_input(err, "there are more than the limit of %d slots", MAX_HOSTS * MAX_SLOTS);
+    for (Host *known = hosts->items; known < hosts->items + hosts->count; known++) {
+        if (strcasecmp(known->name, host->name) == 0 || (known->is_local && host->is_local)) {
+            known->slots += host->slots;
+            known->max_slots = MAX(known->max_slots, host->max_slots);
+            return true;
+        }
+    }
+    if (hosts->count == MAX_HOSTS)
+        return error_input(err, "there are more than the limit of %d hosts", MAX_HOSTS);
+    int at = host->is_local ? 0 : hosts->count;
+    memmove(&hosts->items[at + 1], &hosts->items[at], (size_t)(hosts->count++ - at) * sizeof *host);
+    hosts->items[at] = *host;
+    return true;
+}
+
+static bool read_lines(Lines *lines, const char *path, Hosts *out, Error *err) {
+    for (char *line; (line = lines_next(lines));) {
+        line = line_trim(strsep(&line, "#"));
+        Host host = {0};
+        if (*line && !(parse_host(line, &host, err) && add_host(out, &host, err)))
+            return error_context(err, "%s line %d", path, lines->number);
+    }
+    return out->count > 0 || error_input(err, "%s names no host. A line reads: node-a slots=8", path);
+}
+
+bool hosts_read(const char *path, Hosts *out, Error *err) {
+    Bytes text;
+    if (!file_read_text(path, MIB, &text, err))
+        return false;
+    Lines lines;
+    bool ok = lines_start(text, path, &lines, err) && read_lines(&lines, path, out, err);
+    free(text.data);
+    return ok;
+}
+
+void hosts_use_local(Hosts *out) {
+    out->items[0] = (Host){.name = "localhost", .slots = 1, .is_local = true};
+    out->count = out->slots = 1;
+}
+
+/* How many of the first `rank_count` ranks fall on `slots`. */
+static int count_below(const Hosts *hosts, Range slots, int rank_count) {
+    int in_last_round = rank_count % hosts->slots - slots.begin;
+    return rank_count / hosts->slots * slots.count + MAX(MIN(in_last_round, slots.count), 0);
+}
+
+int hosts_count_ranks(const Hosts *hosts, int index, Range ranks) {
+    Range slots = {.count = hosts->items[index].slots};
+    for (int i = 0; i < index; i++)
+        slots.begin += hosts->items[i].slots;
+    return count_below(hosts, slots, ranks.begin + ranks.count) - count_below(hosts, slots, ranks.begin);
+}
+
+bool hosts_are_local(const Hosts *hosts) {
+    return hosts->count == 1 && hosts->items[0].is_local;
+}

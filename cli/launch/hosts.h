@@ -1,0 +1,31 @@
+/* The hosts of a cluster, and which of them each replica gets. We read the hostfile ourselves, because mpirun
+ * rejects a byte-order mark or CRLF and would put every replica on the same slots. */
+#pragma once
+
+#include "common/error.h"
+
+enum { MAX_HOSTS = 1024, MAX_SLOTS = 4096 };
+
+typedef struct {
+    char name[256];
+    int slots;
+    int max_slots; /* 0: no limit */
+    bool is_local;
+} Host;
+
+/* Each host appears once. This host comes first if it is there, as it does for mpirun. */
+typedef struct {
+    Host items[MAX_HOSTS];
+    int count;
+    int slots; /* of all hosts */
+} Hosts;
+
+/* `out` starts as {0} for both of these. */
+bool hosts_read(const char *path, Hosts *out, Error *err);
+void hosts_use_local(Hosts *out);
+
+/* Ranks fill the slots in order, and start over when they run out. Returns how many of `ranks`, which are
+ * numbered across all replicas, fall on the host at `index`. */
+int hosts_count_ranks(const Hosts *hosts, int index, Range ranks);
+
+bool hosts_are_local(const Hosts *hosts);

@@ -1,0 +1,110 @@
+#include "cli/launch/plan.h"
+
+#include "common/host.h"
+#include "common/log.h"
+#include "common/model_folder.h"
+#include "proto/endpoint.h"
+
+#include <string.h>
+#include <unistd.h>
+
+Range launch_plan_ranks(const LaunchPlan *plan, int replica) {
+    return (Range){.begin = replica * plan->worker.ranks, .count = plan->worker.ranks};
+}
+
+static int count_all_ranks(const LaunchPlan *plan, int host) {
+    return hosts_count_ranks(&plan->hosts, host,
+                             (Range){.count = plan->worker.replicas * plan->worker.ranks});
+}
+
+static bool choose_hosts(LaunchPlan *plan, Error *err) {
+    Settings *worker = &plan->worker;
+    if (!worker->hostfile[0])
+        hosts_use_local(&plan->hosts);
+    else if (!hosts_read(worker->hostfile, &plan->hosts, err))
+        return false;
+    if (!worker->ranks)
+        worker->ranks = worker->hostfile[0] ? plan->hosts.slots : MAX(worker->tp, 1) * MAX(worker->pp, 1);
+    int limit = settings_option(SETTING_RANKS)->max;
+    if (worker->ranks > limit)
+        return error_input(err, "a replica would have %d ranks, and the limit is %d. Give -n", worker->ranks,
+                           limit);
+    for (int i = 0; i < plan->hosts.count; i++) {
+        const Host *host = &plan->hosts.items[i];
+        if (host->max_slots && count_all_ranks(plan, i) > host->max_slots)
+            return error_input(err, "%s would get %d ranks, but %s gives it max_slots=%d. Lower -n",
+                               host->name, count_all_ranks(plan, i), worker->hostfile, host->max_slots);
+    }
+    return true;
+}
+
+/* A worker divides its host among its own replica's ranks, and knows of no others. */
+static void share_hosts_among_replicas(LaunchPlan *plan) {
+    Settings *worker = &plan->worker;
+    if (worker->replicas == 1 || (worker->threads && worker->memory))
+        return;
+    if (!hosts_are_local(&plan->hosts)) {
+        if (!plan->coordinator.quiet)
+            log_line("where replicas share a host, give --threads and --memory: each would take all of it");
+        return;
+    }
+    int ranks = count_all_ranks(plan, 0);
+    if (!worker->threads)
+        worker->threads = MAX(host_usable_cores("") / ranks, 1);
+    if (!worker->memory)
+        worker->memory = host_free_memory("") / 10 * 9 / (uint64_t)ranks;
+}
+
+/* Only a replica's rank 0 talks to the coordinator, and it runs on the first of the replica's hosts. */
+static const Host *find_remote_rank_zero(const LaunchPlan *plan) {
+    for (int replica = 0; replica < plan->worker.replicas; replica++) {
+        int first = 0;
+        while (hosts_count_ranks(&plan->hosts, first, launch_plan_ranks(plan, replica)) == 0)
+            first++;
+        if (!plan->hosts.items[first].is_local)
+            return &plan->hosts.items[first];
+    }
+    return NULL;
+}
+
+static bool route_workers(LaunchPlan *plan, Error *err) {
+    Endpoint endpoint;
+    if (!endpoint_parse(plan->coordinator.coordinator, &endpoint, err))
+        return false;
+    const Host *remote = find_remote_rank_zero(plan);
+    if (!remote)
+        return true;
+
+    char own[HOST_NAME_MAX + 1] = "";
+    gethostname(own, sizeof own - 1);
+    if (strcmp(endpoint.place, "0.0.0.0") == 0 || strcmp(endpoint.place, "::") == 0)
+        snprintf(plan->worker.coordinator, sizeof plan->worker.coordinator, "%s:%d", own, endpoint.port);
+    bool is_local;
+    if (!endpoint_resolve(&endpoint, &is_local, err))
+        return false;
+    return !is_local ||
+           error_input(
+               err,
+               "a rank 0 would run on %s, which cannot reach a coordinator that listens only here, on %s. "
+               "Run this on that host, or use `llm-cluster serve --coordinator 0.0.0.0:5555 --insecure`",
+               remote->name, own);
+}
+
+bool launch_plan_make(const Settings *settings, const char *socket_folder, LaunchPlan *out, Error *err) {
+    out->coordinator = *settings;
+    if (socket_folder) {
+        snprintf(out->coordinator.coordinator, sizeof out->coordinator.coordinator, "ipc://%s/socket",
+                 socket_folder);
+        out->coordinator.quiet = true;
+    }
+    out->worker = out->coordinator;
+    out->worker.quiet = true; /* llm-cluster logs the settings and the progress itself */
+
+    Path folder;
+    if (!model_folder_find(settings->model, &folder, err) || !choose_hosts(out, err) ||
+        !route_workers(out, err))
+        return false;
+    memcpy(out->worker.model, folder.text, strlen(folder.text) + 1);
+    share_hosts_among_replicas(out);
+    return programs_find(&out->programs, err);
+}

@@ -1,0 +1,18 @@
+/* A command line under construction. No shell ever sees it. */
+#pragma once
+
+#include "common/settings.h"
+
+/* Starts as {0}, and owns its words. Adding never fails, but may set `incomplete`. */
+typedef struct {
+    char *items[128]; /* NULL follows the last */
+    size_t count;
+    bool incomplete;
+} Words;
+
+void words_add(Words *words, const char *format, ...) PRINTF_LIKE(2);
+
+/* Adds a flag for each setting in `wanted` that has a value. */
+void words_add_settings(Words *words, const Settings *settings, SettingSet wanted);
+
+void words_free(Words *words);

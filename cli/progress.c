@@ -1,0 +1,37 @@
+#include "cli/progress.h"
+
+#include "common/clock.h"
+#include "common/log.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#define TERMINAL_INTERVAL 0.1
+#define LOG_INTERVAL 3.0
+
+static bool is_quiet, is_on_screen;
+static double next_time;
+
+void progress_set_quiet(bool quiet) {
+    is_quiet = quiet;
+}
+
+void progress_show(const char *activity, double share) {
+    double now = clock_seconds();
+    if (is_quiet || now < next_time)
+        return;
+    int percent = (int)(100 * share);
+    if (isatty(STDERR_FILENO)) {
+        fprintf(stderr, "\r%s: %d%%\033[K", activity, percent);
+        is_on_screen = true;
+    } else if (next_time > 0) { /* what is quick needs no line in a log */
+        log_line("%s: %d%%", activity, percent);
+    }
+    next_time = now + (is_on_screen ? TERMINAL_INTERVAL : LOG_INTERVAL);
+}
+
+void progress_clear(void) {
+    if (is_on_screen)
+        fputs("\r\033[K", stderr);
+    is_on_screen = false;
+}

@@ -1,0 +1,266 @@
+#include "cli/prompt.h"
+
+#include "cli/output.h"
+#include "common/log.h"
+#include "common/sampling.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FIELD(member) OPTION_FIELD(PromptOptions, member)
+#define REAL(member, value) FIELD(member), .kind = OPTION_FLOAT, .placeholder = "X", .initial = (value)
+#define ID_SEPARATORS ", \t\r\n"
+
+const Option PROMPT_OPTIONS[PROMPT_OPTION_COUNT] = {
+    {.name = "prompt",
+     FIELD(prompt),
+     .kind = OPTION_BORROWED,
+     .placeholder = "TEXT",
+     .help = "the text to continue"},
+    {.name = "prompt-ids",
+     FIELD(prompt_ids),
+     .kind = OPTION_BORROWED,
+     .placeholder = "1,2,3",
+     .help = "the same as token ids"},
+    {.name = "input",
+     FIELD(input),
+     .kind = OPTION_BORROWED,
+     .placeholder = "FILE",
+     .help = "many requests, a JSON object on each line; - is stdin"},
+    {.name = "max-tokens",
+     FIELD(max_tokens),
+     .kind = OPTION_INT,
+     .min = LLM_REST_OF_CONTEXT,
+     .max = INT_MAX,
+     .initial = "-1",
+     .placeholder = "N",
+     .help = "the most tokens to make; -1 is the rest of the context"},
+    {.name = "temperature", REAL(temperature, "0"), .help = "0 is greedy"},
+    {.name = "top-k",
+     FIELD(top_k),
+     .kind = OPTION_INT,
+     .max = INT_MAX,
+     .placeholder = "N",
+     .help = "sample from the N likeliest tokens"},
+    {.name = "top-p", REAL(top_p, "1"), .help = "sample from the likeliest tokens that make up this share"},
+    {.name = "seed",
+     FIELD(seed),
+     .kind = OPTION_UINT64,
+     .placeholder = "N",
+     .help = "makes sampling repeatable"},
+    {.name = "repetition-penalty",
+     REAL(repetition_penalty, "1"),
+     .help = "divides the logits of tokens in the prompt or the answer"},
+    {.name = "frequency-penalty",
+     REAL(frequency_penalty, "0"),
+     .help = "lowers a logit for each use of its token in the answer"},
+    {.name = "presence-penalty",
+     REAL(presence_penalty, "0"),
+     .help = "lowers a logit once if its token is in the answer"},
+    {.name = "stop",
+     FIELD(stop),
+     .kind = OPTION_LIST,
+     .placeholder = "TEXT",
+     .help = "end the answer before TEXT; may be repeated"},
+    {.name = "ignore-eos",
+     FIELD(ignore_eos),
+     .kind = OPTION_SWITCH,
+     .help = "go on past an end-of-sequence token"},
+    {.name = "top-logprobs",
+     FIELD(top_logprobs),
+     .kind = OPTION_INT,
+     .max = MAX_TOP_LOGPROBS,
+     .placeholder = "N",
+     .help = "with --json, add the N likeliest tokens at each position"},
+    {.name = "prompt-logprobs",
+     FIELD(prompt_logprobs),
+     .kind = OPTION_SWITCH,
+     .help = "with --json, add the scores of the prompt's tokens"},
+    {.name = "timeout",
+     FIELD(timeout),
+     .kind = OPTION_FLOAT,
+     .max = 1000000,
+     .placeholder = "SECONDS",
+     .help = "fail a request that takes longer"},
+    OPTION_JSON(PromptOptions),
+};
+
+static bool check_options(const PromptOptions *options, Error *err) {
+    if ((options->top_logprobs || options->prompt_logprobs) && !options->json)
+        return error_input(err, "log-probabilities are printed only in JSON. Add --json");
+    Sampling sampling = {.temperature = options->temperature,
+                         .top_k = options->top_k,
+                         .top_p = options->top_p,
+                         .repetition_penalty = options->repetition_penalty,
+                         .frequency_penalty = options->frequency_penalty,
+                         .presence_penalty = options->presence_penalty};
+    return sampling_check(&sampling, err);
+}
+
+bool prompt_check_flags(const PromptOptions *flags, Error *err) {
+    if ((flags->prompt != NULL) + (flags->prompt_ids != NULL) + (flags->input != NULL) != 1)
+        return error_input(err, "give exactly one of --prompt TEXT, --prompt-ids 1,2,3 and --input FILE");
+    if (!check_options(flags, err))
+        return false;
+    if (!flags->input && flags->temperature == 0 &&
+        (flags->top_k > 0 || flags->top_p < 1 || flags->seed.given))
+        log_line("warning: --top-k, --top-p and --seed change nothing until --temperature is above 0");
+    return true;
+}
+
+static bool reserve_ids(Prompt *prompt, size_t count, Error *err) {
+    prompt->request.prompt_ids = prompt->ids = calloc(count + 1, sizeof *prompt->ids);
+    return prompt->ids || error_no_memory(err);
+}
+
+static bool add_id(Prompt *prompt, double id, Error *err) {
+    size_t *count = &prompt->request.prompt_id_count;
+    if (id < 0 || id > INT32_MAX || id != floor(id))
+        return error_input(
+            err, "item %zu of the prompt's ids is no token id. They are whole numbers from 0 up, as in 1,2,3",
+            *count + 1);
+    prompt->ids[(*count)++] = (int32_t)id;
+    return true;
+}
+
+/* "1,2,3", "1 2 3" or "[1, 2, 3]". */
+static bool parse_ids(const char *text, Prompt *prompt, Error *err) {
+    if (!reserve_ids(prompt, strlen(text), err))
+        return false;
+    for (const char *at = text + strspn(text, "[" ID_SEPARATORS); at[strspn(at, "]" ID_SEPARATORS)];) {
+        char *end;
+        long long id = strtoll(at, &end, 10);
+        if (!add_id(prompt, end != at && strchr("]" ID_SEPARATORS, *end) ? (double)id : -1, err))
+            return false;
+        at = end + strspn(end, ID_SEPARATORS);
+    }
+    return true;
+}
+
+/* Completes `request`, which may have its ids or the size of its text already. */
+static bool finish_request(Prompt *prompt, Error *err) {
+    const PromptOptions *options = &prompt->options;
+    LlmRequest *request = &prompt->request;
+    if (options->prompt_ids && !parse_ids(options->prompt_ids, prompt, err))
+        return false;
+    if (!options->prompt == !prompt->ids)
+        return error_input(err, "give either \"prompt\" or \"prompt_ids\"");
+    if (prompt->ids && request->prompt_id_count == 0)
+        return error_input(err, "the prompt has no ids. Give at least one");
+    request->prompt = options->prompt;
+    request->max_tokens = options->max_tokens;
+    request->timeout_ms = (int)ceilf(options->timeout * 1000);
+    request->repetition_penalty = options->repetition_penalty;
+    request->frequency_penalty = options->frequency_penalty;
+    request->presence_penalty = options->presence_penalty;
+    request->temperature = options->temperature;
+    request->top_k = options->top_k;
+    request->top_p = options->top_p;
+    request->seed = options->seed.value;
+    request->has_seed = options->seed.given;
+    request->stop = options->stop.items;
+    request->stop_count = options->stop.count;
+    request->ignore_eos = options->ignore_eos;
+    request->top_logprobs = options->top_logprobs;
+    request->prompt_logprobs = options->prompt_logprobs;
+    return check_options(options, err);
+}
+
+bool prompt_from_flags(const PromptOptions *flags, Prompt *out, Error *err) {
+    *out = (Prompt){.request = LLM_REQUEST_INIT, .options = *flags};
+    return finish_request(out, err);
+}
+
+/* ---- Lines of --input ---- */
+
+static const Option *find_key(const char *key, Error *err) {
+    Suggestion suggestion = {.name = key, .length = strlen(key)};
+    for (const Option *option = PROMPT_OPTIONS; option < PROMPT_OPTIONS + PROMPT_OPTION_COUNT; option++) {
+        if (option->offset >= offsetof(PromptOptions, input))
+            continue;
+        if (option_is_named(option, key, suggestion.length))
+            return option;
+        suggestion_offer(&suggestion, option->name);
+    }
+    if (strcmp(key, "messages") == 0)
+        error_input(
+            err, "\"messages\" needs chat templates, which this release lacks. Give the text as \"prompt\"");
+    else if (suggestion.nearest)
+        error_input(err, "unknown key \"%.80s\". Did you mean %s?", key, suggestion.nearest);
+    else
+        error_input(err, "unknown key \"%.80s\". The keys are \"id\" and the options that --help lists", key);
+    return NULL;
+}
+
+static bool read_scalar(const Option *option, const json_t *value, Prompt *prompt, Error *err) {
+    if (json_is_string(value)) {
+        const char *text = json_string_value(value);
+        if (option->offset == offsetof(PromptOptions, prompt))
+            prompt->request.prompt_size = json_string_length(value);
+        else if (strlen(text) != json_string_length(value))
+            return error_input(err, "it cannot hold a NUL");
+        return option_parse(option, text, &prompt->options, err);
+    }
+    if (option->kind == OPTION_BORROWED || option->kind == OPTION_LIST)
+        return error_input(err, "it must be %s",
+                           option->offset == offsetof(PromptOptions, prompt_ids) ? "a list" : "a string");
+    if (option->kind == OPTION_UINT64 && json_is_real(value) && json_real_value(value) > 0x1p53)
+        return error_input(err, "a number this large loses digits in JSON. Put it in quotes");
+
+    char text[32] = "";
+    if (json_is_real(value))
+        snprintf(text, sizeof text, "%.16g", json_real_value(value));
+    else if (json_dumpb(value, text, sizeof text - 1, JSON_ENCODE_ANY) >= sizeof text)
+        return error_input(err, "it must be a single value");
+    return option_parse(option, text, &prompt->options, err);
+}
+
+static bool read_value(const Option *option, const json_t *value, Prompt *prompt, Error *err) {
+    bool is_ids = option->offset == offsetof(PromptOptions, prompt_ids);
+    if (option->kind == OPTION_LIST)
+        prompt->options.stop.count = 0; /* the line's list replaces the flags' */
+    if (!json_is_array(value) || (!is_ids && option->kind != OPTION_LIST))
+        return read_scalar(option, value, prompt, err);
+    if (is_ids && !reserve_ids(prompt, json_array_size(value), err))
+        return false;
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        const json_t *item = json_array_get(value, i);
+        if (!(is_ids ? add_id(prompt, json_is_number(item) ? json_number_value(item) : -1, err)
+                     : read_scalar(option, item, prompt, err)))
+            return false;
+    }
+    return true;
+}
+
+bool prompt_from_line(const PromptOptions *flags, const char *line, Prompt *out, Error *err) {
+    *out = (Prompt){.request = LLM_REQUEST_INIT, .options = *flags};
+    if (*line != '{')
+        return error_input(err, "each line must hold one JSON object, such as {\"prompt\": \"Hello\"}");
+    out->line = json_parse(line, strlen(line), "the request", err);
+    if (!out->line)
+        return false;
+    bool given[PROMPT_OPTION_COUNT] = {0};
+    const char *key;
+    const json_t *value;
+    json_object_foreach(out->line, key, value) {
+        if (json_is_null(value) || strcmp(key, "id") == 0)
+            continue;
+        const Option *option = find_key(key, err);
+        if (!option)
+            return false;
+        if (given[option - PROMPT_OPTIONS])
+            return error_input(err, "\"%s\" is given twice. Keep one", key);
+        given[option - PROMPT_OPTIONS] = true;
+        if (!read_value(option, value, out, err))
+            return error_context(err, "%s", key);
+    }
+    return finish_request(out, err);
+}
+
+void prompt_free(Prompt *prompt) {
+    free(prompt->ids);
+    json_decref(prompt->line);
+    *prompt = (Prompt){0};
+}

@@ -1,0 +1,125 @@
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/session.h"
+#include "common/file.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    bool json;
+} StatusOptions;
+
+static const Option OPTIONS[] = {OPTION_JSON(StatusOptions)};
+
+static json_t *describe_rank(const LlmRank *rank) {
+    json_t *object =
+        json_pack("{s:i, s:o, s:i, s:i, s:i}", "rank", rank->rank, "host", output_string(rank->host), "pid",
+                  rank->pid, "stage", rank->stage, "threads", rank->threads);
+    output_set(&object, "first_layer", json_integer(rank->first_layer));
+    output_set(&object, "layer_count", json_integer(rank->layer_count));
+    output_set(&object, "first_head", json_integer(rank->first_head));
+    output_set(&object, "head_count", json_integer(rank->head_count));
+    output_set(&object, "weight_bytes", json_integer((json_int_t)rank->weight_bytes));
+    output_set(&object, "kv_bytes", json_integer((json_int_t)rank->kv_bytes));
+    return object;
+}
+
+static json_t *describe_replica(const LlmReplica *replica) {
+    json_t *object = json_object(), *ranks = json_array();
+    output_set(&object, "id", json_integer((json_int_t)replica->id));
+    output_set(&object, "state", json_string(llm_replica_state_name(replica->state)));
+    output_set(&object, "progress", output_number(replica->progress));
+    output_set(&object, "active_requests", json_integer(replica->active_requests));
+    output_set(&object, "model", output_string(replica->model));
+    output_set(&object, "family", output_string(replica->family));
+    output_set(&object, "dtype", output_string(replica->dtype));
+    output_set(&object, "device", output_string(replica->device));
+    output_set(&object, "has_tokenizer", json_boolean(replica->has_tokenizer));
+    output_set(&object, "vocabulary", json_integer(replica->vocabulary));
+    output_set(&object, "max_context", json_integer(replica->max_context));
+    output_set(&object, "max_input_tokens", json_integer(replica->max_input_tokens));
+    output_set(&object, "max_batch_tokens", json_integer(replica->max_batch_tokens));
+    output_set(&object, "max_requests", json_integer(replica->max_requests));
+    output_set(&object, "kv_pages", json_integer(replica->kv_pages));
+    output_set(&object, "tp", json_integer(replica->tp));
+    output_set(&object, "pp", json_integer(replica->pp));
+    for (int i = 0; i < replica->rank_count; i++)
+        output_append(&ranks, describe_rank(replica->ranks[i]));
+    output_set(&object, "ranks", ranks);
+    return object;
+}
+
+static json_t *describe_status(const LlmStatus *status) {
+    json_t *replicas = json_array();
+    for (int i = 0; i < status->replica_count; i++)
+        output_append(&replicas, describe_replica(status->replicas[i]));
+    return json_pack("{s:o, s:i, s:o, s:o}", "version", output_string(status->version), "waiting_requests",
+                     status->waiting_requests, "last_failure", output_string(status->last_failure),
+                     "replicas", replicas);
+}
+
+static void print_span(int first, int count) {
+    char text[32] = "-";
+    if (count > 0)
+        snprintf(text, sizeof text, count == 1 ? "%d" : "%d-%d", first, first + count - 1);
+    printf(" %8s", text);
+}
+
+static void print_replica(const LlmReplica *replica) {
+    printf("\nreplica %" PRIu64 ": %s", replica->id, llm_replica_state_name(replica->state));
+    if (replica->state == LLM_REPLICA_LOADING)
+        printf(" (%d%%)", (int)(100 * replica->progress));
+    printf(", %d of %d requests\n", replica->active_requests, replica->max_requests);
+    printf("  %s: %s in %s on %s, tp %d, pp %d, context %d\n", replica->model, replica->family,
+           replica->dtype, replica->device, replica->tp, replica->pp, replica->max_context);
+    printf("  %4s %8s %7s %5s %8s %8s %10s %10s  %s\n", "rank", "pid", "threads", "stage", "layers", "heads",
+           "weights", "KV cache", "host");
+    for (int i = 0; i < replica->rank_count; i++) {
+        const LlmRank *rank = replica->ranks[i];
+        printf("  %4d %8d %7d %5d", rank->rank, rank->pid, rank->threads, rank->stage);
+        print_span(rank->first_layer, rank->layer_count);
+        print_span(rank->first_head, rank->head_count);
+        printf(" %10s %10s  %s\n", size_text(rank->weight_bytes).text, size_text(rank->kv_bytes).text,
+               rank->host);
+    }
+}
+
+static void print_status(const LlmStatus *status, const char *endpoint) {
+    printf("coordinator %s at %s: %d replica%s, %d waiting request%s\n", status->version, endpoint,
+           status->replica_count, status->replica_count == 1 ? "" : "s", status->waiting_requests,
+           status->waiting_requests == 1 ? "" : "s");
+    if (status->last_failure[0])
+        printf("last failure: %s\n", status->last_failure);
+    for (int i = 0; i < status->replica_count; i++)
+        print_replica(status->replicas[i]);
+}
+
+static bool show_status(const Settings *settings, const void *values, Error *err) {
+    const StatusOptions *options = values;
+    LlmError cause;
+    LlmClient *client = llm_connect(settings->coordinator, NULL, &cause);
+    LlmStatus *status = client ? llm_status(client, &cause) : NULL;
+    llm_close(client);
+    if (!status)
+        return session_error(&cause, err);
+    bool ok = true;
+    if (options->json)
+        ok = output_json(describe_status(status), err);
+    else
+        print_status(status, settings->coordinator);
+    llm_status_free(status);
+    return ok;
+}
+
+const Command STATUS_COMMAND = {
+    .name = "status",
+    .brief = "show a running cluster's replicas, shards and load",
+    .usage = {.name = "llm-cluster status",
+              .summary = "Shows a running cluster's replicas, what each rank holds, and the load.",
+              .example = "llm-cluster status --coordinator 127.0.0.1:5555 --json",
+              .settings = SETTING_BIT(SETTING_COORDINATOR),
+              .options = OPTIONS,
+              .option_count = COUNT_OF(OPTIONS)},
+    .options_size = sizeof(StatusOptions),
+    .run = show_status,
+};
