@@ -3,8 +3,8 @@ llm_library(llm_checkpoint
           config.c
           containers/safetensors.c
           encodings/floats.c
-          fields.c
           index.c
+          keys.c
           layouts/huggingface.c
           store.c
   LINK llm_json llm_model)

@@ -1,41 +1,40 @@
 #include "checkpoint/config.h"
 
-#include "checkpoint/fields.h"
+#include "checkpoint/keys.h"
 #include "common/file.h"
 
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
-static void read_sizes(Fields *fields, Model *model) {
-    model->layers = field_integer(fields, "num_hidden_layers n_layer", FIELD_REQUIRED, 1, MODEL_MAX_LAYERS);
-    model->hidden = field_integer(fields, "hidden_size n_embd n_embed", FIELD_REQUIRED, 1, MODEL_MAX_WIDTH);
-    model->heads = field_integer(fields, "num_attention_heads n_head", FIELD_REQUIRED, 1, MODEL_MAX_HEADS);
-    model->vocabulary = field_integer(fields, "vocab_size", FIELD_REQUIRED, 1, MODEL_MAX_VOCABULARY);
-    model->context = field_integer(fields, "max_position_embeddings n_positions seq_length",
-                                   model->family->context, 1, MODEL_MAX_CONTEXT);
+static void read_sizes(ConfigReader *reader, Model *model) {
+    model->layers = key_integer(reader, "num_hidden_layers n_layer", KEY_REQUIRED, 1, MODEL_MAX_LAYERS);
+    model->hidden = key_integer(reader, "hidden_size n_embd n_embed", KEY_REQUIRED, 1, MODEL_MAX_WIDTH);
+    model->heads = key_integer(reader, "num_attention_heads n_head", KEY_REQUIRED, 1, MODEL_MAX_HEADS);
+    model->vocabulary = key_integer(reader, "vocab_size", KEY_REQUIRED, 1, MODEL_MAX_VOCABULARY);
+    model->context = key_integer(reader, "max_position_embeddings n_positions seq_length",
+                                 model->family->context, 1, MODEL_MAX_CONTEXT);
     bool gated = model->family->names->parts[PART_GATE];
-    model->mlp = field_integer(fields, "intermediate_size n_inner",
-                               gated ? FIELD_REQUIRED : 4 * model->hidden, 1, MODEL_MAX_WIDTH);
+    model->mlp = key_integer(reader, "intermediate_size n_inner", gated ? KEY_REQUIRED : 4 * model->hidden, 1,
+                             MODEL_MAX_WIDTH);
     model->kv_heads = model->heads;
     model->head_size = model->hidden / model->heads;
     if (model->family->qkv == QKV_APART) {
         int usual_size = model->family->head_size ? model->family->head_size : model->head_size;
-        model->kv_heads = field_integer(fields, "num_key_value_heads", model->heads, 1, model->heads);
-        model->head_size = field_integer(fields, "head_dim", usual_size, 1, MODEL_MAX_HEAD_SIZE);
+        model->kv_heads = key_integer(reader, "num_key_value_heads", model->heads, 1, model->heads);
+        model->head_size = key_integer(reader, "head_dim", usual_size, 1, MODEL_MAX_HEAD_SIZE);
     } else if (model->hidden % model->heads) {
-        field_fail(fields, "the hidden size %d is not a multiple of the %d heads", model->hidden,
-                   model->heads);
+        key_fail(reader, "the hidden size %d is not a multiple of the %d heads", model->hidden, model->heads);
     }
     if (model->head_size < 1 || model->head_size > MODEL_MAX_HEAD_SIZE)
-        field_fail(fields, "heads have %d channels; from 1 to %d are supported", model->head_size,
-                   MODEL_MAX_HEAD_SIZE);
+        key_fail(reader, "heads have %d channels; from 1 to %d are supported", model->head_size,
+                 MODEL_MAX_HEAD_SIZE);
     if (model->heads % model->kv_heads)
-        field_fail(fields, "the %d heads are not a multiple of the %d in \"num_key_value_heads\"",
-                   model->heads, model->kv_heads);
+        key_fail(reader, "the %d heads are not a multiple of the %d in \"num_key_value_heads\"", model->heads,
+                 model->kv_heads);
 }
 
-static void read_activation(Fields *fields, const char *key, Model *model) {
+static void read_activation(ConfigReader *reader, const char *key, Model *model) {
     static const struct {
         const char *name;
         Activation function;
@@ -46,7 +45,7 @@ static void read_activation(Fields *fields, const char *key, Model *model) {
                  {"gelu_fast", ACTIVATION_GELU_TANH},
                  {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
                  {"relu", ACTIVATION_RELU}};
-    const char *name = field_text(fields, key, NULL);
+    const char *name = key_text(reader, key, NULL);
     if (!name)
         return;
     for (size_t i = 0; i < COUNT_OF(KNOWN); i++) {
@@ -55,149 +54,149 @@ static void read_activation(Fields *fields, const char *key, Model *model) {
             return;
         }
     }
-    field_fail(fields, "\"%s\": \"%s\" is not supported; silu, gelu, gelu_new and relu are", key, name);
+    key_fail(reader, "\"%s\": \"%s\" is not supported; silu, gelu, gelu_new and relu are", key, name);
 }
 
-static void read_rope_scaling(Fields *fields, Model *model) {
+static void read_rope_scaling(ConfigReader *reader, Model *model) {
     Rope *rope = &model->rope;
-    const char *type = field_text(fields, "rope_type type", "default");
+    const char *type = key_text(reader, "rope_type type", "default");
     if (strcasecmp(type, "linear") == 0) {
         rope->scaling = ROPE_LINEAR;
     } else if (strcasecmp(type, "llama3") == 0) {
         rope->scaling = ROPE_LLAMA3;
-        rope->low_factor = field_positive(fields, "low_freq_factor", FIELD_REQUIRED, false);
-        rope->high_factor = field_positive(fields, "high_freq_factor", FIELD_REQUIRED, false);
+        rope->low_factor = key_positive(reader, "low_freq_factor", KEY_REQUIRED, false);
+        rope->high_factor = key_positive(reader, "high_freq_factor", KEY_REQUIRED, false);
         rope->original_context =
-            field_integer(fields, "original_max_position_embeddings", model->context, 1, MODEL_MAX_CONTEXT);
+            key_integer(reader, "original_max_position_embeddings", model->context, 1, MODEL_MAX_CONTEXT);
         if (rope->high_factor < rope->low_factor)
-            field_fail(fields, "\"high_freq_factor\" must not be below \"low_freq_factor\"");
+            key_fail(reader, "\"high_freq_factor\" must not be below \"low_freq_factor\"");
     } else if (strcasecmp(type, "default") != 0) {
-        field_fail(fields, "RoPE scaling of type \"%s\" is not supported; linear and llama3 are", type);
-    } else if (field_find(fields, "full_attention sliding_attention")) {
-        field_fail(fields, "\"rope_parameters\" that differ by layer type are not supported");
-    } else if (field_find(fields, "factor") && !field_find(fields, "rope_type type")) {
-        field_fail(fields, "RoPE scaling has a \"factor\" but no \"rope_type\". Add linear or llama3");
+        key_fail(reader, "RoPE scaling of type \"%s\" is not supported; linear and llama3 are", type);
+    } else if (key_find(reader, "full_attention sliding_attention")) {
+        key_fail(reader, "\"rope_parameters\" that differ by layer type are not supported");
+    } else if (key_find(reader, "factor") && !key_find(reader, "rope_type type")) {
+        key_fail(reader, "RoPE scaling has a \"factor\" but no \"rope_type\". Add linear or llama3");
     }
     if (rope->scaling != ROPE_PLAIN)
-        rope->factor = field_positive(fields, "factor", FIELD_REQUIRED, false);
+        rope->factor = key_positive(reader, "factor", KEY_REQUIRED, false);
 }
 
 /* Returns the share of each head that rotates. */
-static double read_rope(Fields *fields, double usual_share, Model *model) {
-    double theta = field_positive(fields, "rope_theta rotary_emb_base", 10000, false);
-    double share = field_positive(fields, "rotary_pct partial_rotary_factor", usual_share, true);
-    Fields inner = *fields;
-    inner.object = field_find(fields, "rope_scaling rope_parameters");
+static double read_rope(ConfigReader *reader, double usual_share, Model *model) {
+    double theta = key_positive(reader, "rope_theta rotary_emb_base", 10000, false);
+    double share = key_positive(reader, "rotary_pct partial_rotary_factor", usual_share, true);
+    ConfigReader inner = *reader;
+    inner.object = key_find(reader, "rope_scaling rope_parameters");
     if (inner.object && !json_is_object(inner.object))
-        field_fail(&inner, "\"rope_scaling\" and \"rope_parameters\" must be objects");
+        key_fail(&inner, "\"rope_scaling\" and \"rope_parameters\" must be objects");
     read_rope_scaling(&inner, model);
     /* A config that transformers 5 saved keeps these in "rope_parameters" even if scaling was added by hand.
      */
-    inner.object = field_find(fields, "rope_parameters rope_scaling");
-    model->rope.theta = field_positive(&inner, "rope_theta", theta, false);
-    share = field_positive(&inner, "partial_rotary_factor", share, true);
-    fields->ok = inner.ok;
+    inner.object = key_find(reader, "rope_parameters rope_scaling");
+    model->rope.theta = key_positive(&inner, "rope_theta", theta, false);
+    share = key_positive(&inner, "partial_rotary_factor", share, true);
+    reader->ok = inner.ok;
     model->rope.channels = (int)(model->head_size * MIN(share, 2));
     return share;
 }
 
-static void read_bias(Fields *fields, const char *key, PartSet parts, Model *model) {
-    bool present = field_flag(fields, key, model->biases & parts);
+static void read_bias(ConfigReader *reader, const char *key, PartSet parts, Model *model) {
+    bool present = key_flag(reader, key, model->biases & parts);
     model->biases = present ? model->biases | parts : model->biases & ~parts;
 }
 
 /* An absent window is 4096, and a null one is none. */
-static int read_window(Fields *fields) {
-    int fallback = json_object_get(fields->object, "sliding_window") ? 0 : 4096;
-    return field_integer(fields, "sliding_window", fallback, 1, INT32_MAX);
+static int read_window(ConfigReader *reader) {
+    int fallback = json_object_get(reader->object, "sliding_window") ? 0 : 4096;
+    return key_integer(reader, "sliding_window", fallback, 1, INT32_MAX);
 }
 
-static void refuse_flag(Fields *fields, const char *key) {
-    if (field_flag(fields, key, false))
-        field_fail(fields, "\"%s\": true is not supported", key);
+static void refuse_flag(ConfigReader *reader, const char *key) {
+    if (key_flag(reader, key, false))
+        key_fail(reader, "\"%s\": true is not supported", key);
 }
 
-static void read_like_llama(Fields *fields, Model *model) {
-    read_activation(fields, "hidden_act", model);
-    if (read_rope(fields, 1, model) != 1)
-        field_fail(fields, "\"partial_rotary_factor\" is not supported for %s", model->family->model_type);
+static void read_like_llama(ConfigReader *reader, Model *model) {
+    read_activation(reader, "hidden_act", model);
+    if (read_rope(reader, 1, model) != 1)
+        key_fail(reader, "\"partial_rotary_factor\" is not supported for %s", model->family->model_type);
 }
 
-static void read_llama(Fields *fields, Model *model) {
-    read_like_llama(fields, model);
-    read_bias(fields, "attention_bias", PARTS_ATTENTION, model);
-    read_bias(fields, "mlp_bias", PARTS_MLP, model);
+static void read_llama(ConfigReader *reader, Model *model) {
+    read_like_llama(reader, model);
+    read_bias(reader, "attention_bias", PARTS_ATTENTION, model);
+    read_bias(reader, "mlp_bias", PARTS_MLP, model);
 }
 
-static void read_mistral(Fields *fields, Model *model) {
-    read_like_llama(fields, model);
-    if (field_find(fields, "layer_types"))
-        field_fail(fields, "\"layer_types\" is not supported for mistral");
-    int window = read_window(fields);
+static void read_mistral(ConfigReader *reader, Model *model) {
+    read_like_llama(reader, model);
+    if (key_find(reader, "layer_types"))
+        key_fail(reader, "\"layer_types\" is not supported for mistral");
+    int window = read_window(reader);
     for (int layer = 0; layer < model->layers; layer++)
         model->windows[layer] = window;
 }
 
-static void read_qwen2(Fields *fields, Model *model) {
-    read_like_llama(fields, model);
-    int window = field_flag(fields, "use_sliding_window", false) ? read_window(fields) : 0;
-    int first = field_integer(fields, "max_window_layers", 28, 0, INT32_MAX);
-    const json_t *types = field_find(fields, "layer_types");
+static void read_qwen2(ConfigReader *reader, Model *model) {
+    read_like_llama(reader, model);
+    int window = key_flag(reader, "use_sliding_window", false) ? read_window(reader) : 0;
+    int first = key_integer(reader, "max_window_layers", 28, 0, INT32_MAX);
+    const json_t *types = key_find(reader, "layer_types");
     if (types && json_array_size(types) != (size_t)model->layers)
-        field_fail(fields, "\"layer_types\" must list the %d layers", model->layers);
+        key_fail(reader, "\"layer_types\" must list the %d layers", model->layers);
     for (int layer = 0; layer < model->layers; layer++) {
         const char *type = json_string_value(json_array_get(types, (size_t)layer));
         bool sliding = types ? type && strcmp(type, "sliding_attention") == 0 : layer >= first;
         if (types && !sliding && (!type || strcmp(type, "full_attention") != 0))
-            field_fail(fields,
-                       "\"layer_types\" has \"%s\"; only full_attention and sliding_attention are supported",
-                       type ? type : "something that is no string");
+            key_fail(reader,
+                     "\"layer_types\" has \"%s\"; only full_attention and sliding_attention are supported",
+                     type ? type : "something that is no string");
         model->windows[layer] = sliding ? window : 0;
     }
 }
 
-static void read_qwen3(Fields *fields, Model *model) {
-    read_qwen2(fields, model);
-    read_bias(fields, "attention_bias", PARTS_ATTENTION, model);
+static void read_qwen3(ConfigReader *reader, Model *model) {
+    read_qwen2(reader, model);
+    read_bias(reader, "attention_bias", PARTS_ATTENTION, model);
 }
 
-static void read_bloom(Fields *fields, Model *model) {
+static void read_bloom(ConfigReader *reader, Model *model) {
     (void)model;
-    refuse_flag(fields, "apply_residual_connection_post_layernorm");
+    refuse_flag(reader, "apply_residual_connection_post_layernorm");
 }
 
-static void read_codegen(Fields *fields, Model *model) {
-    read_activation(fields, "activation_function", model);
+static void read_codegen(ConfigReader *reader, Model *model) {
+    read_activation(reader, "activation_function", model);
     model->rope =
-        (Rope){.channels = field_integer(fields, "rotary_dim", 64, 2, MODEL_MAX_HEAD_SIZE), .theta = 10000};
+        (Rope){.channels = key_integer(reader, "rotary_dim", 64, 2, MODEL_MAX_HEAD_SIZE), .theta = 10000};
     if (model->heads % 4)
-        field_fail(fields, "codegen needs a multiple of 4 heads, not %d", model->heads);
+        key_fail(reader, "codegen needs a multiple of 4 heads, not %d", model->heads);
 }
 
-static void read_gpt2(Fields *fields, Model *model) {
-    read_activation(fields, "activation_function", model);
-    refuse_flag(fields, "add_cross_attention");
-    model->unscaled_attention = !field_flag(fields, "scale_attn_weights", true);
-    model->scale_by_layer = field_flag(fields, "scale_attn_by_inverse_layer_idx", false);
+static void read_gpt2(ConfigReader *reader, Model *model) {
+    read_activation(reader, "activation_function", model);
+    refuse_flag(reader, "add_cross_attention");
+    model->unscaled_attention = !key_flag(reader, "scale_attn_weights", true);
+    model->scale_by_layer = key_flag(reader, "scale_attn_by_inverse_layer_idx", false);
 }
 
-static void read_neox(Fields *fields, Model *model) {
-    read_activation(fields, "hidden_act", model);
-    read_rope(fields, 0.25, model);
-    read_bias(fields, "attention_bias", PARTS_ATTENTION, model);
-    model->parallel_residual = field_flag(fields, "use_parallel_residual", true);
+static void read_neox(ConfigReader *reader, Model *model) {
+    read_activation(reader, "hidden_act", model);
+    read_rope(reader, 0.25, model);
+    read_bias(reader, "attention_bias", PARTS_ATTENTION, model);
+    model->parallel_residual = key_flag(reader, "use_parallel_residual", true);
 }
 
 /* The keys that mean something to only some families. */
 static const struct {
     const char *model_type;
-    void (*read)(Fields *, Model *);
+    void (*read)(ConfigReader *, Model *);
 } READERS[] = {{"llama", read_llama}, {"mistral", read_mistral}, {"qwen2", read_qwen2},
                {"qwen3", read_qwen3}, {"bloom", read_bloom},     {"codegen", read_codegen},
                {"gpt2", read_gpt2},   {"gpt_neox", read_neox}};
 
-static const Family *read_family(Fields *fields) {
-    const char *type = field_text(fields, "model_type", NULL);
+static const Family *read_family(ConfigReader *reader) {
+    const char *type = key_text(reader, "model_type", NULL);
     const Family *family = type ? family_find(type) : NULL;
     if (family)
         return family;
@@ -206,68 +205,66 @@ static const Family *read_family(Fields *fields) {
         used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "",
                                  FAMILIES[i].model_type);
     if (type)
-        field_fail(fields, "the model type \"%s\" is not supported. These are: %s", type, known);
+        key_fail(reader, "the model type \"%s\" is not supported. These are: %s", type, known);
     else
-        field_fail(fields, "\"model_type\" is missing. It must be one of: %s", known);
+        key_fail(reader, "\"model_type\" is missing. It must be one of: %s", known);
     return NULL;
 }
 
 /* Adds to those already known. An id outside the vocabulary can never be made, so it is left out. */
-static void read_eos(Fields *fields, Model *model) {
-    const json_t *given = field_find(fields, "eos_token_id");
+static void read_eos(ConfigReader *reader, Model *model) {
+    const json_t *given = key_find(reader, "eos_token_id");
     size_t count = json_is_array(given) ? json_array_size(given) : given != NULL;
-    for (size_t i = 0; i < count && fields->ok; i++) {
+    for (size_t i = 0; i < count && reader->ok; i++) {
         const json_t *item = json_is_array(given) ? json_array_get(given, i) : given;
         json_int_t id = json_integer_value(item);
         if (!json_is_integer(item))
-            field_fail(fields, "\"eos_token_id\" must be a token id or a list of them");
+            key_fail(reader, "\"eos_token_id\" must be a token id or a list of them");
         else if (id < 0 || id >= model->vocabulary || model_is_eos(model, (int32_t)id))
             continue;
         else if (model->eos_count == MODEL_MAX_EOS)
-            field_fail(fields, "\"eos_token_id\" lists more than %d ids", MODEL_MAX_EOS);
+            key_fail(reader, "\"eos_token_id\" lists more than %d ids", MODEL_MAX_EOS);
         else
             model->eos[model->eos_count++] = (int32_t)id;
     }
 }
 
-static void read_model(Fields *fields, Model *model) {
-    const Family *family = read_family(fields);
+static void read_model(ConfigReader *reader, Model *model) {
+    const Family *family = read_family(reader);
     if (!family)
         return;
-    const json_t *quantization = field_find(fields, "quantization_config");
+    const json_t *quantization = key_find(reader, "quantization_config");
     if (quantization) {
         const char *method = json_string_value(json_member(quantization, "quant_method"));
-        field_fail(
-            fields,
-            "\"quantization_config\" (%s) is not supported. Use the unquantized model with --dtype int8",
-            method ? method : "of no named method");
+        key_fail(reader,
+                 "\"quantization_config\" (%s) is not supported. Use the unquantized model with --dtype int8",
+                 method ? method : "of no named method");
     }
     *model = (Model){.family = family,
                      .activation = family->activation,
                      .biases = family->biases,
                      .parallel_residual = family->parallel_residual,
-                     .tied = field_flag(fields, "tie_word_embeddings", family->tied)};
+                     .tied = key_flag(reader, "tie_word_embeddings", family->tied)};
     const char *epsilon = family->norm == NORM_RMS ? "rms_norm_eps" : "layer_norm_epsilon layer_norm_eps";
-    model->norm_epsilon = (float)field_positive(fields, epsilon, family->norm_epsilon, true);
-    read_sizes(fields, model);
-    for (size_t i = 0; i < COUNT_OF(READERS) && fields->ok; i++)
+    model->norm_epsilon = (float)key_positive(reader, epsilon, family->norm_epsilon, true);
+    read_sizes(reader, model);
+    for (size_t i = 0; i < COUNT_OF(READERS) && reader->ok; i++)
         if (strcmp(READERS[i].model_type, family->model_type) == 0)
-            READERS[i].read(fields, model);
+            READERS[i].read(reader, model);
     if (model->rope.channels % 2 || model->rope.channels > model->head_size)
-        field_fail(fields,
-                   "%d of a head's %d channels are to rotate; that must be even, and no more than all",
-                   model->rope.channels, model->head_size);
-    read_eos(fields, model);
+        key_fail(reader, "%d of a head's %d channels are to rotate; that must be even, and no more than all",
+                 model->rope.channels, model->head_size);
+    read_eos(reader, model);
 }
 
-static bool read_file(const char *path, void (*read)(Fields *, Model *), Model *model, Error *err) {
+static bool read_file(const char *path, void (*read)(ConfigReader *, Model *), Model *model, Error *err) {
     json_t *object = json_read_object(path, CONFIG_MAX_BYTES, err);
     if (!object)
         return false;
-    Fields fields = {.object = object, .err = err, .ok = true};
-    read(&fields, model);
+    ConfigReader reader = {.object = object, .err = err, .ok = true};
+    read(&reader, model);
     json_decref(object);
-    return fields.ok || error_context(err, "%s", path);
+    return reader.ok || error_context(err, "%s", path);
 }
 
 bool config_read(const char *folder, Model *out, Error *err) {

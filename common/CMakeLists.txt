@@ -3,17 +3,17 @@ llm_library(llm_common
           dtype.c
           error.c
           file.c
-          id_map.c
           futex.c
           host.c
+          id_map.c
           lines.c
           log.c
           model_folder.c
           option.c
           pool.c
           sampling.c
-          weights.c
           settings.c
           settings_table.c
           thread.c
+          weights.c
   LINK Threads::Threads m)

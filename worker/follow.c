@@ -1,0 +1,27 @@
+/* Every rank but 0 computes the steps that reach it. */
+#include "worker/worker.h"
+
+#include <stdlib.h>
+
+static bool follow(Worker *worker, TokenLogprob *results, Error *err) {
+    Pipeline *pipeline = &worker->pipeline;
+    for (;;) {
+        pipeline_await_step(pipeline);
+        Batch batch = step_batch(pipeline->step);
+        if (batch.count.rows == 0)
+            return pipeline_pass_step(pipeline, err);
+        if (!forward_step(worker->forward, &batch, results, err) ||
+            (results && !pipeline_send_results(pipeline, results, err)))
+            return false;
+    }
+}
+
+bool worker_follow(Worker *worker, Error *err) {
+    bool samples = worker->world.rank == pipeline_sampling_rank(&worker->pipeline);
+    TokenLogprob *results =
+        samples ? calloc((size_t)step_capacity(&worker->limits).results, sizeof *results) : NULL;
+    bool ok = (results || !samples || error_no_memory(err)) && follow(worker, results, err);
+    free(results);
+    worker->out_of_step = !ok;
+    return ok;
+}

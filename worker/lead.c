@@ -1,0 +1,121 @@
+/* Rank 0 takes the coordinator's commands, schedules steps, computes its own share, and reports tokens. */
+#include "engine/scheduler.h"
+#include "worker/worker.h"
+
+#include <stdlib.h>
+
+enum {
+    IDLE_WAIT_MS = 250,     /* bounds the delay of a signal that lands just before the wait */
+    COMMANDS_A_STEP = 4096, /* so that a flood of them cannot stall running requests */
+};
+
+typedef struct {
+    Worker *worker;
+    Scheduler *scheduler;
+    /* A ring with a place for each step in flight: */
+    TokenLogprob *results;
+    MPI_Request *arrivals;
+    size_t results_a_step;
+    int oldest;
+
+    bool stopping;
+    Error refusal; /* the coordinator's, if that is why */
+} Leader;
+
+static void report_event(void *link, const RequestEvent *event) {
+    link_report_event(link, event);
+}
+
+static void take_commands(Leader *leader, int wait_ms) {
+    for (int taken = 0; taken < COMMANDS_A_STEP && !leader->stopping; taken++) {
+        LinkCommand command;
+        link_receive(leader->worker->link, taken == 0 ? wait_ms : 0, &command);
+        switch (command.kind) {
+        case LINK_NOTHING: return;
+        case LINK_SUBMIT: scheduler_submit(leader->scheduler, &command.request); break;
+        case LINK_CANCEL: scheduler_cancel(leader->scheduler, command.request.id); break;
+        case LINK_CANCEL_ALL: scheduler_cancel_all(leader->scheduler); break;
+        case LINK_FAILED:
+            leader->refusal = command.error;
+            leader->stopping = true;
+            break;
+        case LINK_STOP: leader->stopping = true; break;
+        }
+    }
+}
+
+static TokenLogprob *results_at(const Leader *leader, int place) {
+    return leader->results + (size_t)place * leader->results_a_step;
+}
+
+/* Computes the first stage's share of the step that the scheduler has just put in hand. */
+static bool start_step(Leader *leader, Error *err) {
+    Worker *worker = leader->worker;
+    Pipeline *pipeline = &worker->pipeline;
+    int place = (leader->oldest + scheduler_steps_in_flight(leader->scheduler) - 1) % worker->plan.pp;
+    TokenLogprob *results = results_at(leader, place);
+    leader->arrivals[place] = MPI_REQUEST_NULL;
+    if (worker->plan.pp > 1)
+        pipeline_expect_results(pipeline, results, &leader->arrivals[place]);
+    Batch batch = step_batch(pipeline->step);
+    return pipeline_announce(pipeline, err) &&
+           forward_step(worker->forward, &batch, worker->plan.pp == 1 ? results : NULL, err);
+}
+
+/* Finishes the steps whose results have come, having waited for one if `wait`. */
+static bool finish_steps(Leader *leader, bool wait, Error *err) {
+    Worker *worker = leader->worker;
+    for (; scheduler_steps_in_flight(leader->scheduler) > 0; wait = false) {
+        MPI_Request *arrival = &leader->arrivals[leader->oldest];
+        int sampler = pipeline_sampling_rank(&worker->pipeline), arrived;
+        if (wait && !world_complete(&worker->world, arrival, sampler, "the last stage's answer", err))
+            return false;
+        MPI_Test(arrival, &arrived, MPI_STATUS_IGNORE);
+        if (!arrived)
+            break;
+        world_ring(&worker->world, sampler);
+        scheduler_finish(leader->scheduler, results_at(leader, leader->oldest));
+        leader->oldest = (leader->oldest + 1) % worker->plan.pp;
+    }
+    return true;
+}
+
+static bool serve(Leader *leader, Error *err) {
+    Worker *worker = leader->worker;
+    Pipeline *pipeline = &worker->pipeline;
+    link_report_ready(worker->link);
+    for (bool idle = true; !*worker->stop_wanted && !leader->stopping;) {
+        take_commands(leader, idle ? IDLE_WAIT_MS : 0);
+        link_flush(worker->link);
+        bool started = scheduler_next(leader->scheduler, pipeline->step);
+        idle = scheduler_steps_in_flight(leader->scheduler) == 0;
+        if ((started && !start_step(leader, err)) || !finish_steps(leader, !started, err))
+            return false;
+    }
+    while (scheduler_steps_in_flight(leader->scheduler) > 0)
+        if (!finish_steps(leader, true, err))
+            return false;
+    link_flush(worker->link);
+    pipeline->step->count = (BatchCounts){0};
+    return pipeline_announce(pipeline, err) && pipeline_pass_step(pipeline, err);
+}
+
+bool worker_lead(Worker *worker, Error *err) {
+    size_t stages = (size_t)worker->plan.pp;
+    Leader leader = {.worker = worker, .results_a_step = (size_t)step_capacity(&worker->limits).results};
+    leader.results = calloc(stages * leader.results_a_step, sizeof *leader.results);
+    leader.arrivals = calloc(stages, sizeof(MPI_Request));
+    leader.scheduler = scheduler_create(worker->placement.model, &worker->limits, worker->plan.pp,
+                                        (EventSink){worker->link, report_event}, err);
+    bool ok = leader.scheduler && ((leader.results && leader.arrivals) || error_no_memory(err)) &&
+              serve(&leader, err);
+    worker->out_of_step = !ok;
+    scheduler_free(leader.scheduler);
+    free(leader.arrivals);
+    free(leader.results);
+    if (ok && leader.refusal.kind != ERROR_NONE) {
+        *err = leader.refusal;
+        return false;
+    }
+    return ok;
+}

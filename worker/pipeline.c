@@ -1,0 +1,162 @@
+#include "worker/pipeline.h"
+
+#include <stdlib.h>
+
+typedef enum { TAG_STEP, TAG_RESIDUAL, TAG_LOGITS, TAG_RESULTS } Tag;
+
+typedef struct {
+    void *data;
+    int count;
+    MPI_Datatype type;
+    Tag tag;
+    const char *what; /* for a timeout's message */
+} Message;
+
+static bool send_to(const Pipeline *pipeline, int rank, const Message *message, Error *err) {
+    MPI_Request request;
+    MPI_Isend(message->data, message->count, message->type, rank, (int)message->tag, pipeline->world->all,
+              &request);
+    return world_complete(pipeline->world, &request, rank, message->what, err);
+}
+
+static bool receive_from(const Pipeline *pipeline, int rank, const Message *message, Error *err) {
+    MPI_Request request;
+    MPI_Irecv(message->data, message->count, message->type, rank, (int)message->tag, pipeline->world->all,
+              &request);
+    return world_complete(pipeline->world, &request, rank, message->what, err);
+}
+
+static int upstream_of(const Plan *plan, int rank) {
+    const Shard *shard = &plan->shards[rank];
+    if (shard->first)
+        return 0;
+    Range before = plan->shards[shard->peers.begin - 1].peers;
+    return before.begin + (rank - shard->peers.begin) % before.count;
+}
+
+/* To those of a stage's ranks that hear from this one. */
+static bool send_downstream(const Pipeline *pipeline, Range ranks, const Message *message, Error *err) {
+    int self = pipeline->world->rank;
+    for (int rank = ranks.begin; rank < ranks.begin + ranks.count; rank++)
+        if (rank != self && upstream_of(pipeline->plan, rank) == self &&
+            !send_to(pipeline, rank, message, err))
+            return false;
+    return true;
+}
+
+static Range next_stage(const Pipeline *pipeline) {
+    Range peers = pipeline->shard->peers;
+    return pipeline->shard->last ? (Range){0, 0} : pipeline->plan->shards[peers.begin + peers.count].peers;
+}
+
+static bool send_step(Pipeline *pipeline, Range ranks, Error *err) {
+    int bytes = (int)step_bytes(pipeline->step->count);
+    Message message = {pipeline->step, bytes, MPI_BYTE, TAG_STEP, "another rank's call for work"};
+    return send_downstream(pipeline, ranks, &message, err);
+}
+
+bool pipeline_announce(Pipeline *pipeline, Error *err) {
+    return send_step(pipeline, pipeline->shard->peers, err);
+}
+
+bool pipeline_pass_step(Pipeline *pipeline, Error *err) {
+    return send_step(pipeline, next_stage(pipeline), err);
+}
+
+void pipeline_await_step(Pipeline *pipeline) {
+    int upstream = upstream_of(pipeline->plan, pipeline->world->rank);
+    MPI_Request request;
+    MPI_Irecv(pipeline->step, (int)pipeline->step_room, MPI_BYTE, upstream, TAG_STEP, pipeline->world->all,
+              &request);
+    world_idle_until(pipeline->world, &request, upstream);
+}
+
+int pipeline_sampling_rank(const Pipeline *pipeline) {
+    return pipeline->plan->shards[pipeline->plan->ranks - 1].peers.begin;
+}
+
+static int results_bytes(const Pipeline *pipeline) {
+    return pipeline->step->count.results * (int)sizeof(TokenLogprob);
+}
+
+bool pipeline_send_results(Pipeline *pipeline, const TokenLogprob *results, Error *err) {
+    Message message = {(void *)results, results_bytes(pipeline), MPI_BYTE, TAG_RESULTS,
+                       "rank 0's call for results"};
+    return send_to(pipeline, 0, &message, err);
+}
+
+void pipeline_expect_results(Pipeline *pipeline, TokenLogprob *results, MPI_Request *request) {
+    MPI_Irecv(results, results_bytes(pipeline), MPI_BYTE, pipeline_sampling_rank(pipeline), TAG_RESULTS,
+              pipeline->world->all, request);
+}
+
+/* ---- The engine's collectives ---- */
+
+/* Some columns of a float buffer's top rows. The caller frees its type. */
+static Message rows_message(const Buffer *buffer, int rows, Range columns, Tag tag, const char *what) {
+    Message message = {(float *)buffer->data + columns.begin, 1, MPI_DATATYPE_NULL, tag, what};
+    MPI_Type_vector(rows, columns.count, buffer->stride, MPI_FLOAT, &message.type);
+    MPI_Type_commit(&message.type);
+    return message;
+}
+
+static bool all_reduce(Collectives *collectives, Buffer *partial, int rows, Error *err) {
+    return reducer_sum(&((Pipeline *)collectives)->reducer, partial->data,
+                       (size_t)rows * (size_t)partial->stride, err);
+}
+
+static bool gather_logits(Collectives *collectives, Buffer *logits, int rows, Error *err) {
+    const Pipeline *pipeline = (Pipeline *)collectives;
+    const Shard *shard = pipeline->shard;
+    bool ok = true;
+    if (!shard->leader) {
+        Message message = rows_message(logits, rows, (Range){0, shard->vocabulary.count}, TAG_LOGITS,
+                                       "the call for logits");
+        ok = send_to(pipeline, shard->peers.begin, &message, err);
+        MPI_Type_free(&message.type);
+        return ok;
+    }
+    for (int rank = shard->peers.begin + 1; ok && rank < shard->peers.begin + shard->peers.count; rank++) {
+        Range columns = pipeline->plan->shards[rank].vocabulary;
+        Message message = rows_message(logits, rows, columns, TAG_LOGITS, "another rank's logits");
+        ok = receive_from(pipeline, rank, &message, err);
+        MPI_Type_free(&message.type);
+    }
+    return ok;
+}
+
+static bool receive_residual(Collectives *collectives, Buffer *residual, int rows, Error *err) {
+    const Pipeline *pipeline = (Pipeline *)collectives;
+    Message message = rows_message(residual, rows, (Range){0, residual->stride}, TAG_RESIDUAL,
+                                   "the previous stage's output");
+    bool ok = receive_from(pipeline, upstream_of(pipeline->plan, pipeline->world->rank), &message, err);
+    MPI_Type_free(&message.type);
+    return ok;
+}
+
+static bool send_residual(Collectives *collectives, const Buffer *residual, int rows, Error *err) {
+    Pipeline *pipeline = (Pipeline *)collectives;
+    Message message = rows_message(residual, rows, (Range){0, residual->stride}, TAG_RESIDUAL,
+                                   "the next stage's call for work");
+    bool ok =
+        pipeline_pass_step(pipeline, err) && send_downstream(pipeline, next_stage(pipeline), &message, err);
+    MPI_Type_free(&message.type);
+    return ok;
+}
+
+bool pipeline_open(Pipeline *pipeline, const World *world, const Plan *plan, const Limits *limits,
+                   Error *err) {
+    *pipeline = (Pipeline){.collectives = {all_reduce, gather_logits, receive_residual, send_residual},
+                           .world = world,
+                           .plan = plan,
+                           .shard = &plan->shards[world->rank],
+                           .step_room = step_bytes(step_capacity(limits))};
+    reducer_open(&pipeline->reducer, world, pipeline->shard->peers);
+    pipeline->step = calloc(1, pipeline->step_room);
+    return pipeline->step || error_no_memory(err);
+}
+
+void pipeline_close(Pipeline *pipeline) {
+    reducer_close(&pipeline->reducer);
+    free(pipeline->step);
+}

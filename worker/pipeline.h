@@ -1,0 +1,42 @@
+/* How steps, residuals, logits and results travel between ranks.
+ *
+ * Every rank but 0 hears of each step from one rank: in the first stage from rank 0, and otherwise from a
+ * rank of the stage before, which sends the residual right after it. The last stage's leader returns the
+ * results to rank 0. A step with no rows tells ranks to stop. */
+#pragma once
+
+#include "engine/collectives.h"
+#include "engine/step.h"
+#include "model/plan.h"
+#include "worker/reduce.h"
+
+typedef struct {
+    Collectives collectives; /* first, so that the table is the pipeline */
+    const World *world;
+    const Plan *plan;
+    const Shard *shard;
+    Reducer reducer;
+    Step *step; /* the one in hand */
+    size_t step_room;
+} Pipeline;
+
+/* Every rank of the job calls these two at the same time. Close it even if opening fails. */
+bool pipeline_open(Pipeline *pipeline, const World *world, const Plan *plan, const Limits *limits,
+                   Error *err);
+void pipeline_close(Pipeline *pipeline);
+
+/* Rank 0: starts the step in hand on its stage's other ranks. */
+bool pipeline_announce(Pipeline *pipeline, Error *err);
+
+/* Other ranks: sleeps until there is a step in hand. */
+void pipeline_await_step(Pipeline *pipeline);
+
+/* Hands the step on to the next stage, if there is one. The forward pass does this for steps with rows. */
+bool pipeline_pass_step(Pipeline *pipeline, Error *err);
+
+/* The rank that makes the results. */
+int pipeline_sampling_rank(const Pipeline *pipeline);
+
+/* For the step in hand, where the sampling rank is not rank 0. */
+bool pipeline_send_results(Pipeline *pipeline, const TokenLogprob *results, Error *err);
+void pipeline_expect_results(Pipeline *pipeline, TokenLogprob *results, MPI_Request *request);

@@ -1,0 +1,241 @@
+/* Start-up, in phases that all ranks finish together. Whatever can be refused is, before a weight is read. */
+#include "common/clock.h"
+#include "common/host.h"
+#include "common/log.h"
+#include "common/model_folder.h"
+#include "kernels/cpu/cpu.h"
+#include "worker/muster.h"
+#include "worker/worker.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* What each rank tells all the others. */
+typedef struct {
+    RankResources resources;
+    uint64_t fingerprint;
+    int cores, first_core;
+} Introduction;
+
+static bool finish_phase(Worker *worker, Muster *muster, bool ok, Error *err) {
+    ok = muster_finish(muster, ok, err);
+    worker->out_of_step = muster->broken;
+    return ok;
+}
+
+static bool agree(Worker *worker, bool ok, Error *err) {
+    return finish_phase(worker, &(Muster){.world = &worker->world}, ok, err) && ok;
+}
+
+static bool share_settings(Worker *worker, bool ok, Error *err) {
+    World *world = &worker->world;
+    if (ok && world->rank == 0)
+        ok = model_folder_find(worker->settings.model, &worker->folder, err);
+    if (!agree(worker, ok, err))
+        return false;
+    MPI_Bcast(&worker->settings, sizeof worker->settings, MPI_BYTE, 0, world->all);
+    MPI_Bcast(&worker->folder, sizeof worker->folder, MPI_BYTE, 0, world->all);
+    world->timeout = worker->settings.step_timeout;
+    return true;
+}
+
+static Introduction introduce(const Worker *worker) {
+    Introduction self = {
+        .resources = {.host = worker->world.local.begin, .pid = getpid(), .free_bytes = host_free_memory("")},
+        .fingerprint = checkpoint_fingerprint(worker->checkpoint),
+        .cores = host_usable_cores("")};
+    memcpy(self.resources.host_name, worker->world.host_name, sizeof self.resources.host_name);
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        while (!CPU_ISSET((size_t)self.first_core, &allowed))
+            self.first_core++;
+    return self;
+}
+
+/* Ranks that were bound to different cores do not share them. */
+static int count_sharers(const Introduction *all, int count, int rank) {
+    int sharers = 1;
+    for (int other = 0; other < count; other++)
+        sharers += other != rank && all[other].resources.host == all[rank].resources.host &&
+                   all[other].first_core == all[rank].first_core;
+    return sharers;
+}
+
+static bool meet_other_ranks(Worker *worker, Introduction *all, Error *err) {
+    World *world = &worker->world;
+    Introduction self = introduce(worker);
+    MPI_Allgather(&self, sizeof self, MPI_BYTE, all, sizeof self, MPI_BYTE, world->all);
+    for (int rank = 0; rank < world->size; rank++) {
+        if (all[rank].fingerprint != all[0].fingerprint)
+            return error_input(err, "%s is not the same model on %s as on %s. Copy it again",
+                               worker->folder.text, all[rank].resources.host_name,
+                               all[0].resources.host_name);
+        int sharers = count_sharers(all, world->size, rank);
+        int threads = worker->settings.threads ? worker->settings.threads : MAX(all[rank].cores / sharers, 1);
+        worker->ranks[rank] = all[rank].resources;
+        worker->ranks[rank].threads = threads;
+        if (rank == world->rank)
+            world->crowded = threads * sharers > self.cores;
+    }
+    return true;
+}
+
+static bool open_model(Worker *worker, Error *err) {
+    Introduction *all = calloc((size_t)worker->world.size, sizeof *all);
+    worker->ranks = calloc((size_t)worker->world.size, sizeof *worker->ranks);
+    bool ok = (all && worker->ranks) || error_no_memory(err);
+    if (ok)
+        worker->checkpoint = checkpoint_open(worker->folder.text, err);
+    ok = agree(worker, ok && worker->checkpoint, err) && meet_other_ranks(worker, all, err);
+    free(all);
+    return ok;
+}
+
+static bool make_plan(Worker *worker, Error *err) {
+    const Settings *settings = &worker->settings;
+    const Model *model = checkpoint_model(worker->checkpoint);
+    Dtype dtype =
+        settings->dtype == DTYPE_AUTO ? checkpoint_natural_dtype(worker->checkpoint) : settings->dtype;
+    int *hosts = calloc((size_t)worker->world.size, sizeof *hosts);
+    if (!hosts)
+        return error_no_memory(err);
+    for (int rank = 0; rank < worker->world.size; rank++)
+        hosts[rank] = worker->ranks[rank].host;
+    PlanInput input = {
+        .ranks = worker->world.size, .hosts = hosts, .tp = settings->tp, .pp = settings->pp, .dtype = dtype};
+    bool ok = plan_make(model, &input, &worker->plan, err);
+    free(hosts);
+    if (!ok)
+        return false;
+    worker->placement =
+        (Placement){.model = model, .shard = &worker->plan.shards[worker->world.rank], .dtype = dtype};
+    Budget budget = {model, &worker->plan, dtype, worker->ranks,
+                     .wishes = {.memory = settings->memory,
+                                .max_context = settings->max_context,
+                                .max_input_tokens = settings->max_input_tokens,
+                                .max_batch_tokens = settings->max_batch_tokens,
+                                .max_requests = settings->max_requests,
+                                .kv_tokens = settings->kv_tokens}};
+    return budget_fit(&budget, &worker->limits, err);
+}
+
+static bool open_device(Worker *worker, Error *err) {
+    worker->pool = pool_create(worker->ranks[worker->world.rank].threads, err);
+    if (worker->pool)
+        worker->placement.backend =
+            cpu_backend_create(cpu_isa_name(worker->settings.cpu_isa), worker->pool, err);
+    return worker->placement.backend;
+}
+
+static bool open_link(Worker *worker, Error *err) {
+    const Placement *placement = &worker->placement;
+    LinkRank *ranks = calloc((size_t)worker->world.size, sizeof *ranks);
+    if (!ranks)
+        return error_no_memory(err);
+    for (int rank = 0; rank < worker->world.size; rank++) {
+        const Shard *shard = &worker->plan.shards[rank];
+        uint64_t page_bytes = shard_page_bytes(placement->model, shard, placement->dtype);
+        ranks[rank] =
+            (LinkRank){.pid = worker->ranks[rank].pid,
+                       .stage = shard->stage,
+                       .threads = worker->ranks[rank].threads,
+                       .layers = shard->layers,
+                       .heads = shard->heads,
+                       .weight_bytes = shard_weight_bytes(placement->model, shard, placement->dtype),
+                       .kv_bytes = page_bytes * (uint64_t)worker->limits.kv_pages};
+        memcpy(ranks[rank].host, worker->ranks[rank].host_name, sizeof ranks[rank].host);
+    }
+    LinkReplica replica = {.model_folder = worker->folder.text,
+                           .family = placement->model->family->model_type,
+                           .dtype = dtype_name(placement->dtype),
+                           .device = placement->backend->name,
+                           .fingerprint = checkpoint_fingerprint(worker->checkpoint),
+                           .limits = worker->limits,
+                           .tp = worker->plan.tp,
+                           .pp = worker->plan.pp,
+                           .ranks = ranks,
+                           .rank_count = worker->world.size};
+    worker->link = link_open(worker->settings.coordinator, &replica, err);
+    free(ranks);
+    return worker->link;
+}
+
+static void log_plan(const Worker *worker) {
+    const Placement *placement = &worker->placement;
+    const Limits *limits = &worker->limits;
+    const Settings *settings = &worker->settings;
+    if (!settings->max_context && !settings->kv_tokens && limits->max_context < placement->model->context)
+        log_line("warning: memory holds a context of %d tokens, not the model's %d", limits->max_context,
+                 placement->model->context);
+    if (settings->quiet)
+        return;
+    log_line("loading %s in %s on %s: ranks %d, tp %d, pp %d, threads a rank %d",
+             placement->model->family->model_type, dtype_name(placement->dtype), placement->backend->name,
+             worker->world.size, worker->plan.tp, worker->plan.pp, worker->ranks[0].threads);
+    log_line("limits: context %d, input %d, batch %d, KV cache %d tokens; %d requests at once",
+             limits->max_context, limits->max_input_tokens, limits->max_batch_tokens,
+             limits->kv_pages * PAGE_TOKENS, limits->max_requests);
+}
+
+typedef struct {
+    Worker *worker;
+    Muster muster;
+} Loading;
+
+static bool read_weights(void *context, TensorId tensor, Rect rect, const MatrixShape *shape,
+                         WeightBlock *out, Error *err) {
+    return checkpoint_read(((const Loading *)context)->worker->checkpoint, tensor, rect, shape, out, err);
+}
+
+static bool report_own_progress(void *context, double share, Error *err) {
+    return muster_report(&((Loading *)context)->muster, share) ||
+           error_runtime(err, "another rank has stopped");
+}
+
+static bool report_replica_progress(void *context, double share) {
+    const Worker *worker = context;
+    link_report_progress(worker->link, share);
+    return !*worker->stop_wanted;
+}
+
+static bool load(Worker *worker, Error *err) {
+    Loading loading = {worker, {.world = &worker->world, .context = worker}};
+    if (worker->world.rank == 0) {
+        loading.muster.heard = report_replica_progress;
+        log_plan(worker);
+    }
+    double start = clock_seconds();
+    WeightSource source = {&loading, read_weights, report_own_progress};
+    bool ok = pipeline_open(&worker->pipeline, &worker->world, &worker->plan, &worker->limits, err) &&
+              weights_load(&worker->placement, &source, worker->pool, &worker->weights, err);
+    if (ok)
+        worker->forward = forward_create(&worker->placement, &worker->weights, &worker->limits,
+                                         &worker->pipeline.collectives, err);
+    if (!finish_phase(worker, &loading.muster, worker->forward, err))
+        return false;
+    if (worker->world.rank == 0 && !worker->settings.quiet)
+        log_line("ready after %.1f s", clock_seconds() - start);
+    return true;
+}
+
+bool worker_start(Worker *worker, bool ok, Error *err) {
+    if (!share_settings(worker, ok, err) || !open_model(worker, err))
+        return false;
+    return agree(worker, make_plan(worker, err) && open_device(worker, err), err) &&
+           agree(worker, worker->world.rank > 0 || open_link(worker, err), err) && load(worker, err);
+}
+
+void worker_free(Worker *worker) {
+    forward_free(worker->forward);
+    if (worker->pipeline.world)
+        pipeline_close(&worker->pipeline);
+    weights_free(&worker->weights);
+    if (worker->placement.backend)
+        worker->placement.backend->destroy(worker->placement.backend);
+    pool_destroy(worker->pool);
+    plan_free(&worker->plan);
+    free(worker->ranks);
+    checkpoint_close(worker->checkpoint);
+}

@@ -1,0 +1,42 @@
+/* One rank of a replica. start.c builds it; then rank 0 leads (lead.c) and the others follow (follow.c). */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "common/file.h"
+#include "common/settings.h"
+#include "engine/budget.h"
+#include "engine/forward.h"
+#include "worker/link.h"
+#include "worker/pipeline.h"
+
+#include <signal.h>
+
+typedef struct {
+    World world;
+    Settings settings;
+    Path folder;
+    volatile sig_atomic_t *stop_wanted; /* by a signal */
+    bool out_of_step;                   /* other ranks may be anywhere, so the job can only be aborted */
+
+    Checkpoint *checkpoint;
+    RankResources *ranks;
+    Plan plan;
+    Limits limits;
+    Pool *pool;
+    Placement placement;
+    Weights weights;
+    Pipeline pipeline;
+    Forward *forward;
+    Link *link; /* rank 0 only */
+} Worker;
+
+/* Takes every rank from its `world` and rank 0's `settings` to a loaded shard. On failure all ranks have the
+ * same error, which is ERROR_NONE if they were asked to stop. `ok` and `err` carry in an earlier failure. */
+bool worker_start(Worker *worker, bool ok, Error *err);
+
+/* Serves until told to stop. */
+bool worker_lead(Worker *worker, Error *err);
+bool worker_follow(Worker *worker, Error *err);
+
+/* Frees all but the world and the link. Every rank calls it. */
+void worker_free(Worker *worker);

@@ -1,0 +1,148 @@
+#include "worker/world.h"
+
+#include "common/clock.h"
+#include "common/futex.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* All in seconds. */
+static const double SPIN_ALONE = 2e-3, SPIN_CROWDED = 1e-4;
+static const double LONGEST_POLL = 0.02, LONGEST_SLEEP = 0.5;
+
+/* Without mpirun, Open MPI would look for ssh and probe every network. */
+static void prepare_singleton(void) {
+    if (getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK"))
+        return;
+    setenv("OMPI_MCA_ess_singleton_isolated", "1", false);
+    setenv("OMPI_MCA_pml", "ob1", false);
+}
+
+/* Unless told how to bind, mpirun pins a rank to one core or socket, which would starve its threads. */
+static void undo_default_binding(void) {
+    cpu_set_t launcher;
+    if (getenv("OMPI_MCA_orte_bound_at_launch") && !getenv("OMPI_MCA_hwloc_base_binding_policy") &&
+        !getenv("OMPI_MCA_orte_rankfile") && sched_getaffinity(getppid(), sizeof launcher, &launcher) == 0)
+        sched_setaffinity(0, sizeof launcher, &launcher);
+}
+
+void *world_share(MPI_Comm local, size_t bytes, MPI_Win *window) {
+    enum { CACHE_LINE = 64 };
+    int rank, unit;
+    char *base;
+    MPI_Aint size;
+    MPI_Comm_rank(local, &rank);
+    MPI_Win_allocate_shared(rank == 0 ? (MPI_Aint)bytes + CACHE_LINE : 0, 1, MPI_INFO_NULL, local, &base,
+                            window);
+    MPI_Win_shared_query(*window, 0, &size, &unit, &base);
+    base += (CACHE_LINE - (uintptr_t)base % CACHE_LINE) % CACHE_LINE;
+    if (rank == 0)
+        memset(base, 0, bytes);
+    MPI_Barrier(local);
+    return base;
+}
+
+void world_open(World *world) {
+    *world = (World){.crowded = true};
+    prepare_singleton();
+    undo_default_binding();
+    int level, launch_rank, local_rank;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &level);
+    MPI_Comm_rank(MPI_COMM_WORLD, &launch_rank);
+
+    MPI_Comm local;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, launch_rank, MPI_INFO_NULL, &local);
+    MPI_Comm_rank(local, &local_rank);
+    MPI_Comm_size(local, &world->local.count);
+    int hosts_first_rank = launch_rank;
+    MPI_Bcast(&hosts_first_rank, 1, MPI_INT, 0, local);
+    MPI_Comm_split(MPI_COMM_WORLD, 0, hosts_first_rank, &world->all);
+    MPI_Comm_rank(world->all, &world->rank);
+    MPI_Comm_size(world->all, &world->size);
+    world->local.begin = world->rank - local_rank;
+    world->doorbells = world_share(local, (size_t)world->local.count * sizeof(Doorbell), &world->window);
+    MPI_Comm_free(&local);
+    gethostname(world->host_name, sizeof world->host_name - 1);
+}
+
+void world_close(World *world) {
+    MPI_Win_free(&world->window);
+    MPI_Comm_free(&world->all);
+    MPI_Finalize();
+}
+
+void doorbell_ring(Doorbell *doorbell) {
+    atomic_fetch_add(&doorbell->rings, 1);
+    if (atomic_load(&doorbell->sleepers) > 0)
+        futex_wake_all(&doorbell->rings);
+}
+
+static bool is_local(const World *world, int rank) {
+    return rank >= world->local.begin && rank < world->local.begin + world->local.count;
+}
+
+void world_ring(const World *world, int rank) {
+    if (is_local(world, rank))
+        doorbell_ring(&world->doorbells[rank - world->local.begin]);
+}
+
+bool world_wait(const World *world, const Wait *wait, Error *err) {
+    enum { PAUSES_BEFORE_YIELD = 64 };
+    Doorbell *doorbell =
+        wait->doorbell ? wait->doorbell : &world->doorbells[world->rank - world->local.begin];
+    double start = clock_seconds(), last_news = start;
+    for (unsigned turn = 1, rings = atomic_load(&doorbell->rings); !wait->is_over(wait->context); turn++) {
+        double now = clock_seconds(), quiet = now - last_news;
+        if (!wait->endless && world->timeout > 0 && now - start > world->timeout)
+            return error_runtime(
+                err,
+                "%s did not come within %g s. A rank is frozen or cut off; if steps really take "
+                "this long, raise --step-timeout",
+                wait->what, world->timeout);
+        if (quiet > (world->crowded ? SPIN_CROWDED : SPIN_ALONE)) {
+            /* Sleeping for a fixed share of the wait so far delays an unannounced end by that share. */
+            double nap = wait->unannounced ? MIN(quiet / 32, LONGEST_POLL) : MIN(quiet, LONGEST_SLEEP);
+            atomic_fetch_add(&doorbell->sleepers, 1);
+            futex_wait(&doorbell->rings, rings, nap);
+            atomic_fetch_sub(&doorbell->sleepers, 1);
+        } else if (world->crowded || turn % PAUSES_BEFORE_YIELD == 0) {
+            sched_yield();
+        } else {
+            spin_pause();
+        }
+        unsigned heard = rings;
+        rings = atomic_load(&doorbell->rings);
+        if (rings != heard)
+            last_news = clock_seconds();
+    }
+    return true;
+}
+
+/* One test may only take the message in, and a second one match it. */
+static bool request_is_over(void *request) {
+    int done = 0;
+    for (int i = 0; i < 2 && !done; i++)
+        MPI_Test(request, &done, MPI_STATUS_IGNORE);
+    return done;
+}
+
+/* A large message moves only while both ends call MPI, so the peer is woken before and after. */
+static bool complete(const World *world, int peer, Wait wait, Error *err) {
+    wait.is_over = request_is_over;
+    wait.unannounced = !is_local(world, peer);
+    world_ring(world, peer);
+    bool ok = world_wait(world, &wait, err);
+    world_ring(world, peer);
+    return ok;
+}
+
+bool world_complete(const World *world, MPI_Request *request, int peer, const char *what, Error *err) {
+    return complete(world, peer, (Wait){.context = request, .what = what}, err);
+}
+
+void world_idle_until(const World *world, MPI_Request *request, int peer) {
+    Error never;
+    complete(world, peer, (Wait){.context = request, .endless = true}, &never);
+}

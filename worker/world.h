@@ -1,0 +1,57 @@
+/* The MPI job, and how its ranks wait for each other.
+ *
+ * MPI's own waits spin without end and have no deadline. Ours spin briefly and then sleep on a doorbell in
+ * shared memory, which a rank on the same host rings. News from another host is polled for, less often the
+ * longer nothing comes. A failure inside MPI ends the job, as is its default. */
+#pragma once
+
+#include "common/error.h"
+
+#include <mpi.h>
+#include <stdatomic.h>
+
+typedef struct {
+    _Alignas(64) atomic_uint rings;
+    atomic_uint sleepers;
+} Doorbell;
+
+typedef struct {
+    MPI_Comm all; /* in which each host's ranks are adjacent */
+    int rank, size;
+    Range local; /* the ranks on this host */
+    char host_name[64];
+    bool crowded;   /* the host has more threads than cores, so spinning would keep others from working */
+    double timeout; /* seconds that a wait may last; 0 for no limit */
+    MPI_Win window;
+    Doorbell *doorbells; /* of the local ranks */
+} World;
+
+/* Starts MPI, with or without mpirun. */
+void world_open(World *world);
+void world_close(World *world);
+
+/* Zeroed memory, aligned to a cache line, that all ranks of `local` see. They all call this. */
+void *world_share(MPI_Comm local, size_t bytes, MPI_Win *window);
+
+void doorbell_ring(Doorbell *doorbell);
+
+/* Tells a rank, if it is on this host, to look at its messages. */
+void world_ring(const World *world, int rank);
+
+typedef struct {
+    bool (*is_over)(void *context);
+    void *context;
+    Doorbell *doorbell; /* rung when it may be over; NULL for the rank's own */
+    bool unannounced;   /* it may also end without a ring */
+    bool endless;       /* the timeout does not apply */
+    const char *what;   /* "the all-reduce" */
+} Wait;
+
+bool world_wait(const World *world, const Wait *wait, Error *err);
+
+/* Waits for a request to or from `peer`, or with EVERY_RANK for a collective. */
+enum { EVERY_RANK = -1 };
+bool world_complete(const World *world, MPI_Request *request, int peer, const char *what, Error *err);
+
+/* The same with no deadline, for a rank that has nothing to do. */
+void world_idle_until(const World *world, MPI_Request *request, int peer);
