@@ -1,0 +1,157 @@
+#include "tests/unit/ops.h"
+
+enum { VOCABULARY = 37, DRAWS = 40000 };
+
+typedef struct {
+    Rig rig;
+    Buffer *buffer;
+    float *logits;
+    TokenLogprob results[1 + MAX_TOP_LOGPROBS];
+} Sampler;
+
+static int open_sampler(void **state) {
+    static Sampler sampler;
+    require(rig_open(&sampler.rig, "auto", 1));
+    rig_prepare(&sampler.rig, 1, 1, VOCABULARY);
+    sampler.buffer = rig_noise(&sampler.rig, 1, VOCABULARY, 1);
+    sampler.logits = floats_at(sampler.buffer, 0);
+    for (int i = 0; i < sampler.buffer->stride; i++)
+        sampler.logits[i] = i < VOCABULARY ? 2 * sampler.logits[i] : 99; /* padding must not count */
+    *state = &sampler;
+    return 0;
+}
+
+static int close_sampler(void **state) {
+    rig_close(&((Sampler *)*state)->rig);
+    return 0;
+}
+
+static BatchOutput output_of(Sampling sampling) {
+    return (BatchOutput){.sampling = sampling, .forced = -1, .history = -1};
+}
+
+static int32_t sample(Sampler *sampler, BatchOutput output, int32_t *history) {
+    Batch batch = {
+        .count = {.outputs = 1, .results = 1 + output.top_count}, .outputs = &output, .numbers = history};
+    CALL(&sampler->rig, begin_step, &batch);
+    CALL(&sampler->rig, sample, &(SampleOp){.outputs = {0, 1}, .logits = sampler->buffer});
+    CALL(&sampler->rig, end_step, sampler->results);
+    return sampler->results[0].token;
+}
+
+static void ties_go_to_the_lowest_id_and_scores_are_log_softmax(void **state) {
+    Sampler *sampler = *state;
+    sampler->logits[30] = sampler->logits[4] = 5;
+    sampler->logits[36] = 4;
+    double total = 0;
+    for (int i = 0; i < VOCABULARY; i++)
+        total += exp((double)sampler->logits[i]);
+    BatchOutput output = output_of(SAMPLING_GREEDY);
+    output.top_count = 3;
+    assert_int_equal(sample(sampler, output, NULL), 4);
+    for (int i = 0; i < 3; i++) {
+        assert_int_equal(sampler->results[1 + i].token, ((int[]){4, 30, 36})[i]);
+        assert_near(sampler->results[1 + i].logprob, (i < 2 ? 5 : 4) - log(total), 1e-6);
+    }
+    output.forced = 9;
+    assert_int_equal(sample(sampler, output, NULL), 9);
+    assert_near(sampler->results[0].logprob, sampler->logits[9] - log(total), 1e-6);
+
+    for (int i = 0; i < 4; i++) { /* each of these leaves no choice */
+        output = output_of(SAMPLING_GREEDY);
+        output.sampling.temperature = i < 2 ? 1e30f : 1;
+        output.sampling.top_k = i % 2;
+        output.sampling.top_p = i % 2 ? 1 : 1e-30f;
+        assert_int_equal(sample(sampler, output, NULL), 4);
+    }
+}
+
+/* transformers' order: temperature, then the k best, then the fewest best that reach p. */
+static void expected_shares(const float *logits, Sampling sampling, double *shares) {
+    double weights[VOCABULARY], in_top_k = 0, kept = 0;
+    for (int i = 0; i < VOCABULARY; i++) {
+        int better = 0;
+        for (int j = 0; j < VOCABULARY; j++)
+            better += logits[j] > logits[i];
+        weights[i] =
+            !sampling.top_k || better < sampling.top_k ? exp((double)logits[i] / sampling.temperature) : 0;
+        in_top_k += weights[i];
+    }
+    for (int i = 0; i < VOCABULARY; i++) {
+        double better = 0;
+        for (int j = 0; j < VOCABULARY; j++)
+            better += logits[j] > logits[i] ? weights[j] : 0;
+        kept += shares[i] = better < sampling.top_p * in_top_k ? weights[i] : 0;
+    }
+    for (int i = 0; i < VOCABULARY; i++)
+        shares[i] /= kept;
+}
+
+static void draws_follow_the_distribution(void **state) {
+    Sampler *sampler = *state;
+    static const Sampling SETTINGS[] = {{.temperature = 1, .top_p = 1},
+                                        {.temperature = 0.4f, .top_k = 5, .top_p = 1},
+                                        {.temperature = 50, .top_p = 0.6f},
+                                        {.temperature = 1.5f, .top_k = 12, .top_p = 0.7f}};
+    for (size_t s = 0; s < COUNT_OF(SETTINGS); s++) {
+        double shares[VOCABULARY];
+        int counts[VOCABULARY] = {0};
+        expected_shares(sampler->logits, SETTINGS[s], shares);
+        for (int draw = 0; draw < DRAWS; draw++) {
+            BatchOutput output = output_of(SETTINGS[s]);
+            output.sampling.seed = (uint64_t)(draw % 20) << 40;
+            output.sampling.choice = draw / 20 % 20;
+            output.position = draw / 400;
+            counts[sample(sampler, output, NULL)]++;
+        }
+        for (int i = 0; i < VOCABULARY; i++)
+            assert_near(counts[i], DRAWS * shares[i], 4.5 * sqrt(DRAWS * shares[i]));
+    }
+}
+
+static void penalties_count_the_prompt_or_the_output_as_defined(void **state) {
+    Sampler *sampler = *state;
+    int32_t history[] = {1, 1, 2, 3, 3}; /* the prompt is the first two */
+    static const struct {
+        float repetition, frequency, presence;
+        float logits[4];
+        int winner;
+    } CASES[] = {
+        {2, 0, 0, {5.1f, 10, 0, 0}, 0}, {2, 0, 0, {4.9f, 10, 0, 0}, 1}, {2, 0, 0, {-1.9f, -1, -9, -9}, 0},
+        {1, 1, 0, {9.9f, 10, 0, 0}, 1}, {1, 1, 0, {0, 0, 9.1f, 10}, 2}, {1, 1, 0, {0, 0, 8.9f, 10}, 3},
+        {1, 0, 1, {0, 0, 9.9f, 10}, 3}, {1, 0, 1, {9.1f, 0, 0, 10}, 0}, {1, 0, 1, {9.9f, 10, 0, 0}, 1},
+    };
+    for (size_t c = 0; c < COUNT_OF(CASES); c++) {
+        for (int i = 0; i < VOCABULARY; i++)
+            sampler->logits[i] = i < 4 ? CASES[c].logits[i] : -50;
+        BatchOutput output = output_of((Sampling){.top_p = 1,
+                                                  .repetition_penalty = CASES[c].repetition,
+                                                  .frequency_penalty = CASES[c].frequency,
+                                                  .presence_penalty = CASES[c].presence});
+        output.history = 0;
+        output.position = COUNT_OF(history);
+        output.prompt_count = 2;
+        assert_int_equal(sample(sampler, output, history), CASES[c].winner);
+        assert_memory_equal(sampler->logits, CASES[c].logits, sizeof CASES[c].logits);
+    }
+}
+
+static void a_logit_that_is_not_finite_fails_the_row(void **state) {
+    Sampler *sampler = *state;
+    for (int i = 0; i < 3; i++) {
+        sampler->logits[VOCABULARY - 1] = ((float[]){NAN, INFINITY, -INFINITY})[i];
+        assert_int_equal(sample(sampler, output_of(SAMPLING_GREEDY), NULL), TOKEN_NOT_FINITE);
+    }
+}
+
+#define SAMPLER_TEST(name) cmocka_unit_test_setup_teardown(name, open_sampler, close_sampler)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SAMPLER_TEST(ties_go_to_the_lowest_id_and_scores_are_log_softmax),
+        SAMPLER_TEST(draws_follow_the_distribution),
+        SAMPLER_TEST(penalties_count_the_prompt_or_the_output_as_defined),
+        SAMPLER_TEST(a_logit_that_is_not_finite_fails_the_row),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,258 @@
+/* The scheduler against a toy model, whose next token is a hash of all that a sequence's pages hold. A page
+ * that is shared, stale or out of order therefore changes the answer. */
+#include "common/random.h"
+#include "engine/scheduler.h"
+#include "tests/unit/unit.h"
+
+enum {
+    VOCABULARY = 50,
+    EOS = 7,
+    CONTEXT = 96,
+    REQUESTS = 24,
+    MOST_STAGES = 4,
+    MOST_PAGES = 200,
+    MOST_ROWS = 256
+};
+
+typedef struct {
+    Request request;
+    int32_t tokens[CONTEXT];
+    int count, scored;
+    RequestEventKind end;
+    bool ended, cancelled;
+    Error error;
+} Client;
+
+typedef struct {
+    Model model;
+    Limits limits;
+    Scheduler *scheduler;
+    Step *step;
+    Client clients[REQUESTS];
+    int32_t cache[MOST_PAGES][PAGE_TOKENS];
+    TokenLogprob results[MOST_STAGES][MOST_ROWS * 3];
+    int started, finished, rows_computed;
+} Toy;
+
+static int32_t next_token(const int32_t *tokens, int count) {
+    uint64_t hash = 0;
+    for (int i = 0; i < count; i++)
+        hash = random_mix(hash, tokens[i]);
+    return (int32_t)(hash % VOCABULARY);
+}
+
+static void check_event(void *context, const RequestEvent *event) {
+    Client *client = &((Toy *)context)->clients[event->id];
+    assert_false(client->ended || client->cancelled);
+    if (event->kind > EVENT_TOKEN) {
+        client->ended = true;
+        client->end = event->kind;
+        client->error = event->error ? *event->error : (Error){0};
+        return;
+    }
+    bool chosen = event->kind == EVENT_TOKEN;
+    assert_int_equal(event->position, chosen ? client->count++ : ++client->scored);
+    assert_int_equal(event->top_count, client->request.top_logprobs);
+    int32_t predicted = next_token(client->tokens, event->position);
+    assert_int_equal((int)event->token.logprob, predicted);
+    if (chosen)
+        client->tokens[event->position] = predicted;
+    assert_int_equal(event->token.token, client->tokens[event->position]);
+}
+
+static Toy *toy_create(Limits limits, int stages) {
+    Toy *toy = calloc(1, sizeof *toy);
+    require(toy);
+    toy->model = (Model){.eos = {3000, EOS}, .eos_count = 2};
+    limits.vocabulary = VOCABULARY;
+    limits.max_context = CONTEXT;
+    limits.max_input_tokens = CONTEXT - 6;
+    toy->limits = limits;
+    Error err;
+    toy->scheduler = scheduler_create(&toy->model, &limits, stages, (EventSink){toy, check_event}, &err);
+    toy->step = malloc(step_bytes(step_capacity(&limits)));
+    require(toy->scheduler && toy->step);
+    return toy;
+}
+
+static void toy_free(Toy *toy) {
+    scheduler_free(toy->scheduler);
+    free(toy->step);
+    free(toy);
+}
+
+static Request *toy_request(Toy *toy, int id, int prompt, int max_tokens) {
+    Client *client = &toy->clients[id];
+    *client = (Client){.count = prompt};
+    for (int i = 0; i < prompt; i++)
+        client->tokens[i] = (int32_t)(random_mix(id, i) % VOCABULARY);
+    client->request =
+        (Request){id, client->tokens, prompt, prompt, max_tokens, SAMPLING_GREEDY, .ignore_eos = true};
+    return &client->request;
+}
+
+static bool toy_start_step(Toy *toy) {
+    if (!scheduler_next(toy->scheduler, toy->step))
+        return false;
+    Batch batch = step_batch(toy->step);
+    assert_in_range(batch.count.rows, 1, toy->limits.max_batch_tokens);
+    assert_in_range(batch.count.sequences, 1, toy->limits.max_requests);
+    toy->rows_computed += batch.count.rows;
+    const BatchOutput *output = batch.outputs, *outputs_end = output + batch.count.outputs;
+    for (const BatchSequence *s = batch.sequences; s < batch.sequences + batch.count.sequences; s++) {
+        int32_t seen[CONTEXT];
+        for (int position = 0; position < s->position + s->count; position++) {
+            int page = batch.numbers[s->pages + position / PAGE_TOKENS];
+            assert_in_range(page, 0, toy->limits.kv_pages - 1);
+            if (position >= s->position)
+                toy->cache[page][position % PAGE_TOKENS] = batch.tokens[s->row + position - s->position];
+            seen[position] = toy->cache[page][position % PAGE_TOKENS];
+        }
+        for (; output < outputs_end && output->row < s->row + s->count; output++) {
+            assert_int_equal(output->position, s->position + output->row - s->row + 1);
+            assert_int_equal(output->history >= 0,
+                             output->forced < 0 && output->sampling.presence_penalty != 0);
+            if (output->history >= 0)
+                assert_memory_equal(batch.numbers + output->history, seen, output->position * sizeof *seen);
+            int32_t token = next_token(seen, output->position);
+            toy->results[toy->started % MOST_STAGES][output->result] =
+                (TokenLogprob){output->forced < 0 ? token : output->forced, (float)token};
+        }
+    }
+    require(output == outputs_end);
+    toy->started++;
+    return true;
+}
+
+static bool toy_finish_step(Toy *toy) {
+    if (toy->finished == toy->started)
+        return false;
+    scheduler_finish(toy->scheduler, toy->results[toy->finished++ % MOST_STAGES]);
+    return true;
+}
+
+static void toy_drain(Toy *toy) {
+    while (toy_start_step(toy) || toy_finish_step(toy))
+        assert_in_range(toy->started, 0, 20000);
+}
+
+static void check_ending(const Client *client) {
+    const Request *request = &client->request;
+    assert_true(client->ended);
+    assert_int_equal(client->scored, request->prompt_logprobs ? request->prompt_count - 1 : 0);
+    bool at_eos = false;
+    for (int i = request->prompt_count; i < client->count; i++) {
+        assert_false(at_eos);
+        at_eos = client->tokens[i] == EOS && !request->ignore_eos;
+    }
+    assert_int_equal(client->end, at_eos ? EVENT_EOS : EVENT_LENGTH);
+    if (!at_eos)
+        assert_int_equal(client->count,
+                         request->max_tokens < 0 ? CONTEXT : request->prompt_count + request->max_tokens);
+}
+
+static int roll(uint64_t *state, int below) {
+    *state = random_mix(*state, 0);
+    return (int)(*state % below);
+}
+
+static void every_request_gets_its_own_answer_under_any_limits(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 400; seed++) {
+        uint64_t dice = seed;
+        Limits limits = {.kv_pages = CONTEXT / PAGE_TOKENS};
+        limits.kv_pages += roll(&dice, 20);
+        limits.max_batch_tokens = 1 + roll(&dice, seed % 2 ? 8 : 150);
+        limits.max_requests = 1 + roll(&dice, 10);
+        Toy *toy = toy_create(limits, 1 + roll(&dice, MOST_STAGES));
+        for (int id = 0; id < REQUESTS; id++) {
+            int prompt = 1 + roll(&dice, id % 3 ? 20 : CONTEXT - 6);
+            Request *request = toy_request(toy, id, prompt, roll(&dice, CONTEXT - prompt + 2) - 1);
+            request->ignore_eos = roll(&dice, 2);
+            request->prompt_logprobs = roll(&dice, 3) == 0;
+            request->top_logprobs = roll(&dice, 3);
+            request->sampling.presence_penalty = (float)roll(&dice, 2);
+            scheduler_submit(toy->scheduler, request);
+            for (int turns = roll(&dice, 30); turns > 0; turns--)
+                roll(&dice, 2) ? toy_start_step(toy) : toy_finish_step(toy);
+            int victim = roll(&dice, 4 * (id + 1));
+            if (victim <= id) {
+                scheduler_cancel(toy->scheduler, victim);
+                toy->clients[victim].cancelled = true;
+            }
+        }
+        toy_drain(toy);
+        for (int id = 0; id < REQUESTS; id++)
+            if (!toy->clients[id].cancelled)
+                check_ending(&toy->clients[id]);
+        toy_free(toy);
+    }
+}
+
+static void running_out_of_pages_preempts_and_loses_nothing(void **state) {
+    (void)state;
+    Toy *toy = toy_create((Limits){.max_batch_tokens = 64, .max_requests = 8, .kv_pages = 6}, 1);
+    for (int id = 0; id < 2; id++)
+        scheduler_submit(toy->scheduler, toy_request(toy, id, 4, -1));
+    toy_drain(toy);
+    check_ending(&toy->clients[0]);
+    check_ending(&toy->clients[1]);
+    assert_int_equal(toy->rows_computed, 2 * (CONTEXT - 1) + 48); /* the second lost three pages, once */
+    toy_free(toy);
+}
+
+static void every_stage_is_kept_busy(void **state) {
+    (void)state;
+    Toy *toy =
+        toy_create((Limits){.max_batch_tokens = MOST_ROWS, .max_requests = 12, .kv_pages = MOST_PAGES}, 4);
+    for (int id = 0; id < 12; id++)
+        scheduler_submit(toy->scheduler, toy_request(toy, id, 40, 50));
+    for (int step = 0; step < 100; step++) {
+        while (toy_start_step(toy))
+            assert_true(step < 20 || toy->step->count.rows == 3);
+        assert_int_equal(scheduler_steps_in_flight(toy->scheduler), 4);
+        toy_finish_step(toy);
+    }
+    scheduler_cancel_all(toy->scheduler);
+    for (int id = 0; id < 12; id++)
+        toy->clients[id].cancelled = true;
+    assert_false(toy_start_step(toy));
+    toy_drain(toy);
+    toy_free(toy);
+}
+
+static void a_bad_request_fails_alone_and_at_once(void **state) {
+    (void)state;
+    Toy *toy = toy_create((Limits){.max_batch_tokens = 64, .max_requests = 8, .kv_pages = 20}, 1);
+    static const char *const CAUSES[] = {
+        "empty", "--max-input-tokens", "--max-context", "outside the vocabulary", "top_logprobs", "top_p"};
+    toy_request(toy, 0, 0, 1);
+    toy_request(toy, 1, CONTEXT - 5, 1);
+    toy_request(toy, 2, 10, CONTEXT - 9);
+    toy_request(toy, 3, 10, 1);
+    toy->clients[3].tokens[9] = VOCABULARY;
+    toy_request(toy, 4, 10, 1)->top_logprobs = MAX_TOP_LOGPROBS + 1;
+    toy_request(toy, 5, 10, 1)->sampling.top_p = 0;
+    scheduler_submit(toy->scheduler, toy_request(toy, 6, 10, 5));
+    for (size_t id = 0; id < COUNT_OF(CAUSES); id++) {
+        scheduler_submit(toy->scheduler, &toy->clients[id].request);
+        assert_refused(toy->clients[id].end != EVENT_FAILED, toy->clients[id].error, CAUSES[id]);
+    }
+    scheduler_submit(toy->scheduler, toy_request(toy, 7, 10, 5));
+    require(toy_start_step(toy));
+    toy->results[0][1].token = TOKEN_NOT_FINITE;
+    toy_drain(toy);
+    check_ending(&toy->clients[6]);
+    assert_non_null(strstr(toy->clients[7].error.message, "overflowed"));
+    toy_free(toy);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_request_gets_its_own_answer_under_any_limits),
+        cmocka_unit_test(running_out_of_pages_preempts_and_loses_nothing),
+        cmocka_unit_test(every_stage_is_kept_busy),
+        cmocka_unit_test(a_bad_request_fails_alone_and_at_once),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
