@@ -140,6 +140,15 @@ bool fleet_send(Fleet *fleet, Replica *replica, const Wire__Message *message) {
     return !replica->unreachable;
 }
 
+bool fleet_is_dying(Fleet *fleet) {
+    Replica *replica;
+    TAILQ_FOREACH(replica, &fleet->replicas, link) {
+        if (fleet_send(fleet, replica, WIRE_EMPTY(HEARTBEAT, heartbeat)))
+            return false;
+    }
+    return !TAILQ_EMPTY(&fleet->replicas);
+}
+
 bool fleet_beat(Fleet *fleet, Replica *replica, Error *err) {
     /* A whole quiet beat after a failed send proves that no Goodbye, with a better cause, is left to read. */
     if (replica->unreachable && replica->silent_beats > 0)

@@ -50,6 +50,9 @@ bool fleet_may_serve(const Fleet *fleet, const Job *job);
 /* Marks the replica unreachable on failure. */
 bool fleet_send(Fleet *fleet, Replica *replica, const Wire__Message *message);
 
+/* Whether there are replicas and all have gone, which the next beats will make official. */
+bool fleet_is_dying(Fleet *fleet);
+
 /* Sends the replica its heartbeat. False, with the cause, if it is lost. */
 bool fleet_beat(Fleet *fleet, Replica *replica, Error *err);
 

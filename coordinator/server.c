@@ -57,6 +57,11 @@ static void beat_replicas(Server *server) {
 }
 
 static void take_join(Server *server, Peer peer, Wire__Join *join) {
+    /* Or a dead replica's model would be held against its successor. */
+    if (fleet_is_dying(&server->fleet)) {
+        listener_send(&server->listener, peer, WIRE_EMPTY(REJOIN, rejoin));
+        return;
+    }
     Error err;
     Replica *replica = fleet_add(&server->fleet, peer, join, &err);
     if (!replica) {
