@@ -106,9 +106,9 @@ static void log_ready(const LlmReplica *replica, double seconds) {
     uint64_t weight_bytes = 0;
     for (int i = 0; i < replica->rank_count; i++)
         weight_bytes += replica->ranks[i]->weight_bytes;
-    log_line("ready in %.1f s: %s in %s, %s on %d %s rank%s (tp %d, pp %d), context %d", seconds,
+    log_line("ready in %.1f s: %s in %s, %s on %d rank%s (tp %d, pp %d), %s, context %d", seconds,
              replica->family, replica->dtype, size_text(weight_bytes).text, replica->rank_count,
-             replica->device, replica->rank_count == 1 ? "" : "s", replica->tp, replica->pp,
+             replica->rank_count == 1 ? "" : "s", replica->tp, replica->pp, replica->device,
              replica->max_context);
 }
 

@@ -1,0 +1,186 @@
+"""The processes that llm-cluster starts: where they run, how they end, and what the user is told.
+
+Process.wait fails if a process or a temporary file is left, so every test here checks that too.
+"""
+
+import os
+import shutil
+import signal
+import socket
+
+import pytest
+from harness import TINY, cli, refusal, start, wait_for
+
+PROMPT = {"prompt": "Once upon a time", "max_tokens": 8}
+ENDLESS = '{"prompt": "Once", "ignore_eos": true}\n' * 500
+
+
+def start_endless_run():
+    process = start("run", TINY, n=3, input="-", stdin=ENDLESS, max_requests=2, quiet=True)
+    wait_for(lambda: process.stdout or not process.running, "the first token")
+    return process
+
+
+def free_endpoint():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"127.0.0.1:{server.getsockname()[1]}"
+
+
+def start_serving(endpoint, **options):
+    process = start("serve", TINY, coordinator=endpoint, **options)
+    wait_for(lambda: "serving at" in process.stderr or not process.running, "the cluster")
+    assert process.running, process.stderr
+    return process
+
+
+@pytest.fixture
+def fake_mpirun(tmp_path):
+    """Returns a function that puts a shell script in mpirun's place, and gives the environment to use."""
+
+    def install(script):
+        (tmp_path / "mpirun").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "mpirun").chmod(0o755)
+        return {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+
+    return install
+
+
+# ---- Starting ----
+
+
+def test_needs_no_ssh_and_no_shell_and_takes_any_path(tmp_path):
+    model = tmp_path / "a model; $(false) 'x' \"y\" é"
+    shutil.copytree(TINY, model)
+    (tmp_path / "mpirun").symlink_to(shutil.which("mpirun"))
+    result = cli("run", model, n=os.cpu_count() % 8 + 3, env={"PATH": tmp_path}, **PROMPT)
+    assert result.stdout == cli("run", TINY, **PROMPT).stdout
+
+
+def test_a_missing_mpirun_is_named(tmp_path):
+    assert "Install Open MPI" in cli("run", TINY, env={"PATH": tmp_path}, expect=1, **PROMPT).stderr
+
+
+def test_the_split_gives_the_rank_count():
+    assert "4 ranks (tp 2, pp 2)" in cli("run", TINY, tp=2, pp=2, **PROMPT).stderr
+
+
+@pytest.mark.parametrize("command", ["run", "serve"])
+def test_a_workers_refusal_is_the_only_message(tmp_path, command):
+    (tmp_path / "config.json").write_text('{"model_type": "abacus"}')
+    options = PROMPT if command == "run" else {"coordinator": free_endpoint()}
+    assert "abacus" in refusal(command, tmp_path, n=3, **options)
+
+
+def test_mpiruns_own_complaint_is_shown(fake_mpirun):
+    env = fake_mpirun(f"printf '%s\\n' {'-' * 74} 'Out of pipes.' {'-' * 74}; exit 1")
+    log = cli("run", TINY, env=env, expect=1, quiet=True, **PROMPT).stderr
+    assert log == "Out of pipes.\nllm-cluster: the replica ended with status 1\n"
+
+
+# ---- Hostfiles ----
+
+
+def test_a_hostfile_as_windows_saves_it(tmp_path):
+    text = f"# ours\r\n\r\nLOCALHOST Slots = 2 # two\r\n{socket.gethostname()}\r\n"
+    (tmp_path / "hosts").write_bytes(text.encode("utf-8-sig"))
+    assert "3 ranks" in cli("run", TINY, hostfile=tmp_path / "hosts", **PROMPT).stderr
+
+
+@pytest.mark.parametrize(
+    ("ranks", "placement"),
+    [(None, "localhost:2,b:3,c:1 -np 6"), (3, "localhost:2,b:1 -np 3"), (9, "localhost:4,b:4,c:1 -np 9")],
+)
+def test_ranks_fill_the_slots_in_order(tmp_path, fake_mpirun, ranks, placement):
+    (tmp_path / "hosts").write_text("b:2\nlocalhost slots=2\nc\nb\n")
+    env = fake_mpirun('echo "$@"; exit 1')
+    log = cli("run", TINY, hostfile=tmp_path / "hosts", n=ranks, env=env, expect=1, **PROMPT).stderr
+    assert f"--host {placement} " in log and "--bind-to none" in log
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# nothing\n", "names no host"),
+        ("localhost\nb slots=many\n", 'line 2: slots: "many"'),
+        ("localhost 8\n", '"8" is not slots=N'),
+        ("localhost,b\n", "not a host's name"),
+        ("me@b\n", "names a user"),
+        ("localhost slots=1 max_slots=2\n", "max_slots=2"),
+        ("b slots=3\n", "would run on b"),
+        ("".join(f"node{i}\n" for i in range(1025)), "limit of 1024 hosts"),
+    ],
+    ids=range(8),
+)
+def test_bad_hostfiles(tmp_path, fake_mpirun, text, message):
+    (tmp_path / "hosts").write_text(text)
+    assert message in refusal(
+        "run", TINY, hostfile=tmp_path / "hosts", n=3, env=fake_mpirun("exit 1"), **PROMPT
+    )
+
+
+# ---- Ending ----
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name)
+@pytest.mark.parametrize("moment", ["starting", "answering"])
+def test_a_signal_leaves_nothing_behind(moment, number):
+    if moment == "starting":
+        process = start("run", TINY, n=3, input="-", stdin=ENDLESS, quiet=True)
+        wait_for(lambda: process.pids("llm-worker"), "a rank")
+    else:
+        process = start_endless_run()
+        assert process.files()
+    os.killpg(process.pid, number)
+    result = process.wait(linger=30 if number == signal.SIGKILL else 0)
+    assert (result.status, result.stderr) == (-number, "")
+
+
+def test_frozen_processes_are_ended_too():
+    process = start_endless_run()
+    for pid in process.pids("llm-worker") + process.pids("mpirun"):
+        os.kill(pid, signal.SIGSTOP)
+    process.signal(signal.SIGINT)
+    assert process.wait().status == -signal.SIGINT
+
+
+@pytest.mark.parametrize("victim", ["llm-worker", "mpirun", "llm-coordinator"])
+def test_run_fails_when_its_cluster_dies(victim):
+    process = start_endless_run()
+    os.kill(process.pids(victim)[-1], signal.SIGKILL)
+    result = process.wait()
+    assert result.status == 1
+    assert len(result.stderr.splitlines()) == 1 and "signal 9" in result.stderr, result.stderr
+
+
+# ---- serve ----
+
+
+def test_serve_restarts_what_dies():
+    endpoint = free_endpoint()
+    server = start_serving(endpoint, n=2)
+    answer = cli("generate", coordinator=endpoint, **PROMPT).stdout
+    for count, victim in enumerate(["llm-worker", "mpirun", "llm-coordinator"], start=1):
+        os.kill(server.pids(victim)[-1], signal.SIGKILL)
+        wait_for(lambda count=count: server.stderr.count(" is ready") > count, "the replica to be back")
+        assert server.stderr.count("restarting") == count
+        assert cli("generate", coordinator=endpoint, **PROMPT).stdout == answer
+    server.signal(signal.SIGTERM)
+    assert server.wait().status == 0
+
+
+def test_replicas_share_the_hosts_cores():
+    endpoint = free_endpoint()
+    server = start_serving(endpoint, replicas=2)
+    replicas = cli("status", coordinator=endpoint, json=True).json["replicas"]
+    threads = [rank["threads"] for replica in replicas for rank in replica["ranks"]]
+    assert len(threads) == 2 and sum(threads) <= max(len(os.sched_getaffinity(0)), 2)
+    assert "already" in refusal("serve", TINY, coordinator=endpoint)
+    server.signal(signal.SIGINT)
+    assert server.wait().status == 0
+
+
+def test_serve_gives_up_if_its_port_is_taken():
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        result = cli("serve", TINY, coordinator=f"127.0.0.1:{port}", quiet=True, expect=None)
+    assert result.status in (1, 2) and str(port) in result.stderr
