@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 enum {
-    ROUTING_ID_BYTES = 5, /* of those that ZeroMQ makes: a zero and a counter */
-    UNREAD_MESSAGES = 100000,
+    ROUTING_ID_BYTES = 5,     /* of those that ZeroMQ makes: a zero and a counter */
+    UNREAD_MESSAGES = 250000, /* more than there can be jobs, which may all fail at once */
     BACKLOG = 1024,
     LINGER_MS = 500,
 };
