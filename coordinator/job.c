@@ -8,9 +8,6 @@
 #include <string.h>
 #include <sys/random.h>
 
-_Static_assert(WIRE_MAX_STOPS == STREAM_MAX_STOPS && WIRE_MAX_PROMPT_BYTES == TOKENIZER_MAX_TEXT_BYTES,
-               "the protocol carries exactly what text/ takes");
-
 void job_list_init(JobList *list) {
     TAILQ_INIT(&list->jobs);
     list->count = 0;

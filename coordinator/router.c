@@ -229,9 +229,9 @@ static void expire(Router *router) {
 
 void router_advance(Router *router) {
     expire(router);
+    collect_encoded(router);
     if (router->fleet->model)
         start_fresh(router);
-    collect_encoded(router);
     assign_waiting(router);
 }
 

@@ -76,8 +76,8 @@ typedef struct {
     char text[1024]; /* cut short if need be, as are the ids */
     int32_t ids[64];
     int count;
-    LlmEvent last; /* its pointers are stale */
     LlmError error;
+    LlmEvent last; /* its pointers are stale */
 } Answer;
 
 /* `request->user` becomes `answer`. */

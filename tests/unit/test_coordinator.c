@@ -129,8 +129,9 @@ static void a_model_without_a_tokenizer_works_with_ids(void **state) {
 }
 
 static void an_empty_text_is_refused_where_it_gives_no_token(void **state) {
+    const char *without_bos = FIXTURES "/tokenizers/gpt2";
     start_coordinator();
-    start_replica("--model", FIXTURES "/tokenizers/gpt2");
+    start_replica("--model", without_bos);
     connect_client();
     expect_failure(ask(text_request("", 1)), LLM_ERROR_INPUT, "the prompt is empty");
 }
