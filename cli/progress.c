@@ -20,12 +20,14 @@ void progress_show(const char *activity, double share) {
     double now = clock_seconds();
     if (is_quiet || now < next_time)
         return;
-    int percent = (int)(100 * share);
+    char extent[16] = "...";
+    if (share > 0)
+        snprintf(extent, sizeof extent, ": %d%%", (int)(100 * share));
     if (isatty(STDERR_FILENO)) {
-        fprintf(stderr, "\r%s: %d%%\033[K", activity, percent);
+        fprintf(stderr, "\r%s%s\033[K", activity, extent);
         is_on_screen = true;
     } else if (next_time > 0) { /* what is quick needs no line in a log */
-        log_line("%s: %d%%", activity, percent);
+        log_line("%s%s", activity, extent);
     }
     next_time = now + (is_on_screen ? TERMINAL_INTERVAL : LOG_INTERVAL);
 }

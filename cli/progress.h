@@ -5,7 +5,7 @@
 
 void progress_set_quiet(bool quiet);
 
-/* `share` runs from 0 to 1. */
+/* `share` runs from 0 to 1, and is shown once it is above 0. */
 void progress_show(const char *activity, double share);
 
 /* Call it before printing anything else. */

@@ -64,11 +64,11 @@ static void add_parameters(const ReplicaLaunch *launch, Words *out) {
         add_parameter(out, "plm", "isolated"); /* needs no ssh */
         add_parameter(out, "pml", "ob1");      /* probes no network cards */
         add_parameter(out, "btl", "self,vader");
-        add_parameter(out, "orte_tmpdir_base", launch->scratch);
+
         add_parameter(out, "btl_vader_backing_directory", launch->scratch);
         add_parameter(out, "osc_sm_backing_directory", launch->scratch);
     } else {
-        add_parameter(out, "orte_local_tmpdir_base", launch->scratch);
+
         /* A lost host ends the job after five seconds and not after eight minutes. */
         add_parameter(out, "oob_tcp_keepalive_time", "2");
         add_parameter(out, "oob_tcp_keepalive_intvl", "1");

@@ -37,12 +37,12 @@ void keeper_remove_scratch(const char *scratch) {
     nftw(scratch, remove_entry, MAX_OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
-static _Noreturn void become_program(char **argv) {
+static _Noreturn void become_program(char **argv, const char *scratch) {
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0)
+    if (setenv("TMPDIR", scratch, 1) == 0 && dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0)
         execv(argv[0], argv);
     log_line("cannot run %s: %s", argv[0], strerror(errno));
     _exit(KEEPER_CANNOT_RUN);
@@ -134,7 +134,7 @@ int keeper_main(int argc, char **argv) {
     }
     keeper.program = fork();
     if (keeper.program == 0)
-        become_program(argv + 2);
+        become_program(argv + 2, scratch);
     if (keeper.program < 0) {
         log_line("cannot run %s: %s", argv[2], strerror(errno));
     } else {

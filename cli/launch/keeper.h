@@ -3,8 +3,8 @@
  *
  *     llm-cluster --keep SCRATCH STOP_SIGNAL PROGRAM [ARGUMENT]...
  *
- * It makes the folder SCRATCH and runs PROGRAM until that ends or its own stdin closes. It exits with the
- * program's status, or with 128 plus the signal that ended it. */
+ * It makes the folder SCRATCH and runs PROGRAM, with that as TMPDIR, until that ends or its own stdin closes.
+ * It exits with the program's status, or with 128 plus the signal that ended it. */
 #pragma once
 
 #define KEEPER_FLAG "--keep"

@@ -38,14 +38,24 @@ static bool choose_hosts(LaunchPlan *plan, Error *err) {
     return true;
 }
 
+static bool replicas_share_a_host(const LaunchPlan *plan) {
+    for (int host = 0; host < plan->hosts.count; host++) {
+        int users = 0;
+        for (int replica = 0; replica < plan->worker.replicas; replica++)
+            users += hosts_count_ranks(&plan->hosts, host, launch_plan_ranks(plan, replica)) > 0;
+        if (users > 1)
+            return true;
+    }
+    return false;
+}
+
 /* A worker divides its host among its own replica's ranks, and knows of no others. */
 static void share_hosts_among_replicas(LaunchPlan *plan) {
     Settings *worker = &plan->worker;
-    if (worker->replicas == 1 || (worker->threads && worker->memory))
+    if ((worker->threads && worker->memory) || !replicas_share_a_host(plan))
         return;
     if (!hosts_are_local(&plan->hosts)) {
-        if (!plan->coordinator.quiet)
-            log_line("where replicas share a host, give --threads and --memory: each would take all of it");
+        log_line("warning: replicas share a host, and each will take all of it. Give --threads and --memory");
         return;
     }
     int ranks = count_all_ranks(plan, 0);

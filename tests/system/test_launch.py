@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 
 import pytest
 from harness import TINY, cli, refusal, start, wait_for
@@ -78,6 +79,26 @@ def test_mpiruns_own_complaint_is_shown(fake_mpirun):
 
 
 # ---- Hostfiles ----
+
+
+def test_ranks_run_on_a_second_host(tmp_path):
+    """The second host is this one under another name, reached through a stand-in for ssh."""
+    if subprocess.run(["unshare", "--uts", "true"], capture_output=True).returncode:
+        pytest.skip("this user cannot make a namespace")
+    agent = tmp_path / "agent"
+    agent.write_text(f'#!/bin/sh\nshift\nTMPDIR={tmp_path} exec unshare --uts sh -c "hostname second; $*"\n')
+    agent.chmod(0o755)
+    (tmp_path / "hosts").write_text("127.0.0.2 slots=2\nlocalhost slots=2\n")
+    parameters = {
+        "plm_rsh_agent": agent,
+        "pml": "ob1",
+        "btl_tcp_if_include": "lo",
+        "oob_tcp_if_include": "lo",
+    }
+    env = {f"OMPI_MCA_{name}": value for name, value in parameters.items()}
+    result = cli("run", TINY, hostfile=tmp_path / "hosts", env=env, **PROMPT)
+    assert "4 ranks (tp 2, pp 2)" in result.stderr
+    assert result.stdout == cli("run", TINY, **PROMPT).stdout
 
 
 def test_a_hostfile_as_windows_saves_it(tmp_path):
