@@ -1,0 +1,42 @@
+"""Copies of the fixture models to change, and safetensors files by hand."""
+
+import json
+import shutil
+import struct
+
+from harness import MODELS
+
+FAMILIES = sorted(folder.name for folder in MODELS.iterdir() if folder.is_dir())
+
+
+def golden(name):
+    return json.loads((MODELS / name / "golden.json").read_text())
+
+
+def copy_model(name, tmp_path, without=(), **config):
+    """Sets `config` in the copy's config.json, and removes the keys in `without`."""
+    folder = shutil.copytree(MODELS / name, tmp_path / name)
+    settings = json.loads((folder / "config.json").read_text()) | config
+    (folder / "config.json").write_text(json.dumps({k: v for k, v in settings.items() if k not in without}))
+    return folder
+
+
+def read_tensors(path):
+    """{name: {"dtype", "shape", "data"}}, the data being a bytearray."""
+    raw = path.read_bytes()
+    start = 8 + struct.unpack_from("<Q", raw)[0]
+    tensors = {name: entry for name, entry in json.loads(raw[8:start]).items() if name != "__metadata__"}
+    for entry in tensors.values():
+        begin, end = entry.pop("data_offsets")
+        entry["data"] = bytearray(raw[start + begin : start + end])
+    return tensors
+
+
+def write_tensors(path, tensors):
+    header, data = {}, bytearray()
+    for name, entry in tensors.items():
+        offsets = [len(data), len(data) + len(entry["data"])]
+        header[name] = {"dtype": entry["dtype"], "shape": entry["shape"], "data_offsets": offsets}
+        data += entry["data"]
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)

@@ -1,0 +1,68 @@
+"""The layout never changes the answer. Nine digits identify a float, so equal JSON means equal bits."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+from folders import FAMILIES
+from harness import MODELS, run
+
+PROCESSOR = Path("/proc/cpuinfo").read_text().split()
+NEEDS = {"portable": None, "avx2": "avx2", "avx512": "avx512_vnni"}
+ISAS = [isa for isa, flag in NEEDS.items() if flag is None or flag in PROCESSOR]
+
+LAYOUTS = [
+    {"n": 1, "threads": 3, "max_batch_tokens": 7},
+    {"n": 2, "threads": 2},
+    {"n": 2, "pp": 2, "max_batch_tokens": 33},
+    {"n": 3, "max_requests": 2},
+    {"n": 3, "pp": 3, "kv_tokens": 112, "max_batch_tokens": 20},  # too few pages, so requests are preempted
+    {"n": 5},
+    {"n": 5, "pp": 2, "threads": 2, "kv_tokens": 160},
+    {"n": 5, "tp": 4},
+    {"n": 16},
+    {"n": 16, "pp": 3, "max_batch_tokens": 48},
+]
+
+
+def answers(name, dtype, **layout):
+    vocabulary = json.loads((MODELS / name / "config.json").read_text())["vocab_size"]
+    dice = random.Random(1)
+    requests = [
+        {"prompt_ids": dice.choices(range(vocabulary), k=length), "seed": length, **sampling}
+        for length, sampling in [
+            (1, {}),
+            (70, {"temperature": 1}),
+            (17, {"temperature": 0.7, "top_k": 9, "repetition_penalty": 1.3}),
+            (33, {"temperature": 1.2, "top_p": 0.8, "frequency_penalty": 0.5, "presence_penalty": 0.2}),
+            (6, {}),
+        ]
+    ]
+    options = {"max_tokens": 20, "ignore_eos": True, "prompt_logprobs": True, "top_logprobs": 2}
+    return run(MODELS / name, requests, dtype=dtype, device="cpu", **options, **layout)
+
+
+def alone(name, dtype):
+    return answers(name, dtype, n=1, threads=1, max_requests=1, cpu_isa="portable")
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "int8"])
+@pytest.mark.parametrize("name", ["qwen2", "bloom"])  # 2 KV heads; 7 heads and a tied head
+def test_ranks_splits_threads_and_batches(name, dtype):
+    expected = alone(name, dtype)
+    for layout in LAYOUTS:
+        assert answers(name, dtype, **layout) == expected, layout
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "int8"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family(name, dtype):
+    assert answers(name, dtype, n=5, pp=2, max_batch_tokens=29) == alone(name, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16", "int8"])
+def test_every_instruction_set(dtype):
+    expected = alone("qwen3", dtype)
+    for isa in ISAS:
+        assert answers("qwen3", dtype, n=2, cpu_isa=isa) == expected, isa
