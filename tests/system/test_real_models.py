@@ -1,0 +1,76 @@
+"""Trained models give transformers' token ids, greedy text and perplexity.
+
+The expected values come from fixtures/make_answers.py. Models from the hub are looked for where
+deploy/fetch-model.sh puts them.
+"""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from harness import FIXTURES, SANITIZE, TINY, cli, run
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llm-cluster/models"
+HUB_MODELS = {"gpt2": "openai-community/gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+
+
+@dataclass
+class Model:
+    folder: Path
+    answers: Path
+
+    def expected(self, section):
+        return json.loads(self.answers.read_text(encoding="utf-8"))[section]
+
+    @property
+    def scored_text(self):
+        return self.answers.with_name(self.expected("perplexity")["file"])
+
+    def perplexity_change(self, dtype):
+        """As a fraction of transformers' perplexity in fp32."""
+        expected = self.expected("perplexity")
+        options = {"text": self.scored_text, "context": expected["context"], "dtype": dtype}
+        score = cli("perplexity", self.folder, json=True, **options).json
+        assert score["tokens"] == expected["tokens"]
+        return score["perplexity"] / expected["perplexity"] - 1
+
+
+@pytest.fixture(params=["tiny", *HUB_MODELS])
+def model(request):
+    if request.param == "tiny":
+        return Model(TINY, FIXTURES / "tiny.json")
+    name = HUB_MODELS[request.param]
+    if SANITIZE:
+        pytest.skip(f"{name} is too slow under sanitizers")
+    if not (CACHE / name).is_dir():
+        pytest.skip(f"{name} is not in {CACHE}; run deploy/fetch-model.sh {name}")
+    return Model(CACHE / name, FIXTURES / "real" / f"{request.param}.json")
+
+
+def test_token_ids(model):
+    long_case = {"text": model.scored_text.read_bytes(), **model.expected("perplexity")}
+    for case in [*model.expected("tokenize"), long_case]:
+        ids = cli("tokenize", model.folder, stdin=case["text"], json=True).json["token_ids"]
+        assert ids == case["token_ids"], case["text"][:80]
+
+
+@pytest.mark.parametrize(("dtype", "ranks", "tolerance"), [("fp32", 1, 2e-4), ("fp16", 2, 2e-2)])
+def test_greedy_text(model, dtype, ranks, tolerance):
+    cases = model.expected("greedy")
+    requests = [{"prompt": case["prompt"]} for case in cases]
+    answers = run(model.folder, requests, n=ranks, dtype=dtype, max_tokens=cases[0]["max_tokens"])
+    for case, answer in zip(cases, answers, strict=True):
+        assert answer["prompt_tokens"] == len(case["prompt_ids"])
+        assert answer["text"] == case["text"]
+        assert answer["token_ids"] == case["token_ids"]
+        assert answer["logprobs"] == pytest.approx(case["logprobs"], abs=tolerance)
+
+
+def test_fp32_perplexity(model):
+    assert abs(model.perplexity_change("fp32")) < 1e-4
+
+
+def test_int8_changes_perplexity_by_under_half_a_percent(model):
+    assert abs(model.perplexity_change("int8")) < 0.005
