@@ -38,6 +38,7 @@ add_subdirectory(checkpoint)
 add_subdirectory(kernels)
 add_subdirectory(engine)
 add_subdirectory(cli)
+add_subdirectory(bench)
 add_subdirectory(worker)
 
 include(CTest)

@@ -1,0 +1,84 @@
+/* Times the CPU's matmul alone, at a 1.1B model's MLP shapes, on weights that are too large for the cache.
+ * Usage: bench-matmul [ISA [THREADS]] */
+#include "common/clock.h"
+#include "common/log.h"
+#include "kernels/cpu/cpu.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { HIDDEN = 2048, MLP = 5632, COPIES = 24, MOST_ROWS = 512 };
+static const double SECONDS_A_CASE = 0.25;
+
+static Matrix *create_filled(Backend *backend, const MatrixShape *shape, Error *err) {
+    static float values[MLP], scales[MLP];
+    memset(values, 0x3c, sizeof values); /* a normal number in every dtype */
+    memset(scales, 0x3c, sizeof scales);
+    Matrix *matrix = backend->matrix_create(backend, shape, err);
+    for (int row = 0; matrix && row < shape->rows; row++)
+        if (!backend->matrix_write(backend, matrix, &(WeightBlock){.rows = {row, 1}, .values = values, .scales = scales}, err))
+            return NULL;
+    return matrix;
+}
+
+/* Prints the best pass over some copies, which is the one least disturbed. */
+static bool time_rows(Backend *backend, MatmulOp op, Matrix **copies, const MatrixShape *shape, Error *err) {
+    int pass = op.rows < MOST_ROWS ? 4 : 1, next = 0;
+    double best = 1e9;
+    for (double start = clock_seconds(), now = start; now - start < SECONDS_A_CASE;) {
+        double before = now;
+        for (int i = 0; i < pass; i++) {
+            op.matrix = copies[next++ % COPIES];
+            if (!backend->matmul(backend, &op, err))
+                return false;
+        }
+        now = clock_seconds();
+        best = MIN(best, (now - before) / pass);
+    }
+    printf("%-5s cut by %-7s %4d rows %8.1f Gop/s %6.1f GB/s\n", dtype_name(shape->dtype),
+           shape->unit ? "columns" : "rows", op.rows, 2e-9 * HIDDEN * MLP * op.rows / best,
+           1e-9 * (double)matrix_bytes(shape) / best);
+    return true;
+}
+
+static bool time_shape(Backend *backend, const MatrixShape *shape, Error *err) {
+    Matrix *copies[COPIES];
+    for (int i = 0; i < COPIES; i++) {
+        copies[i] = create_filled(backend, shape, err);
+        if (!copies[i])
+            return false;
+    }
+    BufferKind kind = shape->unit ? BUFFER_PARTIAL : BUFFER_ACTIVATION;
+    MatmulOp op = {.input = backend->buffer_create(backend, BUFFER_ACTIVATION, MOST_ROWS, shape->columns, err),
+                   .output = backend->buffer_create(backend, kind, MOST_ROWS, shape->rows, err),
+                   .total_units = MLP / SEGMENT_COLUMNS};
+    bool ok = op.input && op.output && backend->prepare(backend, &(StepLimits){.batch.rows = MOST_ROWS}, err);
+    if (ok)
+        memset(op.input->data, 0x3c, (size_t)MOST_ROWS * (size_t)op.input->stride * op.input->element_size);
+    static const int ROWS[] = {1, 16, MOST_ROWS};
+    for (size_t i = 0; ok && i < COUNT_OF(ROWS); i++) {
+        op.rows = ROWS[i];
+        ok = time_rows(backend, op, copies, shape, err);
+    }
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    static const Dtype DTYPES[] = {DTYPE_INT8, DTYPE_FP16};
+    log_set_program("bench-matmul");
+    Error err;
+    long threads = argc > 2 ? strtol(argv[2], NULL, 10) : 2;
+    Pool *pool = pool_create((int)MIN(MAX(threads, 1), 1024), &err);
+    bool ok = pool;
+    for (size_t i = 0; ok && i < 2 * COUNT_OF(DTYPES); i++) {
+        MatrixShape up = {.dtype = DTYPES[i / 2], .rows = MLP, .columns = HIDDEN};
+        MatrixShape down = {.dtype = DTYPES[i / 2], .rows = HIDDEN, .columns = MLP, .unit = SEGMENT_COLUMNS};
+        Backend *backend = cpu_backend_create(argc > 1 ? argv[1] : "auto", pool, &err);
+        ok = backend && time_shape(backend, i % 2 ? &down : &up, &err);
+        if (backend)
+            backend->destroy(backend);
+    }
+    pool_destroy(pool);
+    return ok ? 0 : log_failure(&err);
+}
