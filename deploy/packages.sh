@@ -20,7 +20,7 @@ build=(
     libopenmpi-dev openmpi-bin libzmq3-dev libprotobuf-c-dev protobuf-c-compiler
     libjansson-dev libpcre2-dev libutf8proc-dev libxxhash-dev
 )
-test=(libcmocka-dev python3-pytest python3-numpy procps)
+test=(libcmocka-dev python3-pytest python3-numpy procps iproute2)
 lint=(git clang-format clang-tidy shellcheck python3-venv)
 
 say() { printf 'packages.sh: %s\n' "$*" >&2; }
