@@ -17,7 +17,8 @@ static Matrix *create_filled(Backend *backend, const MatrixShape *shape, Error *
     memset(scales, 0x3c, sizeof scales);
     Matrix *matrix = backend->matrix_create(backend, shape, err);
     for (int row = 0; matrix && row < shape->rows; row++)
-        if (!backend->matrix_write(backend, matrix, &(WeightBlock){.rows = {row, 1}, .values = values, .scales = scales}, err))
+        if (!backend->matrix_write(backend, matrix,
+                                   &(WeightBlock){.rows = {row, 1}, .values = values, .scales = scales}, err))
             return NULL;
     return matrix;
 }
@@ -50,7 +51,8 @@ static bool time_shape(Backend *backend, const MatrixShape *shape, Error *err) {
             return false;
     }
     BufferKind kind = shape->unit ? BUFFER_PARTIAL : BUFFER_ACTIVATION;
-    MatmulOp op = {.input = backend->buffer_create(backend, BUFFER_ACTIVATION, MOST_ROWS, shape->columns, err),
+    MatmulOp op = {.input =
+                       backend->buffer_create(backend, BUFFER_ACTIVATION, MOST_ROWS, shape->columns, err),
                    .output = backend->buffer_create(backend, kind, MOST_ROWS, shape->rows, err),
                    .total_units = MLP / SEGMENT_COLUMNS};
     bool ok = op.input && op.output && backend->prepare(backend, &(StepLimits){.batch.rows = MOST_ROWS}, err);
