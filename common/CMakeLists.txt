@@ -4,6 +4,7 @@ llm_library(llm_common
           error.c
           file.c
           futex.c
+          gpus.c
           host.c
           id_map.c
           lines.c
@@ -16,4 +17,4 @@ llm_library(llm_common
           settings_table.c
           thread.c
           weights.c
-  LINK Threads::Threads m)
+  LINK Threads::Threads m ${CMAKE_DL_LIBS})

@@ -1,9 +1,9 @@
 #include "engine/budget.h"
 
-#include "common/file.h"
 #include "engine/forward.h"
+#include "model/stream.h"
 
-#include <stdio.h>
+#include <stdlib.h>
 
 enum {
     USUAL_BATCH_TOKENS = 512,
@@ -12,77 +12,123 @@ enum {
     LEAST_CONTEXT = 256, /* that is worth starting with, unless the user asks for less */
     MOST_PAGES = MODEL_MAX_CONTEXT / PAGE_TOKENS,
 };
-static const double SHARE_OF_FREE = 0.9;
 
-/* Some ranks that draw on one amount of memory: a rank on its --memory, or a host's on what is free. */
-typedef struct {
-    Range ranks;
-    bool is_host;
-    uint64_t allowed, weights, work, page;
-} Account;
+Wishes budget_wishes(const Settings *settings) {
+    return (Wishes){.tp = settings->tp,
+                    .pp = settings->pp,
+                    .memory = settings->memory,
+                    .max_context = settings->max_context,
+                    .max_input_tokens = settings->max_input_tokens,
+                    .max_batch_tokens = settings->max_batch_tokens,
+                    .max_requests = settings->max_requests,
+                    .kv_tokens = settings->kv_tokens};
+}
 
-static Account open_account(const Budget *budget, const Limits *limits, int first, bool is_host) {
-    const RankResources *ranks = budget->ranks;
-    Account account = {.ranks = {first, 0}, .is_host = is_host, .allowed = budget->wishes.memory};
-    if (is_host)
-        account.allowed =
-            (uint64_t)((double)ranks[first].free_bytes * (budget->wishes.memory ? 1 : SHARE_OF_FREE));
-    int end = is_host ? budget->plan->ranks : first + 1;
-    for (int rank = first; rank < end && ranks[rank].host == ranks[first].host; rank++) {
-        const Shard *shard = &budget->plan->shards[rank];
-        account.weights += shard_weight_bytes(budget->model, shard, budget->dtype);
-        account.work += forward_work_bytes(budget->model, shard, limits, ranks[rank].threads);
-        account.page += shard_page_bytes(budget->model, shard, budget->dtype);
-        account.ranks.count++;
+Need budget_need(const Budget *budget, const Fit *fit, int rank) {
+    const Shard *shard = &fit->plan.shards[rank];
+    return (Need){.weights = shard_weight_bytes(budget->model, shard, budget->dtype),
+                  .work = forward_work_bytes(budget->model, shard, &fit->limits, budget->ranks[rank].threads),
+                  .page = shard_page_bytes(budget->model, shard, budget->dtype)};
+}
+
+uint64_t budget_loading_bytes(const Need *need) {
+    return MIN(need->work, STREAM_MAX_BYTES);
+}
+
+/* Says who draws on the account that `first` is the first to use, and how much it allows. */
+static Account open_account(const Budget *budget, AccountKind kind, int first) {
+    const RankResources *rank = &budget->ranks[first];
+    Account account = {.kind = kind, .ranks = {first, 1}, .free = BUDGET_UNLIMITED};
+    if (kind == ACCOUNT_SETTING && budget->wishes.memory) {
+        account.free = budget->wishes.memory;
+    } else if (kind == ACCOUNT_GPU && rank->gpu.present) {
+        account.free = rank->gpu.free_bytes;
+    } else if (kind == ACCOUNT_HOST) {
+        account.free = rank->free_bytes;
+        while (first + account.ranks.count < budget->rank_count &&
+               rank[account.ranks.count].host == rank->host)
+            account.ranks.count++;
     }
+    account.allowed = budget->wishes.memory ? account.free : account.free / 10 * 9;
     return account;
 }
 
-/* -1 if not even the weights fit. */
-static int account_pages(const Account *account) {
-    if (account->weights + account->work > account->allowed)
-        return -1;
-    uint64_t spare = account->allowed - account->weights - account->work;
-    return account->page ? (int)MIN(spare / account->page, MOST_PAGES) : MOST_PAGES;
+static void charge_account(const Budget *budget, const Fit *fit, Account *account) {
+    for (int rank = account->ranks.begin; rank < account->ranks.begin + account->ranks.count; rank++) {
+        Need need = budget_need(budget, fit, rank);
+        if (account->kind == ACCOUNT_HOST && budget->ranks[rank].gpu.present)
+            need = (Need){.work = budget_loading_bytes(&need)};
+        account->need.weights += need.weights;
+        account->need.work += need.work;
+        account->need.page += need.page;
+    }
 }
 
-static Account tightest_account(const Budget *budget, const Limits *limits) {
-    Account tightest = {.allowed = UINT64_MAX};
-    for (int is_host = !budget->wishes.memory; is_host <= 1; is_host++) {
-        for (int rank = 0; rank < budget->plan->ranks;) {
-            Account account = open_account(budget, limits, rank, is_host);
-            if (account_pages(&account) < account_pages(&tightest))
-                tightest = account;
+int account_pages(const Account *account) {
+    const Need *need = &account->need;
+    if (need->weights + need->work > account->allowed)
+        return -1;
+    uint64_t spare = account->allowed - need->weights - need->work;
+    return need->page ? (int)MIN(spare / need->page, MOST_PAGES) : MOST_PAGES;
+}
+
+static double account_fullness(const Account *account) {
+    return (double)(account->need.weights + account->need.work) / (double)MAX(account->allowed, 1);
+}
+
+static bool is_tighter(const Account *a, const Account *b) {
+    int pages = account_pages(a), others = account_pages(b);
+    return pages < others || (pages == others && account_fullness(a) > account_fullness(b));
+}
+
+static Account tightest_account(const Budget *budget, const Fit *fit) {
+    Account tightest = {.allowed = BUDGET_UNLIMITED};
+    for (AccountKind kind = ACCOUNT_SETTING; kind <= ACCOUNT_HOST; kind++) {
+        for (int rank = 0; rank < budget->rank_count;) {
+            Account account = open_account(budget, kind, rank);
             rank += account.ranks.count;
+            if (account.free == BUDGET_UNLIMITED)
+                continue;
+            charge_account(budget, fit, &account);
+            if (is_tighter(&account, &tightest))
+                tightest = account;
         }
     }
     return tightest;
 }
 
-static bool refuse(const Budget *budget, const Account *account, int pages, Error *err) {
-    char who[64], cure[96];
-    Range ranks = account->ranks;
-    if (ranks.count == 1)
-        snprintf(who, sizeof who, "rank %d needs", ranks.begin);
-    else
-        snprintf(who, sizeof who, "ranks %d to %d need", ranks.begin, ranks.begin + ranks.count - 1);
-    if (account_pages(account) > 0)
-        snprintf(cure, sizeof cure, "--%s %d would fit",
-                 budget->wishes.kv_tokens ? "kv-tokens" : "max-context",
-                 account_pages(account) * PAGE_TOKENS);
-    else
-        snprintf(cure, sizeof cure, "Use %s%s",
-                 account->is_host ? "more hosts" : "more ranks or a larger --memory",
-                 budget->dtype == DTYPE_INT8 ? "" : ", or --dtype int8");
-    uint64_t cache = account->page * (uint64_t)pages;
-    return error_input(
-        err,
-        "the model does not fit: on %s, %s %s (%s of %s weights, %s of KV cache for %d tokens, %s to "
-        "work in), but %s %s. %s",
-        budget->ranks[ranks.begin].host_name, who, size_text(account->weights + account->work + cache).text,
-        size_text(account->weights).text, dtype_name(budget->dtype), size_text(cache).text,
-        pages * PAGE_TOKENS, size_text(account->work).text,
-        account->is_host ? "the host can spare" : "--memory is", size_text(account->allowed).text, cure);
+/* What each rank could have for itself if its host's ranks took equal shares. */
+static void share_memory(const Budget *budget, uint64_t *out) {
+    Account host = {0};
+    for (int rank = 0; rank < budget->rank_count; rank++) {
+        if (rank == host.ranks.begin + host.ranks.count)
+            host = open_account(budget, ACCOUNT_HOST, rank);
+        const Gpu *gpu = &budget->ranks[rank].gpu;
+        out[rank] = gpu->present ? gpu->free_bytes : host.free / (uint64_t)host.ranks.count;
+        if (budget->wishes.memory)
+            out[rank] = MIN(out[rank], budget->wishes.memory);
+    }
+}
+
+static bool make_plan(const Budget *budget, Plan *out, Error *err) {
+    int *hosts = calloc((size_t)budget->rank_count, sizeof *hosts);
+    uint64_t *memory = calloc((size_t)budget->rank_count, sizeof *memory);
+    bool ok = (hosts && memory) || error_no_memory(err);
+    if (ok) {
+        for (int rank = 0; rank < budget->rank_count; rank++)
+            hosts[rank] = budget->ranks[rank].host;
+        share_memory(budget, memory);
+        PlanInput input = {.ranks = budget->rank_count,
+                           .hosts = hosts,
+                           .memory = memory,
+                           .tp = budget->wishes.tp,
+                           .pp = budget->wishes.pp,
+                           .dtype = budget->dtype};
+        ok = plan_make(budget->model, &input, out, err);
+    }
+    free(hosts);
+    free(memory);
+    return ok;
 }
 
 static bool check_wishes(const Model *model, const Wishes *wishes, Error *err) {
@@ -105,31 +151,38 @@ static bool check_wishes(const Model *model, const Wishes *wishes, Error *err) {
     return true;
 }
 
-bool budget_fit(const Budget *budget, Limits *out, Error *err) {
-    const Wishes *wishes = &budget->wishes;
-    if (!check_wishes(budget->model, wishes, err))
-        return false;
-    *out =
-        (Limits){.vocabulary = budget->model->vocabulary,
-                 .max_context = wishes->max_context ? wishes->max_context : budget->model->context,
-                 .max_batch_tokens = wishes->max_batch_tokens ? wishes->max_batch_tokens : USUAL_BATCH_TOKENS,
-                 .max_requests = wishes->max_requests ? wishes->max_requests : USUAL_REQUESTS};
-
+static Limits wished_limits(const Model *model, const Wishes *wishes) {
+    Limits limits = {.vocabulary = model->vocabulary,
+                     .max_context = wishes->max_context ? wishes->max_context : model->context,
+                     .max_batch_tokens =
+                         wishes->max_batch_tokens ? wishes->max_batch_tokens : USUAL_BATCH_TOKENS,
+                     .max_requests = wishes->max_requests ? wishes->max_requests : USUAL_REQUESTS};
     int least_tokens = wishes->kv_tokens ? wishes->kv_tokens : wishes->max_context;
     if (!least_tokens)
-        least_tokens = MAX(wishes->max_input_tokens, MIN(out->max_context, LEAST_CONTEXT));
-    int least_pages = CEIL_DIV(least_tokens, PAGE_TOKENS);
-    Account account = tightest_account(budget, out);
-    while (account_pages(&account) < least_pages) {
-        if (wishes->max_batch_tokens || out->max_batch_tokens == LEAST_BATCH_TOKENS)
-            return refuse(budget, &account, least_pages, err);
-        out->max_batch_tokens /= 2;
-        account = tightest_account(budget, out);
-    }
+        least_tokens = MAX(wishes->max_input_tokens, MIN(limits.max_context, LEAST_CONTEXT));
+    limits.kv_pages = CEIL_DIV(least_tokens, PAGE_TOKENS);
+    return limits;
+}
 
-    int64_t useful_pages = (int64_t)out->max_requests * CEIL_DIV(out->max_context, PAGE_TOKENS);
-    out->kv_pages = wishes->kv_tokens ? least_pages : (int)MIN(useful_pages, account_pages(&account));
-    out->max_context = MIN(out->max_context, out->kv_pages * PAGE_TOKENS);
-    out->max_input_tokens = wishes->max_input_tokens ? wishes->max_input_tokens : out->max_context;
+bool budget_fit(const Budget *budget, Fit *out, Error *err) {
+    const Wishes *wishes = &budget->wishes;
+    *out = (Fit){.limits = wished_limits(budget->model, wishes)};
+    if (!make_plan(budget, &out->plan, err) || !check_wishes(budget->model, wishes, err))
+        return false;
+
+    Limits *limits = &out->limits;
+    for (;; limits->max_batch_tokens /= 2) {
+        out->tightest = tightest_account(budget, out);
+        out->fits = account_pages(&out->tightest) >= limits->kv_pages;
+        if (out->fits || wishes->max_batch_tokens || limits->max_batch_tokens == LEAST_BATCH_TOKENS)
+            break;
+    }
+    if (!out->fits)
+        return true;
+    int64_t useful_pages = (int64_t)limits->max_requests * CEIL_DIV(limits->max_context, PAGE_TOKENS);
+    if (!wishes->kv_tokens)
+        limits->kv_pages = (int)MIN(useful_pages, account_pages(&out->tightest));
+    limits->max_context = MIN(limits->max_context, limits->kv_pages * PAGE_TOKENS);
+    limits->max_input_tokens = wishes->max_input_tokens ? wishes->max_input_tokens : limits->max_context;
     return true;
 }

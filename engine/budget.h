@@ -1,29 +1,69 @@
-/* Fits a replica's limits to its memory before anything is loaded. A pure function, so all ranks agree. */
+/* Plans a replica and fits its limits to its memory, before anything is loaded. A pure function, so all ranks
+ * agree, and so does `llm-cluster plan`. */
 #pragma once
 
+#include "common/gpus.h"
+#include "common/settings.h"
 #include "engine/request.h"
 #include "model/plan.h"
+
+#define BUDGET_UNLIMITED ((uint64_t)1 << 62)
 
 typedef struct {
     char host_name[64];
     int host; /* one host's ranks are adjacent */
     int pid, threads;
     uint64_t free_bytes; /* on its host */
+    Gpu gpu;             /* its own, if it computes on one */
 } RankResources;
 
 /* The user's settings; 0 where not given. */
 typedef struct {
+    int tp, pp;
     uint64_t memory; /* for each rank */
     int max_context, max_input_tokens, max_batch_tokens, max_requests, kv_tokens;
 } Wishes;
 
+Wishes budget_wishes(const Settings *settings);
+
 typedef struct {
     const Model *model;
-    const Plan *plan;
     Dtype dtype;
     const RankResources *ranks;
+    int rank_count;
     Wishes wishes;
 } Budget;
 
-/* What was given is honoured or refused. What was not is lowered, if need be, until it fits. */
-bool budget_fit(const Budget *budget, Limits *out, Error *err);
+/* Bytes. Loading uses the room that is later worked in, so it adds nothing. */
+typedef struct {
+    uint64_t weights, work, page; /* one page of the KV cache */
+} Need;
+
+typedef enum { ACCOUNT_SETTING, ACCOUNT_GPU, ACCOUNT_HOST } AccountKind;
+
+/* Ranks that draw on one amount of memory: a rank on its --memory or its GPU, or a host's on what is free. */
+typedef struct {
+    AccountKind kind;
+    Range ranks;
+    uint64_t free, allowed;
+    Need need;
+} Account;
+
+/* The pages of KV cache that there is room for, or -1 if there is none even for the weights. */
+int account_pages(const Account *account);
+
+typedef struct {
+    Plan plan; /* the caller frees it */
+    bool fits;
+    Limits limits; /* if it does not fit, with the least KV cache that would have done */
+    Account tightest;
+} Fit;
+
+/* What was given is honoured, and what was not is lowered until it fits. Fails only for settings that no
+ * memory could meet: see `out->fits`. */
+bool budget_fit(const Budget *budget, Fit *out, Error *err);
+
+Need budget_need(const Budget *budget, const Fit *fit, int rank);
+
+/* The host memory through which a rank's weights may pass. */
+uint64_t budget_loading_bytes(const Need *need);

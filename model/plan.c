@@ -75,8 +75,17 @@ static void choose_peers(const PlanInput *input, Shard *stages, int count) {
     }
 }
 
-/* Gives every stage one layer, then each further layer to the stage whose ranks it burdens least. */
-static void choose_layers(const Model *model, Dtype dtype, Shard *stages, int count) {
+/* A stage's ranks hold equal shares, so the one with the least memory counts. */
+static double stage_memory(const PlanInput *input, Range peers) {
+    uint64_t least = input->memory ? UINT64_MAX : 1;
+    for (int rank = peers.begin; input->memory && rank < peers.begin + peers.count; rank++)
+        least = MIN(least, input->memory[rank]);
+    return (double)MAX(least, 1) * peers.count;
+}
+
+/* Gives every stage one layer, then each further layer to the stage whose memory it leaves least full. */
+static void choose_layers(const Model *model, const PlanInput *input, Shard *stages, int count) {
+    Dtype dtype = input->dtype;
     Shard whole = cut(model, 1, 0);
     whole.layers.count = 1;
     double layer_bytes = (double)shard_weight_bytes(model, &whole, dtype);
@@ -89,8 +98,8 @@ static void choose_layers(const Model *model, Dtype dtype, Shard *stages, int co
         Shard *best = stages;
         double least = 0;
         for (Shard *stage = stages; stage < stages + count; stage++) {
-            double burden =
-                (stage->layers.count + 1 + (stage->first + stage->last) * table_layers) / stage->peers.count;
+            double burden = (stage->layers.count + 1 + (stage->first + stage->last) * table_layers) /
+                            stage_memory(input, stage->peers);
             if (stage == stages || burden < least) {
                 best = stage;
                 least = burden;
@@ -115,7 +124,7 @@ bool plan_make(const Model *model, const PlanInput *input, Plan *out, Error *err
     }
     stages[0].first = stages[out->pp - 1].last = true;
     choose_peers(input, stages, out->pp);
-    choose_layers(model, input->dtype, stages, out->pp);
+    choose_layers(model, input, stages, out->pp);
 
     for (int number = 0; number < out->pp; number++) {
         const Shard *stage = &stages[number];

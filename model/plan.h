@@ -14,8 +14,10 @@ enum { MLP_UNIT = 128 }; /* the MLP is dealt in this many columns */
 typedef struct {
     int ranks;
     const int *hosts; /* a number for each rank's host. One host's ranks are adjacent */
-    int tp, pp;       /* 0 where not given */
-    Dtype dtype;      /* not DTYPE_AUTO */
+    const uint64_t
+        *memory; /* that each rank has, which a stage's share of the layers follows; NULL for equal */
+    int tp, pp;  /* 0 where not given */
+    Dtype dtype; /* not DTYPE_AUTO */
 } PlanInput;
 
 typedef struct {

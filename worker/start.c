@@ -3,6 +3,7 @@
 #include "common/host.h"
 #include "common/log.h"
 #include "common/model_folder.h"
+#include "engine/advice.h"
 #include "kernels/cpu/cpu.h"
 #include "worker/muster.h"
 #include "worker/worker.h"
@@ -98,27 +99,15 @@ static bool make_plan(Worker *worker, Error *err) {
     const Model *model = checkpoint_model(worker->checkpoint);
     Dtype dtype =
         settings->dtype == DTYPE_AUTO ? checkpoint_natural_dtype(worker->checkpoint) : settings->dtype;
-    int *hosts = calloc((size_t)worker->world.size, sizeof *hosts);
-    if (!hosts)
-        return error_no_memory(err);
-    for (int rank = 0; rank < worker->world.size; rank++)
-        hosts[rank] = worker->ranks[rank].host;
-    PlanInput input = {
-        .ranks = worker->world.size, .hosts = hosts, .tp = settings->tp, .pp = settings->pp, .dtype = dtype};
-    bool ok = plan_make(model, &input, &worker->plan, err);
-    free(hosts);
-    if (!ok)
-        return false;
-    worker->placement =
-        (Placement){.model = model, .shard = &worker->plan.shards[worker->world.rank], .dtype = dtype};
-    Budget budget = {model, &worker->plan, dtype, worker->ranks,
-                     .wishes = {.memory = settings->memory,
-                                .max_context = settings->max_context,
-                                .max_input_tokens = settings->max_input_tokens,
-                                .max_batch_tokens = settings->max_batch_tokens,
-                                .max_requests = settings->max_requests,
-                                .kv_tokens = settings->kv_tokens}};
-    return budget_fit(&budget, &worker->limits, err);
+    Budget budget = {model, dtype, worker->ranks, worker->world.size, budget_wishes(settings)};
+    Fit fit;
+    bool ok = budget_fit(&budget, &fit, err) && (fit.fits || advice_refuse(&budget, &fit, err));
+    worker->plan = fit.plan;
+    worker->limits = fit.limits;
+    if (ok)
+        worker->placement =
+            (Placement){.model = model, .shard = &worker->plan.shards[worker->world.rank], .dtype = dtype};
+    return ok;
 }
 
 static bool open_device(Worker *worker, Error *err) {

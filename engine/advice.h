@@ -1,0 +1,8 @@
+/* Words for a replica that does not fit. */
+#pragma once
+
+#include "engine/budget.h"
+
+/* Always fails. Says which ranks lack room, what they need, what is free and who holds the rest, and then the
+ * nearest settings that budget_fit accepts. */
+bool advice_refuse(const Budget *budget, const Fit *fit, Error *err);
