@@ -3,8 +3,10 @@ llm_library(llm_checkpoint
           config.c
           containers/safetensors.c
           encodings/floats.c
+          encodings/int8.c
           index.c
           keys.c
           layouts/huggingface.c
+          piece.c
           store.c
   LINK llm_json llm_model)

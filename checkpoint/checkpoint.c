@@ -1,15 +1,18 @@
 #include "checkpoint/checkpoint.h"
 
-#include "checkpoint/config.h"
 #include "checkpoint/encodings/floats.h"
-#include "checkpoint/layouts/huggingface.h"
+#include "checkpoint/layouts/layout.h"
 #include "common/half.h"
 #include "common/random.h"
 
 #include <math.h>
 #include <stdlib.h>
 
+/* Where a folder holds several, the first counts. */
+static const Layout *const LAYOUTS[] = {&LAYOUT_HUGGINGFACE};
+
 struct Checkpoint {
+    const Layout *layout;
     Model model;
     Index index;
     uint64_t fingerprint;
@@ -40,6 +43,18 @@ static bool take_fingerprint(Checkpoint *checkpoint, Error *err) {
     return true;
 }
 
+/* A folder with no weights is taken for Hugging Face's, whose config.json it may have. */
+static const Layout *find_layout(const char *folder) {
+    for (size_t i = 0; i < COUNT_OF(LAYOUTS); i++)
+        if (LAYOUTS[i]->detect(folder))
+            return LAYOUTS[i];
+    return &LAYOUT_HUGGINGFACE;
+}
+
+bool checkpoint_read_config(const char *folder, Model *out, Error *err) {
+    return find_layout(folder)->read_config(folder, out, err);
+}
+
 Checkpoint *checkpoint_open(const char *folder, Error *err) {
     Checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
     if (!checkpoint) {
@@ -47,7 +62,8 @@ Checkpoint *checkpoint_open(const char *folder, Error *err) {
         return NULL;
     }
     Model *model = &checkpoint->model;
-    if (config_read(folder, model, err) && huggingface_index(folder, model, &checkpoint->index, err) &&
+    const Layout *layout = checkpoint->layout = find_layout(folder);
+    if (layout->read_config(folder, model, err) && layout->index(folder, model, &checkpoint->index, err) &&
         index_check(&checkpoint->index, model, err) && take_fingerprint(checkpoint, err))
         return checkpoint;
     checkpoint_close(checkpoint);
@@ -64,20 +80,19 @@ const Model *checkpoint_model(const Checkpoint *checkpoint) {
     return &checkpoint->model;
 }
 
-Dtype checkpoint_natural_dtype(const Checkpoint *checkpoint) {
-    Dtype stored = index_first_piece(&checkpoint->index, (TensorId){.part = PART_UP})->stored->dtype;
-    return stored == DTYPE_FP32 ? DTYPE_FP16 : stored;
+StoredLayout checkpoint_layout(const Checkpoint *checkpoint) {
+    const Index *index = &checkpoint->index;
+    return (StoredLayout){checkpoint->layout->name, MAX(index->tp, 1), MAX(index->pp, 1),
+                          (int)json_object_size(index->store.paths)};
 }
 
 uint64_t checkpoint_fingerprint(const Checkpoint *checkpoint) {
     return checkpoint->fingerprint;
 }
 
-static bool check_range(const StoredTensor *stored, float largest, Dtype dtype, Error *err) {
-    if (!isfinite(largest))
-        return error_input(err, "%s in %s holds %s. The file is damaged; copy it again", stored->name,
-                           stored->path, isnan(largest) ? "NaN" : "an infinity");
-    if (dtype == DTYPE_FP16 && isinf(fp16_to_float(fp16_from_float(largest))))
+static bool check_fits_fp16(const StoredTensor *stored, const float *values, size_t count, Error *err) {
+    float largest = floats_largest_magnitude(values, count);
+    if (isinf(fp16_to_float(fp16_from_float(largest))))
         return error_input(err,
                            "%s in %s holds a weight of %g, which is too large for fp16. Use --dtype bf16",
                            stored->name, stored->path, largest);
@@ -89,12 +104,14 @@ bool checkpoint_read(const Checkpoint *checkpoint, TensorId tensor, Rect rect, c
     size_t count = (size_t)rect.rows.count * (size_t)rect.columns.count;
     if (count == 0)
         return true;
+    const StoredTensor *stored = index_first_piece(&checkpoint->index, tensor)->stored;
+    if (stored->dtype == DTYPE_INT8 && shape->dtype == DTYPE_INT8)
+        return index_read_int8(&checkpoint->index, tensor, rect, shape, out, err);
     float *values = malloc(count * sizeof *values);
     if (!values)
         return error_no_memory(err);
-    const StoredTensor *stored = index_first_piece(&checkpoint->index, tensor)->stored;
     bool ok = index_read(&checkpoint->index, tensor, rect, values, err) &&
-              check_range(stored, floats_largest_magnitude(values, count), shape->dtype, err);
+              (shape->dtype != DTYPE_FP16 || check_fits_fp16(stored, values, count, err));
     if (ok)
         floats_encode(values, shape, out);
     free(values);

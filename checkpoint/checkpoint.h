@@ -7,6 +7,10 @@
 
 typedef struct Checkpoint Checkpoint;
 
+/* Reads the model from the config alone, wherever the layout keeps one apart from the weights. Its storage is
+ * then what the config claims. */
+bool checkpoint_read_config(const char *folder, Model *out, Error *err);
+
 /* Reads the config and the files' headers, and proves that they agree. */
 Checkpoint *checkpoint_open(const char *folder, Error *err);
 
@@ -15,13 +19,20 @@ void checkpoint_close(Checkpoint *checkpoint);
 
 const Model *checkpoint_model(const Checkpoint *checkpoint);
 
-/* What --dtype auto means: the type that the matrices are stored in, but fp16 for fp32. */
-Dtype checkpoint_natural_dtype(const Checkpoint *checkpoint);
+/* How the weights lie on disk. The model says which are stored in which type. */
+typedef struct {
+    const char *name; /* such as "huggingface" */
+    int tp, pp;       /* that the files were written for */
+    int files;        /* that hold weights */
+} StoredLayout;
+
+StoredLayout checkpoint_layout(const Checkpoint *checkpoint);
 
 /* A hash of the model's sizes and of a few weights: it tells models apart, but does not detect damage. */
 uint64_t checkpoint_fingerprint(const Checkpoint *checkpoint);
 
-/* Reads `rect`, which is `out->rows.count` rows of a matrix of this shape, in the shape's dtype. A weight
- * that is not finite, or that the dtype cannot hold, is an input error. Several threads may call it. */
+/* Reads `rect`, which is `out->rows.count` rows of a matrix of this shape, in the shape's dtype. Stored
+ * int8 stays exactly as it is, given a shape from shard_matrix. A weight that is not finite, or that the
+ * dtype cannot hold, is an input error. Several threads may call it. */
 bool checkpoint_read(const Checkpoint *checkpoint, TensorId tensor, Rect rect, const MatrixShape *shape,
                      WeightBlock *out, Error *err);

@@ -229,6 +229,18 @@ static void read_eos(ConfigReader *reader, Model *model) {
     }
 }
 
+/* What the config claims; the files have the last word. */
+static void read_storage(const ConfigReader *reader, Model *model) {
+    const char *name = json_string_value(key_find(reader, "dtype torch_dtype"));
+    Dtype dtype = !name                           ? DTYPE_AUTO
+                  : strcmp(name, "float32") == 0  ? DTYPE_FP32
+                  : strcmp(name, "float16") == 0  ? DTYPE_FP16
+                  : strcmp(name, "bfloat16") == 0 ? DTYPE_BF16
+                                                  : DTYPE_AUTO;
+    for (Part part = 0; part < PART_COUNT; part++)
+        model->storage[part].dtype = dtype;
+}
+
 static void read_model(ConfigReader *reader, Model *model) {
     const Family *family = read_family(reader);
     if (!family)
@@ -248,6 +260,7 @@ static void read_model(ConfigReader *reader, Model *model) {
     const char *epsilon = family->norm == NORM_RMS ? "rms_norm_eps" : "layer_norm_epsilon layer_norm_eps";
     model->norm_epsilon = (float)key_positive(reader, epsilon, family->norm_epsilon, true);
     read_sizes(reader, model);
+    read_storage(reader, model);
     for (size_t i = 0; i < COUNT_OF(READERS) && reader->ok; i++)
         if (strcmp(READERS[i].model_type, family->model_type) == 0)
             READERS[i].read(reader, model);

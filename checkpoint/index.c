@@ -1,11 +1,10 @@
 #include "checkpoint/index.h"
 
 #include "checkpoint/encodings/floats.h"
+#include "checkpoint/encodings/int8.h"
 
+#include <math.h>
 #include <stdlib.h>
-#include <unistd.h>
-
-enum { CHUNK_ELEMENTS = 16384 };
 
 bool index_add(Index *index, const Model *model, TensorId tensor, const Piece *piece, Error *err) {
     if (!index->tensors) {
@@ -24,19 +23,6 @@ bool index_add(Index *index, const Model *model, TensorId tensor, const Piece *p
     }
     list->pieces[list->count++] = *piece;
     return true;
-}
-
-static Range range_overlap(Range a, Range b) {
-    int begin = MAX(a.begin, b.begin), end = MIN(a.begin + a.count, b.begin + b.count);
-    return (Range){begin, MAX(end - begin, 0)};
-}
-
-static Rect rect_overlap(Rect a, Rect b) {
-    return (Rect){range_overlap(a.rows, b.rows), range_overlap(a.columns, b.columns)};
-}
-
-static int64_t rect_area(Rect rect) {
-    return (int64_t)rect.rows.count * rect.columns.count;
 }
 
 static int compare_first_rows(const void *left, const void *right) {
@@ -65,12 +51,43 @@ static bool check_tensor(PieceList *list, Rect whole, Error *err) {
            error_input(err, "the pieces of %s leave a gap. Is a shard missing?", list->pieces->stored->name);
 }
 
-bool index_check(Index *index, const Model *model, Error *err) {
+/* The part whose storage this one shares, since a rank holds them as one matrix. */
+static Part stack_of(Part part) {
+    return PARTS_QKV & PART_BIT(part) ? PART_VALUE : part == PART_GATE ? PART_UP : part;
+}
+
+/* `first` is the first piece of the stack, in any layer. */
+static bool add_storage(const PieceList *list, const Piece *first, Storage *storage, Error *err) {
+    storage->dtype = first->stored->dtype;
+    for (const Piece *piece = list->pieces; piece < list->pieces + list->count; piece++) {
+        if ((piece->stored->dtype == DTYPE_INT8) != (storage->dtype == DTYPE_INT8))
+            return error_input(err, "%s in %s is %s, but %s in %s is %s. Are they of different checkpoints?",
+                               piece->stored->name, piece->stored->path, dtype_name(piece->stored->dtype),
+                               first->stored->name, first->stored->path, dtype_name(storage->dtype));
+        storage->scale_columns = (int)greatest_divisor(storage->scale_columns, piece->scales.scale_columns);
+    }
+    return true;
+}
+
+bool index_check(Index *index, Model *model, Error *err) {
+    const Piece *firsts[PART_COUNT] = {0};
+    Storage stacks[PART_COUNT] = {0};
     for (int slot = 0; slot < index->slots; slot++) {
         TensorId tensor = model_slot_tensor(slot);
-        if (model_has(model, tensor) && !check_tensor(&index->tensors[slot], model_rect(model, tensor), err))
+        PieceList *list = &index->tensors[slot];
+        if (!model_has(model, tensor))
+            continue;
+        if (!check_tensor(list, model_rect(model, tensor), err))
+            return false;
+        if (tensor.bias)
+            continue;
+        Part stack = stack_of(tensor.part);
+        firsts[stack] = firsts[stack] ? firsts[stack] : list->pieces;
+        if (!add_storage(list, firsts[stack], &stacks[stack], err))
             return false;
     }
+    for (Part part = 0; part < PART_COUNT; part++)
+        model->storage[part] = stacks[stack_of(part)];
     return true;
 }
 
@@ -78,69 +95,49 @@ const Piece *index_first_piece(const Index *index, TensorId tensor) {
     return index->tensors[model_tensor_slot(tensor)].pieces;
 }
 
-/* Elements that are adjacent in a file. */
-typedef struct {
-    int64_t first, count;
-    float *out;
-    int64_t out_stride;
-} Run;
-
-static bool read_run(int descriptor, const StoredTensor *stored, Run run, Error *err) {
-    size_t size = dtype_size(stored->dtype);
-    union {
-        float floats[CHUNK_ELEMENTS];
-        uint16_t halves[CHUNK_ELEMENTS];
-    } raw;
-    float decoded[CHUNK_ELEMENTS];
-    for (int64_t done = 0; done < run.count; done += CHUNK_ELEMENTS) {
-        int64_t count = MIN(run.count - done, CHUNK_ELEMENTS);
-        uint64_t offset = stored->offset + (uint64_t)(run.first + done) * size;
-        if (!store_read_file(descriptor, stored->path, offset, (size_t)count * size, &raw, err))
-            return false;
-        floats_decode(stored->dtype, &raw, (size_t)count, run.out_stride == 1 ? run.out + done : decoded);
-        for (int64_t i = 0; run.out_stride != 1 && i < count; i++)
-            run.out[(done + i) * run.out_stride] = decoded[i];
+/* The rows of `out` are `pitch` elements apart. */
+static bool read_floats(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
+    const StoredTensor *stored = piece->stored;
+    size_t width = (size_t)rect.columns.count, size = dtype_size(stored->dtype);
+    size_t rows = (size_t)rect.rows.count;
+    char *raw = malloc(rows * width * size);
+    bool ok = raw ? piece_read(piece, rect, raw, width, err) : error_no_memory(err);
+    if (pitch == width) {
+        width *= rows;
+        rows = 1;
     }
-    return true;
-}
-
-static bool read_piece(const Piece *piece, Rect wanted, float *out, Error *err) {
-    Rect rect = rect_overlap(piece->rect, wanted);
-    if (rect_area(rect) == 0)
-        return true;
-    int64_t width = wanted.columns.count;
-    Run run = {.first = piece->first + (rect.rows.begin - piece->rect.rows.begin) * piece->row_stride +
-                        (rect.columns.begin - piece->rect.columns.begin) * piece->column_stride,
-               .out = out + (rect.rows.begin - wanted.rows.begin) * width + rect.columns.begin -
-                      wanted.columns.begin};
-    bool by_rows = piece->column_stride == 1;
-    int runs = by_rows ? rect.rows.count : rect.columns.count;
-    run.count = by_rows ? rect.columns.count : rect.rows.count;
-    run.out_stride = by_rows ? 1 : width;
-    if (by_rows && run.count == width && piece->row_stride == width) {
-        run.count *= runs;
-        runs = 1;
+    for (size_t row = 0; ok && row < rows; row++, out += pitch) {
+        floats_decode(stored->dtype, raw + row * width * size, width, out);
+        float largest = floats_largest_magnitude(out, width);
+        if (!isfinite(largest))
+            ok = error_input(err, "%s in %s holds %s. The file is damaged; copy it again", stored->name,
+                             stored->path, isnan(largest) ? "NaN" : "an infinity");
     }
-
-    uint64_t size;
-    int descriptor = store_open_file(piece->stored->path, &size, err);
-    if (descriptor < 0)
-        return false;
-    bool ok = true;
-    for (int64_t i = 0; ok && i < runs; i++) {
-        Run next = run;
-        next.first += i * (by_rows ? piece->row_stride : piece->column_stride);
-        next.out += i * (by_rows ? width : 1);
-        ok = read_run(descriptor, piece->stored, next, err);
-    }
-    close(descriptor);
+    free(raw);
     return ok;
 }
 
 bool index_read(const Index *index, TensorId tensor, Rect rect, float *out, Error *err) {
     const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
+    size_t pitch = (size_t)rect.columns.count;
+    for (const Piece *piece = list->pieces; piece < list->pieces + list->count; piece++) {
+        Rect part = rect_overlap(piece->rect, rect);
+        if (rect_area(part) == 0)
+            continue;
+        float *corner = out + (size_t)(part.rows.begin - rect.rows.begin) * pitch +
+                        (part.columns.begin - rect.columns.begin);
+        if (!(piece->stored->dtype == DTYPE_INT8 ? int8_read_floats : read_floats)(piece, part, corner, pitch,
+                                                                                   err))
+            return false;
+    }
+    return true;
+}
+
+bool index_read_int8(const Index *index, TensorId tensor, Rect rect, const MatrixShape *shape,
+                     WeightBlock *out, Error *err) {
+    const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
     for (size_t i = 0; i < list->count; i++)
-        if (!read_piece(&list->pieces[i], rect, out, err))
+        if (!int8_read(&list->pieces[i], rect, shape, out, err))
             return false;
     return true;
 }

@@ -5,12 +5,16 @@ size_t dtype_size(Dtype dtype) {
 }
 
 int matrix_unit_end(const MatrixShape *shape, int begin) {
-    return shape->unit ? MIN(shape->columns, ROUND_UP(begin + 1, shape->unit)) : shape->columns;
+    int left = shape->unit ? shape->unit - (shape->first_column + begin) % shape->unit : shape->columns;
+    return MIN(begin + left, shape->columns);
 }
 
 int matrix_segment_end(const MatrixShape *shape, int begin) {
-    int unit_end = matrix_unit_end(shape, begin);
-    return MIN(begin + SEGMENT_COLUMNS, unit_end);
+    int column = shape->first_column + begin, unit_end = matrix_unit_end(shape, begin);
+    int left = SEGMENT_COLUMNS - (shape->unit ? column % shape->unit : column) % SEGMENT_COLUMNS;
+    if (shape->scale_columns)
+        left = MIN(left, shape->scale_columns - column % shape->scale_columns);
+    return MIN(begin + left, unit_end);
 }
 
 int matrix_segments(const MatrixShape *shape) {

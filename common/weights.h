@@ -10,11 +10,14 @@ enum {
 };
 
 /* A rank's part of a matrix. A matrix that ranks cut by columns is summed in units, which no cut divides.
- * Segments restart at each unit, so no rank needs another's columns to quantize its own. */
+ * Segments restart at each unit, so no rank needs another's columns to quantize its own. They also end
+ * wherever a stored scale may change, which may be after any number of columns. */
 typedef struct {
     Dtype dtype;
     int rows, columns;
-    int unit; /* columns in each, but perhaps the last; 0 if the matrix is cut by rows */
+    int unit;          /* columns in each, but perhaps the last; 0 if the matrix is cut by rows */
+    int first_column;  /* of the whole matrix, where this part begins */
+    int scale_columns; /* a stored scale may change at each multiple of this, in the whole matrix; or 0 */
 } MatrixShape;
 
 /* Some whole rows of a matrix. */

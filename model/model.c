@@ -7,6 +7,15 @@ static bool is_norm(Part part) {
            part == PART_QUERY_NORM || part == PART_KEY_NORM || part == PART_MLP_NORM;
 }
 
+Dtype model_stored_dtype(const Model *model) {
+    return model->storage[PART_UP].dtype;
+}
+
+Dtype model_natural_dtype(const Model *model, Part part) {
+    Dtype stored = model->storage[part].dtype;
+    return stored == DTYPE_FP32 || stored == DTYPE_AUTO ? DTYPE_FP16 : stored;
+}
+
 bool model_has(const Model *model, TensorId tensor) {
     if (!model->family->names->parts[tensor.part] || (tensor.part < PART_FIRST_OF_LAYER && tensor.layer > 0))
         return false;

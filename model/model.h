@@ -1,6 +1,7 @@
 /* What a model is: its family and its sizes. Nothing here knows about files or devices. */
 #pragma once
 
+#include "common/dtype.h"
 #include "model/family.h"
 
 /* Far above any real model, and low enough that no product of two sizes passes 64 bits. */
@@ -25,6 +26,12 @@ typedef struct {
     int original_context;
 } Rope;
 
+/* How a checkpoint holds one part's weight, in every layer. Q, K and V are alike, and so are gate and up. */
+typedef struct {
+    Dtype dtype;       /* DTYPE_AUTO where it is not known */
+    int scale_columns; /* int8: as in MatrixShape */
+} Storage;
+
 typedef struct {
     const Family *family;
     int layers, hidden, mlp, vocabulary, context;
@@ -39,7 +46,14 @@ typedef struct {
     int windows[MODEL_MAX_LAYERS]; /* positions that each layer sees, its own included; 0 for all */
     int32_t eos[MODEL_MAX_EOS];
     int eos_count;
+    Storage storage[PART_COUNT];
 } Model;
+
+/* The type that the layers' matrices are stored in; DTYPE_AUTO where it is not known. */
+Dtype model_stored_dtype(const Model *model);
+
+/* What --dtype auto means: as stored, but fp16 for fp32 or an unknown type. */
+Dtype model_natural_dtype(const Model *model, Part part);
 
 /* A tied model has no PART_HEAD weight. */
 bool model_has(const Model *model, TensorId tensor);

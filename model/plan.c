@@ -174,14 +174,20 @@ Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor) {
 /* A final layer norm leaves a few channels hundreds of times larger than the rest, and they magnify the
  * head's rounding: in int8, GPT-2's head alone adds 6% to its perplexity, and all its layers 0.1%. */
 static Dtype part_dtype(const Model *model, Part part, Dtype dtype) {
+    if (dtype == DTYPE_INT8 && model_stored_dtype(model) == DTYPE_INT8)
+        return model_natural_dtype(model, part);
     bool is_head = part == PART_HEAD || (part == PART_EMBEDDING && model->tied);
     return is_head && dtype == DTYPE_INT8 && model->family->norm == NORM_LAYER ? DTYPE_FP16 : dtype;
 }
 
 MatrixShape shard_matrix(const Model *model, const Shard *shard, Part part, Dtype dtype) {
     Rect rect = shard_rect(model, shard, (TensorId){.part = part});
-    MatrixShape shape = {
-        .dtype = part_dtype(model, part, dtype), .rows = rect.rows.count, .columns = rect.columns.count};
+    MatrixShape shape = {.dtype = part_dtype(model, part, dtype),
+                         .rows = rect.rows.count,
+                         .columns = rect.columns.count,
+                         .first_column = rect.columns.begin};
+    if (shape.dtype == DTYPE_INT8)
+        shape.scale_columns = model->storage[part].scale_columns;
     if (part == PART_OUTPUT || part == PART_DOWN)
         shape.unit = part == PART_OUTPUT ? model->head_size : MLP_UNIT;
     return shape;

@@ -42,7 +42,8 @@ void plan_free(Plan *plan);
 /* The part of a tensor that a rank holds if its stage uses it. */
 Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor);
 
-/* How a rank holds a weight that is a matrix. Some heads stay in fp16 when `dtype` is int8. */
+/* How a rank holds a weight that is a matrix. When `dtype` is int8, some heads stay in fp16, and whatever
+ * an int8 checkpoint stores as floats stays so. */
 MatrixShape shard_matrix(const Model *model, const Shard *shard, Part part, Dtype dtype);
 
 uint64_t shard_weight_bytes(const Model *model, const Shard *shard, Dtype dtype);

@@ -97,8 +97,7 @@ static bool open_model(Worker *worker, Error *err) {
 static bool make_plan(Worker *worker, Error *err) {
     const Settings *settings = &worker->settings;
     const Model *model = checkpoint_model(worker->checkpoint);
-    Dtype dtype =
-        settings->dtype == DTYPE_AUTO ? checkpoint_natural_dtype(worker->checkpoint) : settings->dtype;
+    Dtype dtype = settings->dtype == DTYPE_AUTO ? model_natural_dtype(model, PART_UP) : settings->dtype;
     Budget budget = {model, dtype, worker->ranks, worker->world.size, budget_wishes(settings)};
     Fit fit;
     bool ok = budget_fit(&budget, &fit, err) && (fit.fits || advice_refuse(&budget, &fit, err));

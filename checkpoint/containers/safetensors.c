@@ -30,6 +30,7 @@ static bool parse_entry(const json_t *entry, StoredTensor *tensor, uint64_t *byt
     tensor->dtype = strcmp(type, "F32") == 0    ? DTYPE_FP32
                     : strcmp(type, "F16") == 0  ? DTYPE_FP16
                     : strcmp(type, "BF16") == 0 ? DTYPE_BF16
+                    : strcmp(type, "I8") == 0   ? DTYPE_INT8
                                                 : DTYPE_AUTO;
     tensor->offset = (uint64_t)json_integer_value(begin);
     *bytes = (uint64_t)json_integer_value(end) - tensor->offset;

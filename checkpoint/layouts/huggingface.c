@@ -1,5 +1,6 @@
-#include "checkpoint/layouts/huggingface.h"
+#include "checkpoint/layouts/layout.h"
 
+#include "checkpoint/config.h"
 #include "checkpoint/containers/safetensors.h"
 #include "common/file.h"
 
@@ -78,7 +79,7 @@ static Name shape_text(const int64_t *shape, int dimensions) {
 }
 
 static bool check_stored(const StoredTensor *stored, const int64_t *shape, int dimensions, Error *err) {
-    if (stored->dtype == DTYPE_AUTO)
+    if (stored->dtype == DTYPE_AUTO || stored->dtype == DTYPE_INT8)
         return error_input(err, "%s in %s has the type %s; only F32, F16 and BF16 are read", stored->name,
                            stored->path, stored->type_name);
     if (stored->dimensions != dimensions ||
@@ -148,7 +149,8 @@ static bool refuse_extra(const StoredTensor *stored, Error *err) {
                        stored->path, stored->name);
 }
 
-bool huggingface_index(const char *folder, Model *model, Index *index, Error *err) {
+/* Unties the model's head if the files hold one that differs from the embedding, as transformers does. */
+static bool index_folder(const char *folder, Model *model, Index *index, Error *err) {
     const Store *store = &index->store;
     if (!scan_folder(folder, &index->store, err))
         return false;
@@ -175,3 +177,12 @@ bool huggingface_index(const char *folder, Model *model, Index *index, Error *er
                         err) &&
            (!model->tied || !head || untie_if_different(index, model, head, err));
 }
+
+static bool detect(const char *folder) {
+    Path path;
+    Error ignored;
+    return (path_join(&path, folder, "model.safetensors", &ignored) && file_exists(path.text)) ||
+           (path_join(&path, folder, "model.safetensors.index.json", &ignored) && file_exists(path.text));
+}
+
+const Layout LAYOUT_HUGGINGFACE = {"huggingface", detect, config_read, index_folder};
