@@ -66,13 +66,26 @@ static Suggestion suggest_setting(const char *name, size_t length) {
     return suggestion;
 }
 
-bool settings_is_variable(const char *entry) {
+static bool gives_setting(const char *entry) {
     for (SettingId id = 0; id < SETTING_COUNT; id++) {
         VariableName name = variable_name(settings_option(id)->name);
         if (strncmp(entry, name.text, strlen(name.text)) == 0 && entry[strlen(name.text)] == '=')
             return true;
     }
     return false;
+}
+
+/* The setting that a variable misspells, or NULL. Other software has variables that start with LLM_ too, so
+ * only near misses count. */
+static const char *find_misspelt(const char *entry) {
+    if (strncmp(entry, VARIABLE_PREFIX, PREFIX_LENGTH) != 0 || gives_setting(entry))
+        return NULL;
+    Suggestion suggestion = suggest_setting(entry + PREFIX_LENGTH, strcspn(entry, "=") - PREFIX_LENGTH);
+    return suggestion.distance <= 2 ? suggestion.nearest : NULL;
+}
+
+bool settings_is_variable(const char *entry) {
+    return gives_setting(entry) || find_misspelt(entry);
 }
 
 /* ---- Flags ---- */
@@ -306,17 +319,6 @@ int settings_print_help(const Usage *usage) {
     return 0;
 }
 
-/* Other software has variables that start with LLM_ too, so only near misses are reported. */
-static void warn_of_misspelling(const char *entry) {
-    if (strncmp(entry, VARIABLE_PREFIX, PREFIX_LENGTH) != 0 || settings_is_variable(entry))
-        return;
-    size_t length = strcspn(entry, "=");
-    Suggestion suggestion = suggest_setting(entry + PREFIX_LENGTH, length - PREFIX_LENGTH);
-    if (suggestion.nearest && suggestion.distance <= 2)
-        log_line("warning: %.*s is not a setting. Did you mean %s?", (int)length, entry,
-                 variable_name(suggestion.nearest).text);
-}
-
 typedef struct {
     char text[1800];
 } List;
@@ -341,8 +343,12 @@ void settings_warn(const Usage *usage, const Settings *settings) {
             list_setting(&unused, settings, id, NULL);
     if (unused.text[0])
         log_line("warning: %s does not use %s", usage->name, unused.text);
-    for (char **entry = environ; *entry; entry++)
-        warn_of_misspelling(*entry);
+    for (char **entry = environ; *entry; entry++) {
+        const char *meant = find_misspelt(*entry);
+        if (meant)
+            log_line("warning: %.*s is not a setting. Did you mean %s?", (int)strcspn(*entry, "="), *entry,
+                     variable_name(meant).text);
+    }
 }
 
 void settings_log(const Usage *usage, const Settings *settings) {

@@ -107,7 +107,7 @@ void settings_log(const Usage *usage, const Settings *settings);
 /* A row of the table. Its field lies in Settings. */
 const Option *settings_option(SettingId id);
 
-/* Whether an entry of the environment, "NAME=value", gives a setting. */
+/* Whether an entry of the environment, "NAME=value", gives a setting or misspells one. */
 bool settings_is_variable(const char *entry);
 
 /* As --cpu-isa spells it. */

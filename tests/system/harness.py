@@ -217,7 +217,7 @@ class Cluster:
         if model:
             self.add_replica(model, n, **settings)
 
-    def add_replica(self, model, n=1, **settings):
+    def add_replica(self, model, n=1, env=None, **settings):
         """Returns the mpirun without waiting for it."""
         parameters = {
             "plm": "isolated",
@@ -229,7 +229,7 @@ class Cluster:
         }
         mpirun = ["mpirun", "-q", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", n]
         worker = [BIN / "llm-worker", *flags(model=model, coordinator=self.endpoint, **settings)]
-        env = {f"OMPI_MCA_{name}": value for name, value in parameters.items()}
+        env = {f"OMPI_MCA_{name}": value for name, value in parameters.items()} | (env or {})
         self.replicas.append(Process(mpirun + worker, env=env))
         return self.replicas[-1]
 

@@ -80,6 +80,7 @@ def test_settings_reach_the_ranks_and_are_logged_with_their_origins(tmp_path):
         assert words in log
     assert "does not use replicas (file)" in log
     assert "Did you mean LLM_THREADS?" in log
+    assert log.count("warning") == 2
     assert "in bf16" in log and "on 2 ranks" in log and "context 50" in log
 
 

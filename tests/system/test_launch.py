@@ -10,7 +10,7 @@ import socket
 import subprocess
 
 import pytest
-from harness import TINY, cli, refusal, start, wait_for
+from harness import SANITIZE, TINY, Cluster, cli, refusal, start, wait_for
 
 PROMPT = {"prompt": "Once upon a time", "max_tokens": 8}
 ENDLESS = '{"prompt": "Once", "ignore_eos": true}\n' * 500
@@ -171,6 +171,19 @@ def test_run_fails_when_its_cluster_dies(victim):
     result = process.wait()
     assert result.status == 1
     assert len(result.stderr.splitlines()) == 1 and "signal 9" in result.stderr, result.stderr
+
+
+@pytest.mark.skipif("address" not in SANITIZE, reason="needs LeakSanitizer")
+def test_the_ranks_free_their_own_memory(tmp_path):
+    """Other tests leave this out: telling Open MPI's leaks from ours takes slow, whole stack traces."""
+    libraries = ["libmpi", "libopen-pal", "libopen-rte", "libpmix", "libevent", "libhwloc"]
+    (tmp_path / "known").write_text("".join(f"leak:{name}\n" for name in libraries))
+    env = {
+        "ASAN_OPTIONS": "fast_unwind_on_malloc=0",
+        "LSAN_OPTIONS": f"suppressions={tmp_path}/known:print_suppressions=0",
+    }
+    with Cluster(TINY, n=2, env=env) as cluster:
+        cluster.generate([PROMPT])
 
 
 # ---- serve ----

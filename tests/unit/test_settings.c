@@ -194,7 +194,7 @@ static void test_another_programs_setting_is_noted_but_not_read(void **state) {
     assert_true(settings.insecure && settings.tp == 0 && settings.dtype == DTYPE_AUTO);
     assert_true(settings.origins[SETTING_TP] == ORIGIN_FILE &&
                 settings.origins[SETTING_DTYPE] == ORIGIN_VARIABLE);
-    assert_true(settings_is_variable("LLM_DTYPE=x") && !settings_is_variable("LLM_DTYPES=x"));
+    assert_true(settings_is_variable("LLM_DTYPE=x") && !settings_is_variable("LLM_API_BASE=x"));
 }
 
 static int forget_variables(void **state) {
