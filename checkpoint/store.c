@@ -22,7 +22,7 @@ bool store_add(Store *store, const StoredTensor *tensor, Error *err) {
     if (twin)
         return error_input(err, "both %s and %s hold %s. Are they of different checkpoints?", twin->path,
                            tensor->path, tensor->name);
-    if (store->count == store->capacity) {
+    if (!store->tensors || store->count == store->capacity) {
         size_t capacity = MAX(2 * store->capacity, 256);
         StoredTensor *grown = realloc(store->tensors, capacity * sizeof *grown);
         if (!grown)

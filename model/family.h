@@ -29,17 +29,17 @@ typedef struct {
 
 typedef struct {
     const char *model_type;
+    const TensorNames *names;
     NormKind norm;
     PositionKind position;
     RotaryPairing pairing;
     QkvOrder qkv;
     bool transposed; /* the layers' matrices are stored [inputs][outputs] */
-    const TensorNames *names;
 
     /* Defaults, which a config may change: */
+    bool parallel_residual, tied;
     Activation activation;
     PartSet biases; /* of matrices. A layer norm always has one, and an RMS norm never */
-    bool parallel_residual, tied;
     float norm_epsilon;
     int context;
     int head_size; /* 0: the hidden size over the heads */

@@ -100,7 +100,7 @@ static bool toy_start_step(Toy *toy) {
     toy->rows_computed += batch.count.rows;
     const BatchOutput *output = batch.outputs, *outputs_end = output + batch.count.outputs;
     for (const BatchSequence *s = batch.sequences; s < batch.sequences + batch.count.sequences; s++) {
-        int32_t seen[CONTEXT];
+        int32_t seen[CONTEXT] = {0};
         for (int position = 0; position < s->position + s->count; position++) {
             int page = batch.numbers[s->pages + position / PAGE_TOKENS];
             assert_in_range(page, 0, toy->limits.kv_pages - 1);

@@ -35,7 +35,7 @@ INLINE void exact_clear(ExactSums exact, int panels, int rows) {
 /* Adds one unit's sums, rounded, and times 2^26 × guard. */
 INLINE void exact_add(ExactSums exact, TileSums sums, const Tile *tile, int panels, int rows) {
     FOR_PANELS(p) FOR_ROWS(r) {
-        Lanes whole = lanes_round(lanes_multiply(sums[p][r], lanes_set(1 << UNIT_FRACTION_BITS)));
+        Lanes whole = lanes_round(lanes_multiply(sums[p][r], lanes_set((float)(1 << UNIT_FRACTION_BITS))));
         lanes_add_to_doubles(exact[p][r], lanes_multiply(whole, lanes_set(tile->guard)));
     }
 }

@@ -66,10 +66,11 @@ INLINE void multiply_tile(const Tile *tile, const Group *groups, int panels, int
     const Matrix *matrix = tile->op->matrix;
     const char *weights[MAX_TILE_PANELS];
     FOR_PANELS(p) weights[p] = tile_weights(tile, p);
+    bool in_units = matrix->shape.unit > 0;
     TileSums unit;
     ExactSums exact;
     tile_clear(unit, panels, rows);
-    if (matrix->shape.unit)
+    if (in_units)
         exact_clear(exact, panels, rows);
 
     size_t offset = 0;
@@ -90,12 +91,12 @@ INLINE void multiply_tile(const Tile *tile, const Group *groups, int panels, int
             Lanes scale = lanes_load((const float *)(weights[p] + scales));
             FOR_ROWS(r) unit[p][r] = lanes_fma(sums[p][r], scale, unit[p][r]);
         }
-        if (segment->ends_unit) {
+        if (in_units && segment->ends_unit) {
             exact_add(exact, unit, tile, panels, rows);
             tile_clear(unit, panels, rows);
         }
     }
-    if (matrix->shape.unit)
+    if (in_units)
         exact_store(exact, tile, panels, rows);
     else
         tile_store(unit, tile, panels, rows);
