@@ -14,14 +14,6 @@ END
 
 say() { printf 'quickstart.sh: %s\n' "$*" >&2; }
 
-# Prints the folder of the best model that can be had.
-choose_model() {
-    deploy/fetch-model.sh HuggingFaceTB/SmolLM2-135M-Instruct && return
-    deploy/fetch-model.sh openai-community/gpt2 && return
-    say "no model could be fetched from the hub. Using models/tiny, which only tells little stories."
-    echo "$PWD/models/tiny"
-}
-
 case ${1-} in
 -h | --help) usage && exit ;;
 -*) say "unknown option '$1'; see --help." && exit 2 ;;
@@ -32,8 +24,16 @@ prompt=${1-Once upon a time}
 cd "$(dirname "$0")/.."
 deploy/packages.sh build
 deploy/build.sh build
-model=$(choose_model)
 
-run=("$PWD/build/bin/llm-cluster" run "$model" -n 2 --max-tokens 100)
+options=(-n 2 --max-tokens 100)
+if model=$(deploy/fetch-model.sh HuggingFaceTB/SmolLM2-135M-Instruct ||
+    deploy/fetch-model.sh openai-community/gpt2); then
+    options+=(--repetition-penalty 1.2) # without one, models this small soon repeat a single sentence
+else
+    say "no model could be fetched from the hub. Using models/tiny, which only tells little stories."
+    model=$PWD/models/tiny
+fi
+
+run=("$PWD/build/bin/llm-cluster" run "$model" "${options[@]}")
 say "running: $(printf '%q ' "${run[@]}")--prompt ${prompt@Q}"
 exec "${run[@]}" --prompt "$prompt"
