@@ -99,21 +99,21 @@ static bool check_fits_fp16(const StoredTensor *stored, const float *values, siz
     return true;
 }
 
-bool checkpoint_read(const Checkpoint *checkpoint, TensorId tensor, Rect rect, const MatrixShape *shape,
-                     WeightBlock *out, Error *err) {
-    size_t count = (size_t)rect.rows.count * (size_t)rect.columns.count;
-    if (count == 0)
-        return true;
-    const StoredTensor *stored = index_first_piece(&checkpoint->index, tensor)->stored;
-    if (stored->dtype == DTYPE_INT8 && shape->dtype == DTYPE_INT8)
-        return index_read_int8(&checkpoint->index, tensor, rect, shape, out, err);
-    float *values = malloc(count * sizeof *values);
-    if (!values)
-        return error_no_memory(err);
-    bool ok = index_read(&checkpoint->index, tensor, rect, values, err) &&
-              (shape->dtype != DTYPE_FP16 || check_fits_fp16(stored, values, count, err));
-    if (ok)
-        floats_encode(values, shape, out);
-    free(values);
-    return ok;
+static bool read_block(const void *context, TensorId tensor, Rect rect, const MatrixShape *shape,
+                       WeightBlock *out, Error *err) {
+    const Index *index = context;
+    if (model_is_matrix(tensor) && index_is_stored_as(index, tensor, shape->dtype))
+        return index_copy(index, tensor, rect, shape, out, err);
+    const StoredTensor *stored = index_first_piece(index, tensor)->stored;
+    if (!index_read(index, tensor, rect, out->scratch, err) ||
+        (shape->dtype == DTYPE_FP16 && !check_fits_fp16(stored, out->scratch, (size_t)rect_area(rect), err)))
+        return false;
+    floats_encode(out->scratch, shape, out);
+    return true;
+}
+
+WeightSource checkpoint_source(const Checkpoint *checkpoint) {
+    const Index *index = &checkpoint->index;
+    const Piece *piece = index_first_piece(index, (TensorId){.part = PART_UP});
+    return (WeightSource){index, read_block, .transposed = piece->column_stride > piece->row_stride};
 }

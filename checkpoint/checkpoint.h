@@ -1,9 +1,8 @@
 /* A model folder, opened: its config, and a way to read any rectangle of any tensor. */
 #pragma once
 
-#include "common/error.h"
-#include "common/weights.h"
 #include "model/model.h"
+#include "model/stream.h"
 
 typedef struct Checkpoint Checkpoint;
 
@@ -31,8 +30,6 @@ StoredLayout checkpoint_layout(const Checkpoint *checkpoint);
 /* A hash of the model's sizes and of a few weights: it tells models apart, but does not detect damage. */
 uint64_t checkpoint_fingerprint(const Checkpoint *checkpoint);
 
-/* Reads `rect`, which is `out->rows.count` rows of a matrix of this shape, in the shape's dtype. Stored
- * int8 stays exactly as it is, given a shape from shard_matrix. A weight that is not finite, or that the
- * dtype cannot hold, is an input error. Several threads may call it. */
-bool checkpoint_read(const Checkpoint *checkpoint, TensorId tensor, Rect rect, const MatrixShape *shape,
-                     WeightBlock *out, Error *err);
+/* Reads rectangles in the dtype of the shape that is asked for. Stored int8 stays exactly as it is, given a
+ * shape from shard_shape. A weight that is not finite, or that the dtype cannot hold, is an input error. */
+WeightSource checkpoint_source(const Checkpoint *checkpoint);

@@ -3,7 +3,6 @@
 #include "checkpoint/encodings/floats.h"
 #include "checkpoint/encodings/int8.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 bool index_add(Index *index, const Model *model, TensorId tensor, const Piece *piece, Error *err) {
@@ -95,28 +94,6 @@ const Piece *index_first_piece(const Index *index, TensorId tensor) {
     return index->tensors[model_tensor_slot(tensor)].pieces;
 }
 
-/* The rows of `out` are `pitch` elements apart. */
-static bool read_floats(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
-    const StoredTensor *stored = piece->stored;
-    size_t width = (size_t)rect.columns.count, size = dtype_size(stored->dtype);
-    size_t rows = (size_t)rect.rows.count;
-    char *raw = malloc(rows * width * size);
-    bool ok = raw ? piece_read(piece, rect, raw, width, err) : error_no_memory(err);
-    if (pitch == width) {
-        width *= rows;
-        rows = 1;
-    }
-    for (size_t row = 0; ok && row < rows; row++, out += pitch) {
-        floats_decode(stored->dtype, raw + row * width * size, width, out);
-        float largest = floats_largest_magnitude(out, width);
-        if (!isfinite(largest))
-            ok = error_input(err, "%s in %s holds %s. The file is damaged; copy it again", stored->name,
-                             stored->path, isnan(largest) ? "NaN" : "an infinity");
-    }
-    free(raw);
-    return ok;
-}
-
 bool index_read(const Index *index, TensorId tensor, Rect rect, float *out, Error *err) {
     const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
     size_t pitch = (size_t)rect.columns.count;
@@ -124,20 +101,28 @@ bool index_read(const Index *index, TensorId tensor, Rect rect, float *out, Erro
         Rect part = rect_overlap(piece->rect, rect);
         if (rect_area(part) == 0)
             continue;
-        float *corner = out + (size_t)(part.rows.begin - rect.rows.begin) * pitch +
-                        (part.columns.begin - rect.columns.begin);
-        if (!(piece->stored->dtype == DTYPE_INT8 ? int8_read_floats : read_floats)(piece, part, corner, pitch,
+        float *corner = out + rect_offset(rect, part);
+        if (!(piece->stored->dtype == DTYPE_INT8 ? int8_read_floats : floats_read)(piece, part, corner, pitch,
                                                                                    err))
             return false;
     }
     return true;
 }
 
-bool index_read_int8(const Index *index, TensorId tensor, Rect rect, const MatrixShape *shape,
-                     WeightBlock *out, Error *err) {
+bool index_is_stored_as(const Index *index, TensorId tensor, Dtype dtype) {
     const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
     for (size_t i = 0; i < list->count; i++)
-        if (!int8_read(&list->pieces[i], rect, shape, out, err))
+        if (list->pieces[i].stored->dtype != dtype)
+            return false;
+    return true;
+}
+
+bool index_copy(const Index *index, TensorId tensor, Rect rect, const MatrixShape *shape, WeightBlock *out,
+                Error *err) {
+    const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
+    for (const Piece *piece = list->pieces; piece < list->pieces + list->count; piece++)
+        if (!(shape->dtype == DTYPE_INT8 ? int8_read(piece, rect, shape, out, err)
+                                         : floats_copy(piece, rect, out->values, err)))
             return false;
     return true;
 }

@@ -31,8 +31,11 @@ const Piece *index_first_piece(const Index *index, TensorId tensor);
  * bytes inside `rect`. A weight that is not finite is an input error. Safe to call from several threads. */
 bool index_read(const Index *index, TensorId tensor, Rect rect, float *out, Error *err);
 
-/* The same for a tensor that is stored as int8: its codes and scales, as a block of a matrix of `shape`. */
-bool index_read_int8(const Index *index, TensorId tensor, Rect rect, const MatrixShape *shape,
-                     WeightBlock *out, Error *err);
+bool index_is_stored_as(const Index *index, TensorId tensor, Dtype dtype);
+
+/* The same as index_read for a tensor that is stored in the shape's dtype: its very bits, and any scales, as
+ * a block of a matrix of `shape`. */
+bool index_copy(const Index *index, TensorId tensor, Rect rect, const MatrixShape *shape, WeightBlock *out,
+                Error *err);
 
 void index_free(Index *index);

@@ -1,5 +1,6 @@
 #include "checkpoint/piece.h"
 
+#include "common/transpose.h"
 #include "common/weights.h"
 
 #include <string.h>
@@ -7,6 +8,7 @@
 
 enum {
     CHUNK_BYTES = 65536,
+    CACHE_LINE = 64,
     WIDEST_GAP = 4096, /* bytes between two elements, past which it is cheaper to seek than to read them */
 };
 
@@ -32,26 +34,72 @@ int64_t rect_area(Rect rect) {
     return (int64_t)rect.rows.count * rect.columns.count;
 }
 
+size_t rect_offset(Rect whole, Rect part) {
+    return (size_t)(part.rows.begin - whole.rows.begin) * (size_t)whole.columns.count +
+           (size_t)(part.columns.begin - whole.columns.begin);
+}
+
 /* Rows or columns. The steps are in bytes. */
 typedef struct {
     size_t count, file_step, out_step;
 } Axis;
 
-static bool read_line(int descriptor, const StoredTensor *stored, uint64_t offset, Axis line, char *out,
-                      Error *err) {
+/* Where a rectangle lies in an open file: `lines` of elements along `line`, the way that the file runs. */
+typedef struct {
+    const StoredTensor *stored;
+    int descriptor;
+    uint64_t offset;
+    Axis line, lines;
+} Walk;
+
+static bool read_line(const Walk *walk, uint64_t offset, char *out, char *chunk, Error *err) {
+    const StoredTensor *stored = walk->stored;
+    Axis line = walk->line;
     size_t size = dtype_size(stored->dtype);
     if (line.file_step == size && line.out_step == size)
-        return store_read_file(descriptor, stored->path, offset, line.count * size, out, err);
-    char chunk[CHUNK_BYTES];
+        return store_read_file(walk->descriptor, stored->path, offset, line.count * size, out, err);
     size_t most = line.file_step > WIDEST_GAP ? 1 : CHUNK_BYTES / MAX(line.file_step, size);
     for (size_t done = 0; done < line.count; done += most) {
         size_t count = MIN(line.count - done, most);
-        if (!store_read_file(descriptor, stored->path, offset + done * line.file_step,
+        if (!store_read_file(walk->descriptor, stored->path, offset + done * line.file_step,
                              (count - 1) * line.file_step + size, chunk, err))
             return false;
         for (size_t i = 0; i < count; i++)
             memcpy(out + (done + i) * line.out_step, chunk + i * line.file_step, size);
     }
+    return true;
+}
+
+/* For lines that become columns. Takes enough of them at a time to fill whole cache lines of `out`. */
+static bool read_transposed(const Walk *walk, char *out, char *chunk, Error *err) {
+    size_t size = walk->line.file_step, most_lines = CACHE_LINE / size, longest = CHUNK_BYTES / CACHE_LINE;
+    for (size_t along = 0; along < walk->line.count; along += longest) {
+        for (size_t first = 0; first < walk->lines.count; first += most_lines) {
+            Transposition tile = {.rows = MIN(walk->lines.count - first, most_lines),
+                                  .columns = MIN(walk->line.count - along, longest),
+                                  .size = size,
+                                  .in_pitch = longest * size,
+                                  .out_pitch = walk->line.out_step};
+            uint64_t offset = walk->offset + first * walk->lines.file_step + along * size;
+            for (size_t i = 0; i < tile.rows; i++, offset += walk->lines.file_step)
+                if (!store_read_file(walk->descriptor, walk->stored->path, offset, tile.columns * size,
+                                     chunk + i * tile.in_pitch, err))
+                    return false;
+            transpose(&tile, chunk, out + along * tile.out_pitch + first * size);
+        }
+    }
+    return true;
+}
+
+static bool read_lines(const Walk *walk, char *out, Error *err) {
+    size_t size = dtype_size(walk->stored->dtype);
+    char chunk[CHUNK_BYTES];
+    if (walk->lines.count > 1 && walk->line.file_step == size && walk->lines.out_step == size)
+        return read_transposed(walk, out, chunk, err);
+    for (size_t i = 0; i < walk->lines.count; i++)
+        if (!read_line(walk, walk->offset + i * walk->lines.file_step, out + i * walk->lines.out_step, chunk,
+                       err))
+            return false;
     return true;
 }
 
@@ -69,14 +117,12 @@ bool piece_read(const Piece *piece, Rect rect, void *out, size_t pitch, Error *e
         lines.count = 1;
     }
 
-    uint64_t file_size, offset = stored->offset + (uint64_t)first * size;
-    int descriptor = store_open_file(stored->path, &file_size, err);
-    if (descriptor < 0)
+    uint64_t file_size;
+    Walk walk = {stored, store_open_file(stored->path, &file_size, err),
+                 stored->offset + (uint64_t)first * size, line, lines};
+    if (walk.descriptor < 0)
         return false;
-    bool ok = true;
-    for (size_t i = 0; ok && i < lines.count; i++)
-        ok = read_line(descriptor, stored, offset + i * lines.file_step, line,
-                       (char *)out + i * lines.out_step, err);
-    close(descriptor);
+    bool ok = read_lines(&walk, out, err);
+    close(walk.descriptor);
     return ok;
 }

@@ -30,6 +30,9 @@ Range range_overlap(Range a, Range b);
 Rect rect_overlap(Rect a, Rect b);
 int64_t rect_area(Rect rect);
 
+/* The elements of a row-major `whole` that come before the corner of `part`. */
+size_t rect_offset(Rect whole, Rect part);
+
 /* Copies `rect`, which lies inside the piece, as it is stored. The rows of `out` are `pitch` elements apart.
  */
 bool piece_read(const Piece *piece, Rect rect, void *out, size_t pitch, Error *err);

@@ -16,5 +16,6 @@ llm_library(llm_common
           settings.c
           settings_table.c
           thread.c
+          transpose.c
           weights.c
   LINK Threads::Threads m ${CMAKE_DL_LIBS})

@@ -23,8 +23,9 @@ typedef struct {
 /* Some whole rows of a matrix. */
 typedef struct {
     Range rows;
-    void *values;  /* [rows][columns] of the matrix's dtype */
-    float *scales; /* int8 only: [rows][segments]. A weight is its value, -128 included, times its scale */
+    void *values;   /* [rows][columns] of the matrix's dtype */
+    float *scales;  /* int8 only: [rows][segments]. A weight is its value, -128 included, times its scale */
+    float *scratch; /* [rows][columns], which whoever fills the block may use */
 } WeightBlock;
 
 size_t dtype_size(Dtype dtype);

@@ -1,18 +1,9 @@
 /* Brings a rank's shard of the weights into a backend, a bounded block at a time. */
 #pragma once
 
-#include "common/pool.h"
 #include "kernels/backend.h"
 #include "model/plan.h"
-
-typedef struct {
-    void *context;
-    /* Fills `out` with `rect` of a tensor, as rows of a matrix of `shape`. Called from several threads. */
-    bool (*read)(void *context, TensorId tensor, Rect rect, const MatrixShape *shape, WeightBlock *out,
-                 Error *);
-    /* Hears the share that is loaded, on the caller's thread. Returning false ends the loading. */
-    bool (*progress)(void *context, double share, Error *);
-} WeightSource;
+#include "model/stream.h"
 
 /* Whatever the model or the rank lacks is NULL. */
 typedef struct {
@@ -46,8 +37,8 @@ typedef struct {
     Backend *backend;
 } Placement;
 
-bool weights_load(const Placement *placement, const WeightSource *source, Pool *pool, Weights *out,
-                  Error *err);
+/* Opens the stream, and closes it. */
+bool weights_load(const Placement *placement, Stream *stream, Weights *out, Error *err);
 
 /* Leaves the tensors to the backend. Accepts what weights_load left after a failure. */
 void weights_free(Weights *weights);

@@ -28,6 +28,10 @@ bool model_is_vector(TensorId tensor) {
     return tensor.bias || is_norm(tensor.part);
 }
 
+bool model_is_matrix(TensorId tensor) {
+    return !model_is_vector(tensor) && tensor.part != PART_POSITIONS;
+}
+
 Rect model_rect(const Model *model, TensorId tensor) {
     int rows = model->hidden, columns = model->hidden;
     switch (tensor.part) {

@@ -61,6 +61,9 @@ bool model_has(const Model *model, TensorId tensor);
 /* A bias or a norm's weight. */
 bool model_is_vector(TensorId tensor);
 
+/* Neither a vector nor the learned positions: what --dtype applies to. */
+bool model_is_matrix(TensorId tensor);
+
 /* The whole of a tensor. */
 Rect model_rect(const Model *model, TensorId tensor);
 

@@ -193,30 +193,35 @@ MatrixShape shard_matrix(const Model *model, const Shard *shard, Part part, Dtyp
     return shape;
 }
 
-/* A weight and its bias. Vectors and learned positions stay fp32. */
-static uint64_t part_bytes(const Model *model, const Shard *shard, Part part, Dtype dtype) {
-    TensorId weight = {.part = part}, bias = {.part = part, .bias = true};
-    uint64_t bytes = 0;
-    if (model_has(model, weight)) {
-        MatrixShape shape = shard_matrix(model, shard, part, dtype);
-        if (part == PART_POSITIONS || model_is_vector(weight))
-            shape.dtype = DTYPE_FP32;
-        bytes = matrix_bytes(&shape);
-    }
-    if (model_has(model, bias))
-        bytes += (uint64_t)shard_rect(model, shard, bias).rows.count * sizeof(float);
-    return bytes;
+MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype) {
+    if (model_is_matrix(tensor))
+        return shard_matrix(model, shard, tensor.part, dtype);
+    Rect rect = shard_rect(model, shard, tensor);
+    return (MatrixShape){.dtype = DTYPE_FP32, .rows = rect.rows.count, .columns = rect.columns.count};
+}
+
+bool shard_holds(const Model *model, const Shard *shard, TensorId tensor) {
+    Part part = tensor.part;
+    if (!model_has(model, tensor))
+        return false;
+    if (part >= PART_FIRST_OF_LAYER)
+        return tensor.layer >= shard->layers.begin &&
+               tensor.layer < shard->layers.begin + shard->layers.count;
+    if (part == PART_EMBEDDING)
+        return shard->first || (shard->last && model->tied);
+    return part == PART_FINAL_NORM || part == PART_HEAD ? shard->last : shard->first;
 }
 
 uint64_t shard_weight_bytes(const Model *model, const Shard *shard, Dtype dtype) {
     uint64_t bytes = 0;
-    for (Part part = 0; part < PART_COUNT; part++) {
-        int copies = shard->layers.count;
-        if (part == PART_EMBEDDING)
-            copies = shard->first || (shard->last && model->tied);
-        else if (part < PART_FIRST_OF_LAYER)
-            copies = part == PART_FINAL_NORM || part == PART_HEAD ? shard->last : shard->first;
-        bytes += (uint64_t)copies * part_bytes(model, shard, part, dtype);
+    for (int slot = 0; slot < 2 * PART_COUNT; slot++) {
+        TensorId tensor = model_slot_tensor(slot);
+        bool in_layers = tensor.part >= PART_FIRST_OF_LAYER;
+        tensor.layer = in_layers ? shard->layers.begin : 0;
+        if (!shard_holds(model, shard, tensor))
+            continue;
+        MatrixShape shape = shard_shape(model, shard, tensor, dtype);
+        bytes += matrix_bytes(&shape) * (uint64_t)(in_layers ? shard->layers.count : 1);
     }
     return bytes;
 }

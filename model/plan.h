@@ -46,6 +46,12 @@ Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor);
  * an int8 checkpoint stores as floats stays so. */
 MatrixShape shard_matrix(const Model *model, const Shard *shard, Part part, Dtype dtype);
 
+/* The same for any tensor. What is not a matrix is held in fp32. */
+MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype);
+
+/* Whether the model has the tensor and the rank's stage uses it. */
+bool shard_holds(const Model *model, const Shard *shard, TensorId tensor);
+
 uint64_t shard_weight_bytes(const Model *model, const Shard *shard, Dtype dtype);
 
 /* The KV cache is fp32 in the reference mode, and otherwise fp16. */

@@ -103,10 +103,13 @@ static bool make_plan(Worker *worker, Error *err) {
     bool ok = budget_fit(&budget, &fit, err) && (fit.fits || advice_refuse(&budget, &fit, err));
     worker->plan = fit.plan;
     worker->limits = fit.limits;
-    if (ok)
-        worker->placement =
-            (Placement){.model = model, .shard = &worker->plan.shards[worker->world.rank], .dtype = dtype};
-    return ok;
+    if (!ok)
+        return false;
+    Need need = budget_need(&budget, &fit, worker->world.rank);
+    worker->loading_bytes = budget_loading_bytes(&need);
+    worker->placement =
+        (Placement){.model = model, .shard = &worker->plan.shards[worker->world.rank], .dtype = dtype};
+    return true;
 }
 
 static bool open_device(Worker *worker, Error *err) {
@@ -167,19 +170,8 @@ static void log_plan(const Worker *worker) {
              limits->kv_pages * PAGE_TOKENS, limits->max_requests);
 }
 
-typedef struct {
-    Worker *worker;
-    Muster muster;
-} Loading;
-
-static bool read_weights(void *context, TensorId tensor, Rect rect, const MatrixShape *shape,
-                         WeightBlock *out, Error *err) {
-    return checkpoint_read(((const Loading *)context)->worker->checkpoint, tensor, rect, shape, out, err);
-}
-
-static bool report_own_progress(void *context, double share, Error *err) {
-    return muster_report(&((Loading *)context)->muster, share) ||
-           error_runtime(err, "another rank has stopped");
+static bool report_own_progress(void *muster, double share, Error *err) {
+    return muster_report(muster, share) || error_runtime(err, "another rank has stopped");
 }
 
 static bool report_replica_progress(void *context, double share) {
@@ -189,19 +181,22 @@ static bool report_replica_progress(void *context, double share) {
 }
 
 static bool load(Worker *worker, Error *err) {
-    Loading loading = {worker, {.world = &worker->world, .context = worker}};
+    Muster muster = {.world = &worker->world, .context = worker};
     if (worker->world.rank == 0) {
-        loading.muster.heard = report_replica_progress;
+        muster.heard = report_replica_progress;
         log_plan(worker);
     }
     double start = clock_seconds();
-    WeightSource source = {&loading, read_weights, report_own_progress};
+    Stream stream = {.source = checkpoint_source(worker->checkpoint),
+                     .progress = {&muster, report_own_progress},
+                     .pool = worker->pool,
+                     .buffer_bytes = worker->loading_bytes};
     bool ok = pipeline_open(&worker->pipeline, &worker->world, &worker->plan, &worker->limits, err) &&
-              weights_load(&worker->placement, &source, worker->pool, &worker->weights, err);
+              weights_load(&worker->placement, &stream, &worker->weights, err);
     if (ok)
         worker->forward = forward_create(&worker->placement, &worker->weights, &worker->limits,
                                          &worker->pipeline.collectives, err);
-    if (!finish_phase(worker, &loading.muster, worker->forward, err))
+    if (!finish_phase(worker, &muster, worker->forward, err))
         return false;
     if (worker->world.rank == 0 && !worker->settings.quiet)
         log_line("ready after %.1f s", clock_seconds() - start);

@@ -22,6 +22,7 @@ typedef struct {
     RankResources *ranks;
     Plan plan;
     Limits limits;
+    uint64_t loading_bytes;
     Pool *pool;
     Placement placement;
     Weights weights;

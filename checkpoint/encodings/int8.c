@@ -79,20 +79,21 @@ bool int8_read(const Piece *piece, Rect wanted, const MatrixShape *shape, Weight
            read_scales(piece, rect, shape, out->scales + row * (size_t)matrix_segments(shape), err);
 }
 
+/* The codes are read into the end of each row's floats, so each is used before it is overwritten. */
 bool int8_read_floats(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
     MatrixShape shape = stored_shape(piece, rect.columns);
-    WeightBlock block = {
-        .values = malloc((size_t)rect_area(rect)),
-        .scales = calloc((size_t)rect.rows.count * (size_t)matrix_segments(&shape), sizeof(float))};
-    bool ok =
-        block.values && block.scales ? int8_read(piece, rect, &shape, &block, err) : error_no_memory(err);
-    const int8_t *codes = block.values;
-    const float *scale = block.scales;
-    for (int row = 0; ok && row < rect.rows.count; row++, codes += shape.columns, out += pitch)
+    float *scales = calloc((size_t)rect.rows.count * (size_t)matrix_segments(&shape), sizeof *scales);
+    size_t skipped = (size_t)shape.columns * (sizeof *out - 1);
+    bool ok = (scales || error_no_memory(err)) &&
+              piece_read(piece, rect, (char *)out + skipped, pitch * sizeof *out, err) &&
+              read_scales(piece, rect, &shape, scales, err);
+    const float *scale = scales;
+    for (int row = 0; ok && row < rect.rows.count; row++, out += pitch) {
+        const int8_t *codes = (const int8_t *)out + skipped;
         for (int column = 0; column < shape.columns; scale++)
             for (int end = matrix_segment_end(&shape, column); column < end; column++)
                 out[column] = (float)codes[column] * *scale;
-    free(block.values);
-    free(block.scales);
+    }
+    free(scales);
     return ok;
 }

@@ -1,6 +1,7 @@
 #include "kernels/cpu/matrix.h"
 
 #include "common/half.h"
+#include "common/transpose.h"
 
 static size_t segment_bytes(const Segment *segment) {
     return LANES * (sizeof(float) + (size_t)ROUND_UP(segment->count, QUAD));
@@ -28,50 +29,47 @@ static size_t code_offset(int lane, int column) {
     return LANES * sizeof(float) + (size_t)((column / QUAD * LANES + lane) * QUAD + column % QUAD);
 }
 
-/* A quad's padding stays zero; the activations that meet it are zero too. */
-static void pack_int8_row(Matrix *matrix, int row, const uint8_t *codes, const float *scales) {
-    char *at = panel_of(matrix, row);
-    int lane = row % LANES;
+/* Each of these packs `rows`, which are all in one panel. */
+
+/* A quad's padding is zero; the activations that meet it are zero too. */
+static void pack_int8(Matrix *matrix, Range rows, const uint8_t *codes, const float *scales) {
+    char *at = panel_of(matrix, rows.begin);
+    int lane = rows.begin % LANES;
     for (int s = 0; s < matrix->segment_count; s++) {
         Segment segment = matrix->segments[s];
-        ((float *)at)[lane] = scales[s];
-        int column = 0;
-        for (; column + QUAD <= segment.count; column += QUAD) {
-            uint32_t quad;
-            memcpy(&quad, codes + segment.begin + column, QUAD);
-            quad ^= 0x80808080;
-            memcpy(at + code_offset(lane, column), &quad, QUAD);
+        uint8_t shifted[LANES][SEGMENT_COLUMNS];
+        for (int r = 0; r < rows.count; r++) {
+            ((float *)at)[lane + r] = scales[r * matrix->segment_count + s];
+            const uint8_t *row = codes + r * matrix->shape.columns + segment.begin;
+            for (int column = 0; column < segment.count; column++)
+                shifted[r][column] = row[column] ^ 0x80;
+            for (int column = segment.count; column % QUAD; column++)
+                shifted[r][column] = 0;
         }
-        for (; column < segment.count; column++)
-            at[code_offset(lane, column)] = (char)(codes[segment.begin + column] ^ 0x80);
+        Transposition quads = {(size_t)rows.count, (size_t)CEIL_DIV(segment.count, QUAD), QUAD,
+                               SEGMENT_COLUMNS, LANES * QUAD};
+        transpose(&quads, shifted, at + code_offset(lane, 0));
         at += segment_bytes(&segment);
     }
 }
 
-/* `rows` rows, all in one panel. Column by column, so that the writes are in order. */
-static inline void pack_float_rows(Matrix *matrix, int row, size_t rows, const char *values, size_t size) {
-    size_t columns = (size_t)matrix->shape.columns;
-    char *out = panel_of(matrix, row) + (size_t)(row % LANES) * size;
-    enum { RUN = 32 }; /* columns, so that each row is read a whole cache line at a time */
-    for (size_t begin = 0; begin < columns; begin += RUN)
-        for (size_t r = 0; r < rows; r++)
-            for (size_t column = begin; column < MIN(begin + RUN, columns); column++)
-                memcpy(out + (column * LANES + r) * size, values + (r * columns + column) * size, size);
+static void pack_floats(Matrix *matrix, Range rows, const void *values) {
+    size_t columns = (size_t)matrix->shape.columns, size = dtype_size(matrix->shape.dtype);
+    Transposition panel = {(size_t)rows.count, columns, size, columns * size, LANES * size};
+    transpose(&panel, values, panel_of(matrix, rows.begin) + (size_t)(rows.begin % LANES) * size);
 }
 
 void matrix_pack(Matrix *matrix, const WeightBlock *block) {
-    Dtype dtype = matrix->shape.dtype;
-    size_t row_bytes = (size_t)matrix->shape.columns * dtype_size(dtype);
-    for (int done = 0, count; done < block->rows.count; done += count) {
-        int row = block->rows.begin + done;
+    size_t row_bytes = (size_t)matrix->shape.columns * dtype_size(matrix->shape.dtype);
+    for (int done = 0; done < block->rows.count;) {
+        int first = block->rows.begin + done;
+        Range rows = {first, MIN(LANES - first % LANES, block->rows.count - done)};
         const void *values = (const char *)block->values + (size_t)done * row_bytes;
-        count = dtype == DTYPE_INT8 ? 1 : MIN(LANES - row % LANES, block->rows.count - done);
-        if (dtype == DTYPE_INT8)
-            pack_int8_row(matrix, row, values, block->scales + (size_t)done * (size_t)matrix->segment_count);
-        else if (dtype == DTYPE_FP32)
-            pack_float_rows(matrix, row, (size_t)count, values, sizeof(float));
+        if (matrix->shape.dtype == DTYPE_INT8)
+            pack_int8(matrix, rows, values, block->scales + (size_t)done * (size_t)matrix->segment_count);
         else
-            pack_float_rows(matrix, row, (size_t)count, values, sizeof(uint16_t));
+            pack_floats(matrix, rows, values);
+        done += rows.count;
     }
 }
 
