@@ -13,6 +13,7 @@ typedef struct {
     int top_logprobs;     /* alternatives to report at each position, 0 to MAX_TOP_LOGPROBS */
     bool prompt_logprobs; /* also score every prompt token but the first */
     bool ignore_eos;
+    bool no_cache; /* neither use the prefix cache nor add to it */
 } Request;
 
 typedef enum {
@@ -32,6 +33,7 @@ typedef struct {
     TokenLogprob token;
     const TokenLogprob *top; /* the likeliest tokens at this position, best first */
     int top_count;
+    int cached_tokens;  /* of the prompt, that came from the prefix cache */
     const Error *error; /* EVENT_FAILED */
 } RequestEvent;
 

@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     Chunk *chunks;
     int count, rows;
+    int numbers_left; /* of the step's room for page tables and histories */
 } Flight;
 
 struct Scheduler {
@@ -27,8 +28,7 @@ struct Scheduler {
     EventSink sink;
     SequenceList waiting, running; /* oldest first */
     int running_count;
-    int32_t *free_pages; /* a stack of those given back, which are reused before any that is untouched */
-    int free_count, untouched;
+    Pages *pages;
     int stages, oldest, in_flight;
     Flight flights[]; /* a ring */
 };
@@ -41,8 +41,8 @@ Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages
         *scheduler = (Scheduler){.model = model, .limits = *limits, .sink = sink, .stages = stages};
         TAILQ_INIT(&scheduler->waiting);
         TAILQ_INIT(&scheduler->running);
-        scheduler->free_pages = calloc((size_t)limits->kv_pages, sizeof *scheduler->free_pages);
-        ok = scheduler->free_pages;
+        scheduler->pages = pages_create(limits->kv_pages, err);
+        ok = scheduler->pages;
     }
     for (int i = 0; ok && i < stages; i++) {
         scheduler->flights[i].chunks = calloc((size_t)step_capacity(limits).sequences, sizeof(Chunk));
@@ -70,7 +70,7 @@ void scheduler_free(Scheduler *scheduler) {
     free_list(&scheduler->running);
     for (int i = 0; i < scheduler->stages; i++)
         free(scheduler->flights[i].chunks);
-    free(scheduler->free_pages);
+    pages_free(scheduler->pages);
     free(scheduler);
 }
 
@@ -80,24 +80,12 @@ int scheduler_steps_in_flight(const Scheduler *scheduler) {
 
 /* ---- Pages ---- */
 
-static int pages_left(const Scheduler *scheduler) {
-    return scheduler->free_count + scheduler->limits.kv_pages - scheduler->untouched;
-}
-
-static int pages_lacking(const Sequence *sequence) {
-    return CEIL_DIV(sequence_inputs(sequence), PAGE_TOKENS) - sequence->page_count;
-}
-
-static void take_pages(Scheduler *scheduler, Sequence *sequence) {
-    while (pages_lacking(sequence) > 0)
-        sequence->pages[sequence->page_count++] =
-            scheduler->free_count ? scheduler->free_pages[--scheduler->free_count] : scheduler->untouched++;
+int scheduler_pages_in_use(const Scheduler *scheduler) {
+    return scheduler->limits.kv_pages - pages_available(scheduler->pages);
 }
 
 static void stop_running(Scheduler *scheduler, Sequence *sequence) {
-    while (sequence->page_count > 0)
-        scheduler->free_pages[scheduler->free_count++] = sequence->pages[--sequence->page_count];
-    sequence->scheduled = 0;
+    sequence_release_pages(sequence, scheduler->pages);
     TAILQ_REMOVE(&scheduler->running, sequence, link);
     scheduler->running_count--;
 }
@@ -105,27 +93,33 @@ static void stop_running(Scheduler *scheduler, Sequence *sequence) {
 /* Preempts younger sequences until this one has its pages. False if it must wait for a step in flight, or
  * is itself the youngest. */
 static bool make_room(Scheduler *scheduler, Sequence *sequence) {
-    while (pages_lacking(sequence) > pages_left(scheduler)) {
+    while (sequence_pages_lacking(sequence) > pages_available(scheduler->pages)) {
         Sequence *youngest = TAILQ_LAST(&scheduler->running, SequenceList);
         if (youngest == sequence || youngest->steps_in_flight > 0)
             return false;
         stop_running(scheduler, youngest);
         TAILQ_INSERT_HEAD(&scheduler->waiting, youngest, link);
     }
-    take_pages(scheduler, sequence);
+    sequence_take_pages(sequence, scheduler->pages);
     return true;
 }
 
 /* A page is kept back for each running sequence, so that a newcomer is not preempted at once. */
 static Sequence *admit(Scheduler *scheduler) {
     Sequence *sequence = TAILQ_FIRST(&scheduler->waiting);
-    if (!sequence || scheduler->running_count == scheduler->limits.max_requests ||
-        pages_lacking(sequence) + scheduler->running_count > pages_left(scheduler))
+    if (!sequence || scheduler->running_count == scheduler->limits.max_requests)
         return NULL;
+    sequence_share_pages(sequence, scheduler->pages);
+    if (sequence_pages_lacking(sequence) + scheduler->running_count > pages_available(scheduler->pages)) {
+        sequence_release_pages(sequence, scheduler->pages);
+        return NULL;
+    }
+    if (sequence->cached_tokens < 0)
+        sequence->cached_tokens = MIN(sequence->scheduled, sequence->request.prompt_count);
     TAILQ_REMOVE(&scheduler->waiting, sequence, link);
     TAILQ_INSERT_TAIL(&scheduler->running, sequence, link);
     scheduler->running_count++;
-    take_pages(scheduler, sequence);
+    sequence_take_pages(sequence, scheduler->pages);
     return sequence;
 }
 
@@ -195,6 +189,22 @@ static bool has_work(const Sequence *sequence) {
     return !sequence->ended && sequence->scheduled < sequence_inputs(sequence);
 }
 
+static bool has_penalties(const Sequence *sequence) {
+    const Sampling *sampling = &sequence->request.sampling;
+    return sampling->repetition_penalty != 1 || sampling->frequency_penalty != 0 ||
+           sampling->presence_penalty != 0;
+}
+
+static int numbers_needed(const Sequence *sequence) {
+    return CEIL_DIV(sequence_inputs(sequence), PAGE_TOKENS) + (has_penalties(sequence) ? sequence->count : 0);
+}
+
+/* Only sequences that share pages can run out of numbers. */
+static bool can_join(const Flight *flight, const Sequence *sequence, int most_rows) {
+    return sequence && has_work(sequence) && flight->rows < most_rows &&
+           numbers_needed(sequence) <= flight->numbers_left;
+}
+
 static void add_chunk(Flight *flight, Sequence *sequence, int most) {
     Range positions = {sequence->scheduled, MIN(most, sequence_inputs(sequence) - sequence->scheduled)};
     int end = positions.begin + positions.count;
@@ -206,6 +216,7 @@ static void add_chunk(Flight *flight, Sequence *sequence, int most) {
                                               .scores = {first_score, MAX(score_end - first_score, 0)},
                                               .chooses = end == sequence->count};
     flight->rows += positions.count;
+    flight->numbers_left -= numbers_needed(sequence);
     sequence->scheduled = end;
     sequence->steps_in_flight++;
 }
@@ -219,7 +230,7 @@ static bool add_decodes(Scheduler *scheduler, Flight *flight) {
     }
     int share = MIN(CEIL_DIV(decoding, scheduler->stages), scheduler->limits.max_batch_tokens);
     TAILQ_FOREACH(sequence, &scheduler->running, link) {
-        if (flight->rows == share || !has_work(sequence) || !sequence_is_decoding(sequence))
+        if (!can_join(flight, sequence, share) || !sequence_is_decoding(sequence))
             continue;
         if (!make_room(scheduler, sequence))
             return sequence == TAILQ_LAST(&scheduler->running, SequenceList);
@@ -243,17 +254,11 @@ static void add_prompts(Scheduler *scheduler, Flight *flight) {
         limit = MIN(flight->rows + budget, scheduler->limits.max_batch_tokens);
     Sequence *sequence;
     TAILQ_FOREACH(sequence, &scheduler->running, link) {
-        if (flight->rows < limit && has_work(sequence) && !sequence_is_decoding(sequence))
+        if (can_join(flight, sequence, limit) && !sequence_is_decoding(sequence))
             add_chunk(flight, sequence, limit - flight->rows);
     }
-    while (flight->rows < limit && (sequence = admit(scheduler)))
+    while (can_join(flight, TAILQ_FIRST(&scheduler->waiting), limit) && (sequence = admit(scheduler)))
         add_chunk(flight, sequence, limit - flight->rows);
-}
-
-static bool needs_history(const Chunk *chunk) {
-    const Sampling *sampling = &chunk->sequence->request.sampling;
-    return chunk->chooses && (sampling->repetition_penalty != 1 || sampling->frequency_penalty != 0 ||
-                              sampling->presence_penalty != 0);
 }
 
 static int chunk_pages(const Chunk *chunk) {
@@ -288,7 +293,7 @@ static void describe_chunk(const Chunk *chunk, Batch *batch) {
             .top_count = request->top_logprobs,
             .result = batch->count.results,
             .history =
-                chosen && needs_history(chunk) ? append_numbers(batch, sequence->tokens, position) : -1,
+                chosen && has_penalties(sequence) ? append_numbers(batch, sequence->tokens, position) : -1,
             .prompt_count = request->prompt_count};
         batch->count.results += 1 + request->top_logprobs;
     }
@@ -299,6 +304,7 @@ bool scheduler_next(Scheduler *scheduler, Step *step) {
         return false;
     Flight *flight = &scheduler->flights[(scheduler->oldest + scheduler->in_flight) % scheduler->stages];
     flight->count = flight->rows = 0;
+    flight->numbers_left = step_capacity(&scheduler->limits).numbers;
     if (add_decodes(scheduler, flight))
         add_prompts(scheduler, flight);
     if (flight->count == 0)
@@ -325,18 +331,24 @@ static void take_result(Scheduler *scheduler, Sequence *sequence, bool chosen, c
                           .position = chosen ? sequence->count : sequence->scored++,
                           .token = *result,
                           .top = result + 1,
-                          .top_count = request->top_logprobs};
+                          .top_count = request->top_logprobs,
+                          .cached_tokens = sequence->cached_tokens};
     Error err;
-    RequestEvent last = {.id = request->id, .kind = EVENT_FAILED, .error = &err};
+    RequestEvent last = {
+        .id = request->id, .kind = EVENT_FAILED, .cached_tokens = sequence->cached_tokens, .error = &err};
     if (result->token == TOKEN_NOT_FINITE) {
         error_runtime(&err, "the model's values overflowed at or before position %d. Try --dtype fp32",
                       event.position);
     } else if (!chosen || sequence_append(sequence, result->token, &err)) {
+        /* Only now: a token that overflows may spoil the pages before it. */
+        if (chosen)
+            sequence_publish_pages(sequence, scheduler->pages, event.position);
         report(scheduler, event);
         bool eos = chosen && !request->ignore_eos && model_is_eos(scheduler->model, result->token);
         if (!eos && !is_complete(sequence))
             return;
-        last = (RequestEvent){.id = request->id, .kind = eos ? EVENT_EOS : EVENT_LENGTH};
+        last.kind = eos ? EVENT_EOS : EVENT_LENGTH;
+        last.error = NULL;
     }
     report(scheduler, last);
     sequence->ended = true;

@@ -2,7 +2,8 @@
  *
  * Requests run in order of arrival. Each step takes decoding requests first and fills up with chunks of
  * prompts. Up to one step for each pipeline stage is in flight, and decoding requests are spread among them.
- * When pages run out, the youngest request gives up its own, and is computed again later. */
+ * When pages run out, the youngest request gives up its own, and is computed again later. A
+ * request skips the start of its prompt that the prefix cache holds. */
 #pragma once
 
 #include "engine/request.h"
@@ -36,3 +37,6 @@ bool scheduler_next(Scheduler *scheduler, Step *step);
 void scheduler_finish(Scheduler *scheduler, const TokenLogprob *results);
 
 int scheduler_steps_in_flight(const Scheduler *scheduler);
+
+/* By running requests; cached pages that nobody uses do not count. */
+int scheduler_pages_in_use(const Scheduler *scheduler);

@@ -1,7 +1,5 @@
 #include "engine/sequence.h"
 
-#include "common/maths.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,6 +53,7 @@ Sequence *sequence_create(const Request *request, const Limits *limits, Error *e
     *sequence = (Sequence){.request = *request,
                            .count = request->token_count,
                            .end = end,
+                           .cached_tokens = -1,
                            .scored = request->prompt_logprobs ? 1 : request->prompt_count};
     sequence->request.tokens = NULL;
     sequence->request.top_logprobs = MIN(request->top_logprobs, limits->vocabulary);
@@ -86,4 +85,40 @@ int sequence_inputs(const Sequence *sequence) {
 
 bool sequence_is_decoding(const Sequence *sequence) {
     return sequence->count > sequence->request.prompt_count && sequence->scheduled >= sequence->count - 1;
+}
+
+void sequence_share_pages(Sequence *sequence, Pages *pages) {
+    /* The rows that give its next token, or a prompt token's score, have to be computed. */
+    bool scoring = sequence->scored < sequence->request.prompt_count;
+    int skippable = sequence->request.no_cache ? 0 : (scoring ? sequence->scored : sequence->count) - 1;
+    for (; sequence->scheduled + PAGE_TOKENS <= skippable; sequence->scheduled += PAGE_TOKENS) {
+        int32_t page = pages_share(pages, &sequence->prefix, sequence->tokens + sequence->scheduled);
+        if (page < 0)
+            break;
+        sequence->pages[sequence->page_count++] = page;
+    }
+    sequence->known_pages = sequence->page_count;
+}
+
+int sequence_pages_lacking(const Sequence *sequence) {
+    return CEIL_DIV(sequence_inputs(sequence), PAGE_TOKENS) - sequence->page_count;
+}
+
+void sequence_take_pages(Sequence *sequence, Pages *pages) {
+    while (sequence_pages_lacking(sequence) > 0)
+        sequence->pages[sequence->page_count++] = pages_take(pages);
+}
+
+void sequence_publish_pages(Sequence *sequence, Pages *pages, int computed) {
+    for (; !sequence->request.no_cache && sequence->known_pages < computed / PAGE_TOKENS;
+         sequence->known_pages++)
+        pages_publish(pages, sequence->pages[sequence->known_pages], &sequence->prefix,
+                      sequence->tokens + sequence->known_pages * PAGE_TOKENS);
+}
+
+void sequence_release_pages(Sequence *sequence, Pages *pages) {
+    while (sequence->page_count > 0)
+        pages_release(pages, sequence->pages[--sequence->page_count]);
+    sequence->scheduled = sequence->known_pages = 0;
+    sequence->prefix = PREFIX_EMPTY;
 }

@@ -1,6 +1,7 @@
 /* A request as the scheduler holds it: its tokens, how far it has come, and its KV pages. */
 #pragma once
 
+#include "engine/pages.h"
 #include "engine/request.h"
 
 #include <sys/queue.h>
@@ -15,6 +16,9 @@ typedef struct Sequence {
     int scored;     /* the next prompt position to report; prompt_count where none is left */
     int32_t *pages; /* room for `capacity` tokens */
     int page_count;
+    int known_pages; /* its first, which the prefix cache has seen, and: */
+    Prefix prefix;
+    int cached_tokens; /* -1 until it first runs */
     int steps_in_flight;
     bool ended; /* and waiting for those steps */
 } Sequence;
@@ -32,3 +36,16 @@ int sequence_inputs(const Sequence *sequence);
 
 /* Whether it has only its newest token to compute, or is waiting for that token. */
 bool sequence_is_decoding(const Sequence *sequence);
+
+/* Starts a sequence that has no pages after the longest prefix that is cached and that it can skip. */
+void sequence_share_pages(Sequence *sequence, Pages *pages);
+
+/* The pages that its inputs need beyond those that it has. */
+int sequence_pages_lacking(const Sequence *sequence);
+void sequence_take_pages(Sequence *sequence, Pages *pages);
+
+/* Caches the pages that its first `computed` tokens fill. */
+void sequence_publish_pages(Sequence *sequence, Pages *pages, int computed);
+
+/* It will be computed afresh if it runs again. */
+void sequence_release_pages(Sequence *sequence, Pages *pages);

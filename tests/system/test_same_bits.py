@@ -66,3 +66,12 @@ def test_every_instruction_set(dtype):
     expected = alone("qwen3", dtype)
     for isa in ISAS:
         assert answers("qwen3", dtype, n=2, cpu_isa=isa) == expected, isa
+
+
+@pytest.mark.parametrize("name", ["mistral", "bloom"])
+def test_the_prefix_cache(name):
+    start = list(range(3, 60))
+    requests = [{"prompt_ids": start + [7]}, {"prompt_ids": start + [8, 9]}, {"prompt_ids": start[:33]}]
+    options = {"dtype": "int8", "device": "cpu", "max_tokens": 8, "ignore_eos": True}
+    in_turn = run(MODELS / name, requests, n=3, pp=2, max_requests=1, **options)
+    assert in_turn == [run(MODELS / name, [request], **options)[0] for request in requests]

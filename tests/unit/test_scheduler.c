@@ -17,7 +17,7 @@ enum {
 typedef struct {
     Request request;
     int32_t tokens[CONTEXT];
-    int count, scored;
+    int count, scored, cached_tokens;
     RequestEventKind end;
     bool ended, cancelled;
     Error error;
@@ -44,6 +44,7 @@ static int32_t next_token(const int32_t *tokens, int count) {
 static void check_event(void *context, const RequestEvent *event) {
     Client *client = &((Toy *)context)->clients[event->id];
     assert_false(client->ended || client->cancelled);
+    client->cached_tokens = event->cached_tokens;
     if (event->kind > EVENT_TOKEN) {
         client->ended = true;
         client->end = event->kind;
@@ -84,8 +85,8 @@ static void toy_free(Toy *toy) {
 static Request *toy_request(Toy *toy, int id, int prompt, int max_tokens) {
     Client *client = &toy->clients[id];
     *client = (Client){.count = prompt};
-    for (int i = 0; i < prompt; i++)
-        client->tokens[i] = (int32_t)(random_mix(id, i) % VOCABULARY);
+    for (int i = 0; i < prompt; i++) /* prompts begin alike, for different lengths */
+        client->tokens[i] = (int32_t)(random_mix(i < id * 3 ? 100 + id % 2 : id, i) % VOCABULARY);
     client->request =
         (Request){id, client->tokens, prompt, prompt, max_tokens, SAMPLING_GREEDY, .ignore_eos = true};
     return &client->request;
@@ -97,6 +98,7 @@ static bool toy_start_step(Toy *toy) {
     Batch batch = step_batch(toy->step);
     assert_in_range(batch.count.rows, 1, toy->limits.max_batch_tokens);
     assert_in_range(batch.count.sequences, 1, toy->limits.max_requests);
+    assert_in_range(batch.count.numbers, 1, step_capacity(&toy->limits).numbers);
     toy->rows_computed += batch.count.rows;
     const BatchOutput *output = batch.outputs, *outputs_end = output + batch.count.outputs;
     for (const BatchSequence *s = batch.sequences; s < batch.sequences + batch.count.sequences; s++) {
@@ -170,6 +172,7 @@ static void every_request_gets_its_own_answer_under_any_limits(void **state) {
             Request *request = toy_request(toy, id, prompt, roll(&dice, CONTEXT - prompt + 2) - 1);
             request->ignore_eos = roll(&dice, 2);
             request->prompt_logprobs = roll(&dice, 3) == 0;
+            request->no_cache = roll(&dice, 5) == 0;
             request->top_logprobs = roll(&dice, 3);
             request->sampling.presence_penalty = (float)roll(&dice, 2);
             scheduler_submit(toy->scheduler, request);
@@ -182,6 +185,7 @@ static void every_request_gets_its_own_answer_under_any_limits(void **state) {
             }
         }
         toy_drain(toy);
+        assert_int_equal(scheduler_pages_in_use(toy->scheduler), 0);
         for (int id = 0; id < REQUESTS; id++)
             if (!toy->clients[id].cancelled)
                 check_ending(&toy->clients[id]);
@@ -192,12 +196,58 @@ static void every_request_gets_its_own_answer_under_any_limits(void **state) {
 static void running_out_of_pages_preempts_and_loses_nothing(void **state) {
     (void)state;
     Toy *toy = toy_create((Limits){.max_batch_tokens = 64, .max_requests = 8, .kv_pages = 6}, 1);
-    for (int id = 0; id < 2; id++)
-        scheduler_submit(toy->scheduler, toy_request(toy, id, 4, -1));
+    for (int id = 0; id < 2; id++) {
+        toy_request(toy, id, 4, -1)->no_cache = true;
+        scheduler_submit(toy->scheduler, &toy->clients[id].request);
+    }
     toy_drain(toy);
     check_ending(&toy->clients[0]);
     check_ending(&toy->clients[1]);
     assert_int_equal(toy->rows_computed, 2 * (CONTEXT - 1) + 48); /* the second lost three pages, once */
+    toy_free(toy);
+}
+
+/* Continues the first `length` tokens of client 0's conversation. Returns the tokens that were not computed.
+ */
+static int continue_conversation(Toy *toy, int length, bool no_cache, bool prompt_logprobs) {
+    Request *request = toy_request(toy, 1, length, 1);
+    memcpy(toy->clients[1].tokens, toy->clients[0].tokens, length * sizeof(int32_t));
+    request->no_cache = no_cache;
+    request->prompt_logprobs = prompt_logprobs;
+    int before = toy->rows_computed;
+    scheduler_submit(toy->scheduler, request);
+    toy_drain(toy);
+    check_ending(&toy->clients[1]);
+    assert_int_equal(toy->rows_computed - before, length - toy->clients[1].cached_tokens);
+    return toy->clients[1].cached_tokens;
+}
+
+static void earlier_turns_are_not_computed_again(void **state) {
+    (void)state;
+    Toy *toy = toy_create((Limits){.max_batch_tokens = 64, .max_requests = 8, .kv_pages = 8}, 2);
+    scheduler_submit(toy->scheduler, toy_request(toy, 0, 20, 50));
+    toy_drain(toy);
+    assert_int_equal(continue_conversation(toy, 64, false, false), 48); /* its last row is needed */
+    assert_int_equal(continue_conversation(toy, 70, false, false), 64);
+    scheduler_submit(toy->scheduler, toy_request(toy, 2, 90, 1)); /* takes six of the eight pages */
+    toy_drain(toy);
+    assert_int_equal(continue_conversation(toy, 70, false, false), 32);
+    assert_int_equal(continue_conversation(toy, 40, true, false), 0);
+    assert_int_equal(continue_conversation(toy, 40, false, true), 0);
+    toy_free(toy);
+}
+
+static void requests_that_share_pages_do_not_overfill_a_step(void **state) {
+    (void)state;
+    Toy *toy = toy_create((Limits){.max_batch_tokens = 64, .max_requests = 8, .kv_pages = 16}, 1);
+    for (int id = 0; id < 8; id++) {
+        toy_request(toy, id, 83, 5)->sampling.presence_penalty = 1; /* so that steps carry its tokens */
+        memmove(toy->clients[id].tokens, toy->clients[0].tokens, 80 * sizeof(int32_t));
+        scheduler_submit(toy->scheduler, &toy->clients[id].request);
+    }
+    toy_drain(toy);
+    for (int id = 0; id < 8; id++)
+        check_ending(&toy->clients[id]);
     toy_free(toy);
 }
 
@@ -251,6 +301,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_request_gets_its_own_answer_under_any_limits),
         cmocka_unit_test(running_out_of_pages_preempts_and_loses_nothing),
+        cmocka_unit_test(earlier_turns_are_not_computed_again),
+        cmocka_unit_test(requests_that_share_pages_do_not_overfill_a_step),
         cmocka_unit_test(every_stage_is_kept_busy),
         cmocka_unit_test(a_bad_request_fails_alone_and_at_once),
     };

@@ -1,0 +1,34 @@
+/* Who has which page of the KV cache, and the prefix cache: a full page that its users have left keeps its
+ * contents, and is found again by its tokens and all those before, until the room is needed. */
+#pragma once
+
+#include "common/error.h"
+#include "common/maths.h"
+
+typedef struct Pages Pages;
+
+/* Names the tokens of some whole pages, exactly. PREFIX_EMPTY is that of none. */
+typedef uint64_t Prefix;
+#define PREFIX_EMPTY ((Prefix)0)
+
+Pages *pages_create(int count, Error *err);
+
+/* Accepts NULL. */
+void pages_free(Pages *pages);
+
+/* Those that nobody uses, cached or not. */
+int pages_available(const Pages *pages);
+
+/* A page to fill; one must be available. Memory that was touched before is used first, and the cached page
+ * that has been idle longest, last. */
+int32_t pages_take(Pages *pages);
+
+/* Becomes a user of the page that continues `*prefix` with these PAGE_TOKENS tokens, and extends `*prefix`.
+ * -1 if none is cached. */
+int32_t pages_share(Pages *pages, Prefix *prefix, const int32_t *tokens);
+
+/* Offers a page from pages_take, now computed, to pages_share, and extends `*prefix`. */
+void pages_publish(Pages *pages, int32_t page, Prefix *prefix, const int32_t *tokens);
+
+/* Release a sequence's last page first, so that its start stays cached longest. */
+void pages_release(Pages *pages, int32_t page);
