@@ -13,12 +13,14 @@ static const double SECONDS_A_CASE = 0.25;
 
 static Matrix *create_filled(Backend *backend, const MatrixShape *shape, Error *err) {
     static float values[MLP], scales[MLP];
-    memset(values, 0x3c, sizeof values); /* a normal number in every dtype */
+    static int8_t zeros[MLP];
+    memset(values, dtype_is_quantized(shape->dtype) ? 3 : 0x3c, sizeof values); /* no denormal in any dtype */
     memset(scales, 0x3c, sizeof scales);
     Matrix *matrix = backend->matrix_create(backend, shape, err);
     for (int row = 0; matrix && row < shape->rows; row++)
-        if (!backend->matrix_write(backend, matrix,
-                                   &(WeightBlock){.rows = {row, 1}, .values = values, .scales = scales}, err))
+        if (!backend->matrix_write(
+                backend, matrix,
+                &(WeightBlock){.rows = {row, 1}, .values = values, .scales = scales, .zeros = zeros}, err))
             return NULL;
     return matrix;
 }
@@ -67,7 +69,7 @@ static bool time_shape(Backend *backend, const MatrixShape *shape, Error *err) {
 }
 
 int main(int argc, char **argv) {
-    static const Dtype DTYPES[] = {DTYPE_INT8, DTYPE_FP16};
+    static const Dtype DTYPES[] = {DTYPE_INT8, DTYPE_INT4, DTYPE_NF4, DTYPE_FP16};
     log_set_program("bench-matmul");
     Error err;
     long threads = argc > 2 ? strtol(argv[2], NULL, 10) : 2;
@@ -76,6 +78,7 @@ int main(int argc, char **argv) {
     for (size_t i = 0; ok && i < 2 * COUNT_OF(DTYPES); i++) {
         MatrixShape up = {.dtype = DTYPES[i / 2], .rows = MLP, .columns = HIDDEN};
         MatrixShape down = {.dtype = DTYPES[i / 2], .rows = HIDDEN, .columns = MLP, .unit = SEGMENT_COLUMNS};
+        up.zero_points = down.zero_points = up.dtype == DTYPE_INT4;
         Backend *backend = cpu_backend_create(argc > 1 ? argv[1] : "auto", pool, &err);
         ok = backend && time_shape(backend, i % 2 ? &down : &up, &err);
         if (backend)

@@ -1,7 +1,7 @@
 #include "common/weights.h"
 
 size_t dtype_size(Dtype dtype) {
-    return dtype == DTYPE_INT8 ? 1 : dtype == DTYPE_FP32 ? 4 : 2;
+    return (size_t)CEIL_DIV(dtype_bits(dtype), 8);
 }
 
 int matrix_unit_end(const MatrixShape *shape, int begin) {
@@ -24,9 +24,21 @@ int matrix_segments(const MatrixShape *shape) {
     return count;
 }
 
+int matrix_groups(const MatrixShape *shape) {
+    if (!dtype_is_quantized(shape->dtype) || shape->columns == 0)
+        return 0;
+    return shape->scattered_groups ? shape->scattered_groups : matrix_segments(shape);
+}
+
+/* A segment's codes fill whole 32-bit words, and a zero point is held in 16 bits. */
 uint64_t matrix_bytes(const MatrixShape *shape) {
-    uint64_t row = (uint64_t)shape->columns * dtype_size(shape->dtype);
-    if (shape->dtype == DTYPE_INT8)
-        row += (uint64_t)matrix_segments(shape) * sizeof(float);
+    uint64_t row = (uint64_t)matrix_groups(shape) * (sizeof(float) + (shape->zero_points ? 2 : 0));
+    if (!dtype_is_quantized(shape->dtype))
+        row += (uint64_t)shape->columns * dtype_size(shape->dtype);
+    else
+        for (int begin = 0, end; begin < shape->columns; begin = end) {
+            end = matrix_segment_end(shape, begin);
+            row += (uint64_t)CEIL_DIV((end - begin) * dtype_bits(shape->dtype), 32) * sizeof(uint32_t);
+        }
     return row * (uint64_t)ROUND_UP(shape->rows, PANEL_ROWS);
 }

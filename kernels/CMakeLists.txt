@@ -3,7 +3,8 @@ llm_library(llm_cpu SOURCES cpu/backend.c cpu/matrix.c cpu/operations.c cpu/samp
 # Compiles the kernels once more, for one instruction set. The backend picks among them at run time.
 function(llm_cpu_isa name)
   add_library(llm_cpu_${name} OBJECT
-    cpu/isa/attention.c cpu/isa/isa.c cpu/isa/matmul_float.c cpu/isa/matmul_int8.c cpu/isa/rows.c)
+    cpu/isa/attention.c cpu/isa/isa.c cpu/isa/matmul_dequantize.c cpu/isa/matmul_float.c
+    cpu/isa/matmul_integer.c cpu/isa/rows.c)
   llm_strict(llm_cpu_${name})
   target_compile_options(llm_cpu_${name} PRIVATE ${ARGN})
   target_sources(llm_cpu PRIVATE $<TARGET_OBJECTS:llm_cpu_${name}>)

@@ -33,7 +33,8 @@ void stream_close(Stream *stream) {
 typedef struct {
     const Stream *stream;
     const Transfer *transfer;
-    size_t value_bytes, scale_bytes, scratch_bytes; /* of one row */
+    size_t value_bytes, scale_bytes, zero_bytes, scratch_bytes; /* of one row */
+    uint64_t held_bytes;                                        /* of one row in a backend */
     int lanes, block_rows;
     atomic_int next_row;
     atomic_bool failed;
@@ -44,7 +45,7 @@ static void divide_buffer(Move *move) {
     const Stream *stream = move->stream;
     Rect rect = move->transfer->rect;
     int threads = pool_threads(stream->pool);
-    size_t row_bytes = move->value_bytes + move->scale_bytes + move->scratch_bytes;
+    size_t row_bytes = move->value_bytes + move->scale_bytes + move->zero_bytes + move->scratch_bytes;
     int room = (int)MAX(stream->buffer_bytes / row_bytes, 1);
     int rows = stream->source.transposed ? TRANSPOSED_ROWS : BLOCK_ELEMENTS / rect.columns.count;
     rows = MIN(rows, MIN(room / threads, ROUND_UP(CEIL_DIV(rect.rows.count, threads), PANEL_ROWS)));
@@ -58,10 +59,15 @@ static WeightBlock lane_block(const Move *move, int lane) {
     size_t rows = (size_t)move->block_rows;
     size_t values = ROUND_UP(rows * move->value_bytes, ALIGNMENT);
     size_t scales = ROUND_UP(rows * move->scale_bytes, ALIGNMENT);
+    size_t zeros = ROUND_UP(rows * move->zero_bytes, ALIGNMENT);
     size_t scratch = ROUND_UP(rows * move->scratch_bytes, ALIGNMENT);
-    char *start = move->stream->buffer + (size_t)lane * (values + scales + scratch);
-    return (WeightBlock){
-        .values = start, .scales = (float *)(start + values), .scratch = (float *)(start + values + scales)};
+    size_t groups = move->transfer->shape.scattered_groups ? ROUND_UP(move->scratch_bytes, ALIGNMENT) : 0;
+    char *start = move->stream->buffer + (size_t)lane * (values + scales + zeros + scratch + groups);
+    return (WeightBlock){.values = start,
+                         .scales = (float *)(start + values),
+                         .zeros = (int8_t *)(start + values + scales),
+                         .scratch = (float *)(start + values + scales + zeros),
+                         .column_groups = (int32_t *)(start + values + scales + zeros + scratch)};
 }
 
 static bool report(const Stream *stream, uint64_t more_bytes, Error *err) {
@@ -84,7 +90,7 @@ static void run_lane(void *context, int lane, int thread) {
         Error err;
         bool ok = source->read(source->context, transfer->tensor, rect, &transfer->shape, &block, &err) &&
                   (!transfer->write || transfer->write(transfer->context, &block, &err)) &&
-                  (thread > 0 || report(move->stream, (uint64_t)first * move->value_bytes, &err));
+                  (thread > 0 || report(move->stream, (uint64_t)first * move->held_bytes, &err));
         if (!ok && !atomic_exchange(&move->failed, true))
             *move->err = err;
     }
@@ -98,12 +104,13 @@ bool stream_move(Stream *stream, const Transfer *transfer, Error *err) {
     Move move = {.stream = stream,
                  .transfer = transfer,
                  .value_bytes = columns * dtype_size(shape->dtype),
-                 .scale_bytes =
-                     shape->dtype == DTYPE_INT8 ? (size_t)matrix_segments(shape) * sizeof(float) : 0,
+                 .scale_bytes = (size_t)matrix_groups(shape) * sizeof(float),
+                 .zero_bytes = shape->zero_points ? (size_t)matrix_groups(shape) : 0,
                  .scratch_bytes = columns * sizeof(float),
+                 .held_bytes = matrix_bytes(shape) / (uint64_t)ROUND_UP(shape->rows, PANEL_ROWS),
                  .err = err};
     divide_buffer(&move);
     pool_run(stream->pool, move.lanes, run_lane, &move);
-    stream->moved_bytes += rows * (move.value_bytes + move.scale_bytes);
+    stream->moved_bytes += rows * move.held_bytes;
     return !atomic_load(&move.failed) && report(stream, 0, err);
 }

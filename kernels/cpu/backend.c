@@ -66,14 +66,16 @@ static Matrix *matrix_create(Backend *backend, const MatrixShape *shape, Error *
     Cpu *cpu = (Cpu *)backend;
     Matrix *matrix = allocate(cpu, 1, sizeof *matrix, err);
     Segment *segments = matrix ? allocate(cpu, (size_t)matrix_segments(shape), sizeof *segments, err) : NULL;
-    if (!segments)
+    size_t scattered = shape->scattered_groups ? (size_t)shape->columns : 0;
+    int32_t *column_groups = segments ? allocate(cpu, scattered, sizeof *column_groups, err) : NULL;
+    if (!column_groups)
         return NULL;
-    matrix_lay_out(matrix, shape, segments);
+    matrix_lay_out(matrix, shape, segments, column_groups);
     matrix->data = allocate(cpu, (size_t)matrix->panels, matrix->panel_bytes, err);
     if (!matrix->data)
         return NULL;
     prefer_huge_pages(matrix->data, (size_t)matrix->panels * matrix->panel_bytes);
-    if (shape->dtype == DTYPE_INT8)
+    if (matrix->kernel == MATMUL_INTEGER)
         cpu->most_groups = MAX(cpu->most_groups, matrix->group_count);
     return matrix;
 }

@@ -7,6 +7,9 @@ enum {
     LANES = 16,
     QUAD = 4,           /* adjacent int8 weights of one row, which one instruction multiplies and sums */
     GROUP_COLUMNS = 32, /* activations that share a scale, at most. Groups restart at each segment */
+    WORD_BYTES = LANES * QUAD, /* 32 bits of codes for each row of a panel */
+    SCALE_BYTES = LANES * sizeof(float),
+    ZERO_BYTES = LANES * sizeof(uint16_t),
     MAX_TILE_PANELS = 4,
     MAX_TILE_ROWS = 6,
 };
@@ -18,21 +21,48 @@ enum { UNIT_FRACTION_BITS = 26, UNIT_INTEGER_BITS = 27 };
 
 typedef struct {
     int begin, count;
+    size_t offset; /* of its codes, in a panel */
     bool ends_unit;
 } Segment;
+
+typedef enum { MATMUL_FLOAT, MATMUL_INTEGER, MATMUL_DEQUANTIZE, MATMUL_KERNELS } MatmulKernel;
 
 /* Rows are packed in panels of 16 that lie across a vector's lanes, so every output adds its terms in column
  * order, whatever the tile and however wide the registers.
  *   floats: [column][16 rows]
- *   int8:   for each segment, 16 fp32 scales and then [quad][16 rows][4 columns], as weight + 128 */
+ *   codes:  for each segment, 16 fp32 scales, 16 fp16 zero points if there are any, and [word][16 rows]
+ * Scattered groups have all their scales and zero points at the panel's start. Codes are held plus
+ * code_bias, and so are scattered zero points. */
 struct Matrix {
     MatrixShape shape;
+    MatmulKernel kernel;
     int panels;
-    size_t panel_bytes;
+    size_t panel_bytes, scale_bytes; /* the latter of one group, zero points included */
     char *data;
     Segment *segments;
-    int segment_count, group_count;
+    int segment_count, group_count; /* the latter of activations */
+    int32_t *column_groups;
 };
+
+static inline int code_bias(Dtype dtype) {
+    return dtype == DTYPE_INT8 ? 128 : dtype == DTYPE_INT4 ? 8 : 0;
+}
+
+/* Where a segment's column lies among its words, and in its word. Bytes hold columns 0 to 3; with 4 bits,
+ * their high halves hold columns 4 to 7. */
+static inline size_t word_offset(int column, int bits) {
+    return (size_t)(column * bits) / 32 * WORD_BYTES;
+}
+
+static inline int code_shift(int column, int bits) {
+    return (column & 3) * 8 + (column & bits & 4);
+}
+
+/* Where a group's scales lie in a panel. */
+static inline size_t group_offset(const Matrix *matrix, int group) {
+    return matrix->shape.scattered_groups ? (size_t)group * matrix->scale_bytes
+                                          : matrix->segments[group].offset - matrix->scale_bytes;
+}
 
 /* [page][head], each being the keys as [channel][16 positions], and then the values as
  * [run of 16 channels][16 positions][16 channels]. Both are thus panels to the float kernel. */
@@ -42,7 +72,7 @@ struct KvCache {
     char *data;
 };
 
-/* A MatmulOp, with its quantized input if the matrix is int8. */
+/* A MatmulOp, with its quantized input for the integer kernel. */
 typedef struct {
     const MatmulOp *op;
     void *groups;
@@ -57,13 +87,12 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    int int8_tile_rows;
+    int integer_tile_rows;
     size_t group_bytes; /* of one row's quantized group */
 
-    /* Quantizes the rows from `first_row`, a multiple of int8_tile_rows, that fill one tile. */
+    /* Quantizes the rows from `first_row`, a multiple of integer_tile_rows, that fill one tile. */
     void (*quantize)(const MatmulJob *, int first_row);
-    void (*matmul_int8)(const MatmulJob *, Range panels);
-    void (*matmul_float)(const MatmulJob *, Range panels);
+    void (*matmul[MATMUL_KERNELS])(const MatmulJob *, Range panels);
 
     void (*store)(const StoreOp *, const RowRun *);
     /* `scores` has room for MAX_TILE_ROWS rows of attention_stride(the last position + 1). */

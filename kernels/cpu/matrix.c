@@ -3,92 +3,141 @@
 #include "common/half.h"
 #include "common/transpose.h"
 
-static size_t segment_bytes(const Segment *segment) {
-    return LANES * (sizeof(float) + (size_t)ROUND_UP(segment->count, QUAD));
+static int word_count(const Matrix *matrix, const Segment *segment) {
+    return CEIL_DIV(segment->count * dtype_bits(matrix->shape.dtype), 32);
 }
 
-void matrix_lay_out(Matrix *matrix, const MatrixShape *shape, Segment *segments) {
-    *matrix = (Matrix){.shape = *shape, .panels = CEIL_DIV(shape->rows, LANES), .segments = segments};
+void matrix_lay_out(Matrix *matrix, const MatrixShape *shape, Segment *segments, int32_t *column_groups) {
+    Dtype dtype = shape->dtype;
+    *matrix = (Matrix){.shape = *shape,
+                       .kernel = !dtype_is_quantized(dtype)                           ? MATMUL_FLOAT
+                                 : dtype_has_levels(dtype) || shape->scattered_groups ? MATMUL_DEQUANTIZE
+                                                                                      : MATMUL_INTEGER,
+                       .panels = CEIL_DIV(shape->rows, LANES),
+                       .scale_bytes = SCALE_BYTES + (shape->zero_points ? ZERO_BYTES : 0),
+                       .segments = segments,
+                       .column_groups = column_groups};
+    size_t offset = shape->scattered_groups ? (size_t)matrix_groups(shape) * matrix->scale_bytes : 0;
     for (int begin = 0, end; begin < shape->columns; begin = end) {
         end = matrix_segment_end(shape, begin);
+        offset += shape->scattered_groups ? 0 : matrix->scale_bytes;
         Segment *segment = &segments[matrix->segment_count++];
-        *segment = (Segment){begin, end - begin, shape->unit && end == matrix_unit_end(shape, begin)};
+        *segment = (Segment){begin, end - begin, offset, shape->unit && end == matrix_unit_end(shape, begin)};
         matrix->group_count += CEIL_DIV(segment->count, GROUP_COLUMNS);
-        matrix->panel_bytes += segment_bytes(segment);
+        offset += (size_t)word_count(matrix, segment) * WORD_BYTES;
     }
-    if (shape->dtype != DTYPE_INT8)
-        matrix->panel_bytes = (size_t)shape->columns * LANES * dtype_size(shape->dtype);
+    matrix->panel_bytes =
+        matrix->kernel == MATMUL_FLOAT ? (size_t)shape->columns * LANES * dtype_size(dtype) : offset;
 }
 
 static char *panel_of(const Matrix *matrix, int row) {
     return matrix->data + (size_t)(row / LANES) * matrix->panel_bytes;
 }
 
-/* Where a row's weight for a segment's column lies, counting from the segment's start. */
-static size_t code_offset(int lane, int column) {
-    return LANES * sizeof(float) + (size_t)((column / QUAD * LANES + lane) * QUAD + column % QUAD);
+/* Each of these packs a block whose rows are all in one panel. */
+
+static void pack_floats(Matrix *matrix, const WeightBlock *block) {
+    size_t columns = (size_t)matrix->shape.columns, size = dtype_size(matrix->shape.dtype);
+    Transposition panel = {(size_t)block->rows.count, columns, size, columns * size, LANES * size};
+    transpose(&panel, block->values,
+              panel_of(matrix, block->rows.begin) + (size_t)(block->rows.begin % LANES) * size);
 }
 
-/* Each of these packs `rows`, which are all in one panel. */
-
-/* A quad's padding is zero; the activations that meet it are zero too. */
-static void pack_int8(Matrix *matrix, Range rows, const uint8_t *codes, const float *scales) {
-    char *at = panel_of(matrix, rows.begin);
-    int lane = rows.begin % LANES;
-    for (int s = 0; s < matrix->segment_count; s++) {
-        Segment segment = matrix->segments[s];
-        uint8_t shifted[LANES][SEGMENT_COLUMNS];
-        for (int r = 0; r < rows.count; r++) {
-            ((float *)at)[lane + r] = scales[r * matrix->segment_count + s];
-            const uint8_t *row = codes + r * matrix->shape.columns + segment.begin;
-            for (int column = 0; column < segment.count; column++)
-                shifted[r][column] = row[column] ^ 0x80;
-            for (int column = segment.count; column % QUAD; column++)
-                shifted[r][column] = 0;
-        }
-        Transposition quads = {(size_t)rows.count, (size_t)CEIL_DIV(segment.count, QUAD), QUAD,
-                               SEGMENT_COLUMNS, LANES * QUAD};
-        transpose(&quads, shifted, at + code_offset(lane, 0));
-        at += segment_bytes(&segment);
+/* A last word's padding is zero; the activations that meet it are zero too. */
+static void fill_words(const uint8_t *restrict codes, int count, Dtype dtype, uint8_t *restrict out) {
+    uint8_t bias = (uint8_t)code_bias(dtype), unsigned_codes[SEGMENT_COLUMNS];
+    uint8_t *bytes = dtype == DTYPE_INT8 ? out : unsigned_codes;
+    for (int column = 0; column < count; column++)
+        bytes[column] = (uint8_t)(codes[column] + bias);
+    for (int column = count; column % (2 * QUAD); column++)
+        bytes[column] = 0;
+    for (int column = 0; dtype != DTYPE_INT8 && column < count; column += 2 * QUAD) {
+        uint64_t eight;
+        memcpy(&eight, bytes + column, sizeof eight);
+        uint32_t word = (uint32_t)(eight | eight >> 28);
+        memcpy(out + column / 2, &word, sizeof word);
     }
 }
 
-static void pack_floats(Matrix *matrix, Range rows, const void *values) {
-    size_t columns = (size_t)matrix->shape.columns, size = dtype_size(matrix->shape.dtype);
-    Transposition panel = {(size_t)rows.count, columns, size, columns * size, LANES * size};
-    transpose(&panel, values, panel_of(matrix, rows.begin) + (size_t)(rows.begin % LANES) * size);
+static void pack_codes(Matrix *matrix, const WeightBlock *block) {
+    char *lane = panel_of(matrix, block->rows.begin) + block->rows.begin % LANES * QUAD;
+    for (int s = 0; s < matrix->segment_count; s++) {
+        const Segment *segment = &matrix->segments[s];
+        uint8_t words[LANES][SEGMENT_COLUMNS];
+        for (int r = 0; r < block->rows.count; r++)
+            fill_words((const uint8_t *)block->values + r * matrix->shape.columns + segment->begin,
+                       segment->count, matrix->shape.dtype, words[r]);
+        Transposition panel = {(size_t)block->rows.count, (size_t)word_count(matrix, segment), QUAD,
+                               SEGMENT_COLUMNS, WORD_BYTES};
+        transpose(&panel, words, lane + segment->offset);
+    }
+}
+
+static void pack_scales(Matrix *matrix, const WeightBlock *block, int groups) {
+    const MatrixShape *shape = &matrix->shape;
+    int lane = block->rows.begin % LANES, bias = shape->scattered_groups ? code_bias(shape->dtype) : 0;
+    for (int g = 0; g < groups; g++) {
+        char *at = panel_of(matrix, block->rows.begin) + group_offset(matrix, g);
+        for (int r = 0; r < block->rows.count; r++) {
+            ((float *)at)[lane + r] = block->scales[r * groups + g];
+            if (shape->zero_points)
+                ((uint16_t *)(at + SCALE_BYTES))[lane + r] =
+                    fp16_from_float((float)(block->zeros[r * groups + g] + bias));
+        }
+    }
 }
 
 void matrix_pack(Matrix *matrix, const WeightBlock *block) {
-    size_t row_bytes = (size_t)matrix->shape.columns * dtype_size(matrix->shape.dtype);
+    const MatrixShape *shape = &matrix->shape;
+    size_t row_bytes = (size_t)shape->columns * dtype_size(shape->dtype);
+    int groups = matrix_groups(shape);
+    if (shape->scattered_groups && block->rows.begin == 0)
+        memcpy(matrix->column_groups, block->column_groups, (size_t)shape->columns * sizeof(int32_t));
     for (int done = 0; done < block->rows.count;) {
         int first = block->rows.begin + done;
-        Range rows = {first, MIN(LANES - first % LANES, block->rows.count - done)};
-        const void *values = (const char *)block->values + (size_t)done * row_bytes;
-        if (matrix->shape.dtype == DTYPE_INT8)
-            pack_int8(matrix, rows, values, block->scales + (size_t)done * (size_t)matrix->segment_count);
-        else
-            pack_floats(matrix, rows, values);
-        done += rows.count;
+        WeightBlock part = {.rows = {first, MIN(LANES - first % LANES, block->rows.count - done)},
+                            .values = (char *)block->values + (size_t)done * row_bytes};
+        if (matrix->kernel == MATMUL_FLOAT) {
+            pack_floats(matrix, &part);
+        } else {
+            part.scales = block->scales + (size_t)done * (size_t)groups;
+            part.zeros = shape->zero_points ? block->zeros + (size_t)done * (size_t)groups : NULL;
+            pack_codes(matrix, &part);
+            pack_scales(matrix, &part, groups);
+        }
+        done += part.rows.count;
     }
+}
+
+/* The weight of a row, at a column counted from the start of segment `s`. */
+static float unpack_code(const Matrix *matrix, int row, int s, int column) {
+    const MatrixShape *shape = &matrix->shape;
+    const Segment *segment = &matrix->segments[s];
+    const char *panel = panel_of(matrix, row);
+    int lane = row % LANES, bits = dtype_bits(shape->dtype);
+    uint32_t word = ((const uint32_t *)(panel + segment->offset + word_offset(column, bits)))[lane];
+    int code = (int)(word >> code_shift(column, bits)) & ((1 << bits) - 1);
+    int group = shape->scattered_groups ? matrix->column_groups[segment->begin + column] : s;
+    const char *scales = panel + group_offset(matrix, group);
+    float level = dtype_has_levels(shape->dtype)
+                      ? shape->levels[code]
+                      : (float)(code - (shape->scattered_groups ? 0 : code_bias(shape->dtype)));
+    if (shape->zero_points)
+        level -= fp16_to_float(((const uint16_t *)(scales + SCALE_BYTES))[lane]);
+    return level * ((const float *)scales)[lane];
 }
 
 void matrix_unpack_row(const Matrix *matrix, int row, double *out) {
     const char *at = panel_of(matrix, row);
-    int lane = row % LANES;
     Dtype dtype = matrix->shape.dtype;
-    if (dtype != DTYPE_INT8) {
-        for (int column = 0, i = lane; column < matrix->shape.columns; column++, i += LANES)
+    if (matrix->kernel == MATMUL_FLOAT) {
+        for (int column = 0, i = row % LANES; column < matrix->shape.columns; column++, i += LANES)
             out[column] = dtype == DTYPE_FP32   ? ((const float *)at)[i]
                           : dtype == DTYPE_FP16 ? fp16_to_float(((const uint16_t *)at)[i])
                                                 : bf16_to_float(((const uint16_t *)at)[i]);
         return;
     }
-    for (const Segment *segment = matrix->segments; segment < matrix->segments + matrix->segment_count;
-         segment++) {
-        float scale = ((const float *)at)[lane];
-        for (int column = 0; column < segment->count; column++)
-            out[segment->begin + column] = (float)((uint8_t)at[code_offset(lane, column)] - 128) * scale;
-        at += segment_bytes(segment);
-    }
+    for (int s = 0; s < matrix->segment_count; s++)
+        for (int column = 0; column < matrix->segments[s].count; column++)
+            *out++ = unpack_code(matrix, row, s, column);
 }

@@ -3,8 +3,9 @@
 
 #include "kernels/cpu/kernels.h"
 
-/* Fills in all of `matrix` but its data. `segments` has room for matrix_segments(shape). */
-void matrix_lay_out(Matrix *matrix, const MatrixShape *shape, Segment *segments);
+/* Fills in all of `matrix` but its data. `segments` has room for matrix_segments(shape), and
+ * `column_groups` for the columns, if the groups are scattered. */
+void matrix_lay_out(Matrix *matrix, const MatrixShape *shape, Segment *segments, int32_t *column_groups);
 
 void matrix_pack(Matrix *matrix, const WeightBlock *block);
 

@@ -80,7 +80,7 @@ static void quantize_task(void *context, int tile, int thread) {
     (void)thread;
     const Job *job = context;
     const CpuKernels *kernels = job->cpu->kernels;
-    kernels->quantize(&(MatmulJob){job->op, job->cpu->groups}, tile * kernels->int8_tile_rows);
+    kernels->quantize(&(MatmulJob){job->op, job->cpu->groups}, tile * kernels->integer_tile_rows);
 }
 
 static void matmul_task(void *context, int task, int thread) {
@@ -90,10 +90,7 @@ static void matmul_task(void *context, int task, int thread) {
     const Matrix *matrix = matmul.op->matrix;
     int first = task * job->task_panels;
     Range panels = {first, MIN(job->task_panels, matrix->panels - first)};
-    if (matrix->shape.dtype == DTYPE_INT8)
-        job->cpu->kernels->matmul_int8(&matmul, panels);
-    else
-        job->cpu->kernels->matmul_float(&matmul, panels);
+    job->cpu->kernels->matmul[matrix->kernel](&matmul, panels);
 }
 
 static bool matmul(Backend *backend, const MatmulOp *op, Error *err) {
@@ -102,8 +99,8 @@ static bool matmul(Backend *backend, const MatmulOp *op, Error *err) {
     if (op->rows == 0 || matrix->panels == 0)
         return true;
     int tile_rows = MAX_TILE_ROWS;
-    if (matrix->shape.dtype == DTYPE_INT8) {
-        tile_rows = cpu->kernels->int8_tile_rows;
+    if (matrix->kernel == MATMUL_INTEGER) {
+        tile_rows = cpu->kernels->integer_tile_rows;
         run(backend, op, CEIL_DIV(op->rows, tile_rows), quantize_task, err);
     }
     /* Rows that fill one tile read each weight once, and want long streams. More rows want the cache. */

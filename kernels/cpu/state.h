@@ -17,7 +17,7 @@ typedef struct {
     Pool *pool;
     Allocation *allocations;
 
-    int most_groups; /* in a row of any int8 matrix */
+    int most_groups; /* in a row of any matrix of the integer kernel */
     void *groups;    /* a matmul's quantized input */
     ThreadScratch *scratch;
 

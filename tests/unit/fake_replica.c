@@ -44,8 +44,8 @@ static void report_token(const Request *request, RequestEventKind kind, int posi
     for (int k = 0; k < request->top_logprobs; k++)
         top[k] = (TokenLogprob){k, (float)-k};
     TokenLogprob token = {request->tokens[position % request->prompt_count], (float)-position / 8};
-    link_report_event(the_link,
-                      &(RequestEvent){request->id, kind, position, token, top, request->top_logprobs, NULL});
+    link_report_event(
+        the_link, &(RequestEvent){request->id, kind, position, token, top, request->top_logprobs, 0, NULL});
 }
 
 static void drop(int index) {

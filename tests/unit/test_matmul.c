@@ -2,42 +2,96 @@
 #include "tests/unit/ops.h"
 
 enum { OUTPUTS = 85, INPUTS = 397, MOST_ROWS = 14 };
-static const Dtype DTYPES[] = {DTYPE_FP32, DTYPE_FP16, DTYPE_BF16, DTYPE_INT8};
+enum { SCATTERED = 5 };
+#define SOME_LEVELS \
+    { -1, -.7f, -.5f, -.4f, -.3f, -.2f, -.1f, 0, .05f, .15f, .25f, .35f, .45f, .6f, .8f, 1 }
+static const MatrixShape FORMS[] = {
+    {.dtype = DTYPE_FP32},
+    {.dtype = DTYPE_FP16},
+    {.dtype = DTYPE_BF16},
+    {.dtype = DTYPE_INT8},
+    {.dtype = DTYPE_INT8, .zero_points = true, .scale_columns = 50},
+    {.dtype = DTYPE_INT8, .zero_points = true, .scattered_groups = SCATTERED},
+    {.dtype = DTYPE_INT4, .scale_columns = 43},
+    {.dtype = DTYPE_INT4, .zero_points = true},
+    {.dtype = DTYPE_INT4, .zero_points = true, .scattered_groups = SCATTERED},
+    {.dtype = DTYPE_NF4, .scale_columns = 64, .levels = SOME_LEVELS},
+};
 
-/* Weights that every dtype holds exactly: a code, -128 included, times a power of two for its segment. */
-static int code_at(int row, int column) {
-    return (row + column) % 7 == 0 ? -128 : (int)(noise(1, row, column) * 128);
+static MatrixShape form_in_units(size_t form, int unit) {
+    MatrixShape shape = FORMS[form];
+    shape.unit = unit;
+    return shape;
 }
 
-static float scale_at(int row, int column, int unit) {
-    int segment = unit ? column / unit * 8 + column % unit / SEGMENT_COLUMNS : column / SEGMENT_COLUMNS;
-    return ldexpf(1, -7 - (row + segment) % 3);
+/* Floats too are a code, the lowest included, times a power of two, which every dtype holds exactly. */
+static int code_at(const MatrixShape *form, int row, int column) {
+    int half = dtype_bits(form->dtype) == 4 ? 8 : 128;
+    int code = (row + column) % 7 == 0 ? -half : row == 3 ? half - 1 : (int)(noise(1, row, column) * half);
+    return dtype_has_levels(form->dtype) ? code + half : code;
 }
 
+static int group_at(const MatrixShape *form, int column) {
+    if (form->scattered_groups)
+        return column * column / 3 % SCATTERED;
+    int unit = form->unit ? form->unit : INPUTS;
+    return column / unit * 8 + column % unit / SEGMENT_COLUMNS +
+           (form->scale_columns ? column / form->scale_columns : 0);
+}
+
+static float scale_of(const MatrixShape *form, int row, int group) {
+    return ldexpf(1, (form->dtype == DTYPE_INT4  ? -3
+                      : form->dtype == DTYPE_NF4 ? 0
+                                                 : -7) -
+                         (row + group) % 3);
+}
+
+static int zero_of(const MatrixShape *form, int row, int group) {
+    return form->zero_points ? (int)(noise(4, row, group) * (form->dtype == DTYPE_INT4 ? 8 : 128)) : 0;
+}
+
+static float weight_at(const MatrixShape *form, int row, int column) {
+    int code = code_at(form, row, column), group = group_at(form, column);
+    return (dtype_has_levels(form->dtype) ? form->levels[code] : (float)(code - zero_of(form, row, group))) *
+           scale_of(form, row, group);
+}
+
+/* With an outlier, as real models have. Row 2 makes the largest integer sums. */
 static float input_at(int row, int column) {
-    return noise(2, row, column) * (column == 40 ? 50.f : 1.f); /* with an outlier, as real models have */
+    return row == 2 ? 1 : noise(2, row, column) * (column == 40 ? 50.f : 1.f);
 }
 
-static Matrix *make_matrix(Rig *rig, Dtype dtype, Range columns, int unit) {
-    MatrixShape shape = {.dtype = dtype, .rows = OUTPUTS, .columns = columns.count, .unit = unit};
+static Matrix *make_matrix(Rig *rig, const MatrixShape *form, Range columns) {
+    MatrixShape shape = *form;
+    shape.rows = OUTPUTS, shape.columns = columns.count, shape.first_column = columns.begin;
     Matrix *matrix = rig->backend->matrix_create(rig->backend, &shape, &rig->err);
     assert_ok(matrix, rig->err);
+    Dtype dtype = form->dtype;
     for (int first = 0; first < OUTPUTS; first += 17) { /* blocks that straddle panels */
         static float floats[17 * INPUTS], scales[17 * INPUTS];
         static uint16_t halves[17 * INPUTS];
-        static int8_t codes[17 * INPUTS];
+        static int8_t codes[17 * INPUTS], zeros[17 * INPUTS];
+        static int32_t groups[INPUTS];
         for (int row = first, i = 0, s = 0; row < first + 17; row++) {
             for (int c = 0; c < columns.count; c++, i++) {
-                codes[i] = (int8_t)code_at(row, columns.begin + c);
-                floats[i] = (float)codes[i] * scale_at(row, columns.begin + c, unit);
+                groups[c] = group_at(form, columns.begin + c);
+                codes[i] = (int8_t)code_at(form, row, columns.begin + c);
+                floats[i] = weight_at(form, row, columns.begin + c);
                 halves[i] = dtype == DTYPE_FP16 ? fp16_from_float(floats[i]) : bf16_from_float(floats[i]);
             }
-            for (int c = 0; c < columns.count; c = matrix_segment_end(&shape, c))
-                scales[s++] = scale_at(row, columns.begin + c, unit);
+            for (int g = 0, c = 0; g < matrix_groups(&shape); g++, s++, c = matrix_segment_end(&shape, c)) {
+                int group = form->scattered_groups ? g : groups[c];
+                scales[s] = scale_of(form, row, group);
+                zeros[s] = (int8_t)zero_of(form, row, group);
+            }
         }
-        void *values = dtype == DTYPE_FP32 ? floats : dtype == DTYPE_INT8 ? codes : (void *)halves;
+        void *values = dtype == DTYPE_FP32 ? floats : dtype_is_quantized(dtype) ? codes : (void *)halves;
         CALL(rig, matrix_write, matrix,
-             &(WeightBlock){.rows = {first, 17}, .values = values, .scales = scales});
+             &(WeightBlock){.rows = {first, 17},
+                            .values = values,
+                            .scales = scales,
+                            .zeros = zeros,
+                            .column_groups = groups});
     }
     return matrix;
 }
@@ -50,27 +104,29 @@ static Buffer *make_input(Rig *rig, Range columns) {
     return input;
 }
 
-/* int8 may be off by half a step of each activation's group; only columns near the outlier share its step. */
-static void check_product(double actual, int row, int output, int unit, Dtype dtype, double bias) {
+/* Integers may be off by half a step of each activation's group; only columns near the outlier share its
+ * step. */
+static void check_product(double actual, int row, int output, const MatrixShape *form, double bias) {
     double sum = bias, variance = 0;
     for (int c = 0; c < INPUTS; c++) {
-        double weight = code_at(output, c) * (double)scale_at(output, c, unit);
+        double weight = weight_at(form, output, c);
         sum += weight * input_at(row, c);
         variance += pow(weight * (abs(c - 40) < 32 ? 50 : 1) / 127, 2) / 12;
     }
-    assert_near(actual, sum, dtype == DTYPE_INT8 ? 4 * sqrt(variance) : 1e-4);
+    bool integers = (form->dtype == DTYPE_INT8 || form->dtype == DTYPE_INT4) && !form->scattered_groups;
+    assert_near(actual, sum, integers && row != 2 ? 4 * sqrt(variance) : 1e-4);
 }
 
 static void a_product_is_right_and_the_same_in_any_tile_on_any_isa(void **state) {
     (void)state;
-    for (size_t d = 0; d < COUNT_OF(DTYPES); d++) {
+    for (size_t d = 0; d < COUNT_OF(FORMS); d++) {
         static float expected[MOST_ROWS][OUTPUTS];
         for (size_t i = 0; i < COUNT_OF(ISAS); i++) {
             Rig rig;
             if (!rig_open(&rig, ISAS[i], 1 + (int)i))
                 continue;
             Range all = {0, INPUTS};
-            MatmulOp op = {.matrix = make_matrix(&rig, DTYPES[d], all, 0),
+            MatmulOp op = {.matrix = make_matrix(&rig, &FORMS[d], all),
                            .input = make_input(&rig, all),
                            .bias = rig_noise(&rig, 1, OUTPUTS, 3)};
             rig_prepare(&rig, MOST_ROWS, 1, 0);
@@ -80,7 +136,7 @@ static void a_product_is_right_and_the_same_in_any_tile_on_any_isa(void **state)
                 for (int row = 0; row < op.rows; row++) {
                     const float *actual = floats_at(op.output, row);
                     for (int o = 0; i == 0 && op.first_row == 0 && o < OUTPUTS; o++) {
-                        check_product(actual[o], row, o, 0, DTYPES[d], noise(3, 0, o));
+                        check_product(actual[o], row, o, &FORMS[d], noise(3, 0, o));
                         expected[row][o] = actual[o];
                     }
                     assert_memory_equal(actual, expected[op.first_row + row], sizeof expected[0]);
@@ -93,18 +149,18 @@ static void a_product_is_right_and_the_same_in_any_tile_on_any_isa(void **state)
 }
 
 /* Adds the shares of ranks that each hold `share` columns, last rank first. */
-static Buffer *sum_shares(Rig *rig, Dtype dtype, int unit, int share, int rows) {
+static Buffer *sum_shares(Rig *rig, const MatrixShape *form, int share, int rows) {
     Buffer *partial = rig_buffer(rig, BUFFER_PARTIAL, rows, OUTPUTS);
     doubles_at(partial, 0)[0] = 1e9; /* which the first share must overwrite */
     for (int ranks = CEIL_DIV(INPUTS, share), rank = ranks; rank >= 0; rank--) {
         int begin = MIN(rank * share, INPUTS);
         Range columns = {begin, MIN(share, INPUTS - begin)};
         MatmulOp op = {.rows = rows,
-                       .matrix = make_matrix(rig, dtype, columns, unit),
+                       .matrix = make_matrix(rig, form, columns),
                        .input = make_input(rig, columns),
                        .output = partial,
                        .accumulate = rank < ranks,
-                       .total_units = CEIL_DIV(INPUTS, unit)};
+                       .total_units = CEIL_DIV(INPUTS, form->unit)};
         rig_prepare(rig, rows, 1, 0);
         CALL(rig, matmul, &op);
     }
@@ -114,21 +170,20 @@ static Buffer *sum_shares(Rig *rig, Dtype dtype, int unit, int share, int rows) 
 static void a_cut_by_columns_never_changes_a_bit(void **state) {
     (void)state;
     static const int UNITS[] = {7, 80, 128, 150};
-    for (size_t c = 0; c < COUNT_OF(DTYPES) * COUNT_OF(UNITS); c++) {
-        Dtype dtype = DTYPES[c % COUNT_OF(DTYPES)];
-        int unit = UNITS[c / COUNT_OF(DTYPES)];
+    for (size_t c = 0; c < COUNT_OF(FORMS) * COUNT_OF(UNITS); c++) {
+        MatrixShape form = form_in_units(c % COUNT_OF(FORMS), UNITS[c / COUNT_OF(FORMS)]);
         Rig whole;
         require(rig_open(&whole, "portable", 1));
-        const Buffer *expected = sum_shares(&whole, dtype, unit, INPUTS, MOST_ROWS);
+        const Buffer *expected = sum_shares(&whole, &form, INPUTS, MOST_ROWS);
         for (int row = 0; row < MOST_ROWS; row++)
             for (int o = 0; o < OUTPUTS; o++)
-                check_product(doubles_at(expected, row)[o], row, o, unit, dtype, 0);
+                check_product(doubles_at(expected, row)[o], row, o, &form, 0);
         for (size_t i = 0; i < COUNT_OF(ISAS); i++) {
             Rig rig;
             if (!rig_open(&rig, ISAS[i], 2))
                 continue;
             for (int rows = 1; rows <= 7; rows++) {
-                const Buffer *actual = sum_shares(&rig, dtype, unit, unit * (1 + rows % 3), rows);
+                const Buffer *actual = sum_shares(&rig, &form, form.unit * (1 + rows % 3), rows);
                 for (int row = 0; row < rows; row++)
                     assert_memory_equal(doubles_at(actual, row), doubles_at(expected, row),
                                         OUTPUTS * sizeof(double));
@@ -142,16 +197,17 @@ static void a_cut_by_columns_never_changes_a_bit(void **state) {
 static void a_sum_that_cannot_be_exact_is_not_finite_and_spoils_only_its_row(void **state) {
     (void)state;
     static const float BAD[] = {1e9f, INFINITY, NAN};
-    for (size_t c = 0; c < COUNT_OF(DTYPES) * COUNT_OF(ISAS); c++) {
+    for (size_t c = 0; c < COUNT_OF(FORMS) * COUNT_OF(ISAS); c++) {
         Rig rig;
-        if (!rig_open(&rig, ISAS[c / COUNT_OF(DTYPES)], 1))
+        if (!rig_open(&rig, ISAS[c / COUNT_OF(FORMS)], 1))
             continue;
         Range all = {0, INPUTS};
         Buffer *input = make_input(&rig, all), *partial = rig_buffer(&rig, BUFFER_PARTIAL, 4, OUTPUTS);
         for (int row = 0; row < 3; row++)
             floats_at(input, row)[7] = BAD[row];
+        MatrixShape form = form_in_units(c % COUNT_OF(FORMS), 128);
         MatmulOp op = {.rows = 4,
-                       .matrix = make_matrix(&rig, DTYPES[c % COUNT_OF(DTYPES)], all, 128),
+                       .matrix = make_matrix(&rig, &form, all),
                        .input = input,
                        .output = partial,
                        .total_units = 4};
@@ -165,11 +221,11 @@ static void a_sum_that_cannot_be_exact_is_not_finite_and_spoils_only_its_row(voi
 
 static void embedding_gives_a_rank_s_own_rows_and_zero_for_others(void **state) {
     (void)state;
-    for (size_t d = 0; d < COUNT_OF(DTYPES); d++) {
+    for (size_t d = 0; d < COUNT_OF(FORMS); d++) {
         Rig rig;
         require(rig_open(&rig, "auto", 2));
         int32_t tokens[] = {99, 100, 100 + OUTPUTS - 1, 100 + OUTPUTS};
-        EmbedOp op = {.table = make_matrix(&rig, DTYPES[d], (Range){0, INPUTS}, 0),
+        EmbedOp op = {.table = make_matrix(&rig, &FORMS[d], (Range){0, INPUTS}),
                       .first_token = 100,
                       .output = rig_buffer(&rig, BUFFER_PARTIAL, 4, INPUTS)};
         doubles_at(op.output, 0)[5] = 1;
@@ -179,8 +235,7 @@ static void embedding_gives_a_rank_s_own_rows_and_zero_for_others(void **state) 
         CALL(&rig, embed, &op);
         for (int row = 0; row < 4; row++)
             for (int c = 0, own = tokens[row] - 100; c < INPUTS; c++)
-                assert_near(doubles_at(op.output, row)[c],
-                            row % 3 ? (float)code_at(own, c) * scale_at(own, c, 0) : 0, 0);
+                assert_near(doubles_at(op.output, row)[c], row % 3 ? weight_at(&FORMS[d], own, c) : 0, 0);
         rig_close(&rig);
     }
 }

@@ -2,11 +2,12 @@
 
 const CpuKernels KERNEL(kernels) = {
     .name = ISA_NAME,
-    .int8_tile_rows = INT8_TILE_ROWS,
+    .integer_tile_rows = INTEGER_TILE_ROWS,
     .group_bytes = sizeof(Group),
     .quantize = KERNEL(quantize),
-    .matmul_int8 = KERNEL(matmul_int8),
-    .matmul_float = KERNEL(matmul_float),
+    .matmul = {[MATMUL_FLOAT] = KERNEL(matmul_float),
+               [MATMUL_INTEGER] = KERNEL(matmul_integer),
+               [MATMUL_DEQUANTIZE] = KERNEL(matmul_dequantize)},
     .store = KERNEL(store),
     .attend = KERNEL(attend),
     .add = KERNEL(add),

@@ -6,12 +6,17 @@
 /* One row's activations for up to 32 columns. */
 typedef struct {
     float scale;
-    int32_t offset; /* -128 × the codes' sum, which undoes the weights' +128 */
-    Code codes[GROUP_COLUMNS];
+    int32_t offset; /* the multiple of the codes' sum that undoes the weights' bias */
+    float total;    /* minus the sum of the segment's activations up to here, for the zero points */
+    union {
+        Code codes[GROUP_COLUMNS];   /* for int8 weights */
+        int8_t bytes[GROUP_COLUMNS]; /* for int4 */
+    };
 } Group;
 
 void KERNEL(quantize)(const MatmulJob *job, int first_row);
-void KERNEL(matmul_int8)(const MatmulJob *job, Range task);
+void KERNEL(matmul_dequantize)(const MatmulJob *job, Range task);
+void KERNEL(matmul_integer)(const MatmulJob *job, Range task);
 void KERNEL(matmul_float)(const MatmulJob *job, Range task);
 void KERNEL(store)(const StoreOp *op, const RowRun *run);
 void KERNEL(attend)(const AttendOp *op, const RowRun *run, int kv_head, float *scores);

@@ -4,8 +4,10 @@
 #include "kernels/cpu/isa/lanes_x86.h"
 
 #define FLOAT_TILE_PANELS(rows) ((rows) == 1 ? 4 : (rows) == 2 ? 2 : 1)
-#define INT8_TILE_PANELS(rows) ((rows) == 1 ? 4 : 1)
-#define INT8_TILE_ROWS 4
+#define INTEGER_TILE_PANELS(rows) ((rows) == 1 ? 4 : 1)
+#define INTEGER_TILE_ROWS 4
+#define DEQUANTIZE_TILE_PANELS(rows) ((rows) == 1 ? 2 : 1)
+#define QUADS_BIAS 128
 
 typedef struct {
     __m256 low, high;
@@ -63,10 +65,19 @@ INLINE void lanes_store_fp16(void *to, Lanes a) {
     _mm_storeu_si128((__m128i *)to + 1, _mm256_cvtps_ph(a.high, ROUND_NEAREST));
 }
 
-INLINE void lanes_store_codes(Code *to, Lanes whole) {
+INLINE __m256i lanes_to_shorts(Lanes whole) {
     __m256i packed = _mm256_packs_epi32(_mm256_cvtps_epi32(whole.low), _mm256_cvtps_epi32(whole.high));
-    __m256i in_order = _mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0));
-    __m256i low_paired = _mm256_shufflelo_epi16(in_order, _MM_SHUFFLE(3, 1, 2, 0));
+    return _mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0));
+}
+
+INLINE void lanes_store_bytes(int8_t *to, Lanes whole) {
+    __m256i shorts = lanes_to_shorts(whole);
+    _mm_storeu_si128((void *)to,
+                     _mm_packs_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256(shorts, 1)));
+}
+
+INLINE void lanes_store_codes(Code *to, Lanes whole) {
+    __m256i low_paired = _mm256_shufflelo_epi16(lanes_to_shorts(whole), _MM_SHUFFLE(3, 1, 2, 0));
     _mm256_storeu_si256((void *)to, _mm256_shufflehi_epi16(low_paired, _MM_SHUFFLE(3, 1, 2, 0)));
 }
 
@@ -145,4 +156,52 @@ INLINE Ints ints_add_pairs(Ints sums, Ints weights, const Code *codes) {
 
 INLINE Ints ints_add_dot(Ints sums, Quads weights, const Code *codes) {
     return ints_add_pairs(ints_add_pairs(sums, weights.even, codes), weights.odd, codes + 2);
+}
+
+INLINE Ints ints_load(const void *from) {
+    return (Ints){_mm256_loadu_si256(from), _mm256_loadu_si256((const __m256i *)from + 1)};
+}
+
+INLINE Ints ints_shift_right(Ints a, int bits) {
+    if (__builtin_constant_p(bits))
+        return bits ? (Ints){_mm256_srli_epi32(a.low, bits), _mm256_srli_epi32(a.high, bits)} : a;
+    __m256i counts = _mm256_set1_epi32(bits);
+    return (Ints){_mm256_srlv_epi32(a.low, counts), _mm256_srlv_epi32(a.high, counts)};
+}
+
+INLINE Ints ints_and(Ints a, int32_t mask) {
+    __m256i masks = _mm256_set1_epi32(mask);
+    return (Ints){_mm256_and_si256(a.low, masks), _mm256_and_si256(a.high, masks)};
+}
+
+INLINE __m256 eight_look_up(Lanes table, __m256i indices) {
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(table.low, indices),
+                            _mm256_permutevar8x32_ps(table.high, indices),
+                            _mm256_castsi256_ps(_mm256_slli_epi32(indices, 28)));
+}
+
+INLINE Lanes lanes_look_up(Lanes table, Ints indices) {
+    return (Lanes){eight_look_up(table, indices.low), eight_look_up(table, indices.high)};
+}
+
+/* Sums in 16 bits, which 16 products of 15 and 127 do not overflow. */
+INLINE Ints nibble_dot_begin(int32_t offset) {
+    (void)offset;
+    return ints_set(0);
+}
+
+INLINE Ints nibble_dot_add(Ints sums, Ints weights, const int8_t *codes) {
+    int32_t four;
+    memcpy(&four, codes, sizeof four);
+    __m256i quad = _mm256_set1_epi32(four);
+    sums.low = _mm256_add_epi16(sums.low, _mm256_maddubs_epi16(weights.low, quad));
+    sums.high = _mm256_add_epi16(sums.high, _mm256_maddubs_epi16(weights.high, quad));
+    __asm__("" : "+x"(sums.low), "+x"(sums.high)); /* as in ints_add_pairs */
+    return sums;
+}
+
+INLINE Ints nibble_dot_end(Ints sums, int32_t offset) {
+    __m256i ones = _mm256_set1_epi16(1), offsets = _mm256_set1_epi32(offset);
+    return (Ints){_mm256_add_epi32(_mm256_madd_epi16(sums.low, ones), offsets),
+                  _mm256_add_epi32(_mm256_madd_epi16(sums.high, ones), offsets)};
 }

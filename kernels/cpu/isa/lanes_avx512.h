@@ -4,8 +4,10 @@
 #include "kernels/cpu/isa/lanes_x86.h"
 
 #define FLOAT_TILE_PANELS(rows) 4
-#define INT8_TILE_PANELS(rows) ((rows) <= 3 ? 4 : 2)
-#define INT8_TILE_ROWS 6
+#define INTEGER_TILE_PANELS(rows) ((rows) <= 3 ? 4 : 2)
+#define INTEGER_TILE_ROWS 6
+#define DEQUANTIZE_TILE_PANELS(rows) 4
+#define QUADS_BIAS 128
 
 typedef __m512 Lanes;
 typedef __m512i Ints;
@@ -48,6 +50,10 @@ INLINE void lanes_store_fp16(void *to, Lanes a) {
 
 INLINE void lanes_store_codes(Code *to, Lanes whole) {
     _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(whole)));
+}
+
+INLINE void lanes_store_bytes(int8_t *to, Lanes whole) {
+    lanes_store_codes(to, whole);
 }
 
 INLINE Lanes lanes_fma(Lanes a, Lanes b, Lanes c) {
@@ -101,5 +107,36 @@ INLINE Ints ints_add_dot(Ints sums, Quads weights, const Code *codes) {
     memcpy(&four, codes, sizeof four);
     /* With the intrinsic, GCC copies every sum to another register and back. */
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(_mm512_set1_epi32(four)));
+    return sums;
+}
+
+INLINE Ints ints_load(const void *from) {
+    return _mm512_loadu_si512(from);
+}
+
+INLINE Ints ints_shift_right(Ints a, int bits) {
+    if (__builtin_constant_p(bits))
+        return bits ? _mm512_srli_epi32(a, (unsigned)bits) : a;
+    return _mm512_srlv_epi32(a, ints_set(bits));
+}
+
+INLINE Ints ints_and(Ints a, int32_t mask) {
+    return _mm512_and_si512(a, ints_set(mask));
+}
+
+INLINE Lanes lanes_look_up(Lanes table, Ints indices) {
+    return _mm512_permutexvar_ps(indices, table);
+}
+
+INLINE Ints nibble_dot_begin(int32_t offset) {
+    return ints_set(offset);
+}
+
+INLINE Ints nibble_dot_add(Ints sums, Ints weights, const int8_t *codes) {
+    return ints_add_dot(sums, weights, codes);
+}
+
+INLINE Ints nibble_dot_end(Ints sums, int32_t offset) {
+    (void)offset;
     return sums;
 }

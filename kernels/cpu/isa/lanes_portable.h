@@ -4,8 +4,10 @@
 #include "common/half.h"
 
 #define FLOAT_TILE_PANELS(rows) 1
-#define INT8_TILE_PANELS(rows) 1
-#define INT8_TILE_ROWS 4
+#define INTEGER_TILE_PANELS(rows) 1
+#define INTEGER_TILE_ROWS 4
+#define DEQUANTIZE_TILE_PANELS(rows) 1
+#define QUADS_BIAS 128 /* that is still in the weights after quads_load */
 
 typedef struct {
     float at[LANES];
@@ -76,6 +78,11 @@ static inline void lanes_store_codes(Code *to, Lanes whole) {
         to[i] = (Code)whole.at[i];
 }
 
+/* Likewise, in order. */
+static inline void lanes_store_bytes(int8_t *to, Lanes whole) {
+    lanes_store_codes(to, whole);
+}
+
 static inline Lanes lanes_fma(Lanes a, Lanes b, Lanes c) {
     RETURN_EACH(Lanes, fmaf(a.at[i], b.at[i], c.at[i]));
 }
@@ -131,5 +138,38 @@ static inline Ints ints_add_dot(Ints sums, Quads weights, const Code *codes) {
     for (int i = 0; i < LANES; i++)
         for (int column = 0; column < QUAD; column++)
             sums.at[i] += weights[i * QUAD + column] * codes[column];
+    return sums;
+}
+
+static inline Ints ints_load(const void *from) {
+    RETURN_EACH(Ints, ((const int32_t *)from)[i]);
+}
+
+/* The bits that come in at the top may be anything. */
+static inline Ints ints_shift_right(Ints a, int bits) {
+    RETURN_EACH(Ints, a.at[i] >> bits);
+}
+
+static inline Ints ints_and(Ints a, int32_t mask) {
+    RETURN_EACH(Ints, a.at[i] & mask);
+}
+
+/* By the low four bits. */
+static inline Lanes lanes_look_up(Lanes table, Ints indices) {
+    RETURN_EACH(Lanes, table.at[indices.at[i] & 15]);
+}
+
+/* The offset plus up to eight products of four bytes below 16 with four codes. Between its beginning and its
+ * end, the sum may have any form. */
+static inline Ints nibble_dot_begin(int32_t offset) {
+    return ints_set(offset);
+}
+
+static inline Ints nibble_dot_add(Ints sums, Ints weights, const int8_t *codes) {
+    return ints_add_dot(sums, quads_load(weights.at), codes);
+}
+
+static inline Ints nibble_dot_end(Ints sums, int32_t offset) {
+    (void)offset;
     return sums;
 }

@@ -1,4 +1,4 @@
-/* What the float and int8 matmuls share: which panels a tile takes, and where its sums go. */
+/* What the matmuls share: which panels a tile takes, and where its sums go. */
 #pragma once
 
 #include "kernels/cpu/isa/tile.h"
