@@ -47,7 +47,6 @@ typedef struct {
     const BenchOptions *options;
     Session session;
     unsigned short random_state[3];
-    int requests_sent;
     Timing timings[MAX_CONCURRENCY];
     Round rounds[MAX_REPEAT];
 } Bench;
@@ -70,9 +69,7 @@ static bool submit_round(Bench *bench, Error *err) {
     bool ok = ids || error_no_memory(err);
     int vocabulary = bench->session.replica->vocabulary;
     for (int i = 0; ok && i < options->concurrency; i++) {
-        ids[0] =
-            bench->requests_sent++ % vocabulary; /* no two prompts share a prefix that a cache could keep */
-        for (int at = 1; at < options->prompt_tokens; at++)
+        for (int at = 0; at < options->prompt_tokens; at++)
             ids[at] = (int32_t)(nrand48(bench->random_state) % vocabulary);
         bench->timings[i] = (Timing){0};
         LlmRequest request = LLM_REQUEST_INIT;
@@ -80,7 +77,7 @@ static bool submit_round(Bench *bench, Error *err) {
         request.prompt_ids = ids;
         request.prompt_id_count = (size_t)options->prompt_tokens;
         request.max_tokens = options->new_tokens;
-        request.ignore_eos = true;
+        request.ignore_eos = request.no_cache = true;
         ok = session_submit(&bench->session, &request, err);
     }
     free(ids);

@@ -32,6 +32,7 @@ static void store_done(const Wire__Done *done, LlmEvent *event) {
     event->prompt_tokens = done->prompt_tokens;
     event->generated_tokens = done->generated_tokens;
     event->seed = done->seed;
+    event->cached_tokens = done->cached_tokens;
 }
 
 static void store_failure(const News *news, EventStore *out) {

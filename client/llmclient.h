@@ -89,6 +89,7 @@ typedef struct {
 
     int top_logprobs;     /* alternatives to report at each position, 0 to 20 */
     bool prompt_logprobs; /* report an LLM_EVENT_PROMPT_TOKEN for each prompt token but the first */
+    bool no_cache;        /* neither use the replica's prefix cache nor add to it */
 } LlmRequest;
 
 #define LLM_REQUEST_INIT \
@@ -151,6 +152,8 @@ typedef struct {
     uint64_t seed;
 
     const LlmError *error; /* LLM_EVENT_FAILED */
+
+    int cached_tokens; /* LLM_EVENT_DONE: those of the prompt that came from the prefix cache */
 } LlmEvent;
 
 /* The next event of any request, valid until the next llm_next or llm_close. Returns NULL if nothing is in
@@ -186,6 +189,8 @@ typedef struct {
     int active_requests;
     const LlmRank *const *ranks;
     int rank_count;
+    const char *name;  /* its --replica-name, or empty */
+    int kv_pages_used; /* by running requests. A page holds 16 tokens */
 } LlmReplica;
 
 typedef struct {
@@ -195,6 +200,8 @@ typedef struct {
     int waiting_requests;     /* not yet on a replica */
     const LlmReplica *const *replicas;
     int replica_count;
+    bool draining;                         /* the coordinator takes no new request */
+    uint64_t finished_requests, failovers; /* since it started */
 } LlmStatus;
 
 /* Asks the coordinator and waits for its answer; events that arrive meanwhile are kept for llm_next. The

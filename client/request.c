@@ -17,6 +17,7 @@ static Wire__Options translate_options(const LlmRequest *request) {
     options.top_logprobs = request->top_logprobs;
     options.prompt_logprobs = request->prompt_logprobs;
     options.ignore_eos = request->ignore_eos;
+    options.has_no_cache = options.no_cache = request->no_cache;
     return options;
 }
 

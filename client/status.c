@@ -53,7 +53,9 @@ static LlmReplica translate_replica(const Wire__Replica *replica, const LlmRank 
                         .pp = description->pp,
                         .active_requests = replica->active_requests,
                         .ranks = ranks,
-                        .rank_count = (int)description->n_ranks};
+                        .rank_count = (int)description->n_ranks,
+                        .name = description->name,
+                        .kv_pages_used = replica->report->kv_pages_used};
 }
 
 static bool allocate(StatusStore *store, const Wire__Status *status) {
@@ -83,7 +85,10 @@ static void fill(StatusStore *store, const Wire__Status *status) {
                                 .last_failure = status->last_failure,
                                 .waiting_requests = status->waiting_requests,
                                 .replicas = store->replica_list,
-                                .replica_count = (int)status->n_replicas};
+                                .replica_count = (int)status->n_replicas,
+                                .draining = status->draining,
+                                .finished_requests = status->finished_requests,
+                                .failovers = status->failovers};
 }
 
 LlmStatus *translate_status(Wire__Message *message, Error *err) {

@@ -34,7 +34,12 @@ typedef enum {
     SETTING_MAX_REQUESTS,
     SETTING_KV_TOKENS,
     SETTING_STEP_TIMEOUT,
+    SETTING_REPLICA_NAME,
+    SETTING_SILENCE_TIMEOUT,
+    SETTING_DRAIN_TIMEOUT,
     SETTING_COORDINATOR,
+    SETTING_MAX_QUEUE,
+    SETTING_REPLICA_WAIT,
     SETTING_HTTP,
     SETTING_INSECURE,
     SETTING_QUIET,
@@ -49,8 +54,8 @@ typedef uint64_t SettingSet;
 /* Every program takes these, whether or not its Usage lists them. */
 #define SETTINGS_OF_ALL (SETTING_BIT(SETTING_QUIET) | SETTING_BIT(SETTING_CONFIG))
 #define SETTINGS_OF_REPLICA (SETTING_BIT(SETTING_MODEL) | SETTING_SPAN(SETTING_TP, SETTING_STEP_TIMEOUT))
-#define SETTINGS_OF_WORKER (SETTINGS_OF_REPLICA | SETTING_BIT(SETTING_COORDINATOR))
-#define SETTINGS_OF_COORDINATOR SETTING_SPAN(SETTING_COORDINATOR, SETTING_INSECURE)
+#define SETTINGS_OF_WORKER (SETTINGS_OF_REPLICA | SETTING_SPAN(SETTING_REPLICA_NAME, SETTING_COORDINATOR))
+#define SETTINGS_OF_COORDINATOR SETTING_SPAN(SETTING_SILENCE_TIMEOUT, SETTING_INSECURE)
 
 typedef enum { DEVICE_AUTO, DEVICE_CPU } Device;
 typedef enum { CPU_ISA_AUTO, CPU_ISA_AVX512, CPU_ISA_AVX2, CPU_ISA_PORTABLE } CpuIsa;
@@ -70,7 +75,10 @@ typedef struct {
     uint64_t memory; /* bytes for each rank */
     int max_context, max_input_tokens, max_batch_tokens, max_requests, kv_tokens;
     float step_timeout; /* seconds */
+    char replica_name[64];
+    float silence_timeout, drain_timeout, replica_wait; /* seconds */
     char coordinator[256];
+    int max_queue;
     char http[256]; /* always "off" */
     bool insecure;
     bool quiet; /* log only warnings and errors */

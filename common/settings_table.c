@@ -2,11 +2,13 @@
 
 #define FIELD(member) OPTION_FIELD(Settings, member)
 #define COUNT_UP_TO(limit) .kind = OPTION_INT, .min = 1, .max = (limit), .placeholder = "N"
+#define SECONDS_OVER(least) .kind = OPTION_FLOAT, .min = (least), .max = 1000000, .placeholder = "SECONDS"
 
 enum {
     MAX_RANKS = 4096,
     MAX_REPLICAS = 64,
     MAX_THREADS = 1024,
+    MAX_QUEUE = 200000,
     MAX_TOKENS = 1 << 30,
     MAX_REQUESTS = 1 << 16
 };
@@ -117,12 +119,37 @@ static const Option TABLE[SETTING_COUNT] = {
                               .initial = "300",
                               .placeholder = "SECONDS",
                               .help = "a replica ends if one step takes longer"},
+    [SETTING_REPLICA_NAME] = {.name = "replica-name",
+                              FIELD(replica_name),
+                              .kind = OPTION_TEXT,
+                              .placeholder = "NAME",
+                              .help = "what `llm-cluster status` calls this replica"},
+    [SETTING_SILENCE_TIMEOUT] = {.name = "silence-timeout",
+                                 FIELD(silence_timeout),
+                                 SECONDS_OVER(1),
+                                 .initial = "10",
+                                 .help = "a process that says nothing for this long is taken for frozen"},
+    [SETTING_DRAIN_TIMEOUT] = {.name = "drain-timeout",
+                               FIELD(drain_timeout),
+                               SECONDS_OVER(0),
+                               .initial = "25",
+                               .help = "how long requests in flight may go on after SIGTERM"},
     [SETTING_COORDINATOR] = {.name = "coordinator",
                              FIELD(coordinator),
                              .kind = OPTION_TEXT,
                              .initial = "127.0.0.1:5555",
                              .placeholder = "WHERE",
                              .help = "HOST:PORT or a ZeroMQ endpoint"},
+    [SETTING_MAX_QUEUE] = {.name = "max-queue",
+                           FIELD(max_queue),
+                           COUNT_UP_TO(MAX_QUEUE),
+                           .initial = "10000",
+                           .help = "the most requests that may wait for a replica; more are refused"},
+    [SETTING_REPLICA_WAIT] = {.name = "replica-wait",
+                              FIELD(replica_wait),
+                              SECONDS_OVER(0),
+                              .initial = "30",
+                              .help = "how long a request waits while no replica is ready or loading"},
     [SETTING_HTTP] = {.name = "http",
                       FIELD(http),
                       .kind = OPTION_TEXT,

@@ -4,7 +4,9 @@ llm_library(llm_coordinator
           fleet.c
           job.c
           listener.c
+          metrics.c
           model.c
+          prefixes.c
           router.c
           server.c
   LINK llm_proto llm_text)

@@ -9,11 +9,23 @@
  * stay here, for whichever replica is free first. */
 enum { REQUESTS_PER_SLOT = 2 };
 
+/* A wholly cached prompt is worth this many requests of load. More would leave replicas idle wherever all
+ * prompts begin alike. */
+#define CACHE_WORTH_REQUESTS 4.0
+
 #define STALLED_LOADING_SECONDS 600
 
-void fleet_init(Fleet *fleet, Listener *listener) {
-    *fleet = (Fleet){.listener = listener};
+void fleet_init(Fleet *fleet, Listener *listener, float silence_timeout) {
+    *fleet = (Fleet){.listener = listener, .silence_timeout = silence_timeout};
     TAILQ_INIT(&fleet->replicas);
+}
+
+void fleet_close(Fleet *fleet) {
+    for (Replica *replica = TAILQ_FIRST(&fleet->replicas), *next; replica; replica = next) {
+        next = TAILQ_NEXT(replica, link);
+        fleet_remove(fleet, replica);
+    }
+    wire__description__free_unpacked(fleet->departed, NULL);
 }
 
 /* ---- Joining and leaving ---- */
@@ -46,19 +58,31 @@ static bool accept_model(Fleet *fleet, const Wire__Join *join, Error *err) {
     if (fleet->model)
         return check_same_model(TAILQ_FIRST(&fleet->replicas)->description, join->description, err);
     fleet->model = model_create(join, err);
-    return fleet->model != NULL;
+    if (!fleet->model)
+        return false;
+    Error difference;
+    if (!fleet->departed || !check_same_model(fleet->departed, join->description, &difference))
+        fleet->epoch++;
+    return true;
 }
 
 Replica *fleet_add(Fleet *fleet, Peer peer, Wire__Join *join, Error *err) {
     Replica *replica = malloc(sizeof *replica);
     if (!replica)
         error_no_memory(err);
-    if (!replica || !check_description(join->description, err) || !accept_model(fleet, join, err)) {
+    Prefixes prefixes = {0};
+    if (!replica || !check_description(join->description, err) ||
+        !prefixes_init(&prefixes, join->description->limits->kv_pages, err) ||
+        !accept_model(fleet, join, err)) {
+        prefixes_free(&prefixes);
         free(replica);
         return NULL;
     }
-    *replica = (Replica){
-        .peer = peer, .id = ++fleet->last_id, .description = join->description, .report = WIRE__REPORT__INIT};
+    *replica = (Replica){.peer = peer,
+                         .id = ++fleet->last_id,
+                         .description = join->description,
+                         .report = WIRE__REPORT__INIT,
+                         .prefixes = prefixes};
     join->description = NULL;
     const Wire__Rank *leader = replica->description->ranks[0];
     snprintf(replica->name, sizeof replica->name, "replica %llu on %.64s (pid %d)",
@@ -71,7 +95,9 @@ Replica *fleet_add(Fleet *fleet, Peer peer, Wire__Join *join, Error *err) {
 
 void fleet_remove(Fleet *fleet, Replica *replica) {
     TAILQ_REMOVE(&fleet->replicas, replica, link);
-    wire__description__free_unpacked(replica->description, NULL);
+    wire__description__free_unpacked(fleet->departed, NULL);
+    fleet->departed = replica->description;
+    prefixes_free(&replica->prefixes);
     free(replica);
     if (TAILQ_EMPTY(&fleet->replicas)) {
         model_release(fleet->model);
@@ -90,28 +116,71 @@ Replica *fleet_find(const Fleet *fleet, Peer peer) {
 
 /* ---- Choosing ---- */
 
-static double load(const Replica *replica) {
-    return (double)replica->running.count / replica->description->limits->max_requests;
+bool fleet_is_open(const Replica *replica) {
+    return replica->report.state == WIRE__STATE__READY && !replica->unreachable;
 }
 
-Replica *fleet_choose(const Fleet *fleet, const Job *job) {
+static int64_t free_places(const Replica *replica) {
+    int64_t places = (int64_t)REQUESTS_PER_SLOT * replica->description->limits->max_requests;
+    return fleet_is_open(replica) ? places - replica->running.count : 0;
+}
+
+int64_t fleet_free_places(const Fleet *fleet) {
+    int64_t places = 0;
+    const Replica *replica;
+    TAILQ_FOREACH(replica, &fleet->replicas, link) {
+        places += free_places(replica);
+    }
+    return places;
+}
+
+static double cached_share(const Replica *replica, const Job *job) {
+    if (job->options.no_cache || job->options.prompt_logprobs)
+        return 0;
+    size_t count = job_token_count(job);
+    return (double)prefixes_match(&replica->prefixes, job->prompt.ids, count) / (double)count;
+}
+
+/* Equals take turns, so that conversations spread over all the caches. */
+Replica *fleet_choose(const Fleet *fleet, const Job *job, const Replica *except) {
+    Replica *replica, *best = NULL;
+    double least = INFINITY;
+    TAILQ_FOREACH(replica, &fleet->replicas, link) {
+        const Wire__Limits *limits = replica->description->limits;
+        if (replica == except || free_places(replica) <= 0)
+            continue;
+        if (!job)
+            return replica;
+        if (!job_fits(job, limits, NULL))
+            continue;
+        bool has_slot = replica->running.count < limits->max_requests;
+        double saving = has_slot ? CACHE_WORTH_REQUESTS * cached_share(replica, job) : 0;
+        double cost = (replica->running.count - saving) / limits->max_requests;
+        if (job->options.max_tokens < 0 && limits->max_context < job->first_context)
+            cost +=
+                2 * REQUESTS_PER_SLOT + CACHE_WORTH_REQUESTS; /* a last resort: it may cut a replay short */
+        if (!best || cost < least || (cost == least && replica->last_turn < best->last_turn)) {
+            best = replica;
+            least = cost;
+        }
+    }
+    return best;
+}
+
+Replica *fleet_choose_emptiest(const Fleet *fleet, const Job *job) {
     Replica *replica, *best = NULL;
     TAILQ_FOREACH(replica, &fleet->replicas, link) {
-        if (replica->report.state != WIRE__STATE__READY || replica->unreachable)
-            continue;
-        if (load(replica) < (best ? load(best) : REQUESTS_PER_SLOT) &&
-            (!job || job_fits(job, replica->description->limits, NULL)))
+        if (fleet_is_open(replica) && job_fits(job, replica->description->limits, NULL) &&
+            (!best || replica->running.count < best->running.count))
             best = replica;
     }
     return best;
 }
 
-bool fleet_admits(const Fleet *fleet, const Job *job, const Replica *except, Error *err) {
+bool fleet_admits(const Fleet *fleet, const Job *job, Error *err) {
     const Replica *replica, *roomiest = NULL;
     TAILQ_FOREACH(replica, &fleet->replicas, link) {
         const Wire__Limits *limits = replica->description->limits;
-        if (replica == except)
-            continue;
         if (job_fits(job, limits, NULL))
             return true;
         if (!roomiest || limits->max_context > roomiest->description->limits->max_context)
@@ -125,7 +194,8 @@ bool fleet_admits(const Fleet *fleet, const Job *job, const Replica *except, Err
 bool fleet_may_serve(const Fleet *fleet, const Job *job) {
     const Replica *replica;
     TAILQ_FOREACH(replica, &fleet->replicas, link) {
-        if (replica->stalled_beats * WIRE_BEAT_SECONDS < STALLED_LOADING_SECONDS &&
+        if (replica->report.state != WIRE__STATE__DRAINING &&
+            replica->stalled_beats * WIRE_BEAT_SECONDS < STALLED_LOADING_SECONDS &&
             (!job->stream || job_fits(job, replica->description->limits, NULL)))
             return true;
     }
@@ -138,6 +208,27 @@ bool fleet_send(Fleet *fleet, Replica *replica, const Wire__Message *message) {
     if (!replica->unreachable && listener_send(fleet->listener, replica->peer, message) != SEND_OK)
         replica->unreachable = true;
     return !replica->unreachable;
+}
+
+bool fleet_assign(Fleet *fleet, Replica *replica, Job *job) {
+    const Wire__Limits *limits = replica->description->limits;
+    Wire__Options options = job_options_for(job, limits);
+    Wire__Assign message = WIRE__ASSIGN__INIT;
+    message.id = job->id;
+    message.tokens = job->prompt.ids;
+    message.n_tokens = job_token_count(job);
+    message.prompt_count = (uint32_t)job->prompt.count;
+    message.options = &options;
+    if (!fleet_send(fleet, replica, WIRE_MESSAGE(ASSIGN, assign, &message)))
+        return false;
+    if (!options.no_cache)
+        prefixes_add(&replica->prefixes, message.tokens, message.n_tokens);
+    if (!job->first_context)
+        job->first_context = limits->max_context;
+    replica->last_turn = ++fleet->turns;
+    job->replica = replica;
+    job_move(job, &replica->running);
+    return true;
 }
 
 bool fleet_is_dying(Fleet *fleet) {
@@ -153,9 +244,9 @@ bool fleet_beat(Fleet *fleet, Replica *replica, Error *err) {
     /* A whole quiet beat after a failed send proves that no Goodbye, with a better cause, is left to read. */
     if (replica->unreachable && replica->silent_beats > 0)
         return error_runtime(err, "%s died or lost its connection; see its log", replica->name);
-    if (++replica->silent_beats > WIRE_SILENT_BEATS)
+    if (++replica->silent_beats * WIRE_BEAT_SECONDS > fleet->silence_timeout)
         return error_runtime(err, "%s has said nothing for %g s; it is frozen or cut off", replica->name,
-                             WIRE_SILENT_BEATS * WIRE_BEAT_SECONDS);
+                             fleet->silence_timeout);
     if (replica->report.state != WIRE__STATE__READY)
         replica->stalled_beats++;
     fleet_send(fleet, replica, WIRE_EMPTY(HEARTBEAT, heartbeat));
@@ -170,6 +261,8 @@ bool fleet_take_report(Replica *replica, const Wire__Report *report, Error *err)
         replica->stalled_beats = 0;
     replica->report.state = report->state;
     replica->report.progress = progress;
+    replica->report.has_kv_pages_used = true;
+    replica->report.kv_pages_used = MAX(report->kv_pages_used, 0);
     return true;
 }
 
@@ -183,12 +276,9 @@ static Wire__Replica describe(const Fleet *fleet, Replica *replica) {
     return out;
 }
 
-void fleet_send_status(const Fleet *fleet, Peer peer, uint64_t question, int waiting_requests) {
-    Wire__Status status = WIRE__STATUS__INIT;
-    status.id = question;
+void fleet_send_status(const Fleet *fleet, Peer peer, Wire__Status status) {
     status.version = LLM_VERSION;
     status.last_failure = (char *)fleet->last_failure.message;
-    status.waiting_requests = waiting_requests;
 
     size_t capacity = 1; /* calloc may refuse 0 */
     Replica *replica;

@@ -5,6 +5,7 @@
 #include "coordinator/job.h"
 #include "coordinator/listener.h"
 #include "coordinator/model.h"
+#include "coordinator/prefixes.h"
 
 struct Replica {
     Peer peer;
@@ -13,36 +14,56 @@ struct Replica {
     Wire__Description *description;
     Wire__Report report;
     JobList running;
-    bool unreachable;  /* a send has failed. Its last messages may yet be read */
-    int silent_beats;  /* since its last message */
-    int stalled_beats; /* since its loading last advanced */
+    Prefixes prefixes;
+    uint64_t last_turn; /* when it was last given a job, by the fleet's `turns` */
+    bool unreachable;   /* a send has failed. Its last messages may yet be read */
+    int silent_beats;   /* since its last message */
+    int stalled_beats;  /* since its loading last advanced */
     TAILQ_ENTRY(Replica) link;
 };
 
 typedef struct {
     Listener *listener;
     TAILQ_HEAD(, Replica) replicas;
-    Model *model; /* NULL while there is no replica */
-    uint64_t last_id;
+    Model *model;   /* NULL while there is no replica */
+    uint64_t epoch; /* advances when a first replica brings another model or dtype than the last one had */
+    Wire__Description *departed; /* that last one's */
+    float silence_timeout;
+    uint64_t last_id, turns;
     Error last_failure;
 } Fleet;
 
-void fleet_init(Fleet *fleet, Listener *listener);
+void fleet_init(Fleet *fleet, Listener *listener, float silence_timeout);
+
+/* No replica may have jobs. */
+void fleet_close(Fleet *fleet);
 
 /* On success, takes the description out of `join`. */
 Replica *fleet_add(Fleet *fleet, Peer peer, Wire__Join *join, Error *err);
 
-/* The replica must have no jobs, and the last one may leave only once no job is prepared. */
+/* The replica must have no jobs. */
 void fleet_remove(Fleet *fleet, Replica *replica);
 
 Replica *fleet_find(const Fleet *fleet, Peer peer);
 
-/* The reachable, ready replica with the least load that has room for the job, or NULL. With no job, for any.
- */
-Replica *fleet_choose(const Fleet *fleet, const Job *job);
+/* Whether a replica is ready and reachable. */
+bool fleet_is_open(const Replica *replica);
 
-/* Whether any replica but `except` has limits that admit a prepared job. `err` may be NULL. */
-bool fleet_admits(const Fleet *fleet, const Job *job, const Replica *except, Error *err);
+/* The open replica but `except` that suits the job best, by its load and by what it has cached. NULL if none
+ * has room for the job or, with no job, for any. */
+Replica *fleet_choose(const Fleet *fleet, const Job *job, const Replica *except);
+
+/* The open replica with the fewest jobs among those that admit this one, however many that is; or NULL. */
+Replica *fleet_choose_emptiest(const Fleet *fleet, const Job *job);
+
+/* How many more jobs the open replicas would take. */
+int64_t fleet_free_places(const Fleet *fleet);
+
+/* Sends a job, with its output so far, and moves it to the replica's `running`. */
+bool fleet_assign(Fleet *fleet, Replica *replica, Job *job);
+
+/* Whether any replica has limits that admit a prepared job. `err` may be NULL. */
+bool fleet_admits(const Fleet *fleet, const Job *job, Error *err);
 
 /* Whether any replica is ready or is getting there, among those that admit the job if it is prepared. */
 bool fleet_may_serve(const Fleet *fleet, const Job *job);
@@ -58,5 +79,5 @@ bool fleet_beat(Fleet *fleet, Replica *replica, Error *err);
 
 bool fleet_take_report(Replica *replica, const Wire__Report *report, Error *err);
 
-/* Answers an AskStatus. */
-void fleet_send_status(const Fleet *fleet, Peer peer, uint64_t question, int waiting_requests);
+/* Completes `status` with what the fleet knows, and sends it. */
+void fleet_send_status(const Fleet *fleet, Peer peer, Wire__Status status);

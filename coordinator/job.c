@@ -13,6 +13,10 @@ void job_list_init(JobList *list) {
     list->count = 0;
 }
 
+Job *job_list_last(const JobList *list) {
+    return TAILQ_LAST(&list->jobs, JobQueue);
+}
+
 void job_move(Job *job, JobList *list) {
     if (job->list) {
         TAILQ_REMOVE(&job->list->jobs, job, link);
@@ -23,6 +27,13 @@ void job_move(Job *job, JobList *list) {
         TAILQ_INSERT_TAIL(&list->jobs, job, link);
         list->count++;
     }
+}
+
+void job_move_to_front(Job *job, JobList *list) {
+    job_move(job, NULL);
+    job->list = list;
+    TAILQ_INSERT_HEAD(&list->jobs, job, link);
+    list->count++;
 }
 
 uint64_t job_random(void) {
@@ -90,8 +101,9 @@ Job *job_create(uint64_t id, const Wire__Submit *submit, JobSink sink, Error *er
     }
     job->id = id;
     job->sink = sink;
+    job->arrived = clock_seconds();
     job->timeout_ms = submit->timeout_ms;
-    job->deadline = submit->timeout_ms ? clock_seconds() + submit->timeout_ms / 1000.0 : INFINITY;
+    job->deadline = submit->timeout_ms ? job->arrived + submit->timeout_ms / 1000.0 : INFINITY;
     job->options = *submit->options;
     job->options.base =
         (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&wire__options__descriptor); /* no pointers */
@@ -106,6 +118,7 @@ void job_free(Job *job) {
         return;
     job_move(job, NULL);
     text_stream_free(job->stream);
+    model_release(job->model);
     for (size_t i = 0; i < job->stop_count; i++)
         free(job->stops[i].data);
     free(job->stops);
@@ -148,12 +161,53 @@ bool job_fits(const Job *job, const Wire__Limits *limits, Error *err) {
                            "the prompt's %zu tokens and max_tokens %d do not fit in the context of %d; "
                            "ask for %d at most, or shorten the prompt",
                            count, max_tokens, limits->max_context, room);
+    if (job->generated > room)
+        return err &&
+               error_runtime(err, "the answer so far does not fit in the context of %d", limits->max_context);
+    return true;
+}
+
+/* ---- Replaying ---- */
+
+size_t job_token_count(const Job *job) {
+    return job->prompt.count + (size_t)job->generated;
+}
+
+Wire__Options job_options_for(const Job *job, const Wire__Limits *limits) {
+    Wire__Options options = job->options;
+    if (options.max_tokens < 0 && job->first_context && job->first_context < limits->max_context)
+        options.max_tokens = job->first_context - (int)job->prompt.count;
+    if (job->generated)
+        options.prompt_logprobs = false;
+    return options;
+}
+
+bool job_expects(const Job *job, const Wire__Event *event) {
+    if (event->kind_case == WIRE__EVENT__KIND_TOKEN)
+        return (size_t)event->token->position == job_token_count(job);
+    size_t position = (size_t)event->prompt_token->position;
+    return position <= (size_t)job->scored + 1 && position < job->prompt.count;
+}
+
+static bool keep_token(Job *job, int32_t id, Error *err) {
+    size_t count = job_token_count(job);
+    if (count >= job->capacity) {
+        size_t capacity = count + (size_t)MAX(job->generated, 64);
+        int32_t *ids = realloc(job->prompt.ids, capacity * sizeof *ids);
+        if (!ids)
+            return error_no_memory(err);
+        job->prompt.ids = ids;
+        job->capacity = capacity;
+    }
+    job->prompt.ids[count] = id;
+    job->generated++;
     return true;
 }
 
 /* ---- Answering ---- */
 
 static void deliver_with_text(const Job *job, Wire__Event event, Bytes text) {
+    event.has_cached_tokens = false;
     event.has_text = text.size > 0;
     event.text = (ProtobufCBinaryData){text.size, (uint8_t *)text.data};
     job->sink.deliver(job->sink.context, &event);
@@ -162,10 +216,11 @@ static void deliver_with_text(const Job *job, Wire__Event event, Bytes text) {
 bool job_deliver_token(Job *job, const Wire__Event *event, bool *stopped, Error *err) {
     TextPiece piece = {0};
     if (event->kind_case == WIRE__EVENT__KIND_TOKEN) {
-        if (!text_stream_push(job->stream, event->token->id, &piece, err))
+        if (!text_stream_push(job->stream, event->token->id, &piece, err) ||
+            !keep_token(job, event->token->id, err))
             return false;
-        job->generated++;
-    }
+    } else
+        job->scored++;
     deliver_with_text(job, *event, piece.text);
     *stopped = piece.stopped;
     return true;
@@ -183,6 +238,8 @@ void job_deliver_done(Job *job, Wire__Finish finish) {
     done.prompt_tokens = (int32_t)job->prompt.count;
     done.generated_tokens = job->generated;
     done.seed = job->options.seed;
+    done.has_cached_tokens = true;
+    done.cached_tokens = job->cached_tokens;
     Wire__Event event = WIRE__EVENT__INIT;
     event.kind_case = WIRE__EVENT__KIND_DONE;
     event.done = &done;

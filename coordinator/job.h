@@ -2,6 +2,7 @@
  * the protocol that brought it nor how replicas are chosen. */
 #pragma once
 
+#include "coordinator/model.h"
 #include "proto/wire.h"
 #include "text/stream.h"
 
@@ -22,30 +23,44 @@ typedef struct Job {
     JobSink sink;
     Wire__Options options; /* with a seed */
     Bytes text;            /* the prompt, until it goes to be tokenized; NULL where it came as ids */
-    TokenIds prompt;
+    TokenIds prompt;       /* `ids` goes on with the `generated` tokens, for a replay */
+    size_t capacity;       /* of those ids, once there is output */
     Bytes *stops;
     size_t stop_count;
     TextStream *stream;
+    Model *model;   /* retained from when the job is first tokenized or checked */
+    uint64_t epoch; /* the fleet's at that time */
     int generated;
+    int scored; /* the position of the last prompt token whose score was delivered */
+    int cached_tokens;
 
     size_t bytes; /* about what it holds */
     uint32_t timeout_ms;
-    double deadline;    /* INFINITY if there is none */
-    int hopeless_beats; /* spent with no replica that might serve it */
-    Replica *replica;   /* that runs it, or NULL */
+    double deadline;            /* INFINITY if there is none */
+    int hopeless_beats;         /* spent with no replica that might serve it */
+    double arrived, last_token; /* on clock_seconds */
+    int first_context; /* of its first replica, which settles what "the rest of the context" is; or 0 */
+    int deaths;        /* of replicas that held it, since its last token */
+    Replica *replica;  /* that runs it, or NULL */
     JobList *list;
     TAILQ_ENTRY(Job) link;
 } Job;
 
 struct JobList {
-    TAILQ_HEAD(, Job) jobs;
+    TAILQ_HEAD(JobQueue, Job) jobs;
     int count;
 };
 
 void job_list_init(JobList *list);
 
+/* NULL if it is empty. */
+Job *job_list_last(const JobList *list);
+
 /* Takes the job off its list, if any, and puts it last on `list`, which may be NULL. */
 void job_move(Job *job, JobList *list);
+
+/* Puts it first. */
+void job_move_to_front(Job *job, JobList *list);
 
 /* Copies the request, checks all that needs no model, and fixes a missing seed. */
 Job *job_create(uint64_t id, const Wire__Submit *submit, JobSink sink, Error *err);
@@ -56,6 +71,15 @@ bool job_prepare(Job *job, const Tokenizer *tokenizer, int vocabulary, Error *er
 
 /* Whether a prepared job is within a replica's limits. `err` may be NULL. */
 bool job_fits(const Job *job, const Wire__Limits *limits, Error *err);
+
+/* The prompt and the output so far. */
+size_t job_token_count(const Job *job);
+
+/* The options with which a replica that the job fits takes it up where it stands. */
+Wire__Options job_options_for(const Job *job, const Wire__Limits *limits);
+
+/* Whether a replica's token is the one that is due. A replay may score the prompt again. */
+bool job_expects(const Job *job, const Wire__Event *event);
 
 /* Delivers a replica's token with its text. `*stopped` tells whether that completed a stop string. */
 bool job_deliver_token(Job *job, const Wire__Event *event, bool *stopped, Error *err);

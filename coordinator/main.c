@@ -9,8 +9,10 @@
 
 static const Usage USAGE = {
     .name = "llm-coordinator",
-    .summary = "Routes clients' requests to the replicas that llm-worker runs. They may start in any order.\n"
-               "SIGINT or SIGTERM stops it, and replicas wait for the next one. SIGUSR1 stops them too.",
+    .summary =
+        "Routes clients' requests to the replicas that llm-worker runs. They may start in any order.\n"
+        "SIGTERM lets the requests in flight end and then stops it; SIGINT stops it at once. Replicas\n"
+        "wait for the next coordinator. SIGUSR1 stops them too.",
     .example = "llm-coordinator --coordinator 127.0.0.1:5555",
     .settings = SETTINGS_OF_COORDINATOR,
 };
@@ -24,7 +26,19 @@ static int catch_signals(void) {
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGUSR1);
     sigprocmask(SIG_BLOCK, &signals, NULL);
-    return signalfd(-1, &signals, SFD_CLOEXEC);
+    return signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
+static bool run(Server *server, int signals, Error *err) {
+    while (server_run(server, signals, err)) {
+        struct signalfd_siginfo caught = {0}; /* stays so at the end of a drain */
+        if (read(signals, &caught, sizeof caught) == sizeof caught && caught.ssi_signo == SIGUSR1)
+            server_stop_replicas(server);
+        if (caught.ssi_signo != SIGTERM)
+            return true;
+        server_drain(server);
+    }
+    return false;
 }
 
 static bool serve(const Settings *settings, Error *err) {
@@ -35,11 +49,8 @@ static bool serve(const Settings *settings, Error *err) {
     bool ok = server_open(&server, settings, err);
     if (ok) {
         settings_log(&USAGE, settings);
-        ok = server_run(&server, signals, err);
+        ok = run(&server, signals, err);
     }
-    struct signalfd_siginfo caught;
-    if (ok && read(signals, &caught, sizeof caught) == sizeof caught && caught.ssi_signo == SIGUSR1)
-        server_stop_replicas(&server);
     server_close(&server);
     close(signals);
     return ok;

@@ -1,32 +1,47 @@
 /* Takes each job from its arrival to its last event:
  *
- *     fresh --a model is known--> encoding --> waiting --a replica has room--> that replica's `running` */
+ *     fresh --a model is known--> encoding --> waiting --a replica has room--> that replica's `running`
+ *
+ * When a replica goes, its jobs return to the front of `waiting` with their output so far. One that has seen
+ * two replicas die with no token in between is a suspect: it is tried with a replica to itself until its next
+ * token, and fails if that replica dies too. */
 #pragma once
 
 #include "common/id_map.h"
+#include "common/settings.h"
 #include "coordinator/encoder.h"
 #include "coordinator/fleet.h"
+#include "coordinator/metrics.h"
 
-#define ROUTER_MAX_JOBS 200000
-#define ROUTER_MAX_BYTES GIB         /* of prompts and stop strings, over all jobs */
-#define ROUTER_NO_REPLICA_SECONDS 30 /* a job fails after this long with no replica that might serve it */
+#define ROUTER_MAX_BYTES GIB /* of prompts and stop strings, over all jobs */
 
-typedef struct {
+struct Router {
     Fleet *fleet;
     Encoder *encoder;
     IdMap jobs;
     int job_count;
     size_t bytes;
-    JobList fresh, encoding, waiting;
+    JobList fresh, encoding, waiting, suspects;
+    Job *on_trial; /* the suspect that has a replica to itself, or NULL */
     uint64_t last_id;
     double next_deadline; /* when router_advance must next be called */
-} Router;
+    int max_queue;
+    float replica_wait; /* a job fails after this many seconds with no replica that might serve it */
+    bool draining;      /* no new job is taken */
+    Metrics metrics;
+};
 
 /* Call router_close even on failure. */
-bool router_open(Router *router, Fleet *fleet, Error *err);
+bool router_open(Router *router, Fleet *fleet, const Settings *settings, Error *err);
 
 /* No job may be left. */
 void router_close(Router *router);
+
+/* Whether a job would find a replica now. */
+bool router_is_ready(const Router *router);
+
+/* Whether `count` more jobs may wait. If not, counts them as refused. */
+bool router_has_room(Router *router, int count, Error *err);
 
 /* Delivers nothing yet. The job stays valid until its last event. */
 Job *router_submit(Router *router, const Wire__Submit *submit, JobSink sink, Error *err);
@@ -39,8 +54,17 @@ void router_fail_all(Router *router, const Error *cause);
 /* Ignores events of jobs that have ended. False if one is malformed. */
 bool router_take_events(Router *router, const Replica *replica, const Wire__Events *events, Error *err);
 
-/* Fails the replica's jobs, and the waiting ones that no other can take, and removes it from the fleet. */
-void router_drop_replica(Router *router, Replica *replica, const Error *cause);
+typedef enum {
+    DEPARTURE_STOPPED,
+    DEPARTURE_LOST,
+    DEPARTURE_CANNOT_LOAD, /* nor would its successor, so the jobs that no other replica admits fail */
+} Departure;
+
+/* Takes back the replica's jobs, and removes it from the fleet. */
+void router_drop_replica(Router *router, Replica *replica, Departure departure, const Error *cause);
+
+/* Call this when a replica has joined. Fails the jobs that were begun with another model. */
+void router_check_model(Router *router);
 
 /* Moves every job as far as it can go. Call it after anything has happened. */
 void router_advance(Router *router);

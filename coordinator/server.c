@@ -9,16 +9,30 @@
 enum { MESSAGES_PER_TURN = 256 }; /* so that a flood delays neither routing nor heartbeats */
 
 bool server_open(Server *server, const Settings *settings, Error *err) {
-    *server = (Server){.quiet = settings->quiet};
-    fleet_init(&server->fleet, &server->listener);
+    *server =
+        (Server){.quiet = settings->quiet, .drain_timeout = settings->drain_timeout, .drain_end = INFINITY};
+    fleet_init(&server->fleet, &server->listener, settings->silence_timeout);
     clients_init(&server->clients, &server->listener, &server->router);
-    if (!router_open(&server->router, &server->fleet, err) ||
+    if (!router_open(&server->router, &server->fleet, settings, err) ||
         !listener_open(&server->listener, settings->coordinator, settings->insecure, err))
         return false;
     if (!server->listener.is_local)
         log_line("warning: anyone who can reach %s can send requests or join as a replica",
                  server->listener.endpoint.url);
     return true;
+}
+
+void server_drain(Server *server) {
+    if (server->router.draining)
+        return;
+    server->router.draining = true;
+    server->drain_end = clock_seconds() + server->drain_timeout;
+    if (!server->quiet && server->router.job_count)
+        log_line("draining: requests in flight have %g s to end", server->drain_timeout);
+}
+
+static bool is_drained(const Server *server) {
+    return server->router.draining && (server->router.job_count == 0 || clock_seconds() >= server->drain_end);
 }
 
 void server_stop_replicas(Server *server) {
@@ -31,8 +45,7 @@ void server_stop_replicas(Server *server) {
 void server_close(Server *server) {
     router_fail_all(&server->router, &(Error){ERROR_RUNTIME, "the coordinator was stopped"});
     clients_close(&server->clients);
-    while (!TAILQ_EMPTY(&server->fleet.replicas))
-        fleet_remove(&server->fleet, TAILQ_FIRST(&server->fleet.replicas));
+    fleet_close(&server->fleet);
     listener_close(&server->listener);
     router_close(&server->router);
 }
@@ -40,11 +53,11 @@ void server_close(Server *server) {
 /* ---- Replicas coming and going ---- */
 
 /* With `quiet`, whoever started us reports on the replicas, and they log their own failures. */
-static void lose_replica(Server *server, Replica *replica, const Error *cause) {
+static void lose_replica(Server *server, Replica *replica, Departure departure, const Error *cause) {
     if (!server->quiet)
         log_line("%s", cause->message);
     server->fleet.last_failure = *cause;
-    router_drop_replica(&server->router, replica, cause);
+    router_drop_replica(&server->router, replica, departure, cause);
 }
 
 static void beat_replicas(Server *server) {
@@ -52,7 +65,7 @@ static void beat_replicas(Server *server) {
         next = TAILQ_NEXT(replica, link);
         Error cause;
         if (!fleet_beat(&server->fleet, replica, &cause))
-            lose_replica(server, replica, &cause);
+            lose_replica(server, replica, DEPARTURE_LOST, &cause);
     }
 }
 
@@ -69,6 +82,7 @@ static void take_join(Server *server, Peer peer, Wire__Join *join) {
         listener_refuse(&server->listener, peer, &err);
         return;
     }
+    router_check_model(&server->router);
     const Wire__Description *description = replica->description;
     if (!server->quiet)
         log_line("%s joined with %s in %s", replica->name, description->model, description->dtype);
@@ -76,8 +90,8 @@ static void take_join(Server *server, Peer peer, Wire__Join *join) {
 }
 
 static bool take_report(const Server *server, Replica *replica, const Wire__Report *report, Error *err) {
-    if (!server->quiet && report->state == WIRE__STATE__READY && replica->report.state != report->state)
-        log_line("%s is ready", replica->name);
+    if (!server->quiet && report->state != WIRE__STATE__LOADING && replica->report.state != report->state)
+        log_line("%s is %s", replica->name, report->state == WIRE__STATE__READY ? "ready" : "draining");
     return fleet_take_report(replica, report, err);
 }
 
@@ -85,13 +99,14 @@ static void take_goodbye(Server *server, Replica *replica, const Wire__Goodbye *
     Error cause;
     if (goodbye->failure) {
         error_set(&cause, ERROR_RUNTIME, "%s failed: %s", replica->name, goodbye->failure->message);
-        lose_replica(server, replica, &cause);
+        bool was_loading = replica->report.state == WIRE__STATE__LOADING;
+        lose_replica(server, replica, was_loading ? DEPARTURE_CANNOT_LOAD : DEPARTURE_LOST, &cause);
         return;
     }
     error_set(&cause, ERROR_RUNTIME, "%s was stopped", replica->name);
     if (!server->quiet)
         log_line("%s", cause.message);
-    router_drop_replica(&server->router, replica, &cause);
+    router_drop_replica(&server->router, replica, DEPARTURE_STOPPED, &cause);
 }
 
 /* ---- Messages. A failure's words follow the sender's name, and end its connection. ---- */
@@ -107,6 +122,19 @@ static bool take_from_replica(Server *server, Replica *replica, const Wire__Mess
     }
 }
 
+static void send_status(Server *server, Peer peer, uint64_t question) {
+    Router *router = &server->router;
+    router_advance(router); /* so that the answer reflects the messages before it */
+    Wire__Status status = WIRE__STATUS__INIT;
+    status.id = question;
+    status.waiting_requests = router_waiting(router);
+    status.has_draining = status.has_finished_requests = status.has_failovers = true;
+    status.draining = router->draining;
+    status.finished_requests = router->metrics.requests[OUTCOME_DONE];
+    status.failovers = router->metrics.failovers;
+    fleet_send_status(&server->fleet, peer, status);
+}
+
 static bool take_from_other(Server *server, Peer peer, Wire__Message *message, Error *err) {
     switch (message->body_case) {
     case WIRE__MESSAGE__BODY_SUBMIT: return clients_submit(&server->clients, peer, message->submit, err);
@@ -114,10 +142,7 @@ static bool take_from_other(Server *server, Peer peer, Wire__Message *message, E
     case WIRE__MESSAGE__BODY_HELLO:
         listener_send(&server->listener, peer, WIRE_EMPTY(HEARTBEAT, heartbeat));
         break;
-    case WIRE__MESSAGE__BODY_ASK_STATUS:
-        router_advance(&server->router); /* so that the answer reflects the messages before it */
-        fleet_send_status(&server->fleet, peer, message->ask_status->id, router_waiting(&server->router));
-        break;
+    case WIRE__MESSAGE__BODY_ASK_STATUS: send_status(server, peer, message->ask_status->id); break;
     case WIRE__MESSAGE__BODY_JOIN: take_join(server, peer, message->join); break;
     case WIRE__MESSAGE__BODY_REPORT:
     case WIRE__MESSAGE__BODY_EVENTS:
@@ -138,7 +163,7 @@ static void refuse(Server *server, Peer peer, const Error *fault) {
     clients_drop(&server->clients, peer);
     if (replica) {
         cause.kind = ERROR_RUNTIME; /* for its requests */
-        lose_replica(server, replica, &cause);
+        lose_replica(server, replica, DEPARTURE_LOST, &cause);
     } else if (!server->refusal_logged) {
         log_line("%s", cause.message);
         server->refusal_logged = true;
@@ -177,13 +202,13 @@ static void beat(Server *server) {
 }
 
 bool server_run(Server *server, int stop_descriptor, Error *err) {
-    if (!server->quiet)
+    if (!server->quiet && !server->router.draining)
         log_line("listening on %s", server->listener.endpoint.url);
     zmq_pollitem_t items[] = {{.fd = stop_descriptor, .events = ZMQ_POLLIN},
                               {.fd = encoder_descriptor(server->router.encoder), .events = ZMQ_POLLIN},
                               {.socket = server->listener.socket, .events = ZMQ_POLLIN}};
     double next_beat = 0;
-    while (!items[0].revents) {
+    while (!items[0].revents && !is_drained(server)) {
         long timeout_ms = wire_milliseconds_until(fmin(next_beat, server->router.next_deadline));
         if (zmq_poll(items, COUNT_OF(items), timeout_ms) < 0 && errno != EINTR)
             return wire_system_error(err);

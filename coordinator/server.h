@@ -9,6 +9,8 @@ typedef struct {
     Fleet fleet;
     Router router;
     Clients clients;
+    float drain_timeout;
+    double drain_end;    /* on clock_seconds; INFINITY until a drain begins */
     bool quiet;          /* log only what went wrong */
     bool refusal_logged; /* in this beat; one peer must not flood the log */
 } Server;
@@ -16,8 +18,11 @@ typedef struct {
 /* The server must not move afterwards. Call server_close even on failure. */
 bool server_open(Server *server, const Settings *settings, Error *err);
 
-/* Serves until `stop_descriptor` is readable. */
+/* Serves until `stop_descriptor` is readable or a drain is over. It may be called again. */
 bool server_run(Server *server, int stop_descriptor, Error *err);
+
+/* Takes no new request. The drain is over when the rest have ended, or after --drain-timeout. */
+void server_drain(Server *server);
 
 /* Tells the replicas to exit. Without this, they wait for the next coordinator. */
 void server_stop_replicas(Server *server);

@@ -13,10 +13,9 @@
 #define WIRE_MAX_PROMPT_IDS (4 * MIB)
 #define WIRE_MAX_STOPS 64
 
-/* The coordinator and replicas send heartbeats this often, and give each other up after this many are
- * missed. Counting beats, not seconds, means that one's own stall is never blamed on the other. */
+/* The coordinator and replicas send heartbeats this often, and give each other up after --silence-timeout.
+ * They count beats and not seconds, so that one's own stall is never blamed on the other. */
 #define WIRE_BEAT_SECONDS 0.25
-#define WIRE_SILENT_BEATS 40
 
 /* A pointer to a temporary Message: WIRE_MESSAGE(CANCEL, cancel, &id). */
 #define WIRE_MESSAGE(CASE, field, body)                                            \

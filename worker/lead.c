@@ -1,4 +1,5 @@
 /* Rank 0 takes the coordinator's commands, schedules steps, computes its own share, and reports tokens. */
+#include "common/clock.h"
 #include "engine/scheduler.h"
 #include "worker/worker.h"
 
@@ -18,6 +19,7 @@ typedef struct {
     size_t results_a_step;
     int oldest;
 
+    double drain_end; /* 0 until a drain begins */
     bool stopping;
     Error refusal; /* the coordinator's, if that is why */
 } Leader;
@@ -80,13 +82,26 @@ static bool finish_steps(Leader *leader, bool wait, Error *err) {
     return true;
 }
 
+/* What is unfinished at the end is replayed on another replica. */
+static bool should_stop(Leader *leader, bool idle) {
+    const Worker *worker = leader->worker;
+    int signal_number = *worker->stop_wanted;
+    if (signal_number && leader->drain_end == 0) {
+        leader->drain_end = clock_seconds() + worker->settings.drain_timeout;
+        link_report_draining(worker->link);
+    }
+    return leader->stopping ||
+           (signal_number && (idle || signal_number == SIGINT || clock_seconds() >= leader->drain_end));
+}
+
 static bool serve(Leader *leader, Error *err) {
     Worker *worker = leader->worker;
     Pipeline *pipeline = &worker->pipeline;
     link_report_ready(worker->link);
-    for (bool idle = true; !*worker->stop_wanted && !leader->stopping;) {
+    for (bool idle = true; !should_stop(leader, idle);) {
         take_commands(leader, idle ? IDLE_WAIT_MS : 0);
         link_flush(worker->link);
+        link_report_pages_used(worker->link, scheduler_pages_in_use(leader->scheduler));
         bool started = scheduler_next(leader->scheduler, pipeline->step);
         idle = scheduler_steps_in_flight(leader->scheduler) == 0;
         if ((started && !start_step(leader, err)) || !finish_steps(leader, !started, err))

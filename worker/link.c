@@ -33,16 +33,13 @@ struct Link {
     Slot slots[BATCH_EVENTS];
 };
 
-Link *link_open(const char *endpoint, const LinkReplica *replica, Error *err) {
-    Endpoint parsed;
-    if (!endpoint_parse(endpoint, &parsed, err))
-        return NULL;
+Link *link_open(const Settings *settings, const LinkReplica *replica, Error *err) {
     Link *link = calloc(1, sizeof *link);
     if (!link) {
         error_no_memory(err);
         return NULL;
     }
-    link->relay = relay_start(&parsed, replica, err);
+    link->relay = relay_start(settings, replica, err);
     if (link->relay)
         return link;
     free(link);
@@ -63,7 +60,16 @@ void link_report_progress(Link *link, double share) {
 }
 
 void link_report_ready(Link *link) {
-    relay_set_ready(link->relay);
+    relay_set_progress(link->relay, 1);
+    relay_set_state(link->relay, WIRE__STATE__READY);
+}
+
+void link_report_draining(Link *link) {
+    relay_set_state(link->relay, WIRE__STATE__DRAINING);
+}
+
+void link_report_pages_used(Link *link, int pages) {
+    relay_set_pages_used(link->relay, pages);
 }
 
 /* ---- Commands ---- */
@@ -79,7 +85,8 @@ static Request read_request(const Wire__Assign *assign) {
                      .sampling = convert_sampling(options),
                      .top_logprobs = options->top_logprobs,
                      .prompt_logprobs = options->prompt_logprobs,
-                     .ignore_eos = options->ignore_eos};
+                     .ignore_eos = options->ignore_eos,
+                     .no_cache = options->no_cache};
 }
 
 static LinkCommandKind read_command(const Wire__Message *message, LinkCommand *command) {
@@ -132,6 +139,8 @@ static void store_event(Slot *slot, const RequestEvent *event) {
     Wire__Event *out = &slot->event;
     wire__event__init(out);
     out->id = event->id;
+    out->has_cached_tokens = event->cached_tokens > 0;
+    out->cached_tokens = event->cached_tokens;
     switch (event->kind) {
     case EVENT_PROMPT_TOKEN:
         out->kind_case = WIRE__EVENT__KIND_PROMPT_TOKEN;
@@ -158,7 +167,8 @@ static void store_event(Slot *slot, const RequestEvent *event) {
 }
 
 void link_report_event(Link *link, const RequestEvent *event) {
-    if (link->event_count == BATCH_EVENTS)
+    /* A token leaves room for the end that may follow. Were only that lost, a replay would go on past it. */
+    if (link->event_count + (event->kind == EVENT_TOKEN) >= BATCH_EVENTS)
         link_flush(link);
     Slot *slot = &link->slots[link->event_count];
     store_event(slot, event);

@@ -3,6 +3,7 @@
  * link_receive and link_close waits, and a coordinator that is absent is no error: it may start later. */
 #pragma once
 
+#include "common/settings.h"
 #include "engine/request.h"
 
 typedef struct Link Link;
@@ -19,6 +20,7 @@ typedef struct {
 /* Everything here is copied. */
 typedef struct {
     const char *model_folder; /* its tokenizer files are read here and handed to the coordinator */
+    const char *name;         /* may be NULL */
     const char *family, *dtype, *device;
     uint64_t fingerprint; /* of the model's shape and tensors: equal on replicas of one model */
     Limits limits;
@@ -42,8 +44,8 @@ typedef struct {
     Error error;
 } LinkCommand;
 
-/* Announces a replica that is loading. A bad endpoint or a damaged tokenizer is an input error. */
-Link *link_open(const char *endpoint, const LinkReplica *replica, Error *err);
+/* Announces a replica that is loading. A bad endpoint or key, or a damaged tokenizer, is an input error. */
+Link *link_open(const Settings *settings, const LinkReplica *replica, Error *err);
 
 /* Says goodbye, waiting a moment at most. With `failure`, the coordinator and its clients learn the cause. */
 void link_close(Link *link, const Error *failure);
@@ -51,6 +53,11 @@ void link_close(Link *link, const Error *failure);
 /* The share of the weights that is loaded, from 0 to 1. */
 void link_report_progress(Link *link, double share);
 void link_report_ready(Link *link);
+
+/* Asks for no more requests. Some may be on their way. */
+void link_report_draining(Link *link);
+
+void link_report_pages_used(Link *link, int pages);
 
 /* Waits up to `timeout_ms` for a command, without using the processor. A signal may end the wait early. */
 void link_receive(Link *link, int timeout_ms, LinkCommand *command);

@@ -35,6 +35,7 @@ static bool encode(const LinkReplica *replica, Wire__Rank **ranks, const TextFil
     Wire__Limits limits = describe_limits(&replica->limits);
     Wire__Description description = WIRE__DESCRIPTION__INIT;
     description.model = (char *)replica->model_folder;
+    description.name = (char *)replica->name;
     description.family = (char *)replica->family;
     description.dtype = (char *)replica->dtype;
     description.device = (char *)replica->device;

@@ -24,11 +24,14 @@ struct Relay {
     pthread_t thread;
     void *context, *outer;
     _Atomic double progress;
-    atomic_bool ready, finished;
+    _Atomic Wire__State state;
+    atomic_int pages_used;
+    atomic_bool finished;
 
     /* The thread's own, while it runs: */
     void *inner;
     Endpoint endpoint;
+    float silence_timeout;
     zmq_msg_t join;
     Connection connection;
     Phase phase;
@@ -65,7 +68,9 @@ static bool is_connected(const Relay *relay) {
 
 static void send_report(Relay *relay) {
     Wire__Report report = WIRE__REPORT__INIT;
-    report.state = relay->ready ? WIRE__STATE__READY : WIRE__STATE__LOADING;
+    report.state = relay->state;
+    report.has_kv_pages_used = true;
+    report.kv_pages_used = relay->pages_used;
     report.progress = relay->progress;
     if (relay->phase == PHASE_JOINED)
         send_message(relay, relay->connection.socket, WIRE_MESSAGE(REPORT, report, &report));
@@ -139,7 +144,7 @@ static void read_coordinator(Relay *relay) {
 
 /* ---- The thread ---- */
 
-/* An empty frame is a nudge: `ready` or `finished` has changed. */
+/* An empty frame is a nudge: `state` or `finished` has changed. */
 static void read_replica(Relay *relay) {
     zmq_msg_t frame;
     while (wire_receive_frame(relay->inner, &frame)) {
@@ -152,13 +157,13 @@ static void read_replica(Relay *relay) {
 }
 
 static void beat(Relay *relay) {
-    if (relay->silent_beats <= WIRE_SILENT_BEATS)
+    if (relay->silent_beats < INT_MAX)
         relay->silent_beats++;
     if (relay->phase == PHASE_APART)
         start_joining(relay);
     if (relay->phase == PHASE_JOINING && relay->silent_beats == BEATS_BEFORE_WAITING_IS_LOGGED)
         log_line("waiting for a coordinator at %s; start llm-coordinator there", relay->endpoint.url);
-    if (relay->phase == PHASE_JOINED && relay->silent_beats > WIRE_SILENT_BEATS)
+    if (relay->phase == PHASE_JOINED && relay->silent_beats * WIRE_BEAT_SECONDS > relay->silence_timeout)
         part(relay);
     send_report(relay);
 }
@@ -210,15 +215,16 @@ static void destroy(Relay *relay) {
     free(relay);
 }
 
-Relay *relay_start(const Endpoint *endpoint, const LinkReplica *replica, Error *err) {
+Relay *relay_start(const Settings *settings, const LinkReplica *replica, Error *err) {
     Relay *relay = calloc(1, sizeof *relay);
     if (!relay) {
         error_no_memory(err);
         return NULL;
     }
-    relay->endpoint = *endpoint;
+    relay->silence_timeout = settings->silence_timeout;
     zmq_msg_init(&relay->join);
-    if (link_encode_join(replica, &relay->join, err) && open_pipe(relay, err) &&
+    if (endpoint_parse(settings->coordinator, &relay->endpoint, err) &&
+        link_encode_join(replica, &relay->join, err) && open_pipe(relay, err) &&
         thread_start(&relay->thread, run, relay, err))
         return relay;
     destroy(relay);
@@ -237,9 +243,12 @@ void relay_set_progress(Relay *relay, double share) {
     relay->progress = share;
 }
 
-void relay_set_ready(Relay *relay) {
-    relay->progress = 1;
-    relay->ready = true;
+void relay_set_pages_used(Relay *relay, int pages) {
+    relay->pages_used = pages;
+}
+
+void relay_set_state(Relay *relay, Wire__State state) {
+    relay->state = state;
     nudge(relay);
 }
 

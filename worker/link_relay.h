@@ -5,18 +5,18 @@
  *     from the relay:  Assign, Cancel, Stop, Refusal, and Rejoin whenever a coordinator is lost */
 #pragma once
 
-#include "proto/endpoint.h"
 #include "worker/link_join.h"
 
 typedef struct Relay Relay;
 
-Relay *relay_start(const Endpoint *endpoint, const LinkReplica *replica, Error *err);
+Relay *relay_start(const Settings *settings, const LinkReplica *replica, Error *err);
 
 /* The caller's end of the socket. Its queues are unbounded. */
 void *relay_socket(const Relay *relay);
 
 void relay_set_progress(Relay *relay, double share);
-void relay_set_ready(Relay *relay);
+void relay_set_state(Relay *relay, Wire__State state);
+void relay_set_pages_used(Relay *relay, int pages);
 
 /* Ends the thread, says goodbye and frees the relay. `failure` may be NULL. */
 void relay_finish(Relay *relay, const Error *failure);

@@ -11,8 +11,8 @@ static const Usage USAGE = {
 static volatile sig_atomic_t stop_wanted;
 
 static void want_stop(int number) {
-    (void)number;
-    stop_wanted = 1;
+    if (stop_wanted != SIGINT)
+        stop_wanted = number;
 }
 
 static void catch_signal(int number) {

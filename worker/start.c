@@ -139,6 +139,7 @@ static bool open_link(Worker *worker, Error *err) {
         memcpy(ranks[rank].host, worker->ranks[rank].host_name, sizeof ranks[rank].host);
     }
     LinkReplica replica = {.model_folder = worker->folder.text,
+                           .name = worker->settings.replica_name,
                            .family = placement->model->family->model_type,
                            .dtype = dtype_name(placement->dtype),
                            .device = placement->backend->name,
@@ -148,7 +149,7 @@ static bool open_link(Worker *worker, Error *err) {
                            .pp = worker->plan.pp,
                            .ranks = ranks,
                            .rank_count = worker->world.size};
-    worker->link = link_open(worker->settings.coordinator, &replica, err);
+    worker->link = link_open(&worker->settings, &replica, err);
     free(ranks);
     return worker->link;
 }

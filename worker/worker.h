@@ -15,7 +15,7 @@ typedef struct {
     World world;
     Settings settings;
     Path folder;
-    volatile sig_atomic_t *stop_wanted; /* by a signal */
+    volatile sig_atomic_t *stop_wanted; /* the signal. All but SIGINT drain */
     bool out_of_step;                   /* other ranks may be anywhere, so the job can only be aborted */
 
     Checkpoint *checkpoint;

@@ -44,7 +44,7 @@ static bool start_member(Cluster *cluster, int index, Error *err) {
     }
     member->started = clock_seconds();
     /* mpirun hands SIGUSR1 to the ranks, whereas on SIGTERM it kills them. */
-    bool ok = child_start(&member->child, &command, index == COORDINATOR ? SIGTERM : SIGUSR1, err);
+    bool ok = child_start(&member->child, &command, index == COORDINATOR ? SIGINT : SIGUSR1, err);
     words_free(&command);
     return ok;
 }

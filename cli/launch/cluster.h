@@ -4,7 +4,9 @@
 #include "common/settings.h"
 
 /* What every command that starts a cluster honours. */
-#define SETTINGS_OF_LAUNCH (SETTINGS_OF_REPLICA | SETTING_BIT(SETTING_RANKS) | SETTING_BIT(SETTING_HOSTFILE))
+#define SETTINGS_OF_LAUNCH                                                              \
+    (SETTINGS_OF_REPLICA | SETTING_BIT(SETTING_RANKS) | SETTING_BIT(SETTING_HOSTFILE) | \
+     SETTING_BIT(SETTING_SILENCE_TIMEOUT))
 
 typedef struct Cluster Cluster;
 

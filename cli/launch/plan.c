@@ -106,6 +106,7 @@ bool launch_plan_make(const Settings *settings, const char *socket_folder, Launc
         snprintf(out->coordinator.coordinator, sizeof out->coordinator.coordinator, "ipc://%s/socket",
                  socket_folder);
         out->coordinator.quiet = true;
+        out->coordinator.replica_wait = 1; /* nothing restarts a replica */
     }
     out->worker = out->coordinator;
     out->worker.quiet = true; /* llm-cluster logs the settings and the progress itself */

@@ -206,14 +206,15 @@ def run(model, requests, **options):
 class Cluster:
     """llm-coordinator and `mpirun llm-worker` as a user starts them, on a private endpoint.
 
-    With `model=None` there is no replica until `add_replica`.
+    With `model=None` there is no replica until `add_replica`. `coordinator` holds that program's settings.
     """
 
-    def __init__(self, model, n=1, **settings):
+    def __init__(self, model, n=1, coordinator=None, **settings):
         self.folder = Path(tempfile.mkdtemp(prefix="llm-test-", dir="/tmp"))  # a socket's path must be short
         self.endpoint = f"ipc://{self.folder}/socket"
         self.replicas = []
-        self.coordinator = Process([BIN / "llm-coordinator", "--coordinator", self.endpoint])
+        own = flags(coordinator=self.endpoint, http="off", **(coordinator or {}))
+        self.coordinator = Process([BIN / "llm-coordinator", *own])
         if model:
             self.add_replica(model, n, **settings)
 

@@ -31,7 +31,7 @@ def test_sixteen_idle_ranks_sleep_and_wake():
 
 
 def test_a_frozen_rank_ends_the_job_and_the_client_hears_why():
-    with Cluster(TINY, n=2, step_timeout=3) as cluster:
+    with Cluster(TINY, n=2, step_timeout=3, coordinator={"replica_wait": 1}) as cluster:
         os.kill(rank_pids(cluster)[1], signal.SIGSTOP)
         result = cli("generate", coordinator=cluster.endpoint, prompt="Once", expect=1)
         assert "--step-timeout" in result.stderr

@@ -72,9 +72,13 @@ Process *start_process(const char *const *argv) {
     return &cluster.processes[cluster.process_count++];
 }
 
+void await_coordinator(Process *process) {
+    cluster.coordinator = process;
+    wait_for(count_in_log(process, "listening on"));
+}
+
 void start_coordinator(void) {
-    cluster.coordinator = start(COORDINATOR, "--coordinator", cluster.endpoint);
-    wait_for(count_in_log(cluster.coordinator, "listening on"));
+    start_coordinator_with(NULL);
 }
 
 void connect_client(void) {

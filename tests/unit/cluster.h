@@ -45,6 +45,9 @@ Process *start_process(const char *const *argv);
     (cluster.replica =     \
          start(FAKE_REPLICA, "--coordinator", cluster.endpoint, "--model", TINY_MODEL, __VA_ARGS__))
 
+#define start_coordinator_with(...) \
+    await_coordinator(start(COORDINATOR, "--coordinator", cluster.endpoint, "--http", "off", __VA_ARGS__))
+void await_coordinator(Process *process);
 void start_coordinator(void);
 void connect_client(void);
 

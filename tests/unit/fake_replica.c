@@ -1,8 +1,9 @@
 /* A replica with no model, on the real link. It answers by repeating the prompt's ids, one a step.
  *
  * The log-probability at position p is -p / 8, and alternative k is id k at -k. Id EOS_ID ends an answer, and
- * a prompt that starts with FAILING_ID fails. It prints each command that it gets. SIGTERM stops it, SIGUSR1
- * ends --hold, and SIGUSR2 makes it fail. */
+ * a prompt that starts with FAILING_ID fails, and POISON_ID kills the replica that would give it. The whole
+ * pages of a prompt count as cached. It prints each command that it gets. SIGTERM stops it, SIGUSR1 ends
+ * --hold, and SIGUSR2 makes it fail. */
 #include "tests/unit/fake_replica.h"
 
 #include "common/log.h"
@@ -25,6 +26,8 @@ typedef struct {
 static Link *the_link;
 static Running running[MAX_RUNNING];
 static int running_count, step_ms;
+static int pause_at = INT_MAX; /* no answer gets more tokens */
+static int gather;             /* no step is taken with fewer requests */
 static bool holds;
 static volatile sig_atomic_t caught;
 
@@ -44,8 +47,9 @@ static void report_token(const Request *request, RequestEventKind kind, int posi
     for (int k = 0; k < request->top_logprobs; k++)
         top[k] = (TokenLogprob){k, (float)-k};
     TokenLogprob token = {request->tokens[position % request->prompt_count], (float)-position / 8};
-    link_report_event(
-        the_link, &(RequestEvent){request->id, kind, position, token, top, request->top_logprobs, 0, NULL});
+    int cached = request->no_cache ? 0 : request->prompt_count / 16 * 16;
+    link_report_event(the_link, &(RequestEvent){request->id, kind, position, token, top,
+                                                request->top_logprobs, cached, NULL});
 }
 
 static void drop(int index) {
@@ -73,7 +77,7 @@ static void submit(Request request) {
         request.max_tokens = replica.limits.max_context - request.prompt_count;
     for (int position = 1; request.prompt_logprobs && position < request.prompt_count; position++)
         report_token(&request, EVENT_PROMPT_TOKEN, position);
-    running[running_count++] = (Running){request, 0};
+    running[running_count++] = (Running){request, request.token_count - request.prompt_count};
 }
 
 static void cancel(uint64_t id) {
@@ -89,6 +93,10 @@ static bool step(Running *entry) {
     RequestEventKind end = EVENT_LENGTH;
     if (entry->generated < request->max_tokens) {
         int position = request->prompt_count + entry->generated++;
+        if (request->tokens[position % request->prompt_count] == POISON_ID) {
+            printf("poisoned among %d\n", running_count);
+            raise(SIGKILL);
+        }
         report_token(request, EVENT_TOKEN, position);
         if (request->tokens[position % request->prompt_count] != EOS_ID || request->ignore_eos)
             return true;
@@ -103,6 +111,10 @@ static void drop_all(void) {
         drop(running_count - 1);
 }
 
+static bool can_step(void) {
+    return running_count > 0 && running_count >= gather && running[0].generated < pause_at;
+}
+
 static bool serve(Error *err) {
     for (LinkCommand command; caught != SIGTERM;) {
         if (caught == SIGUSR2)
@@ -111,7 +123,7 @@ static bool serve(Error *err) {
             link_report_ready(the_link);
             holds = false;
         }
-        link_receive(the_link, running_count ? step_ms : IDLE_MS, &command);
+        link_receive(the_link, can_step() ? step_ms : IDLE_MS, &command);
         switch (command.kind) {
         case LINK_SUBMIT: submit(command.request); break;
         case LINK_CANCEL: cancel(command.request.id); break;
@@ -122,33 +134,44 @@ static bool serve(Error *err) {
         case LINK_STOP: return true;
         case LINK_FAILED: *err = command.error; return false;
         case LINK_NOTHING:
-            for (int i = running_count - 1; i >= 0; i--)
+            for (int i = running_count - 1; can_step() && i >= 0; i--)
                 if (!step(&running[i]))
                     drop(i);
         }
         link_flush(the_link);
+        link_report_pages_used(the_link, running_count);
     }
     return true;
 }
 
-static const char *read_flags(int argc, char **argv) {
-    static const struct option FLAGS[] = {{"coordinator", 1, NULL, 'c'}, {"model", 1, NULL, 'm'},
-                                          {"dtype", 1, NULL, 'd'},       {"fingerprint", 1, NULL, 'f'},
-                                          {"context", 1, NULL, 'x'},     {"step-ms", 1, NULL, 's'},
-                                          {"hold", 0, NULL, 'h'},        {0}};
-    const char *endpoint = "";
+static Settings settings = {.silence_timeout = 10};
+
+static void read_flags(int argc, char **argv) {
+    static const struct option FLAGS[] = {{"coordinator", 1, NULL, 'c'},
+                                          {"model", 1, NULL, 'm'},
+                                          {"dtype", 1, NULL, 'd'},
+                                          {"fingerprint", 1, NULL, 'f'},
+                                          {"context", 1, NULL, 'x'},
+                                          {"step-ms", 1, NULL, 's'},
+                                          {"pause-at", 1, NULL, 'p'},
+                                          {"gather", 1, NULL, 'g'},
+                                          {"hold", 0, NULL, 'h'},
+                                          {"silence-timeout", 1, NULL, 't'},
+                                          {0}};
     for (int flag; (flag = getopt_long(argc, argv, "", FLAGS, NULL)) != -1;)
         switch (flag) {
-        case 'c': endpoint = optarg; break;
+        case 'c': snprintf(settings.coordinator, sizeof settings.coordinator, "%s", optarg); break;
+        case 't': settings.silence_timeout = strtof(optarg, NULL); break;
         case 'm': replica.model_folder = optarg; break;
         case 'd': replica.dtype = optarg; break;
         case 'f': replica.fingerprint = strtoull(optarg, NULL, 10); break;
         case 'x': replica.limits.max_context = (int)strtol(optarg, NULL, 10); break;
         case 's': step_ms = (int)strtol(optarg, NULL, 10); break;
+        case 'p': pause_at = (int)strtol(optarg, NULL, 10); break;
+        case 'g': gather = (int)strtol(optarg, NULL, 10); break;
         case 'h': holds = true; break;
         default: abort();
         }
-    return endpoint;
 }
 
 static void catch_signal(int number) {
@@ -163,7 +186,8 @@ int main(int argc, char **argv) {
     log_set_program("fake_replica");
     ranks[0].pid = getpid();
     Error err;
-    the_link = link_open(read_flags(argc, argv), &replica, &err);
+    read_flags(argc, argv);
+    the_link = link_open(&settings, &replica, &err);
     if (!the_link)
         return log_failure(&err);
     if (holds)

@@ -177,7 +177,7 @@ static void join(int max_requests) {
 }
 
 static void a_replica_that_talks_nonsense_is_dropped(void **state) {
-    start_coordinator();
+    start_coordinator_with("--replica-wait", "2");
     connect_client();
     connect_raw();
     join(0);

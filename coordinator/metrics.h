@@ -1,0 +1,28 @@
+/* What the coordinator has done since it started. docs/operations.md lists the names. */
+#pragma once
+
+#include "common/error.h"
+
+typedef struct Router Router;
+
+enum { HISTOGRAM_BUCKETS = 18 };
+
+/* Of seconds. */
+typedef struct {
+    uint64_t counts[HISTOGRAM_BUCKETS]; /* not cumulative */
+    double sum;
+} Histogram;
+
+typedef enum { OUTCOME_DONE, OUTCOME_CANCELLED, OUTCOME_FAILED, OUTCOME_REFUSED, OUTCOME_COUNT } Outcome;
+
+typedef struct {
+    uint64_t requests[OUTCOME_COUNT];
+    uint64_t prompt_tokens, cached_tokens, generated_tokens;
+    uint64_t failovers, replicas_lost, poison_requests;
+    Histogram queue, first_token, token, request;
+} Metrics;
+
+void histogram_add(Histogram *histogram, double seconds);
+
+/* In Prometheus's text format. The caller frees `out->data`. */
+bool metrics_render(const Router *router, Bytes *out, Error *err);
