@@ -4,6 +4,7 @@ llm_library(llm_checkpoint
           containers/safetensors.c
           encodings/floats.c
           encodings/int8.c
+          encodings/rounding.c
           index.c
           keys.c
           layouts/huggingface.c

@@ -24,6 +24,7 @@ typedef enum {
     SETTING_TP,
     SETTING_PP,
     SETTING_DTYPE,
+    SETTING_GROUP_SIZE,
     SETTING_DEVICE,
     SETTING_CPU_ISA,
     SETTING_THREADS,
@@ -69,6 +70,7 @@ typedef struct {
     char hostfile[PATH_MAX];
     int tp, pp;
     Dtype dtype;
+    int group_size;
     Device device;
     CpuIsa cpu_isa;
     int threads;

@@ -70,11 +70,11 @@ static bool offer_lower_limits(Text *cures, Budget budget, Text words) {
 }
 
 static void offer_smaller_dtype(Text *cures, Budget budget) {
-    static const Dtype LARGEST_FIRST[] = {DTYPE_FP16, DTYPE_INT8};
-    size_t size = dtype_size(budget.dtype);
+    static const Dtype LARGEST_FIRST[] = {DTYPE_FP16, DTYPE_INT8, DTYPE_INT4};
+    int bits = dtype_bits(budget.dtype);
     Text words = {""};
     for (size_t i = 0; i < COUNT_OF(LARGEST_FIRST); i++) {
-        if (dtype_size(LARGEST_FIRST[i]) >= size)
+        if (dtype_bits(LARGEST_FIRST[i]) >= bits)
             continue;
         budget.dtype = LARGEST_FIRST[i];
         words = (Text){""};

@@ -70,7 +70,7 @@ static bool load_stack(Loader *loader, Part first, Part last, bool bias, Stack *
         stack->buffer =
             backend->buffer_create(backend, BUFFER_FLOAT, rows, loader->model->hidden, loader->err);
     } else {
-        MatrixShape shape = shard_matrix(loader->model, loader->shard, last, loader->dtype);
+        MatrixShape shape = shard_shape(loader->model, loader->shard, tensors[0], loader->dtype);
         shape.rows = rows;
         stack->matrix = backend->matrix_create(backend, &shape, loader->err);
     }

@@ -1,19 +1,55 @@
 #include "model/model.h"
 
 #include <math.h>
+#include <string.h>
 
 static bool is_norm(Part part) {
     return part == PART_EMBEDDING_NORM || part == PART_FINAL_NORM || part == PART_ATTENTION_NORM ||
            part == PART_QUERY_NORM || part == PART_KEY_NORM || part == PART_MLP_NORM;
 }
 
-Dtype model_stored_dtype(const Model *model) {
-    return model->storage[PART_UP].dtype;
+Storage model_storage(const Model *model, TensorId tensor) {
+    int exception = model->exceptions[tensor.layer][tensor.part];
+    return exception ? model->other_storage[exception - 1] : model->storage[tensor.part];
 }
 
-Dtype model_natural_dtype(const Model *model, Part part) {
-    Dtype stored = model->storage[part].dtype;
-    return stored == DTYPE_FP32 || stored == DTYPE_AUTO ? DTYPE_FP16 : stored;
+static bool is_same_storage(const Storage *a, const Storage *b) {
+    for (int i = 0; i < LEVELS; i++)
+        if (a->levels[i] != b->levels[i])
+            return false;
+    return a->dtype == b->dtype && a->scale_columns == b->scale_columns &&
+           a->scattered_groups == b->scattered_groups && a->zero_points == b->zero_points;
+}
+
+bool model_set_storage(Model *model, TensorId tensor, const Storage *storage) {
+    if (tensor.layer == 0)
+        model->storage[tensor.part] = *storage;
+    model->exceptions[tensor.layer][tensor.part] = 0;
+    if (is_same_storage(storage, &model->storage[tensor.part]))
+        return true;
+    for (int i = 0; i < MODEL_MAX_OTHER_STORAGE; i++) {
+        Storage *other = &model->other_storage[i];
+        if (other->dtype == DTYPE_AUTO || is_same_storage(storage, other)) {
+            *other = *storage;
+            model->exceptions[tensor.layer][tensor.part] = (uint8_t)(i + 1);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool model_layers_alike(const Model *model, int layer, int other) {
+    return memcmp(model->exceptions[layer], model->exceptions[other], sizeof *model->exceptions) == 0;
+}
+
+Dtype model_stored_dtype(const Model *model) {
+    for (Part part = PART_DOWN; part >= PART_FIRST_OF_LAYER; part--)
+        if (dtype_is_quantized(model->storage[part].dtype))
+            return model->storage[part].dtype;
+    for (int i = 0; i < MODEL_MAX_OTHER_STORAGE; i++)
+        if (dtype_is_quantized(model->other_storage[i].dtype))
+            return model->other_storage[i].dtype;
+    return model->storage[PART_UP].dtype;
 }
 
 bool model_has(const Model *model, TensorId tensor) {

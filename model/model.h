@@ -1,7 +1,7 @@
 /* What a model is: its family and its sizes. Nothing here knows about files or devices. */
 #pragma once
 
-#include "common/dtype.h"
+#include "common/weights.h"
 #include "model/family.h"
 
 /* Far above any real model, and low enough that no product of two sizes passes 64 bits. */
@@ -13,6 +13,7 @@ enum {
     MODEL_MAX_VOCABULARY = 1 << 22,
     MODEL_MAX_CONTEXT = 1 << 24,
     MODEL_MAX_EOS = 64,
+    MODEL_MAX_OTHER_STORAGE = 31,
 };
 
 typedef enum { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3 } RopeScaling;
@@ -26,10 +27,13 @@ typedef struct {
     int original_context;
 } Rope;
 
-/* How a checkpoint holds one part's weight, in every layer. Q, K and V are alike, and so are gate and up. */
+/* How a weight is held. A layer's Q, K and V are alike, and so are its gate and up. */
 typedef struct {
-    Dtype dtype;       /* DTYPE_AUTO where it is not known */
-    int scale_columns; /* int8: as in MatrixShape */
+    Dtype dtype; /* DTYPE_AUTO where it is not known */
+    /* If it is quantized, as in MatrixShape: */
+    int scale_columns, scattered_groups;
+    bool zero_points;
+    float levels[LEVELS];
 } Storage;
 
 typedef struct {
@@ -46,14 +50,25 @@ typedef struct {
     int windows[MODEL_MAX_LAYERS]; /* positions that each layer sees, its own included; 0 for all */
     int32_t eos[MODEL_MAX_EOS];
     int eos_count;
-    Storage storage[PART_COUNT];
+    int group_size; /* of weights that are quantized while loading; 0 for the dtype's default */
+
+    /* How the checkpoint holds each weight: see model_storage. */
+    Storage storage[PART_COUNT]; /* in the first layer, and in all others that have no exception */
+    Storage other_storage[MODEL_MAX_OTHER_STORAGE];
+    uint8_t exceptions[MODEL_MAX_LAYERS][PART_COUNT]; /* 0, or a place in `other_storage`, counted from 1 */
 } Model;
 
-/* The type that the layers' matrices are stored in; DTYPE_AUTO where it is not known. */
-Dtype model_stored_dtype(const Model *model);
+Storage model_storage(const Model *model, TensorId tensor);
 
-/* What --dtype auto means: as stored, but fp16 for fp32 or an unknown type. */
-Dtype model_natural_dtype(const Model *model, Part part);
+/* Layer 0 comes first. False if the model has too many different forms. */
+bool model_set_storage(Model *model, TensorId tensor, const Storage *storage);
+
+/* Whether two layers are stored in the same forms. */
+bool model_layers_alike(const Model *model, int layer, int other);
+
+/* The type that the layers' matrices are stored in: a quantized one, if any of them is. DTYPE_AUTO where it
+ * is not known. */
+Dtype model_stored_dtype(const Model *model);
 
 /* A tied model has no PART_HEAD weight. */
 bool model_has(const Model *model, TensorId tensor);

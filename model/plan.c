@@ -1,6 +1,9 @@
 #include "model/plan.h"
 
+#include "model/precision.h"
+
 #include <stdlib.h>
+#include <string.h>
 
 /* Share `index` of `total` things dealt as evenly as can be. The first shares are the larger. */
 static Range deal(int total, int shares, int index) {
@@ -89,7 +92,7 @@ static void choose_layers(const Model *model, const PlanInput *input, Shard *sta
     Shard whole = cut(model, 1, 0);
     whole.layers.count = 1;
     double layer_bytes = (double)shard_weight_bytes(model, &whole, dtype);
-    MatrixShape table = shard_matrix(model, &whole, PART_EMBEDDING, dtype);
+    MatrixShape table = shard_shape(model, &whole, (TensorId){.part = PART_EMBEDDING}, dtype);
     double table_layers = (double)matrix_bytes(&table) / layer_bytes;
 
     for (int stage = 0; stage < count; stage++)
@@ -171,33 +174,22 @@ Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor) {
     return rect;
 }
 
-/* A final layer norm leaves a few channels hundreds of times larger than the rest, and they magnify the
- * head's rounding: in int8, GPT-2's head alone adds 6% to its perplexity, and all its layers 0.1%. */
-static Dtype part_dtype(const Model *model, Part part, Dtype dtype) {
-    if (dtype == DTYPE_INT8 && model_stored_dtype(model) == DTYPE_INT8)
-        return model_natural_dtype(model, part);
-    bool is_head = part == PART_HEAD || (part == PART_EMBEDDING && model->tied);
-    return is_head && dtype == DTYPE_INT8 && model->family->norm == NORM_LAYER ? DTYPE_FP16 : dtype;
-}
-
-MatrixShape shard_matrix(const Model *model, const Shard *shard, Part part, Dtype dtype) {
-    Rect rect = shard_rect(model, shard, (TensorId){.part = part});
-    MatrixShape shape = {.dtype = part_dtype(model, part, dtype),
+MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype) {
+    Rect rect = shard_rect(model, shard, tensor);
+    if (!model_is_matrix(tensor))
+        return (MatrixShape){.dtype = DTYPE_FP32, .rows = rect.rows.count, .columns = rect.columns.count};
+    Storage form = precision_form(model, tensor, dtype);
+    MatrixShape shape = {.dtype = form.dtype,
                          .rows = rect.rows.count,
                          .columns = rect.columns.count,
-                         .first_column = rect.columns.begin};
-    if (shape.dtype == DTYPE_INT8)
-        shape.scale_columns = model->storage[part].scale_columns;
-    if (part == PART_OUTPUT || part == PART_DOWN)
-        shape.unit = part == PART_OUTPUT ? model->head_size : MLP_UNIT;
+                         .first_column = rect.columns.begin,
+                         .scale_columns = form.scale_columns,
+                         .zero_points = form.zero_points,
+                         .scattered_groups = form.scattered_groups};
+    memcpy(shape.levels, form.levels, sizeof shape.levels);
+    if (tensor.part == PART_OUTPUT || tensor.part == PART_DOWN)
+        shape.unit = tensor.part == PART_OUTPUT ? model->head_size : MLP_UNIT;
     return shape;
-}
-
-MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype) {
-    if (model_is_matrix(tensor))
-        return shard_matrix(model, shard, tensor.part, dtype);
-    Rect rect = shard_rect(model, shard, tensor);
-    return (MatrixShape){.dtype = DTYPE_FP32, .rows = rect.rows.count, .columns = rect.columns.count};
 }
 
 bool shard_holds(const Model *model, const Shard *shard, TensorId tensor) {
@@ -212,16 +204,25 @@ bool shard_holds(const Model *model, const Shard *shard, TensorId tensor) {
     return part == PART_FINAL_NORM || part == PART_HEAD ? shard->last : shard->first;
 }
 
-uint64_t shard_weight_bytes(const Model *model, const Shard *shard, Dtype dtype) {
+/* Of the parts from `first`, and before `end`. */
+static uint64_t parts_bytes(const Model *model, const Shard *shard, Dtype dtype, TensorId first, Part end) {
     uint64_t bytes = 0;
-    for (int slot = 0; slot < 2 * PART_COUNT; slot++) {
-        TensorId tensor = model_slot_tensor(slot);
-        bool in_layers = tensor.part >= PART_FIRST_OF_LAYER;
-        tensor.layer = in_layers ? shard->layers.begin : 0;
+    for (TensorId tensor = first; tensor.part < end; tensor.part += tensor.bias, tensor.bias = !tensor.bias) {
         if (!shard_holds(model, shard, tensor))
             continue;
         MatrixShape shape = shard_shape(model, shard, tensor, dtype);
-        bytes += matrix_bytes(&shape) * (uint64_t)(in_layers ? shard->layers.count : 1);
+        bytes += matrix_bytes(&shape);
+    }
+    return bytes;
+}
+
+uint64_t shard_weight_bytes(const Model *model, const Shard *shard, Dtype dtype) {
+    uint64_t bytes = parts_bytes(model, shard, dtype, (TensorId){0}, PART_FIRST_OF_LAYER), layer_bytes = 0;
+    for (int i = 0, layer = shard->layers.begin; i < shard->layers.count; i++, layer++) {
+        if (i == 0 || !model_layers_alike(model, layer, layer - 1))
+            layer_bytes = parts_bytes(model, shard, dtype,
+                                      (TensorId){.part = PART_FIRST_OF_LAYER, .layer = layer}, PART_COUNT);
+        bytes += layer_bytes;
     }
     return bytes;
 }

@@ -42,11 +42,7 @@ void plan_free(Plan *plan);
 /* The part of a tensor that a rank holds if its stage uses it. */
 Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor);
 
-/* How a rank holds a weight that is a matrix. When `dtype` is int8, some heads stay in fp16, and whatever
- * an int8 checkpoint stores as floats stays so. */
-MatrixShape shard_matrix(const Model *model, const Shard *shard, Part part, Dtype dtype);
-
-/* The same for any tensor. What is not a matrix is held in fp32. */
+/* How a rank holds a tensor: a matrix as precision_form says, and anything else in fp32. */
 MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype);
 
 /* Whether the model has the tensor and the rank's stage uses it. */

@@ -5,6 +5,7 @@
 #include "common/model_folder.h"
 #include "engine/advice.h"
 #include "kernels/cpu/cpu.h"
+#include "model/precision.h"
 #include "worker/muster.h"
 #include "worker/worker.h"
 
@@ -96,8 +97,11 @@ static bool open_model(Worker *worker, Error *err) {
 
 static bool make_plan(Worker *worker, Error *err) {
     const Settings *settings = &worker->settings;
-    const Model *model = checkpoint_model(worker->checkpoint);
-    Dtype dtype = settings->dtype == DTYPE_AUTO ? model_natural_dtype(model, PART_UP) : settings->dtype;
+    Model *model = &worker->model;
+    Dtype dtype = settings->dtype;
+    *model = *checkpoint_model(worker->checkpoint);
+    if (!precision_choose(model, &dtype, settings->group_size, err))
+        return false;
     Budget budget = {model, dtype, worker->ranks, worker->world.size, budget_wishes(settings)};
     Fit fit;
     bool ok = budget_fit(&budget, &fit, err) && (fit.fits || advice_refuse(&budget, &fit, err));
@@ -138,10 +142,11 @@ static bool open_link(Worker *worker, Error *err) {
                        .kv_bytes = page_bytes * (uint64_t)worker->limits.kv_pages};
         memcpy(ranks[rank].host, worker->ranks[rank].host_name, sizeof ranks[rank].host);
     }
+    PrecisionName precision = precision_name(placement->model, placement->dtype);
     LinkReplica replica = {.model_folder = worker->folder.text,
                            .name = worker->settings.replica_name,
                            .family = placement->model->family->model_type,
-                           .dtype = dtype_name(placement->dtype),
+                           .dtype = precision.text,
                            .device = placement->backend->name,
                            .fingerprint = checkpoint_fingerprint(worker->checkpoint),
                            .limits = worker->limits,
@@ -164,8 +169,9 @@ static void log_plan(const Worker *worker) {
     if (settings->quiet)
         return;
     log_line("loading %s in %s on %s: ranks %d, tp %d, pp %d, threads a rank %d",
-             placement->model->family->model_type, dtype_name(placement->dtype), placement->backend->name,
-             worker->world.size, worker->plan.tp, worker->plan.pp, worker->ranks[0].threads);
+             placement->model->family->model_type, precision_name(placement->model, placement->dtype).text,
+             placement->backend->name, worker->world.size, worker->plan.tp, worker->plan.pp,
+             worker->ranks[0].threads);
     log_line("limits: context %d, input %d, batch %d, KV cache %d tokens; %d requests at once",
              limits->max_context, limits->max_input_tokens, limits->max_batch_tokens,
              limits->kv_pages * PAGE_TOKENS, limits->max_requests);

@@ -19,6 +19,7 @@ typedef struct {
     bool out_of_step;                   /* other ranks may be anywhere, so the job can only be aborted */
 
     Checkpoint *checkpoint;
+    Model model; /* the checkpoint's, with the settings' group size */
     RankResources *ranks;
     Plan plan;
     Limits limits;

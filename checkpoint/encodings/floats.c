@@ -1,6 +1,6 @@
 #include "checkpoint/encodings/floats.h"
 
-#include "common/half.h"
+#include "checkpoint/encodings/rounding.h"
 
 #include <math.h>
 
@@ -86,16 +86,8 @@ float floats_largest_magnitude(const float *values, size_t count) {
     return float_of_bits((uint32_t)largest);
 }
 
-static float quantize_segment(const float *restrict values, size_t count, int8_t *restrict codes) {
-    float largest = floats_largest_magnitude(values, count);
-    float inverse = largest > 1e-30f ? 127 / largest : 0;
-    for (size_t i = 0; i < count; i++) /* adding 1.5 × 2^23 rounds to a whole number, in the low bits */
-        codes[i] = (int8_t)float_bits(values[i] * inverse + 0x1.8p23f);
-    return largest / 127;
-}
-
 void floats_encode(const float *values, const MatrixShape *shape, WeightBlock *out) {
-    size_t columns = (size_t)shape->columns, count = (size_t)out->rows.count * columns;
+    size_t count = (size_t)out->rows.count * (size_t)shape->columns;
     uint16_t *halves = out->values;
     if (shape->dtype == DTYPE_FP32) {
         memcpy(out->values, values, count * sizeof *values);
@@ -106,13 +98,6 @@ void floats_encode(const float *values, const MatrixShape *shape, WeightBlock *o
         for (size_t i = 0; i < count; i++)
             halves[i] = bf16_from_float(values[i]);
     } else {
-        float *scale = out->scales;
-        for (size_t row = 0; row < count; row += columns) {
-            for (int begin = 0, end; begin < shape->columns; begin = end) {
-                end = matrix_segment_end(shape, begin);
-                size_t at = row + (size_t)begin;
-                *scale++ = quantize_segment(values + at, (size_t)(end - begin), (int8_t *)out->values + at);
-            }
-        }
+        rounding_quantize(values, shape, out);
     }
 }

@@ -15,6 +15,5 @@ bool floats_read(const Piece *piece, Rect rect, float *out, size_t pitch, Error 
 /* NaN if any value is. */
 float floats_largest_magnitude(const float *values, size_t count);
 
-/* Rounds finite [out->rows.count][shape->columns] to the shape's dtype. In int8, each segment of a row is
- * scaled so that its largest weight is 127 or -127. */
+/* Rounds finite [out->rows.count][shape->columns] to the shape's dtype. */
 void floats_encode(const float *values, const MatrixShape *shape, WeightBlock *out);

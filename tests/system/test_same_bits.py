@@ -1,5 +1,6 @@
 """The layout never changes the answer. Nine digits identify a float, so equal JSON means equal bits."""
 
+import itertools
 import json
 import random
 from pathlib import Path
@@ -75,3 +76,13 @@ def test_the_prefix_cache(name):
     options = {"dtype": "int8", "device": "cpu", "max_tokens": 8, "ignore_eos": True}
     in_turn = run(MODELS / name, requests, n=3, pp=2, max_requests=1, **options)
     assert in_turn == [run(MODELS / name, [request], **options)[0] for request in requests]
+
+
+FOUR_BITS = [("int4", None), ("nf4", None), ("int4", 32), ("fp4", 16)]
+
+
+@pytest.mark.parametrize(("name", "form"), list(zip(FAMILIES, itertools.cycle(FOUR_BITS), strict=False)))
+def test_four_bits(name, form):
+    dtype, group_size = form
+    expected = answers(name, dtype, group_size=group_size, n=1, threads=1)
+    assert answers(name, dtype, group_size=group_size, n=3, max_batch_tokens=29) == expected
