@@ -22,5 +22,5 @@ llm_program(llm-cluster
           session.c
           status.c
           tokenize.c
-  LINK llm_common llm_json llm_proto llm_text llmclient)
+  LINK llm_common llm_cuda_loader llm_json llm_proto llm_text llmclient)
 install(TARGETS llm-cluster)

@@ -35,6 +35,7 @@ typedef enum {
     SETTING_MAX_REQUESTS,
     SETTING_KV_TOKENS,
     SETTING_STEP_TIMEOUT,
+    SETTING_FIRST_GPU,
     SETTING_REPLICA_NAME,
     SETTING_SILENCE_TIMEOUT,
     SETTING_DRAIN_TIMEOUT,
@@ -55,10 +56,10 @@ typedef uint64_t SettingSet;
 /* Every program takes these, whether or not its Usage lists them. */
 #define SETTINGS_OF_ALL (SETTING_BIT(SETTING_QUIET) | SETTING_BIT(SETTING_CONFIG))
 #define SETTINGS_OF_REPLICA (SETTING_BIT(SETTING_MODEL) | SETTING_SPAN(SETTING_TP, SETTING_STEP_TIMEOUT))
-#define SETTINGS_OF_WORKER (SETTINGS_OF_REPLICA | SETTING_SPAN(SETTING_REPLICA_NAME, SETTING_COORDINATOR))
+#define SETTINGS_OF_WORKER (SETTINGS_OF_REPLICA | SETTING_SPAN(SETTING_FIRST_GPU, SETTING_COORDINATOR))
 #define SETTINGS_OF_COORDINATOR SETTING_SPAN(SETTING_SILENCE_TIMEOUT, SETTING_INSECURE)
 
-typedef enum { DEVICE_AUTO, DEVICE_CPU } Device;
+typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } Device;
 typedef enum { CPU_ISA_AUTO, CPU_ISA_AVX512, CPU_ISA_AVX2, CPU_ISA_PORTABLE } CpuIsa;
 typedef enum { ORIGIN_DEFAULT, ORIGIN_FILE, ORIGIN_VARIABLE, ORIGIN_FLAG } SettingOrigin;
 
@@ -72,6 +73,7 @@ typedef struct {
     Dtype dtype;
     int group_size;
     Device device;
+    int first_gpu;
     CpuIsa cpu_isa;
     int threads;
     uint64_t memory; /* bytes for each rank */
@@ -122,3 +124,6 @@ bool settings_is_variable(const char *entry);
 
 /* As --cpu-isa spells it. */
 const char *cpu_isa_name(CpuIsa isa);
+
+/* The setting, as typed, that only the CPU can honour; or NULL. */
+const char *settings_cpu_only(const Settings *settings);

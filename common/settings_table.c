@@ -27,7 +27,7 @@ static const Choice GROUP_SIZES[] = {{"auto", 0}, {"16", 16},   {"32", 32},
                                      {"64", 64},  {"128", 128}, {NULL, 0}};
 
 static const Choice DEVICES[] = {
-    {"auto", DEVICE_AUTO}, {"cpu", DEVICE_CPU}, {"cuda", CHOICE_NOT_BUILT}, {NULL, 0}};
+    {"auto", DEVICE_AUTO}, {"cpu", DEVICE_CPU}, {"cuda", DEVICE_CUDA}, {NULL, 0}};
 
 static const Choice CPU_ISAS[] = {{"auto", CPU_ISA_AUTO},
                                   {"avx512", CPU_ISA_AVX512},
@@ -43,11 +43,12 @@ static const Option TABLE[SETTING_COUNT] = {
                        .kind = OPTION_TEXT,
                        .placeholder = "MODEL",
                        .help = "a folder, or org/name in the local Hugging Face cache"},
-    [SETTING_RANKS] = {.name = "ranks",
-                       .letter = "n",
-                       FIELD(ranks),
-                       COUNT_UP_TO(MAX_RANKS),
-                       .help = "ranks in a replica (default: the hostfile's slots, else tp x pp)"},
+    [SETTING_RANKS] =
+        {.name = "ranks",
+         .letter = "n",
+         FIELD(ranks),
+         COUNT_UP_TO(MAX_RANKS),
+         .help = "ranks in a replica (default: the hostfile's slots, else one a GPU, else tp x pp)"},
     [SETTING_REPLICAS] = {.name = "replicas",
                           FIELD(replicas),
                           COUNT_UP_TO(MAX_REPLICAS),
@@ -129,6 +130,12 @@ static const Option TABLE[SETTING_COUNT] = {
                               .initial = "300",
                               .placeholder = "SECONDS",
                               .help = "a replica ends if one step takes longer"},
+    [SETTING_FIRST_GPU] = {.name = "first-gpu",
+                           FIELD(first_gpu),
+                           .kind = OPTION_INT,
+                           .max = MAX_RANKS,
+                           .placeholder = "N",
+                           .help = "GPUs on rank 0's host to leave to other replicas"},
     [SETTING_REPLICA_NAME] = {.name = "replica-name",
                               FIELD(replica_name),
                               .kind = OPTION_TEXT,
@@ -191,4 +198,10 @@ const char *cpu_isa_name(CpuIsa isa) {
     while (choice->value != (int)isa)
         choice++;
     return choice->name;
+}
+
+const char *settings_cpu_only(const Settings *settings) {
+    if (settings->dtype == DTYPE_FP32)
+        return "--dtype fp32";
+    return settings->cpu_isa != CPU_ISA_AUTO ? "--cpu-isa" : NULL;
 }

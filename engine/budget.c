@@ -1,6 +1,7 @@
 #include "engine/budget.h"
 
 #include "engine/forward.h"
+#include "kernels/cuda/plugin.h"
 #include "model/stream.h"
 
 #include <stdlib.h>
@@ -26,9 +27,15 @@ Wishes budget_wishes(const Settings *settings) {
 
 Need budget_need(const Budget *budget, const Fit *fit, int rank) {
     const Shard *shard = &fit->plan.shards[rank];
-    return (Need){.weights = shard_weight_bytes(budget->model, shard, budget->dtype),
-                  .work = forward_work_bytes(budget->model, shard, &fit->limits, budget->ranks[rank].threads),
-                  .page = shard_page_bytes(budget->model, shard, budget->dtype)};
+    Need need = {.weights = shard_weight_bytes(budget->model, shard, budget->dtype),
+                 .work = forward_work_bytes(budget->model, shard, &fit->limits, budget->ranks[rank].threads),
+                 .page = shard_page_bytes(budget->model, shard, budget->dtype)};
+    if (budget->ranks[rank].gpu.present) {
+        uint64_t size = (uint64_t)budget->model->head_size, padded = ROUND_UP(size, PANEL_ROWS);
+        need.work += GPU_SCRATCH_BYTES;
+        need.page = need.page / (size + padded) * 2 * padded; /* a GPU pads the keys too */
+    }
+    return need;
 }
 
 uint64_t budget_loading_bytes(const Need *need) {

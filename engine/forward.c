@@ -143,10 +143,10 @@ bool forward_step(Forward *forward, const Batch *batch, TokenLogprob *results, E
 
     bool ok =
         backend->begin_step(backend, batch, err) &&
+        (shard->first || collectives->receive_residual(collectives, forward->residual, forward->rows, err)) &&
         (!forward->angles ||
          RUN(angles, AnglesOp, .frequencies = forward->frequencies, .angles = forward->angles)) &&
-        (shard->first ? embed(forward)
-                      : collectives->receive_residual(collectives, forward->residual, forward->rows, err));
+        (!shard->first || embed(forward));
     for (int index = 0; ok && index < shard->layers.count; index++)
         ok = run_layer(forward, index);
     return ok &&

@@ -7,9 +7,6 @@
 
 typedef struct Forward Forward;
 
-/* Logits are made for this many rows at a time, which bounds their memory when a prompt is scored. */
-enum { LOGIT_ROWS = 64 };
-
 /* About what a rank needs besides its weights and its KV cache. */
 uint64_t forward_work_bytes(const Model *model, const Shard *shard, const Limits *limits, int threads);
 

@@ -15,3 +15,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   llm_cpu_isa(avx2 -DISA_AVX2 -mavx2 -mfma -mf16c)
   llm_cpu_isa(avx512 -DISA_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
 endif()
+
+add_subdirectory(cuda)

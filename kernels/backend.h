@@ -114,6 +114,9 @@ typedef struct {
     Buffer *output;
 } ActivateOp;
 
+/* Logits are made for this many rows at a time, which bounds their memory when a prompt is scored. */
+enum { LOGIT_ROWS = 64 };
+
 /* Chooses or scores a token for some of the batch's outputs. */
 typedef struct {
     Range outputs;

@@ -10,12 +10,13 @@ typedef struct {
     MPI_Datatype type;
     Tag tag;
     const char *what; /* for a timeout's message */
+    bool awaited;     /* sending it ends only when the receiver takes it */
 } Message;
 
 static bool send_to(const Pipeline *pipeline, int rank, const Message *message, Error *err) {
     MPI_Request request;
-    MPI_Isend(message->data, message->count, message->type, rank, (int)message->tag, pipeline->world->all,
-              &request);
+    (message->awaited ? MPI_Issend : MPI_Isend)(message->data, message->count, message->type, rank,
+                                                (int)message->tag, pipeline->world->all, &request);
     return world_complete(pipeline->world, &request, rank, message->what, err);
 }
 
@@ -49,18 +50,18 @@ static Range next_stage(const Pipeline *pipeline) {
     return pipeline->shard->last ? (Range){0, 0} : pipeline->plan->shards[peers.begin + peers.count].peers;
 }
 
-static bool send_step(Pipeline *pipeline, Range ranks, Error *err) {
+static bool send_step(Pipeline *pipeline, Range ranks, bool awaited, Error *err) {
     int bytes = (int)step_bytes(pipeline->step->count);
-    Message message = {pipeline->step, bytes, MPI_BYTE, TAG_STEP, "another rank's call for work"};
+    Message message = {pipeline->step, bytes, MPI_BYTE, TAG_STEP, "another rank's call for work", awaited};
     return send_downstream(pipeline, ranks, &message, err);
 }
 
 bool pipeline_announce(Pipeline *pipeline, Error *err) {
-    return send_step(pipeline, pipeline->shard->peers, err);
+    return send_step(pipeline, pipeline->shard->peers, false, err);
 }
 
 bool pipeline_pass_step(Pipeline *pipeline, Error *err) {
-    return send_step(pipeline, next_stage(pipeline), err);
+    return send_step(pipeline, next_stage(pipeline), false, err);
 }
 
 void pipeline_await_step(Pipeline *pipeline) {
@@ -80,8 +81,8 @@ static int results_bytes(const Pipeline *pipeline) {
 }
 
 bool pipeline_send_results(Pipeline *pipeline, const TokenLogprob *results, Error *err) {
-    Message message = {(void *)results, results_bytes(pipeline), MPI_BYTE, TAG_RESULTS,
-                       "rank 0's call for results"};
+    Message message = {(void *)results, results_bytes(pipeline),     MPI_BYTE,
+                       TAG_RESULTS,     "rank 0's call for results", false};
     return send_to(pipeline, 0, &message, err);
 }
 
@@ -94,7 +95,7 @@ void pipeline_expect_results(Pipeline *pipeline, TokenLogprob *results, MPI_Requ
 
 /* Some columns of a float buffer's top rows. The caller frees its type. */
 static Message rows_message(const Buffer *buffer, int rows, Range columns, Tag tag, const char *what) {
-    Message message = {(float *)buffer->data + columns.begin, 1, MPI_DATATYPE_NULL, tag, what};
+    Message message = {(float *)buffer->data + columns.begin, 1, MPI_DATATYPE_NULL, tag, what, false};
     MPI_Type_vector(rows, columns.count, buffer->stride, MPI_FLOAT, &message.type);
     MPI_Type_commit(&message.type);
     return message;
@@ -144,19 +145,68 @@ static bool send_residual(Collectives *collectives, const Buffer *residual, int 
     return ok;
 }
 
+/* ---- The same between GPUs. A rank that is alone may have no NCCL ---- */
+
+static bool gpu_all_reduce(Collectives *collectives, Buffer *partial, int rows, Error *err) {
+    const Pipeline *pipeline = (Pipeline *)collectives;
+    const RankGpu *gpu = pipeline->gpu;
+    return pipeline->shard->peers.count == 1 ||
+           gpu->plugin->collectives->all_reduce(gpu->backend, partial, rows, err);
+}
+
+static bool gpu_gather_logits(Collectives *collectives, Buffer *logits, int rows, Error *err) {
+    const Pipeline *pipeline = (Pipeline *)collectives;
+    const RankGpu *gpu = pipeline->gpu;
+    return pipeline->shard->peers.count == 1 ||
+           gpu->plugin->collectives->gather(gpu->backend, logits, rows, pipeline->vocabularies, err);
+}
+
+static bool gpu_receive_residual(Collectives *collectives, Buffer *residual, int rows, Error *err) {
+    const Pipeline *pipeline = (Pipeline *)collectives;
+    const RankGpu *gpu = pipeline->gpu;
+    int upstream = upstream_of(pipeline->plan, pipeline->world->rank);
+    return gpu->plugin->collectives->receive(gpu->backend, residual, rows, upstream, err);
+}
+
+/* The next stage takes the step only when it has finished its last, so the GPU starts first. That wait must
+ * be in MPI and not in NCCL: the last stage may be sending results, which move only while rank 0 calls MPI.
+ */
+static bool gpu_send_residual(Collectives *collectives, const Buffer *residual, int rows, Error *err) {
+    Pipeline *pipeline = (Pipeline *)collectives;
+    const RankGpu *gpu = pipeline->gpu;
+    Range ranks = next_stage(pipeline);
+    bool ok = gpu->plugin->launch(gpu->backend, err) && send_step(pipeline, ranks, true, err);
+    for (int rank = ranks.begin; ok && rank < ranks.begin + ranks.count; rank++)
+        ok = upstream_of(pipeline->plan, rank) != pipeline->world->rank ||
+             gpu->plugin->collectives->send(gpu->backend, residual, rows, rank, err);
+    return ok;
+}
+
+static bool use_gpus(Pipeline *pipeline, Error *err) {
+    Range peers = pipeline->shard->peers;
+    pipeline->collectives =
+        (Collectives){gpu_all_reduce, gpu_gather_logits, gpu_receive_residual, gpu_send_residual};
+    pipeline->vocabularies = calloc((size_t)peers.count, sizeof *pipeline->vocabularies);
+    for (int i = 0; pipeline->vocabularies && i < peers.count; i++)
+        pipeline->vocabularies[i] = pipeline->plan->shards[peers.begin + i].vocabulary;
+    return pipeline->vocabularies || error_no_memory(err);
+}
+
 bool pipeline_open(Pipeline *pipeline, const World *world, const Plan *plan, const Limits *limits,
-                   Error *err) {
+                   const RankGpu *gpu, Error *err) {
     *pipeline = (Pipeline){.collectives = {all_reduce, gather_logits, receive_residual, send_residual},
                            .world = world,
                            .plan = plan,
+                           .gpu = gpu,
                            .shard = &plan->shards[world->rank],
                            .step_room = step_bytes(step_capacity(limits))};
     reducer_open(&pipeline->reducer, world, pipeline->shard->peers);
     pipeline->step = calloc(1, pipeline->step_room);
-    return pipeline->step || error_no_memory(err);
+    return (pipeline->step || error_no_memory(err)) && (!gpu->backend || use_gpus(pipeline, err));
 }
 
 void pipeline_close(Pipeline *pipeline) {
     reducer_close(&pipeline->reducer);
+    free(pipeline->vocabularies);
     free(pipeline->step);
 }

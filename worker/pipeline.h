@@ -2,12 +2,13 @@
  *
  * Every rank but 0 hears of each step from one rank: in the first stage from rank 0, and otherwise from a
  * rank of the stage before, which sends the residual right after it. The last stage's leader returns the
- * results to rank 0. A step with no rows tells ranks to stop. */
+ * results to rank 0. A step with no rows tells ranks to stop. Between GPUs, tensors go by NCCL. */
 #pragma once
 
 #include "engine/collectives.h"
 #include "engine/step.h"
 #include "model/plan.h"
+#include "worker/device.h"
 #include "worker/reduce.h"
 
 typedef struct {
@@ -16,13 +17,15 @@ typedef struct {
     const Plan *plan;
     const Shard *shard;
     Reducer reducer;
-    Step *step; /* the one in hand */
+    const RankGpu *gpu;
+    Range *vocabularies; /* of the stage's ranks */
+    Step *step;          /* the one in hand */
     size_t step_room;
 } Pipeline;
 
 /* Every rank of the job calls these two at the same time. Close it even if opening fails. */
 bool pipeline_open(Pipeline *pipeline, const World *world, const Plan *plan, const Limits *limits,
-                   Error *err);
+                   const RankGpu *gpu, Error *err);
 void pipeline_close(Pipeline *pipeline);
 
 /* Rank 0: starts the step in hand on its stage's other ranks. */

@@ -44,10 +44,12 @@ static bool share_settings(Worker *worker, bool ok, Error *err) {
 }
 
 static Introduction introduce(const Worker *worker) {
-    Introduction self = {
-        .resources = {.host = worker->world.local.begin, .pid = getpid(), .free_bytes = host_free_memory("")},
-        .fingerprint = checkpoint_fingerprint(worker->checkpoint),
-        .cores = host_usable_cores("")};
+    Introduction self = {.resources = {.host = worker->world.local.begin,
+                                       .pid = getpid(),
+                                       .free_bytes = host_free_memory(""),
+                                       .gpu = worker->gpu.gpu},
+                         .fingerprint = checkpoint_fingerprint(worker->checkpoint),
+                         .cores = host_usable_cores("")};
     memcpy(self.resources.host_name, worker->world.host_name, sizeof self.resources.host_name);
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
@@ -84,24 +86,42 @@ static bool meet_other_ranks(Worker *worker, Introduction *all, Error *err) {
     return true;
 }
 
+static bool choose_precision(Worker *worker, Error *err) {
+    worker->model = *checkpoint_model(worker->checkpoint);
+    worker->placement.dtype = worker->settings.dtype;
+    return precision_choose(&worker->model, &worker->placement.dtype, worker->settings.group_size, err);
+}
+
+static bool choose_device(Worker *worker, Error *err) {
+    bool ok = device_choose(&worker->gpu, &worker->world, &worker->settings, &worker->model,
+                            worker->placement.dtype, err);
+    return agree(worker, ok, err) &&
+           agree(worker, device_check_distinct(&worker->gpu, &worker->world, err), err);
+}
+
+static bool connect_gpus(Worker *worker, Error *err) {
+    if (!worker->gpu.backend)
+        return true;
+    return agree(worker, device_share_ids(&worker->gpu, &worker->world, &worker->plan, err), err) &&
+           agree(worker, device_join(&worker->gpu, &worker->world, &worker->plan, err), err);
+}
+
 static bool open_model(Worker *worker, Error *err) {
     Introduction *all = calloc((size_t)worker->world.size, sizeof *all);
     worker->ranks = calloc((size_t)worker->world.size, sizeof *worker->ranks);
     bool ok = (all && worker->ranks) || error_no_memory(err);
     if (ok)
         worker->checkpoint = checkpoint_open(worker->folder.text, err);
-    ok = agree(worker, ok && worker->checkpoint, err) && meet_other_ranks(worker, all, err);
+    ok = agree(worker, ok && worker->checkpoint && choose_precision(worker, err), err) &&
+         choose_device(worker, err) && meet_other_ranks(worker, all, err);
     free(all);
     return ok;
 }
 
 static bool make_plan(Worker *worker, Error *err) {
     const Settings *settings = &worker->settings;
-    Model *model = &worker->model;
-    Dtype dtype = settings->dtype;
-    *model = *checkpoint_model(worker->checkpoint);
-    if (!precision_choose(model, &dtype, settings->group_size, err))
-        return false;
+    const Model *model = &worker->model;
+    Dtype dtype = worker->placement.dtype;
     Budget budget = {model, dtype, worker->ranks, worker->world.size, budget_wishes(settings)};
     Fit fit;
     bool ok = budget_fit(&budget, &fit, err) && (fit.fits || advice_refuse(&budget, &fit, err));
@@ -118,7 +138,10 @@ static bool make_plan(Worker *worker, Error *err) {
 
 static bool open_device(Worker *worker, Error *err) {
     worker->pool = pool_create(worker->ranks[worker->world.rank].threads, err);
-    if (worker->pool)
+    if (!worker->pool)
+        return false;
+    worker->placement.backend = worker->gpu.backend;
+    if (!worker->gpu.backend)
         worker->placement.backend =
             cpu_backend_create(cpu_isa_name(worker->settings.cpu_isa), worker->pool, err);
     return worker->placement.backend;
@@ -198,8 +221,9 @@ static bool load(Worker *worker, Error *err) {
                      .progress = {&muster, report_own_progress},
                      .pool = worker->pool,
                      .buffer_bytes = worker->loading_bytes};
-    bool ok = pipeline_open(&worker->pipeline, &worker->world, &worker->plan, &worker->limits, err) &&
-              weights_load(&worker->placement, &stream, &worker->weights, err);
+    bool ok =
+        pipeline_open(&worker->pipeline, &worker->world, &worker->plan, &worker->limits, &worker->gpu, err) &&
+        weights_load(&worker->placement, &stream, &worker->weights, err);
     if (ok)
         worker->forward = forward_create(&worker->placement, &worker->weights, &worker->limits,
                                          &worker->pipeline.collectives, err);
@@ -214,6 +238,7 @@ bool worker_start(Worker *worker, bool ok, Error *err) {
     if (!share_settings(worker, ok, err) || !open_model(worker, err))
         return false;
     return agree(worker, make_plan(worker, err) && open_device(worker, err), err) &&
+           connect_gpus(worker, err) &&
            agree(worker, worker->world.rank > 0 || open_link(worker, err), err) && load(worker, err);
 }
 
@@ -222,8 +247,9 @@ void worker_free(Worker *worker) {
     if (worker->pipeline.world)
         pipeline_close(&worker->pipeline);
     weights_free(&worker->weights);
-    if (worker->placement.backend)
-        worker->placement.backend->destroy(worker->placement.backend);
+    Backend *backend = worker->gpu.backend ? worker->gpu.backend : worker->placement.backend;
+    if (backend)
+        backend->destroy(backend);
     pool_destroy(worker->pool);
     plan_free(&worker->plan);
     free(worker->ranks);

@@ -24,6 +24,7 @@ typedef struct {
     Plan plan;
     Limits limits;
     uint64_t loading_bytes;
+    RankGpu gpu;
     Pool *pool;
     Placement placement;
     Weights weights;

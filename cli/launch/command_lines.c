@@ -92,6 +92,14 @@ static void add_hosts(const ReplicaLaunch *launch, Words *out) {
     free(list.data);
 }
 
+/* The ranks that earlier replicas have on this one's first host. */
+static int ranks_before(const ReplicaLaunch *launch) {
+    int host = 0;
+    while (hosts_count_ranks(launch->hosts, host, launch->ranks) == 0)
+        host++;
+    return hosts_count_ranks(launch->hosts, host, (Range){.count = launch->ranks.begin});
+}
+
 void command_line_of_replica(const Programs *programs, const ReplicaLaunch *launch, Words *out) {
     words_add(out, "%s", programs->mpirun.text);
     add_parameters(launch, out);
@@ -104,4 +112,6 @@ void command_line_of_replica(const Programs *programs, const ReplicaLaunch *laun
     words_add(out, "%d", launch->ranks.count);
     words_add(out, "%s", programs->worker.text);
     words_add_settings(out, launch->settings, SETTINGS_OF_WORKER | SETTING_BIT(SETTING_QUIET));
+    if (launch->settings->device != DEVICE_CPU && ranks_before(launch) > 0)
+        words_add(out, "--first-gpu=%d", ranks_before(launch));
 }

@@ -3,6 +3,7 @@
 #include "common/host.h"
 #include "common/log.h"
 #include "common/model_folder.h"
+#include "kernels/cuda/plugin.h"
 #include "proto/endpoint.h"
 
 #include <string.h>
@@ -17,6 +18,21 @@ static int count_all_ranks(const LaunchPlan *plan, int host) {
                              (Range){.count = plan->worker.replicas * plan->worker.ranks});
 }
 
+/* Those of this host that its ranks would use. */
+static int count_gpus(const Settings *settings) {
+    Error why_none;
+    return settings->device == DEVICE_CPU || settings_cpu_only(settings) ? 0 : cuda_count_gpus(&why_none);
+}
+
+static int default_ranks(const LaunchPlan *plan) {
+    const Settings *worker = &plan->worker;
+    if (worker->hostfile[0])
+        return plan->hosts.slots;
+    int least = MAX(worker->tp, 1) * MAX(worker->pp, 1);
+    int gpus = worker->tp ? 0 : count_gpus(worker) / worker->replicas;
+    return MAX(least, gpus);
+}
+
 static bool choose_hosts(LaunchPlan *plan, Error *err) {
     Settings *worker = &plan->worker;
     if (!worker->hostfile[0])
@@ -24,7 +40,7 @@ static bool choose_hosts(LaunchPlan *plan, Error *err) {
     else if (!hosts_read(worker->hostfile, &plan->hosts, err))
         return false;
     if (!worker->ranks)
-        worker->ranks = worker->hostfile[0] ? plan->hosts.slots : MAX(worker->tp, 1) * MAX(worker->pp, 1);
+        worker->ranks = default_ranks(plan);
     int limit = settings_option(SETTING_RANKS)->max;
     if (worker->ranks > limit)
         return error_input(err, "a replica would have %d ranks, and the limit is %d. Give -n", worker->ranks,
@@ -61,7 +77,7 @@ static void share_hosts_among_replicas(LaunchPlan *plan) {
     int ranks = count_all_ranks(plan, 0);
     if (!worker->threads)
         worker->threads = MAX(host_usable_cores("") / ranks, 1);
-    if (!worker->memory)
+    if (!worker->memory && count_gpus(worker) == 0)
         worker->memory = host_free_memory("") / 10 * 9 / (uint64_t)ranks;
 }
 

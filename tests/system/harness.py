@@ -104,7 +104,7 @@ class Process:
 
     def _environment(self, extra):
         env = {name: value for name, value in os.environ.items() if not name.startswith("LLM_")}
-        env.update(TEST_MARK=self.mark, TMPDIR=str(self.tmp))
+        env.update(TEST_MARK=self.mark, TMPDIR=str(self.tmp), CUDA_VISIBLE_DEVICES="")
         if SANITIZE:
             # Open MPI leaks, so llm-worker alone goes unchecked for leaks. %b is the program's name.
             (self.folder / "llm-worker.asan").write_text("detect_leaks=0\n")

@@ -1,0 +1,62 @@
+/* The CUDA backend, as its users see it. It is a plug-in, so that the programs start on a host that has no
+ * NVIDIA library. Given the same steps on the same ranks, it gives the same bits. */
+#pragma once
+
+#include "kernels/backend.h"
+
+/* About the most that `prepare` allocates, for any model. */
+#define GPU_SCRATCH_BYTES (128 * MIB)
+
+enum { GPU_MAX_HEAD_SIZE = 256, GPU_MAX_HIDDEN = 24576 };
+
+typedef struct {
+    int index;   /* among the visible GPUs */
+    Dtype dtype; /* the replica's. With bf16, all matrices and activations are bf16. Else floats are fp16 */
+    double timeout; /* seconds that a wait may last; 0 for no limit */
+    /* A promise that decode steps with as many rows make the same calls, so that a graph can replay them. */
+    bool steps_repeat;
+} CudaOptions;
+
+typedef struct {
+    char uuid[16], bus_id[16];
+    uint64_t free_bytes, total_bytes;
+} CudaFacts;
+
+typedef enum { GROUP_STAGE, GROUP_JOB, GROUP_KINDS } GroupKind;
+
+/* One member makes it, and hands it to the others. */
+typedef struct {
+    char bytes[128];
+} GroupId;
+
+/* NCCL. Each operation works on the top `rows` rows of a buffer, and is queued like the backend's own. */
+typedef struct {
+    bool (*make_id)(GroupId *out, Error *);
+    /* Waits for all `size` members. A rank that is alone in its stage need not join one. */
+    bool (*join)(Backend *, GroupKind, const GroupId *, int member, int size, Error *);
+
+    /* Within the stage. `shares` has each member's columns, and member 0 gets them all. */
+    bool (*all_reduce)(Backend *, Buffer *partial, int rows, Error *);
+    bool (*gather)(Backend *, Buffer *logits, int rows, const Range *shares, Error *);
+
+    /* Within the job: `receive` before a step's first operation, and `send` after its last. */
+    bool (*receive)(Backend *, Buffer *, int rows, int member, Error *);
+    bool (*send)(Backend *, const Buffer *, int rows, int member, Error *);
+} CudaCollectives;
+
+typedef struct {
+    const char *version; /* of the project */
+    Backend *(*open)(const CudaOptions *, CudaFacts *out, Error *);
+    /* After a step's last operation, sets the GPU to work on it without waiting. end_step does so too. */
+    bool (*launch)(Backend *, Error *);
+    const CudaCollectives *collectives; /* NULL in a build without NCCL */
+} CudaPlugin;
+
+/* The visible GPUs. Quick, for it loads neither cuBLAS nor NCCL. With none, `why` says why. */
+int cuda_count_gpus(Error *why);
+
+/* Whether the host has NVIDIA's driver, whatever this build can do with it. */
+bool cuda_driver_is_present(void);
+
+/* The plug-in stays loaded. */
+const CudaPlugin *cuda_plugin_load(Error *err);

@@ -1,0 +1,27 @@
+/* Sets a replica's ranks up on GPUs. Every rank calls each function, in this order, and all must agree that
+ * one succeeded before they call the next. On the CPU they do nothing. */
+#pragma once
+
+#include "common/gpus.h"
+#include "common/settings.h"
+#include "kernels/cuda/plugin.h"
+#include "model/plan.h"
+#include "worker/world.h"
+
+/* All zero on the CPU. */
+typedef struct {
+    const CudaPlugin *plugin;
+    Backend *backend; /* the caller destroys it */
+    CudaFacts facts;
+    Gpu gpu;
+    GroupId ids[GROUP_KINDS];
+} RankGpu;
+
+/* Opens the rank's GPU, if the settings and the hosts call for GPUs. */
+bool device_choose(RankGpu *own, const World *world, const Settings *settings, const Model *model,
+                   Dtype dtype, Error *err);
+bool device_check_distinct(const RankGpu *own, const World *world, Error *err);
+
+/* MPI carries NCCL's ids, and NCCL then connects the GPUs. */
+bool device_share_ids(RankGpu *own, const World *world, const Plan *plan, Error *err);
+bool device_join(const RankGpu *own, const World *world, const Plan *plan, Error *err);
