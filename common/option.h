@@ -46,6 +46,7 @@ typedef struct {
     const char *initial;     /* the default, as it would be typed; NULL leaves the field alone */
     const char *placeholder; /* "N" */
     const char *help;
+    bool secret; /* a setting whose value stays out of logs and command lines */
 } Option;
 
 #define OPTION_FIELD(type, member) .offset = offsetof(type, member), .size = sizeof(((type *)0)->member)

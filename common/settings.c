@@ -28,16 +28,16 @@ typedef struct {
 
 /* ---- Names ---- */
 
-typedef struct {
-    char text[48];
-} VariableName;
-
 static VariableName variable_name(const char *setting_name) {
     VariableName name;
     snprintf(name.text, sizeof name.text, VARIABLE_PREFIX "%s", setting_name);
     for (char *at = name.text; *at; at++)
         *at = (char)(*at == '-' ? '_' : toupper((unsigned char)*at));
     return name;
+}
+
+VariableName settings_variable(SettingId id) {
+    return variable_name(settings_option(id)->name);
 }
 
 static bool takes(const Usage *usage, SettingId id) {
@@ -121,7 +121,7 @@ static bool give_setting(Reader *reader, SettingId id, const char *text, Error *
     if (!takes(reader->usage, id))
         return error_input(err, "--%s does not apply to %s. See `%s --help`", option->name,
                            reader->usage->name, reader->usage->name);
-    if (reader->texts[id] && strcmp(reader->texts[id], text) != 0)
+    if (reader->texts[id] && (option->secret || strcmp(reader->texts[id], text) != 0))
         return refuse_repeat(option, err);
     reader->texts[id] = text;
     reader->settings->origins[id] = ORIGIN_FLAG;
@@ -253,16 +253,17 @@ static bool read_file(Reader *reader, const char *path, Bytes *text, Error *err)
 
 /* ---- Values ---- */
 
-static bool parse_value(SettingId id, const char *text, Settings *settings, Error *err) {
-    if (id == SETTING_HTTP && strcasecmp(text, "off") != 0)
-        return error_input(err, "the HTTP server is not built in this release, so the only value is off");
-    return option_parse(settings_option(id), id == SETTING_HTTP ? "off" : text, settings, err);
+/* Any user of the host can read a command line. */
+static void wipe_secret_flags(const Reader *reader) {
+    for (SettingId id = 0; id < SETTING_COUNT; id++)
+        if (settings_option(id)->secret && reader->settings->origins[id] == ORIGIN_FLAG)
+            explicit_bzero((char *)reader->texts[id], strlen(reader->texts[id]));
 }
 
 static bool parse_setting(const Reader *reader, SettingId id, Error *err) {
     const Option *option = settings_option(id);
     const char *text = reader->texts[id] && takes(reader->usage, id) ? reader->texts[id] : option->initial;
-    if (!text || parse_value(id, text, reader->settings, err))
+    if (!text || option_parse(option, text, reader->settings, err))
         return true;
     switch (reader->settings->origins[id]) {
     case ORIGIN_VARIABLE: return error_context(err, "%s", variable_name(option->name).text);
@@ -295,6 +296,7 @@ bool settings_read(const Usage *usage, int argc, char **argv, Settings *out, voi
     for (SettingId id = 0; ok && id < SETTING_COUNT; id++)
         ok = parse_setting(&reader, id, err);
     free(file.data);
+    wipe_secret_flags(&reader);
     if (ok && takes(usage, SETTING_MODEL) && !out->model[0])
         return error_input(err, "no model is given. Name its folder: `%s /models/NAME`, --model or LLM_MODEL",
                            usage->name);
@@ -357,7 +359,8 @@ void settings_log(const Usage *usage, const Settings *settings) {
         const Option *option = settings_option(id);
         OptionScratch scratch;
         if (takes(usage, id) && (option->initial || settings->origins[id] != ORIGIN_DEFAULT))
-            list_setting(&in_force, settings, id, option_format(option, settings, &scratch));
+            list_setting(&in_force, settings, id,
+                         option->secret ? NULL : option_format(option, settings, &scratch));
     }
     if (!settings->quiet)
         log_line("settings: %s", in_force.text);

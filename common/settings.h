@@ -43,6 +43,10 @@ typedef enum {
     SETTING_MAX_QUEUE,
     SETTING_REPLICA_WAIT,
     SETTING_HTTP,
+    SETTING_API_KEY,
+    SETTING_TLS_CERT,
+    SETTING_TLS_KEY,
+    SETTING_MAX_CONNECTIONS,
     SETTING_INSECURE,
     SETTING_QUIET,
     SETTING_CONFIG,
@@ -83,7 +87,10 @@ typedef struct {
     float silence_timeout, drain_timeout, replica_wait; /* seconds */
     char coordinator[256];
     int max_queue;
-    char http[256]; /* always "off" */
+    char http[256]; /* HOST:PORT, or "off" in any case */
+    char api_key[1024];
+    char tls_cert[PATH_MAX], tls_key[PATH_MAX];
+    int max_connections;
     bool insecure;
     bool quiet; /* log only warnings and errors */
     char config[PATH_MAX];
@@ -104,7 +111,7 @@ typedef struct {
 /* Reads argv[1..], the environment and the file. The model may also be given as a bare argument. `options`
  * is the struct that `usage->options` describe, or NULL; it may keep pointers into argv. A flag that the
  * program does not honour is an error. Variables and files are shared between programs, so there it earns
- * a warning from settings_warn. */
+ * a warning from settings_warn. A secret's value is wiped from argv. */
 bool settings_read(const Usage *usage, int argc, char **argv, Settings *out, void *options, Error *err);
 
 /* Prints to stdout, and returns the exit status. */
@@ -118,6 +125,13 @@ void settings_log(const Usage *usage, const Settings *settings);
 
 /* A row of the table. Its field lies in Settings. */
 const Option *settings_option(SettingId id);
+
+typedef struct {
+    char text[48];
+} VariableName;
+
+/* "LLM_MAX_CONTEXT" */
+VariableName settings_variable(SettingId id);
 
 /* Whether an entry of the environment, "NAME=value", gives a setting or misspells one. */
 bool settings_is_variable(const char *entry);

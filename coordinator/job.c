@@ -127,6 +127,22 @@ void job_free(Job *job) {
     free(job);
 }
 
+bool job_truncate(Job *job, Error *err) {
+    TokenIds *prompt = &job->prompt, frame;
+    if (job->truncate == 0 || prompt->count <= job->truncate)
+        return true;
+    if (!tokenizer_encode(job->model->tokenizer, "", 0, ENCODE_PROMPT, &frame, err))
+        return false;
+    size_t start = 0;
+    while (start < MIN(frame.count, job->truncate) && frame.ids[start] == prompt->ids[start])
+        start++;
+    free(frame.ids);
+    size_t end = job->truncate - start;
+    memmove(prompt->ids + start, prompt->ids + prompt->count - end, end * sizeof *prompt->ids);
+    prompt->count = job->truncate;
+    return true;
+}
+
 bool job_prepare(Job *job, const Tokenizer *tokenizer, int vocabulary, Error *err) {
     const TokenIds *prompt = &job->prompt;
     if (prompt->count == 0)
@@ -139,7 +155,8 @@ bool job_prepare(Job *job, const Tokenizer *tokenizer, int vocabulary, Error *er
     StreamOptions options = {.prompt = prompt->ids,
                              .prompt_count = prompt->count,
                              .stops = job->stops,
-                             .stop_count = job->stop_count};
+                             .stop_count = job->stop_count,
+                             .keep_stop = job->keep_stop};
     job->stream = text_stream_create(tokenizer, &options, err);
     return job->stream != NULL;
 }

@@ -27,6 +27,8 @@ typedef struct Job {
     size_t capacity;       /* of those ids, once there is output */
     Bytes *stops;
     size_t stop_count;
+    bool keep_stop;  /* the text ends after a stop string. The submitter may set this and the next */
+    size_t truncate; /* the most tokens of the prompt to keep; 0 keeps all */
     TextStream *stream;
     Model *model;   /* retained from when the job is first tokenized or checked */
     uint64_t epoch; /* the fleet's at that time */
@@ -65,6 +67,10 @@ void job_move_to_front(Job *job, JobList *list);
 /* Copies the request, checks all that needs no model, and fixes a missing seed. */
 Job *job_create(uint64_t id, const Wire__Submit *submit, JobSink sink, Error *err);
 void job_free(Job *job);
+
+/* Drops the oldest tokens of a prompt past `truncate`, but not those that the model puts before every text.
+ */
+bool job_truncate(Job *job, Error *err);
 
 /* Once the prompt is ids: checks them and the stop strings. `tokenizer` must outlive the job. */
 bool job_prepare(Job *job, const Tokenizer *tokenizer, int vocabulary, Error *err);

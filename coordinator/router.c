@@ -206,7 +206,8 @@ static void enqueue(Router *router, Job *job) {
         return;
     }
     int vocabulary = TAILQ_FIRST(&fleet->replicas)->description->limits->vocabulary;
-    if (fleet_admits(fleet, job, &err) && job_prepare(job, job->model->tokenizer, vocabulary, &err))
+    if (job_truncate(job, &err) && fleet_admits(fleet, job, &err) &&
+        job_prepare(job, job->model->tokenizer, vocabulary, &err))
         job_move(job, &router->waiting);
     else
         fail(router, job, &err);

@@ -19,7 +19,7 @@ bool server_open(Server *server, const Settings *settings, Error *err) {
     if (!server->listener.is_local)
         log_line("warning: anyone who can reach %s can send requests or join as a replica",
                  server->listener.endpoint.url);
-    return true;
+    return http_open(settings, &server->router, &server->http, err);
 }
 
 void server_drain(Server *server) {
@@ -32,7 +32,8 @@ void server_drain(Server *server) {
 }
 
 static bool is_drained(const Server *server) {
-    return server->router.draining && (server->router.job_count == 0 || clock_seconds() >= server->drain_end);
+    return server->router.draining && ((server->router.job_count == 0 && http_is_idle(server->http)) ||
+                                       clock_seconds() >= server->drain_end);
 }
 
 void server_stop_replicas(Server *server) {
@@ -45,6 +46,8 @@ void server_stop_replicas(Server *server) {
 void server_close(Server *server) {
     router_fail_all(&server->router, &(Error){ERROR_RUNTIME, "the coordinator was stopped"});
     clients_close(&server->clients);
+    server->router.draining = true; /* for what arrives while the last replies leave */
+    http_close(server->http);
     fleet_close(&server->fleet);
     listener_close(&server->listener);
     router_close(&server->router);
@@ -206,10 +209,12 @@ bool server_run(Server *server, int stop_descriptor, Error *err) {
         log_line("listening on %s", server->listener.endpoint.url);
     zmq_pollitem_t items[] = {{.fd = stop_descriptor, .events = ZMQ_POLLIN},
                               {.fd = encoder_descriptor(server->router.encoder), .events = ZMQ_POLLIN},
+                              {.fd = http_descriptor(server->http), .events = ZMQ_POLLIN},
                               {.socket = server->listener.socket, .events = ZMQ_POLLIN}};
     double next_beat = 0;
     while (!items[0].revents && !is_drained(server)) {
-        long timeout_ms = wire_milliseconds_until(fmin(next_beat, server->router.next_deadline));
+        double deadline = fmin(server->router.next_deadline, http_deadline(server->http));
+        long timeout_ms = wire_milliseconds_until(fmin(next_beat, deadline));
         if (zmq_poll(items, COUNT_OF(items), timeout_ms) < 0 && errno != EINTR)
             return wire_system_error(err);
         take_frames(server);
@@ -217,6 +222,7 @@ bool server_run(Server *server, int stop_descriptor, Error *err) {
             beat(server);
             next_beat = clock_seconds() + WIRE_BEAT_SECONDS;
         }
+        http_advance(server->http);
         router_advance(&server->router);
     }
     return true;

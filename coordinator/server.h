@@ -3,12 +3,14 @@
 
 #include "common/settings.h"
 #include "coordinator/clients.h"
+#include "coordinator/http/http.h"
 
 typedef struct {
     Listener listener;
     Fleet fleet;
     Router router;
     Clients clients;
+    Http *http; /* NULL where it is off */
     float drain_timeout;
     double drain_end;    /* on clock_seconds; INFINITY until a drain begins */
     bool quiet;          /* log only what went wrong */

@@ -18,7 +18,7 @@ END
 build=(
     gcc libc6-dev make cmake ninja-build pkg-config curl ca-certificates
     libopenmpi-dev openmpi-bin libzmq3-dev libprotobuf-c-dev protobuf-c-compiler
-    libjansson-dev libpcre2-dev libutf8proc-dev libxxhash-dev
+    libjansson-dev libmicrohttpd-dev libpcre2-dev libutf8proc-dev libxxhash-dev
 )
 test=(libcmocka-dev python3-pytest python3-numpy procps iproute2)
 lint=(git clang-format clang-tidy shellcheck python3-venv)

@@ -140,7 +140,7 @@ static bool advance(TextStream *stream, Span bytes, bool last, TextPiece *out, E
         (!buffer_append(&stream->undecoded, bytes, err) || !take_undecoded(stream, last, err)))
         return false;
     size_t unsafe = 0;
-    for (size_t i = 0; i < stream->stop_count && !last && !stream->stopped; i++)
+    for (size_t i = 0; i < stream->stop_count && !last && !stream->stopped && !stream->keep_stop; i++)
         unsafe = MAX(unsafe, stream->stops[i].matched);
     Span safe = span_slice(buffer_span(&stream->held), 0, stream->held.size - unsafe);
     stream->piece.size = 0;

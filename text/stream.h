@@ -16,7 +16,7 @@ typedef struct {
     size_t prompt_count;
     const Bytes *stops; /* UTF-8 and not empty; looked for in the generated text only */
     size_t stop_count;
-    bool keep_stop; /* end the text after the stop string, not before it */
+    bool keep_stop; /* end the text after the stop string, not before it; so none is held back */
 } StreamOptions;
 
 typedef struct {

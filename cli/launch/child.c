@@ -28,12 +28,15 @@ bool child_init(Child *child, Error *err) {
     return true;
 }
 
-/* The caller frees the array, which borrows its entries. */
-static char **environment_without_settings(void) {
+/* The command's variables, and ours without the settings. The caller frees the array, which borrows its
+ * entries. */
+static char **environment_for(const Words *command) {
     size_t count = 0, kept = 0;
     while (environ[count])
         count++;
-    char **entries = calloc(count + 1, sizeof *entries);
+    char **entries = calloc(command->variable_count + count + 1, sizeof *entries);
+    for (; entries && kept < command->variable_count; kept++)
+        entries[kept] = command->variables[kept];
     for (size_t i = 0; entries && i < count; i++)
         if (!settings_is_variable(environ[i]))
             entries[kept++] = environ[i];
@@ -42,8 +45,8 @@ static char **environment_without_settings(void) {
 
 /* The keeper gets a session of its own, out of reach of Ctrl-C and of a kill of our process group. Returns 0
  * or an errno. */
-static int spawn_keeper(pid_t *pid, char *const *argv, int input, int output) {
-    char **environment = environment_without_settings();
+static int spawn_keeper(pid_t *pid, char *const *argv, const Words *command, int input, int output) {
+    char **environment = environment_for(command);
     if (!environment)
         return ENOMEM;
     posix_spawnattr_t attributes;
@@ -61,11 +64,11 @@ static int spawn_keeper(pid_t *pid, char *const *argv, int input, int output) {
     return failure;
 }
 
-static int spawn_with_pipes(Child *child, char *const *argv) {
+static int spawn_with_pipes(Child *child, char *const *argv, const Words *command) {
     int lifeline[2] = {-1, -1}, output[2] = {-1, -1};
     bool has_pipes = pipe2(lifeline, O_CLOEXEC) == 0 && pipe2(output, O_CLOEXEC) == 0 &&
                      fcntl(output[0], F_SETFL, O_NONBLOCK) == 0;
-    int failure = has_pipes ? spawn_keeper(&child->keeper, argv, lifeline[0], output[1]) : errno;
+    int failure = has_pipes ? spawn_keeper(&child->keeper, argv, command, lifeline[0], output[1]) : errno;
     close(lifeline[0]);
     close(output[1]);
     child->lifeline = lifeline[1];
@@ -90,7 +93,8 @@ bool child_start(Child *child, const Words *command, int stop_signal, Error *err
     words_add(&words, "%d", stop_signal);
     for (size_t i = 0; i < command->count; i++)
         words_add(&words, "%s", command->items[i]);
-    int failure = words.incomplete || command->incomplete ? ENOMEM : spawn_with_pipes(child, words.items);
+    int failure =
+        words.incomplete || command->incomplete ? ENOMEM : spawn_with_pipes(child, words.items, command);
     words_free(&words);
     return !failure || error_runtime(err, "cannot start a process: %s", strerror(failure));
 }

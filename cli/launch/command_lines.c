@@ -41,7 +41,9 @@ bool programs_find(Programs *out, Error *err) {
 
 void command_line_of_coordinator(const Programs *programs, const Settings *settings, Words *out) {
     words_add(out, "%s", programs->coordinator.text);
-    words_add_settings(out, settings, SETTINGS_OF_COORDINATOR | SETTING_BIT(SETTING_QUIET));
+    /* The coordinator insists only on an address that was asked for. */
+    SettingSet unasked = settings->origins[SETTING_HTTP] == ORIGIN_DEFAULT ? SETTING_BIT(SETTING_HTTP) : 0;
+    words_add_settings(out, settings, (SETTINGS_OF_COORDINATOR | SETTING_BIT(SETTING_QUIET)) & ~unasked);
 }
 
 /* Gives an Open MPI parameter a value, unless the user's environment does. */

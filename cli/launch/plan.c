@@ -122,6 +122,8 @@ bool launch_plan_make(const Settings *settings, const char *socket_folder, Launc
         snprintf(out->coordinator.coordinator, sizeof out->coordinator.coordinator, "ipc://%s/socket",
                  socket_folder);
         out->coordinator.quiet = true;
+        snprintf(out->coordinator.http, sizeof out->coordinator.http, "off");
+        out->coordinator.origins[SETTING_HTTP] = ORIGIN_FLAG;
         out->coordinator.replica_wait = 1; /* nothing restarts a replica */
     }
     out->worker = out->coordinator;

@@ -7,12 +7,16 @@
 typedef struct {
     char *items[128]; /* NULL follows the last */
     size_t count;
+    char *variables[8]; /* "NAME=value", for the secrets that a command line would show to all */
+    size_t variable_count;
     bool incomplete;
 } Words;
 
 void words_add(Words *words, const char *format, ...) PRINTF_LIKE(2);
 
-/* Adds a flag for each setting in `wanted` that has a value. */
+void words_add_variable(Words *words, const char *name, const char *value);
+
+/* Adds a flag, or for a secret a variable, for each setting in `wanted` that has a value. */
 void words_add_settings(Words *words, const Settings *settings, SettingSet wanted);
 
 void words_free(Words *words);

@@ -213,7 +213,7 @@ class Cluster:
         self.folder = Path(tempfile.mkdtemp(prefix="llm-test-", dir="/tmp"))  # a socket's path must be short
         self.endpoint = f"ipc://{self.folder}/socket"
         self.replicas = []
-        own = flags(coordinator=self.endpoint, http="off", **(coordinator or {}))
+        own = flags(coordinator=self.endpoint, **({"http": "off"} | (coordinator or {})))
         self.coordinator = Process([BIN / "llm-coordinator", *own])
         if model:
             self.add_replica(model, n, **settings)

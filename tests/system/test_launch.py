@@ -28,7 +28,7 @@ def free_endpoint():
 
 
 def start_serving(endpoint, **options):
-    process = start("serve", TINY, coordinator=endpoint, **options)
+    process = start("serve", TINY, coordinator=endpoint, http="off", **options)
     wait_for(lambda: "serving at" in process.stderr or not process.running, "the cluster")
     assert process.running, process.stderr
     return process
@@ -68,7 +68,7 @@ def test_the_split_gives_the_rank_count():
 @pytest.mark.parametrize("command", ["run", "serve"])
 def test_a_workers_refusal_is_the_only_message(tmp_path, command):
     (tmp_path / "config.json").write_text('{"model_type": "abacus"}')
-    options = PROMPT if command == "run" else {"coordinator": free_endpoint()}
+    options = PROMPT if command == "run" else {"coordinator": free_endpoint(), "http": "off"}
     assert "abacus" in refusal(command, tmp_path, n=3, **options)
 
 

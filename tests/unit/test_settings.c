@@ -139,8 +139,6 @@ static void test_bad_values(void **state) {
 
 static void test_what_is_not_built_is_refused_by_name(void **state) {
     assert_refused(READ("--cpu-isa=neon"), err, "neon is not built");
-    assert_refused(READ("--http=127.0.0.1:8080"), err, "HTTP server is not built");
-    assert_ok(READ("--http=OFF"), err);
 }
 
 static void test_sizes_survive_printing(void **state) {

@@ -50,7 +50,7 @@ static Due due_text(Span text, size_t arrived, const StreamOptions *options) {
         if (whole > 0)
             return (Due){options->keep_stop ? end : end - whole, true};
     }
-    return (Due){arrived - unsafe, false};
+    return (Due){options->keep_stop ? arrived : arrived - unsafe, false};
 }
 
 static void check_every_step(const Tokenizer *tokenizer, Span text, TokenIds ids,

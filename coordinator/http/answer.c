@@ -1,0 +1,208 @@
+#include "coordinator/http/answer.h"
+
+#include "coordinator/http/limits.h"
+#include "proto/convert.h"
+
+#include <stdlib.h>
+
+static const AnswerFormat *format_of(const Answer *answer) {
+    switch (answer->query.kind) {
+    case QUERY_CHAT: return &OPENAI_CHAT_FORMAT;
+    case QUERY_COMPLETION: return &OPENAI_COMPLETION_FORMAT;
+    default: return &TGI_FORMAT;
+    }
+}
+
+const QueryPrompt *answer_prompt(const AnswerChoice *choice) {
+    return &choice->answer->query.prompts[choice->index / choice->answer->query.n];
+}
+
+Span answer_token_bytes(const Answer *answer, int32_t id) {
+    Bytes bytes = tokenizer_token_bytes(answer->model->tokenizer, id);
+    return bytes.size ? (Span){bytes.data, bytes.size} : span_of("");
+}
+
+/* ---- Events ---- */
+
+static void meet_model(Answer *answer, const Job *job) {
+    const Replica *replica = TAILQ_FIRST(&answer->router->fleet->replicas);
+    answer->model = model_retain(job->model);
+    writer_string(&answer->model_name, span_of(replica ? replica->description->model : ""));
+}
+
+static void take_event(AnswerChoice *choice, const Wire__Event *event) {
+    Answer *answer = choice->answer;
+    if (event->kind_case == WIRE__EVENT__KIND_FAILED) {
+        Error cause = convert_failure(event->failed);
+        answer->problem =
+            (Problem){cause.kind == ERROR_INPUT ? PROBLEM_INVALID : PROBLEM_GENERATION, NULL, cause};
+        answer->state = ANSWER_FAILED;
+        return;
+    }
+    const AnswerFormat *format = format_of(answer);
+    if (!answer->model)
+        meet_model(answer, choice->job);
+    if (!choice->has_begun)
+        format->begin(choice);
+    choice->has_begun = true;
+    Span text = event->text.len ? (Span){(const char *)event->text.data, event->text.len} : span_of("");
+    if (event->kind_case == WIRE__EVENT__KIND_TOKEN) {
+        choice->generated++;
+        format->token(choice, event->token, text);
+    } else if (event->kind_case == WIRE__EVENT__KIND_DONE) {
+        choice->done = *event->done;
+        format->done(choice, text);
+    } else if (format->prompt_token) {
+        format->prompt_token(choice, event->prompt_token);
+    }
+}
+
+static void deliver(void *context, Wire__Event *event) {
+    AnswerChoice *choice = context;
+    Answer *answer = choice->answer;
+    if (answer->state == ANSWER_RUNNING) {
+        take_event(choice, event);
+        answer->watcher.changed(answer->watcher.context);
+    }
+    if (convert_event_is_last(event)) {
+        choice->job = NULL;
+        answer->running--;
+    }
+}
+
+/* ---- Starting ---- */
+
+static bool submit(Answer *answer, AnswerChoice *choice) {
+    const Query *query = &answer->query;
+    Wire__Options options = query->options;
+    options.choice = (uint32_t)(choice->index % query->n);
+    ProtobufCBinaryData stops[WIRE_MAX_STOPS];
+    for (size_t i = 0; i < query->stop_count; i++)
+        stops[i] = (ProtobufCBinaryData){query->stops[i].size, (uint8_t *)query->stops[i].data};
+
+    Wire__Submit message = WIRE__SUBMIT__INIT;
+    message.options = &options;
+    message.stop = stops;
+    message.n_stop = query->stop_count;
+    const QueryPrompt *prompt = answer_prompt(choice);
+    ProtobufCBinaryData content = {prompt->content.size, (uint8_t *)prompt->content.data};
+    if (prompt->is_ids) {
+        message.prompt_ids = (int32_t *)content.data;
+        message.n_prompt_ids = content.len / sizeof(int32_t);
+    } else if (query->kind == QUERY_CHAT) {
+        message.has_messages = true;
+        message.messages = content;
+    } else {
+        message.has_prompt = true;
+        message.prompt = content;
+    }
+
+    Problem *problem = &answer->problem;
+    choice->job = router_submit(answer->router, &message, (JobSink){deliver, choice}, &problem->error);
+    if (!choice->job) {
+        problem->kind = problem->error.kind == ERROR_INPUT ? PROBLEM_INVALID : PROBLEM_OVERLOADED;
+        return false;
+    }
+    choice->job->keep_stop = query_api(query->kind) == API_TGI;
+    choice->job->truncate = (size_t)query->truncate;
+    answer->running++;
+    return true;
+}
+
+static bool submit_all(Answer *answer) {
+    Problem *problem = &answer->problem;
+    int count = answer->query.prompt_count * answer->query.n;
+    if (answer->router->draining)
+        return problem_set(problem, PROBLEM_UNAVAILABLE, NULL,
+                           "the server is stopping; try another, or later");
+    problem->kind = PROBLEM_OVERLOADED;
+    if (!router_has_room(answer->router, count, &problem->error))
+        return false;
+    answer->choices = calloc((size_t)count, sizeof *answer->choices);
+    if (!answer->choices)
+        return problem_no_memory(problem);
+    while (answer->choice_count < count) {
+        AnswerChoice *choice = &answer->choices[answer->choice_count];
+        *choice = (AnswerChoice){.answer = answer, .index = answer->choice_count++};
+        if (!submit(answer, choice))
+            return false;
+    }
+    return true;
+}
+
+void answer_start(Answer *answer, Router *router, AnswerWatcher watcher) {
+    answer->router = router;
+    answer->watcher = watcher;
+    answer->state = ANSWER_RUNNING;
+    if (!submit_all(answer))
+        answer_abort(answer);
+    else if (!answer->query.echo)
+        query_free(&answer->query);
+}
+
+/* ---- Ending ---- */
+
+static void free_choices(Answer *answer) {
+    for (int i = 0; i < answer->choice_count; i++) {
+        AnswerChoice *choice = &answer->choices[i];
+        if (choice->job)
+            router_cancel(answer->router, choice->job);
+        writer_free(&choice->text);
+        writer_free(&choice->held);
+        for (size_t list = 0; list < COUNT_OF(choice->lists); list++)
+            writer_free(&choice->lists[list]);
+    }
+    free(answer->choices);
+    answer->choices = NULL;
+    answer->choice_count = 0;
+    query_free(&answer->query);
+}
+
+void answer_abort(Answer *answer) {
+    answer->state = ANSWER_FAILED;
+    free_choices(answer);
+}
+
+size_t answer_bytes(const Answer *answer) {
+    size_t size = answer->out.buffer.size;
+    for (int i = 0; i < answer->query.prompt_count; i++)
+        size += answer->query.prompts[i].content.size;
+    for (int i = 0; i < answer->choice_count; i++) {
+        const AnswerChoice *choice = &answer->choices[i];
+        size += choice->text.buffer.size + choice->held.buffer.size;
+        for (size_t list = 0; list < COUNT_OF(choice->lists); list++)
+            size += choice->lists[list].buffer.size;
+    }
+    return size;
+}
+
+static bool advance(Answer *answer) {
+    const AnswerFormat *format = format_of(answer);
+    if (answer_bytes(answer) > HTTP_MAX_ANSWER_BYTES)
+        return problem_invalid(&answer->problem, NULL,
+                               "more than the limit of %zu MiB of the answer waits to be sent; ask for fewer "
+                               "tokens or log-probabilities, or stream it",
+                               HTTP_MAX_ANSWER_BYTES / MIB);
+    if (answer->running == 0) {
+        format->end(answer);
+        answer->state = ANSWER_COMPLETE;
+        free_choices(answer);
+    } else if (format->pause) {
+        format->pause(answer);
+    }
+    return !answer->out.failed || problem_no_memory(&answer->problem);
+}
+
+void answer_settle(Answer *answer) {
+    if (answer->state == ANSWER_FAILED || (answer->state == ANSWER_RUNNING && !advance(answer)))
+        answer_abort(answer);
+}
+
+void answer_close(Answer *answer) {
+    answer_abort(answer);
+    model_release(answer->model);
+    answer->model = NULL;
+    writer_free(&answer->out);
+    writer_free(&answer->model_name);
+    writer_free(&answer->head);
+}

@@ -1,0 +1,82 @@
+/* Runs a query as jobs of the router, and turns their events into the text of a reply. It knows nothing of
+ * connections. */
+#pragma once
+
+#include "coordinator/http/query.h"
+#include "coordinator/router.h"
+
+typedef struct Answer Answer;
+
+/* One of the n answers to one of the prompts. */
+typedef struct {
+    Answer *answer;
+    Job *job; /* NULL after its last event */
+    int index;
+    bool has_begun;
+    int generated;
+    Wire__Done done; /* once `job` is NULL */
+
+    /* The format's own: what is not yet in the reply */
+    Writer text, lists[4], held;
+    size_t characters; /* in its text so far */
+    Span unplaced;     /* the end of an echoed prompt, whose tokens are still to come */
+    int32_t last_id;
+} AnswerChoice;
+
+/* How one API words an answer. Each function may add to the answer's `out`; NULL does nothing. */
+typedef struct {
+    void (*begin)(AnswerChoice *choice); /* before its first event; the job's prompt is ids by now */
+    void (*prompt_token)(AnswerChoice *choice, const Wire__Token *token);
+    void (*token)(AnswerChoice *choice, const Wire__Token *token, Span text);
+    void (*done)(AnswerChoice *choice, Span text);
+    void (*pause)(Answer *answer); /* no more events are at hand */
+    void (*end)(Answer *answer);   /* every choice is done */
+} AnswerFormat;
+
+extern const AnswerFormat OPENAI_CHAT_FORMAT, OPENAI_COMPLETION_FORMAT, TGI_FORMAT;
+
+/* Told, from inside the router, that answer_settle has work. It must not call the router. */
+typedef struct {
+    void (*changed)(void *context);
+    void *context;
+} AnswerWatcher;
+
+typedef enum { ANSWER_IDLE, ANSWER_RUNNING, ANSWER_COMPLETE, ANSWER_FAILED } AnswerState;
+
+/* Starts as {0}, and must not move once it runs. */
+struct Answer {
+    AnswerState state;
+    Writer out;      /* the reply so far, or a stream's events; the caller may take from it */
+    Problem problem; /* with ANSWER_FAILED */
+
+    Query query;
+    Router *router;
+    AnswerWatcher watcher;
+    AnswerChoice *choices;
+    int choice_count, running;
+    Model *model;      /* from the first event on */
+    Writer model_name; /* the same, as a JSON string */
+    Writer head;       /* the format's own */
+};
+
+/* Submits the jobs of `answer->query`. The state becomes ANSWER_RUNNING or ANSWER_FAILED. */
+void answer_start(Answer *answer, Router *router, AnswerWatcher watcher);
+
+/* Brings `out` and the state up to date with the events so far. Not from inside the router. */
+void answer_settle(Answer *answer);
+
+/* Cancels the jobs, and makes it ANSWER_FAILED, for the cause that the caller has put in `problem`. */
+void answer_abort(Answer *answer);
+
+/* About the memory that it holds. */
+size_t answer_bytes(const Answer *answer);
+
+/* Cancels the jobs, and frees all, the query too. */
+void answer_close(Answer *answer);
+
+/* ---- For the formats ---- */
+
+const QueryPrompt *answer_prompt(const AnswerChoice *choice);
+
+/* What a token stands for; not always whole UTF-8. */
+Span answer_token_bytes(const Answer *answer, int32_t id);

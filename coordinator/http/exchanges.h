@@ -1,0 +1,48 @@
+/* Takes each HTTP request from its headers to the last byte of its reply:
+ *
+ *     receiving --all of the body--> arrived --its turn to be parsed--> answering --> replying
+ *
+ * A connection is suspended while it has nothing to send. libmicrohttpd then ignores its socket, so we watch
+ * for the client's leaving ourselves. */
+#pragma once
+
+#include "coordinator/http/linger.h"
+#include "coordinator/http/routes.h"
+
+#include <microhttpd.h>
+
+typedef struct Exchange Exchange;
+typedef TAILQ_HEAD(ExchangeList, Exchange) ExchangeList;
+
+typedef struct {
+    Site site;
+    const char *api_key; /* empty for none */
+    int max_connections;
+    int poller; /* an epoll descriptor. We add sockets, with their Exchange; entries with NULL are not ours */
+    ExchangeList all;
+    ExchangeList arrived, changed; /* those that exchanges_advance has work for */
+    Linger linger;
+    double next_sweep;
+    bool was_called; /* set by each of the library's calls */
+} Exchanges;
+
+/* The caller fills in the first four members, before the library first runs. */
+void exchanges_init(Exchanges *exchanges);
+
+/* libmicrohttpd's callbacks. `context` is the Exchanges. */
+enum MHD_Result exchanges_take_request(void *context, struct MHD_Connection *connection, const char *path,
+                                       const char *method, const char *version, const char *upload,
+                                       size_t *upload_size, void **exchange);
+void exchanges_end_request(void *context, struct MHD_Connection *connection, void **exchange,
+                           enum MHD_RequestTerminationCode code);
+void exchanges_count_connection(void *context, struct MHD_Connection *connection, void **unused,
+                                enum MHD_ConnectionNotificationCode code);
+
+/* Drops those whose client has left, starts those that have arrived, and wakes those with news. */
+void exchanges_advance(Exchanges *exchanges);
+
+/* Whether any has all of its body, and not yet all of its reply. */
+bool exchanges_owe_replies(const Exchanges *exchanges);
+
+/* Cancels every job and resumes every connection, after which the library may be stopped. */
+void exchanges_abandon(Exchanges *exchanges);

@@ -1,0 +1,84 @@
+#include "coordinator/http/query.h"
+
+#include "coordinator/http/limits.h"
+#include "text/stream.h"
+
+#include <stdlib.h>
+
+static bool refuse_choices(Problem *problem) {
+    return problem_invalid(problem, "n", "the prompts times n may come to %d at most; split the request",
+                           HTTP_MAX_CHOICES);
+}
+
+bool query_add_prompt(Query *query, Span content, bool is_ids, Problem *problem) {
+    if (query->prompt_count == HTTP_MAX_CHOICES)
+        return refuse_choices(problem);
+    QueryPrompt *grown = realloc(query->prompts, (size_t)(query->prompt_count + 1) * sizeof *grown);
+    if (!grown)
+        return problem_no_memory(problem);
+    query->prompts = grown;
+    QueryPrompt *prompt = &grown[query->prompt_count++];
+    *prompt = (QueryPrompt){.is_ids = is_ids};
+    return buffer_append(&prompt->content, content, &problem->error) || problem_no_memory(problem);
+}
+
+static bool add_stop(Query *query, const json_t *stop, Problem *problem) {
+    if (!json_is_string(stop))
+        return problem_invalid(problem, "stop", "stop must be a string or a list of strings");
+    if (query->stop_count == WIRE_MAX_STOPS)
+        return problem_invalid(problem, "stop", "stop may have %d strings at most", WIRE_MAX_STOPS);
+    if (json_string_length(stop) == 0 || json_string_length(stop) > STREAM_MAX_STOP_BYTES)
+        return problem_invalid(problem, "stop", "a stop string must have from 1 to %d bytes",
+                               STREAM_MAX_STOP_BYTES);
+    return buffer_append(&query->stops[query->stop_count++], json_span(stop), &problem->error) ||
+           problem_no_memory(problem);
+}
+
+bool query_take_stops(Query *query, const json_t *stop, Problem *problem) {
+    if (!json_is_array(stop))
+        return !stop || add_stop(query, stop, problem);
+    for (size_t i = 0; i < json_array_size(stop); i++)
+        if (!add_stop(query, json_array_get(stop, i), problem))
+            return false;
+    return true;
+}
+
+static QueryKind kind_of_invocation(const json_t *root) {
+    if (json_member(root, "inputs"))
+        return QUERY_ROOT;
+    if (json_member(root, "messages"))
+        return QUERY_CHAT;
+    return json_member(root, "prompt") ? QUERY_COMPLETION : QUERY_ROOT;
+}
+
+static bool check_copies(const Query *query, Problem *problem) {
+    if (query->prompt_count * query->n > HTTP_MAX_CHOICES)
+        return refuse_choices(problem);
+    size_t size = 0;
+    for (int i = 0; i < query->prompt_count; i++)
+        size += query->prompts[i].content.size;
+    return size * (size_t)query->n <= HTTP_MAX_COPIED_PROMPT_BYTES ||
+           problem_invalid(problem, "n", "the prompts' size times n may come to %zu MiB at most; lower n",
+                           HTTP_MAX_COPIED_PROMPT_BYTES / MIB);
+}
+
+bool query_parse(QueryKind kind, Span text, Query *out, Problem *problem) {
+    *out = (Query){.kind = kind, .n = 1, .options = WIRE__OPTIONS__INIT};
+    Body body;
+    if (!body_parse(text, &body, problem))
+        return false;
+    if (kind == QUERY_INVOCATION)
+        out->kind = kind_of_invocation(body.root);
+    bool ok = (query_api(out->kind) == API_OPENAI ? openai_read : tgi_read)(&body, out, problem);
+    json_decref(body.root);
+    return ok && check_copies(out, problem);
+}
+
+void query_free(Query *query) {
+    while (query->prompt_count > 0)
+        free(query->prompts[--query->prompt_count].content.data);
+    free(query->prompts);
+    query->prompts = NULL;
+    while (query->stop_count > 0)
+        free(query->stops[--query->stop_count].data);
+}

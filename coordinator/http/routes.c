@@ -1,0 +1,183 @@
+#include "coordinator/http/routes.h"
+
+#include "coordinator/http/limits.h"
+#include "coordinator/metrics.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* ---- Pages ---- */
+
+static bool show_health(const Site *site, Writer *out, Problem *problem) {
+    if (!router_is_ready(site->router))
+        return problem_set(problem, PROBLEM_UNAVAILABLE, NULL, "%s",
+                           site->router->draining ? "the server is stopping" : "no replica is ready");
+    writer_text(out, "{\"status\":\"ok\"}");
+    return true;
+}
+
+static const Wire__Description *find_description(const Site *site, Problem *problem) {
+    const Replica *replica = TAILQ_FIRST(&site->router->fleet->replicas);
+    if (!replica)
+        (void)problem_set(problem, PROBLEM_UNAVAILABLE, NULL, "no replica has joined, so no model is known");
+    return replica ? replica->description : NULL;
+}
+
+/* What the replicas take between them: the longest of each length, and the sum of their requests. */
+static Wire__Limits join_limits(const Site *site) {
+    Wire__Limits joined = WIRE__LIMITS__INIT;
+    const Replica *replica;
+    TAILQ_FOREACH(replica, &site->router->fleet->replicas, link) {
+        const Wire__Limits *limits = replica->description->limits;
+        joined.max_context = MAX(joined.max_context, limits->max_context);
+        joined.max_input_tokens =
+            MAX(joined.max_input_tokens, MIN(limits->max_input_tokens, limits->max_context - 1));
+        joined.max_batch_tokens = MAX(joined.max_batch_tokens, limits->max_batch_tokens);
+        joined.max_requests += MIN(limits->max_requests, INT32_MAX - joined.max_requests);
+    }
+    return joined;
+}
+
+static bool show_info(const Site *site, Writer *out, Problem *problem) {
+    const Wire__Description *description = find_description(site, problem);
+    if (!description)
+        return false;
+    writer_text(out, "{\"model_id\":");
+    writer_string(out, span_of(description->model));
+    writer_text(out, ",\"model_dtype\":");
+    writer_string(out, span_of(description->dtype));
+    writer_text(out, ",\"model_device_type\":");
+    writer_string(out, span_of(description->device));
+    Wire__Limits limits = join_limits(site);
+    writer_format(
+        out,
+        ",\"model_sha\":null,\"model_pipeline_tag\":\"text-generation\",\"max_concurrent_requests\":%d,"
+        "\"max_input_tokens\":%d,\"max_total_tokens\":%d,\"max_batch_prefill_tokens\":%d,"
+        "\"max_best_of\":1,\"max_stop_sequences\":%d,\"max_client_batch_size\":%d,"
+        "\"router\":\"llm-cluster\",\"version\":\"" LLM_VERSION "\"}",
+        limits.max_requests, limits.max_input_tokens, limits.max_context, limits.max_batch_tokens,
+        WIRE_MAX_STOPS, HTTP_MAX_CHOICES);
+    return true;
+}
+
+static bool show_model(const Site *site, Writer *out, Problem *problem) {
+    const Wire__Description *description = find_description(site, problem);
+    if (!description)
+        return false;
+    writer_text(out, "{\"id\":");
+    writer_string(out, span_of(description->model));
+    writer_format(out,
+                  ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"llm-cluster\",\"max_model_len\":%d}",
+                  site->started, join_limits(site).max_context);
+    return true;
+}
+
+static bool show_models(const Site *site, Writer *out, Problem *problem) {
+    writer_text(out, "{\"object\":\"list\",\"data\":[");
+    bool ok = show_model(site, out, problem);
+    writer_text(out, "]}");
+    return ok;
+}
+
+static bool show_metrics(const Site *site, Writer *out, Problem *problem);
+
+/* ---- The table ---- */
+
+/* Probes and scrapers need no key. */
+static const Route ROUTES[] = {
+    {"POST", "/v1/completions", .needs_key = true, .kind = QUERY_COMPLETION},
+    {"POST", "/v1/chat/completions", .needs_key = true, .kind = QUERY_CHAT},
+    {"POST", "/generate", .needs_key = true, .kind = QUERY_GENERATE},
+    {"POST", "/generate_stream", .needs_key = true, .kind = QUERY_GENERATE_STREAM},
+    {"POST", "/", .needs_key = true, .kind = QUERY_ROOT},
+    {"POST", "/invocations", .needs_key = true, .kind = QUERY_INVOCATION},
+    {"GET", "/v1/models", .needs_key = true, .show = show_models},
+    {"GET", "/v1/models/*", .needs_key = true, .show = show_model},
+    {"GET", "/info", .needs_key = true, .show = show_info},
+    {"GET", "/", .show = show_health},
+    {"GET", "/health", .show = show_health},
+    {"GET", "/ping", .show = show_health},
+    {"POST", "/ping", .show = show_health},
+    {"GET", "/metrics", .show = show_metrics, .content_type = "text/plain; version=0.0.4; charset=utf-8"},
+    {"other", "other", .needs_key = true},
+};
+
+_Static_assert(COUNT_OF(ROUTES) == ROUTE_COUNT, "the figures have a row for each route");
+
+static const Route *const OTHER = &ROUTES[ROUTE_COUNT - 1];
+
+static const Route *match(const char *method, const char *path) {
+    for (const Route *route = ROUTES; route < OTHER; route++) {
+        size_t fixed = strcspn(route->path, "*");
+        if (strcmp(route->method, method) == 0 &&
+            strncmp(route->path, path, fixed + !route->path[fixed]) == 0)
+            return route;
+    }
+    return NULL;
+}
+
+const char *route_methods(const char *path) {
+    if (match("GET", path))
+        return match("POST", path) ? "GET, HEAD, POST" : "GET, HEAD";
+    return match("POST", path) ? "POST" : "";
+}
+
+bool route_find(const char *method, const char *path, const Route **out, Problem *problem) {
+    *out = match(strcmp(method, "HEAD") == 0 ? "GET" : method, path);
+    if (*out)
+        return true;
+    *out = OTHER;
+    Quoted shown = span_quote(span_of(path));
+    if (*route_methods(path))
+        return problem_set(problem, PROBLEM_BAD_METHOD, NULL, "%s takes only %s", shown.text,
+                           route_methods(path));
+    return problem_set(
+        problem, PROBLEM_NO_ROUTE, NULL,
+        "there is no route %s. Text comes from /v1/chat/completions, /v1/completions, /generate, "
+        "/generate_stream and /invocations",
+        shown.text);
+}
+
+/* ---- Figures ---- */
+
+void route_count_reply(Site *site, const Route *route, unsigned status) {
+    ReplyCount *row = site->figures.replies[route - ROUTES];
+    for (ReplyCount *entry = row; entry < row + ROUTE_MAX_STATUSES; entry++) {
+        if (entry->status == status || entry->count == 0) {
+            *entry = (ReplyCount){status, entry->count + 1};
+            return;
+        }
+    }
+}
+
+static void write_figure(Writer *out, const char *name, const char *type, const char *help, uint64_t value) {
+    writer_format(out, "# HELP %s %s\n# TYPE %s %s\n%s %" PRIu64 "\n", name, help, name, type, name, value);
+}
+
+static bool show_metrics(const Site *site, Writer *out, Problem *problem) {
+    Bytes text;
+    if (!metrics_render(site->router, &text, &problem->error))
+        return problem_no_memory(problem);
+    writer_span(out, (Span){text.data, text.size});
+    free(text.data);
+
+    const HttpFigures *figures = &site->figures;
+    write_figure(out, "llm_http_connections", "gauge", "Open HTTP connections.",
+                 (uint64_t)figures->connections);
+    write_figure(out, "llm_http_held_bytes", "gauge", "Bodies and unsent answers in memory.",
+                 figures->held_bytes);
+    write_figure(out, "llm_http_disconnects_total", "counter", "Requests whose client left before their end.",
+                 figures->disconnects);
+    write_figure(out, "llm_http_slow_readers_total", "counter", "Streams ended because nobody read them.",
+                 figures->slow_readers);
+    writer_text(out,
+                "# HELP llm_http_replies_total HTTP replies begun.\n# TYPE llm_http_replies_total counter\n");
+    for (size_t i = 0; i < ROUTE_COUNT; i++) {
+        const ReplyCount *row = figures->replies[i];
+        for (const ReplyCount *entry = row; entry < row + ROUTE_MAX_STATUSES && entry->count > 0; entry++)
+            writer_format(out,
+                          "llm_http_replies_total{method=\"%s\",route=\"%s\",status=\"%u\"} %" PRIu64 "\n",
+                          ROUTES[i].method, ROUTES[i].path, entry->status, entry->count);
+    }
+    return true;
+}

@@ -1,0 +1,43 @@
+/* The paths that are served, and the pages that need no replica's work. */
+#pragma once
+
+#include "coordinator/http/query.h"
+#include "coordinator/router.h"
+
+enum { ROUTE_COUNT = 15, ROUTE_MAX_STATUSES = 12 };
+
+typedef struct {
+    unsigned status;
+    uint64_t count;
+} ReplyCount;
+
+/* What /metrics adds to the router's figures. */
+typedef struct {
+    ReplyCount replies[ROUTE_COUNT][ROUTE_MAX_STATUSES];
+    uint64_t disconnects, slow_readers;
+    int connections;
+    size_t held_bytes;
+} HttpFigures;
+
+/* What a page is made from. */
+typedef struct {
+    Router *router;
+    HttpFigures figures;
+    long long started; /* seconds since 1970 */
+} Site;
+
+typedef struct {
+    const char *method, *path; /* a path that ends in * takes any ending */
+    bool needs_key;
+    bool (*show)(const Site *site, Writer *out, Problem *problem); /* NULL where it takes a query */
+    QueryKind kind;
+    const char *content_type; /* NULL for JSON */
+} Route;
+
+/* On failure `*out` is a route that stands for all others in the figures. */
+bool route_find(const char *method, const char *path, const Route **out, Problem *problem);
+
+/* The methods that a path takes, as the header Allow lists them. */
+const char *route_methods(const char *path);
+
+void route_count_reply(Site *site, const Route *route, unsigned status);
