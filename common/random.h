@@ -4,18 +4,24 @@
 
 #include <stdint.h>
 
-static inline uint64_t random_mix(uint64_t key, uint64_t index) {
+#ifdef __CUDACC__
+#define RANDOM_FUNCTION static inline __device__
+#else
+#define RANDOM_FUNCTION static inline
+#endif
+
+RANDOM_FUNCTION uint64_t random_mix(uint64_t key, uint64_t index) {
     uint64_t x = key + (index + 1) * 0x9e3779b97f4a7c15u;
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9u;
     x = (x ^ x >> 27) * 0x94d049bb133111ebu;
     return x ^ x >> 31;
 }
 
-static inline uint64_t random_key(uint64_t seed, uint32_t choice, uint32_t position) {
+RANDOM_FUNCTION uint64_t random_key(uint64_t seed, uint32_t choice, uint32_t position) {
     return random_mix(random_mix(seed, choice), position);
 }
 
 /* Strictly between 0 and 1. */
-static inline double random_uniform(uint64_t key, uint32_t token) {
+RANDOM_FUNCTION double random_uniform(uint64_t key, uint32_t token) {
     return ((double)(random_mix(key, token) >> 12) + 0.5) * 0x1p-52;
 }

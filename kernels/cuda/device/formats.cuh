@@ -1,0 +1,208 @@
+/* How each type of weight gets from memory to the tensor cores.
+ *
+ * The weights are the A operand, 16 rows (a panel) at a time, and tokens lie across B. A slab is 64 bytes of
+ * each of a panel's rows: a lane loads 128 adjacent bits from row q and from row q + 8, straight into
+ * registers. Those are not the columns that mma expects of the lane, but a sum does not care about the order
+ * of its terms, so the lane just takes the same columns of the input.
+ *
+ * A format has `load`, which starts to fetch a lane's part of a slab, and `weights`, which makes that into
+ * each of VECTORS runs of 8 columns. Their `row` is the lane's upper one, and `column` its first. */
+#pragma once
+
+#include "kernels/cuda/device/cooperate.cuh"
+
+/* 128 bits of each of rows q and q + 8. */
+struct RowPair {
+    uint4 upper, lower;
+};
+
+/* Weights are read once, so they stay out of L1, which the input needs. */
+DEVICE uint4 load_streaming(const void *from) {
+    uint4 bits;
+    asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "l"(__cvta_generic_to_global(from)));
+    return bits;
+}
+
+DEVICE bool is_inside(const PackedMatrix &matrix, int row, int column) {
+    return row < matrix.rows && column < matrix.stride;
+}
+
+/* Zeros outside the matrix. */
+template <int BITS> DEVICE RowPair load_row_pair(const PackedMatrix &matrix, int row, int column) {
+    if (!is_inside(matrix, row, column))
+        return {};
+    size_t pitch = (unsigned)matrix.stride / 8 * BITS;
+    const char *at = static_cast<const char *>(matrix.values) + row * pitch + (unsigned)column / 8 * BITS;
+    return {load_streaming(at), load_streaming(at + 8 * pitch)};
+}
+
+template <Dtype DTYPE> struct FloatFormat {
+    static constexpr Dtype PRODUCT = DTYPE;
+    static constexpr int VECTORS = 1;
+    using Slab = RowPair;
+
+    DEVICE Slab load(const PackedMatrix &matrix, int row, int column) {
+        return load_row_pair<16>(matrix, row, column);
+    }
+
+    DEVICE RowPair weights(const PackedMatrix &, int, int, const Slab &slab, int) {
+        return slab;
+    }
+};
+
+/* ---- Codes become fp16, two at a time ---- */
+
+DEVICE __half2 halves(uint32_t bits) {
+    return bit_cast<__half2>(bits);
+}
+
+/* The levels of the four codes in the low 16 bits. One permutation chooses among only 8 bytes. */
+DEVICE void look_up(const PackedMatrix &matrix, uint32_t codes, __half2 *out) {
+    uint32_t within = codes & 0x7777, which = 0x3210 | (codes & 0x8888) >> 1, bytes[2];
+    UNROLLED(b, 2) {
+        const uint32_t *table = matrix.level_bytes[b];
+        bytes[b] = __byte_perm(__byte_perm(table[0], table[1], within),
+                               __byte_perm(table[2], table[3], within), which);
+    }
+    out[0] = halves(__byte_perm(bytes[0], bytes[1], 0x5140));
+    out[1] = halves(__byte_perm(bytes[0], bytes[1], 0x7362));
+}
+
+/* A code in the mantissa of a base makes the number base + code / code_divisor, with no conversion. The
+ * bases are 8 for a byte, 64 for a low nibble and 4 for a high one. */
+template <Dtype DTYPE> constexpr uint32_t BASES = DTYPE == DTYPE_INT8 ? 0x48004800 : 0x44005400;
+
+template <Dtype DTYPE> DEVICE __half2 add_bases(uint2 codes, int pair) {
+    if constexpr (DTYPE == DTYPE_INT8)
+        return halves(__byte_perm(pair < 2 ? codes.x : codes.y, BASES<DTYPE>, pair % 2 ? 0x5352 : 0x5150));
+    uint32_t bits; /* a & b | c, which the compiler would do in two steps */
+    asm("lop3.b32 %0, %1, 0x00f0000f, %2, 0xea;"
+        : "=r"(bits)
+        : "r"(__byte_perm(codes.x, 0, 0x1111 * pair)), "n"(BASES<DTYPE>));
+    return halves(bits);
+}
+
+/* Eight weights, from their codes and each one's PackedScale. DTYPE_NF4 stands for any table of levels. Only
+ * the last multiplication rounds. */
+template <Dtype DTYPE>
+DEVICE uint4 dequantize(const PackedMatrix &matrix, uint2 codes, const uint32_t (&scales)[8]) {
+    __half2 pairs[4];
+    auto both = [&](int i, uint32_t field) {
+        return halves(__byte_perm(scales[2 * i], scales[2 * i + 1], field));
+    };
+    if constexpr (DTYPE == DTYPE_NF4) {
+        look_up(matrix, codes.x, pairs);
+        look_up(matrix, codes.x >> 16, pairs + 2);
+    } else {
+        UNROLLED(i, 4) pairs[i] = add_bases<DTYPE>(codes, i) - (halves(BASES<DTYPE>) + both(i, 0x7632));
+    }
+    auto scaled = [&](int i) { return bit_cast<uint32_t>(pairs[i] * both(i, 0x5410)); };
+    return make_uint4(scaled(0), scaled(1), scaled(2), scaled(3));
+}
+
+DEVICE int group_of(const PackedMatrix &matrix, int column) {
+    return matrix.column_groups ? __ldg(matrix.column_groups + column) : column >> matrix.group_shift;
+}
+
+/* Of eight columns, from a multiple of 8. */
+DEVICE void load_groups(const PackedMatrix &matrix, int column, int (&groups)[8]) {
+    const int4 *at = reinterpret_cast<const int4 *>(matrix.column_groups + column);
+    UNROLLED(i, 2) {
+        int4 four = __ldg(at + i);
+        groups[4 * i] = four.x, groups[4 * i + 1] = four.y, groups[4 * i + 2] = four.z,
+                   groups[4 * i + 3] = four.w;
+    }
+}
+
+/* Where group 0 of a row lies. The next group is PANEL_ROWS further on. */
+DEVICE uint32_t *row_scales(const PackedMatrix &matrix, unsigned row) {
+    return reinterpret_cast<uint32_t *>(matrix.scales) +
+           (size_t)(row / PANEL_ROWS) * matrix.groups * PANEL_ROWS + row % 8 * 2 + row / 8 % 2;
+}
+
+/* Unless it is MIXED, a lane's columns share one scale, which is fetched with them. */
+template <Dtype DTYPE, bool MIXED> struct CodeFormat {
+    static constexpr Dtype PRODUCT = DTYPE_FP16;
+    static constexpr int BITS = DTYPE == DTYPE_INT8 ? 8 : 4, VECTORS = 16 / BITS;
+
+    struct Slab {
+        RowPair codes;
+        uint2 scales;
+    };
+
+    DEVICE uint2 load_scales(const PackedMatrix &matrix, int row, int group) {
+        return __ldg(reinterpret_cast<const uint2 *>(row_scales(matrix, row) + group * PANEL_ROWS));
+    }
+
+    DEVICE Slab load(const PackedMatrix &matrix, int row, int column) {
+        Slab slab = {load_row_pair<BITS>(matrix, row, column)};
+        if (!MIXED && is_inside(matrix, row, column))
+            slab.scales = load_scales(matrix, row, group_of(matrix, column));
+        return slab;
+    }
+
+    DEVICE uint2 select(uint4 codes, int vector) {
+        const uint32_t words[] = {codes.x, codes.y, codes.z, codes.w};
+        return BITS == 8 ? make_uint2(words[2 * vector], words[2 * vector + 1])
+                         : make_uint2(words[vector], 0);
+    }
+
+    /* Outside the matrix any scale will do: the input is zero, or the sum is dropped. */
+    DEVICE RowPair weights(const PackedMatrix &matrix, int row, int column, const Slab &slab, int vector) {
+        int groups[8];
+        if constexpr (MIXED)
+            load_groups(matrix, min(column + 8 * vector, matrix.stride - 8), groups);
+        uint32_t upper[8], lower[8];
+        UNROLLED(i, 8) {
+            uint2 scales = slab.scales;
+            if constexpr (MIXED)
+                scales = load_scales(matrix, row < matrix.rows ? row : 0, groups[i]);
+            upper[i] = scales.x, lower[i] = scales.y;
+        }
+        return {dequantize<DTYPE>(matrix, select(slab.codes.upper, vector), upper),
+                dequantize<DTYPE>(matrix, select(slab.codes.lower, vector), lower)};
+    }
+};
+
+/* Adds a slab's products, for PANELS adjacent panels and `tiles` tiles of 8 tokens. `input(tile, vector)`
+ * gives 8 columns of the lane's token. */
+template <typename Format, int PANELS, int TILES, typename Input>
+DEVICE void multiply_slab(const PackedMatrix &matrix, int row, int column,
+                          const typename Format::Slab (&slabs)[PANELS], Input input, int tiles,
+                          float (&sums)[PANELS][TILES][4]) {
+    UNROLLED(v, Format::VECTORS) {
+        RowPair weights[PANELS];
+        UNROLLED(p, PANELS) {
+            weights[p] = Format::weights(matrix, row + p * PANEL_ROWS, column, slabs[p], v);
+        }
+        UNROLLED(tile, TILES) {
+            if (tile >= tiles)
+                break;
+            uint4 x = input(tile, v);
+            UNROLLED(p, PANELS) {
+                uint4 a = weights[p].upper, b = weights[p].lower;
+                mma<Format::PRODUCT>(sums[p][tile], make_uint4(a.x, b.x, a.y, b.y), x.x, x.y);
+                mma<Format::PRODUCT>(sums[p][tile], make_uint4(a.z, b.z, a.w, b.w), x.z, x.w);
+            }
+        }
+    }
+}
+
+/* Eight weights of any matrix as 16-bit floats, from a column that is a multiple of 8. */
+DEVICE uint4 load_weights(const PackedMatrix &matrix, int row, int column) {
+    size_t index = ((size_t)row * matrix.stride + column) / 8;
+    if (!matrix.scales)
+        return static_cast<const uint4 *>(matrix.values)[index];
+    const uint32_t *own = row_scales(matrix, row);
+    uint32_t scales[8] = {own[group_of(matrix, column) * PANEL_ROWS]};
+    UNROLLED(i, 7) {
+        scales[i + 1] = matrix.mixed ? own[matrix.column_groups[column + i + 1] * PANEL_ROWS] : scales[0];
+    }
+    if (matrix.dtype == DTYPE_INT8)
+        return dequantize<DTYPE_INT8>(matrix, static_cast<const uint2 *>(matrix.values)[index], scales);
+    uint2 codes = {static_cast<const uint32_t *>(matrix.values)[index]};
+    return matrix.dtype == DTYPE_INT4 ? dequantize<DTYPE_INT4>(matrix, codes, scales)
+                                      : dequantize<DTYPE_NF4>(matrix, codes, scales);
+}

@@ -1,0 +1,250 @@
+/* The kernels that work on one row at a time. In each grid, x is the row. */
+#include "kernels/cuda/device/formats.cuh"
+
+enum {
+    THREADS = 256,
+    NORM_VECTORS = GPU_MAX_HIDDEN / 4 / MAX_THREADS, /* that a thread keeps in registers */
+    HEADS_A_BLOCK = 4,
+};
+
+/* Launches a thread for each `width` columns of each row. */
+template <typename... Parameters, typename... Arguments>
+static cudaError_t launch_across(void (*kernel)(Parameters...), const Queue *queue, int rows, int columns,
+                                 int width, Arguments... arguments) {
+    int needed = CEIL_DIV(columns, width), threads = MIN(ROUND_UP(needed, WARP), THREADS);
+    kernel<<<dim3(rows, CEIL_DIV(needed, threads)), threads, 0, queue->stream>>>(arguments...);
+    return cudaGetLastError();
+}
+
+DEVICE int own_column(int width) {
+    return (blockIdx.y * blockDim.x + threadIdx.x) * width;
+}
+
+static __global__ void embed(StepView step, PackedMatrix table, int first_token, Rows output) {
+    int row = blockIdx.x, column = own_column(8), index = step.rows[row].token - first_token;
+    if (column >= output.stride)
+        return;
+    Eight x = {};
+    if (index >= 0 && index < table.rows)
+        x = unpack_eight(table.dtype, load_weights(table, index, column));
+    UNROLLED(i, 8) {
+        x.of[i] = column + i < table.columns ? x.of[i] : 0; /* a code of padding need not mean 0 */
+    }
+    store_four(output, row, column, make_float4(x.of[0], x.of[1], x.of[2], x.of[3]));
+    store_four(output, row, column + 4, make_float4(x.of[4], x.of[5], x.of[6], x.of[7]));
+}
+
+cudaError_t launch_embed(const Queue *queue, StepView step, int rows, PackedMatrix table, int first_token,
+                         Rows output) {
+    return launch_across(embed, queue, rows, output.stride, 8, step, table, first_token, output);
+}
+
+static __global__ void dequantize_rows(PackedMatrix matrix, int first_row, uint4 *output) {
+    int column = own_column(8);
+    if (column < matrix.stride)
+        output[((size_t)blockIdx.x * matrix.stride + column) / 8] =
+            load_weights(matrix, first_row + blockIdx.x, column);
+}
+
+cudaError_t launch_dequantize(const Queue *queue, PackedMatrix matrix, Range rows) {
+    return launch_across(dequantize_rows, queue, rows.count, matrix.stride, 8, matrix, rows.begin,
+                         static_cast<uint4 *>(queue->scratch));
+}
+
+static __global__ void place_scales(PackedMatrix matrix, int first_row, int first_group, int count,
+                                    const uint32_t *scales) {
+    int index = own_column(1), group = first_group + index;
+    if (index < count)
+        row_scales(matrix, first_row + group / matrix.groups)[group % matrix.groups * PANEL_ROWS] =
+            scales[index];
+}
+
+cudaError_t launch_place_scales(const Queue *queue, PackedMatrix matrix, size_t first, int count,
+                                const PackedScale *scales) {
+    return launch_across(place_scales, queue, 1, count, 1, matrix, int(first / matrix.groups),
+                         int(first % matrix.groups), count, reinterpret_cast<const uint32_t *>(scales));
+}
+
+/* ---- The residual and its norm ---- */
+
+DEVICE float4 sum_residual(const StepView &step, const AddNorm &op, int row, int column) {
+    float4 sum = op.overwrite ? float4{} : load_floats(op.residual, row, column);
+    if (op.partial.data)
+        sum = sum + load_floats(op.partial, row, column);
+    UNROLLED(b, 2) {
+        if (op.biases[b].data)
+            sum = sum + load_floats(op.biases[b], 0, column);
+    }
+    if (op.positions.data)
+        sum = sum + load_floats(op.positions, step.rows[row].position, column);
+    return sum;
+}
+
+DEVICE float total(float4 four) {
+    return (four.x + four.y) + (four.z + four.w);
+}
+
+/* An overflow must not turn into zeros, which would hide it. */
+DEVICE float inverse_root(float squares, int count, float epsilon) {
+    return isfinite(squares) ? rsqrtf(squares / count + epsilon) : NAN;
+}
+
+/* A block holds a row in its registers, so the row is read once. */
+static __global__ void __launch_bounds__(MAX_THREADS) add_norm(StepView step, const AddNorm op) {
+    int row = blockIdx.x, count = op.residual.columns;
+    auto column = [](int vector) { return int(vector * blockDim.x + threadIdx.x) * 4; };
+#define OWN_VECTORS(v) UNROLLED(v, NORM_VECTORS) if (column(v) < count)
+
+    float4 x[NORM_VECTORS] = {};
+    OWN_VECTORS(v) x[v] = sum_residual(step, op, row, column(v));
+    if (op.partial.data)
+        OWN_VECTORS(v) store_four(op.residual, row, column(v), x[v]);
+    if (!op.weight.data)
+        return;
+
+    if (op.kind == NORM_LAYER) {
+        float sum = 0;
+        OWN_VECTORS(v) sum += total(x[v]);
+        float mean = block_reduce(sum, Sum()) / count;
+        OWN_VECTORS(v) {
+            int left = count - column(v);
+            x[v] =
+                x[v] + make_float4(-mean, left > 1 ? -mean : 0, left > 2 ? -mean : 0, left > 3 ? -mean : 0);
+        }
+    }
+    float squares = 0;
+    OWN_VECTORS(v) {
+        squares += total(x[v] * x[v]);
+        x[v] = x[v] * load_floats(op.weight, 0, column(v));
+    }
+    float4 scale = splat(inverse_root(block_reduce(squares, Sum()), count, op.epsilon));
+    OWN_VECTORS(v) {
+        float4 bias = op.bias.data ? load_floats(op.bias, 0, column(v)) : float4{};
+        store_four(op.output, row, column(v), x[v] * scale + bias);
+    }
+#undef OWN_VECTORS
+}
+
+cudaError_t launch_add_norm(const Queue *queue, StepView step, int rows, const AddNorm *op) {
+    int threads = MIN(ROUND_UP(CEIL_DIV(op->residual.columns, 4), WARP), MAX_THREADS);
+    add_norm<<<rows, threads, 0, queue->stream>>>(step, *op);
+    return cudaGetLastError();
+}
+
+/* ---- Rotation and the cache ---- */
+
+static __global__ void tabulate_angles(StepView step, Rows frequencies, Rows angles) {
+    int row = blockIdx.x, pair = own_column(1), pairs = frequencies.columns;
+    if (pair >= pairs)
+        return;
+    /* The angle is rounded to fp32, as models were trained. Its whole turns are dropped in fp64. */
+    double turns = (double)(step.rows[row].position * *element<float>(frequencies, 0, pair)) * (M_1_PI / 2);
+    sincospif(2 * (float)(turns - rint(turns)), element<float>(angles, row, pairs + pair),
+              element<float>(angles, row, pair));
+}
+
+cudaError_t launch_angles(const Queue *queue, StepView step, int rows, Rows frequencies, Rows angles) {
+    return launch_across(tabulate_angles, queue, rows, frequencies.columns, 1, step, frequencies, angles);
+}
+
+DEVICE float rotated(const RotateStore &op, int row, const float *head, int channel) {
+    int pairs = op.angles.columns / 2;
+    if (channel >= 2 * pairs)
+        return head[channel];
+    bool adjacent = op.pairing == ROTARY_ADJACENT, second = adjacent ? channel % 2 : channel >= pairs;
+    int pair = adjacent ? channel / 2 : channel - second * pairs, distance = adjacent ? 1 : pairs;
+    const float *angle = element<float>(op.angles, row, pair);
+    return head[channel] * angle[0] +
+           (second ? head[channel - distance] : -head[channel + distance]) * angle[pairs];
+}
+
+/* A warp takes one head of a row's queries, keys or values. */
+static __global__ void rotate_store(StepView step, const RotateStore op) {
+    __shared__ float heads[HEADS_A_BLOCK][GPU_MAX_HEAD_SIZE];
+    const PagedCache &cache = op.cache;
+    int row = blockIdx.x, lane = threadIdx.x % WARP, index = own_column(1) / WARP, size = cache.head_size;
+    if (index >= op.heads + 2 * cache.heads)
+        return;
+    bool is_query = index < op.heads, is_value = index >= op.heads + cache.heads;
+    StepRow where = step.rows[row];
+    size_t page = step.numbers[where.pages + where.position / PAGE_TOKENS];
+
+    float *head = heads[threadIdx.x / WARP], squares = 0;
+    for (int c = lane; c < size; c += WARP) {
+        head[c] = load_activation(op.qkv, row, index * size + c);
+        squares += head[c] * head[c];
+    }
+    const float *norm = static_cast<float *>(is_query ? op.query_norm.data : op.key_norm.data);
+    if (norm && !is_value) {
+        float scale = inverse_root(lanes_reduce<WARP>(squares, Sum()), size, op.epsilon);
+        for (int c = lane; c < size; c += WARP)
+            head[c] *= scale * norm[c];
+    }
+    __syncwarp();
+
+    Rows to = {element<uint16_t>(op.qkv, row, index * size), op.qkv.dtype};
+    if (!is_query) {
+        size_t tile = (page * cache.heads + index - op.heads - is_value * cache.heads) * 2 + is_value;
+        to = {cache.data + (tile * PAGE_TOKENS + where.position % PAGE_TOKENS) * cache.stride, DTYPE_FP16};
+    }
+    for (int c = lane; c < size; c += WARP)
+        store_one(to, 0, c, is_value ? head[c] : rotated(op, row, head, c));
+}
+
+cudaError_t launch_rotate_store(const Queue *queue, StepView step, int rows, const RotateStore *op) {
+    dim3 grid(rows, CEIL_DIV(op->heads + 2 * op->cache.heads, HEADS_A_BLOCK));
+    rotate_store<<<grid, HEADS_A_BLOCK * WARP, 0, queue->stream>>>(step, *op);
+    return cudaGetLastError();
+}
+
+/* ---- The rest ---- */
+
+DEVICE float apply(Activation function, float x) {
+    if (function == ACTIVATION_RELU)
+        return x < 0 ? 0 : x;
+    if (function == ACTIVATION_GELU_ERF)
+        return 0.5f * x * (1 + erff(x * (float)M_SQRT1_2));
+    /* (1 + tanh u) / 2 is the sigmoid of 2u */
+    float gate =
+        function == ACTIVATION_SILU ? x : (float)(M_2_SQRTPI * M_SQRT2) * (x + 0.044715f * x * x * x);
+    return __fdividef(x, 1 + __expf(-gate));
+}
+
+static __global__ void activate(Activation function, bool gated, Rows input, Rows output) {
+    int row = blockIdx.x, column = own_column(8), left = output.columns - column;
+    if (left <= 0)
+        return;
+    Eight x = load_activations(input, row, column, left);
+    Eight factors = gated ? load_activations(input, row, output.columns + column, left) : Eight{};
+    UNROLLED(i, 8) x.of[i] = apply(function, x.of[i]) * (gated ? factors.of[i] : 1);
+    *reinterpret_cast<uint4 *>(element<uint16_t>(output, row, column)) = pack_eight(output.dtype, x);
+}
+
+cudaError_t launch_activate(const Queue *queue, int rows, Activation function, bool gated, Rows input,
+                            Rows output) {
+    return launch_across(activate, queue, rows, output.columns, 8, function, gated, input, output);
+}
+
+/* Rows only move up, so a thread that takes its column from the top overwrites nothing that it needs. */
+static __global__ void keep_outputs(StepView step, int outputs, uint4 *rows, int width) {
+    int column = own_column(1);
+    for (int i = 0; column < width && i < outputs; i++)
+        if (step.outputs[i].row != i)
+            rows[(size_t)i * width + column] = rows[(size_t)step.outputs[i].row * width + column];
+}
+
+cudaError_t launch_keep_outputs(const Queue *queue, StepView step, int outputs, Rows buffer) {
+    int width = buffer.stride / (buffer.dtype == DTYPE_FP32 ? 4 : 8);
+    return launch_across(keep_outputs, queue, 1, width, 1, step, outputs, static_cast<uint4 *>(buffer.data),
+                         width);
+}
+
+static __global__ void copy_rows(Rows input, Rows output) {
+    int column = own_column(4);
+    if (column < input.columns)
+        store_four(output, blockIdx.x, column, load_floats(input, blockIdx.x, column));
+}
+
+cudaError_t launch_copy(const Queue *queue, int rows, Rows input, Rows output) {
+    return launch_across(copy_rows, queue, rows, input.columns, 4, input, output);
+}

@@ -1,0 +1,153 @@
+/* The kernels in device/, as C calls them. Each call queues one launch, of a size that is not 0. Pointers are
+ * the GPU's.
+ *
+ * Rows are padded with zeros to a multiple of PANEL_ROWS elements. Kernels read the padding, and keep it
+ * zero in any row that is finite. */
+#pragma once
+
+#include "kernels/cuda/plugin.h"
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    MATMUL_MAX_ROWS = 64, /* of input, for our own kernels */
+    LANE_BITS = 128,      /* of a row of weights, that a thread loads at once */
+    RUN_ROWS = 64,        /* of a prompt, that one block attends for */
+};
+
+/* A Buffer. `data` is NULL for one that is absent. */
+typedef struct {
+    void *data;
+    Dtype dtype;
+    int columns, stride;
+} Rows;
+
+/* Two fp16: weight = (code / code_divisor - zero) × scale. The divisor makes the scale about as large as
+ * its weights, so it is precise in fp16 wherever they are. */
+typedef struct {
+    uint16_t scale, zero;
+} PackedScale;
+
+static inline int code_divisor(Dtype dtype) {
+    return dtype == DTYPE_INT8 ? 128 : dtype == DTYPE_INT4 ? 16 : 1;
+}
+
+/* [rows][stride], both padded, as cuBLAS takes floats. Codes are unsigned, and a low nibble comes first. */
+typedef struct {
+    void *values;
+    Dtype dtype;
+    int rows, columns, stride;
+    /* The rest is for codes: */
+    PackedScale *scales; /* [panel][groups][8][2]: those of rows q and q + 8 are neighbours */
+    int groups;
+    int32_t *column_groups; /* [stride]; or NULL, and a column's group is column >> group_shift */
+    int group_shift;
+    bool mixed;                          /* a group may change within LANE_BITS */
+    uint32_t level_bytes[2][LEVELS / 4]; /* the low bytes of the levels in fp16, then the high ones */
+} PackedMatrix;
+
+/* [page][head][keys, values][PAGE_TOKENS][stride] of fp16. */
+typedef struct {
+    uint16_t *data;
+    int heads, head_size, stride;
+} PagedCache;
+
+typedef struct {
+    int32_t token, position;
+    int32_t pages; /* where its sequence's page table starts in `numbers` */
+} StepRow;
+
+/* The batch. Where its arrays lie depends only on its counts of rows, runs and outputs. */
+typedef struct {
+    const BatchOutput *outputs;
+    const StepRow *rows;
+    const Range *runs; /* of rows: first the sequences that have one, then the others cut to RUN_ROWS */
+    const int32_t *numbers;
+} StepView;
+
+typedef struct {
+    cudaStream_t stream;
+    int multiprocessors;
+    void *scratch;      /* of use within one operation */
+    unsigned *arrivals; /* counters, which are 0 between kernels */
+} Queue;
+
+/* Kernels cut a sum across blocks until there are about this many blocks for each multiprocessor. A Queue
+ * has as many counters. */
+enum { BLOCKS_WANTED = 4 };
+
+/* ---- rows.cu ---- */
+
+cudaError_t launch_embed(const Queue *, StepView, int rows, PackedMatrix table, int first_token, Rows output);
+
+/* An AddOp if there is a partial, then a NormOp if there is a weight. */
+typedef struct {
+    Rows residual, partial, biases[2], positions;
+    bool overwrite;
+    Rows weight, bias, output;
+    NormKind kind;
+    float epsilon;
+} AddNorm;
+cudaError_t launch_add_norm(const Queue *, StepView, int rows, const AddNorm *);
+
+cudaError_t launch_angles(const Queue *, StepView, int rows, Rows frequencies, Rows angles);
+
+typedef struct {
+    Rows qkv, query_norm, key_norm, angles;
+    PagedCache cache;
+    int heads;
+    float epsilon;
+    RotaryPairing pairing;
+} RotateStore;
+cudaError_t launch_rotate_store(const Queue *, StepView, int rows, const RotateStore *);
+
+cudaError_t launch_activate(const Queue *, int rows, Activation, bool gated, Rows input, Rows output);
+cudaError_t launch_keep_outputs(const Queue *, StepView, int outputs, Rows buffer);
+
+/* Copies the input's columns, which are floats. With a stride of 0, every row gets the same. */
+cudaError_t launch_copy(const Queue *, int rows, Rows input, Rows output);
+
+/* Writes some rows of a quantized matrix to the scratch, as [rows][stride] of fp16. */
+cudaError_t launch_dequantize(const Queue *, PackedMatrix, Range rows);
+
+/* Puts scales in their places. They start at `first`, counting as in [rows][groups]. */
+cudaError_t launch_place_scales(const Queue *, PackedMatrix, size_t first, int count,
+                                const PackedScale *scales);
+
+/* ---- matmul.cu ---- */
+
+typedef struct {
+    PackedMatrix matrix;
+    Rows input, bias, output;
+    int rows; /* at most MATMUL_MAX_ROWS */
+    bool accumulate;
+} Matmul;
+cudaError_t launch_matmul(const Queue *, const Matmul *);
+size_t matmul_scratch_bytes(const Queue *);
+
+/* ---- attention.cu ---- */
+
+typedef struct {
+    Rows qkv, slopes, output;
+    PagedCache cache;
+    int heads, group, group_offset, window;
+    float scale;
+} Attention;
+cudaError_t attention_prepare(void);
+/* `context` is the longest that any step will have. */
+cudaError_t launch_attend_decode(const Queue *, StepView, Range runs, int context, const Attention *);
+cudaError_t launch_attend_prefill(const Queue *, StepView, Range runs, const Attention *);
+size_t attention_scratch_bytes(const Queue *);
+
+/* ---- sample.cu ---- */
+
+/* Needs as much scratch as the logits fill. */
+cudaError_t launch_sample(const Queue *, StepView, Range outputs, Rows logits, TokenLogprob *results);
+
+#ifdef __cplusplus
+}
+#endif

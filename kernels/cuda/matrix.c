@@ -1,0 +1,208 @@
+/* Packs matrices as kernels.h describes them, on their way through the pinned buffer. */
+#include "common/half.h"
+#include "kernels/cuda/state.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const float LARGEST_HALF = 65504;
+
+/* ---- Creating ---- */
+
+static bool segments_have_width(const MatrixShape *shape, int width) {
+    for (int begin = 0; begin < shape->columns; begin += width)
+        if (matrix_segment_end(shape, begin) != MIN(begin + width, shape->columns))
+            return false;
+    return true;
+}
+
+static int lane_columns(Dtype dtype) {
+    return LANE_BITS / dtype_bits(dtype);
+}
+
+static bool tabulate_segments(Cuda *cuda, Matrix *matrix, Error *err) {
+    const MatrixShape *shape = &matrix->shape;
+    int32_t *groups = malloc((size_t)shape->columns * sizeof *groups);
+    if (!groups)
+        return error_no_memory(err);
+    for (int group = 0, column = 0; column < shape->columns; group++) {
+        matrix->packed.mixed |= column % lane_columns(shape->dtype) != 0;
+        for (int end = matrix_segment_end(shape, column); column < end; column++)
+            groups[column] = group;
+    }
+    bool ok = cuda_upload_bytes(cuda, matrix->packed.column_groups, groups,
+                                (size_t)shape->columns * sizeof *groups, err);
+    free(groups);
+    return ok;
+}
+
+static bool map_groups(Cuda *cuda, Matrix *matrix, Error *err) {
+    const MatrixShape *shape = &matrix->shape;
+    PackedMatrix *packed = &matrix->packed;
+    packed->mixed = shape->scattered_groups > 0;
+    for (int width = SEGMENT_COLUMNS; !packed->mixed && width >= lane_columns(shape->dtype); width /= 2) {
+        if (segments_have_width(shape, width)) {
+            packed->group_shift = __builtin_ctz((unsigned)width);
+            return true;
+        }
+    }
+    packed->column_groups = cuda_allocate(cuda, MEMORY_DEVICE, (size_t)packed->stride * sizeof(int32_t), err);
+    return packed->column_groups && (shape->scattered_groups || tabulate_segments(cuda, matrix, err));
+}
+
+static bool create_scales(Cuda *cuda, Matrix *matrix, Error *err) {
+    PackedMatrix *packed = &matrix->packed;
+    size_t rows = (size_t)packed->rows;
+    size_t as_fp16 = rows * (size_t)packed->stride * dtype_size(DTYPE_FP16);
+    cuda->scratch_bytes = MAX(cuda->scratch_bytes, MIN(as_fp16, GPU_SCRATCH_BYTES));
+    for (int code = 0; code < LEVELS; code++) {
+        uint32_t level = fp16_from_float(matrix->shape.levels[code]);
+        packed->level_bytes[0][code / 4] |= (level & 0xff) << code % 4 * 8;
+        packed->level_bytes[1][code / 4] |= (level >> 8) << code % 4 * 8;
+    }
+    packed->groups = matrix_groups(&matrix->shape);
+    packed->scales =
+        cuda_allocate(cuda, MEMORY_DEVICE, rows * (size_t)packed->groups * sizeof(PackedScale), err);
+    return packed->scales && map_groups(cuda, matrix, err);
+}
+
+static size_t row_bytes(const PackedMatrix *packed) {
+    return (size_t)packed->stride * (size_t)dtype_bits(packed->dtype) / 8;
+}
+
+/* Tensor cores need both operands in one type, so the bf16 parts of a quantized model are held in fp16. */
+Matrix *cuda_matrix_create(Backend *backend, const MatrixShape *shape, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    Dtype activations = cuda_buffer_dtype(cuda, BUFFER_ACTIVATION);
+    if (shape->dtype == DTYPE_FP32 || (activations == DTYPE_BF16 && shape->dtype != DTYPE_BF16)) {
+        error_input(err, "a GPU cannot hold a matrix in %s with --dtype %s", dtype_name(shape->dtype),
+                    dtype_name(cuda->options.dtype));
+        return NULL;
+    }
+    Matrix *matrix = cuda_allocate(cuda, MEMORY_HOST, sizeof *matrix, err);
+    if (!matrix)
+        return NULL;
+    bool quantized = dtype_is_quantized(shape->dtype);
+    PackedMatrix packed = {.dtype = quantized ? shape->dtype : activations,
+                           .rows = ROUND_UP(shape->rows, PANEL_ROWS),
+                           .columns = shape->columns,
+                           .stride = ROUND_UP(shape->columns, MAX(PANEL_ROWS, lane_columns(shape->dtype)))};
+    packed.values = cuda_allocate(cuda, MEMORY_DEVICE, (size_t)packed.rows * row_bytes(&packed), err);
+    *matrix = (Matrix){*shape, packed};
+    return packed.values && (!quantized || create_scales(cuda, matrix, err)) ? matrix : NULL;
+}
+
+/* ---- Writing ---- */
+
+typedef struct {
+    const Matrix *matrix;
+    const WeightBlock *block;
+    size_t first_scale; /* of those on their way */
+} Writing;
+
+static bool refuse_range(Error *err) {
+    return error_input(err,
+                       "a weight is too large for fp16, in which a GPU multiplies a quantized model. Use "
+                       "--dtype bf16 or --device cpu");
+}
+
+/* Makes a code unsigned. */
+static int code_offset(Dtype dtype) {
+    return dtype_has_levels(dtype) ? 0 : 1 << (dtype_bits(dtype) - 1);
+}
+
+static void pack_codes(Dtype dtype, const int8_t *restrict codes, size_t count, uint8_t *restrict out) {
+    int offset = code_offset(dtype);
+    if (dtype == DTYPE_INT8) {
+        for (size_t i = 0; i < count; i++)
+            out[i] = (uint8_t)(codes[i] + offset);
+        return;
+    }
+    for (size_t i = 0; i < count / 2; i++)
+        out[i] = (uint8_t)((codes[2 * i] + offset) | (codes[2 * i + 1] + offset) << 4);
+    if (count % 2)
+        out[count / 2] = (uint8_t)(codes[count - 1] + offset);
+}
+
+static bool narrow_bf16(const uint16_t *restrict from, size_t count, uint16_t *restrict out) {
+    int too_large = 0;
+    for (size_t i = 0; i < count; i++) {
+        float value = bf16_to_float(from[i]);
+        too_large |= fabsf(value) > LARGEST_HALF;
+        out[i] = fp16_from_float(value);
+    }
+    return !too_large;
+}
+
+static bool fill_rows(const void *context, size_t first, size_t count, void *out, Error *err) {
+    const Writing *writing = context;
+    const PackedMatrix *packed = &writing->matrix->packed;
+    Dtype dtype = writing->matrix->shape.dtype;
+    size_t columns = (size_t)packed->columns, pitch = row_bytes(packed);
+    size_t used = CEIL_DIV(columns * (size_t)dtype_bits(dtype), 8);
+    for (size_t row = 0; row < count; row++) {
+        const void *from = (const char *)writing->block->values + (first + row) * columns * dtype_size(dtype);
+        void *to = (char *)out + row * pitch;
+        if (packed->scales)
+            pack_codes(dtype, from, columns, to);
+        else if (dtype == packed->dtype)
+            memcpy(to, from, used);
+        else if (!narrow_bf16(from, columns, to))
+            return refuse_range(err);
+        memset((char *)to + used, 0, pitch - used);
+    }
+    return true;
+}
+
+static bool fill_scales(const void *context, size_t first, size_t count, void *out, Error *err) {
+    const Writing *writing = context;
+    const MatrixShape *shape = &writing->matrix->shape;
+    float divisor = (float)code_divisor(shape->dtype);
+    PackedScale *scales = out;
+    for (size_t i = 0, at = writing->first_scale + first; i < count; i++, at++) {
+        float scale = writing->block->scales[at] * divisor;
+        int zero = code_offset(shape->dtype) + (shape->zero_points ? writing->block->zeros[at] : 0);
+        if (!(fabsf(scale) <= LARGEST_HALF / 2))
+            return refuse_range(err);
+        scales[i] = (PackedScale){fp16_from_float(scale), fp16_from_float((float)zero / divisor)};
+    }
+    return true;
+}
+
+/* A block may end inside a panel, so a kernel deals its scales out. */
+static bool write_scales(Cuda *cuda, Writing *writing, Error *err) {
+    const PackedMatrix *packed = &writing->matrix->packed;
+    Range rows = writing->block->rows;
+    size_t all = (size_t)rows.count * (size_t)packed->groups,
+           above = (size_t)rows.begin * (size_t)packed->groups;
+    for (size_t count; writing->first_scale < all; writing->first_scale += count) {
+        count = MIN(all - writing->first_scale, STAGED_SCALES);
+        Upload upload = {cuda->staged_scales, count, sizeof(PackedScale), fill_scales, writing};
+        if (!cuda_upload(cuda, &upload, err) ||
+            !cuda_ok(cuda,
+                     launch_place_scales(&cuda->queue, *packed, above + writing->first_scale, (int)count,
+                                         cuda->staged_scales),
+                     "packing weights", err))
+            return false;
+    }
+    return true;
+}
+
+bool cuda_matrix_write(Backend *backend, Matrix *matrix, const WeightBlock *block, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    const PackedMatrix *packed = &matrix->packed;
+    if (packed->columns == 0)
+        return true;
+    if (matrix->shape.scattered_groups && block->rows.begin == 0 &&
+        !cuda_upload_bytes(cuda, packed->column_groups, block->column_groups,
+                           (size_t)packed->columns * sizeof(int32_t), err))
+        return false;
+    Writing writing = {matrix, block, 0};
+    Upload upload = {(char *)packed->values + (size_t)block->rows.begin * row_bytes(packed),
+                     (size_t)block->rows.count, row_bytes(packed), fill_rows, &writing};
+    pthread_mutex_lock(&cuda->upload_lock);
+    bool ok = cuda_upload(cuda, &upload, err) && write_scales(cuda, &writing, err);
+    pthread_mutex_unlock(&cuda->upload_lock);
+    return ok;
+}

@@ -1,0 +1,136 @@
+/* What the host side of the CUDA backend keeps, and what its files ask of each other. */
+#pragma once
+
+#include "kernels/cuda/kernels.h"
+
+#include <cublas_v2.h>
+#include <pthread.h>
+
+enum {
+    MAX_GRAPH_ROWS = 256,
+    UPLOAD_MAX_ITEM = 4 << 20, /* bytes: twice the longest row of any model */
+    STAGED_SCALES = 1 << 16,
+};
+
+struct Matrix {
+    MatrixShape shape;
+    PackedMatrix packed;
+};
+
+struct KvCache {
+    PagedCache paged;
+};
+
+/* What becomes of a step's operations. */
+typedef enum {
+    MODE_DIRECT,     /* they go to the stream */
+    MODE_TO_CAPTURE, /* the first will begin a graph */
+    MODE_CAPTURING,
+    MODE_REPLAYING, /* they are dropped, for a graph has them */
+} Mode;
+
+typedef struct Allocation Allocation;
+typedef struct Groups Groups;
+
+typedef struct {
+    Backend table; /* first, so that a Backend is a Cuda */
+    CudaOptions options;
+    int capability; /* its major number */
+    Queue queue;
+    cublasHandle_t blas;
+    Allocation *allocations;
+    size_t scratch_bytes;
+
+    /* The pinned buffer through which weights pass. */
+    pthread_mutex_t upload_lock;
+    char *upload;
+    size_t upload_used;
+    PackedScale *staged_scales; /* on the GPU */
+
+    /* Set by the plug-in's collectives once they have joined a group. */
+    Groups *groups;
+    bool (*check_groups)(const Groups *, Error *);
+    void (*close_groups)(Groups *);
+
+    StepLimits limits;
+    char *host_step, *device_step;
+    TokenLogprob *host_results, *device_results;
+    cudaGraphExec_t graphs[MAX_GRAPH_ROWS + 1]; /* by rows */
+
+    /* The step in hand: */
+    const Batch *batch;
+    StepView view;
+    Range decode_runs, prefill_runs;
+    Mode mode;
+    int queued;   /* operations so far */
+    AddNorm held; /* an add that waits to see whether a norm follows */
+    int held_rows;
+} Cuda;
+
+/* ---- status.c ---- */
+
+/* `doing` completes "GPU 0 failed while ...". */
+bool cuda_ok(const Cuda *, cudaError_t status, const char *doing, Error *err);
+bool cuda_blas_ok(const Cuda *, cublasStatus_t status, const char *doing, Error *err);
+
+typedef enum { POLL_DONE, POLL_PENDING, POLL_FAILED } Poll;
+
+/* Polls until the options' timeout. `what` completes "... did not finish". */
+bool cuda_poll(const Cuda *, Poll (*poll)(const Cuda *, void *context, Error *), void *context,
+               const char *what, Error *err);
+
+/* Waits for the stream, and watches the groups meanwhile. */
+bool cuda_wait(const Cuda *, const char *what, Error *err);
+
+/* ---- memory.c ---- */
+
+typedef enum { MEMORY_HOST, MEMORY_PINNED, MEMORY_DEVICE } MemoryKind;
+
+/* Zeroed unless it is pinned, and freed with the backend. */
+void *cuda_allocate(Cuda *, MemoryKind kind, size_t bytes, Error *err);
+
+/* Fills in the table's functions that create and write. */
+bool cuda_open_memory(Cuda *, Error *err);
+void cuda_close_memory(Cuda *);
+
+/* Adjacent items on their way to the GPU. `fill` writes some of them in the pinned buffer. */
+typedef struct {
+    void *to;
+    size_t items, item_bytes;
+    bool (*fill)(const void *context, size_t first, size_t count, void *out, Error *);
+    const void *context;
+} Upload;
+
+/* For any thread. The first needs upload_lock to be held, and the second takes it. */
+bool cuda_upload(Cuda *, const Upload *, Error *err);
+bool cuda_upload_bytes(Cuda *, void *to, const void *from, size_t bytes, Error *err);
+
+Dtype cuda_buffer_dtype(const Cuda *, BufferKind);
+Rows cuda_rows(const Cuda *, const Buffer *buffer);
+
+/* The same rows, less the first `rows` and the first `columns`. */
+Rows rows_skip(Rows from, int rows, int columns);
+
+/* ---- matrix.c ---- */
+
+Matrix *cuda_matrix_create(Backend *, const MatrixShape *, Error *err);
+bool cuda_matrix_write(Backend *, Matrix *, const WeightBlock *, Error *err);
+
+/* ---- step.c ---- */
+
+void cuda_set_step_functions(Backend *table);
+
+/* Readies the stream for a step's next operation. */
+bool cuda_begin_operation(Cuda *, Error *err);
+
+/* Queues `work`, a boolean expression, unless a graph will do it. */
+#define CUDA_QUEUE(cuda, work, err) \
+    (cuda_begin_operation(cuda, err) && ((cuda)->mode == MODE_REPLAYING || (work)))
+
+bool cuda_launch(Backend *, Error *err);
+
+/* ---- operations.c and collectives.c ---- */
+
+void cuda_set_operations(Backend *table);
+
+extern const CudaCollectives cuda_collectives;

@@ -1,0 +1,147 @@
+/* A step: one copy to the GPU, its operations, one copy back, and one wait.
+ *
+ * Kernels read positions and page tables from the copy, and a decode step's launches depend only on its
+ * number of rows. So the first with each number is captured as a graph, and the others replay it. All ranks
+ * of a stage see the same steps, so they capture and replay together, as NCCL demands. */
+#include "kernels/cuda/state.h"
+
+#include <string.h>
+
+/* A launch blocks with no deadline once the driver's queue is full, at about a thousand. So a long step that
+ * is not a graph waits on the way. */
+enum { MOST_QUEUED = 256 };
+
+/* Offsets in the copy. */
+typedef struct {
+    size_t rows, runs, numbers, end;
+} Layout;
+
+/* There are never more runs than rows. */
+static Layout lay_out(BatchCounts count) {
+    Layout layout = {.rows = (size_t)count.outputs * sizeof(BatchOutput)};
+    layout.runs = layout.rows + (size_t)count.rows * sizeof(StepRow);
+    layout.numbers = layout.runs + (size_t)count.rows * sizeof(Range);
+    layout.end = layout.numbers + (size_t)count.numbers * sizeof(int32_t);
+    return layout;
+}
+
+static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    Queue *queue = &cuda->queue;
+    cuda->limits = *limits;
+    size_t logits =
+        (size_t)MIN(limits->batch.rows, LOGIT_ROWS) * (size_t)ROUND_UP(limits->vocabulary, PANEL_ROWS);
+    size_t needs[] = {logits * sizeof(float), matmul_scratch_bytes(queue), attention_scratch_bytes(queue)};
+    for (size_t i = 0; i < COUNT_OF(needs); i++)
+        cuda->scratch_bytes = MAX(cuda->scratch_bytes, needs[i]);
+
+    size_t step = lay_out(limits->batch).end, results = (size_t)limits->batch.results * sizeof(TokenLogprob);
+    size_t arrivals = BLOCKS_WANTED * (size_t)queue->multiprocessors * sizeof *queue->arrivals;
+#define ALLOCATE(pointer, kind, bytes) ((pointer) = cuda_allocate(cuda, kind, bytes, err))
+    return ALLOCATE(queue->scratch, MEMORY_DEVICE, cuda->scratch_bytes) &&
+           ALLOCATE(queue->arrivals, MEMORY_DEVICE, arrivals) &&
+           ALLOCATE(cuda->host_step, MEMORY_PINNED, step) &&
+           ALLOCATE(cuda->device_step, MEMORY_DEVICE, step) &&
+           ALLOCATE(cuda->host_results, MEMORY_PINNED, results) &&
+           ALLOCATE(cuda->device_results, MEMORY_DEVICE, results) && cuda_wait(cuda, "loading", err);
+}
+
+static void describe_rows(Cuda *cuda, StepRow *rows, Range *runs) {
+    const Batch *batch = cuda->batch;
+    const BatchSequence *end = batch->sequences + batch->count.sequences;
+    int count = 0;
+    for (const BatchSequence *sequence = batch->sequences; sequence < end; sequence++) {
+        for (int i = 0, row = sequence->row; i < sequence->count; i++, row++)
+            rows[row] = (StepRow){batch->tokens[row], sequence->position + i, sequence->pages};
+        if (sequence->count == 1)
+            runs[count++] = (Range){sequence->row, 1};
+    }
+    cuda->decode_runs = (Range){0, count};
+    for (const BatchSequence *sequence = batch->sequences; sequence < end; sequence++)
+        for (int i = 0; sequence->count > 1 && i < sequence->count; i += RUN_ROWS)
+            runs[count++] = (Range){sequence->row + i, MIN(RUN_ROWS, sequence->count - i)};
+    cuda->prefill_runs = (Range){cuda->decode_runs.count, count - cuda->decode_runs.count};
+}
+
+static Mode choose_mode(const Cuda *cuda, BatchCounts count) {
+    bool decodes = count.sequences == count.rows && count.outputs == count.rows;
+    if (!cuda->options.steps_repeat || !decodes || count.rows > MAX_GRAPH_ROWS)
+        return MODE_DIRECT;
+    return cuda->graphs[count.rows] ? MODE_REPLAYING : MODE_TO_CAPTURE;
+}
+
+static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    Layout layout = lay_out(batch->count);
+    char *host = cuda->host_step, *device = cuda->device_step;
+    cuda->batch = batch;
+    cuda->queued = 0;
+    cuda->mode = choose_mode(cuda, batch->count);
+    cuda->view = (StepView){(BatchOutput *)device, (StepRow *)(device + layout.rows),
+                            (Range *)(device + layout.runs), (int32_t *)(device + layout.numbers)};
+    if (batch->count.outputs > 0)
+        memcpy(host, batch->outputs, layout.rows);
+    describe_rows(cuda, (StepRow *)(host + layout.rows), (Range *)(host + layout.runs));
+    memcpy(host + layout.numbers, batch->numbers, layout.end - layout.numbers);
+    return cuda_ok(cuda,
+                   cudaMemcpyAsync(device, host, layout.end, cudaMemcpyHostToDevice, cuda->queue.stream),
+                   "receiving a step", err);
+}
+
+bool cuda_begin_operation(Cuda *cuda, Error *err) {
+    if (cuda->mode == MODE_TO_CAPTURE) {
+        /* Relaxed, because cuBLAS and NCCL may allocate on first use. */
+        if (!cuda_ok(cuda, cudaStreamBeginCapture(cuda->queue.stream, cudaStreamCaptureModeRelaxed),
+                     "beginning a graph", err))
+            return false;
+        cuda->mode = MODE_CAPTURING;
+    }
+    if (cuda->mode == MODE_DIRECT && ++cuda->queued % MOST_QUEUED == 0 && !cuda_wait(cuda, "a step", err))
+        return false;
+    int rows = cuda->held_rows;
+    cuda->held_rows = 0;
+    return rows == 0 || cuda->mode == MODE_REPLAYING ||
+           cuda_ok(cuda, launch_add_norm(&cuda->queue, cuda->view, rows, &cuda->held),
+                   "adding and normalizing", err);
+}
+
+static bool finish_graph(Cuda *cuda, cudaGraphExec_t *out, Error *err) {
+    cudaGraph_t graph;
+    if (!cuda_ok(cuda, cudaStreamEndCapture(cuda->queue.stream, &graph), "ending a graph", err))
+        return false;
+    cudaError_t status = cudaGraphInstantiate(out, graph, 0), freed = cudaGraphDestroy(graph);
+    return cuda_ok(cuda, status != cudaSuccess ? status : freed, "making a graph", err);
+}
+
+bool cuda_launch(Backend *backend, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    if (!cuda_begin_operation(cuda, err))
+        return false;
+    Mode mode = cuda->mode;
+    cuda->mode = MODE_DIRECT;
+    if (mode == MODE_DIRECT)
+        return true;
+    cudaGraphExec_t *graph = &cuda->graphs[cuda->batch->count.rows];
+    return (mode == MODE_REPLAYING || finish_graph(cuda, graph, err)) &&
+           cuda_ok(cuda, cudaGraphLaunch(*graph, cuda->queue.stream), "launching a graph", err);
+}
+
+static bool end_step(Backend *backend, TokenLogprob *results, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    size_t bytes = results ? (size_t)cuda->batch->count.results * sizeof *results : 0;
+    bool ok = cuda_launch(backend, err) &&
+              (bytes == 0 || cuda_ok(cuda,
+                                     cudaMemcpyAsync(cuda->host_results, cuda->device_results, bytes,
+                                                     cudaMemcpyDeviceToHost, cuda->queue.stream),
+                                     "returning tokens", err)) &&
+              cuda_wait(cuda, "a step", err);
+    if (ok && results)
+        memcpy(results, cuda->host_results, bytes);
+    return ok;
+}
+
+void cuda_set_step_functions(Backend *table) {
+    table->prepare = prepare;
+    table->begin_step = begin_step;
+    table->end_step = end_step;
+}
