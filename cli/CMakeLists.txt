@@ -2,6 +2,7 @@ llm_program(llm-cluster
   SOURCES answer.c
           batch.c
           bench.c
+          chat.c
           generate.c
           input.c
           interrupt.c

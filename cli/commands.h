@@ -11,5 +11,5 @@ typedef struct {
     bool (*run)(const Settings *settings, const void *options, Error *err);
 } Command;
 
-extern const Command RUN_COMMAND, GENERATE_COMMAND, SERVE_COMMAND, STATUS_COMMAND, TOKENIZE_COMMAND,
-    PERPLEXITY_COMMAND, BENCH_COMMAND;
+extern const Command RUN_COMMAND, GENERATE_COMMAND, CHAT_COMMAND, SERVE_COMMAND, STATUS_COMMAND,
+    TOKENIZE_COMMAND, PERPLEXITY_COMMAND, BENCH_COMMAND;

@@ -23,6 +23,13 @@ bool interrupt_check(Error *err) {
     return !caught || error_reported(err, ERROR_RUNTIME);
 }
 
+bool interrupt_take_ctrl_c(void) {
+    bool is_ctrl_c = caught == SIGINT;
+    if (is_ctrl_c)
+        caught = 0;
+    return is_ctrl_c;
+}
+
 void interrupt_pass_on(void) {
     if (caught) {
         signal(caught, SIG_DFL);

@@ -3,6 +3,7 @@
 #include "cli/output.h"
 #include "common/log.h"
 #include "common/sampling.h"
+#include "text/conversation.h"
 
 #include <limits.h>
 #include <math.h>
@@ -13,7 +14,7 @@
 #define REAL(member, value) FIELD(member), .kind = OPTION_FLOAT, .placeholder = "X", .initial = (value)
 #define ID_SEPARATORS ", \t\r\n"
 
-const Option PROMPT_OPTIONS[PROMPT_OPTION_COUNT] = {
+const Option PROMPT_OPTIONS[PROMPT_OPTION_COUNT + 1] = {
     {.name = "prompt",
      FIELD(prompt),
      .kind = OPTION_BORROWED,
@@ -85,6 +86,11 @@ const Option PROMPT_OPTIONS[PROMPT_OPTION_COUNT] = {
      .placeholder = "SECONDS",
      .help = "fail a request that takes longer"},
     OPTION_JSON(PromptOptions),
+    {.name = "system",
+     FIELD(system),
+     .kind = OPTION_BORROWED,
+     .placeholder = "TEXT",
+     .help = "a system message to open the conversation with"},
 };
 
 static bool check_options(const PromptOptions *options, Error *err) {
@@ -102,6 +108,10 @@ static bool check_options(const PromptOptions *options, Error *err) {
 bool prompt_check_flags(const PromptOptions *flags, Error *err) {
     if ((flags->prompt != NULL) + (flags->prompt_ids != NULL) + (flags->input != NULL) != 1)
         return error_input(err, "give exactly one of --prompt TEXT, --prompt-ids 1,2,3 and --input FILE");
+    return prompt_check_sampling(flags, err);
+}
+
+bool prompt_check_sampling(const PromptOptions *flags, Error *err) {
     if (!check_options(flags, err))
         return false;
     if (!flags->input && flags->temperature == 0 &&
@@ -145,11 +155,12 @@ static bool finish_request(Prompt *prompt, Error *err) {
     LlmRequest *request = &prompt->request;
     if (options->prompt_ids && !parse_ids(options->prompt_ids, prompt, err))
         return false;
-    if (!options->prompt == !prompt->ids)
-        return error_input(err, "give either \"prompt\" or \"prompt_ids\"");
+    if ((options->prompt != NULL) + (prompt->ids != NULL) + (prompt->messages != NULL) != 1)
+        return error_input(err, "give exactly one of \"prompt\", \"prompt_ids\" and \"messages\"");
     if (prompt->ids && request->prompt_id_count == 0)
         return error_input(err, "the prompt has no ids. Give at least one");
     request->prompt = options->prompt;
+    request->messages = prompt->messages;
     request->max_tokens = options->max_tokens;
     request->timeout_ms = (int)ceilf(options->timeout * 1000);
     request->repetition_penalty = options->repetition_penalty;
@@ -173,7 +184,32 @@ bool prompt_from_flags(const PromptOptions *flags, Prompt *out, Error *err) {
     return finish_request(out, err);
 }
 
+static bool keep_conversation(const json_t *conversation, Prompt *prompt, Error *err) {
+    prompt->messages = json_dumps(conversation, JSON_COMPACT);
+    return prompt->messages || error_no_memory(err);
+}
+
+bool prompt_from_messages(const PromptOptions *flags, const json_t *messages, Prompt *out, Error *err) {
+    *out = (Prompt){.request = LLM_REQUEST_INIT, .options = *flags};
+    return keep_conversation(messages, out, err) && finish_request(out, err);
+}
+
 /* ---- Lines of --input ---- */
+
+static bool read_conversation(Prompt *prompt, Error *err) {
+    json_t *conversation = json_object(), *value;
+    bool ok = true;
+    const char *key;
+    json_object_foreach(prompt->line, key, value) {
+        if (ok && !json_is_null(value) && conversation_has_key(key))
+            ok = json_member(prompt->line, "messages")
+                     ? json_object_set(conversation, key, value) == 0 || error_no_memory(err)
+                     : error_input(err, "\"%s\" applies only to \"messages\". Remove it", key);
+    }
+    ok = ok && (json_object_size(conversation) == 0 || keep_conversation(conversation, prompt, err));
+    json_decref(conversation);
+    return ok;
+}
 
 static const Option *find_key(const char *key, Error *err) {
     Suggestion suggestion = {.name = key, .length = strlen(key)};
@@ -184,10 +220,8 @@ static const Option *find_key(const char *key, Error *err) {
             return option;
         suggestion_offer(&suggestion, option->name);
     }
-    if (strcmp(key, "messages") == 0)
-        error_input(
-            err, "\"messages\" needs chat templates, which this release lacks. Give the text as \"prompt\"");
-    else if (suggestion.nearest)
+    suggestion_offer(&suggestion, "messages");
+    if (suggestion.nearest)
         error_input(err, "unknown key \"%.80s\". Did you mean %s?", key, suggestion.nearest);
     else
         error_input(err, "unknown key \"%.80s\". The keys are \"id\" and the options that --help lists", key);
@@ -245,7 +279,7 @@ bool prompt_from_line(const PromptOptions *flags, const char *line, Prompt *out,
     const char *key;
     const json_t *value;
     json_object_foreach(out->line, key, value) {
-        if (json_is_null(value) || strcmp(key, "id") == 0)
+        if (json_is_null(value) || strcmp(key, "id") == 0 || conversation_has_key(key))
             continue;
         const Option *option = find_key(key, err);
         if (!option)
@@ -256,10 +290,11 @@ bool prompt_from_line(const PromptOptions *flags, const char *line, Prompt *out,
         if (!read_value(option, value, out, err))
             return error_context(err, "%s", key);
     }
-    return finish_request(out, err);
+    return read_conversation(out, err) && finish_request(out, err);
 }
 
 void prompt_free(Prompt *prompt) {
+    free(prompt->messages);
     free(prompt->ids);
     json_decref(prompt->line);
     *prompt = (Prompt){0};

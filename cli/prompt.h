@@ -1,4 +1,4 @@
-/* One request of `run` or `generate`, from flags or from a line of --input. */
+/* One request of `run`, `generate` or `chat`, from flags, a line of --input or messages. */
 #pragma once
 
 #include "client/llmclient.h"
@@ -18,27 +18,38 @@ typedef struct {
     float timeout;
 
     /* These belong to the whole command, and a line cannot set them. */
-    const char *input;
+    const char *input, *system;
     bool json;
 } PromptOptions;
 
-enum { PROMPT_OPTION_COUNT = 17 };
-extern const Option PROMPT_OPTIONS[PROMPT_OPTION_COUNT];
+/* `chat` takes all but the first few, and one more. */
+enum {
+    PROMPT_OPTION_COUNT = 17,
+    CHAT_FIRST_OPTION = 3,
+    CHAT_OPTION_COUNT = PROMPT_OPTION_COUNT + 1 - CHAT_FIRST_OPTION
+};
+extern const Option PROMPT_OPTIONS[PROMPT_OPTION_COUNT + 1];
 
 /* Starts as {0}. Free it even if filling it failed. `request` points into it, so it must not move. */
 typedef struct {
     LlmRequest request;
     PromptOptions options;
     int32_t *ids;
+    char *messages;
     json_t *line;
 } Prompt;
 
 /* Checks the flags that apply to every request. */
 bool prompt_check_flags(const PromptOptions *flags, Error *err);
 
+/* The same, but for where the prompt comes from. */
+bool prompt_check_sampling(const PromptOptions *flags, Error *err);
+
 bool prompt_from_flags(const PromptOptions *flags, Prompt *out, Error *err);
 
 /* The line's keys override `flags`. */
 bool prompt_from_line(const PromptOptions *flags, const char *line, Prompt *out, Error *err);
+
+bool prompt_from_messages(const PromptOptions *flags, const json_t *messages, Prompt *out, Error *err);
 
 void prompt_free(Prompt *prompt);

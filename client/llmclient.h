@@ -63,7 +63,7 @@ typedef struct {
     size_t size;
     void *user; /* comes back in each of the request's events */
 
-    /* The prompt is UTF-8 text or token ids, never both. */
+    /* The prompt is one of UTF-8 text, token ids and `messages`. */
     const char *prompt;
     size_t prompt_size; /* 0: up to the first NUL */
     const int32_t *prompt_ids;
@@ -90,6 +90,10 @@ typedef struct {
     int top_logprobs;     /* alternatives to report at each position, 0 to 20 */
     bool prompt_logprobs; /* report an LLM_EVENT_PROMPT_TOKEN for each prompt token but the first */
     bool no_cache;        /* neither use the replica's prefix cache nor add to it */
+
+    /* JSON for the model's chat template: [{"role": "user", "content": "Hello"}], or an object with that as
+     * its "messages" and keys such as "tools". */
+    const char *messages;
 } LlmRequest;
 
 #define LLM_REQUEST_INIT \

@@ -31,6 +31,10 @@ static bool translate_prompt(const LlmRequest *request, Wire__Submit *submit, Er
         submit->prompt.data = (uint8_t *)request->prompt;
         submit->prompt.len = request->prompt_size ? request->prompt_size : strlen(request->prompt);
     }
+    if (request->messages) {
+        submit->has_messages = true;
+        submit->messages = (ProtobufCBinaryData){strlen(request->messages), (uint8_t *)request->messages};
+    }
     return true;
 }
 

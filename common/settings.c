@@ -41,7 +41,13 @@ VariableName settings_variable(SettingId id) {
 }
 
 static bool takes(const Usage *usage, SettingId id) {
-    return (usage->settings | SETTINGS_OF_ALL) & SETTING_BIT(id);
+    return (usage->settings | usage->without_model | SETTINGS_OF_ALL) & SETTING_BIT(id);
+}
+
+/* What `usage` takes once it is known whether there is a model. */
+static bool honours(const Usage *usage, const Settings *settings, SettingId id) {
+    bool lacks_model = usage->without_model && settings->origins[SETTING_MODEL] == ORIGIN_DEFAULT;
+    return ((lacks_model ? usage->without_model : usage->settings) | SETTINGS_OF_ALL) & SETTING_BIT(id);
 }
 
 static int find_setting(const char *name, size_t length) {
@@ -262,7 +268,12 @@ static void wipe_secret_flags(const Reader *reader) {
 
 static bool parse_setting(const Reader *reader, SettingId id, Error *err) {
     const Option *option = settings_option(id);
-    const char *text = reader->texts[id] && takes(reader->usage, id) ? reader->texts[id] : option->initial;
+    bool is_used = honours(reader->usage, reader->settings, id);
+    if (!is_used && reader->settings->origins[id] == ORIGIN_FLAG)
+        return error_input(err, "--%s does not apply to %s %s a model. See `%s --help`", option->name,
+                           reader->usage->name, reader->texts[SETTING_MODEL] ? "with" : "without",
+                           reader->usage->name);
+    const char *text = reader->texts[id] && is_used ? reader->texts[id] : option->initial;
     if (!text || option_parse(option, text, reader->settings, err))
         return true;
     switch (reader->settings->origins[id]) {
@@ -297,7 +308,7 @@ bool settings_read(const Usage *usage, int argc, char **argv, Settings *out, voi
         ok = parse_setting(&reader, id, err);
     free(file.data);
     wipe_secret_flags(&reader);
-    if (ok && takes(usage, SETTING_MODEL) && !out->model[0])
+    if (ok && honours(usage, out, SETTING_MODEL) && !out->model[0])
         return error_input(err, "no model is given. Name its folder: `%s /models/NAME`, --model or LLM_MODEL",
                            usage->name);
     return ok;
@@ -306,7 +317,10 @@ bool settings_read(const Usage *usage, int argc, char **argv, Settings *out, voi
 /* ---- Telling the user ---- */
 
 int settings_print_help(const Usage *usage) {
-    printf("Usage: %s%s [FLAG]...\n\n%s\n", usage->name, takes(usage, SETTING_MODEL) ? " MODEL" : "",
+    printf("Usage: %s%s [FLAG]...\n\n%s\n", usage->name,
+           usage->without_model          ? " [MODEL]"
+           : takes(usage, SETTING_MODEL) ? " MODEL"
+                                         : "",
            usage->summary);
     if (usage->option_count > 0)
         printf("\nOptions:\n");
@@ -341,7 +355,7 @@ static void list_setting(List *list, const Settings *settings, SettingId id, con
 void settings_warn(const Usage *usage, const Settings *settings) {
     List unused = {{0}};
     for (SettingId id = 0; id < SETTING_COUNT; id++)
-        if (!takes(usage, id) && settings->origins[id] != ORIGIN_DEFAULT)
+        if (!honours(usage, settings, id) && settings->origins[id] != ORIGIN_DEFAULT)
             list_setting(&unused, settings, id, NULL);
     if (unused.text[0])
         log_line("warning: %s does not use %s", usage->name, unused.text);
@@ -358,7 +372,7 @@ void settings_log(const Usage *usage, const Settings *settings) {
     for (SettingId id = 0; id < SETTING_COUNT; id++) {
         const Option *option = settings_option(id);
         OptionScratch scratch;
-        if (takes(usage, id) && (option->initial || settings->origins[id] != ORIGIN_DEFAULT))
+        if (honours(usage, settings, id) && (option->initial || settings->origins[id] != ORIGIN_DEFAULT))
             list_setting(&in_force, settings, id,
                          option->secret ? NULL : option_format(option, settings, &scratch));
     }

@@ -103,8 +103,9 @@ typedef struct {
 typedef struct {
     const char *name; /* "llm-cluster run" */
     const char *summary, *example;
-    SettingSet settings;   /* those that it honours. With SETTING_MODEL, a model is required */
-    const Option *options; /* its own flags, which have no variable or key */
+    SettingSet settings;      /* those that it honours. With SETTING_MODEL, a model is required */
+    SettingSet without_model; /* if not 0, the model may be left out, and it then honours these instead */
+    const Option *options;    /* its own flags, which have no variable or key */
     size_t option_count;
 } Usage;
 

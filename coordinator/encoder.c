@@ -18,6 +18,7 @@ typedef struct Task {
     Encoded result; /* begins with the id */
     Model *model;
     Bytes text;
+    PromptKind kind;
     Lane *queued_in; /* NULL once a thread has taken it */
     bool cancelled;  /* the main thread's own */
     TAILQ_ENTRY(Task) link;
@@ -51,8 +52,11 @@ static void task_free(Task *task) {
 
 static void encode(Task *task) {
     Error err;
-    if (!tokenizer_encode(task->model->tokenizer, task->text.data, task->text.size, ENCODE_PROMPT,
-                          &task->result.tokens, &err))
+    Span text = {task->text.data, task->text.size};
+    TokenIds *tokens = &task->result.tokens;
+    if (!(task->kind == PROMPT_MESSAGES
+              ? chat_encode(task->model->chat, text, tokens, &err)
+              : tokenizer_encode(task->model->tokenizer, text.data, text.size, ENCODE_PROMPT, tokens, &err)))
         task->result.error = err;
 }
 
@@ -128,7 +132,7 @@ int encoder_descriptor(const Encoder *encoder) {
     return encoder->descriptor;
 }
 
-bool encoder_add(Encoder *encoder, uint64_t id, Model *model, Bytes *text, Error *err) {
+bool encoder_add(Encoder *encoder, uint64_t id, Model *model, Bytes *text, PromptKind kind, Error *err) {
     Task *task = calloc(1, sizeof *task);
     if (!task)
         return error_no_memory(err);
@@ -140,6 +144,7 @@ bool encoder_add(Encoder *encoder, uint64_t id, Model *model, Bytes *text, Error
     Lane *lane = task->queued_in = &encoder->lanes[text->size > LONG_TEXT_BYTES];
     task->model = model_retain(model);
     task->text = *text;
+    task->kind = kind;
     *text = (Bytes){0};
     pthread_mutex_lock(&encoder->lock);
     TAILQ_INSERT_TAIL(&lane->queue, task, link);

@@ -1,10 +1,12 @@
-/* Tokenizes prompts off the main thread, so that a long one holds up neither streams nor heartbeats. Long
- * prompts have a thread of their own, so that they do not hold up short ones either. */
+/* Renders and tokenizes prompts off the main thread, so that a long one holds up neither streams nor
+ * heartbeats. Long prompts have a thread of their own, so that they do not hold up short ones either. */
 #pragma once
 
 #include "coordinator/model.h"
 
 typedef struct Encoder Encoder;
+
+typedef enum { PROMPT_TEXT, PROMPT_MESSAGES } PromptKind;
 
 typedef struct {
     uint64_t id;
@@ -21,7 +23,7 @@ void encoder_free(Encoder *encoder);
 int encoder_descriptor(const Encoder *encoder);
 
 /* On success, takes over `text` and empties it. */
-bool encoder_add(Encoder *encoder, uint64_t id, Model *model, Bytes *text, Error *err);
+bool encoder_add(Encoder *encoder, uint64_t id, Model *model, Bytes *text, PromptKind kind, Error *err);
 
 /* encoder_take will not give `id`. Ignores an id that it does not hold. */
 void encoder_cancel(Encoder *encoder, uint64_t id);

@@ -49,7 +49,9 @@ static bool check_request(const Wire__Submit *submit, Error *err) {
     const Wire__Options *options = submit->options;
     if (submit->has_prompt && submit->n_prompt_ids)
         return error_input(err, "the request has both a prompt and prompt ids; give one of them");
-    if (!submit->has_prompt && !submit->n_prompt_ids)
+    if (submit->has_messages && (submit->has_prompt || submit->n_prompt_ids))
+        return error_input(err, "the request has both messages and a prompt; give one of them");
+    if (!submit->has_prompt && !submit->n_prompt_ids && !submit->has_messages)
         return error_input(err, "the prompt is empty; give some text or at least one id");
     if (options->max_tokens < -1)
         return error_input(err, "max_tokens is %d; it must be 0 or more, or -1 for the rest of the context",
@@ -71,8 +73,10 @@ static void *keep(Job *job, const void *data, size_t size) {
 }
 
 static bool keep_prompt(Job *job, const Wire__Submit *submit) {
-    if (submit->has_prompt)
-        job->text = (Bytes){keep(job, submit->prompt.data, submit->prompt.len), submit->prompt.len};
+    job->is_chat = submit->has_messages;
+    ProtobufCBinaryData text = job->is_chat ? submit->messages : submit->prompt;
+    if (submit->has_prompt || job->is_chat)
+        job->text = (Bytes){keep(job, text.data, text.len), text.len};
     else
         job->prompt = (TokenIds){keep(job, submit->prompt_ids, submit->n_prompt_ids * sizeof(int32_t)),
                                  submit->n_prompt_ids};

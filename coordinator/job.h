@@ -23,6 +23,7 @@ typedef struct Job {
     JobSink sink;
     Wire__Options options; /* with a seed */
     Bytes text;            /* the prompt, until it goes to be tokenized; NULL where it came as ids */
+    bool is_chat;          /* `text` is the JSON of a conversation */
     TokenIds prompt;       /* `ids` goes on with the `generated` tokens, for a replay */
     size_t capacity;       /* of those ids, once there is output */
     Bytes *stops;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-static Tokenizer *read_tokenizer(const Wire__Join *join, Error *err) {
+static bool read_files(Model *model, const Wire__Join *join, Error *err) {
     TextFiles files = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < join->n_files; i++) {
@@ -10,9 +10,10 @@ static Tokenizer *read_tokenizer(const Wire__Join *join, Error *err) {
         const char *content = file->content.len ? (const char *)file->content.data : "";
         ok = text_files_add(&files, file->name, content, file->content.len, err);
     }
-    Tokenizer *tokenizer = ok ? tokenizer_create(&files, err) : NULL;
+    model->tokenizer = ok ? tokenizer_create(&files, err) : NULL;
+    model->chat = model->tokenizer ? chat_create(model->tokenizer, &files, err) : NULL;
     text_files_free(&files);
-    return tokenizer;
+    return model->chat != NULL;
 }
 
 Model *model_create(const Wire__Join *join, Error *err) {
@@ -21,10 +22,10 @@ Model *model_create(const Wire__Join *join, Error *err) {
         error_no_memory(err);
         return NULL;
     }
-    *model = (Model){.tokenizer = read_tokenizer(join, err), .references = 1};
-    if (model->tokenizer)
+    *model = (Model){.references = 1};
+    if (read_files(model, join, err))
         return model;
-    free(model);
+    model_release(model);
     return NULL;
 }
 
@@ -36,6 +37,7 @@ Model *model_retain(Model *model) {
 void model_release(Model *model) {
     if (!model || --model->references > 0)
         return;
+    chat_free(model->chat);
     tokenizer_free(model->tokenizer);
     free(model);
 }

@@ -221,7 +221,8 @@ static void start_fresh(Router *router) {
         job->epoch = router->fleet->epoch;
         if (!job->text.data)
             enqueue(router, job);
-        else if (encoder_add(router->encoder, job->id, router->fleet->model, &job->text, &err))
+        else if (encoder_add(router->encoder, job->id, router->fleet->model, &job->text,
+                             job->is_chat ? PROMPT_MESSAGES : PROMPT_TEXT, &err))
             job_move(job, &router->encoding);
         else
             fail(router, job, &err);

@@ -72,6 +72,9 @@ bool wire_check_sizes(const Wire__Submit *submit, Error *err) {
     if (submit->prompt.len > WIRE_MAX_PROMPT_BYTES)
         return error_input(err, "the prompt has %zu bytes and the limit is %zu MiB; shorten it",
                            submit->prompt.len, WIRE_MAX_PROMPT_BYTES / MIB);
+    if (submit->messages.len > WIRE_MAX_PROMPT_BYTES)
+        return error_input(err, "the messages have %zu bytes and the limit is %zu MiB; shorten them",
+                           submit->messages.len, WIRE_MAX_PROMPT_BYTES / MIB);
     if (submit->n_prompt_ids > WIRE_MAX_PROMPT_IDS)
         return error_input(err, "the prompt has %zu ids and the limit is %zu; shorten it",
                            submit->n_prompt_ids, WIRE_MAX_PROMPT_IDS);

@@ -5,6 +5,8 @@ llm_library(llm_text
           bpe.c
           buffer.c
           byte_level.c
+          chat.c
+          conversation.c
           decoder.c
           fields.c
           files.c
@@ -16,6 +18,26 @@ llm_library(llm_text
           recipe.c
           recipe_tokens.c
           stream.c
+          template/access.c
+          template/arena.c
+          template/builtin.c
+          template/characters.c
+          template/conversions.c
+          template/cursor.c
+          template/expression.c
+          template/functions.c
+          template/lexer.c
+          template/lists.c
+          template/operators.c
+          template/parser.c
+          template/predicates.c
+          template/print.c
+          template/render.c
+          template/run.c
+          template/sort.c
+          template/strings.c
+          template/template.c
+          template/value.c
           tokenizer.c
           unicode.c
           vocabulary.c

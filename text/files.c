@@ -17,6 +17,7 @@ static const struct {
     {.name = "tokenizer_config.json"},
     {.name = "special_tokens_map.json"},
     {.name = "added_tokens.json"},
+    {.name = "chat_template.jinja"},
     {.name = "config.json"}, /* its model_type stands in for a missing tokenizer_class */
     {.name = "tokenizer.model", .name_only = true},
 };

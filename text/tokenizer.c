@@ -14,6 +14,7 @@
 
 struct Tokenizer {
     const char *why_absent; /* NULL where the model has a tokenizer */
+    json_t *config;
     AddedTokens added;
     Normalizer normalizer;
     Pretokenizer pretokenizer;
@@ -52,6 +53,7 @@ Tokenizer *tokenizer_create(const TextFiles *files, Error *err) {
     Recipe recipe = {0};
     bool ok = recipe_read(&recipe, files, err) && (!recipe.pipeline || load_stages(tokenizer, &recipe, err));
     tokenizer->why_absent = recipe.pipeline ? NULL : explain_absence(files);
+    tokenizer->config = json_incref(recipe.config);
     recipe_free(&recipe);
     if (ok)
         return tokenizer;
@@ -73,6 +75,7 @@ Tokenizer *tokenizer_open(const char *folder, Error *err) {
 void tokenizer_free(Tokenizer *tokenizer) {
     if (!tokenizer)
         return;
+    json_decref(tokenizer->config);
     added_free(&tokenizer->added);
     normalizer_free(&tokenizer->normalizer);
     pretokenizer_free(&tokenizer->pretokenizer);
@@ -180,6 +183,10 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size,
 
 int32_t tokenizer_size(const Tokenizer *tokenizer) {
     return tokenizer->decoder.size;
+}
+
+const json_t *tokenizer_config(const Tokenizer *tokenizer) {
+    return tokenizer->config;
 }
 
 Bytes tokenizer_token_bytes(const Tokenizer *tokenizer, int32_t id) {

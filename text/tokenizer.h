@@ -30,6 +30,9 @@ void tokenizer_free(Tokenizer *tokenizer);
 /* One more than the largest id; 0 where the model has no tokenizer. */
 int32_t tokenizer_size(const Tokenizer *tokenizer);
 
+/* tokenizer_config.json with the special tokens of the other files, or NULL with no tokenizer. */
+const struct json_t *tokenizer_config(const Tokenizer *tokenizer);
+
 /* Gives the ids that transformers gives for `text` (docs/text.md has the exceptions), which must be UTF-8 and
  * may hold NULs. The caller frees `out->ids`. On failure `out` is empty. */
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size, EncodeMode mode,

@@ -172,13 +172,13 @@ def test_a_bad_line_fails_alone(generate):
     bad = {
         '{"prompt": "a"': "JSON",
         '["a"]': "one JSON object",
-        "{}": 'either "prompt" or "prompt_ids"',
+        "{}": 'exactly one of "prompt", "prompt_ids" and "messages"',
         '{"prompt": 5}': "must be a string",
         '{"prompt": "a", "temprature": 1}': "Did you mean temperature?",
         '{"prompt": "a", "max_tokens": 1.5}': "max_tokens",
         '{"prompt": "a", "seed": 18446744073709551615}': "Put it in quotes",
         '{"prompt": "a", "input": "other"}': "unknown key",
-        '{"messages": [{"role": "user", "content": "a"}]}': "chat templates",
+        '{"messages": [{"role": "user", "content": "a"}]}': "no chat template",
         '{"prompt_ids": [1.0, 2.5]}': "item 2",
         '{"prompt_ids": [1000000]}': "1000000",
     }

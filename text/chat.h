@@ -1,0 +1,21 @@
+/* A model's chat template, which turns a conversation into a prompt. Several threads may use it at once. */
+#pragma once
+
+#include "text/buffer.h"
+#include "text/tokenizer.h"
+
+typedef struct Chat Chat;
+
+/* `tokenizer` must outlive the result. A template that is missing or cannot be read is no error here, since
+ * the model still takes plain prompts; rendering then fails and says why. */
+Chat *chat_create(const Tokenizer *tokenizer, const TextFiles *files, Error *err);
+
+/* Accepts NULL. */
+void chat_free(Chat *chat);
+
+/* Gives the text of transformers' apply_chat_template. `request` is JSON, as in docs/chat.md. `out` starts as
+ * {0}, and the caller frees it, after a failure too. */
+bool chat_render(const Chat *chat, Span request, Buffer *out, Error *err);
+
+/* The ids of that text. The template writes any BOS, so none is added. As tokenizer_encode otherwise. */
+bool chat_encode(const Chat *chat, Span request, TokenIds *out, Error *err);

@@ -1,0 +1,201 @@
+#include "text/conversation.h"
+
+#include "text/fields.h"
+#include "text/template/characters.h"
+
+#include <stdlib.h>
+
+/* Follows the last message's words through the template. Its space shows whether the template trims them. */
+#define END_MARK "CONTINUE_FINAL_MESSAGE_TAG"
+#define EXAMPLE "[{\"role\": \"user\", \"content\": \"Hello\"}]"
+
+enum { MAX_VALUES = 200000, MAX_NESTING = 64 };
+
+/* Parsed JSON can take a hundred times the memory of its text, so this comes first. */
+static bool check_shape(Span json, Error *err) {
+    int values = 0, nesting = 0;
+    bool in_string = false;
+    for (size_t at = 0; at < json.size; at++) {
+        char byte = json.data[at];
+        in_string ^= byte == '"';
+        if (in_string) {
+            at += byte == '\\';
+            continue;
+        }
+        values += byte == ',' || byte == '[' || byte == '{';
+        nesting += (byte == '[' || byte == '{') - (byte == ']' || byte == '}');
+        if (values > MAX_VALUES)
+            return error_input(
+                err, "the conversation has more than the limit of %d JSON values. Send fewer messages",
+                MAX_VALUES);
+        if (nesting > MAX_NESTING)
+            return error_input(err, "the conversation nests deeper than the limit of %d", MAX_NESTING);
+    }
+    return true;
+}
+
+/* Takes over `value`. */
+static bool set(json_t *object, const char *key, json_t *value, Error *err) {
+    return json_object_set_new(object, key, value) == 0 || error_no_memory(err);
+}
+
+static bool set_content(json_t *message, Buffer *text, bool ok, Error *err) {
+    ok = ok && set(message, "content", json_stringn(buffer_span(text).data, text->size), err);
+    free(text->data);
+    return ok;
+}
+
+/* ---- Messages ---- */
+
+static bool append_part(const json_t *part, Buffer *text, Error *err) {
+    Span type = field_span(json_member(part, "type"));
+    if (type.size > 0 && !span_is(type, "text"))
+        return error_input(err, "a part of type %s is not supported. Send only text", span_quote(type).text);
+    if (!json_is_string(json_member(part, "text")))
+        return error_input(err,
+                           "each part of \"content\" must be like {\"type\": \"text\", \"text\": \"Hello\"}");
+    return buffer_append(text, field_span(json_member(part, "text")), err);
+}
+
+static bool join_parts(json_t *message, const json_t *parts, Error *err) {
+    Buffer text = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(parts); i++)
+        ok = buffer_append(&text, span_of(i ? "\n" : ""), err) &&
+             append_part(json_array_get(parts, i), &text, err);
+    return set_content(message, &text, ok, err);
+}
+
+/* Templates look for the model's reasoning under two names, and clients send it under three. */
+static bool alias_reasoning(json_t *message, Error *err) {
+    static const char *const NAMES[] = {"reasoning_content", "thinking", "reasoning"};
+    json_t *reasoning = NULL;
+    for (size_t i = 0; !reasoning && i < COUNT_OF(NAMES); i++)
+        reasoning = json_member(message, NAMES[i]);
+    for (size_t i = 0; reasoning && i < 2; i++)
+        if (!json_member(message, NAMES[i]) && !set(message, NAMES[i], json_incref(reasoning), err))
+            return false;
+    return true;
+}
+
+static bool read_message(json_t *message, Error *err) {
+    if (field_span(json_member(message, "role")).size == 0)
+        return error_input(err, "it must be an object with a \"role\", such as \"user\"");
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(message, next, key, value) {
+        if (json_is_null(value))
+            json_object_del(message, key);
+    }
+    const json_t *content = json_member(message, "content");
+    if (json_is_array(content))
+        return join_parts(message, content, err) && alias_reasoning(message, err);
+    if (!json_is_string(content) && (content || !json_member(message, "tool_calls")))
+        return error_input(err, "it must have a \"content\" that is a string or a list of text parts");
+    return alias_reasoning(message, err);
+}
+
+static bool read_messages(json_t *messages, Error *err) {
+    if (json_array_size(messages) == 0)
+        return error_input(err, "\"messages\" must be a list of one or more, such as " EXAMPLE);
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (!read_message(json_array_get(messages, i), err))
+            return error_context(err, "messages[%zu]", i);
+    return true;
+}
+
+static bool mark_end(const json_t *messages, Error *err) {
+    json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    if (!json_member(last, "content"))
+        return error_input(err, "the last message has no \"content\" to continue");
+    Buffer text = {0};
+    bool ok = buffer_append(&text, field_span(json_member(last, "content")), err) &&
+              buffer_append(&text, span_of(END_MARK " "), err);
+    return set_content(last, &text, ok, err);
+}
+
+/* ---- The request ---- */
+
+bool conversation_has_key(const char *key) {
+    static const char *const KEYS[] = {"messages", "tools", "add_generation_prompt", "continue_final_message",
+                                       "chat_template_kwargs"};
+    for (size_t i = 0; i < COUNT_OF(KEYS); i++)
+        if (strcmp(key, KEYS[i]) == 0)
+            return true;
+    return false;
+}
+
+static bool check_keys(json_t *request, Error *err) {
+    const char *key;
+    const json_t *value;
+    json_object_foreach(request, key, value) {
+        if (!conversation_has_key(key))
+            return error_input(
+                err, "the conversation has the unknown key %s. Give a list of messages, such as " EXAMPLE,
+                span_quote(span_of(key)).text);
+    }
+    return true;
+}
+
+static bool read_extras(json_t *extras, json_t *variables, Error *err) {
+    if (extras && !json_is_object(extras))
+        return error_input(err, "\"chat_template_kwargs\" must be an object, {...}");
+    const char *key;
+    json_t *value;
+    json_object_foreach(extras, key, value) {
+        if (json_object_get(variables, key) && strcmp(key, "documents") != 0)
+            return error_input(err, "\"chat_template_kwargs\" cannot hold \"%s\". Move it beside them", key);
+        if (!set(variables, key, json_incref(value), err))
+            return false;
+    }
+    return true;
+}
+
+static bool read_request(json_t *request, Conversation *out, Error *err) {
+    json_t *messages = json_member(request, "messages"), *tools = json_member(request, "tools");
+    if (!check_keys(request, err) || !read_messages(messages, err) ||
+        !field_flag(request, "continue_final_message", &out->continues, err))
+        return false;
+    bool add_prompt = !out->continues;
+    if (!field_flag(request, "add_generation_prompt", &add_prompt, err))
+        return false;
+    if (out->continues && add_prompt)
+        return error_input(
+            err, "\"continue_final_message\" and \"add_generation_prompt\" are both true. Keep one");
+    if (tools && !json_is_array(tools))
+        return error_input(err, "\"tools\" must be a list, [...]");
+    out->has_tools = tools != NULL;
+    out->variables = json_pack("{sO sO? sn sb}", "messages", messages, "tools", tools, "documents",
+                               "add_generation_prompt", add_prompt);
+    return (out->variables || error_no_memory(err)) && (!out->continues || mark_end(messages, err)) &&
+           read_extras(json_member(request, "chat_template_kwargs"), out->variables, err);
+}
+
+bool conversation_read(Span request, Conversation *out, Error *err) {
+    json_t *json =
+        check_shape(request, err) ? json_parse(request.data, request.size, "the conversation", err) : NULL;
+    if (!json)
+        return false;
+    if (json_is_array(json))
+        json = json_pack("{so}", "messages", json);
+    bool ok = json ? read_request(json, out, err) : error_no_memory(err);
+    json_decref(json);
+    return ok;
+}
+
+bool conversation_cut(const Conversation *conversation, Buffer *text, Error *err) {
+    if (!conversation->continues)
+        return true;
+    Span all = buffer_span(text), mark = span_of(END_MARK);
+    size_t last = SIZE_MAX;
+    for (size_t at = 0; (at = characters_find(all, mark, at)) != SIZE_MAX; at += mark.size)
+        last = at;
+    if (last == SIZE_MAX)
+        return error_input(
+            err, "the model's chat template leaves out the last message, so it cannot be continued");
+    bool is_trimmed = all.data[last + mark.size] != ' ';
+    text->size = is_trimmed ? characters_strip(span_slice(all, 0, last), NULL, STRIP_RIGHT).size : last;
+    text->data[text->size] = '\0';
+    return true;
+}

@@ -1,0 +1,27 @@
+/* The part of Jinja that chat templates use, set up as transformers sets it up; docs/chat.md lists it.
+ * Variables are only ever data. A template never changes once parsed, so threads may share it. */
+#pragma once
+
+#include "text/buffer.h"
+#include "json/json.h"
+
+#define TEMPLATE_MAX_SOURCE_BYTES (1 * MIB)
+
+typedef struct Template Template;
+
+/* Bounds on one rendering. */
+typedef struct {
+    size_t steps;        /* a step is a tag, an operation, an item visited or 16 bytes of text handled */
+    size_t memory_bytes; /* for the values that it makes */
+    size_t output_bytes;
+} TemplateLimits;
+
+/* Keeps nothing of `source`. */
+Template *template_parse(Span source, Error *err);
+
+/* Accepts NULL. */
+void template_free(Template *template);
+
+/* Appends UTF-8 to `out`. `variables` is a JSON object. */
+bool template_render(const Template *template, const json_t *variables, TemplateLimits limits, Buffer *out,
+                     Error *err);
