@@ -1,13 +1,29 @@
+find_package(ZLIB REQUIRED)
 llm_library(llm_checkpoint
   SOURCES checkpoint.c
           config.c
+          containers/file.c
+          containers/pickle.c
           containers/safetensors.c
+          containers/torch.c
+          containers/torch_values.c
+          containers/zip.c
           encodings/floats.c
           encodings/int8.c
           encodings/rounding.c
           index.c
           keys.c
+          layouts/deepspeed.c
+          layouts/folder.c
           layouts/huggingface.c
+          layouts/huggingface_files.c
+          layouts/megatron.c
+          layouts/megatron_args.c
+          layouts/megatron_deepspeed.c
+          layouts/meta.c
+          layouts/meta_params.c
+          layouts/sharding.c
+          layouts/slice.c
           piece.c
           store.c
-  LINK llm_json llm_model)
+  LINK llm_json llm_model ZLIB::ZLIB)

@@ -1,5 +1,6 @@
 #include "checkpoint/checkpoint.h"
 
+#include "checkpoint/containers/torch.h"
 #include "checkpoint/encodings/floats.h"
 #include "checkpoint/layouts/layout.h"
 #include "common/half.h"
@@ -9,7 +10,8 @@
 #include <stdlib.h>
 
 /* Where a folder holds several, the first counts. */
-static const Layout *const LAYOUTS[] = {&LAYOUT_HUGGINGFACE};
+static const Layout *const LAYOUTS[] = {&LAYOUT_DEEPSPEED, &LAYOUT_HUGGINGFACE, &LAYOUT_META,
+                                        &LAYOUT_MEGATRON_DEEPSPEED, &LAYOUT_MEGATRON};
 
 struct Checkpoint {
     const Layout *layout;
@@ -84,6 +86,14 @@ StoredLayout checkpoint_layout(const Checkpoint *checkpoint) {
     const Index *index = &checkpoint->index;
     return (StoredLayout){checkpoint->layout->name, MAX(index->tp, 1), MAX(index->pp, 1),
                           (int)json_object_size(index->store.paths)};
+}
+
+bool checkpoint_verify_torch(const Checkpoint *checkpoint, Error *err) {
+    json_t *paths = checkpoint->index.store.paths;
+    for (void *at = json_object_iter(paths); at; at = json_object_iter_next(paths, at))
+        if (!torch_verify(json_object_iter_key(at), err))
+            return false;
+    return true;
 }
 
 uint64_t checkpoint_fingerprint(const Checkpoint *checkpoint) {

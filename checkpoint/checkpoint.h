@@ -27,6 +27,10 @@ typedef struct {
 
 StoredLayout checkpoint_layout(const Checkpoint *checkpoint);
 
+/* Reads all of every torch zip archive to compare its checksums, which loading does only for small tensors.
+ */
+bool checkpoint_verify_torch(const Checkpoint *checkpoint, Error *err);
+
 /* A hash of the model's sizes and of a few weights: it tells models apart, but does not detect damage. */
 uint64_t checkpoint_fingerprint(const Checkpoint *checkpoint);
 

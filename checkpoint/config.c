@@ -270,24 +270,35 @@ static void read_model(ConfigReader *reader, Model *model) {
     read_eos(reader, model);
 }
 
-static bool read_file(const char *path, void (*read)(ConfigReader *, Model *), Model *model, Error *err) {
+static bool read_generation(const char *path, Model *model, Error *err) {
     json_t *object = json_read_object(path, CONFIG_MAX_BYTES, err);
     if (!object)
         return false;
     ConfigReader reader = {.object = object, .err = err, .ok = true};
-    read(&reader, model);
+    read_eos(&reader, model);
     json_decref(object);
     return reader.ok || error_context(err, "%s", path);
 }
 
+bool config_parse(const char *folder, const json_t *config, const char *source, Model *out, Error *err) {
+    ConfigReader reader = {.object = config, .err = err, .ok = true};
+    read_model(&reader, out);
+    if (!reader.ok)
+        return error_context(err, "%s", source);
+    Path generation;
+    return path_join(&generation, folder, "generation_config.json", err) &&
+           (!file_exists(generation.text) || read_generation(generation.text, out, err));
+}
+
 bool config_read(const char *folder, Model *out, Error *err) {
-    Path config, generation;
-    if (!path_join(&config, folder, "config.json", err) ||
-        !path_join(&generation, folder, "generation_config.json", err))
+    Path path;
+    if (!path_join(&path, folder, "config.json", err))
         return false;
-    if (!file_exists(config.text))
+    if (!file_exists(path.text))
         return error_input(err, "%s has no config.json. Give the folder that holds it and the weights",
                            folder);
-    return read_file(config.text, read_model, out, err) &&
-           (!file_exists(generation.text) || read_file(generation.text, read_eos, out, err));
+    json_t *config = json_read_object(path.text, CONFIG_MAX_BYTES, err);
+    bool ok = config && config_parse(folder, config, path.text, out, err);
+    json_decref(config);
+    return ok;
 }

@@ -2,10 +2,13 @@
  * out gets transformers' default, but for the main sizes, which it must give. */
 #pragma once
 
-#include "common/error.h"
 #include "model/model.h"
+#include "json/json.h"
 
 #define CONFIG_MAX_BYTES (16 * MIB)
 
 /* Refuses, by name, a family or an option that would change the maths and is not built. */
 bool config_read(const char *folder, Model *out, Error *err);
+
+/* The same for a layout that has put its own config in config.json's terms. `source` is for messages. */
+bool config_parse(const char *folder, const json_t *config, const char *source, Model *out, Error *err);

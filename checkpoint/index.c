@@ -24,6 +24,13 @@ bool index_add(Index *index, const Model *model, TensorId tensor, const Piece *p
     return true;
 }
 
+bool index_add_copy(Index *index, const Model *model, TensorId tensor, const Piece *piece, Error *err) {
+    if (!index_add(index, model, tensor, piece, err))
+        return false;
+    index->tensors[model_tensor_slot(tensor)].copies = true;
+    return true;
+}
+
 static int compare_first_rows(const void *left, const void *right) {
     return ((const Piece *)left)->rect.rows.begin - ((const Piece *)right)->rect.rows.begin;
 }
@@ -31,6 +38,8 @@ static int compare_first_rows(const void *left, const void *right) {
 static bool check_tensor(PieceList *list, Rect whole, Error *err) {
     if (list->count == 0)
         return error_input(err, "the checkpoint lacks one of the model's tensors");
+    if (list->copies)
+        return true;
     qsort(list->pieces, list->count, sizeof *list->pieces, compare_first_rows);
     const Piece *end = list->pieces + list->count;
     int64_t covered = 0;
@@ -94,8 +103,28 @@ const Piece *index_first_piece(const Index *index, TensorId tensor) {
     return index->tensors[model_tensor_slot(tensor)].pieces;
 }
 
+/* The sums are doubles, so the mean of equal copies is exact. */
+static bool read_mean(const PieceList *list, Range rows, float *out, Error *err) {
+    enum { CHUNK = 2048 };
+    for (int done = 0; done < rows.count; done += CHUNK) {
+        Rect rect = {{rows.begin + done, MIN(rows.count - done, CHUNK)}, {0, 1}};
+        double sums[CHUNK] = {0};
+        for (size_t copy = 0; copy < list->count; copy++) {
+            if (!floats_read(&list->pieces[copy], rect, out + done, 1, err))
+                return false;
+            for (int i = 0; i < rect.rows.count; i++)
+                sums[i] += out[done + i];
+        }
+        for (int i = 0; i < rect.rows.count; i++)
+            out[done + i] = (float)(sums[i] / (double)list->count);
+    }
+    return true;
+}
+
 bool index_read(const Index *index, TensorId tensor, Rect rect, float *out, Error *err) {
     const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
+    if (list->copies)
+        return read_mean(list, rect.rows, out, err);
     size_t pitch = (size_t)rect.columns.count;
     for (const Piece *piece = list->pieces; piece < list->pieces + list->count; piece++) {
         Rect part = rect_overlap(piece->rect, rect);
@@ -105,6 +134,21 @@ bool index_read(const Index *index, TensorId tensor, Rect rect, float *out, Erro
         if (!(piece->stored->dtype == DTYPE_INT8 ? int8_read_floats : floats_read)(piece, part, corner, pitch,
                                                                                    err))
             return false;
+    }
+    return true;
+}
+
+/* Training an untied head moves all its rows, so a few of them tell. */
+bool index_untie_if_different(const Index *index, Model *model, Error *err) {
+    enum { ROWS = 8, COLUMNS = 64 };
+    TensorId head = {.part = PART_HEAD}, embedding = {.part = PART_EMBEDDING};
+    for (int i = 0; i < ROWS; i++) {
+        Rect rect = {{(model->vocabulary - 1) * i / (ROWS - 1), 1}, {0, MIN(model->hidden, COLUMNS)}};
+        float a[COLUMNS] = {0}, b[COLUMNS] = {0};
+        if (!index_read(index, head, rect, a, err) || !index_read(index, embedding, rect, b, err))
+            return false;
+        for (int column = 0; column < rect.columns.count; column++)
+            model->tied = model->tied && a[column] == b[column];
     }
     return true;
 }

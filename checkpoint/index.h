@@ -8,6 +8,7 @@
 typedef struct {
     Piece *pieces;
     size_t count, capacity;
+    bool copies; /* each piece is all of a vector, which is their mean */
 } PieceList;
 
 /* Starts as {0}. A layout fills the store first, and then adds pieces. */
@@ -20,6 +21,9 @@ typedef struct {
 
 bool index_add(Index *index, const Model *model, TensorId tensor, const Piece *piece, Error *err);
 
+/* Adds one of several whole copies of a vector that training let drift apart. */
+bool index_add_copy(Index *index, const Model *model, TensorId tensor, const Piece *piece, Error *err);
+
 /* Proves that the pieces cover every element of every tensor of the model exactly once, and sets the
  * model's storage. */
 bool index_check(Index *index, Model *model, Error *err);
@@ -30,6 +34,9 @@ const Piece *index_first_piece(const Index *index, TensorId tensor);
 /* Copies `rect` of a logical tensor into `out` as row-major floats, whichever files hold it. Reads only the
  * bytes inside `rect`. A weight that is not finite is an input error. Safe to call from several threads. */
 bool index_read(const Index *index, TensorId tensor, Rect rect, float *out, Error *err);
+
+/* For a tied model whose files hold a head all the same, once the pieces of both are added. */
+bool index_untie_if_different(const Index *index, Model *model, Error *err);
 
 bool index_is_stored_as(const Index *index, TensorId tensor, Dtype dtype);
 

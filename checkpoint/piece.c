@@ -1,7 +1,6 @@
 #include "checkpoint/piece.h"
 
 #include "common/transpose.h"
-#include "common/weights.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -55,7 +54,7 @@ typedef struct {
 static bool read_line(const Walk *walk, uint64_t offset, char *out, char *chunk, Error *err) {
     const StoredTensor *stored = walk->stored;
     Axis line = walk->line;
-    size_t size = dtype_size(stored->dtype);
+    size_t size = stored->element_size;
     if (line.file_step == size && line.out_step == size)
         return store_read_file(walk->descriptor, stored->path, offset, line.count * size, out, err);
     size_t most = line.file_step > WIDEST_GAP ? 1 : CHUNK_BYTES / MAX(line.file_step, size);
@@ -92,7 +91,7 @@ static bool read_transposed(const Walk *walk, char *out, char *chunk, Error *err
 }
 
 static bool read_lines(const Walk *walk, char *out, Error *err) {
-    size_t size = dtype_size(walk->stored->dtype);
+    size_t size = walk->stored->element_size;
     char chunk[CHUNK_BYTES];
     if (walk->lines.count > 1 && walk->line.file_step == size && walk->lines.out_step == size)
         return read_transposed(walk, out, chunk, err);
@@ -105,7 +104,7 @@ static bool read_lines(const Walk *walk, char *out, Error *err) {
 
 bool piece_read(const Piece *piece, Rect rect, void *out, size_t pitch, Error *err) {
     const StoredTensor *stored = piece->stored;
-    size_t size = dtype_size(stored->dtype);
+    size_t size = stored->element_size;
     int64_t first = piece->first + (rect.rows.begin - piece->rect.rows.begin) * piece->row_stride +
                     (rect.columns.begin - piece->rect.columns.begin) * piece->column_stride;
     Axis rows = {(size_t)rect.rows.count, (size_t)piece->row_stride * size, pitch * size};

@@ -9,6 +9,7 @@ Installs the Debian packages that are missing, as root or through sudo.
 
   build   to build and run the programs
   test    to run the tests
+  fuzz    to run the fuzzers
   lint    to run .ci/lint
 
 Example: deploy/packages.sh build test
@@ -18,9 +19,10 @@ END
 build=(
     gcc libc6-dev make cmake ninja-build pkg-config curl ca-certificates
     libopenmpi-dev openmpi-bin libzmq3-dev libprotobuf-c-dev protobuf-c-compiler
-    libjansson-dev libmicrohttpd-dev libpcre2-dev libutf8proc-dev libxxhash-dev
+    libjansson-dev libmicrohttpd-dev libpcre2-dev libutf8proc-dev libxxhash-dev zlib1g-dev
 )
 test=(libcmocka-dev python3-pytest python3-numpy procps iproute2)
+fuzz=(clang libclang-rt-dev)
 lint=(git clang-format clang-tidy shellcheck python3-venv)
 
 say() { printf 'packages.sh: %s\n' "$*" >&2; }
@@ -32,9 +34,10 @@ for name in "$@"; do
     case $name in
     build) wanted+=("${build[@]}") ;;
     test) wanted+=("${test[@]}") ;;
+    fuzz) wanted+=("${fuzz[@]}") ;;
     lint) wanted+=("${lint[@]}") ;;
     -h | --help) usage && exit ;;
-    *) say "there is no set named '$name'; choose from build, test and lint." && exit 2 ;;
+    *) say "there is no set named '$name'; choose from build, test, fuzz and lint." && exit 2 ;;
     esac
 done
 ((${#wanted[@]})) || { usage >&2 && exit 2; }

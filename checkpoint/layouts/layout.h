@@ -16,5 +16,17 @@ typedef struct {
     bool (*index)(const char *folder, Model *model, Index *index, Error *err);
 } Layout;
 
-/* model.safetensors, or the files that model.safetensors.index.json names. */
+/* model.safetensors or pytorch_model.bin, or the files that an index of either names. */
 extern const Layout LAYOUT_HUGGINGFACE;
+
+/* DeepSpeed-inference: the files that ds_inference_config.json names. */
+extern const Layout LAYOUT_DEEPSPEED;
+
+/* Meta's consolidated.NN.pth and Mistral's consolidated.safetensors. */
+extern const Layout LAYOUT_META;
+
+/* Megatron-DeepSpeed: layer_XX-model_YY-model_states.pt. */
+extern const Layout LAYOUT_MEGATRON_DEEPSPEED;
+
+/* Megatron-LM: mp_rank_TT_PPP/model_optim_rng.pt. */
+extern const Layout LAYOUT_MEGATRON;

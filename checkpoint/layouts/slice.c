@@ -1,0 +1,85 @@
+#include "checkpoint/layouts/slice.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+RowOrder slice_family_order(const Model *model, Part part) {
+    static const RowOrder ORDERS[] = {[QKV_APART] = ROWS_PLAIN,
+                                      [QKV_STACKED] = ROWS_QKV_STACKED,
+                                      [QKV_PER_HEAD] = ROWS_QKV_GROUPED,
+                                      [QKV_FOUR_BLOCKS] = ROWS_QKV_FOUR_BLOCKS};
+    return PARTS_QKV & PART_BIT(part) ? ORDERS[model->family->qkv] : ROWS_PLAIN;
+}
+
+RowRuns slice_runs(const Model *model, Part part, RowOrder order, int rows) {
+    if (order == ROWS_GATE_UP)
+        return (RowRuns){2 * (int64_t)rows, part == PART_UP ? rows : 0, rows, 0, 1};
+    if (order < ROWS_QKV_STACKED)
+        return (RowRuns){rows, 0, rows, 0, 1};
+    /* In shares the size of K's: */
+    int64_t queries = model->heads / model->kv_heads, own = part == PART_QUERY ? queries : 1;
+    int64_t before =
+        part == PART_QUERY ? 0 : queries + ((part == PART_KEY) == (order == ROWS_QKV_FOUR_BLOCKS));
+    int64_t key_rows = rows / own, stored = (queries + 2) * key_rows;
+    if (order == ROWS_QKV_INTERLEAVED)
+        return (RowRuns){stored, before, rows, 0, 3};
+    int64_t share = order == ROWS_QKV_GROUPED       ? model->head_size
+                    : order == ROWS_QKV_FOUR_BLOCKS ? key_rows / 4
+                                                    : key_rows;
+    return (RowRuns){stored, before * share, own * share, (queries + 2) * share, 1};
+}
+
+static StoredText shape_text(const int64_t *shape, int dimensions) {
+    StoredText out = {""};
+    for (int i = 0, used = 0; i < dimensions && (size_t)used < sizeof out.text; i++)
+        used +=
+            snprintf(out.text + used, sizeof out.text - (size_t)used, "%s%" PRId64, i ? ", " : "", shape[i]);
+    return out;
+}
+
+bool slice_check_shape(const StoredTensor *stored, const int64_t *shape, int dimensions, const char *config,
+                       Error *err) {
+    if (stored->dimensions == dimensions &&
+        memcmp(stored->shape, shape, (size_t)dimensions * sizeof *shape) == 0)
+        return true;
+    return error_input(err, "%s in %s has the shape [%s], but %s makes it [%s]. Are they of one model?",
+                       stored->name, stored->path, shape_text(stored->shape, stored->dimensions).text, config,
+                       shape_text(shape, dimensions).text);
+}
+
+bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error *err) {
+    const Piece *piece = &slice->piece;
+    const StoredTensor *stored = piece->stored;
+    if (stored->dtype == DTYPE_AUTO || (stored->dtype == DTYPE_INT8 && !piece->scales.stored))
+        return error_input(err, "%s in %s has the type %s; only F32, F16 and BF16 are read", stored->name,
+                           stored->path, stored->type_name);
+    bool vector = model_is_vector(tensor), transposed = slice->transposed && !vector;
+    int64_t shape[2];
+    shape[transposed] = slice_runs(model, tensor.part, slice->order, piece->rect.rows.count).stored;
+    shape[!transposed] = piece->rect.columns.count;
+    return slice_check_shape(stored, shape, vector ? 1 : 2, slice->config, err);
+}
+
+bool slice_add(Index *index, const Model *model, TensorId tensor, const Slice *slice, Error *err) {
+    if (!slice_check(model, tensor, slice, err))
+        return false;
+    Piece piece = slice->piece;
+    Range rows = range_overlap(piece.rect.rows, model_rect(model, tensor).rows);
+    RowRuns runs = slice_runs(model, tensor.part, slice->order, piece.rect.rows.count);
+    bool vector = model_is_vector(tensor), transposed = slice->transposed && !vector;
+    bool pairs = slice->order == ROWS_ADJACENT_PAIRS;
+    int64_t stride = piece.stored->strides[transposed];
+    int length = pairs ? model->head_size / 2 : (int)runs.length;
+    piece.row_stride = stride * (pairs ? 2 : runs.step);
+    piece.column_stride = vector ? 1 : piece.stored->strides[!transposed];
+    for (int run = 0, done = 0; done < rows.count; run++, done += length) {
+        int64_t row = pairs ? run / 2 * model->head_size + run % 2 : runs.first + run * runs.period;
+        piece.rect.rows = (Range){rows.begin + done, MIN(length, rows.count - done)};
+        piece.first = row * stride;
+        piece.scales.first = row * piece.rect.columns.count;
+        if (!index_add(index, model, tensor, &piece, err))
+            return false;
+    }
+    return true;
+}
