@@ -15,6 +15,7 @@ function(llm_unit_test name)
   set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
+add_subdirectory(fuzz)
 include(serving.cmake)
 llm_unit_test(attention llm_cpu)
 llm_unit_test(json llm_json)

@@ -1,0 +1,37 @@
+add_custom_target(fuzzers)
+
+# llm_fuzz_target(NAME LINK target... SEEDS pattern... [RUNS count] [MAX_LENGTH bytes])
+#
+# Builds fuzz_NAME.c, which defines LLVMFuzzerTestOneInput. The patterns are globs from the repository's root.
+# With LLM_FUZZ it registers the test fuzz.NAME: RUNS mutations of the seeds, from a fixed random seed. Any
+# other build only compiles it, for the warnings and the linters.
+function(llm_fuzz_target name)
+  cmake_parse_arguments(ARG "" "RUNS;MAX_LENGTH" "LINK;SEEDS" RUNS 10000 MAX_LENGTH 32768 ${ARGN})
+  if(NOT LLM_FUZZ)
+    add_library(fuzz_${name} OBJECT fuzz_${name}.c)
+    target_link_libraries(fuzz_${name} PRIVATE ${ARG_LINK})
+    llm_strict(fuzz_${name})
+    return()
+  endif()
+  llm_program(fuzz_${name} SOURCES fuzz_${name}.c LINK ${ARG_LINK} -fsanitize=fuzzer)
+  add_dependencies(fuzzers fuzz_${name})
+  set(seeds "")
+  foreach(pattern ${ARG_SEEDS})
+    file(GLOB found LIST_DIRECTORIES false CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${pattern})
+    if(NOT found)
+      message(FATAL_ERROR "No seed of fuzz_${name} matches ${pattern}")
+    endif()
+    list(APPEND seeds ${found})
+  endforeach()
+  list(JOIN seeds , seeds)
+  file(WRITE ${PROJECT_BINARY_DIR}/${name}.seeds "${seeds}")
+  add_test(NAME fuzz.${name} WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
+    COMMAND fuzz_${name} -seed_inputs=@${name}.seeds -seed=1 -runs=${ARG_RUNS} -max_len=${ARG_MAX_LENGTH}
+            -timeout=60 -malloc_limit_mb=512 -artifact_prefix=${name}-)
+endfunction()
+
+llm_fuzz_target(json LINK llm_json SEEDS tests/fixtures/models/*/config.json MAX_LENGTH 2048)
+llm_fuzz_target(safetensors LINK llm_checkpoint SEEDS tests/fixtures/torch/*.safetensors)
+llm_fuzz_target(torch LINK llm_checkpoint SEEDS tests/fixtures/torch/*.pt)
+llm_fuzz_target(checkpoint LINK llm_checkpoint SEEDS tests/fixtures/torch/megatron-legacy/release/*/*.pt
+                RUNS 1500)
