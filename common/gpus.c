@@ -115,6 +115,10 @@ static void name_holders(const Nvml *nvml, NvmlDevice *device, Gpu *gpu) {
         snprintf(gpu->holders + used, sizeof gpu->holders - used, ", and %d more", others - NAMED_HOLDERS);
 }
 
+uint64_t gpu_free_once_open(uint64_t free_bytes) {
+    return free_bytes - MIN(free_bytes / 16, 640 * MIB);
+}
+
 int gpus_list(Gpu out[MAX_GPUS]) {
     Nvml nvml;
     if (!nvml_open(&nvml))

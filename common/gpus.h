@@ -14,6 +14,9 @@ typedef struct {
     char holders[200]; /* "python (pid 41) holds 38.1 GiB, ...", largest first; empty if none is known */
 } Gpu;
 
+/* About what a rank finds free once it has opened a GPU, which takes some. */
+uint64_t gpu_free_once_open(uint64_t free_bytes);
+
 /* Fills in the GPUs that CUDA_VISIBLE_DEVICES leaves, and returns their count. */
 int gpus_list(Gpu out[MAX_GPUS]);
 

@@ -2,6 +2,7 @@
 
 #include "common/file.h"
 
+#include <glob.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -110,4 +111,29 @@ uint64_t host_free_memory(const char *root) {
     int64_t kib = read_number(proc.text, "meminfo", "MemAvailable:", 0);
     int64_t bytes = kib >= 0 ? kib * 1024 : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
     return (uint64_t)least_of_cgroups(root, memory_of, bytes);
+}
+
+uint64_t host_memory_held_by(const char *root, const char *program) {
+    Path pattern;
+    char name_line[64];
+    glob_t processes;
+    snprintf(pattern.text, sizeof pattern.text, "%s/proc/[0-9]*", root);
+    snprintf(name_line, sizeof name_line, "Name:\t%s\n", program);
+    if (glob(pattern.text, GLOB_NOSORT, NULL, &processes) != 0)
+        return 0;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < processes.gl_pathc; i++) {
+        Path path;
+        Bytes status;
+        Error ignored;
+        if (!path_join(&path, processes.gl_pathv[i], "status", &ignored) ||
+            !file_read(path.text, MIB, &status, &ignored))
+            continue;
+        const char *held = strstr(status.data, "\nRssAnon:");
+        if (held && strncmp(status.data, name_line, strlen(name_line)) == 0)
+            bytes += strtoull(strchr(held, ':') + 1, NULL, 10) * KIB;
+        free(status.data);
+    }
+    globfree(&processes);
+    return bytes;
 }

@@ -8,3 +8,6 @@ int host_usable_cores(const char *root);
 
 /* The bytes that could be taken without swapping or passing a cgroup's limit. Page cache counts as free. */
 uint64_t host_free_memory(const char *root);
+
+/* The memory that the processes of a program hold for themselves, without files and what they share. */
+uint64_t host_memory_held_by(const char *root, const char *program);

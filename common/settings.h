@@ -36,6 +36,7 @@ typedef enum {
     SETTING_KV_TOKENS,
     SETTING_STEP_TIMEOUT,
     SETTING_FIRST_GPU,
+    SETTING_HOST_RANKS,
     SETTING_REPLICA_NAME,
     SETTING_SILENCE_TIMEOUT,
     SETTING_DRAIN_TIMEOUT,
@@ -78,6 +79,7 @@ typedef struct {
     int group_size;
     Device device;
     int first_gpu;
+    char host_ranks[5120]; /* numbers with commas between */
     CpuIsa cpu_isa;
     int threads;
     uint64_t memory; /* bytes for each rank */

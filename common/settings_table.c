@@ -136,6 +136,12 @@ static const Option TABLE[SETTING_COUNT] = {
                            .max = MAX_RANKS,
                            .placeholder = "N",
                            .help = "GPUs on rank 0's host to leave to other replicas"},
+    [SETTING_HOST_RANKS] = {.name = "host-ranks",
+                            FIELD(host_ranks),
+                            .kind = OPTION_TEXT,
+                            .placeholder = "N,N",
+                            .help =
+                                "the ranks of all replicas on each of this one's hosts, which they share"},
     [SETTING_REPLICA_NAME] = {.name = "replica-name",
                               FIELD(replica_name),
                               .kind = OPTION_TEXT,

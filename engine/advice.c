@@ -104,7 +104,7 @@ static void offer_empty_gpus(Text *cures, Budget budget, RankResources *ranks) {
     for (int rank = 0; rank < budget.rank_count; rank++) {
         ranks[rank] = budget.ranks[rank];
         if (ranks[rank].gpu.holders[0])
-            ranks[rank].gpu.free_bytes = ranks[rank].gpu.total_bytes;
+            ranks[rank].gpu.free_bytes = gpu_free_once_open(ranks[rank].gpu.total_bytes);
     }
     budget.ranks = ranks;
     offer(cures, &budget, &(Text){"stopping the other processes"});
@@ -123,7 +123,7 @@ static Budget multiply(const Budget *budget, const Account *tightest, int count,
         } else {
             ranks[rank] = budget->ranks[(int64_t)rank * budget->rank_count / count];
             ranks[rank].gpu = budget->ranks[tightest->ranks.begin].gpu;
-            ranks[rank].gpu.free_bytes = ranks[rank].gpu.total_bytes;
+            ranks[rank].gpu.free_bytes = gpu_free_once_open(ranks[rank].gpu.total_bytes);
         }
     }
     return larger;
@@ -191,7 +191,8 @@ static void say_free(Text *text, const Budget *budget, const Account *account) {
     if (account->kind == ACCOUNT_SETTING)
         append(text, "--memory is %s", size_text(account->free).text);
     else if (account->kind == ACCOUNT_HOST)
-        append(text, "the host has %s free", size_text(account->free).text);
+        append(text, "the host has %s free%s", size_text(account->free).text,
+               budget->ranks[account->ranks.begin].shared ? " for this replica" : "");
     else
         append(text, "GPU %d has %s of its %s free", gpu->number, size_text(account->free).text,
                size_text(gpu->total_bytes).text);

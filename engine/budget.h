@@ -13,7 +13,8 @@ typedef struct {
     char host_name[64];
     int host; /* one host's ranks are adjacent */
     int pid, threads;
-    uint64_t free_bytes; /* on its host */
+    uint64_t free_bytes; /* on its host, for this replica */
+    bool shared;         /* with other replicas */
     Gpu gpu;             /* its own, if it computes on one */
 } RankResources;
 

@@ -14,10 +14,13 @@
 #include <string.h>
 #include <unistd.h>
 
+enum { MOST_HOST_RANKS = 1 << 18 };
+
 /* What each rank tells all the others. */
 typedef struct {
     RankResources resources;
     uint64_t fingerprint;
+    uint64_t held_bytes; /* by the ranks of any replica on its host */
     int cores, first_core;
 } Introduction;
 
@@ -51,6 +54,8 @@ static Introduction introduce(const Worker *worker) {
                          .fingerprint = checkpoint_fingerprint(worker->checkpoint),
                          .cores = host_usable_cores("")};
     memcpy(self.resources.host_name, worker->world.host_name, sizeof self.resources.host_name);
+    if (worker->settings.host_ranks[0])
+        self.held_bytes = host_memory_held_by("", "llm-worker");
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
         while (!CPU_ISSET((size_t)self.first_core, &allowed))
@@ -58,32 +63,62 @@ static Introduction introduce(const Worker *worker) {
     return self;
 }
 
-/* Ranks that were bound to different cores do not share them. */
+/* Of one host's ranks. Those that were bound to different cores do not share them. */
 static int count_sharers(const Introduction *all, int count, int rank) {
     int sharers = 1;
     for (int other = 0; other < count; other++)
-        sharers += other != rank && all[other].resources.host == all[rank].resources.host &&
-                   all[other].first_core == all[rank].first_core;
+        sharers += other != rank && all[other].first_core == all[rank].first_core;
     return sharers;
+}
+
+/* `all` is the ranks of every replica on the host. A replica's share of the memory counts what the others
+ * have taken of theirs, so it is the same whichever starts first. */
+static void share_host(Worker *worker, const Introduction *ranks, Range own, int all) {
+    World *world = &worker->world;
+    for (int rank = own.begin; rank < own.begin + own.count; rank++) {
+        RankResources *out = &worker->ranks[rank];
+        int sharers = count_sharers(ranks + own.begin, own.count, rank - own.begin) * all / own.count;
+        *out = ranks[rank].resources;
+        out->threads =
+            worker->settings.threads ? worker->settings.threads : MAX(ranks[rank].cores / sharers, 1);
+        out->shared = all > own.count;
+        if (out->shared)
+            out->free_bytes = MIN(out->free_bytes, (out->free_bytes + ranks[rank].held_bytes) /
+                                                       (uint64_t)all * (uint64_t)own.count);
+        if (rank == world->rank)
+            world->crowded = out->threads * sharers > ranks[rank].cores;
+    }
+}
+
+static bool share_hosts(Worker *worker, const Introduction *ranks, Error *err) {
+    const char *list = worker->settings.host_ranks, *at = list;
+    int size = worker->world.size;
+    for (Range own = {0}; own.begin < size; own = (Range){own.begin + own.count, 0}) {
+        while (own.begin + own.count < size && ranks[own.begin + own.count].resources.host == own.begin)
+            own.count++;
+        char *end;
+        long all = strtol(at, &end, 10);
+        if (list[0] &&
+            (all < own.count || all > MOST_HOST_RANKS || *end != (own.begin + own.count < size ? ',' : '\0')))
+            return error_input(
+                err, "--host-ranks %.200s must give one number for each host, and at least %d for %s", list,
+                own.count, ranks[own.begin].resources.host_name);
+        share_host(worker, ranks, own, list[0] ? (int)all : own.count);
+        at = end + (*end == ',');
+    }
+    return true;
 }
 
 static bool meet_other_ranks(Worker *worker, Introduction *all, Error *err) {
     World *world = &worker->world;
     Introduction self = introduce(worker);
     MPI_Allgather(&self, sizeof self, MPI_BYTE, all, sizeof self, MPI_BYTE, world->all);
-    for (int rank = 0; rank < world->size; rank++) {
+    for (int rank = 0; rank < world->size; rank++)
         if (all[rank].fingerprint != all[0].fingerprint)
             return error_input(err, "%s is not the same model on %s as on %s. Copy it again",
                                worker->folder.text, all[rank].resources.host_name,
                                all[0].resources.host_name);
-        int sharers = count_sharers(all, world->size, rank);
-        int threads = worker->settings.threads ? worker->settings.threads : MAX(all[rank].cores / sharers, 1);
-        worker->ranks[rank] = all[rank].resources;
-        worker->ranks[rank].threads = threads;
-        if (rank == world->rank)
-            world->crowded = threads * sharers > self.cores;
-    }
-    return true;
+    return share_hosts(worker, all, err);
 }
 
 static bool choose_precision(Worker *worker, Error *err) {

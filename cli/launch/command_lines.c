@@ -78,17 +78,20 @@ static void add_parameters(const ReplicaLaunch *launch, Words *out) {
     }
 }
 
-/* "node-a:8,node-b:8" */
-static void add_hosts(const ReplicaLaunch *launch, Words *out) {
+/* "node-a:8,node-b:8", or else the ranks of all replicas on those hosts: "16,8". */
+static void add_hosts(const ReplicaLaunch *launch, bool of_all_replicas, Words *out) {
+    Range all = {0, launch->settings->replicas * launch->ranks.count};
     Bytes list = {0};
     FILE *stream = open_memstream(&list.data, &list.size);
     for (int i = 0; stream && i < launch->hosts->count; i++) {
         int count = hosts_count_ranks(launch->hosts, i, launch->ranks);
-        if (count > 0)
+        if (count > 0 && of_all_replicas)
+            fprintf(stream, ",%d", hosts_count_ranks(launch->hosts, i, all));
+        else if (count > 0)
             fprintf(stream, ",%s:%d", launch->hosts->items[i].name, count);
     }
     if (stream && fclose(stream) == 0)
-        words_add(out, "%s", list.data + 1);
+        words_add(out, "%s%s", of_all_replicas ? "--host-ranks=" : "", list.data + 1);
     else
         out->incomplete = true;
     free(list.data);
@@ -109,11 +112,13 @@ void command_line_of_replica(const Programs *programs, const ReplicaLaunch *laun
         "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--map-by", "slot", "--host"};
     for (size_t i = 0; i < COUNT_OF(FLAGS); i++)
         words_add(out, "%s", FLAGS[i]);
-    add_hosts(launch, out);
+    add_hosts(launch, false, out);
     words_add(out, "-np");
     words_add(out, "%d", launch->ranks.count);
     words_add(out, "%s", programs->worker.text);
     words_add_settings(out, launch->settings, SETTINGS_OF_WORKER | SETTING_BIT(SETTING_QUIET));
+    if (launch->settings->replicas > 1)
+        add_hosts(launch, true, out);
     if (launch->settings->device != DEVICE_CPU && ranks_before(launch) > 0)
         words_add(out, "--first-gpu=%d", ranks_before(launch));
 }

@@ -1,7 +1,5 @@
 #include "cli/launch/plan.h"
 
-#include "common/host.h"
-#include "common/log.h"
 #include "common/model_folder.h"
 #include "kernels/cuda/plugin.h"
 #include "proto/endpoint.h"
@@ -52,33 +50,6 @@ static bool choose_hosts(LaunchPlan *plan, Error *err) {
                                host->name, count_all_ranks(plan, i), worker->hostfile, host->max_slots);
     }
     return true;
-}
-
-static bool replicas_share_a_host(const LaunchPlan *plan) {
-    for (int host = 0; host < plan->hosts.count; host++) {
-        int users = 0;
-        for (int replica = 0; replica < plan->worker.replicas; replica++)
-            users += hosts_count_ranks(&plan->hosts, host, launch_plan_ranks(plan, replica)) > 0;
-        if (users > 1)
-            return true;
-    }
-    return false;
-}
-
-/* A worker divides its host among its own replica's ranks, and knows of no others. */
-static void share_hosts_among_replicas(LaunchPlan *plan) {
-    Settings *worker = &plan->worker;
-    if ((worker->threads && worker->memory) || !replicas_share_a_host(plan))
-        return;
-    if (!hosts_are_local(&plan->hosts)) {
-        log_line("warning: replicas share a host, and each will take all of it. Give --threads and --memory");
-        return;
-    }
-    int ranks = count_all_ranks(plan, 0);
-    if (!worker->threads)
-        worker->threads = MAX(host_usable_cores("") / ranks, 1);
-    if (!worker->memory && count_gpus(worker) == 0)
-        worker->memory = host_free_memory("") / 10 * 9 / (uint64_t)ranks;
 }
 
 /* Only a replica's rank 0 talks to the coordinator, and it runs on the first of the replica's hosts. */
@@ -134,6 +105,5 @@ bool launch_plan_make(const Settings *settings, const char *socket_folder, Launc
         !route_workers(out, err))
         return false;
     memcpy(out->worker.model, folder.text, strlen(folder.text) + 1);
-    share_hosts_among_replicas(out);
     return programs_find(&out->programs, err);
 }

@@ -56,11 +56,18 @@ static void cgroups_of_both_versions_limit_cores_and_memory(void **state) {
     assert_int_equal(host_usable_cores(FIXTURES "/hosts/cgroup2"), 1);
 }
 
+static void a_programs_memory_is_summed_over_its_processes(void **state) {
+    (void)state;
+    assert_int_equal(host_memory_held_by(FIXTURES "/hosts/plain", "llm-worker"), (300 + 40) * KIB);
+    assert_int_equal(host_memory_held_by(FIXTURES "/hosts/cgroup1", "llm-worker"), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_half_converts_and_rounds_to_nearest_even),
         cmocka_unit_test(a_pool_runs_every_task_once_awake_or_asleep),
         cmocka_unit_test(cgroups_of_both_versions_limit_cores_and_memory),
+        cmocka_unit_test(a_programs_memory_is_summed_over_its_processes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
