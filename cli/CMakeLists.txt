@@ -5,6 +5,7 @@ llm_program(llm-cluster
           chat.c
           generate.c
           input.c
+          inspect.c
           interrupt.c
           launch/child.c
           launch/cluster.c
@@ -16,12 +17,14 @@ llm_program(llm-cluster
           main.c
           output.c
           perplexity.c
+          plan.c
           progress.c
           prompt.c
           run.c
           serve.c
           session.c
+          site.c
           status.c
           tokenize.c
-  LINK llm_common llm_cuda_loader llm_json llm_proto llm_text llmclient)
+  LINK llm_checkpoint llm_common llm_cuda_loader llm_engine llm_json llm_proto llm_text llmclient)
 install(TARGETS llm-cluster)

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const Command *const COMMANDS[] = {&RUN_COMMAND,        &GENERATE_COMMAND, &CHAT_COMMAND,
-                                          &SERVE_COMMAND,      &STATUS_COMMAND,   &TOKENIZE_COMMAND,
-                                          &PERPLEXITY_COMMAND, &BENCH_COMMAND};
+static const Command *const COMMANDS[] = {
+    &RUN_COMMAND,      &GENERATE_COMMAND,   &CHAT_COMMAND,  &SERVE_COMMAND,   &STATUS_COMMAND,
+    &TOKENIZE_COMMAND, &PERPLEXITY_COMMAND, &BENCH_COMMAND, &INSPECT_COMMAND, &PLAN_COMMAND};
 
 static void print_overview(FILE *out) {
     fputs("Usage: llm-cluster COMMAND [FLAG]...\n\n"
@@ -43,7 +43,7 @@ static bool run_command(const Command *command, int argc, char **argv, void *opt
         return false;
     if (settings.help)
         return settings_print_help(usage) == 0;
-    bool starts_cluster = usage->settings & SETTING_BIT(SETTING_RANKS) && settings.model[0];
+    bool starts_cluster = usage->settings & SETTING_BIT(SETTING_STEP_TIMEOUT) && settings.model[0];
     if (starts_cluster)
         settings_log(usage, &settings);
     else

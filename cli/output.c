@@ -57,6 +57,13 @@ void output_set(json_t **object, const char *key, json_t *item) {
     }
 }
 
+void output_span(int first, int count) {
+    char text[32] = "-";
+    if (count > 0)
+        snprintf(text, sizeof text, count == 1 ? "%d" : "%d-%d", first, first + count - 1);
+    printf(" %8s", text);
+}
+
 bool output_flush(Error *err) {
     if (fflush(stdout) == 0 && !ferror(stdout))
         return true;

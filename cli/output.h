@@ -28,4 +28,7 @@ json_t *output_string(const char *text);
 void output_append(json_t **array, json_t *item);
 void output_set(json_t **object, const char *key, json_t *item);
 
+/* A table's cell for a run of numbers, such as "8-15". */
+void output_span(int first, int count);
+
 bool output_flush(Error *err);

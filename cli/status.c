@@ -58,13 +58,6 @@ static json_t *describe_status(const LlmStatus *status) {
                      "replicas", replicas);
 }
 
-static void print_span(int first, int count) {
-    char text[32] = "-";
-    if (count > 0)
-        snprintf(text, sizeof text, count == 1 ? "%d" : "%d-%d", first, first + count - 1);
-    printf(" %8s", text);
-}
-
 static void print_replica(const LlmReplica *replica) {
     printf("\nreplica %" PRIu64 ": %s", replica->id, llm_replica_state_name(replica->state));
     if (replica->state == LLM_REPLICA_LOADING)
@@ -77,8 +70,8 @@ static void print_replica(const LlmReplica *replica) {
     for (int i = 0; i < replica->rank_count; i++) {
         const LlmRank *rank = replica->ranks[i];
         printf("  %4d %8d %7d %5d", rank->rank, rank->pid, rank->threads, rank->stage);
-        print_span(rank->first_layer, rank->layer_count);
-        print_span(rank->first_head, rank->head_count);
+        output_span(rank->first_layer, rank->layer_count);
+        output_span(rank->first_head, rank->head_count);
         printf(" %10s %10s  %s\n", size_text(rank->weight_bytes).text, size_text(rank->kv_bytes).text,
                rank->host);
     }

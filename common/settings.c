@@ -145,7 +145,17 @@ static bool give_flag(Reader *reader, const Option *option, const char *text, Er
     return option_parse(option, text, reader->options, err) || error_context(err, "--%s", option->name);
 }
 
+static const Option *find_positional(const Usage *usage) {
+    for (size_t i = 0; i < usage->option_count; i++)
+        if (usage->options[i].positional)
+            return &usage->options[i];
+    return NULL;
+}
+
 static bool give_argument(Reader *reader, const char *argument, Error *err) {
+    const Option *second = find_positional(reader->usage);
+    if (second && reader->texts[SETTING_MODEL] && !reader->option_given[second - reader->usage->options])
+        return give_flag(reader, second, argument, err);
     if (!takes(reader->usage, SETTING_MODEL) || reader->texts[SETTING_MODEL])
         return error_input(
             err, "unexpected argument \"%.200s\". Quote a value that has spaces, or see `%s --help`",
@@ -317,11 +327,12 @@ bool settings_read(const Usage *usage, int argc, char **argv, Settings *out, voi
 /* ---- Telling the user ---- */
 
 int settings_print_help(const Usage *usage) {
-    printf("Usage: %s%s [FLAG]...\n\n%s\n", usage->name,
+    const Option *second = find_positional(usage);
+    printf("Usage: %s%s%s%s [FLAG]...\n\n%s\n", usage->name,
            usage->without_model          ? " [MODEL]"
            : takes(usage, SETTING_MODEL) ? " MODEL"
                                          : "",
-           usage->summary);
+           second ? " " : "", second ? second->placeholder : "", usage->summary);
     if (usage->option_count > 0)
         printf("\nOptions:\n");
     for (size_t i = 0; i < usage->option_count; i++)

@@ -56,7 +56,9 @@ static Account open_account(const Budget *budget, AccountKind kind, int first) {
                rank[account.ranks.count].host == rank->host)
             account.ranks.count++;
     }
-    account.allowed = budget->wishes.memory ? account.free : account.free / 10 * 9;
+    /* Even a --memory that asks for everything leaves some to the system, the driver and NCCL. */
+    uint64_t spared = budget->wishes.memory ? MIN(account.free / 20, GIB) : account.free / 10;
+    account.allowed = account.free - (kind == ACCOUNT_SETTING ? 0 : spared);
     return account;
 }
 

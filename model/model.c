@@ -101,6 +101,16 @@ TensorId model_slot_tensor(int slot) {
         .part = (Part)(slot / 2 % PART_COUNT), .layer = slot / 2 / PART_COUNT, .bias = slot % 2};
 }
 
+uint64_t model_parameters(const Model *model) {
+    uint64_t count = 0;
+    for (int slot = 0; slot < model_tensor_slots(model); slot++) {
+        TensorId tensor = model_slot_tensor(slot);
+        Rect whole = model_rect(model, tensor);
+        count += model_has(model, tensor) ? (uint64_t)whole.rows.count * (uint64_t)whole.columns.count : 0;
+    }
+    return count;
+}
+
 bool model_is_eos(const Model *model, int32_t token) {
     for (int i = 0; i < model->eos_count; i++)
         if (model->eos[i] == token)

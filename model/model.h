@@ -87,6 +87,9 @@ int model_tensor_slots(const Model *model);
 int model_tensor_slot(TensorId tensor);
 TensorId model_slot_tensor(int slot);
 
+/* A tied head is counted once. */
+uint64_t model_parameters(const Model *model);
+
 bool model_is_eos(const Model *model, int32_t token);
 
 /* What multiplies a query's product with a key. */

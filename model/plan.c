@@ -36,6 +36,14 @@ static Shard cut(const Model *model, int width, int index) {
     return shard;
 }
 
+Shard shard_of_everything(const Model *model) {
+    Shard shard = cut(model, 1, 0);
+    shard.peers.count = 1;
+    shard.layers.count = model->layers;
+    shard.leader = shard.first = shard.last = true;
+    return shard;
+}
+
 static int count_hosts(const PlanInput *input) {
     int hosts = 1;
     for (int rank = 1; rank < input->ranks; rank++)

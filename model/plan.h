@@ -39,6 +39,9 @@ typedef struct {
 bool plan_make(const Model *model, const PlanInput *input, Plan *out, Error *err);
 void plan_free(Plan *plan);
 
+/* That of a replica's only rank. */
+Shard shard_of_everything(const Model *model);
+
 /* The part of a tensor that a rank holds if its stage uses it. */
 Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor);
 

@@ -29,6 +29,10 @@ llm_unit_test(tokenizer llm_text)
 llm_unit_test(tokenizer_files llm_text)
 llm_unit_test(settings llm_common)
 
+add_library(fake_nvml SHARED fakes/nvml.c)
+set_target_properties(fake_nvml PROPERTIES
+  OUTPUT_NAME nvidia-ml SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/fakes)
+
 # Each system/test_NAME.py drives the built programs, which it finds through TEST_BUILD_DIR.
 file(GLOB system_tests CONFIGURE_DEPENDS system/test_*.py)
 foreach(file ${system_tests})

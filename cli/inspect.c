@@ -1,0 +1,126 @@
+#include "checkpoint/checkpoint.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/progress.h"
+#include "common/file.h"
+#include "common/host.h"
+#include "common/model_folder.h"
+#include "model/plan.h"
+#include "text/tokenizer.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    bool quick, json;
+} InspectOptions;
+
+static const Option OPTIONS[] = {
+    {.name = "quick",
+     OPTION_FIELD(InspectOptions, quick),
+     .kind = OPTION_SWITCH,
+     .help = "check the files' headers and sizes, but do not read the weights"},
+    OPTION_JSON(InspectOptions),
+};
+
+static bool show_progress(void *context, double share, Error *err) {
+    (void)context, (void)err;
+    progress_show("reading the weights", share);
+    return true;
+}
+
+/* Reading checks the checksums of saved shards, and that every number is finite. */
+static bool read_weights(const Checkpoint *checkpoint, int threads, Error *err) {
+    const Model *model = checkpoint_model(checkpoint);
+    Shard whole = shard_of_everything(model);
+    Stream stream = {.source = checkpoint_source(checkpoint),
+                     .progress = {.hear = show_progress},
+                     .pool = pool_create(threads ? threads : host_usable_cores(""), err),
+                     .buffer_bytes = STREAM_MAX_BYTES};
+    bool ok = stream.pool && stream_open(&stream, shard_weight_bytes(model, &whole, DTYPE_AUTO), err);
+    for (int slot = 0; ok && slot < model_tensor_slots(model); slot++) {
+        TensorId tensor = model_slot_tensor(slot);
+        if (model_has(model, tensor))
+            ok = stream_move(&stream,
+                             &(Transfer){.tensor = tensor,
+                                         .rect = model_rect(model, tensor),
+                                         .shape = shard_shape(model, &whole, tensor, DTYPE_AUTO)},
+                             err);
+    }
+    progress_clear();
+    stream_close(&stream);
+    pool_destroy(stream.pool);
+    return ok;
+}
+
+static json_t *describe(const Checkpoint *checkpoint) {
+    const Model *model = checkpoint_model(checkpoint);
+    StoredLayout layout = checkpoint_layout(checkpoint);
+    json_t *object =
+        json_pack("{s:s, s:s, s:s, s:i, s:i, s:i, s:i}", "family", model->family->model_type, "layout",
+                  layout.name, "dtype", dtype_name(model_stored_dtype(model)), "shards",
+                  layout.tp * layout.pp, "tp", layout.tp, "pp", layout.pp, "files", layout.files);
+    output_set(&object, "parameters", json_integer((json_int_t)model_parameters(model)));
+    output_set(&object, "layers", json_integer(model->layers));
+    output_set(&object, "hidden", json_integer(model->hidden));
+    output_set(&object, "mlp", json_integer(model->mlp));
+    output_set(&object, "heads", json_integer(model->heads));
+    output_set(&object, "kv_heads", json_integer(model->kv_heads));
+    output_set(&object, "vocabulary", json_integer(model->vocabulary));
+    output_set(&object, "context", json_integer(model->context));
+    return object;
+}
+
+static void print_description(const Checkpoint *checkpoint) {
+    const Model *model = checkpoint_model(checkpoint);
+    StoredLayout layout = checkpoint_layout(checkpoint);
+    printf("family      %s\n", model->family->model_type);
+    printf("parameters  %" PRIu64 "\n", model_parameters(model));
+    printf("sizes       %d layers, hidden %d, MLP %d, %d heads (%d KV), vocabulary %d, context %d\n",
+           model->layers, model->hidden, model->mlp, model->heads, model->kv_heads, model->vocabulary,
+           model->context);
+    printf("layout      %s\n", layout.name);
+    printf("shards      %d (tp %d, pp %d) in %d file%s\n", layout.tp * layout.pp, layout.tp, layout.pp,
+           layout.files, layout.files == 1 ? "" : "s");
+    printf("dtype       %s\n", dtype_name(model_stored_dtype(model)));
+    fflush(stdout);
+}
+
+static bool inspect(const Settings *settings, const void *values, Error *err) {
+    const InspectOptions *options = values;
+    Path folder;
+    Checkpoint *checkpoint =
+        model_folder_find(settings->model, &folder, err) ? checkpoint_open(folder.text, err) : NULL;
+    if (!checkpoint)
+        return false;
+    if (!options->json)
+        print_description(checkpoint);
+    Tokenizer *tokenizer = tokenizer_open(folder.text, err);
+    bool has_tokenizer = tokenizer && tokenizer_size(tokenizer) > 0;
+    bool ok = tokenizer && (options->quick || (read_weights(checkpoint, settings->threads, err) &&
+                                               checkpoint_verify_torch(checkpoint, err)));
+    if (options->json && (ok || err->kind == ERROR_INPUT)) {
+        json_t *object = describe(checkpoint);
+        output_set(&object, "has_tokenizer", json_boolean(has_tokenizer));
+        output_set(&object, "damage", ok ? json_null() : output_string(err->message));
+        ok = output_json(object, err) && ok;
+    } else if (ok) {
+        printf("tokenizer   %s\n", has_tokenizer ? "yes" : "none, so prompts must be ids");
+        printf("damage      none%s\n", options->quick ? " in the headers; the weights were not read" : "");
+    }
+    tokenizer_free(tokenizer);
+    checkpoint_close(checkpoint);
+    return ok;
+}
+
+const Command INSPECT_COMMAND = {
+    .name = "inspect",
+    .brief = "describe a checkpoint, and check it for damage",
+    .usage = {.name = "llm-cluster inspect",
+              .summary = "Describes a checkpoint, and reads all of it to check for damage.",
+              .example = "llm-cluster inspect /models/bloom",
+              .settings = SETTING_BIT(SETTING_MODEL) | SETTING_BIT(SETTING_THREADS),
+              .options = OPTIONS,
+              .option_count = COUNT_OF(OPTIONS)},
+    .options_size = sizeof(InspectOptions),
+    .run = inspect,
+};

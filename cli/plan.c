@@ -1,0 +1,190 @@
+#include "checkpoint/checkpoint.h"
+#include "cli/commands.h"
+#include "cli/launch/hosts.h"
+#include "cli/output.h"
+#include "cli/site.h"
+#include "common/file.h"
+#include "common/host.h"
+#include "common/log.h"
+#include "common/model_folder.h"
+#include "engine/advice.h"
+#include "model/precision.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    SiteOptions site;
+    bool json;
+} PlanOptions;
+
+static const Option OPTIONS[] = {
+    {.name = "hosts",
+     OPTION_FIELD(PlanOptions, site.hosts),
+     .kind = OPTION_INT,
+     .min = 1,
+     .max = MAX_HOSTS,
+     .placeholder = "N",
+     .help = "plan for N hosts that share the ranks evenly"},
+    {.name = "host-memory",
+     OPTION_FIELD(PlanOptions, site.host_memory),
+     .kind = OPTION_BORROWED,
+     .placeholder = "SIZES",
+     .help = "what each host has free: 64G, or 64G,32G (default: as here)"},
+    {.name = "gpu-memory",
+     OPTION_FIELD(PlanOptions, site.gpu_memory),
+     .kind = OPTION_BORROWED,
+     .placeholder = "SIZES",
+     .help = "plan for a GPU a rank, of this size on each host: 80G, or 80G,40G"},
+    OPTION_JSON(PlanOptions),
+};
+
+/* The files know better than the config which types they hold, so their headers are read if they are there.
+ */
+static bool read_model(const char *name, Model *out, bool *from_files, Error *err) {
+    Path folder;
+    if (!model_folder_find(name, &folder, err))
+        return false;
+    Checkpoint *checkpoint = checkpoint_open(folder.text, err);
+    *from_files = checkpoint;
+    if (checkpoint)
+        *out = *checkpoint_model(checkpoint);
+    checkpoint_close(checkpoint);
+    return *from_files || checkpoint_read_config(folder.text, out, err);
+}
+
+typedef struct {
+    Budget budget;
+    Fit fit;
+    bool from_files;
+    Error refusal; /* if it does not fit */
+} Verdict;
+
+typedef struct {
+    uint64_t weights, cache, work, total;
+} Holding;
+
+static Holding holding_of(const Verdict *verdict, int rank) {
+    Need need = budget_need(&verdict->budget, &verdict->fit, rank);
+    uint64_t cache = need.page * (uint64_t)verdict->fit.limits.kv_pages;
+    return (Holding){need.weights, cache, need.work, need.weights + cache + need.work};
+}
+
+static const char *device_of(const Budget *budget) {
+    return budget->ranks->gpu.present ? "cuda" : "cpu";
+}
+
+static json_t *describe_rank(const Verdict *verdict, int rank) {
+    const Shard *shard = &verdict->fit.plan.shards[rank];
+    Holding holding = holding_of(verdict, rank);
+    return json_pack("{s:i, s:o, s:i, s:i, s:i, s:i, s:i, s:I, s:I, s:I}", "rank", rank, "host",
+                     output_string(verdict->budget.ranks[rank].host_name), "stage", shard->stage,
+                     "first_layer", shard->layers.begin, "layer_count", shard->layers.count, "first_head",
+                     shard->heads.begin, "head_count", shard->heads.count, "weight_bytes",
+                     (json_int_t)holding.weights, "kv_bytes", (json_int_t)holding.cache, "work_bytes",
+                     (json_int_t)holding.work);
+}
+
+static json_t *describe(const Verdict *verdict) {
+    const Fit *fit = &verdict->fit;
+    json_t *object = json_pack("{s:b, s:i, s:i, s:s, s:s, s:b}", "fits", fit->fits, "tp", fit->plan.tp, "pp",
+                               fit->plan.pp, "dtype", dtype_name(verdict->budget.dtype), "device",
+                               device_of(&verdict->budget), "from_config_alone", !verdict->from_files);
+    output_set(&object, "kv_tokens", json_integer((json_int_t)fit->limits.kv_pages * PAGE_TOKENS));
+    if (fit->fits) {
+        output_set(&object, "max_context", json_integer(fit->limits.max_context));
+        output_set(&object, "max_batch_tokens", json_integer(fit->limits.max_batch_tokens));
+    } else {
+        output_set(&object, "reason", output_string(verdict->refusal.message));
+    }
+    json_t *ranks = json_array();
+    for (int rank = 0; rank < fit->plan.ranks; rank++)
+        output_append(&ranks, describe_rank(verdict, rank));
+    output_set(&object, "ranks", ranks);
+    return object;
+}
+
+static void print_table(const Verdict *verdict) {
+    const Budget *budget = &verdict->budget;
+    const Fit *fit = &verdict->fit;
+    printf("%s in %s on %s: ranks %d, tp %d, pp %d%s\n\n", budget->model->family->model_type,
+           dtype_name(budget->dtype), device_of(budget), budget->rank_count, fit->plan.tp, fit->plan.pp,
+           verdict->from_files ? "" : " (from the config alone)");
+    printf("%4s %5s %8s %8s %10s %10s %10s %10s  %s\n", "rank", "stage", "layers", "heads", "weights",
+           "KV cache", "work", "total", "host");
+    for (int rank = 0; rank < budget->rank_count; rank++) {
+        const Shard *shard = &fit->plan.shards[rank];
+        Holding holding = holding_of(verdict, rank);
+        printf("%4d %5d", rank, shard->stage);
+        output_span(shard->layers.begin, shard->layers.count);
+        output_span(shard->heads.begin, shard->heads.count);
+        printf(" %10s %10s %10s %10s  %s\n", size_text(holding.weights).text, size_text(holding.cache).text,
+               size_text(holding.work).text, size_text(holding.total).text, budget->ranks[rank].host_name);
+    }
+    if (!fit->fits) {
+        printf("\nT%s\n", verdict->refusal.message + 1);
+        return;
+    }
+    printf("\nThe model fits, with a context of %d tokens", fit->limits.max_context);
+    if (fit->limits.max_context < budget->model->context)
+        printf(" of its %d", budget->model->context);
+    printf(" and a KV cache of %d.\n", fit->limits.kv_pages * PAGE_TOKENS);
+}
+
+/* --memory is taken at its word here, but a worker also looks at its host. */
+static void warn_if_not_here(const Verdict *verdict, const Settings *settings, const SiteOptions *options) {
+    const RankResources *last = &verdict->budget.ranks[verdict->budget.rank_count - 1];
+    if (!settings->memory || !verdict->fit.fits || options->host_memory || last->host > 0 ||
+        last->gpu.present)
+        return;
+    uint64_t needed = 0, here = host_free_memory("");
+    for (int rank = 0; rank < verdict->budget.rank_count; rank++)
+        needed += holding_of(verdict, rank).weights;
+    if (needed > here)
+        log_line("warning: it fits --memory, but not this host, which has %s free", size_text(here).text);
+}
+
+static bool show_plan(const Settings *settings, const void *values, Error *err) {
+    const PlanOptions *options = values;
+    Model model;
+    Site site = {0};
+    Verdict verdict = {0};
+    Dtype dtype = settings->dtype;
+    bool ok = read_model(settings->model, &model, &verdict.from_files, err) &&
+              precision_choose(&model, &dtype, settings->group_size, err) &&
+              site_describe(settings, &options->site, &site, err);
+    if (ok) {
+        verdict.budget = (Budget){&model, dtype, site.ranks, site.rank_count, budget_wishes(settings)};
+        ok = budget_fit(&verdict.budget, &verdict.fit, err);
+    }
+    if (ok) {
+        if (!verdict.fit.fits)
+            advice_refuse(&verdict.budget, &verdict.fit, &verdict.refusal);
+        if (site.assumed)
+            log_line(
+                "warning: other hosts are taken to be like this one. Describe them with --host-memory or "
+                "--gpu-memory");
+        warn_if_not_here(&verdict, settings, &options->site);
+        if (options->json)
+            ok = output_json(describe(&verdict), err);
+        else
+            print_table(&verdict);
+    }
+    plan_free(&verdict.fit.plan);
+    free(site.ranks);
+    return ok;
+}
+
+const Command PLAN_COMMAND = {
+    .name = "plan",
+    .brief = "show what each rank would hold, and whether it fits",
+    .usage = {.name = "llm-cluster plan",
+              .summary =
+                  "Shows what each rank would hold, and whether it fits. It needs only the model's config.",
+              .example = "llm-cluster plan /models/bloom -n 16 --hosts 2 --gpu-memory 40G --dtype int8",
+              .settings = SETTING_SPAN(SETTING_MODEL, SETTING_DEVICE) |
+                          SETTING_SPAN(SETTING_THREADS, SETTING_KV_TOKENS),
+              .options = OPTIONS,
+              .option_count = COUNT_OF(OPTIONS)},
+    .options_size = sizeof(PlanOptions),
+    .run = show_plan,
+};

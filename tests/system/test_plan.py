@@ -1,0 +1,251 @@
+"""`llm-cluster plan`, the check before loading, and the memory that loading takes."""
+
+import json
+import os
+import re
+import struct
+from pathlib import Path
+
+import pytest
+from harness import BIN, BUILD, MODELS, SANITIZE, TINY, Cluster, Process, cli, flags, refusal, run
+from pytest import approx
+
+MIB, GIB = 1 << 20, 1 << 30
+
+# The parameter counts are those that the models' makers publish.
+BLOOM = {"model_type": "bloom", "n_layer": 70, "n_embed": 14336, "n_head": 112, "vocab_size": 250880}
+BLOOM_PARAMETERS = 176_247_271_424
+CODELLAMA = {
+    "model_type": "llama",
+    "num_hidden_layers": 80,
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "vocab_size": 32016,
+    "max_position_embeddings": 16384,
+    "torch_dtype": "bfloat16",
+}
+CODELLAMA_PARAMETERS = 68_976_910_336
+CODELLAMA_TOKEN_BYTES = 80 * 2 * 8 * 128 * 2
+FAKE_GPUS = {"LD_LIBRARY_PATH": BUILD / "tests" / "fakes", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
+
+
+@pytest.fixture
+def plan(tmp_path):
+    """Plans a folder that holds nothing but a config."""
+
+    def make(config, *words, **options):
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        return cli("plan", tmp_path, *words, json=True, **options).json
+
+    return make
+
+
+def total(answer, key):
+    return sum(rank[key] for rank in answer["ranks"])
+
+
+def largest_need(answer):
+    return max(rank["weight_bytes"] + rank["kv_bytes"] + rank["work_bytes"] for rank in answer["ranks"])
+
+
+def cures(reason):
+    return reason.partition("would fit: ")[2].split("; ")
+
+
+def test_bloom_176b_on_two_hosts_of_eight_gpus(plan):
+    answer = plan(BLOOM, n=16, hosts=2, gpu_memory="40G", dtype="fp16")
+    assert (answer["fits"], answer["tp"], answer["pp"], answer["max_context"]) == (True, 8, 2, 2048)
+    assert {(rank["layer_count"], rank["head_count"]) for rank in answer["ranks"]} == {(35, 14)}
+    second_embedding = 250880 * 14336  # both end stages hold the tied pair
+    assert total(answer, "weight_bytes") == approx(2 * (BLOOM_PARAMETERS + second_embedding), rel=0.002)
+    assert total(answer, "kv_bytes") == answer["kv_tokens"] * 70 * 2 * 14336 * 2
+    assert 35 * GIB < largest_need(answer) <= 36 * GIB
+
+    flat = plan(BLOOM, n=16, hosts=2, gpu_memory="40G", tp=16, dtype="int8")
+    assert flat["fits"] and {(rank["layer_count"], rank["head_count"]) for rank in flat["ranks"]} == {(70, 7)}
+    assert BLOOM_PARAMETERS < total(flat, "weight_bytes") < 1.06 * BLOOM_PARAMETERS
+
+    small = plan(BLOOM, n=16, hosts=2, gpu_memory="16G", dtype="fp16")
+    assert not small["fits"] and cures(small["reason"])[0].startswith("--dtype int8")
+
+
+def test_codellama_70b_on_one_gpu_and_on_four(plan):
+    one = plan(CODELLAMA, gpu_memory="80G")
+    assert not one["fits"] and total(one, "weight_bytes") == approx(2 * CODELLAMA_PARAMETERS, rel=1e-4)
+    assert "-n 2 on empty GPUs of 80.0 GiB" in one["reason"] and "--dtype int8" in one["reason"]
+
+    small = plan(CODELLAMA, gpu_memory="80G", dtype="nf4")
+    assert small["fits"] and small["max_context"] == 16384
+    assert 0.5 < total(small, "weight_bytes") / CODELLAMA_PARAMETERS < 0.58
+
+    four = plan(CODELLAMA, n=4, gpu_memory="80G")
+    assert (four["fits"], four["tp"], four["pp"], four["max_context"]) == (True, 4, 1, 16384)
+    for rank in four["ranks"]:
+        assert rank["weight_bytes"] == approx(CODELLAMA_PARAMETERS / 2, rel=0.001)
+        assert rank["kv_bytes"] == four["kv_tokens"] * CODELLAMA_TOKEN_BYTES / 4
+
+
+def test_other_processes_on_the_gpu_are_named(plan):
+    answer = plan(CODELLAMA, n=1, dtype="nf4", env=FAKE_GPUS)
+    name = Path("/proc/self/comm").read_text().strip()
+    assert not answer["fits"] and answer["device"] == "cuda"
+    assert re.search(r"GPU 0 has 9\.\d GiB of its 80\.0 GiB free", answer["reason"])
+    assert f"{name} (pid {os.getpid()}) holds 40.0 GiB, a process (pid 99999999) holds 30" in answer["reason"]
+    assert "stopping the other processes" in cures(answer["reason"])
+
+    for visible in ("2", "GPU-3"):
+        assert plan(CODELLAMA, dtype="nf4", env=FAKE_GPUS | {"CUDA_VISIBLE_DEVICES": visible})["fits"]
+    assert plan(CODELLAMA, dtype="nf4", env=FAKE_GPUS | {"CUDA_VISIBLE_DEVICES": "3,1,2"})["tp"] == 3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"host_memory": "100G"},
+        {"host_memory": "40G", "n": 4, "hosts": 2},
+        {"host_memory": "150G", "max_context": 16384, "kv_tokens": 1000000},
+        {"host_memory": "300G", "n": 2, "replicas": 3},
+        {"memory": "30G", "n": 3, "device": "cpu"},
+        {"gpu_memory": "24G", "n": 2, "max_context": 16384},
+    ],
+)
+def test_every_suggestion_fits(plan, options):
+    answer = plan(CODELLAMA, **options)
+    assert not answer["fits"]
+    for cure in cures(answer["reason"]):
+        changes = {flag.replace("-", "_"): value for flag, value in re.findall(r"-+([a-z-]+) (\w+)", cure)}
+        if hosts := re.search(r"on (\d+) such hosts", cure):
+            changes["hosts"] = hosts[1]
+        assert changes and plan(CODELLAMA, **options | changes)["fits"], cure
+
+
+def test_layers_follow_each_hosts_memory(plan, tmp_path):
+    (tmp_path / "hostfile").write_text("big slots=2\nsmall slots=2\n")
+    answer = plan(CODELLAMA, hostfile=tmp_path / "hostfile", host_memory="120G,40G")
+    assert answer["fits"]
+    assert [(rank["host"], rank["layer_count"]) for rank in answer["ranks"][::2]] == [
+        ("big", 60),
+        ("small", 20),
+    ]
+    answer = plan(CODELLAMA, gpu_memory="41600M,123520M")  # 40 and 120 GiB once they are open
+    assert [rank["layer_count"] for rank in answer["ranks"]] == [20, 60]
+
+
+def test_memory_alone_is_taken_at_its_word(plan):
+    assert plan(BLOOM, n=16, memory="80G")["fits"]
+    assert not plan(BLOOM, n=16, memory="80G", host_memory="64G")["fits"]
+
+
+def test_memory_that_asks_for_everything_leaves_a_little(plan):
+    answer = plan(CODELLAMA, dtype="nf4", memory="80G", gpu_memory="80G")
+    assert largest_need(answer) == approx(79 * GIB - 640 * MIB, abs=16 * CODELLAMA_TOKEN_BYTES)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"gpu_memory": "80G,40G", "hosts": 3}, "2 sizes for 3 hosts"),
+        ({"host_memory": "64G,"}, "--host-memory"),
+        ({"gpu_memory": "lots"}, "--gpu-memory"),
+        ({"gpu_memory": "80G", "device": "cpu"}, "--device cpu is for the CPU"),
+        ({"device": "cuda", "dtype": "fp32"}, "--dtype fp32 is for the CPU"),
+        ({"hosts": 3, "n": 2}, "Raise -n"),
+        ({"n": 5, "env": FAKE_GPUS}, "has 4 GPUs"),
+        ({"n": 4, "tp": 3, "pp": 3}, "takes 9 ranks"),
+        ({"tp": 4096, "pp": 4096}, "limit of 4096"),
+    ],
+)
+def test_impossible_sites_are_refused(options, words):
+    assert words in refusal("plan", TINY, **options)
+
+
+def test_the_table_has_a_row_for_each_rank_and_a_verdict():
+    lines = cli("plan", MODELS / "bloom", n=3, device="cpu").stdout.splitlines()
+    assert [line.split()[3] for line in lines[3:6]] == ["0-2", "3-4", "5-6"]
+    assert lines[-1].startswith("The model fits")
+    assert "The model does not fit: rank 0" in cli("plan", TINY, memory="100K").stdout
+
+
+def test_a_replica_holds_what_was_planned():
+    options = {"n": 3, "pp": 2, "dtype": "int8", "memory": "4M", "device": "cpu", "threads": 1}
+    planned = cli("plan", TINY, json=True, **options).json
+    with Cluster(TINY, **options) as cluster:
+        (replica,) = cluster.status()["replicas"]
+    assert replica["max_context"] == planned["max_context"]
+    for key in ("weight_bytes", "kv_bytes", "layer_count", "head_count"):
+        assert [rank[key] for rank in replica["ranks"]] == [rank[key] for rank in planned["ranks"]]
+
+
+def write_hollow_llama(folder, hidden, mlp, vocabulary):
+    """One layer in fp32. Its zeros take no room on the disk."""
+    shapes = {"embed_tokens": [vocabulary, hidden], "norm": [hidden]}
+    shapes |= {f"layers.0.{name}_layernorm": [hidden] for name in ("input", "post_attention")}
+    shapes |= {f"layers.0.self_attn.{name}_proj": [hidden, hidden] for name in "qkvo"}
+    shapes |= {f"layers.0.mlp.{name}_proj": [mlp, hidden] for name in ("gate", "up")}
+    shapes["layers.0.mlp.down_proj"] = [hidden, mlp]
+    header, end = {}, 0
+    for name, shape in shapes.items():
+        begin, end = end, end + 4 * shape[0] * (shape + [1])[1]
+        header[f"model.{name}.weight"] = {"dtype": "F32", "shape": shape, "data_offsets": [begin, end]}
+    text = json.dumps(header).encode()
+    with open(folder / "model.safetensors", "wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        file.truncate(8 + len(text) + end)
+    sizes = {"hidden_size": hidden, "intermediate_size": mlp, "vocab_size": vocabulary}
+    config = (
+        CODELLAMA | sizes | {"num_hidden_layers": 1, "num_key_value_heads": 64, "tie_word_embeddings": True}
+    )
+    (folder / "config.json").write_text(json.dumps(config))
+    return end
+
+
+def test_what_is_too_large_for_the_host_is_refused_before_it_is_read(tmp_path):
+    write_hollow_llama(tmp_path, hidden=32768, mlp=1 << 20, vocabulary=1 << 22)  # nearly a terabyte
+    options = {"n": 2, "device": "cpu", "dtype": "fp32", "kv_tokens": 1 << 24}  # and two more of cache
+    message = refusal("run", tmp_path, prompt_ids=[1], **options)
+    assert re.search(r"ranks 0 to 1 on \S+ need .* but the host has .* free", message)
+
+
+def test_a_refused_run_works_as_it_advises():
+    message = refusal("run", TINY, prompt="Once", memory="1M", dtype="fp32", device="cpu", threads=1)
+    memory = re.search(r"--memory (\d+M)", message)[1]
+    (answer,) = run(
+        TINY, [{"prompt": "Once"}], memory=memory, dtype="fp32", device="cpu", threads=1, max_tokens=2
+    )
+    assert len(answer["token_ids"]) == 2
+
+
+def test_a_replica_takes_only_its_share_of_a_host():
+    def refused(host_ranks):
+        words = flags(device="cpu", kv_tokens=1 << 20, host_ranks=host_ranks, coordinator="ipc://none")
+        result = Process([BIN / "llm-worker", TINY, *words]).wait(linger=10)
+        assert result.status == 2, result.stderr
+        return result.stderr
+
+    available = int(re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[1]) * 1024
+    size, unit = re.search(r"has ([\d.]+) (\w+) free for this replica", refused(100000)).groups()
+    assert float(size) * {"bytes": 1, "KiB": 1024, "MiB": MIB}[unit] < 10 * available / 100000
+    for bad in ("0", "2,2", "2x", "9999999999"):
+        assert "one number for each host" in refused(bad)
+
+
+def test_serve_tells_replicas_that_they_share_a_host(tmp_path):
+    write_hollow_llama(tmp_path, hidden=32768, mlp=1 << 20, vocabulary=1 << 22)
+    options = {"replicas": 2, "device": "cpu", "dtype": "fp32", "kv_tokens": 1 << 24, "http": "off"}
+    result = cli("serve", tmp_path, coordinator=f"ipc://{tmp_path}/s", expect=2, **options)
+    assert "free for this replica" in result.stderr
+
+
+def process_figure(pid, file, key):
+    return int(re.search(rf"{key}:\s*(\d+)", Path(f"/proc/{pid}/{file}").read_text())[1])
+
+
+@pytest.mark.skipif(bool(SANITIZE), reason="sanitizers take memory of their own")
+def test_a_rank_reads_its_share_within_its_bound(tmp_path):
+    size = write_hollow_llama(tmp_path, hidden=1024, mlp=16384, vocabulary=160000)  # a matrix of 625 MiB
+    with Cluster(tmp_path, n=2, dtype="int8", device="cpu", threads=2) as cluster:
+        for rank in cluster.status()["replicas"][0]["ranks"]:
+            assert process_figure(rank["pid"], "status", "VmHWM") * 1024 < rank["weight_bytes"] + 64 * MIB
+            assert process_figure(rank["pid"], "io", "rchar") == approx(size / 2, rel=0.02)
