@@ -16,6 +16,7 @@ function(llm_unit_test name)
 endfunction()
 
 add_subdirectory(fuzz)
+add_subdirectory(gpusim)
 include(serving.cmake)
 llm_unit_test(attention llm_cpu)
 llm_unit_test(json llm_json)

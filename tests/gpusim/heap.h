@@ -1,0 +1,20 @@
+/* The simulator's own memory. Running out of it is a diagnostic, so callers check nothing. */
+#pragma once
+
+#include "common/base.h"
+
+/* Zeroed; release it with free(). */
+void *heap_allocate(size_t size) __attribute__((returns_nonnull));
+
+/* Makes room for one more item in an array that only this function has sized. */
+void *heap_grow(void *items, size_t count, size_t item_size) __attribute__((returns_nonnull));
+
+#define APPEND(items, count, ...)                                        \
+    do {                                                                 \
+        (items) = heap_grow(items, count, sizeof(__typeof__(*(items)))); \
+        (items)[count] = (__VA_ARGS__);                                  \
+        (count)++;                                                       \
+    } while (0)
+
+/* Whole zeroed pages, which cost nothing until they are touched; release them with munmap(). */
+void *heap_map(size_t size, int protection) __attribute__((returns_nonnull));

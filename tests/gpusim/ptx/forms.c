@@ -1,0 +1,41 @@
+#include "tests/gpusim/ptx/forms.h"
+
+#include <string.h>
+
+static bool matches(const char *pattern, const char *text) {
+    for (; *pattern != '('; pattern++, text++)
+        if (*pattern != *text || !*text)
+            return *pattern == *text;
+    const char *rest = strchr(pattern, ')') + 1;
+    for (const char *choice = pattern + 1; choice < rest;) {
+        size_t length = strcspn(choice, "|)");
+        if (strncmp(choice, text, length) == 0 && matches(rest, text + length))
+            return true;
+        choice += length + 1;
+    }
+    return false;
+}
+
+const Form *form_find(const char *opcode, const char *shape) {
+    static const Form *const TABLES[] = {ARITHMETIC_FORMS, ACCESS_FORMS, COLLECTIVE_FORMS};
+    for (size_t i = 0; i < COUNT_OF(TABLES); i++)
+        for (const Form *form = TABLES[i]; form->opcode; form++)
+            if (matches(form->opcode, opcode) && matches(form->shape, shape))
+                return form;
+    return NULL;
+}
+
+bool opcode_has(const char *opcode, const char *part) {
+    size_t length = strlen(part);
+    for (const char *at = opcode; (at = strstr(at, part)); at++)
+        if (!at[length] || at[length] == '.' || at[length] == ':')
+            return true;
+    return false;
+}
+
+uint32_t opcode_choice(const char *opcode, const char *const *parts, size_t count) {
+    uint32_t index = 0;
+    while (index < count && !opcode_has(opcode, parts[index]))
+        index++;
+    return index;
+}

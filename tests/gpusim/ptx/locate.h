@@ -1,0 +1,17 @@
+/* Finds and checks the bytes that each lane of an instruction touches. */
+#pragma once
+
+#include "tests/gpusim/ptx/shared.h"
+
+typedef struct {
+    Address address;
+    Space space;
+    uint32_t size; /* of each lane's access, and so its alignment */
+    Use use;
+} Access;
+
+/* Fills `at` for the lanes of `mask`, or reports what is wrong. */
+void locate_lanes(Warp *warp, Mask mask, const Access *access, uint8_t *at[LANES]);
+
+/* For a read of global memory that may be shorter than its alignment. */
+const uint8_t *locate_part(Warp *warp, unsigned lane, const Access *access, uint32_t size);
