@@ -186,7 +186,7 @@ MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor,
     Rect rect = shard_rect(model, shard, tensor);
     if (!model_is_matrix(tensor))
         return (MatrixShape){.dtype = DTYPE_FP32, .rows = rect.rows.count, .columns = rect.columns.count};
-    Storage form = precision_form(model, tensor, dtype);
+    Storage form = dtype == DTYPE_AUTO ? model_storage(model, tensor) : precision_form(model, tensor, dtype);
     MatrixShape shape = {.dtype = form.dtype,
                          .rows = rect.rows.count,
                          .columns = rect.columns.count,

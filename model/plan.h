@@ -17,7 +17,7 @@ typedef struct {
     const uint64_t
         *memory; /* that each rank has, which a stage's share of the layers follows; NULL for equal */
     int tp, pp;  /* 0 where not given */
-    Dtype dtype; /* not DTYPE_AUTO */
+    Dtype dtype; /* as for shard_shape */
 } PlanInput;
 
 typedef struct {
@@ -45,7 +45,8 @@ Shard shard_of_everything(const Model *model);
 /* The part of a tensor that a rank holds if its stage uses it. */
 Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor);
 
-/* How a rank holds a tensor: a matrix as precision_form says, and anything else in fp32. */
+/* How a rank holds a tensor: a matrix as precision_form says, or with DTYPE_AUTO as it is stored. Anything
+ * else is fp32. */
 MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype);
 
 /* Whether the model has the tensor and the rank's stage uses it. */
