@@ -8,9 +8,16 @@ llm_library(llm_checkpoint
           containers/torch.c
           containers/torch_values.c
           containers/zip.c
+          encodings/awq.c
+          encodings/bitsandbytes.c
+          encodings/compressed_tensors.c
           encodings/floats.c
-          encodings/int8.c
+          encodings/gptq.c
+          encodings/method.c
+          encodings/module.c
+          encodings/quantized.c
           encodings/rounding.c
+          encodings/table.c
           index.c
           keys.c
           layouts/deepspeed.c
@@ -25,5 +32,6 @@ llm_library(llm_checkpoint
           layouts/sharding.c
           layouts/slice.c
           piece.c
+          stack.c
           store.c
   LINK llm_json llm_model ZLIB::ZLIB)

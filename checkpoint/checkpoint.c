@@ -111,8 +111,12 @@ static bool check_fits_fp16(const StoredTensor *stored, const float *values, siz
 
 static bool read_block(const void *context, TensorId tensor, Rect rect, const MatrixShape *shape,
                        WeightBlock *out, Error *err) {
-    const Index *index = context;
-    if (model_is_matrix(tensor) && index_is_stored_as(index, tensor, shape->dtype))
+    const Checkpoint *checkpoint = context;
+    const Index *index = &checkpoint->index;
+    bool as_stored = dtype_is_quantized(shape->dtype)
+                         ? model_storage(&checkpoint->model, tensor).dtype == shape->dtype
+                         : index_is_stored_as(index, tensor, shape->dtype);
+    if (model_is_matrix(tensor) && as_stored)
         return index_copy(index, tensor, rect, shape, out, err);
     const StoredTensor *stored = index_first_piece(index, tensor)->stored;
     if (!index_read(index, tensor, rect, out->scratch, err) ||
@@ -125,5 +129,8 @@ static bool read_block(const void *context, TensorId tensor, Rect rect, const Ma
 WeightSource checkpoint_source(const Checkpoint *checkpoint) {
     const Index *index = &checkpoint->index;
     const Piece *piece = index_first_piece(index, (TensorId){.part = PART_UP});
-    return (WeightSource){index, read_block, .transposed = piece->column_stride > piece->row_stride};
+    const Table *codes = &piece->codes.values;
+    bool transposed =
+        codes->stored ? codes->column_stride > codes->row_stride : piece->column_stride > piece->row_stride;
+    return (WeightSource){checkpoint, read_block, transposed};
 }

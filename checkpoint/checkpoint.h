@@ -34,6 +34,7 @@ bool checkpoint_verify_torch(const Checkpoint *checkpoint, Error *err);
 /* A hash of the model's sizes and of a few weights: it tells models apart, but does not detect damage. */
 uint64_t checkpoint_fingerprint(const Checkpoint *checkpoint);
 
-/* Reads rectangles in the dtype of the shape that is asked for. Stored int8 stays exactly as it is, given a
- * shape from shard_shape. A weight that is not finite, or that the dtype cannot hold, is an input error. */
+/* Reads rectangles in the dtype of the shape that is asked for. Stored codes and scales stay exactly as they
+ * are, given a shape from shard_shape. A weight that is not finite, or that the dtype cannot hold, is an
+ * input error. */
 WeightSource checkpoint_source(const Checkpoint *checkpoint);

@@ -245,13 +245,6 @@ static void read_model(ConfigReader *reader, Model *model) {
     const Family *family = read_family(reader);
     if (!family)
         return;
-    const json_t *quantization = key_find(reader, "quantization_config");
-    if (quantization) {
-        const char *method = json_string_value(json_member(quantization, "quant_method"));
-        key_fail(reader,
-                 "\"quantization_config\" (%s) is not supported. Use the unquantized model with --dtype int8",
-                 method ? method : "of no named method");
-    }
     *model = (Model){.family = family,
                      .activation = family->activation,
                      .biases = family->biases,

@@ -1,9 +1,12 @@
 #include "checkpoint/index.h"
 
 #include "checkpoint/encodings/floats.h"
-#include "checkpoint/encodings/int8.h"
+#include "checkpoint/encodings/quantized.h"
+#include "checkpoint/stack.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 bool index_add(Index *index, const Model *model, TensorId tensor, const Piece *piece, Error *err) {
     if (!index->tensors) {
@@ -59,43 +62,36 @@ static bool check_tensor(PieceList *list, Rect whole, Error *err) {
            error_input(err, "the pieces of %s leave a gap. Is a shard missing?", list->pieces->stored->name);
 }
 
-/* The part whose storage this one shares, since a rank holds them as one matrix. */
-static Part stack_of(Part part) {
-    return PARTS_QKV & PART_BIT(part) ? PART_VALUE : part == PART_GATE ? PART_UP : part;
-}
-
-/* `first` is the first piece of the stack, in any layer. */
-static bool add_storage(const PieceList *list, const Piece *first, Storage *storage, Error *err) {
-    storage->dtype = first->stored->dtype;
-    for (const Piece *piece = list->pieces; piece < list->pieces + list->count; piece++) {
-        if ((piece->stored->dtype == DTYPE_INT8) != (storage->dtype == DTYPE_INT8))
-            return error_input(err, "%s in %s is %s, but %s in %s is %s. Are they of different checkpoints?",
-                               piece->stored->name, piece->stored->path, dtype_name(piece->stored->dtype),
-                               first->stored->name, first->stored->path, dtype_name(storage->dtype));
-        storage->scale_columns = (int)greatest_divisor(storage->scale_columns, piece->scales.scale_columns);
+/* `tensor` is the last of its stack. */
+static bool set_storage(const Index *index, Model *model, TensorId tensor, Error *err) {
+    Stack stack = {0};
+    Part last = tensor.part;
+    for (tensor.part = stack_first(last); tensor.part <= last; tensor.part++) {
+        const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
+        for (size_t i = 0; i < list->count; i++)
+            stack_add(&stack, &list->pieces[i]);
     }
+    for (tensor.part = stack_first(last); tensor.part <= last; tensor.part++)
+        if (!model_set_storage(model, tensor, &stack.storage))
+            return error_input(
+                err, "the layers are stored in more than %d different forms, which is not supported",
+                MODEL_MAX_OTHER_STORAGE);
     return true;
 }
 
 bool index_check(Index *index, Model *model, Error *err) {
-    const Piece *firsts[PART_COUNT] = {0};
-    Storage stacks[PART_COUNT] = {0};
+    memset(model->storage, 0, sizeof model->storage);
+    memset(model->other_storage, 0, sizeof model->other_storage);
+    memset(model->exceptions, 0, sizeof model->exceptions);
     for (int slot = 0; slot < index->slots; slot++) {
         TensorId tensor = model_slot_tensor(slot);
-        PieceList *list = &index->tensors[slot];
         if (!model_has(model, tensor))
             continue;
-        if (!check_tensor(list, model_rect(model, tensor), err))
+        if (!check_tensor(&index->tensors[slot], model_rect(model, tensor), err))
             return false;
-        if (tensor.bias)
-            continue;
-        Part stack = stack_of(tensor.part);
-        firsts[stack] = firsts[stack] ? firsts[stack] : list->pieces;
-        if (!add_storage(list, firsts[stack], &stacks[stack], err))
+        if (!tensor.bias && stack_is_last(tensor.part) && !set_storage(index, model, tensor, err))
             return false;
     }
-    for (Part part = 0; part < PART_COUNT; part++)
-        model->storage[part] = stacks[stack_of(part)];
     return true;
 }
 
@@ -121,6 +117,23 @@ static bool read_mean(const PieceList *list, Range rows, float *out, Error *err)
     return true;
 }
 
+static bool divide_columns(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
+    const StoredTensor *stored = piece->divisors;
+    Piece vector = {.stored = stored, .column_stride = stored->strides[0]};
+    float *divisors = calloc((size_t)rect.columns.count, sizeof *divisors);
+    bool ok = divisors ? floats_read(&vector, (Rect){{0, 1}, rect.columns}, divisors, 0, err)
+                       : error_no_memory(err);
+    for (int row = 0; ok && row < rect.rows.count; row++, out += pitch) {
+        for (int column = 0; column < rect.columns.count; column++)
+            out[column] /= divisors[column];
+        if (!isfinite(floats_largest_magnitude(out, (size_t)rect.columns.count)))
+            ok = error_input(err, "%s in %s holds a scale of 0. The file is damaged; copy it again",
+                             stored->name, stored->path);
+    }
+    free(divisors);
+    return ok;
+}
+
 bool index_read(const Index *index, TensorId tensor, Rect rect, float *out, Error *err) {
     const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
     if (list->copies)
@@ -131,8 +144,8 @@ bool index_read(const Index *index, TensorId tensor, Rect rect, float *out, Erro
         if (rect_area(part) == 0)
             continue;
         float *corner = out + rect_offset(rect, part);
-        if (!(piece->stored->dtype == DTYPE_INT8 ? int8_read_floats : floats_read)(piece, part, corner, pitch,
-                                                                                   err))
+        if (!(piece->codes.dtype ? quantized_read : floats_read)(piece, part, corner, pitch, err) ||
+            (piece->divisors && !divide_columns(piece, part, corner, pitch, err)))
             return false;
     }
     return true;
@@ -156,7 +169,7 @@ bool index_untie_if_different(const Index *index, Model *model, Error *err) {
 bool index_is_stored_as(const Index *index, TensorId tensor, Dtype dtype) {
     const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
     for (size_t i = 0; i < list->count; i++)
-        if (list->pieces[i].stored->dtype != dtype)
+        if (list->pieces[i].stored->dtype != dtype || list->pieces[i].codes.dtype || list->pieces[i].divisors)
             return false;
     return true;
 }
@@ -165,8 +178,8 @@ bool index_copy(const Index *index, TensorId tensor, Rect rect, const MatrixShap
                 Error *err) {
     const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
     for (const Piece *piece = list->pieces; piece < list->pieces + list->count; piece++)
-        if (!(shape->dtype == DTYPE_INT8 ? int8_read(piece, rect, shape, out, err)
-                                         : floats_copy(piece, rect, out->values, err)))
+        if (!(piece->codes.dtype ? quantized_copy(piece, rect, shape, out, err)
+                                 : floats_copy(piece, rect, out->values, err)))
             return false;
     return true;
 }

@@ -38,10 +38,11 @@ bool index_read(const Index *index, TensorId tensor, Rect rect, float *out, Erro
 /* For a tied model whose files hold a head all the same, once the pieces of both are added. */
 bool index_untie_if_different(const Index *index, Model *model, Error *err);
 
+/* For a float type. */
 bool index_is_stored_as(const Index *index, TensorId tensor, Dtype dtype);
 
-/* The same as index_read for a tensor that is stored in the shape's dtype: its very bits, and any scales, as
- * a block of a matrix of `shape`. */
+/* The same as index_read for a tensor that is stored in the shape's float type, or whose storage is the
+ * shape's form: its very bits, and any scales, as a block of a matrix of `shape`. */
 bool index_copy(const Index *index, TensorId tensor, Rect rect, const MatrixShape *shape, WeightBlock *out,
                 Error *err);
 

@@ -1,26 +1,18 @@
 /* A piece: a rectangle of a logical tensor, and where a file holds it. */
 #pragma once
 
-#include "checkpoint/store.h"
+#include "checkpoint/encodings/codes.h"
 #include "model/tensor.h"
 
-/* The scales of an int8 piece: adjacent fp32 values. None changes inside a segment of a matrix with this
- * `unit` and `scale_columns` (see MatrixShape). With r and c counted from the piece's corner, a code's scale
- * is if `group` is above 0:  number (first + r × the piece's width + c) / group otherwise: number first + r ×
- * the piece's segments + the segment that c is in */
-typedef struct {
-    const StoredTensor *stored;
-    int64_t first, group;
-    int unit, scale_columns;
-} Scales;
-
 /* Element (r, c) of `rect` is element first + r × row_stride + c × column_stride of the stored tensor,
- * counting r and c from the rectangle's corner. No stride is negative. */
+ * counting r and c from the rectangle's corner. No stride is negative. A quantized piece is found through
+ * its codes instead, and `stored` is the tensor that holds them. */
 typedef struct {
     Rect rect;
     const StoredTensor *stored;
     int64_t first, row_stride, column_stride;
-    Scales scales; /* if the stored tensor is int8 */
+    Codes codes;
+    const StoredTensor *divisors; /* if not NULL, a float for each column, which divides its weights */
 } Piece;
 
 /* The greatest common divisor, or the one that is not 0. */

@@ -32,6 +32,7 @@ static const TensorNames BLOOM_NAMES = {
               [PART_MLP_NORM] = "post_attention_layernorm",
               [PART_UP] = "mlp.dense_h_to_4h",
               [PART_DOWN] = "mlp.dense_4h_to_h"},
+    .activation = "mlp.gelu_impl",
 };
 
 static const TensorNames CODEGEN_NAMES = {
@@ -74,6 +75,7 @@ static const TensorNames NEOX_NAMES = {
               [PART_MLP_NORM] = "post_attention_layernorm",
               [PART_UP] = "mlp.dense_h_to_4h",
               [PART_DOWN] = "mlp.dense_4h_to_h"},
+    .activation = "mlp.act",
 };
 
 #define LIKE_LLAMA \

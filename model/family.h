@@ -25,6 +25,7 @@ typedef unsigned PartSet;
 typedef struct {
     const char *base, *layers;
     const char *parts[PART_COUNT];
+    const char *activation; /* the MLP's, where AWQ gives it scales */
 } TensorNames;
 
 typedef struct {

@@ -2,6 +2,7 @@
 
 #include "checkpoint/config.h"
 #include "checkpoint/encodings/floats.h"
+#include "checkpoint/encodings/table.h"
 #include "checkpoint/keys.h"
 #include "checkpoint/layouts/folder.h"
 #include "checkpoint/layouts/huggingface.h"
@@ -148,7 +149,7 @@ static bool find_scales(const Store *store, Piece *piece, Error *err) {
     name.text[strlen(name.text) - 1] = '1';
     const StoredTensor *scales = store_find_in(store, codes->shard, name.text);
     int64_t groups = scales ? scales->shape[0] : 0, count;
-    if (groups == 0 || scales->dtype != DTYPE_FP32 || scales->dimensions != 2 ||
+    if (groups == 0 || groups > INT_MAX || scales->dtype != DTYPE_FP32 || scales->dimensions != 2 ||
         !stored_is_contiguous(scales) || __builtin_mul_overflow(codes->shape[0], codes->shape[1], &count) ||
         count == 0 || count % groups)
         return error_input(err, "%s in %s is int8, but has no scales that fit it. Copy it again", codes->name,
@@ -158,10 +159,12 @@ static bool find_scales(const Store *store, Piece *piece, Error *err) {
                            "%s in %s lost its true scales when DeepSpeed split it for more ranks. Use the "
                            "shards from before that",
                            codes->name, codes->path);
-    piece->scales =
-        (Scales){.stored = scales,
-                 .group = count / groups,
-                 .scale_columns = (int)greatest_divisor(count / groups, piece->rect.columns.count)};
+    piece->codes = (Codes){.dtype = DTYPE_INT8,
+                           .values = table_of_signed(codes, 8),
+                           .scales = {.stored = scales, .column_stride = 1},
+                           .grouping = GROUPS_OF_RUNS,
+                           .group = count / groups,
+                           .scale_columns = (int)greatest_divisor(count / groups, piece->rect.columns.count)};
     return codes->shard > 0 || !strstr(codes->name, "h.0.attention.attn_qkv") ||
            refuse_zeros(codes, scales, err);
 }

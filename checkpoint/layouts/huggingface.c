@@ -1,78 +1,163 @@
 #include "checkpoint/layouts/layout.h"
 
 #include "checkpoint/config.h"
+#include "checkpoint/encodings/module.h"
 #include "checkpoint/layouts/huggingface.h"
 #include "checkpoint/layouts/slice.h"
 
 #include <stdio.h>
+#include <string.h>
 
-typedef struct {
-    char text[160];
-} Name;
-
-static Name tensor_name(const TensorNames *names, TensorId tensor, bool with_base) {
+ModuleName huggingface_module(const Model *model, TensorId tensor, const char *part) {
+    const TensorNames *names = model->family->names;
     char layer[48] = "";
     if (tensor.part >= PART_FIRST_OF_LAYER)
         snprintf(layer, sizeof layer, "%s%d.", names->layers, tensor.layer);
-    Name name;
-    snprintf(name.text, sizeof name.text, "%s%s%s.%s",
-             with_base && tensor.part != PART_HEAD ? names->base : "", layer, names->parts[tensor.part],
-             tensor.bias ? "bias" : "weight");
+    ModuleName name;
+    snprintf(name.text, sizeof name.text, "%s%s%s", tensor.part != PART_HEAD ? names->base : "", layer, part);
     return name;
 }
 
-static const StoredTensor *find_tensor(const Store *store, const Model *model, TensorId tensor) {
-    const TensorNames *names = model->family->names;
-    const StoredTensor *stored = store_find(store, tensor_name(names, tensor, true).text);
-    return stored ? stored : store_find(store, tensor_name(names, tensor, false).text);
+typedef struct {
+    Model *model;
+    Index *index;
+    Quantization quantization;
+    Error *err;
+} Indexer;
+
+typedef struct {
+    const StoredTensor *stored; /* NULL where absent */
+    bool quantized;             /* `stored` is then just one of the module's tensors */
+    bool bare;                  /* its name lacks the base */
+    ModuleName module;
+} Found;
+
+static const char *suffix_of(TensorId tensor) {
+    return tensor.bias ? "bias" : "weight";
 }
 
-static bool add_tensor(Index *index, const Model *model, TensorId tensor, const StoredTensor *stored,
-                       Error *err) {
-    Slice slice = {.piece = {.rect = model_rect(model, tensor), .stored = stored},
+static Module module_of(const Indexer *indexer, const Found *found) {
+    size_t skipped = found->bare ? strlen(indexer->model->family->names->base) : 0;
+    return (Module){.store = &indexer->index->store, .name = found->module.text + skipped};
+}
+
+static Found find_tensor(const Indexer *indexer, TensorId tensor) {
+    const Model *model = indexer->model;
+    Found found = {.module = huggingface_module(model, tensor, model->family->names->parts[tensor.part])};
+    for (int bare = 0; bare <= (tensor.part != PART_HEAD) && !found.stored; bare++) {
+        found.bare = bare;
+        Module module = module_of(indexer, &found);
+        if (!model_is_vector(tensor))
+            found.stored = quantization_find(&indexer->quantization, &module);
+        found.quantized = found.stored;
+        if (!found.stored)
+            found.stored = module_find(&module, suffix_of(tensor));
+    }
+    return found;
+}
+
+/* AutoAWQ divides an ungated MLP's activations by scales, which is to divide the next matrix's columns. */
+static bool find_divisors(const Indexer *indexer, TensorId tensor, Found found, Piece *piece) {
+    const Model *model = indexer->model;
+    const char *activation = model->family->names->activation;
+    if (tensor.part != PART_DOWN || tensor.bias || !activation)
+        return true;
+    found.module = huggingface_module(model, tensor, activation);
+    Module module = module_of(indexer, &found);
+    if (!module_find(&module, "scales"))
+        return true;
+    const StoredTensor *scales =
+        module_need(&module, (Expected){"scales", FLOAT_TYPES, 1, {model->mlp}}, indexer->err);
+    bool all_ones;
+    if (!scales || !module_is_constant(scales, model->mlp, 1, &all_ones, indexer->err))
+        return false;
+    piece->divisors = all_ones ? NULL : scales;
+    return true;
+}
+
+static int stored_rows(const Model *model, TensorId tensor) {
+    RowOrder order = slice_family_order(model, tensor.part);
+    return (int)slice_runs(model, tensor.part, order, model_rect(model, tensor).rows.count).stored;
+}
+
+static bool add_tensor(const Indexer *indexer, TensorId tensor, const Found *found) {
+    const Model *model = indexer->model;
+    Slice slice = {.piece = {.rect = model_rect(model, tensor), .stored = found->stored},
                    .order = slice_family_order(model, tensor.part),
                    .transposed = model->family->transposed && tensor.part >= PART_FIRST_OF_LAYER,
                    .config = "config.json"};
-    return slice_add(index, model, tensor, &slice, err);
+    if (!find_divisors(indexer, tensor, *found, &slice.piece))
+        return false;
+    if (!found->quantized)
+        return slice_add(indexer->index, model, tensor, &slice, indexer->err);
+    Module module = module_of(indexer, found);
+    module.rows = stored_rows(model, tensor);
+    module.columns = slice.piece.rect.columns.count;
+    const Quantization *quantization = &indexer->quantization;
+    if (!quantization->method->describe(quantization, &module, &slice.piece.codes, indexer->err))
+        return false;
+    slice.piece.stored = slice.piece.codes.values.stored;
+    return slice_place(indexer->index, model, tensor, &slice, indexer->err);
 }
 
-/* Files may hold buffers and other things that nobody uses, but these would change the answer. */
-static bool refuse_extra(const StoredTensor *stored, Error *err) {
-    return !stored ||
-           error_input(err, "%s holds %s, which config.json leaves no place for. Are they of one model?",
+/* Files may hold buffers and other things that nobody uses, but these would change the answer. AutoGPTQ saves
+ * a bias of zeros where the model has none. */
+static bool refuse_extra(const Indexer *indexer, TensorId tensor) {
+    Found found = find_tensor(indexer, tensor);
+    const StoredTensor *stored = found.stored;
+    bool harmless = !stored;
+    if (stored && tensor.bias && indexer->quantization.method == &METHOD_GPTQ) {
+        Module module = module_of(indexer, &found);
+        int rows = stored_rows(indexer->model, tensor);
+        if (!module_need(&module, (Expected){"bias", FLOAT_TYPES, 1, {rows}}, indexer->err) ||
+            !module_is_constant(stored, rows, 0, &harmless, indexer->err))
+            return false;
+    }
+    return harmless ||
+           error_input(indexer->err,
+                       "%s holds %s, which config.json leaves no place for. Are they of one model?",
                        stored->path, stored->name);
 }
 
 bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Error *err) {
-    const Store *store = &index->store;
-    const StoredTensor *head = find_tensor(store, model, (TensorId){.part = PART_HEAD});
+    Indexer indexer = {.model = model, .index = index, .err = err};
+    if (!quantization_read(folder, &indexer.quantization, err))
+        return false;
+    Found head = find_tensor(&indexer, (TensorId){.part = PART_HEAD});
     for (int slot = 0; slot < model_tensor_slots(model); slot++) {
         TensorId tensor = model_slot_tensor(slot);
         if (!model_has(model, tensor)) {
             bool has_weight = model_has(model, (TensorId){.part = tensor.part, .layer = tensor.layer});
-            if (has_weight && !refuse_extra(find_tensor(store, model, tensor), err))
+            if (has_weight && !refuse_extra(&indexer, tensor))
                 return false;
             continue;
         }
-        const StoredTensor *stored = find_tensor(store, model, tensor);
-        if (!stored && model->tied && tensor.part == PART_EMBEDDING)
-            stored = head; /* a writer may keep either name of a tied pair */
-        if (!stored)
+        Found found = find_tensor(&indexer, tensor);
+        if (!found.stored && model->tied && tensor.part == PART_EMBEDDING && head.stored)
+            found = head; /* a writer may keep either name of a tied pair */
+        if (!found.stored)
             return error_input(
-                err, "the weights in %s lack %s, which config.json calls for. Are they of one model?", folder,
-                tensor_name(model->family->names, tensor, true).text);
-        if (!add_tensor(index, model, tensor, stored, err))
+                err, "the weights in %s lack %s.%s, which config.json calls for. Are they of one model?",
+                folder, found.module.text, suffix_of(tensor));
+        if (!add_tensor(&indexer, tensor, &found))
             return false;
     }
-    return refuse_extra(find_tensor(store, model, (TensorId){.part = PART_UP, .layer = model->layers}),
-                        err) &&
-           (!model->tied || !head ||
-            (add_tensor(index, model, (TensorId){.part = PART_HEAD}, head, err) &&
+    return refuse_extra(&indexer, (TensorId){.part = PART_UP, .layer = model->layers}) &&
+           (!model->tied || !head.stored ||
+            (add_tensor(&indexer, (TensorId){.part = PART_HEAD}, &head) &&
              index_untie_if_different(index, model, err)));
+}
+
+static bool read_config(const char *folder, Model *out, Error *err) {
+    Quantization quantization;
+    if (!config_read(folder, out, err) || !quantization_read(folder, &quantization, err))
+        return false;
+    quantization_claim(&quantization, out);
+    return true;
 }
 
 static bool index_folder(const char *folder, Model *model, Index *index, Error *err) {
     return huggingface_scan(folder, &index->store, err) && huggingface_add_tensors(folder, model, index, err);
 }
 
-const Layout LAYOUT_HUGGINGFACE = {"huggingface", huggingface_detect, config_read, index_folder};
+const Layout LAYOUT_HUGGINGFACE = {"huggingface", huggingface_detect, read_config, index_folder};

@@ -3,6 +3,12 @@
 
 #include "checkpoint/index.h"
 
+/* Of the module that holds a tensor, without ".weight" or ".bias". `part` is one of the family's names. */
+typedef struct {
+    char text[160];
+} ModuleName;
+ModuleName huggingface_module(const Model *model, TensorId tensor, const char *part);
+
 /* Whether the folder has any of the files that hold weights. An index alone does not count. */
 bool huggingface_detect(const char *folder);
 

@@ -8,6 +8,7 @@ static const struct {
 } FORMATS[] = {
     {"model*.safetensors", "model.safetensors", "model.safetensors.index.json"},
     {"pytorch_model*.bin", "pytorch_model.bin", "pytorch_model.bin.index.json"},
+    {"gptq_model-*.safetensors", "gptq_model-*.safetensors", "model.safetensors.index.json"}, /* AutoGPTQ's */
 };
 
 static bool scan_listed(const char *folder, const char *list_path, json_t *map, Store *store, Error *err) {

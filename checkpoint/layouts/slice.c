@@ -51,7 +51,7 @@ bool slice_check_shape(const StoredTensor *stored, const int64_t *shape, int dim
 bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error *err) {
     const Piece *piece = &slice->piece;
     const StoredTensor *stored = piece->stored;
-    if (stored->dtype == DTYPE_AUTO || (stored->dtype == DTYPE_INT8 && !piece->scales.stored))
+    if (stored->dtype == DTYPE_AUTO || (stored->dtype == DTYPE_INT8 && !piece->codes.dtype))
         return error_input(err, "%s in %s has the type %s; only F32, F16 and BF16 are read", stored->name,
                            stored->path, stored->type_name);
     bool vector = model_is_vector(tensor), transposed = slice->transposed && !vector;
@@ -62,8 +62,10 @@ bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error 
 }
 
 bool slice_add(Index *index, const Model *model, TensorId tensor, const Slice *slice, Error *err) {
-    if (!slice_check(model, tensor, slice, err))
-        return false;
+    return slice_check(model, tensor, slice, err) && slice_place(index, model, tensor, slice, err);
+}
+
+bool slice_place(Index *index, const Model *model, TensorId tensor, const Slice *slice, Error *err) {
     Piece piece = slice->piece;
     Range rows = range_overlap(piece.rect.rows, model_rect(model, tensor).rows);
     RowRuns runs = slice_runs(model, tensor.part, slice->order, piece.rect.rows.count);
@@ -77,7 +79,7 @@ bool slice_add(Index *index, const Model *model, TensorId tensor, const Slice *s
         int64_t row = pairs ? run / 2 * model->head_size + run % 2 : runs.first + run * runs.period;
         piece.rect.rows = (Range){rows.begin + done, MIN(length, rows.count - done)};
         piece.first = row * stride;
-        piece.scales.first = row * piece.rect.columns.count;
+        piece.codes.first_row = (int)row;
         if (!index_add(index, model, tensor, &piece, err))
             return false;
     }

@@ -26,7 +26,7 @@ typedef struct {
 RowRuns slice_runs(const Model *model, Part part, RowOrder order, int rows);
 
 typedef struct {
-    Piece piece; /* give its rectangle and its stored tensor, and for int8, scales that go by groups */
+    Piece piece; /* give its rectangle and its stored tensor, and its codes if it is quantized */
     RowOrder order;
     bool transposed;    /* a matrix is stored [inputs][outputs] */
     const char *config; /* the file that the model's sizes came from, for messages */
@@ -34,6 +34,9 @@ typedef struct {
 
 /* Checks the stored tensor's type and shape, and adds its pieces. Rows past the tensor's last are padding. */
 bool slice_add(Index *index, const Model *model, TensorId tensor, const Slice *slice, Error *err);
+
+/* The same without the check, for codes that have had their own. */
+bool slice_place(Index *index, const Model *model, TensorId tensor, const Slice *slice, Error *err);
 
 /* The check alone. */
 bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error *err);

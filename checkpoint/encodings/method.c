@@ -1,0 +1,81 @@
+#include "checkpoint/encodings/method.h"
+
+#include "checkpoint/config.h"
+#include "checkpoint/encodings/module.h"
+#include "common/file.h"
+
+#include <strings.h>
+
+static const Method *const METHODS[] = {&METHOD_AWQ, &METHOD_GPTQ, &METHOD_BITSANDBYTES,
+                                        &METHOD_COMPRESSED_TENSORS};
+
+/* Where a method's settings may be, and the method if they name none. */
+static const struct {
+    const char *file, *keys, *method;
+} PLACES[] = {{"config.json", "quantization_config compression_config", NULL},
+              {"quantize_config.json", NULL, "gptq"},
+              {"quant_config.json", NULL, "awq"}};
+
+static void read_method(ConfigReader *reader, const char *usual, Quantization *out) {
+    if (!usual && key_find(reader, "load_in_8bit load_in_4bit"))
+        usual = METHOD_BITSANDBYTES.name;
+    const char *name = key_text(reader, "quant_method", usual);
+    for (size_t i = 0; name && i < COUNT_OF(METHODS); i++)
+        if (strcasecmp(name, METHODS[i]->name) == 0)
+            out->method = METHODS[i];
+    if (out->method)
+        out->method->read_config(reader, out);
+    else
+        key_fail(
+            reader,
+            "\"quantization_config\" (%s) is not supported; awq, gptq, bitsandbytes and compressed-tensors "
+            "are. Or use the unquantized model with --dtype int8 or int4",
+            name ? name : "of no named method");
+}
+
+bool quantization_read(const char *folder, Quantization *out, Error *err) {
+    *out = (Quantization){0};
+    for (size_t i = 0; i < COUNT_OF(PLACES) && !out->method; i++) {
+        Path path;
+        if (!path_join(&path, folder, PLACES[i].file, err))
+            return false;
+        if (!file_exists(path.text))
+            continue;
+        json_t *object = json_read_object(path.text, CONFIG_MAX_BYTES, err);
+        if (!object)
+            return false;
+        ConfigReader reader = {.object = object, .err = err, .ok = true};
+        if (PLACES[i].keys)
+            reader.object = key_find(&reader, PLACES[i].keys);
+        if (reader.object)
+            read_method(&reader, PLACES[i].method, out);
+        json_decref(object);
+        if (!reader.ok)
+            return error_context(err, "%s", path.text);
+    }
+    return true;
+}
+
+void quantization_claim(const Quantization *quantization, Model *model) {
+    for (Part part = 0; quantization->method && part < PART_COUNT; part++) {
+        if (!((PARTS_ATTENTION | PARTS_MLP) & PART_BIT(part)))
+            continue;
+        Storage *storage = &model->storage[part];
+        int columns = model_rect(model, (TensorId){.part = part}).columns.count,
+            group = quantization->group_size;
+        *storage = quantization->storage;
+        if (group == 0 || group >= columns)
+            continue;
+        storage->scale_columns = quantization->scatters ? 0 : group;
+        storage->scattered_groups = quantization->scatters ? CEIL_DIV(columns, group) : 0;
+        storage->zero_points |= quantization->scatters;
+    }
+}
+
+const StoredTensor *quantization_find(const Quantization *quantization, const Module *module) {
+    const Method *method = quantization->method;
+    const StoredTensor *found = NULL;
+    for (size_t i = 0; method && !found && i < COUNT_OF(method->marks) && method->marks[i]; i++)
+        found = module_find(module, method->marks[i]);
+    return found;
+}

@@ -1,0 +1,39 @@
+#include "checkpoint/stack.h"
+
+#include "checkpoint/encodings/quantized.h"
+
+bool stack_is_last(Part part) {
+    return part != PART_QUERY && part != PART_KEY && part != PART_GATE;
+}
+
+Part stack_first(Part last) {
+    return last == PART_VALUE ? PART_QUERY : last == PART_UP ? PART_GATE : last;
+}
+
+static Storage storage_of(const Piece *piece) {
+    if (piece->divisors)
+        return (Storage){.dtype = DTYPE_FP32};
+    return piece->codes.dtype ? quantized_storage(&piece->codes) : (Storage){.dtype = piece->stored->dtype};
+}
+
+static bool can_share(const Storage *a, const Storage *b) {
+    for (int i = 0; i < LEVELS; i++)
+        if (a->levels[i] != b->levels[i])
+            return false;
+    return dtype_is_quantized(a->dtype) && dtype_is_quantized(b->dtype) &&
+           dtype_has_levels(a->dtype) == dtype_has_levels(b->dtype) &&
+           a->scattered_groups == b->scattered_groups;
+}
+
+void stack_add(Stack *stack, const Piece *piece) {
+    Storage *all = &stack->storage, own = storage_of(piece);
+    if (all->dtype == DTYPE_AUTO) {
+        *stack = (Stack){own, piece->codes.map_hash};
+    } else if (can_share(all, &own) && stack->map_hash == piece->codes.map_hash) {
+        all->dtype = own.dtype == DTYPE_INT8 ? DTYPE_INT8 : all->dtype; /* whose codes include int4's */
+        all->scale_columns = (int)greatest_divisor(all->scale_columns, own.scale_columns);
+        all->zero_points |= own.zero_points;
+    } else if (dtype_is_quantized(own.dtype) || all->dtype != own.dtype) {
+        *all = (Storage){.dtype = DTYPE_FP32};
+    }
+}

@@ -1,0 +1,17 @@
+/* A rank holds a layer's Q, K and V as one matrix, and its gate and up as another. This finds the one form
+ * that holds all the pieces of such a stack exactly. Any other part is a stack by itself. */
+#pragma once
+
+#include "checkpoint/piece.h"
+#include "model/model.h"
+
+bool stack_is_last(Part part);
+Part stack_first(Part last);
+
+/* Starts as {0}. */
+typedef struct {
+    Storage storage; /* fp32 if no quantized form holds them all */
+    uint64_t map_hash;
+} Stack;
+
+void stack_add(Stack *stack, const Piece *piece);
