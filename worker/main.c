@@ -57,6 +57,7 @@ int main(int argc, char **argv) {
         MPI_Abort(MPI_COMM_WORLD, ERROR_RUNTIME);
 
     worker_free(&worker);
+    pulse_stop(worker.pulse);
     world_close(&worker.world);
     return failed ? (int)err.kind : 0;
 }

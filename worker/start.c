@@ -43,7 +43,8 @@ static bool share_settings(Worker *worker, bool ok, Error *err) {
     MPI_Bcast(&worker->settings, sizeof worker->settings, MPI_BYTE, 0, world->all);
     MPI_Bcast(&worker->folder, sizeof worker->folder, MPI_BYTE, 0, world->all);
     world->timeout = worker->settings.step_timeout;
-    return true;
+    worker->out_of_step = !pulse_start(world, worker->settings.silence_timeout, &worker->pulse, err);
+    return !worker->out_of_step;
 }
 
 static Introduction introduce(const Worker *worker) {

@@ -8,6 +8,7 @@
 #include "engine/forward.h"
 #include "worker/link.h"
 #include "worker/pipeline.h"
+#include "worker/pulse.h"
 
 #include <signal.h>
 
@@ -18,6 +19,7 @@ typedef struct {
     volatile sig_atomic_t *stop_wanted; /* the signal. All but SIGINT drain */
     bool out_of_step;                   /* other ranks may be anywhere, so the job can only be aborted */
 
+    Pulse *pulse;
     Checkpoint *checkpoint;
     Model model; /* the checkpoint's, with the settings' group size */
     RankResources *ranks;

@@ -49,7 +49,7 @@ void world_open(World *world) {
     prepare_singleton();
     undo_default_binding();
     int level, launch_rank, local_rank;
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &level);
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &launch_rank);
 
     MPI_Comm local;
