@@ -7,12 +7,14 @@ llm_program(llm-cluster
           input.c
           inspect.c
           interrupt.c
+          keygen.c
           launch/child.c
           launch/cluster.c
           launch/command_lines.c
           launch/hosts.c
           launch/keeper.c
           launch/plan.c
+          launch/secrets.c
           launch/words.c
           main.c
           output.c

@@ -11,6 +11,7 @@
 #include "text/unicode.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -73,7 +74,7 @@ static bool read_message(const Dialogue *dialogue, Buffer *text, Error *err) {
 static bool receive(Dialogue *dialogue, uint64_t id, Answer *answer, Error *err) {
     while (!answer->ended) {
         const LlmEvent *event = session_next(&dialogue->session, err);
-        if (!event && dialogue->at_terminal && interrupt_take_ctrl_c()) {
+        if (!event && dialogue->at_terminal && interrupt_take(SIGINT)) {
             llm_cancel(dialogue->session.client, id);
             continue;
         }
@@ -153,7 +154,7 @@ const Command CHAT_COMMAND = {
              "line of stdin is a message; end a line with \\ to go on in the next. /clear starts afresh.",
          .example = "llm-cluster chat /models/SmolLM2-135M-Instruct -n 2 --system \"Answer briefly.\"",
          .settings = SETTINGS_OF_LAUNCH,
-         .without_model = SETTING_BIT(SETTING_COORDINATOR),
+         .without_model = SETTINGS_OF_CLIENT,
          .options = PROMPT_OPTIONS + CHAT_FIRST_OPTION,
          .option_count = CHAT_OPTION_COUNT},
     .options_size = sizeof(PromptOptions),

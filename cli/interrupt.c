@@ -23,11 +23,11 @@ bool interrupt_check(Error *err) {
     return !caught || error_reported(err, ERROR_RUNTIME);
 }
 
-bool interrupt_take_ctrl_c(void) {
-    bool is_ctrl_c = caught == SIGINT;
-    if (is_ctrl_c)
+bool interrupt_take(int signal_number) {
+    bool has_come = caught == signal_number;
+    if (has_come)
         caught = 0;
-    return is_ctrl_c;
+    return has_come;
 }
 
 void interrupt_pass_on(void) {

@@ -8,8 +8,8 @@ void interrupt_catch(void);
 /* Fails, with nothing to report (see error_reported), once a signal has come. */
 bool interrupt_check(Error *err);
 
-/* Whether the signal that came is Ctrl-C, which is then forgotten. */
-bool interrupt_take_ctrl_c(void);
+/* Whether the signal that came is this one, which is then forgotten. */
+bool interrupt_take(int signal_number);
 
 /* Dies of the signal that came, if one did, which is how a shell knows to stop a script. */
 void interrupt_pass_on(void);

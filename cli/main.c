@@ -7,9 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const Command *const COMMANDS[] = {
-    &RUN_COMMAND,      &GENERATE_COMMAND,   &CHAT_COMMAND,  &SERVE_COMMAND,   &STATUS_COMMAND,
-    &TOKENIZE_COMMAND, &PERPLEXITY_COMMAND, &BENCH_COMMAND, &INSPECT_COMMAND, &PLAN_COMMAND};
+static const Command *const COMMANDS[] = {&RUN_COMMAND,        &GENERATE_COMMAND, &CHAT_COMMAND,
+                                          &SERVE_COMMAND,      &STATUS_COMMAND,   &TOKENIZE_COMMAND,
+                                          &PERPLEXITY_COMMAND, &BENCH_COMMAND,    &INSPECT_COMMAND,
+                                          &PLAN_COMMAND,       &KEYGEN_COMMAND};
 
 static void print_overview(FILE *out) {
     fputs("Usage: llm-cluster COMMAND [FLAG]...\n\n"

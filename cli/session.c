@@ -34,6 +34,7 @@ static bool fail(Session *session, const LlmError *cause, Error *err) {
 /* The first tries are short, so that a coordinator that cannot start is noticed soon. */
 static bool connect_to_own(Session *session, Error *err) {
     LlmOptions options = LLM_OPTIONS_INIT;
+    options.key_text = cluster_client_key(session->cluster);
     LlmError cause;
     for (int ms = FIRST_CONNECT_MS; ms <= LAST_CONNECT_MS; ms *= 2) {
         options.connect_timeout_ms = ms;
@@ -124,10 +125,16 @@ bool session_start(Session *session, const Settings *settings, ClusterKind kind,
     return true;
 }
 
+LlmClient *session_open_client(const Settings *settings, LlmError *cause) {
+    LlmOptions options = LLM_OPTIONS_INIT;
+    options.key_file = settings->key_file;
+    return llm_connect(settings->coordinator, &options, cause);
+}
+
 bool session_connect(Session *session, const Settings *settings, Error *err) {
     interrupt_catch();
     LlmError cause;
-    session->client = llm_connect(settings->coordinator, NULL, &cause);
+    session->client = session_open_client(settings, &cause);
     return session->client ? wait_until_ready(session, 1, err) : fail(session, &cause, err);
 }
 

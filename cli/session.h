@@ -20,6 +20,9 @@ bool session_start(Session *session, const Settings *settings, ClusterKind kind,
 /* Connects to --coordinator, and waits for one replica to be ready. */
 bool session_connect(Session *session, const Settings *settings, Error *err);
 
+/* A client of --coordinator, with --key-file. */
+LlmClient *session_open_client(const Settings *settings, LlmError *cause);
+
 void session_close(Session *session);
 
 bool session_submit(Session *session, const LlmRequest *request, Error *err);

@@ -27,6 +27,7 @@ static json_t *describe_rank(const LlmRank *rank) {
 static json_t *describe_replica(const LlmReplica *replica) {
     json_t *object = json_object(), *ranks = json_array();
     output_set(&object, "id", json_integer((json_int_t)replica->id));
+    output_set(&object, "name", output_string(replica->name));
     output_set(&object, "state", json_string(llm_replica_state_name(replica->state)));
     output_set(&object, "progress", output_number(replica->progress));
     output_set(&object, "active_requests", json_integer(replica->active_requests));
@@ -41,6 +42,7 @@ static json_t *describe_replica(const LlmReplica *replica) {
     output_set(&object, "max_batch_tokens", json_integer(replica->max_batch_tokens));
     output_set(&object, "max_requests", json_integer(replica->max_requests));
     output_set(&object, "kv_pages", json_integer(replica->kv_pages));
+    output_set(&object, "kv_pages_used", json_integer(replica->kv_pages_used));
     output_set(&object, "tp", json_integer(replica->tp));
     output_set(&object, "pp", json_integer(replica->pp));
     for (int i = 0; i < replica->rank_count; i++)
@@ -53,16 +55,26 @@ static json_t *describe_status(const LlmStatus *status) {
     json_t *replicas = json_array();
     for (int i = 0; i < status->replica_count; i++)
         output_append(&replicas, describe_replica(status->replicas[i]));
-    return json_pack("{s:o, s:i, s:o, s:o}", "version", output_string(status->version), "waiting_requests",
-                     status->waiting_requests, "last_failure", output_string(status->last_failure),
-                     "replicas", replicas);
+    json_t *object = json_object();
+    output_set(&object, "version", output_string(status->version));
+    output_set(&object, "draining", json_boolean(status->draining));
+    output_set(&object, "waiting_requests", json_integer(status->waiting_requests));
+    output_set(&object, "finished_requests", json_integer((json_int_t)status->finished_requests));
+    output_set(&object, "failovers", json_integer((json_int_t)status->failovers));
+    output_set(&object, "last_failure", output_string(status->last_failure));
+    output_set(&object, "replicas", replicas);
+    return object;
 }
 
 static void print_replica(const LlmReplica *replica) {
-    printf("\nreplica %" PRIu64 ": %s", replica->id, llm_replica_state_name(replica->state));
+    printf("\nreplica %" PRIu64, replica->id);
+    if (replica->name[0])
+        printf(" (%s)", replica->name);
+    printf(": %s", llm_replica_state_name(replica->state));
     if (replica->state == LLM_REPLICA_LOADING)
         printf(" (%d%%)", (int)(100 * replica->progress));
-    printf(", %d of %d requests\n", replica->active_requests, replica->max_requests);
+    printf(", %d of %d requests, %d of %d KV pages\n", replica->active_requests, replica->max_requests,
+           replica->kv_pages_used, replica->kv_pages);
     printf("  %s: %s in %s on %s, tp %d, pp %d, context %d\n", replica->model, replica->family,
            replica->dtype, replica->device, replica->tp, replica->pp, replica->max_context);
     printf("  %4s %8s %7s %5s %8s %8s %10s %10s  %s\n", "rank", "pid", "threads", "stage", "layers", "heads",
@@ -81,6 +93,10 @@ static void print_status(const LlmStatus *status, const char *endpoint) {
     printf("coordinator %s at %s: %d replica%s, %d waiting request%s\n", status->version, endpoint,
            status->replica_count, status->replica_count == 1 ? "" : "s", status->waiting_requests,
            status->waiting_requests == 1 ? "" : "s");
+    printf("so far: requests finished %" PRIu64 ", failovers %" PRIu64 "\n", status->finished_requests,
+           status->failovers);
+    if (status->draining)
+        puts("draining: no new request is taken");
     if (status->last_failure[0])
         printf("last failure: %s\n", status->last_failure);
     for (int i = 0; i < status->replica_count; i++)
@@ -90,7 +106,7 @@ static void print_status(const LlmStatus *status, const char *endpoint) {
 static bool show_status(const Settings *settings, const void *values, Error *err) {
     const StatusOptions *options = values;
     LlmError cause;
-    LlmClient *client = llm_connect(settings->coordinator, NULL, &cause);
+    LlmClient *client = session_open_client(settings, &cause);
     LlmStatus *status = client ? llm_status(client, &cause) : NULL;
     llm_close(client);
     if (!status)
@@ -110,7 +126,7 @@ const Command STATUS_COMMAND = {
     .usage = {.name = "llm-cluster status",
               .summary = "Shows a running cluster's replicas, what each rank holds, and the load.",
               .example = "llm-cluster status --coordinator 127.0.0.1:5555 --json",
-              .settings = SETTING_BIT(SETTING_COORDINATOR),
+              .settings = SETTINGS_OF_CLIENT,
               .options = OPTIONS,
               .option_count = COUNT_OF(OPTIONS)},
     .options_size = sizeof(StatusOptions),

@@ -50,8 +50,7 @@ static LlmClient *open_client(const char *address, const LlmOptions *options, Er
         error_no_memory(err);
         return NULL;
     }
-    session_init(&client->session, &endpoint, options);
-    if (session_greet(&client->session, err))
+    if (session_init(&client->session, &endpoint, options, err) && session_greet(&client->session, err))
         return client;
     llm_close(client);
     return NULL;

@@ -39,6 +39,8 @@ typedef struct {
     size_t size;
     int connect_timeout_ms; /* how long a coordinator may take to appear */
     int silence_timeout_ms; /* how long one that owes an answer may say nothing at all; 2000 or more */
+    const char *key_file;   /* a client's key from `llm-cluster keygen`, for a coordinator that has keys */
+    const char *key_text;   /* or that file's contents. Both are read in llm_connect alone */
 } LlmOptions;
 
 #define LLM_OPTIONS_INIT \

@@ -146,8 +146,8 @@ static bool take_frames(Session *session) {
     if (session->answered)
         return error_runtime(&session->loss, "lost the connection to the coordinator at %s; see its log",
                              session->endpoint.url);
-    return error_runtime(&session->loss, "the program at %s hung up; check that it is llm-coordinator",
-                         session->endpoint.url);
+    session->loss = connection_explain(&session->connection, &session->endpoint, &session->keys);
+    return false;
 }
 
 static double patience(const Session *session) {
@@ -209,7 +209,7 @@ News *session_next(Session *session, double deadline) {
 static bool send_message(Session *session, const Wire__Message *message, Error *err) {
     catch_up(session);
     if (!is_open(session)) {
-        if (!connection_open(&session->connection, &session->endpoint, err))
+        if (!connection_open(&session->connection, &session->endpoint, &session->keys, err))
             return false;
         session->answered = false;
         session->silence = 0;
@@ -272,14 +272,16 @@ Wire__Message *session_ask_status(Session *session, uint64_t id, Error *err) {
     return session->status;
 }
 
-void session_init(Session *session, const Endpoint *endpoint, const LlmOptions *options) {
+bool session_init(Session *session, const Endpoint *endpoint, const LlmOptions *options, Error *err) {
     *session = (Session){.endpoint = *endpoint, .options = *options, .next_deadline = INFINITY};
     TAILQ_INIT(&session->awaited);
     TAILQ_INIT(&session->arrived);
+    return keys_load_credentials(options->key_file, options->key_text, &session->keys, err);
 }
 
 void session_close(Session *session) {
     disconnect(session);
+    explicit_bzero(&session->keys, sizeof session->keys);
     for (News *news = TAILQ_FIRST(&session->arrived), *next; news; news = next) {
         next = TAILQ_NEXT(news, link);
         news_free(news);

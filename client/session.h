@@ -23,7 +23,8 @@ typedef TAILQ_HEAD(NewsList, News) NewsList;
 
 typedef struct {
     Endpoint endpoint;
-    LlmOptions options;
+    LlmOptions options; /* its pointers are stale */
+    Credentials keys;
     Connection connection;
     bool answered;    /* on this connection */
     double silence;   /* seconds for which an answer has been owed and nothing has come */
@@ -38,7 +39,8 @@ typedef struct {
     Wire__Message *status; /* its answer */
 } Session;
 
-void session_init(Session *session, const Endpoint *endpoint, const LlmOptions *options);
+/* Close the session even on failure. */
+bool session_init(Session *session, const Endpoint *endpoint, const LlmOptions *options, Error *err);
 void session_close(Session *session);
 
 /* Waits until the coordinator answers. */

@@ -46,8 +46,8 @@ typedef struct {
     const char *initial;     /* the default, as it would be typed; NULL leaves the field alone */
     const char *placeholder; /* "N" */
     const char *help;
+    bool positional; /* a bare argument gives it too, after the model if there is one */
     bool secret;     /* a setting whose value stays out of logs and command lines */
-    bool positional; /* the bare argument after the model gives it too */
 } Option;
 
 #define OPTION_FIELD(type, member) .offset = offsetof(type, member), .size = sizeof(((type *)0)->member)

@@ -154,9 +154,10 @@ static const Option *find_positional(const Usage *usage) {
 
 static bool give_argument(Reader *reader, const char *argument, Error *err) {
     const Option *second = find_positional(reader->usage);
-    if (second && reader->texts[SETTING_MODEL] && !reader->option_given[second - reader->usage->options])
+    bool model_is_due = takes(reader->usage, SETTING_MODEL) && !reader->texts[SETTING_MODEL];
+    if (second && !model_is_due && !reader->option_given[second - reader->usage->options])
         return give_flag(reader, second, argument, err);
-    if (!takes(reader->usage, SETTING_MODEL) || reader->texts[SETTING_MODEL])
+    if (!model_is_due)
         return error_input(
             err, "unexpected argument \"%.200s\". Quote a value that has spaces, or see `%s --help`",
             argument, reader->usage->name);

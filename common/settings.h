@@ -40,6 +40,7 @@ typedef enum {
     SETTING_REPLICA_NAME,
     SETTING_SILENCE_TIMEOUT,
     SETTING_DRAIN_TIMEOUT,
+    SETTING_KEY_FILE,
     SETTING_COORDINATOR,
     SETTING_MAX_QUEUE,
     SETTING_REPLICA_WAIT,
@@ -62,6 +63,7 @@ typedef uint64_t SettingSet;
 #define SETTINGS_OF_ALL (SETTING_BIT(SETTING_QUIET) | SETTING_BIT(SETTING_CONFIG))
 #define SETTINGS_OF_REPLICA (SETTING_BIT(SETTING_MODEL) | SETTING_SPAN(SETTING_TP, SETTING_STEP_TIMEOUT))
 #define SETTINGS_OF_WORKER (SETTINGS_OF_REPLICA | SETTING_SPAN(SETTING_FIRST_GPU, SETTING_COORDINATOR))
+#define SETTINGS_OF_CLIENT SETTING_SPAN(SETTING_KEY_FILE, SETTING_COORDINATOR)
 #define SETTINGS_OF_COORDINATOR SETTING_SPAN(SETTING_SILENCE_TIMEOUT, SETTING_INSECURE)
 
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } Device;
@@ -87,6 +89,7 @@ typedef struct {
     float step_timeout; /* seconds */
     char replica_name[64];
     float silence_timeout, drain_timeout, replica_wait; /* seconds */
+    char key_file[PATH_MAX];
     char coordinator[256];
     int max_queue;
     char http[256]; /* HOST:PORT, or "off" in any case */

@@ -4,6 +4,7 @@ llm_library(llm_coordinator
   SOURCES clients.c
           encoder.c
           fleet.c
+          gate.c
           http/answer.c
           http/body.c
           http/exchanges.c

@@ -3,6 +3,7 @@
 #include "proto/convert.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -60,16 +61,25 @@ static bool bind_socket(Listener *listener, Error *err) {
                                                                  : zmq_strerror(errno));
 }
 
-bool listener_open(Listener *listener, const char *address, bool insecure, Error *err) {
+static bool check_protection(const Listener *listener, bool insecure, Error *err) {
+    if (listener->gate.keys.present)
+        return !insecure || error_input(err, "--key-file and --insecure contradict each other. Keep one");
+    return listener->is_local || insecure ||
+           error_input(
+               err,
+               "other hosts can reach %s, so it needs keys. Make them with `llm-cluster keygen keys` and "
+               "give --key-file keys/coordinator.key, or add --insecure on a network that you trust",
+               listener->endpoint.url);
+}
+
+bool listener_open(Listener *listener, const Settings *settings, Error *err) {
     *listener = (Listener){0};
-    if (!endpoint_parse(address, &listener->endpoint, err) ||
-        !endpoint_resolve(&listener->endpoint, &listener->is_local, err))
+    Gate *gate = &listener->gate;
+    if (!endpoint_parse(settings->coordinator, &listener->endpoint, err) ||
+        !endpoint_resolve(&listener->endpoint, &listener->is_local, err) ||
+        !keys_load_server(settings->key_file, getenv(KEYS_VARIABLE), &gate->keys, err) ||
+        !check_protection(listener, settings->insecure, err))
         return false;
-    if (!listener->is_local && !insecure)
-        return error_input(err,
-                           "other hosts can reach %s, and the protocol has no encryption or authentication; "
-                           "listen on 127.0.0.1, or add --insecure on a network that you trust",
-                           listener->endpoint.url);
     listener->context = zmq_ctx_new();
     listener->socket = wire_socket(listener->context, ZMQ_ROUTER, err);
     if (!listener->socket)
@@ -79,6 +89,9 @@ bool listener_open(Listener *listener, const char *address, bool insecure, Error
     wire_set_option(listener->socket, ZMQ_BACKLOG, BACKLOG);
     wire_set_option(listener->socket, ZMQ_LINGER, LINGER_MS);
     wire_set_option(listener->socket, ZMQ_IPV6, listener->endpoint.kind == ENDPOINT_IPV6);
+    if (gate->keys.present &&
+        !(gate_open(gate, listener->context, err) && gate_guard(gate, listener->socket, err)))
+        return false;
     return bind_socket(listener, err);
 }
 
@@ -87,8 +100,13 @@ void listener_close(Listener *listener) {
         unlink(listener->endpoint.place);
     if (listener->socket)
         zmq_close(listener->socket);
+    gate_close(&listener->gate);
     wire_end_context(listener->context);
     *listener = (Listener){0};
+}
+
+Role listener_role(const Listener *listener, const zmq_msg_t *frame) {
+    return listener->gate.keys.present ? gate_role(frame) : ROLE_ANY;
 }
 
 static SendResult send_to(Listener *listener, const void *id, size_t id_size, const Wire__Message *message) {

@@ -1,14 +1,16 @@
 /* The one ROUTER socket, which clients and replicas share. */
 #pragma once
 
+#include "common/settings.h"
+#include "coordinator/gate.h"
 #include "proto/endpoint.h"
-#include "proto/wire.h"
 
 /* Names one connection. A program that reconnects is a new peer. */
 typedef uint64_t Peer;
 
 typedef struct {
     void *context, *socket;
+    Gate gate;         /* open only if there are keys */
     Endpoint endpoint; /* resolved */
     bool is_local;     /* only this host can reach it */
     bool is_bound;
@@ -20,14 +22,18 @@ typedef enum {
     SEND_FULL, /* the peer has stopped reading, or memory ran out */
 } SendResult;
 
-/* Refuses an address that other hosts can reach unless `insecure`. Call listener_close even on failure. */
-bool listener_open(Listener *listener, const char *address, bool insecure, Error *err);
+/* Refuses an address that other hosts can reach, unless there are keys or --insecure. Call listener_close
+ * even on failure. */
+bool listener_open(Listener *listener, const Settings *settings, Error *err);
 
 /* Gives unsent messages a moment to leave. */
 void listener_close(Listener *listener);
 
 /* False if nothing has arrived. Otherwise the caller closes `frame`. */
 bool listener_receive(Listener *listener, Peer *peer, zmq_msg_t *frame);
+
+/* What the sender of a received frame may do. */
+Role listener_role(const Listener *listener, const zmq_msg_t *frame);
 
 /* Never waits. A failed send is the only sign that a peer has gone. */
 SendResult listener_send(Listener *listener, Peer peer, const Wire__Message *message);

@@ -14,9 +14,9 @@ bool server_open(Server *server, const Settings *settings, Error *err) {
     fleet_init(&server->fleet, &server->listener, settings->silence_timeout);
     clients_init(&server->clients, &server->listener, &server->router);
     if (!router_open(&server->router, &server->fleet, settings, err) ||
-        !listener_open(&server->listener, settings->coordinator, settings->insecure, err))
+        !listener_open(&server->listener, settings, err))
         return false;
-    if (!server->listener.is_local)
+    if (!server->listener.is_local && settings->insecure)
         log_line("warning: anyone who can reach %s can send requests or join as a replica",
                  server->listener.endpoint.url);
     return http_open(settings, &server->router, &server->http, err);
@@ -173,13 +173,29 @@ static void refuse(Server *server, Peer peer, const Error *fault) {
     }
 }
 
+/* The other messages act only on what one of these began. */
+static bool check_role(Role role, const Wire__Message *message, Error *err) {
+    switch (message->body_case) {
+    case WIRE__MESSAGE__BODY_JOIN:
+        return role & ROLE_WORKER ||
+               error_input(err, "has a client's key, which cannot join as a replica; give it worker.key");
+    case WIRE__MESSAGE__BODY_HELLO:
+    case WIRE__MESSAGE__BODY_SUBMIT:
+    case WIRE__MESSAGE__BODY_ASK_STATUS:
+        return role & ROLE_CLIENT ||
+               error_input(err, "has a worker's key, which cannot send requests; give it client.key");
+    default: return true;
+    }
+}
+
 static bool take_frame(Server *server, Peer peer, zmq_msg_t *frame, Error *err) {
     Wire__Message *message = wire_decode(frame, err);
     if (!message)
         return false;
     Replica *replica = fleet_find(&server->fleet, peer);
     bool ok = replica ? take_from_replica(server, replica, message, err)
-                      : take_from_other(server, peer, message, err);
+                      : check_role(listener_role(&server->listener, frame), message, err) &&
+                            take_from_other(server, peer, message, err);
     wire_free(message);
     return ok;
 }
@@ -210,13 +226,15 @@ bool server_run(Server *server, int stop_descriptor, Error *err) {
     zmq_pollitem_t items[] = {{.fd = stop_descriptor, .events = ZMQ_POLLIN},
                               {.fd = encoder_descriptor(server->router.encoder), .events = ZMQ_POLLIN},
                               {.fd = http_descriptor(server->http), .events = ZMQ_POLLIN},
-                              {.socket = server->listener.socket, .events = ZMQ_POLLIN}};
+                              {.socket = server->listener.socket, .events = ZMQ_POLLIN},
+                              {.socket = server->listener.gate.socket, .fd = -1, .events = ZMQ_POLLIN}};
     double next_beat = 0;
     while (!items[0].revents && !is_drained(server)) {
         double deadline = fmin(server->router.next_deadline, http_deadline(server->http));
         long timeout_ms = wire_milliseconds_until(fmin(next_beat, deadline));
         if (zmq_poll(items, COUNT_OF(items), timeout_ms) < 0 && errno != EINTR)
             return wire_system_error(err);
+        gate_answer(&server->listener.gate);
         take_frames(server);
         if (clock_seconds() >= next_beat) {
             beat(server);

@@ -15,6 +15,7 @@ llm_library(llm_proto
   SOURCES connection.c
           convert.c
           endpoint.c
+          keys.c
           wire.c
           ${generated}/proto/llm.pb-c.c
   LINK llm_common PkgConfig::ZMQ PkgConfig::PROTOBUF_C)

@@ -31,11 +31,13 @@ struct Relay {
     /* The thread's own, while it runs: */
     void *inner;
     Endpoint endpoint;
+    Credentials keys;
     float silence_timeout;
     zmq_msg_t join;
     Connection connection;
     Phase phase;
     int silent_beats; /* since the coordinator last spoke */
+    Error rebuff;     /* why a connection last ended unanswered, since then */
 };
 
 static void refuse(Relay *relay, const Error *cause) {
@@ -78,7 +80,7 @@ static void send_report(Relay *relay) {
 
 static void start_joining(Relay *relay) {
     Error err;
-    if (!connection_open(&relay->connection, &relay->endpoint, &err)) {
+    if (!connection_open(&relay->connection, &relay->endpoint, &relay->keys, &err)) {
         refuse(relay, &err);
         return;
     }
@@ -106,6 +108,7 @@ static void note_heartbeat(Relay *relay) {
         send_report(relay);
     }
     relay->silent_beats = 0;
+    relay->rebuff.kind = ERROR_NONE;
 }
 
 static void take_from_coordinator(Relay *relay, zmq_msg_t *frame) {
@@ -138,7 +141,13 @@ static void read_coordinator(Relay *relay) {
         take_from_coordinator(relay, &frame);
         zmq_msg_close(&frame);
     }
-    if (ended && is_connected(relay))
+    if (!ended || !is_connected(relay))
+        return;
+    if (relay->phase == PHASE_JOINING)
+        relay->rebuff = connection_explain(&relay->connection, &relay->endpoint, &relay->keys);
+    if (relay->rebuff.kind == ERROR_INPUT)
+        refuse(relay, &relay->rebuff);
+    else
         part(relay);
 }
 
@@ -156,13 +165,20 @@ static void read_replica(Relay *relay) {
     }
 }
 
+static void log_waiting(const Relay *relay) {
+    if (relay->rebuff.kind != ERROR_NONE)
+        log_line("waiting, because %s", relay->rebuff.message);
+    else
+        log_line("waiting for a coordinator at %s; start llm-coordinator there", relay->endpoint.url);
+}
+
 static void beat(Relay *relay) {
     if (relay->silent_beats < INT_MAX)
         relay->silent_beats++;
     if (relay->phase == PHASE_APART)
         start_joining(relay);
     if (relay->phase == PHASE_JOINING && relay->silent_beats == BEATS_BEFORE_WAITING_IS_LOGGED)
-        log_line("waiting for a coordinator at %s; start llm-coordinator there", relay->endpoint.url);
+        log_waiting(relay);
     if (relay->phase == PHASE_JOINED && relay->silent_beats * WIRE_BEAT_SECONDS > relay->silence_timeout)
         part(relay);
     send_report(relay);
@@ -224,6 +240,7 @@ Relay *relay_start(const Settings *settings, const LinkReplica *replica, Error *
     relay->silence_timeout = settings->silence_timeout;
     zmq_msg_init(&relay->join);
     if (endpoint_parse(settings->coordinator, &relay->endpoint, err) &&
+        keys_load_credentials(settings->key_file, getenv(KEYS_VARIABLE), &relay->keys, err) &&
         link_encode_join(replica, &relay->join, err) && open_pipe(relay, err) &&
         thread_start(&relay->thread, run, relay, err))
         return relay;

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -66,8 +67,8 @@ static int spawn_keeper(pid_t *pid, char *const *argv, const Words *command, int
 
 static int spawn_with_pipes(Child *child, char *const *argv, const Words *command) {
     int lifeline[2] = {-1, -1}, output[2] = {-1, -1};
-    bool has_pipes = pipe2(lifeline, O_CLOEXEC) == 0 && pipe2(output, O_CLOEXEC) == 0 &&
-                     fcntl(output[0], F_SETFL, O_NONBLOCK) == 0;
+    bool has_pipes = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, lifeline) == 0 &&
+                     pipe2(output, O_CLOEXEC) == 0 && fcntl(output[0], F_SETFL, O_NONBLOCK) == 0;
     int failure = has_pipes ? spawn_keeper(&child->keeper, argv, command, lifeline[0], output[1]) : errno;
     close(lifeline[0]);
     close(output[1]);
@@ -155,6 +156,11 @@ bool child_poll(Child *child) {
     close(child->output);
     child->keeper = 0;
     return true;
+}
+
+void child_signal(const Child *child, int number) {
+    if (child->keeper && child->lifeline >= 0)
+        send(child->lifeline, &(unsigned char){(unsigned char)number}, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 void child_stop(Child *child) {

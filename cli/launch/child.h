@@ -29,6 +29,9 @@ bool child_start(Child *child, const Words *command, int stop_signal, Error *err
 /* Passes on output without waiting. True once, when the program and all that it started have ended. */
 bool child_poll(Child *child);
 
+/* Sends the program a signal, if it is running. */
+void child_signal(const Child *child, int number);
+
 /* Asks for the end, which the keeper brings about within seconds; child_wait waits for it. Both accept a
  * child that is not running. */
 void child_stop(Child *child);

@@ -1,6 +1,7 @@
 /* The processes of a cluster: a coordinator, and one mpirun for each replica. */
 #pragma once
 
+#include "client/llmclient.h"
 #include "common/settings.h"
 
 /* What every command that starts a cluster honours. */
@@ -23,7 +24,19 @@ void cluster_stop(Cluster *cluster);
 
 const char *cluster_endpoint(const Cluster *cluster);
 
+/* The key that admits us, as LlmOptions takes it. */
+const char *cluster_client_key(const Cluster *cluster);
+
 /* Call one of these two often: they pass on the programs' output, and never wait. When a program has ended,
  * the first fails, and the second starts it again after a delay that grows while it keeps failing. */
 bool cluster_check(Cluster *cluster, Error *err);
 void cluster_supervise(Cluster *cluster);
+
+/* Ends the programs that are frozen: those that have gone unseen for --silence-timeout. `status` is NULL if
+ * the coordinator did not answer, and `seconds` have passed since the last call. */
+void cluster_observe(Cluster *cluster, const LlmStatus *status, double seconds);
+
+/* Has the coordinator end once its requests have. It is not started again, but replicas still are. */
+void cluster_drain(Cluster *cluster);
+
+bool cluster_has_coordinator(const Cluster *cluster);

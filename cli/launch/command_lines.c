@@ -1,5 +1,7 @@
 #include "cli/launch/command_lines.h"
 
+#include "proto/keys.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -108,6 +110,10 @@ static int ranks_before(const ReplicaLaunch *launch) {
 void command_line_of_replica(const Programs *programs, const ReplicaLaunch *launch, Words *out) {
     words_add(out, "%s", programs->mpirun.text);
     add_parameters(launch, out);
+    if (launch->sends_keys) {
+        words_add(out, "-x");
+        words_add(out, KEYS_VARIABLE);
+    }
     static const char *const FLAGS[] = {
         "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--map-by", "slot", "--host"};
     for (size_t i = 0; i < COUNT_OF(FLAGS); i++)
@@ -117,6 +123,7 @@ void command_line_of_replica(const Programs *programs, const ReplicaLaunch *laun
     words_add(out, "%d", launch->ranks.count);
     words_add(out, "%s", programs->worker.text);
     words_add_settings(out, launch->settings, SETTINGS_OF_WORKER | SETTING_BIT(SETTING_QUIET));
+    words_add(out, "--replica-name=%s", launch->name);
     if (launch->settings->replicas > 1)
         add_hosts(launch, true, out);
     if (launch->settings->device != DEVICE_CPU && ranks_before(launch) > 0)

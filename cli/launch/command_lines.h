@@ -19,6 +19,8 @@ typedef struct {
     const Hosts *hosts;
     Range ranks; /* see hosts_count_ranks */
     const char *scratch;
+    const char *name;
+    bool sends_keys; /* to other hosts; ranks on this one inherit them */
 } ReplicaLaunch;
 
 void command_line_of_replica(const Programs *programs, const ReplicaLaunch *launch, Words *out);

@@ -64,11 +64,21 @@ static bool take_signals(Keeper *keeper) {
     return stop;
 }
 
+/* False once stdin has closed. */
+static bool forward_signal(const Keeper *keeper) {
+    unsigned char number;
+    if (read(STDIN_FILENO, &number, 1) != 1)
+        return false;
+    kill(keeper->program, number);
+    return true;
+}
+
 static void wait_for_end_or_stop(Keeper *keeper) {
-    struct pollfd watched[] = {{.fd = keeper->signals, .events = POLLIN}, {.fd = STDIN_FILENO}};
+    struct pollfd watched[] = {{.fd = keeper->signals, .events = POLLIN},
+                               {.fd = STDIN_FILENO, .events = POLLIN}};
     do
         poll(watched, COUNT_OF(watched), -1);
-    while (!take_signals(keeper) && !keeper->ended && !watched[1].revents);
+    while (!take_signals(keeper) && !keeper->ended && (!watched[1].revents || forward_signal(keeper)));
 }
 
 static void wait_a_tick(Keeper *keeper) {

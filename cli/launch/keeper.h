@@ -4,6 +4,7 @@
  *     llm-cluster --keep SCRATCH STOP_SIGNAL PROGRAM [ARGUMENT]...
  *
  * It makes the folder SCRATCH and runs PROGRAM, with that as TMPDIR, until that ends or its own stdin closes.
+ * Each byte on its stdin is a signal to send the program.
  * It exits with the program's status, or with 128 plus the signal that ended it. */
 #pragma once
 

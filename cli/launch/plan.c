@@ -52,15 +52,17 @@ static bool choose_hosts(LaunchPlan *plan, Error *err) {
     return true;
 }
 
-/* Only a replica's rank 0 talks to the coordinator, and it runs on the first of the replica's hosts. */
+const Host *launch_plan_first_host(const LaunchPlan *plan, int replica) {
+    int first = 0;
+    while (hosts_count_ranks(&plan->hosts, first, launch_plan_ranks(plan, replica)) == 0)
+        first++;
+    return &plan->hosts.items[first];
+}
+
 static const Host *find_remote_rank_zero(const LaunchPlan *plan) {
-    for (int replica = 0; replica < plan->worker.replicas; replica++) {
-        int first = 0;
-        while (hosts_count_ranks(&plan->hosts, first, launch_plan_ranks(plan, replica)) == 0)
-            first++;
-        if (!plan->hosts.items[first].is_local)
-            return &plan->hosts.items[first];
-    }
+    for (int replica = 0; replica < plan->worker.replicas; replica++)
+        if (!launch_plan_first_host(plan, replica)->is_local)
+            return launch_plan_first_host(plan, replica);
     return NULL;
 }
 
@@ -83,7 +85,7 @@ static bool route_workers(LaunchPlan *plan, Error *err) {
            error_input(
                err,
                "a rank 0 would run on %s, which cannot reach a coordinator that listens only here, on %s. "
-               "Run this on that host, or use `llm-cluster serve --coordinator 0.0.0.0:5555 --insecure`",
+               "Run this on that host, or use `llm-cluster serve --coordinator 0.0.0.0:5555` with --key-file",
                remote->name, own);
 }
 
@@ -99,10 +101,11 @@ bool launch_plan_make(const Settings *settings, const char *socket_folder, Launc
     }
     out->worker = out->coordinator;
     out->worker.quiet = true; /* llm-cluster logs the settings and the progress itself */
+    memset(out->worker.key_file, 0, sizeof out->worker.key_file); /* that is the coordinator's */
 
     Path folder;
     if (!model_folder_find(settings->model, &folder, err) || !choose_hosts(out, err) ||
-        !route_workers(out, err))
+        !route_workers(out, err) || !secrets_make(settings->key_file, &out->secrets, err))
         return false;
     memcpy(out->worker.model, folder.text, strlen(folder.text) + 1);
     return programs_find(&out->programs, err);

@@ -11,6 +11,7 @@ import subprocess
 
 import pytest
 from harness import SANITIZE, TINY, Cluster, cli, refusal, start, wait_for
+from served import free_endpoint, start_serving
 
 PROMPT = {"prompt": "Once upon a time", "max_tokens": 8}
 ENDLESS = '{"prompt": "Once", "ignore_eos": true}\n' * 500
@@ -19,18 +20,6 @@ ENDLESS = '{"prompt": "Once", "ignore_eos": true}\n' * 500
 def start_endless_run():
     process = start("run", TINY, n=3, input="-", stdin=ENDLESS, max_requests=2, quiet=True)
     wait_for(lambda: process.stdout or not process.running, "the first token")
-    return process
-
-
-def free_endpoint():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"127.0.0.1:{server.getsockname()[1]}"
-
-
-def start_serving(endpoint, **options):
-    process = start("serve", TINY, coordinator=endpoint, http="off", **options)
-    wait_for(lambda: "serving at" in process.stderr or not process.running, "the cluster")
-    assert process.running, process.stderr
     return process
 
 

@@ -147,20 +147,15 @@ static bool serve(Error *err) {
 static Settings settings = {.silence_timeout = 10};
 
 static void read_flags(int argc, char **argv) {
-    static const struct option FLAGS[] = {{"coordinator", 1, NULL, 'c'},
-                                          {"model", 1, NULL, 'm'},
-                                          {"dtype", 1, NULL, 'd'},
-                                          {"fingerprint", 1, NULL, 'f'},
-                                          {"context", 1, NULL, 'x'},
-                                          {"step-ms", 1, NULL, 's'},
-                                          {"pause-at", 1, NULL, 'p'},
-                                          {"gather", 1, NULL, 'g'},
-                                          {"hold", 0, NULL, 'h'},
-                                          {"silence-timeout", 1, NULL, 't'},
-                                          {0}};
+    static const struct option FLAGS[] = {
+        {"coordinator", 1, NULL, 'c'},     {"model", 1, NULL, 'm'},    {"dtype", 1, NULL, 'd'},
+        {"fingerprint", 1, NULL, 'f'},     {"context", 1, NULL, 'x'},  {"step-ms", 1, NULL, 's'},
+        {"pause-at", 1, NULL, 'p'},        {"gather", 1, NULL, 'g'},   {"hold", 0, NULL, 'h'},
+        {"silence-timeout", 1, NULL, 't'}, {"key-file", 1, NULL, 'k'}, {0}};
     for (int flag; (flag = getopt_long(argc, argv, "", FLAGS, NULL)) != -1;)
         switch (flag) {
         case 'c': snprintf(settings.coordinator, sizeof settings.coordinator, "%s", optarg); break;
+        case 'k': snprintf(settings.key_file, sizeof settings.key_file, "%s", optarg); break;
         case 't': settings.silence_timeout = strtof(optarg, NULL); break;
         case 'm': replica.model_folder = optarg; break;
         case 'd': replica.dtype = optarg; break;
