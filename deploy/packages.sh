@@ -21,7 +21,7 @@ build=(
     libopenmpi-dev openmpi-bin libzmq3-dev libprotobuf-c-dev protobuf-c-compiler
     libjansson-dev libmicrohttpd-dev libpcre2-dev libutf8proc-dev libxxhash-dev zlib1g-dev
 )
-test=(libcmocka-dev python3-pytest python3-numpy procps iproute2)
+test=(libcmocka-dev python3-pytest python3-numpy python3-venv openssl procps iproute2)
 fuzz=(clang libclang-rt-dev)
 lint=(git clang-format clang-tidy shellcheck python3-venv)
 

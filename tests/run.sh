@@ -22,5 +22,6 @@ case ${1-} in
 esac
 
 deploy/packages.sh build test
+tests/install-clients.sh || echo "run.sh: the tests with the openai and huggingface_hub clients will be skipped." >&2
 deploy/build.sh "$folder" -DBUILD_TESTING=ON -DLLM_SANITIZE="$sanitizers"
 exec ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(nproc)" "$@"

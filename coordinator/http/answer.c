@@ -34,8 +34,9 @@ static void take_event(AnswerChoice *choice, const Wire__Event *event) {
     Answer *answer = choice->answer;
     if (event->kind_case == WIRE__EVENT__KIND_FAILED) {
         Error cause = convert_failure(event->failed);
-        answer->problem =
-            (Problem){cause.kind == ERROR_INPUT ? PROBLEM_INVALID : PROBLEM_GENERATION, NULL, cause};
+        bool reached_replica = choice->job->first_context != 0;
+        ProblemKind fault = reached_replica ? PROBLEM_GENERATION : PROBLEM_UNAVAILABLE;
+        answer->problem = (Problem){cause.kind == ERROR_INPUT ? PROBLEM_INVALID : fault, NULL, cause};
         answer->state = ANSWER_FAILED;
         return;
     }

@@ -35,3 +35,4 @@ llm_fuzz_target(safetensors LINK llm_checkpoint SEEDS tests/fixtures/torch/*.saf
 llm_fuzz_target(torch LINK llm_checkpoint SEEDS tests/fixtures/torch/*.pt)
 llm_fuzz_target(checkpoint LINK llm_checkpoint SEEDS tests/fixtures/torch/megatron-legacy/release/*/*.pt
                 RUNS 1500)
+llm_fuzz_target(http LINK llm_coordinator SEEDS tests/fixtures/requests/*.json MAX_LENGTH 2048)

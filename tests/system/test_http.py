@@ -1,0 +1,271 @@
+"""What the HTTP routes take and give, around a replica that repeats the prompt's ids."""
+
+import json
+import random
+import re
+
+import pytest
+from web import EOS_ID, FAILING_ID, GOLDEN, STORY, echo_site, read_reply
+
+PROMPT, PROMPT_IDS = STORY["prompt"], STORY["prompt_ids"]  # "<s>", "Once", " upon", " a", " time"
+CHAT = {"messages": [{"role": "user", "content": "Hi"}]}
+
+
+@pytest.fixture(scope="module")
+def site():
+    with echo_site("--context", 4096) as site:
+        yield site
+
+
+def tgi(inputs=PROMPT, **parameters):
+    return {"inputs": inputs, "parameters": {"max_new_tokens": 5} | parameters}
+
+
+def last_submit(site):
+    """What the replica was last asked to sample with."""
+    return dict(re.findall(r"(\w+)=(\S+)", site.echo.stdout.rpartition("submit")[2]))
+
+
+def test_generate(site):
+    assert site.post("/generate", tgi()).json == {"generated_text": PROMPT}
+    texts = ["<s>", "Once", " upon", " a", " time"]
+    tokens = [
+        {"id": PROMPT_IDS[i], "text": texts[i], "logprob": -(5 + i) / 8, "special": i == 0} for i in range(5)
+    ]
+    details = {
+        "finish_reason": "length",
+        "generated_tokens": 5,
+        "seed": None,
+        "prefill": [],
+        "tokens": tokens,
+    }
+    assert site.post("/generate", tgi(details=True)).json == {"generated_text": PROMPT, "details": details}
+
+    *events, last = site.post("/generate_stream", tgi(details=True)).events
+    assert events == [
+        {"index": i + 1, "token": tokens[i], "generated_text": None, "details": None} for i in range(4)
+    ]
+    assert (last["token"], last["generated_text"]) == (tokens[4], PROMPT)
+    assert last["details"] == {
+        "finish_reason": "length",
+        "generated_tokens": 5,
+        "seed": None,
+        "input_length": 5,
+    }
+
+
+@pytest.mark.parametrize("path", ["/", "/invocations"])
+def test_the_root_answers_with_a_list_and_the_full_text(site, path):
+    assert site.post(path, tgi()).json == [{"generated_text": PROMPT * 2}]
+    assert site.post(path, tgi(return_full_text=False)).json == [{"generated_text": PROMPT}]
+    assert site.post(path, tgi() | {"stream": True}).events[-1]["generated_text"] == PROMPT * 2
+
+
+def test_invocations_takes_openai_bodies(site):
+    answer = site.post("/invocations", {"prompt": PROMPT, "max_tokens": 5}).json
+    assert (answer["object"], answer["choices"][0]["text"]) == ("text_completion", PROMPT)
+    assert "template" in site.post("/invocations", CHAT).openai_error(400)
+
+
+def test_lengths_that_are_left_out(site):
+    assert site.post("/v1/completions", {"prompt": PROMPT}).json["usage"]["completion_tokens"] == 16
+    events = site.post("/generate_stream", tgi(max_new_tokens=None, details=True)).events
+    assert len(events) == events[-1]["details"]["generated_tokens"] == 4096 - 5
+
+
+def test_tgi_keeps_the_stop_string(site):
+    answer = site.post("/generate", tgi(stop=["ce up"], details=True)).json
+    assert (answer["generated_text"], answer["details"]["finish_reason"]) == ("Once up", "stop_sequence")
+    events = site.post("/generate_stream", tgi(stop=["ce up"])).events
+    assert [event["token"]["text"] for event in events] == ["<s>", "Once", " up"]
+
+
+def test_truncate_keeps_the_first_token_and_the_end(site):
+    details = site.post("/generate", tgi(truncate=3, decoder_input_details=True)).json["details"]
+    assert [token["id"] for token in details["prefill"]] == [PROMPT_IDS[0], *PROMPT_IDS[-2:]]
+
+
+def test_the_end_of_text_can_be_ignored(site):
+    for ignores, count, reason in [(False, 2, "stop"), (True, 16, "length")]:
+        answer = site.post("/v1/completions", {"prompt": [340, EOS_ID], "ignore_eos": ignores}).json
+        assert (answer["usage"]["completion_tokens"], answer["choices"][0]["finish_reason"]) == (
+            count,
+            reason,
+        )
+
+
+def test_any_text_survives(site):
+    """Tokens split these characters, and some would end a string, a line or an event."""
+    pieces = [
+        '"',
+        "\\",
+        "\n\ndata: [DONE]\n\n",
+        "\r",
+        "\0",
+        "\x1b",
+        "\x85",
+        "\u2028",
+        "%s",
+        "é",
+        "語",
+        "🙂",
+        " a",
+    ]
+    generator = random.Random(6)
+    for _ in range(20):
+        text = "".join(generator.choices(pieces, k=12))
+        scored = {"prompt": text, "echo": True, "max_tokens": 0}
+        count = site.post("/v1/completions", scored).json["usage"]["prompt_tokens"]
+        body = {"prompt": text, "max_tokens": count, "logprobs": 1, "echo": True}
+        assert site.post("/v1/completions", body).json["choices"][0]["text"] == text * 2
+        *chunks, end = site.post("/v1/completions", body | {"stream": True}).events
+        assert ("".join(chunk["choices"][0]["text"] for chunk in chunks), end) == (text * 2, "[DONE]")
+        events = site.post("/generate_stream", tgi(text, max_new_tokens=count)).events
+        assert "".join(event["token"]["text"] for event in events[1:]) == events[-1]["generated_text"] == text
+
+
+def test_an_echo_of_ids_is_their_text(site):
+    case = GOLDEN["tokenize"][3]
+    answer = site.post("/v1/completions", {"prompt": case["token_ids"], "echo": True, "max_tokens": 0}).json
+    assert answer["choices"][0]["text"] == case["text"]
+
+
+def test_openai_sampling_reaches_the_replica(site):
+    body = {"temperature": 0.5, "top_p": 0.25, "top_k": 7, "n": 2, "seed": 9}
+    penalties = {"repetition_penalty": 1.5, "frequency_penalty": -1, "presence_penalty": 2}
+    assert site.post("/v1/completions", {"prompt": [1]} | body | penalties).status == 200
+    expected = {"seed": "9", "choice": "1", "top_k": "7", "temperature": "0.5", "top_p": "0.25"}
+    assert last_submit(site) == expected | {"penalties": "1.5,-1,2"}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "expected"),
+    [
+        ({}, {"temperature": "0"}),
+        ({"top_k": None, "grammar": None, "watermark": False, "best_of": 1}, {"temperature": "0"}),
+        ({"repetition_penalty": 1.5, "frequency_penalty": 1}, {"temperature": "0", "penalties": "1.5,1,0"}),
+        ({"do_sample": True}, {"temperature": "1"}),
+        ({"temperature": 0.5}, {"temperature": "0.5"}),
+        ({"top_k": 3}, {"temperature": "1", "top_k": "3"}),
+        ({"top_p": 0.5}, {"temperature": "1", "top_p": "0.5"}),
+    ],
+)
+def test_tgi_sampling_reaches_the_replica(site, parameters, expected):
+    assert site.post("/generate", tgi(**parameters)).status == 200
+    assert last_submit(site).items() >= expected.items()
+
+
+@pytest.mark.parametrize("seed", [0, 2**53 + 1, 2**63 - 1, 2**63, 2**63 + 1, 2**64 - 1, -1, -(2**63)])
+def test_a_seed_keeps_all_its_bits(site, seed):
+    assert site.post("/v1/completions", {"prompt": '"seed": 1', "seed": seed}).status == 200
+    assert last_submit(site)["seed"] == str(seed % 2**64)
+    answer = site.post("/generate", tgi(seed=seed % 2**64, do_sample=True, details=True)).json
+    assert answer["details"]["seed"] == seed % 2**64
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ({"prompt": None}, "prompt must be"),
+        ({"prompt": []}, "prompt must be"),
+        ({"prompt": [1, "a"]}, "prompt must be"),
+        ({"prompt": [5000]}, "vocabulary is 0 to 4999"),
+        ({"prompt": ["fine", [5000]]}, "vocabulary is 0 to 4999"),
+        ({"prompt": [1] * 4096}, "4096 tokens"),
+        ({"prompt": ["a"] * 65, "n": 2}, "128 at most"),
+        ({"max_tokens": -1}, "max_tokens must be"),
+        ({"max_tokens": 1.5}, "whole number"),
+        ({"temperature": "0"}, "temperature must be"),
+        ({"temperature": float("nan")}, "temperature must be"),
+        ({"temprature": 0}, "Did you mean temperature?"),
+        ({"seed": 2**64}, "2^64 - 1"),
+        ({"logprobs": 21}, "from 0 to 20"),
+        ({"stop": ["a"] * 65}, "64 strings"),
+        ({"stop": "a" * 1025}, "1024 bytes"),
+        ({"stop": [""]}, "from 1 to"),
+        ({"logit_bias": {"1": 5}}, "logit_bias is not built"),
+        ({"best_of": 2}, "best_of is not built"),
+        ({"suffix": "end"}, "suffix is not built"),
+    ],
+)
+def test_bad_completions(site, members, words):
+    assert words in site.post("/v1/completions", {"prompt": PROMPT} | members).openai_error(400)
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ({"messages": []}, "at least one message"),
+        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tool calls are not built"),
+        ({"top_logprobs": 2}, "needs logprobs"),
+        ({"max_tokens": 1, "max_completion_tokens": 2}, "give one"),
+    ],
+)
+def test_bad_chats(site, members, words):
+    assert words in site.post("/v1/chat/completions", CHAT | members).openai_error(400)
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (b"", "empty"),
+        (b'{"inputs": "a"', "the body"),
+        (b'{"inputs": "\xff"}', "the body"),
+        (b"[]", "JSON object"),
+        (tgi(""), "inputs must be"),
+        (tgi(["a", "b"]), "inputs must be"),
+        ({"inputs": "a", "parameters": 1}, "must be an object"),
+        (tgi() | {"stream": True}, "/generate_stream"),
+        (tgi(temperature=0), "above 0"),
+        (tgi(top_p=0), "top_p"),
+        (tgi(seed=-1), "from 0 to"),
+        (tgi(max_new_tokens=0), "max_new_tokens must be"),
+        (tgi(max_new_tokens=4092), "4091 at most"),
+        (tgi(grammar={"type": "regex", "value": "a"}), "grammar is not built"),
+        (tgi(watermark=True), "watermark is not built"),
+    ],
+)
+def test_bad_tgi_requests(site, body, words):
+    assert words in site.post("/generate", body).tgi_error(422, "validation")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_body_from_a_windows_file(site, encoding):
+    body = json.dumps(tgi(), indent=1).replace("\n", "\r\n").encode(encoding)
+    assert site.post("/generate", body).json == {"generated_text": PROMPT}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_replicas_failure_is_told(site, stream):
+    reply = site.post("/v1/completions", {"prompt": [FAILING_ID], "stream": stream})
+    assert "not finite" in reply.openai_error(500)
+
+
+def test_wrong_routes(site):
+    assert "/v1/completions" in site.post("/v1/embeddings", {}).openai_error(404)
+    assert "no route" in site.get("/a%0Ab%ff").tgi_error(404, "not_found")
+    reply = site.get("/generate")
+    assert (reply.status, reply.headers["Allow"]) == (405, "POST")
+    assert site.request("HEAD", "/health").status == site.get("/ping?a=1").status == 200
+
+
+def test_a_connection_serves_many_requests(site):
+    connection = site.connect()
+    first = connection.sock
+    for path, body, status in [
+        ("/generate_stream", tgi(), 200),
+        ("/", {}, 422),
+        ("/generate", tgi(), 200),
+    ] * 2:
+        connection.request("POST", path, json.dumps(body))
+        assert read_reply(connection).status == status
+    assert connection.sock is first
+
+
+def test_metrics_count_a_request(site):
+    before = site.metrics()
+    assert site.post("/v1/completions", {"prompt": PROMPT, "max_tokens": 7, "n": 2}).status == 200
+    change = {name: value - before.get(name, 0) for name, value in site.metrics().items()}
+    assert change['llm_http_replies_total{method="POST",route="/v1/completions",status="200"}'] == 1
+    assert change["llm_generated_tokens_total"] == 14
+    assert site.get("/metrics").headers["Content-Type"].startswith("text/plain; version=0.0.4")
