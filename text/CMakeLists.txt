@@ -16,7 +16,9 @@ llm_library(llm_text
           pattern.c
           pretokenizer.c
           recipe.c
+          recipe_model.c
           recipe_tokens.c
+          sentencepiece.c
           stream.c
           template/access.c
           template/arena.c
@@ -38,6 +40,7 @@ llm_library(llm_text
           template/strings.c
           template/template.c
           template/value.c
+          tiktoken.c
           tokenizer.c
           unicode.c
           vocabulary.c

@@ -35,7 +35,7 @@ static bool load_token(Loader *loader, AddedToken *token, const json_t *json, Er
         !field_flag(json, "rstrip", &token->rstrip, err) ||
         !field_flag(json, "single_word", &token->single_word, err))
         return false;
-    if (token->normalized &&
+    if (token->normalized && !json_is_true(json_member(json, "spelled")) &&
         !normalizer_apply(loader->normalizer, loader->matcher, text, loader->scratch, &text, err))
         return false;
     if (text.size == 0)

@@ -31,8 +31,8 @@ typedef struct {
 } AddedTokens;
 
 /* From a list of tokens with distinct contents. As in transformers, a token keeps the id that it has in the
- * vocabulary, and the others are numbered on from the vocabulary's count. Call added_free after a failure
- * too. */
+ * vocabulary, and the others are numbered on from the vocabulary's count. One that is "spelled" is given as
+ * the normalizer would leave it. Call added_free after a failure too. */
 bool added_load(AddedTokens *added, const json_t *list, const Vocabulary *vocabulary,
                 const Normalizer *normalizer, Error *err);
 

@@ -37,6 +37,19 @@ static bool find_token(const Bpe *bpe, Span spelling, int32_t *id, Error *err) {
                        span_quote(spelling).text);
 }
 
+static bool reserve_merges(Bpe *bpe, size_t count, Error *err) {
+    bpe->merge_mask = hash_mask(count);
+    bpe->merges = calloc(bpe->merge_mask + 1, sizeof *bpe->merges);
+    return bpe->merges || error_no_memory(err);
+}
+
+static void add_merge(Bpe *bpe, Merge merge) {
+    Span left = vocabulary_spelling(&bpe->vocabulary, merge.left);
+    Span right = vocabulary_spelling(&bpe->vocabulary, merge.right);
+    *find_merge(bpe, merge.left, merge.right) = merge;
+    bpe->joinable[(uint8_t)left.data[left.size - 1]][(uint8_t)right.data[0]] = true;
+}
+
 static bool load_merge(Bpe *bpe, const json_t *json, uint32_t rank, Buffer *joined, Error *err) {
     Span pair[2];
     Merge merge = {.rank = rank};
@@ -46,23 +59,54 @@ static bool load_merge(Bpe *bpe, const json_t *json, uint32_t rank, Buffer *join
         !find_token(bpe, pair[1], &merge.right, err) ||
         !find_token(bpe, buffer_span(joined), &merge.merged, err))
         return error_context(err, "merge %u", rank);
-    *find_merge(bpe, merge.left, merge.right) = merge;
-    bpe->joinable[(uint8_t)pair[0].data[pair[0].size - 1]][(uint8_t)pair[1].data[0]] = true;
+    add_merge(bpe, merge);
     return true;
 }
 
 static bool load_merges(Bpe *bpe, const json_t *list, Error *err) {
     if (!json_is_array(list) || json_array_size(list) > VOCABULARY_MAX_IDS)
         return error_input(err, "\"merges\" must be a list of at most %d pairs", VOCABULARY_MAX_IDS);
-    bpe->merge_mask = hash_mask(json_array_size(list));
-    bpe->merges = calloc(bpe->merge_mask + 1, sizeof *bpe->merges);
-    if (!bpe->merges)
-        return error_no_memory(err);
     Buffer joined = {0};
-    bool ok = true;
+    bool ok = reserve_merges(bpe, json_array_size(list), err);
     for (uint32_t i = 0; ok && i < json_array_size(list); i++)
         ok = load_merge(bpe, json_array_get(list, i), i + 1, &joined, err);
     free(joined.data);
+    return ok;
+}
+
+static uint32_t rank_of(const json_t *ranks, int32_t id) {
+    return id == NO_TOKEN ? 0 : (uint32_t)json_integer_value(json_array_get(ranks, (size_t)id));
+}
+
+/* Appends a Merge for each way to make `id` of two tokens. */
+static bool list_splits(const Vocabulary *vocabulary, const json_t *ranks, int32_t id, Buffer *out,
+                        Error *err) {
+    Span whole = vocabulary_spelling(vocabulary, id);
+    Merge merge = {.merged = id, .rank = rank_of(ranks, id)};
+    if (merge.rank != 0 && whole.size > BPE_MAX_RANKED_BYTES)
+        return error_unsupported(err, "a token of more than %d bytes", BPE_MAX_RANKED_BYTES);
+    for (size_t at = 1; merge.rank != 0 && at < whole.size; at++) {
+        merge.left = vocabulary_find(vocabulary, span_slice(whole, 0, at));
+        if (rank_of(ranks, merge.left) == 0)
+            continue;
+        merge.right = vocabulary_find(vocabulary, span_slice(whole, at, whole.size));
+        if (rank_of(ranks, merge.right) != 0 &&
+            !buffer_append(out, (Span){(const char *)&merge, sizeof merge}, err))
+            return false;
+    }
+    return out->size / sizeof merge <= VOCABULARY_MAX_IDS ||
+           error_unsupported(err, "a vocabulary with more than %d merges", VOCABULARY_MAX_IDS);
+}
+
+static bool derive_merges(Bpe *bpe, const json_t *ranks, Error *err) {
+    Buffer list = {0};
+    bool ok = true;
+    for (int32_t id = 0; ok && id < bpe->vocabulary.size; id++)
+        ok = list_splits(&bpe->vocabulary, ranks, id, &list, err);
+    ok = ok && reserve_merges(bpe, list.size / sizeof(Merge), err);
+    for (size_t i = 0; ok && i < list.size / sizeof(Merge); i++)
+        add_merge(bpe, ((const Merge *)list.data)[i]);
+    free(list.data);
     return ok;
 }
 
@@ -110,7 +154,8 @@ bool bpe_load(Bpe *bpe, const json_t *model, Error *err) {
     bpe->has_unknown = unknown != NULL;
     bpe->unknown_id = vocabulary_find(&bpe->vocabulary, field_span(unknown));
     index_characters(bpe, byte_fallback);
-    return load_merges(bpe, json_member(model, "merges"), err);
+    const json_t *ranks = json_member(model, "ranks");
+    return ranks ? derive_merges(bpe, ranks, err) : load_merges(bpe, json_member(model, "merges"), err);
 }
 
 void bpe_free(Bpe *bpe) {

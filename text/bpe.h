@@ -4,6 +4,8 @@
 #include "text/byte_level.h"
 #include "text/vocabulary.h"
 
+#define BPE_MAX_RANKED_BYTES 512 /* finding a token's merges takes the square of its length */
+
 typedef struct {
     int32_t left, right; /* the pair of ids */
     int32_t merged;
@@ -29,7 +31,9 @@ typedef struct {
     Buffer symbols, queue;
 } BpeScratch;
 
-/* From tokenizer.json's "model". Call bpe_free after a failure too. */
+/* From tokenizer.json's "model". In place of "merges" it may have "ranks", with a number for each id: any two
+ * tokens that spell a third then merge at that one's rank, unless one of the three has the rank 0. Call
+ * bpe_free after a failure too. */
 bool bpe_load(Bpe *bpe, const json_t *model, Error *err);
 
 void bpe_free(Bpe *bpe);

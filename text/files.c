@@ -7,34 +7,49 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-static const struct {
-    const char *name;
-    bool name_only;
-} KNOWN[] = {
-    {.name = "tokenizer.json"},
-    {.name = "vocab.json"},
-    {.name = "merges.txt"},
-    {.name = "tokenizer_config.json"},
-    {.name = "special_tokens_map.json"},
-    {.name = "added_tokens.json"},
-    {.name = "chat_template.jinja"},
-    {.name = "config.json"}, /* its model_type stands in for a missing tokenizer_class */
-    {.name = "tokenizer.model", .name_only = true},
+#define MODEL_FILE "tokenizer.model"
+
+static const char *const KNOWN[] = {
+    "tokenizer.json",
+    "vocab.json",
+    "merges.txt",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "config.json", /* its model_type stands in for a missing tokenizer_class */
+    MODEL_FILE,
 };
 _Static_assert(COUNT_OF(KNOWN) <= TEXT_MAX_FILES, "TextFiles must hold one of each file");
 
+/* Mistral puts a version after the name, and Meta's first downloads keep one file above the models' folders.
+ * `out` need not exist. */
+static bool find_model_file(const char *folder, Path *out, Error *err) {
+    static const char *const NAMES[] = {MODEL_FILE,       MODEL_FILE ".v1", MODEL_FILE ".v2",
+                                        MODEL_FILE ".v3", MODEL_FILE ".v7", MODEL_FILE ".v7m1"};
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
+        if (!path_join(out, folder, NAMES[i], err))
+            return false;
+        if (file_exists(out->text))
+            return true;
+    }
+    return path_join(out, folder, "consolidated.00.pth", err) &&
+           path_join(out, folder, file_exists(out->text) ? "../" MODEL_FILE : MODEL_FILE, err);
+}
+
 static bool read_known(const char *folder, size_t known, TextFiles *files, Error *err) {
     Path path;
-    if (!path_join(&path, folder, KNOWN[known].name, err))
+    bool is_model = strcmp(KNOWN[known], MODEL_FILE) == 0;
+    if (is_model && text_files_have_json(files))
+        return true;
+    if (!(is_model ? find_model_file(folder, &path, err) : path_join(&path, folder, KNOWN[known], err)))
         return false;
     if (!file_exists(path.text))
         return true;
-    if (KNOWN[known].name_only)
-        return text_files_add(files, KNOWN[known].name, "", 0, err);
     Bytes content;
     if (!file_read_text(path.text, TEXT_MAX_FILE_BYTES, &content, err))
         return false;
-    files->files[files->count++] = (TextFile){KNOWN[known].name, content};
+    files->files[files->count++] = (TextFile){KNOWN[known], content};
     return true;
 }
 
@@ -55,7 +70,7 @@ bool text_files_read(const char *folder, TextFiles *out, Error *err) {
 
 bool text_files_add(TextFiles *files, const char *name, const char *data, size_t size, Error *err) {
     size_t known = 0;
-    while (known < COUNT_OF(KNOWN) && strcmp(KNOWN[known].name, name) != 0)
+    while (known < COUNT_OF(KNOWN) && strcmp(KNOWN[known], name) != 0)
         known++;
     if (known == COUNT_OF(KNOWN))
         return error_input(err, "%s is not a tokenizer file", span_quote(span_of(name)).text);
@@ -67,7 +82,7 @@ bool text_files_add(TextFiles *files, const char *name, const char *data, size_t
     Buffer copy = {0};
     if (!buffer_append(&copy, (Span){data, size}, err))
         return false;
-    files->files[files->count++] = (TextFile){KNOWN[known].name, {copy.data, size}};
+    files->files[files->count++] = (TextFile){KNOWN[known], {copy.data, size}};
     return true;
 }
 
@@ -76,6 +91,11 @@ const Bytes *text_files_find(const TextFiles *files, const char *name) {
         if (strcmp(files->files[i].name, name) == 0)
             return &files->files[i].content;
     return NULL;
+}
+
+bool text_files_have_json(const TextFiles *files) {
+    return text_files_find(files, "tokenizer.json") || text_files_find(files, "vocab.json") ||
+           text_files_find(files, "merges.txt");
 }
 
 void text_files_free(TextFiles *files) {

@@ -19,7 +19,7 @@ typedef struct {
 } TextFiles;
 
 /* Reads those of the files that `folder` has, as plain UTF-8; having none is no error. A tokenizer.model is
- * listed with no content. On failure `out` is empty. */
+ * read only where it is needed. On failure `out` is empty. */
 bool text_files_read(const char *folder, TextFiles *out, Error *err);
 
 /* Adds a copy of a file that came from elsewhere. Refuses a name that text_files_read never gives, a name
@@ -28,6 +28,9 @@ bool text_files_add(TextFiles *files, const char *name, const char *data, size_t
 
 /* The content of `name`, or NULL. */
 const Bytes *text_files_find(const TextFiles *files, const char *name);
+
+/* Whether they hold a tokenizer.json, or a vocab.json or its merges.txt. Those outrank a tokenizer.model. */
+bool text_files_have_json(const TextFiles *files);
 
 /* Leaves `files` empty. */
 void text_files_free(TextFiles *files);

@@ -1,5 +1,6 @@
 #include "text/recipe.h"
 
+#include "text/recipe_model.h"
 #include "text/recipe_tokens.h"
 #include "text/unicode.h"
 #include "text/vocabulary.h"
@@ -110,6 +111,12 @@ static json_t *describe_pretokenizer(const TokenizerClass *class) {
                      "Regex", class->words, bytes);
 }
 
+static bool read_frame_flags(Recipe *recipe, Error *err) {
+    return (field_flag(recipe->config, "add_bos_token", &recipe->add_bos, err) &&
+            field_flag(recipe->config, "add_eos_token", &recipe->add_eos, err)) ||
+           error_context(err, "tokenizer_config.json");
+}
+
 /* Makes the tokenizer.json that vocab.json and merges.txt amount to. */
 static bool describe_pipeline(Recipe *recipe, const TextFiles *files, const TokenizerClass *class,
                               Error *err) {
@@ -117,11 +124,8 @@ static bool describe_pipeline(Recipe *recipe, const TextFiles *files, const Toke
     if (!merges || !text_files_find(files, "vocab.json"))
         return error_input(err, "%s is missing beside %s. Copy it from the model, or add its tokenizer.json",
                            merges ? "vocab.json" : "merges.txt", merges ? "merges.txt" : "vocab.json");
-    if (!field_flag(recipe->config, "add_bos_token", &recipe->add_bos, err) ||
-        !field_flag(recipe->config, "add_eos_token", &recipe->add_eos, err))
-        return error_context(err, "tokenizer_config.json");
     json_t *vocabulary;
-    if (!parse_object(files, "vocab.json", &vocabulary, err))
+    if (!read_frame_flags(recipe, err) || !parse_object(files, "vocab.json", &vocabulary, err))
         return false;
     recipe->source = "vocab.json and merges.txt";
     recipe->pipeline =
@@ -184,12 +188,23 @@ static bool read_config(Recipe *recipe, const TextFiles *files, json_t **legacy_
     return ok && parse_object(files, "added_tokens.json", legacy_ids, err);
 }
 
+static bool read_model_file(Recipe *recipe, const TextFiles *files, const Bytes *file, Error *err) {
+    json_t *legacy_ids = NULL;
+    bool ok = read_config(recipe, files, &legacy_ids, err) &&
+              recipe_model_read(recipe, (Span){file->data, file->size}, err) &&
+              read_frame_flags(recipe, err) && recipe_gather_tokens(recipe, legacy_ids, err) &&
+              recipe_model_finish(recipe, err);
+    json_decref(legacy_ids);
+    return ok;
+}
+
 bool recipe_read(Recipe *recipe, const TextFiles *files, Error *err) {
     recipe->source = "tokenizer.json";
     if (!parse_object(files, "tokenizer.json", &recipe->pipeline, err))
         return false;
-    if (!recipe->pipeline && !text_files_find(files, "vocab.json") && !text_files_find(files, "merges.txt"))
-        return true;
+    const Bytes *model = text_files_find(files, "tokenizer.model");
+    if (!text_files_have_json(files))
+        return !model || read_model_file(recipe, files, model, err);
     const TokenizerClass *class;
     json_t *legacy_ids = NULL;
     bool ok = read_config(recipe, files, &legacy_ids, err) && find_class(recipe, files, &class, err) &&

@@ -13,7 +13,6 @@
 #define MAX_SPELLED_BYTES (4 * TOKENIZER_MAX_TEXT_BYTES)
 
 struct Tokenizer {
-    const char *why_absent; /* NULL where the model has a tokenizer */
     json_t *config;
     AddedTokens added;
     Normalizer normalizer;
@@ -37,13 +36,6 @@ static bool load_stages(Tokenizer *tokenizer, const Recipe *recipe, Error *err) 
     return ok || error_context(err, "%s", recipe->source);
 }
 
-static const char *explain_absence(const TextFiles *files) {
-    if (text_files_find(files, "tokenizer.model"))
-        return "the model has only a SentencePiece tokenizer.model, which is not supported. Add its "
-               "tokenizer.json (transformers' save_pretrained writes one), or send token ids";
-    return "the model has no tokenizer. Add its tokenizer.json to its folder, or send token ids";
-}
-
 Tokenizer *tokenizer_create(const TextFiles *files, Error *err) {
     Tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
     if (!tokenizer) {
@@ -52,7 +44,6 @@ Tokenizer *tokenizer_create(const TextFiles *files, Error *err) {
     }
     Recipe recipe = {0};
     bool ok = recipe_read(&recipe, files, err) && (!recipe.pipeline || load_stages(tokenizer, &recipe, err));
-    tokenizer->why_absent = recipe.pipeline ? NULL : explain_absence(files);
     tokenizer->config = json_incref(recipe.config);
     recipe_free(&recipe);
     if (ok)
@@ -142,8 +133,9 @@ static bool encode_framed(Encoding *encoding, Span text, EncodeMode mode, Error 
 }
 
 static bool check_text(const Tokenizer *tokenizer, Span text, Error *err) {
-    if (tokenizer->why_absent)
-        return error_input(err, "%s", tokenizer->why_absent);
+    if (tokenizer_size(tokenizer) == 0)
+        return error_input(
+            err, "the model has no tokenizer. Add its tokenizer.json to its folder, or send token ids");
     if (text.size > TOKENIZER_MAX_TEXT_BYTES)
         return error_input(err, "the text is larger than the limit of %s. Send a shorter one",
                            size_text(TOKENIZER_MAX_TEXT_BYTES).text);

@@ -17,7 +17,7 @@ typedef enum {
     ENCODE_BARE,   /* without them; special tokens spelled out in the text are still recognized */
 } EncodeMode;
 
-/* Keeps nothing of `files`. Where they hold no tokenizer, or only a tokenizer.model, the result serves a
+/* Keeps nothing of `files`. Where they hold no tokenizer, the result serves a
  * model that works with ids: every id decodes to nothing, and tokenizer_encode fails and says why. */
 Tokenizer *tokenizer_create(const TextFiles *files, Error *err);
 

@@ -36,3 +36,5 @@ llm_fuzz_target(torch LINK llm_checkpoint SEEDS tests/fixtures/torch/*.pt)
 llm_fuzz_target(checkpoint LINK llm_checkpoint SEEDS tests/fixtures/torch/megatron-legacy/release/*/*.pt
                 RUNS 1500)
 llm_fuzz_target(http LINK llm_coordinator SEEDS tests/fixtures/requests/*.json MAX_LENGTH 2048)
+llm_fuzz_target(tokenizer_model LINK llm_text RUNS 3000
+                SEEDS tests/fixtures/tokenizers/*/tokenizer.model tests/fixtures/tokenizers/tiktoken/start.txt)

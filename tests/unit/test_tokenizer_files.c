@@ -148,7 +148,6 @@ static void a_long_repeat_of_a_group_matches(void **state) {
 }
 
 static void a_model_may_have_no_tokenizer(void **state) {
-    check_cannot_encode(create("tokenizer.model", ""), span_of("a"), "only a SentencePiece tokenizer.model");
     Tokenizer *tokenizer = tokenizer_open(TOKENIZERS, &err);
     assert_ok(tokenizer, err);
     assert_int_equal(tokenizer_size(tokenizer), 0);
