@@ -3,6 +3,7 @@ project(llm-cluster VERSION 0.1.0 LANGUAGES C)
 
 option(LLM_WERROR "Treat compiler warnings as errors" OFF)
 option(LLM_FUZZ "Build only the libFuzzer targets, with clang; see tests/fuzz/run.sh" OFF)
+option(LLM_GPU_CHECK_ONLY "Build only what tests/gpu-check.sh runs" OFF)
 set(LLM_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -27,10 +28,17 @@ if(LLM_FUZZ)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
-find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/targets.cmake)
 
+if(LLM_GPU_CHECK_ONLY)
+  foreach(folder common model kernels engine tests/gpu_check)
+    add_subdirectory(${folder})
+  endforeach()
+  return()
+endif()
+
+find_package(PkgConfig REQUIRED)
 add_subdirectory(common)
 add_subdirectory(json)
 add_subdirectory(proto)

@@ -17,6 +17,7 @@ endfunction()
 
 add_subdirectory(fuzz)
 add_subdirectory(gpusim)
+add_subdirectory(gpu_check)
 include(serving.cmake)
 llm_unit_test(attention llm_cpu)
 llm_unit_test(json llm_json)

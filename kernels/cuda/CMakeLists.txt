@@ -36,6 +36,7 @@ endif()
 # With the new tags, LD_LIBRARY_PATH comes before the folders that the libraries were found in.
 foreach(module llm_cuda llm_cuda_probe)
   llm_strict(${module})
+  target_compile_options(${module} PRIVATE -g1) # so that tools can name the line of a call
   target_link_libraries(${module} PRIVATE llm_common CUDA::cudart)
   target_link_options(${module} PRIVATE LINKER:--enable-new-dtags,--no-undefined,--as-needed
                                         LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

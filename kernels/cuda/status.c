@@ -51,8 +51,10 @@ static Poll poll_stream(const Cuda *cuda, void *context, Error *err) {
     /* NCCL's kernels may end early after an error, so the groups are checked even then. */
     if (cuda->groups && !cuda->check_groups(cuda->groups, err))
         return POLL_FAILED;
-    if (status == cudaErrorNotReady)
+    if (status == cudaErrorNotReady) {
+        cudaGetLastError(); /* so that the next launch is not blamed for it */
         return POLL_PENDING;
+    }
     return cuda_ok(cuda, status, "computing", err) ? POLL_DONE : POLL_FAILED;
 }
 

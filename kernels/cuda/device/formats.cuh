@@ -6,7 +6,8 @@
  * of its terms, so the lane just takes the same columns of the input.
  *
  * A format has `load`, which starts to fetch a lane's part of a slab, and `weights`, which makes that into
- * each of VECTORS runs of 8 columns. Their `row` is the lane's upper one, and `column` its first. */
+ * each of VECTORS runs of 8 columns. Their `row` is the lane's upper one, and `column` its first. SLABS
+ * is how many a warp has registers to keep in flight, with the input and the scales that they meet. */
 #pragma once
 
 #include "kernels/cuda/device/cooperate.cuh"
@@ -40,7 +41,7 @@ template <int BITS> DEVICE RowPair load_row_pair(const PackedMatrix &matrix, int
 
 template <Dtype DTYPE> struct FloatFormat {
     static constexpr Dtype PRODUCT = DTYPE;
-    static constexpr int VECTORS = 1;
+    static constexpr int VECTORS = 1, SLABS = 4;
     using Slab = RowPair;
 
     DEVICE Slab load(const PackedMatrix &matrix, int row, int column) {
@@ -126,6 +127,7 @@ DEVICE uint32_t *row_scales(const PackedMatrix &matrix, unsigned row) {
 template <Dtype DTYPE, bool MIXED> struct CodeFormat {
     static constexpr Dtype PRODUCT = DTYPE_FP16;
     static constexpr int BITS = DTYPE == DTYPE_INT8 ? 8 : 4, VECTORS = 16 / BITS;
+    static constexpr int SLABS = BITS == 8 && !MIXED ? 4 : 2;
 
     struct Slab {
         RowPair codes;

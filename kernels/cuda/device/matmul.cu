@@ -17,10 +17,6 @@ enum {
 template <typename Format> constexpr int LANE_COLUMNS = 8 * Format::VECTORS;
 template <typename Format> constexpr int COLUMNS = 4 * LANE_COLUMNS<Format>; /* in a slab */
 
-/* That a warp has in flight. With 4-bit weights, more would leave no room for the input that they meet. */
-template <typename Format> constexpr int NARROW_SLABS = Format::VECTORS < 4 ? 4 : 2;
-template <typename Format> constexpr int WIDE_SLABS = NARROW_SLABS<Format> / 2;
-
 DEVICE void finish(const Matmul &op, int token, int row, float sum) {
     if (op.bias.data)
         sum += *element<float>(op.bias, 0, row);
@@ -32,7 +28,7 @@ DEVICE void finish(const Matmul &op, int token, int row, float sum) {
 /* Up to 8 tokens. A block takes one panel, and its warps take turns along it. The input comes through L1. */
 template <typename Format>
 static __global__ void __launch_bounds__(NARROW_WARPS *WARP, 2) matmul_narrow(const Matmul op) {
-    constexpr int SLABS = NARROW_SLABS<Format>, TURN = SLABS * COLUMNS<Format>;
+    constexpr int SLABS = Format::SLABS, TURN = SLABS * COLUMNS<Format>;
     int warp = threadIdx.x / WARP, quad = threadIdx.x % WARP / 4, member = threadIdx.x % 4;
     int row = blockIdx.x * PANEL_ROWS + quad;
     const uint16_t *own_input = element<uint16_t>(op.input, quad, 0);
@@ -71,7 +67,7 @@ static __global__ void __launch_bounds__(NARROW_WARPS *WARP, 2) matmul_narrow(co
 /* What a block of matmul_wide shares of the input, for one stage. A quad's four vectors are neighbours, and
  * so with the padding no read meets a bank conflict. */
 template <typename Format> struct InputStage {
-    static constexpr int SLABS = WIDE_SLABS<Format>, VECTORS = Format::VECTORS,
+    static constexpr int SLABS = Format::SLABS / WIDE_PANELS, VECTORS = Format::VECTORS,
                          WIDTH = SLABS * COLUMNS<Format>;
     uint4 of[MATMUL_MAX_ROWS][WIDTH / 8 + 4];
 

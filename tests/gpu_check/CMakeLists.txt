@@ -1,0 +1,17 @@
+# The program behind tests/gpu-check.sh. It may use no library but NVIDIA's.
+if(NOT TARGET llm_cuda)
+  if(LLM_GPU_CHECK_ONLY)
+    message(FATAL_ERROR "The CUDA Toolkit, 12.0 or later, is not found. Put nvcc on PATH, or set CUDAToolkit_ROOT")
+  endif()
+  return()
+endif()
+find_package(CUDAToolkit QUIET)
+
+llm_program(gpu-check
+  SOURCES check_attention.c check_forward.c check_matmul.c check_rows.c check_sampling.c compare.c main.c
+          ranks.c rig.c speed.c synthetic.c timing.c
+  LINK llm_cpu llm_cuda_loader llm_engine CUDA::cudart CUDA::cublas)
+add_dependencies(gpu-check llm_cuda llm_cuda_probe)
+target_link_options(gpu-check PRIVATE LINKER:--enable-new-dtags,--as-needed)
+# It finds the plug-in as llm-worker does.
+set_target_properties(gpu-check PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -1,0 +1,118 @@
+/* Storing keys and values, and attending to them. */
+#include "tests/gpu_check/compare.h"
+
+#include <math.h>
+
+typedef struct {
+    const char *name;
+    Dtype dtype;
+    int heads, group, group_offset, head_size;
+    int history; /* positions that the longest sequence starts with */
+    int window;
+    int rotary; /* channels */
+    RotaryPairing pairing;
+    bool alibi, norms, large;
+} Case;
+
+static const Case CASES[] = {
+    {"heads of 64", DTYPE_FP16, 2, 1, 0, 64, 421, .rotary = 64},
+    {"heads of 80 with ALiBi", DTYPE_FP16, 3, 1, 0, 80, 300, .alibi = true},
+    {"grouped heads of 128 with norms", DTYPE_BF16, 4, 2, 0, 128, 140, .rotary = 128, .norms = true},
+    {"heads of 256, rotated in part", DTYPE_FP16, 1, 1, 0, 256, 170, .rotary = 64,
+     .pairing = ROTARY_ADJACENT},
+    {"a group that a rank cuts", DTYPE_FP16, 5, 3, 2, 20, 100, .rotary = 6, .norms = true},
+    {"a group of 19 with ALiBi", DTYPE_BF16, 19, 19, 0, 8, 280, .alibi = true},
+    {"a window of 5 and heads of 7", DTYPE_FP16, 2, 2, 0, 7, 90, .window = 5},
+    {"a window of 200", DTYPE_FP16, 2, 2, 0, 48, 555, .window = 200, .rotary = 48},
+    {"a long context", DTYPE_FP16, 32, 4, 0, 128, 8000, .rotary = 128, .large = true},
+    {"a long context with ALiBi", DTYPE_BF16, 14, 1, 0, 128, 2040, .alibi = true, .large = true},
+    {"a long window", DTYPE_FP16, 8, 8, 0, 256, 6000, .window = 4096, .large = true},
+};
+
+enum { SEQUENCES = 3, MOST_ROWS = 128 };
+
+typedef struct {
+    StoreOp store;
+    AttendOp attend;
+    uint64_t steps;
+} Work;
+
+static float overflowed(uint64_t seed, int row, int column) {
+    (void)seed, (void)row, (void)column;
+    return INFINITY;
+}
+
+static float slope_at(uint64_t seed, int row, int head) {
+    (void)seed, (void)row;
+    return 0.3f * powf(0.3f, (float)(head % 6));
+}
+
+static void store(Rig *rig, Work *work, float (*value)(uint64_t, int, int)) {
+    rig_fill(rig, work->store.qkv, value, ++work->steps);
+    rig_begin(rig);
+    CALL(rig, store, &work->store);
+}
+
+static void attend(Rig *rig, Work *work, const Range *positions, int sequences) {
+    rig_describe(rig, positions, sequences);
+    store(rig, work, noise);
+    CALL(rig, attend, &work->attend);
+    rig_end(rig);
+    record_buffer(rig, work->attend.output, 8 * rounding(rig));
+}
+
+/* Stores the first `end` positions of `sequences` sequences. */
+static void fill_cache(Rig *rig, Work *work, int sequences, int end, float (*value)(uint64_t, int, int)) {
+    for (int begin = 0, most = MOST_ROWS / sequences; begin < end; begin += most) {
+        Range same = {begin, MIN(most, end - begin)};
+        rig_describe(rig, (Range[SEQUENCES]){same, same, same}, sequences);
+        store(rig, work, value);
+        rig_end(rig);
+    }
+}
+
+static Work make_work(Rig *rig, const Case *own) {
+    int size = own->head_size, kv_heads = CEIL_DIV(own->group_offset + own->heads, own->group);
+    Buffer *qkv = rig_buffer(rig, BUFFER_ACTIVATION, MOST_ROWS, (own->heads + 2 * kv_heads) * size);
+    KvCache *cache = rig_cache(rig, kv_heads, size);
+    Buffer *slopes = rig_buffer(rig, BUFFER_FLOAT, 1, own->heads);
+    rig_fill(rig, slopes, slope_at, 0);
+    return (Work){
+        .store = {.qkv = qkv,
+                  .heads = own->heads,
+                  .query_norm = own->norms ? rig_noise(rig, BUFFER_FLOAT, 1, size, 1) : NULL,
+                  .key_norm = own->norms ? rig_noise(rig, BUFFER_FLOAT, 1, size, 2) : NULL,
+                  .epsilon = 0.01f,
+                  .angles = own->rotary ? rig_noise(rig, BUFFER_FLOAT, MOST_ROWS, own->rotary, 3) : NULL,
+                  .pairing = own->pairing,
+                  .cache = cache},
+        .attend = {.qkv = qkv,
+                   .heads = own->heads,
+                   .group = own->group,
+                   .group_offset = own->group_offset,
+                   .cache = cache,
+                   .scale = 5 / sqrtf((float)size), /* so that a few positions matter most */
+                   .window = own->window,
+                   .slopes = own->alibi ? slopes : NULL,
+                   .output = rig_noise(rig, BUFFER_ACTIVATION, MOST_ROWS, own->heads * size, 4)}};
+}
+
+static void run_steps(Rig *rig, const void *sizes) {
+    const Case *own = sizes;
+    int past = own->history;
+    rig_prepare(rig, MOST_ROWS, SEQUENCES, past + 21, 0);
+    Work work = make_work(rig, own);
+    /* Pages are not cleared between requests, and one that failed may have left anything. */
+    fill_cache(rig, &work, SEQUENCES, 5 * PAGE_TOKENS, overflowed);
+    fill_cache(rig, &work, 1, past, noise);
+    attend(rig, &work, (Range[]){{past, 1}}, 1);
+    attend(rig, &work, (Range[]){{past + 1, 19}, {0, 1}, {0, 70}}, 3);
+    attend(rig, &work, (Range[]){{past + 20, 1}, {1, 2}, {70, 1}}, 3);
+}
+
+bool check_attention(bool small) {
+    for (const Case *own = CASES; own < CASES + COUNT_OF(CASES); own++)
+        if (!own->large || !small)
+            compare(&(Trial){own->name, own->dtype, .run = run_steps, .sizes = own});
+    return compare_report("store and attend");
+}

@@ -1,0 +1,124 @@
+/* Products and embeddings, in every form that a matrix can have. */
+#include "tests/gpu_check/compare.h"
+#include "tests/gpu_check/synthetic.h"
+
+#include <math.h>
+#include <stdio.h>
+
+static const struct {
+    const char *name;
+    MatrixShape shape;
+} FORMS[] = {
+    {"floats", {.dtype = DTYPE_FP16}},
+    {"floats", {.dtype = DTYPE_BF16}},
+    {"codes", {.dtype = DTYPE_INT8}},
+    {"units of 80", {.dtype = DTYPE_INT8, .unit = 80, .first_column = 240}},
+    {"zero points for each 50", {.dtype = DTYPE_INT8, .zero_points = true, .scale_columns = 50}},
+    {"scattered groups", {.dtype = DTYPE_INT8, .zero_points = true, .scattered_groups = 5}},
+    {"zero points", {.dtype = DTYPE_INT4, .zero_points = true}},
+    {"scales for each 32", {.dtype = DTYPE_INT4, .scale_columns = 32}},
+    {"a cut inside a group", {.dtype = DTYPE_INT4, .unit = 96, .first_column = 96, .scale_columns = 128}},
+    {"scattered groups", {.dtype = DTYPE_INT4, .zero_points = true, .scattered_groups = 7}},
+    {"levels", {.dtype = DTYPE_NF4, .scale_columns = 64}},
+    {"levels for each 43", {.dtype = DTYPE_FP4, .scale_columns = 43}},
+};
+
+typedef struct {
+    int outputs, inputs;
+    int tokens[8]; /* until a 0. Each kernel's least and most, and cuBLAS's */
+    bool large;
+} Size;
+
+static const Size SIZES[] = {
+    {149, 203, {1, 8, 9, 37, 64, 65, 131}, false},
+    {21, 2203, {2, 33}, false}, /* each warp takes several turns, and several blocks share a sum */
+    {1, 1, {1, 9, 129}, false},
+    {0, 40, {3}, false},
+    {40, 0, {3, 20, 129}, false},
+    {4099, 11011, {1, 7, 30, 64, 200}, true},
+    {8501, 8209, {3, 130}, true}, /* too large to dequantize at once */
+};
+
+typedef struct {
+    MatrixShape shape;
+    const int *tokens;
+} Case;
+
+/* The CPU rounds the inputs of a product with integers to 8 bits, which these survive. */
+static float ternary(uint64_t seed, int row, int column) {
+    return roundf(1.4f * noise(seed, row, column)) * (float)(1 + row % 3);
+}
+
+static void multiply_once(Rig *rig, const MatmulOp *op, bool quantized) {
+    rig_describe(rig, &(Range){0, op->rows}, 1);
+    rig_begin(rig);
+    CALL(rig, matmul, op);
+    rig_end(rig);
+    /* cuBLAS adds a bias that is rounded already, and codes are rounded to fp16 with their scale. */
+    double roundings = (op->output->kind == BUFFER_ACTIVATION ? 2 : 0) + (quantized ? 3 : 0);
+    record_buffer(rig, op->output, 1e-4 + roundings * rounding(rig));
+}
+
+static void multiply(Rig *rig, const void *sizes) {
+    const Case *own = sizes;
+    MatrixShape shape = own->shape;
+    bool quantized = dtype_is_quantized(shape.dtype);
+    int most = 0;
+    for (const int *tokens = own->tokens; *tokens; tokens++)
+        most = MAX(most, *tokens);
+    Buffer *input = rig_buffer(rig, BUFFER_ACTIVATION, most + 2, shape.columns);
+    rig_fill(rig, input, quantized ? ternary : noise, 1);
+    const Buffer *bias = rig_noise(rig, BUFFER_FLOAT, 1, shape.rows, 2);
+    MatmulOp op = {
+        .first_row = 2, .matrix = synthetic_matrix(rig, shape), .input = input, .total_units = 200};
+    rig_prepare(rig, most, 1, most, 0);
+
+    for (int i = 0; own->tokens[i]; i++) {
+        op.rows = own->tokens[i];
+        BufferKind kind = shape.unit ? BUFFER_PARTIAL : i % 3 == 1 ? BUFFER_FLOAT : BUFFER_ACTIVATION;
+        op.output = rig_noise(rig, kind, op.rows + 1, shape.rows, 3);
+        op.bias = !shape.unit && i % 2 == 0 ? bias : NULL;
+        op.accumulate = shape.unit && i % 2 == 0;
+        multiply_once(rig, &op, quantized);
+    }
+    record_buffer(rig, input, 0);
+}
+
+static void embed(Rig *rig, const void *sizes) {
+    const MatrixShape *shape = sizes;
+    enum { FIRST = 96 };
+    int32_t tokens[] = {FIRST - 1, FIRST, FIRST + 9, FIRST + shape->rows - 1, FIRST + shape->rows, 70000};
+    int rows = COUNT_OF(tokens);
+    EmbedOp op = {synthetic_matrix(rig, *shape), FIRST,
+                  rig_noise(rig, BUFFER_PARTIAL, rows + 1, shape->columns, 1)};
+    rig_prepare(rig, rows, 1, rows, 0);
+    rig_describe(rig, &(Range){0, rows}, 1);
+    for (int row = 0; row < rows; row++)
+        rig->batch.tokens[row] = tokens[row];
+    rig_begin(rig);
+    CALL(rig, embed, &op);
+    rig_end(rig);
+    record_buffer(rig, op.output, dtype_is_quantized(shape->dtype) ? 3 * rounding(rig) : 0);
+}
+
+static void check_form(const char *form, MatrixShape shape, bool small) {
+    char name[128];
+    for (const Size *size = SIZES; size < SIZES + COUNT_OF(SIZES); size++) {
+        if (size->large && small)
+            continue;
+        shape.rows = size->outputs, shape.columns = size->inputs;
+        snprintf(name, sizeof name, "a %d × %d matrix, %s, with %s", shape.rows, shape.columns,
+                 shape.unit ? "cut by columns" : "cut by rows", form);
+        compare(&(Trial){name, shape.dtype, .run = multiply, .sizes = &(Case){shape, size->tokens}});
+    }
+    shape.rows = 37, shape.columns = 203;
+    snprintf(name, sizeof name, "an embedding with %s", form);
+    compare(&(Trial){name, shape.dtype, .run = embed, .sizes = &shape});
+}
+
+bool check_matmul(bool small) {
+    for (size_t i = 0; i < COUNT_OF(FORMS); i++)
+        check_form(FORMS[i].name, FORMS[i].shape, small);
+    check_form("floats", (MatrixShape){.dtype = DTYPE_FP16, .unit = MLP_UNIT}, small);
+    return compare_report("matmul and embed");
+}

@@ -1,0 +1,81 @@
+/* Both backends draw the same random numbers, so they must choose the same tokens. */
+#include "tests/gpu_check/compare.h"
+
+#include <math.h>
+#include <stdio.h>
+
+/* The penalties are exact in binary, so that they make the same ties on both. */
+static const Sampling SETTINGS[] = {
+    {.top_p = 1, .repetition_penalty = 1},
+    {.temperature = 1, .top_p = 1, .repetition_penalty = 1},
+    {.temperature = 2.5f, .top_k = 7, .top_p = 1, .repetition_penalty = 1},
+    {.temperature = 3, .top_p = 0.3f, .repetition_penalty = 1},
+    {.temperature = 0.7f, .top_k = 40, .top_p = 0.61f, .repetition_penalty = 1},
+    {.temperature = 1e-40f, .top_p = 1, .repetition_penalty = 1},
+    {.temperature = 1, .top_k = 1, .top_p = 1e-9f, .repetition_penalty = 1},
+    {.top_p = 1, .repetition_penalty = 2},
+    {.top_p = 1, .repetition_penalty = 1, .frequency_penalty = -2, .presence_penalty = 0.5f},
+    {.temperature = 1, .top_k = 5, .top_p = 0.9f, .repetition_penalty = 0.5f, .frequency_penalty = 0.25f},
+};
+
+enum { ROWS = 4 * COUNT_OF(SETTINGS) + 2, FORCED_ROW = ROWS - 2, BROKEN_ROW = ROWS - 1, HISTORY = 60 };
+
+/* With only 256 values, so there are many ties. */
+static float logit_at(uint64_t seed, int row, int token) {
+    return row == BROKEN_ROW && token == 1 ? NAN : 4 * noise(seed, row, token);
+}
+
+/* In two calls, as the engine makes for many rows. */
+static void sample_rows(Rig *rig, int vocabulary, TokenLogprob *results) {
+    Buffer *logits = rig_buffer(rig, BUFFER_FLOAT, ROWS, vocabulary);
+    rig_fill(rig, logits, logit_at, 1);
+    Buffer rest = *logits;
+    rest.data = (float *)logits->data + 3 * logits->stride;
+    rig_begin(rig);
+    CALL(rig, sample, &(SampleOp){{0, 3}, logits});
+    CALL(rig, sample, &(SampleOp){{3, ROWS - 3}, &rest});
+    CALL(rig, end_step, results);
+}
+
+static void sample(Rig *rig, const void *sizes) {
+    int vocabulary = *(const int *)sizes;
+    rig_prepare(rig, ROWS, ROWS, HISTORY, vocabulary);
+    rig_describe_decode(rig, ROWS, HISTORY - 1);
+    Batch *batch = &rig->batch;
+    batch->count.results = 0;
+    for (int row = 0; row < ROWS; row++) {
+        BatchOutput *output = &batch->outputs[row];
+        output->sampling = SETTINGS[(size_t)row % COUNT_OF(SETTINGS)];
+        output->sampling.seed = (uint64_t)row << 40;
+        output->sampling.choice = (uint32_t)row % 3;
+        output->forced = row == FORCED_ROW ? vocabulary - 1 : -1;
+        output->top_count = row % 7 ? 0 : MIN(row ? 2 : MAX_TOP_LOGPROBS, vocabulary);
+        output->result = batch->count.results;
+        batch->count.results += 1 + output->top_count;
+        if (output->sampling.repetition_penalty == 1 && output->sampling.frequency_penalty == 0)
+            continue;
+        output->history = batch->count.numbers;
+        output->prompt_count = row;
+        for (int i = 0; i < HISTORY; i++)
+            batch->numbers[batch->count.numbers++] = (i * i + row) % 37 * 3 % vocabulary;
+    }
+    TokenLogprob results[ROWS * (1 + MAX_TOP_LOGPROBS)];
+    sample_rows(rig, vocabulary, results);
+    for (int row = 0; row < ROWS; row++) {
+        for (int i = 0; i <= batch->outputs[row].top_count; i++) {
+            TokenLogprob result = results[batch->outputs[row].result + i];
+            record((float)result.token, 0, row, i);
+            record(result.logprob, 2e-5, row, i);
+        }
+    }
+}
+
+bool check_sampling(bool small) {
+    const int vocabularies[] = {2, 45, 1031, small ? 3001 : 250883};
+    for (size_t i = 0; i < COUNT_OF(vocabularies); i++) {
+        char name[64];
+        snprintf(name, sizeof name, "sampling from %d tokens", vocabularies[i]);
+        compare(&(Trial){name, DTYPE_FP16, .run = sample, .sizes = &vocabularies[i]});
+    }
+    return compare_report("sample");
+}

@@ -1,0 +1,107 @@
+#include "tests/gpu_check/compare.h"
+
+#include "common/half.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct {
+    float value, tolerance;
+    int row, column;
+} Entry;
+
+typedef struct {
+    Entry *entries;
+    size_t count, room;
+} Record;
+
+typedef struct {
+    int trials, failures;
+    size_t values;
+    double worst; /* share of a tolerance */
+} Tally;
+
+static Record in_hand;
+static Tally tally;
+
+void record(float value, double tolerance, int row, int column) {
+    if (in_hand.count == in_hand.room) {
+        in_hand.room = 2 * in_hand.room + 1024;
+        Entry *grown = realloc(in_hand.entries, in_hand.room * sizeof *grown);
+        if (!grown)
+            fail("out of memory");
+        in_hand.entries = grown;
+    }
+    in_hand.entries[in_hand.count++] = (Entry){value, (float)tolerance, row, column};
+}
+
+/* The GPU's kernels count on padding that is zero, in any row that is finite. */
+void record_buffer(Rig *rig, const Buffer *buffer, double tolerance) {
+    float *values = rig_read(rig, buffer);
+    for (int row = 0; row < buffer->rows; row++) {
+        const float *own = values + (size_t)row * (size_t)buffer->stride;
+        float largest = 0;
+        bool finite = true;
+        for (int column = 0; column < buffer->columns; column++) {
+            largest = fmaxf(largest, fabsf(own[column]));
+            finite &= isfinite(own[column]);
+        }
+        for (int column = 0; column < buffer->columns; column++)
+            record(finite ? own[column] : NAN, tolerance * largest, row, column);
+        for (int column = buffer->columns; column < buffer->stride; column++)
+            record(rig->plugin && finite ? own[column] : 0, 0, row, column);
+    }
+    free(values);
+}
+
+double rounding(const Rig *rig) {
+    return rig->dtype == DTYPE_BF16 ? 0x1p-8 : 0x1p-11;
+}
+
+static Record run(const Trial *trial, bool on_gpu) {
+    Rig rig = on_gpu ? rig_open_gpu(0, trial->dtype, trial->graphs) : rig_open_cpu(trial->dtype);
+    in_hand = (Record){0};
+    trial->run(&rig, trial->sizes);
+    rig_close(&rig);
+    return in_hand;
+}
+
+static bool agree(const Trial *trial, const Entry *cpu, float gpu, float again) {
+    float error = fabsf(gpu - cpu->value);
+    bool near = isfinite(cpu->value) ? error <= cpu->tolerance : !isfinite(gpu);
+    if (near && float_bits(gpu) == float_bits(again)) {
+        tally.worst = fmax(tally.worst, error > 0 ? error / cpu->tolerance : 0);
+        return true;
+    }
+    printf("FAILED: %s in %s, row %d, column %d: the CPU gives %.9g (± %.2g), and the GPU %.9g, then %.9g\n",
+           trial->name, dtype_name(trial->dtype), cpu->row, cpu->column, cpu->value, cpu->tolerance, gpu,
+           again);
+    return false;
+}
+
+void compare(const Trial *trial) {
+    Record cpu = run(trial, false), gpu = run(trial, true), again = run(trial, true);
+    if (cpu.count == 0 || gpu.count != cpu.count || again.count != cpu.count)
+        fail("%s recorded %zu values on the CPU, and %zu on the GPU", trial->name, cpu.count, gpu.count);
+    size_t i = 0;
+    while (i < cpu.count && agree(trial, &cpu.entries[i], gpu.entries[i].value, again.entries[i].value))
+        i++;
+    tally.trials++;
+    tally.failures += i < cpu.count;
+    tally.values += cpu.count;
+    free(cpu.entries);
+    free(gpu.entries);
+    free(again.entries);
+}
+
+bool compare_report(const char *subject) {
+    bool passed = tally.failures == 0;
+    if (passed)
+        printf("ok: %s: %d cases, %zu values, the worst at %.0f%% of its tolerance\n", subject, tally.trials,
+               tally.values, 100 * tally.worst);
+    else
+        printf("FAILED: %s: %d of %d cases\n", subject, tally.failures, tally.trials);
+    tally = (Tally){0};
+    return passed;
+}

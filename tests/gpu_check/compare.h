@@ -1,0 +1,34 @@
+/* Runs the same work on the CPU and on the GPU, and compares what it records. */
+#pragma once
+
+#include "tests/gpu_check/rig.h"
+
+typedef struct {
+    const char *name;
+    Dtype dtype;
+    bool graphs;
+    void (*run)(Rig *, const void *sizes);
+    const void *sizes;
+} Trial;
+
+/* The GPU runs it twice, and must give the same bits. */
+void compare(const Trial *trial);
+
+/* Prints a line about the trials since the last call. False if any failed. */
+bool compare_report(const char *subject);
+
+/* The GPU's value may be this far from the CPU's. Where that is not finite, the GPU's must not be. */
+void record(float value, double tolerance, int row, int column);
+
+/* All of a buffer, rows that should be untouched too. `tolerance` is a share of each row's largest value. */
+void record_buffer(Rig *rig, const Buffer *buffer, double tolerance);
+
+/* The most that rounding to the GPU's activations changes a value, as a share of it. */
+double rounding(const Rig *rig);
+
+/* Each checks some operations. `small` leaves out the sizes that only a real GPU has time for. */
+bool check_matmul(bool small);
+bool check_rows(bool small);
+bool check_attention(bool small);
+bool check_sampling(bool small);
+bool check_forward(bool small);

@@ -1,0 +1,147 @@
+#include "tests/gpu_check/synthetic.h"
+
+#include "common/half.h"
+#include "common/host.h"
+#include "common/random.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+Pool *synthetic_pool(void) {
+    static Pool *pool;
+    if (!pool)
+        pool = pool_create(host_usable_cores(""), &failure);
+    MUST(pool);
+    return pool;
+}
+
+/* Random bytes, of which only the `kept` bits are, and the `set` bits are 1. */
+static void fill_bits(uint64_t key, uint64_t kept, uint64_t set, char *out, size_t bytes) {
+    size_t whole = bytes / 8;
+    for (size_t i = 0; i < whole; i++)
+        memcpy(out + 8 * i, &(uint64_t){(random_mix(key, i) & kept) | set}, 8);
+    memcpy(out + 8 * whole, &(uint64_t){(random_mix(key, whole) & kept) | set}, bytes % 8);
+}
+
+/* A float is a random sign and fraction, with the exponent of `size`. */
+static void fill_values(const MatrixShape *shape, uint64_t key, float size, void *out) {
+    const uint64_t each_half = 0x0001000100010001;
+    size_t columns = (size_t)shape->columns;
+    if (shape->dtype == DTYPE_FP32)
+        for (int column = 0; column < shape->columns; column++)
+            ((float *)out)[column] = noise(key, 0, column);
+    else if (shape->dtype == DTYPE_FP16)
+        fill_bits(key, 0x83ff * each_half, (fp16_from_float(size) & 0x7c00u) * each_half, out, 2 * columns);
+    else if (shape->dtype == DTYPE_BF16)
+        fill_bits(key, 0x807f * each_half, (bf16_from_float(size) & 0x7f80u) * each_half, out, 2 * columns);
+    else
+        fill_bits(key, (shape->dtype == DTYPE_INT8 ? 0xffff : 0x0f0f) * each_half, 0, out, columns);
+    int8_t *codes = out;
+    for (size_t column = 0; shape->dtype == DTYPE_INT4 && column < columns; column++)
+        codes[column] = (int8_t)(codes[column] - 8);
+}
+
+static bool read_rows(const void *context, TensorId tensor, Rect rect, const MatrixShape *shape,
+                      WeightBlock *out, Error *err) {
+    (void)context, (void)err;
+    float size = 1 / sqrtf((float)shape->columns);
+    float largest_code = shape->dtype == DTYPE_INT8 ? 128 : shape->dtype == DTYPE_INT4 ? 8 : 1;
+    int groups = matrix_groups(shape);
+    size_t row_bytes = (size_t)shape->columns * dtype_size(shape->dtype);
+    for (int row = 0, at = 0; row < rect.rows.count; row++) {
+        uint64_t key =
+            random_mix((uint64_t)model_tensor_slot(tensor), (uint64_t)rect.rows.begin + (uint64_t)row);
+        fill_values(shape, key, size, (char *)out->values + (size_t)row * row_bytes);
+        for (int group = 0; group < groups; group++, at++) {
+            out->scales[at] = size * (1.5f + noise(key, 1, group)) / largest_code;
+            if (shape->zero_points)
+                out->zeros[at] = (int8_t)floorf(noise(key, 2, group) * largest_code);
+        }
+    }
+    for (int column = 0; shape->scattered_groups && column < shape->columns; column++)
+        out->column_groups[column] = (int32_t)(random_mix(0, (uint64_t)column) % (uint64_t)groups);
+    return true;
+}
+
+static Stream make_stream(void) {
+    return (Stream){
+        .source = {.read = read_rows}, .pool = synthetic_pool(), .buffer_bytes = STREAM_MAX_BYTES};
+}
+
+typedef struct {
+    Backend *backend;
+    Matrix *matrix;
+} Target;
+
+static bool write_rows(void *context, const WeightBlock *block, Error *err) {
+    const Target *target = context;
+    return target->backend->matrix_write(target->backend, target->matrix, block, err);
+}
+
+Matrix *synthetic_matrix(Rig *rig, MatrixShape shape) {
+    for (int code = 0; dtype_has_levels(shape.dtype) && code < LEVELS; code++)
+        shape.levels[code] = sinf(0.19f * (float)code - 1.4f);
+    Target target = {rig->backend, rig->backend->matrix_create(rig->backend, &shape, &failure)};
+    MUST(target.matrix);
+    Transfer transfer = {.rect = {{0, shape.rows}, {0, shape.columns}},
+                         .shape = shape,
+                         .context = &target,
+                         .write = write_rows};
+    Stream stream = make_stream();
+    if (shape.rows < 64) /* blocks of a few rows, which straddle panels */
+        stream.buffer_bytes = 40 * (uint64_t)shape.columns;
+    MUST(stream_open(&stream, 0, &failure) && stream_move(&stream, &transfer, &failure));
+    stream_close(&stream);
+    return target.matrix;
+}
+
+SyntheticModel *synthetic_plan(const ModelSizes *sizes) {
+    SyntheticModel *made = must_allocate(1, sizeof *made);
+    const Family *family = family_find(sizes->family);
+    int head_size = sizes->hidden / sizes->heads;
+    made->model = (Model){.family = family,
+                          .layers = sizes->layers,
+                          .hidden = sizes->hidden,
+                          .mlp = sizes->mlp,
+                          .vocabulary = sizes->vocabulary,
+                          .context = family->context,
+                          .heads = sizes->heads,
+                          .kv_heads = sizes->kv_heads,
+                          .head_size = head_size,
+                          .norm_epsilon = family->norm_epsilon,
+                          .activation = family->activation,
+                          .biases = family->biases,
+                          .tied = family->tied,
+                          .rope = {family->position == POSITION_ROTARY ? head_size : 0, .theta = 10000}};
+    int *hosts = must_allocate((size_t)sizes->ranks, sizeof *hosts);
+    PlanInput input = {.ranks = sizes->ranks, .hosts = hosts, .dtype = DTYPE_FP16};
+    MUST(plan_make(&made->model, &input, &made->plan, &failure));
+    free(hosts);
+    return made;
+}
+
+static bool stay_alone(Collectives *collectives, Buffer *buffer, int rows, Error *err) {
+    (void)collectives, (void)buffer, (void)rows, (void)err;
+    return true;
+}
+
+void synthetic_load(SyntheticModel *model, Rig *rig) {
+    static Collectives alone = {.all_reduce = stay_alone, .gather_logits = stay_alone};
+    Placement placement = {
+        .model = &model->model, .shard = model->plan.shards, .dtype = rig->dtype, .backend = rig->backend};
+    Limits limits = {.max_context = rig->limits.context,
+                     .max_batch_tokens = rig->limits.batch.rows,
+                     .max_requests = rig->limits.batch.sequences,
+                     .kv_pages = rig_pages(rig)};
+    Stream stream = make_stream();
+    MUST(weights_load(&placement, &stream, &model->weights, &failure));
+    model->forward = forward_create(&placement, &model->weights, &limits, &alone, &failure);
+    MUST(model->forward);
+}
+
+void synthetic_free(SyntheticModel *model) {
+    forward_free(model->forward);
+    weights_free(&model->weights);
+    plan_free(&model->plan);
+    free(model);
+}
