@@ -11,7 +11,7 @@ add_library(gpusim_library SHARED
   api/copies.c api/cublas.c api/graphs.c api/launch.c api/runtime.c api/streams.c
   device/guard.c device/memory.c device/stream.c
   ptx/access.c ptx/arithmetic.c ptx/collective.c ptx/decode.c ptx/describe.c ptx/execute.c ptx/forms.c
-  ptx/lexer.c ptx/locate.c ptx/module.c ptx/shared.c)
+  ptx/lexer.c ptx/locate.c ptx/module.c ptx/races.c)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT PATH_SUFFIXES include)
 if(NCCL_INCLUDE_DIR)
   target_sources(gpusim_library PRIVATE api/collectives.c api/nccl.c device/clique.c)
@@ -39,3 +39,8 @@ endforeach()
 llm_program(gpusim SOURCES main.c LINK llm_common)
 target_compile_definitions(gpusim PRIVATE GPUSIM_LIBRARIES="${libraries}")
 add_dependencies(gpusim gpusim_library)
+
+find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_ROOT PATH_SUFFIXES lib)
+if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+  add_subdirectory(cases)
+endif()

@@ -17,7 +17,7 @@ enum { MAX_GPUS = 16, MAX_PROCESSES = 256, MAX_CLIQUES = 4096, EXIT_DIAGNOSTIC =
 typedef enum { DEAD_PEER_STALLS, DEAD_PEER_FAILS } DeadPeer;
 
 typedef struct {
-    int gpus, multiprocessors;
+    int gpus, multiprocessors, seed;
     uint64_t memory; /* of each GPU */
     DeadPeer dead_peer;
     bool load_all;

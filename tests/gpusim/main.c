@@ -22,6 +22,8 @@ static const Option OPTIONS[] = {
      .max = 1024, .initial = "4", .placeholder = "N", .help = "multiprocessors that each GPU reports"},
     {"dead-peer", NULL, OPTION_CHOICE, OPTION_FIELD(MachineSettings, dead_peer), .choices = DEAD_PEERS,
      .initial = "stall", .placeholder = "HOW", .help = "what NCCL does when a peer is gone"},
+    {"seed", NULL, OPTION_INT, OPTION_FIELD(MachineSettings, seed), .min = 0, .max = INT32_MAX,
+     .initial = "0", .placeholder = "N", .help = "chooses the order in which blocks and warps run"},
     {"load-all", NULL, OPTION_SWITCH, OPTION_FIELD(MachineSettings, load_all),
      .help = "decode every kernel, even those that are never launched"},
 };

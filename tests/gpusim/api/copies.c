@@ -35,6 +35,12 @@ cudaError_t cudaMallocHost(void **ptr, size_t size) {
     return allocate(ptr, GPU_NONE, size);
 }
 
+cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned flags) {
+    ENTER();
+    report_unless(flags == cudaHostAllocDefault, FAULT_UNMODELLED, "the flags %#x", flags);
+    return allocate(pHost, GPU_NONE, size);
+}
+
 cudaError_t cudaFree(void *devPtr) {
     ENTER();
     return release(devPtr, false);

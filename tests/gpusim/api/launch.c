@@ -3,7 +3,7 @@
 #include "tests/gpusim/api/runtime.h"
 #include "tests/gpusim/heap.h"
 #include "tests/gpusim/machine.h"
-#include "tests/gpusim/ptx/shared.h"
+#include "tests/gpusim/ptx/kernel.h"
 
 #include <pthread.h>
 #include <string.h>

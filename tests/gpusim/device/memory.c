@@ -95,11 +95,23 @@ static void drop_state(Allocation *allocation) {
     allocation->state = NULL;
 }
 
+static size_t stamps_size(const Allocation *allocation) {
+    return HISTORIES * allocation->size * sizeof *allocation->stamps;
+}
+
+uint64_t *memory_stamps(Allocation *allocation) {
+    if (!allocation->stamps)
+        allocation->stamps = heap_map(stamps_size(allocation), PROT_READ | PROT_WRITE);
+    return allocation->stamps;
+}
+
 void memory_free(Allocation *allocation) {
     memory_lock();
     allocation->usable = 0;
     munmap(allocation->bytes, allocation->size);
     drop_state(allocation);
+    if (allocation->stamps)
+        munmap(allocation->stamps, stamps_size(allocation));
     memory_unlock();
     if (allocation->gpu != GPU_NONE)
         machine_return_memory(allocation->gpu, ROUND_UP(allocation->size, ALIGNMENT));

@@ -8,22 +8,24 @@
 /* What is known of a byte. */
 enum { BYTE_UNWRITTEN, BYTE_WRITTEN };
 
-enum { GPU_NONE = -1 };
+enum { GPU_NONE = -1, HISTORIES = 3 };
 
 /* The record outlives the memory, to explain a use after free. */
 typedef struct {
     uint8_t *start; /* as the program sees it */
     size_t size;
-    size_t usable;  /* `size`, or 0 once freed */
-    uint8_t *bytes; /* [size] */
-    uint8_t *state; /* [size]; NULL once all of it has been written at once */
-    int gpu;        /* GPU_NONE if pinned */
+    size_t usable;    /* `size`, or 0 once freed */
+    uint8_t *bytes;   /* [size] */
+    uint8_t *state;   /* [size]; NULL once all of it has been written at once */
+    uint64_t *stamps; /* [HISTORIES][size], for ptx/races.c; NULL until it asks */
+    int gpu;          /* GPU_NONE if pinned */
     Call made_by;
 } Allocation;
 
 /* `size` is above 0. NULL if the GPU has no room. */
 Allocation *memory_allocate(int gpu, size_t size);
 void memory_free(Allocation *allocation);
+uint64_t *memory_stamps(Allocation *allocation);
 
 /* The allocation, live or freed, that holds `address` or has it in its margins; or NULL. */
 Allocation *memory_near(uint64_t address);

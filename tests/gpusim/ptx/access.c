@@ -9,7 +9,9 @@ static void prepare_access(Instruction *in, const char *opcode) {
     const char *type = strrchr(opcode, '.');
     in->size = (uint8_t)token_type_size((Token){type, (int)strlen(type)});
     in->is_signed = type[1] == 's';
-    in->read_only = opcode_has(opcode, ".nc");
+    in->read_only = opcode_has(opcode, ".nc") || opcode_has(opcode, "ldu");
+    in->releases =
+        (opcode_has(opcode, ".release") || opcode_has(opcode, ".acq_rel")) && !opcode_has(opcode, ".cta");
 }
 
 static Access access_of(const Instruction *in, uint32_t elements, Use use) {
@@ -38,7 +40,7 @@ static ALWAYS_INLINE void put_element(Row *row, unsigned lane, bool wide, uint64
         row[1].of[lane] = (uint32_t)(value >> 32);
 }
 
-/* Whether all the lanes would read the same bytes, with nothing to record about each. */
+/* Whether all the lanes would read the same bytes. Two of them are then enough to show any race. */
 static bool is_broadcast(const Warp *warp, const Instruction *in, Mask mask) {
     if (in->space == SPACE_GENERIC || in->space == SPACE_SHARED || in->space == SPACE_LOCAL)
         return false;
@@ -51,10 +53,11 @@ static bool is_broadcast(const Warp *warp, const Instruction *in, Mask mask) {
 }
 
 static void load(Warp *warp, const Instruction *in, Mask mask) {
-    Access access = access_of(in, in->operand_count, USE_READ);
+    Access access = access_of(in, in->operand_count, in->read_only ? USE_READ_ONLY : USE_READ);
     bool broadcast = is_broadcast(warp, in, mask);
     uint8_t *at[LANES];
-    locate_lanes(warp, broadcast ? mask & -mask : mask, &access, at);
+    locate_lanes(warp, broadcast ? (mask & -mask) | 1u << (LANES - 1 - __builtin_clz(mask)) : mask, &access,
+                 at);
     for (int i = 0; i < in->operand_count; i++) {
         Row *row = operand(warp, in, i);
         size_t offset = (size_t)i * in->size;
@@ -129,6 +132,8 @@ static uint64_t extended(const Instruction *in, const Row *row, unsigned lane) {
 }
 
 static void update(Warp *warp, const Instruction *in, Mask mask) {
+    if (in->releases)
+        races_pass_fence();
     Access access = access_of(in, 1, USE_UPDATE);
     uint8_t *at[LANES];
     locate_lanes(warp, mask, &access, at);
@@ -190,7 +195,12 @@ static void commit_copies(Warp *warp, const Instruction *in, Mask mask) {
 }
 
 static void await_copies(Warp *warp, const Instruction *in, Mask mask) {
-    shared_await_copies(warp, mask, operand(warp, in, 0)->of[0], in->operand_count == 0);
+    races_await_copies(warp, mask, operand(warp, in, 0)->of[0], in->operand_count == 0);
+}
+
+static void fence(Warp *warp, const Instruction *in, Mask mask) {
+    (void)warp, (void)in, (void)mask;
+    races_pass_fence();
 }
 
 /* Every write is seen at once, and there are no caches. */
@@ -221,8 +231,8 @@ const Form ACCESS_FORMS[] = {
     {"cp.async.commit_group", "", commit_copies, NULL, FLOW_NEXT},
     {"cp.async.wait_group", "l", await_copies, NULL, FLOW_NEXT},
     {"cp.async.wait_all", "", await_copies, NULL, FLOW_NEXT},
-    {"membar.(cta|gl|sys)", "", do_nothing, NULL, FLOW_NEXT},
-    {"fence(|.sc|.acq_rel).(cta|gpu|sys)", "", do_nothing, NULL, FLOW_NEXT},
+    {"(membar|fence|fence.sc|fence.acq_rel).(gl|gpu|sys)", "", fence, NULL, FLOW_NEXT},
+    {"(membar|fence|fence.sc|fence.acq_rel).cta", "", do_nothing, NULL, FLOW_NEXT},
     {"prefetch(|.global).(L1|L2)", "a", do_nothing, NULL, FLOW_NEXT},
     {0},
 };

@@ -122,7 +122,8 @@ static uint32_t relation_of(const char *opcode) {
 static void prepare(Instruction *in, const char *opcode) {
     static const char *const ROUNDINGS[] = {".rz", ".rzi", ".rm", ".rmi", ".rp", ".rpi"};
     static const int MODES[] = {FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD, FE_TONEAREST};
-    bool compares = opcode_has(opcode, "setp"), converts = opcode_has(opcode, "cvt");
+    bool compares = opcode_has(opcode, "setp") || opcode_has(opcode, "set"),
+         converts = opcode_has(opcode, "cvt");
     if (compares)
         in->detail = relation_of(opcode);
     bool flushes = opcode_has(opcode, ".ftz");

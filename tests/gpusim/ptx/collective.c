@@ -1,7 +1,7 @@
 /* Instructions that steer threads, or that several do together. */
 #include "common/half.h"
 #include "tests/gpusim/ptx/forms.h"
-#include "tests/gpusim/ptx/shared.h"
+#include "tests/gpusim/ptx/races.h"
 
 #define UNDEFINED UINT32_MAX /* a NaN */
 
@@ -36,7 +36,7 @@ void barrier_finish(Warp *warp, const Instruction *in) {
 
 static void meet_lanes(Warp *warp, const Instruction *in, Mask mask) {
     (void)in, (void)mask;
-    shared_meet_lanes(warp);
+    races_meet_lanes(warp);
 }
 
 static void prepare_vote(Instruction *in, const char *opcode) {

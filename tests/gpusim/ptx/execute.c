@@ -1,7 +1,9 @@
-/* Runs blocks one at a time, and each warp from barrier to barrier. Of lanes that have diverged, those at the
- * earliest instruction go first, which brings them together again. */
+/* Runs blocks one at a time, and each warp from barrier to barrier, in an order that the seed chooses. Of
+ * lanes that have diverged, those at the earliest instruction go first, which brings them together again. */
+#include "common/random.h"
 #include "tests/gpusim/heap.h"
-#include "tests/gpusim/ptx/shared.h"
+#include "tests/gpusim/machine.h"
+#include "tests/gpusim/ptx/races.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -126,11 +128,29 @@ static void run_warp(Warp *warp) {
     }
 }
 
+/* Visits `count` things from any one of them, up or down. */
+typedef struct {
+    uint64_t count, first;
+    bool downward;
+} Order;
+
+static Order choose_order(uint64_t count) {
+    static uint64_t choices;
+    uint64_t bits = random_mix((uint64_t)machine_find()->settings.seed, choices++);
+    return (Order){count, bits / 2 % count, bits % 2};
+}
+
+static uint64_t order_at(Order order, uint64_t turn) {
+    return (order.first + (order.downward ? order.count - turn : turn)) % order.count;
+}
+
 /* False once all warps have ended. Those that have need not come to the barrier. */
 static bool run_to_barrier(Block *block, Warp *warps, unsigned count) {
     const Instruction *barrier = NULL;
     block->voters = block->ayes = 0;
-    for (Warp *warp = warps; warp < warps + count; warp++) {
+    Order order = choose_order(count);
+    for (unsigned turn = 0; turn < count; turn++) {
+        Warp *warp = warps + order_at(order, turn);
         run_warp(warp);
         if (barrier && warp->barrier && warp->barrier != barrier)
             report(FAULT_DIVERGENCE, "it waits at this barrier, and another warp at %s",
@@ -154,11 +174,11 @@ static void run_block(Block *block, Warp *warps, unsigned threads) {
         add_path(warp, kernel->code, warp->alive, false);
     }
     memset(block->local, 0xff, (size_t)threads * kernel->storage[SPACE_LOCAL]);
-    shared_begin_block();
+    races_begin_block();
     while (run_to_barrier(block, warps, count))
-        shared_pass_barrier();
+        races_pass_barrier();
     for (Warp *warp = warps; warp < warps + count; warp++)
-        shared_await_copies(warp, ALL_LANES, 0, true);
+        races_await_copies(warp, ALL_LANES, 0, true);
 }
 
 static Row *rows_of(Kernel *kernel, unsigned warp) {
@@ -198,10 +218,13 @@ void kernel_run(const Launch *launch, int gpu) {
     Warp warps[MAX_THREADS / LANES];
     for (unsigned i = 0; i < count; i++)
         open_warp(&warps[i], &block, i);
-    for (block.index[2] = 0; block.index[2] < launch->grid[2]; block.index[2]++)
-        for (block.index[1] = 0; block.index[1] < launch->grid[1]; block.index[1]++)
-            for (block.index[0] = 0; block.index[0] < launch->grid[0]; block.index[0]++)
-                run_block(&block, warps, threads);
+    races_begin_launch();
+    Order order = choose_order((uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2]);
+    for (uint64_t turn = 0; turn < order.count; turn++) {
+        for (uint64_t axis = 0, rest = order_at(order, turn); axis < 3; rest /= launch->grid[axis++])
+            block.index[axis] = (unsigned)(rest % launch->grid[axis]);
+        run_block(&block, warps, threads);
+    }
     report_set_locator(NULL, NULL);
     for (unsigned i = 0; i < count; i++)
         free(warps[i].copies);

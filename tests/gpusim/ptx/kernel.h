@@ -6,6 +6,9 @@
 
 enum { LANES = 32, MAX_THREADS = 1024, MAX_OPERANDS = 14 };
 
+/* Of a block on sm_80: unless the program asks for more, and at most. */
+enum { USUAL_SHARED_BYTES = 48 * 1024, MAX_SHARED_BYTES = 163 * 1024 };
+
 /* A bit for each lane of a warp. */
 typedef uint32_t Mask;
 
@@ -64,7 +67,7 @@ struct Instruction {
             Address addresses[2];
             Space space;
             uint8_t size; /* of an element */
-            bool is_signed, read_only;
+            bool is_signed, read_only, releases;
         };
         struct {
             Action *plain; /* what `run` wraps in the modifiers */

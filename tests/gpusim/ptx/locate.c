@@ -14,11 +14,13 @@ static ALWAYS_INLINE void check_alignment(uint64_t address, uint32_t size) {
         report(FAULT_ALIGNMENT, "%u bytes at address %#" PRIx64, size, address);
 }
 
-static ALWAYS_INLINE uint8_t *in_allocation(Block *block, uint64_t address, uint32_t size, Use use) {
+static ALWAYS_INLINE uint8_t *in_allocation(Warp *warp, uint64_t address, uint32_t size, Use use) {
+    Block *block = warp->block;
     Allocation *allocation = block->recent;
     if (!allocation || !memory_holds(allocation, address, size))
         allocation = block->recent = memory_locate(block->gpu, address, size);
     size_t offset = memory_offset(allocation, address);
+    races_access_global(warp, allocation, offset, size, use);
     if (allocation->state && use == USE_WRITE)
         memset(allocation->state + offset, BYTE_WRITTEN, size);
     else if (allocation->state)
@@ -52,7 +54,7 @@ static uint8_t *in_unshared(const Warp *warp, const Variable *variable, uint32_t
     size_t thread = warp->first_thread + (unsigned)warp->lane;
     if (declared->space == SPACE_LOCAL)
         return block->local + thread * block->launch->kernel->storage[SPACE_LOCAL] + offset;
-    report_unless(use == USE_READ, FAULT_UNMODELLED, "a write to the %s variable %.*s",
+    report_unless(use < USE_UPDATE, FAULT_UNMODELLED, "a write to the %s variable %.*s",
                   SPACE_NAMES[declared->space], declared->name.length, declared->name.text);
     return declared->contents ? declared->contents + (offset - variable->offset)
                               : block->launch->parameters + offset;
@@ -62,32 +64,29 @@ void locate_lanes(Warp *warp, Mask mask, const Access *access, uint8_t *at[LANES
     Block *block = warp->block;
     const Access own = *access;
     uint64_t window = own.space == SPACE_GENERIC || own.space == SPACE_GLOBAL ? VARIABLE_WINDOW : 0;
-    uint32_t offsets[LANES];
-    Mask in_shared = 0;
+
     EACH_LANE_OF(mask, lane) {
         warp->lane = (int)lane;
         uint64_t address = address_of(warp, own.address, lane);
         check_alignment(address, own.size);
         if (window && (address - window) >> 32) {
-            at[lane] = in_allocation(block, address, own.size, own.use);
+            at[lane] = in_allocation(warp, address, own.size, own.use);
             continue;
         }
         const Variable *variable = variable_near(block->launch->kernel, address - window, own.space);
-        offsets[lane] = offset_in(block, variable, address - window, own.size);
+        uint32_t offset = offset_in(block, variable, address - window, own.size);
         if (variable->declared.space == SPACE_SHARED) {
-            in_shared |= 1u << lane;
-            at[lane] = block->shared + offsets[lane];
+            races_access_shared(warp, offset, own.size, own.use);
+            at[lane] = block->shared + offset;
         } else {
-            at[lane] = in_unshared(warp, variable, offsets[lane], own.use);
+            at[lane] = in_unshared(warp, variable, offset, own.use);
         }
     }
-    if (in_shared)
-        shared_access(warp, in_shared, offsets, own.size, own.use);
 }
 
 const uint8_t *locate_part(Warp *warp, unsigned lane, const Access *access, uint32_t size) {
     warp->lane = (int)lane;
     uint64_t address = address_of(warp, access->address, lane);
     check_alignment(address, access->size);
-    return in_allocation(warp->block, address, size, USE_READ);
+    return in_allocation(warp, address, size, USE_READ);
 }

@@ -1,7 +1,7 @@
 /* Finds and checks the bytes that each lane of an instruction touches. */
 #pragma once
 
-#include "tests/gpusim/ptx/shared.h"
+#include "tests/gpusim/ptx/races.h"
 
 typedef struct {
     Address address;

@@ -48,7 +48,7 @@ struct Warp {
     Path paths[LANES]; /* all but the one that runs */
     int path_count;
     const Instruction *barrier; /* that it has reached, or NULL */
-    uint32_t met;               /* when its lanes last met, by the clock of shared memory */
+    uint64_t met;               /* when its lanes last met, by the clock of races.c */
     Copy *copies;
     size_t copy_count;
     uint32_t groups[LANES]; /* of copies, that each lane has committed */
