@@ -22,10 +22,9 @@ static int mlp_width(ConfigReader *reader, int hidden) {
     return key_integer(reader, "hidden_dim", ROUND_UP((int)width, multiple), 1, MODEL_MAX_WIDTH);
 }
 
-/* The file leaves it out, but its other values tell Llama 3.1, Llama 3, CodeLlama, Llama 2 and Llama 1 apart.
- */
-static int llama_context(bool scaled, double theta, double epsilon) {
-    return scaled ? 131072 : theta == 5e5 ? 8192 : theta == 1e6 ? 16384 : epsilon == 1e-6 ? 2048 : 4096;
+/* The file leaves it out, but its other values tell Llama 3.1, Llama 3, CodeLlama and Llama 2 apart. */
+static int llama_context(bool scaled, double theta) {
+    return scaled ? 131072 : theta == 5e5 ? 8192 : theta == 1e6 ? 16384 : 4096;
 }
 
 /* The two small models of Llama 3.2 have 32, which their files do not say. */
@@ -53,7 +52,7 @@ static json_t *translate(ConfigReader *reader) {
     double theta = key_positive(reader, "rope_theta", mistral && !window ? 1e6 : 1e4, false);
     double epsilon = key_positive(reader, "norm_eps", 1e-5, true);
     int context = key_integer(reader, "max_seq_len max_position_embeddings",
-                              mistral ? 32768 : llama_context(scaled, theta, epsilon), 1, MODEL_MAX_CONTEXT);
+                              mistral ? 32768 : llama_context(scaled, theta), 1, MODEL_MAX_CONTEXT);
     // clang-format off
     return json_pack("{ss si si si si si si so so si sf sf so sb}",
         "model_type", mistral ? "mistral" : "llama",

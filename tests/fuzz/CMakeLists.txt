@@ -33,8 +33,10 @@ endfunction()
 llm_fuzz_target(json LINK llm_json SEEDS tests/fixtures/models/*/config.json MAX_LENGTH 2048)
 llm_fuzz_target(safetensors LINK llm_checkpoint SEEDS tests/fixtures/torch/*.safetensors)
 llm_fuzz_target(torch LINK llm_checkpoint SEEDS tests/fixtures/torch/*.pt)
-llm_fuzz_target(checkpoint LINK llm_checkpoint SEEDS tests/fixtures/torch/megatron-legacy/release/*/*.pt
-                RUNS 1500)
+llm_fuzz_target(checkpoint LINK llm_checkpoint RUNS 3000
+                SEEDS tests/fixtures/torch/megatron-legacy/release/*/*.pt tests/fixtures/torch/*/*.json
+                      tests/fixtures/deepspeed-bloom/*/*inference_config.json)
+target_compile_definitions(fuzz_checkpoint PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 llm_fuzz_target(http LINK llm_coordinator SEEDS tests/fixtures/requests/*.json MAX_LENGTH 2048)
 llm_fuzz_target(tokenizer_model LINK llm_text RUNS 3000
                 SEEDS tests/fixtures/tokenizers/*/tokenizer.model tests/fixtures/tokenizers/tiktoken/start.txt)

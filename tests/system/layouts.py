@@ -21,6 +21,14 @@ BLOCKS = {
     "mlp.dense_h_to_4h mlp.dense_4h_to_h",
     "gpt2": "ln_1 attn.c_attn attn.c_proj ln_2 mlp.c_fc mlp.c_proj",
 }
+BLOCKS["gpt_neox"] = BLOCKS["bloom"]  # until write_huggingface gives it its own names
+BLOOM_TO_NEOX = {
+    r"^h\.": "layers.",
+    "self_attention": "attention",
+    "word_embeddings": "embed_in",
+    "ln_f": "final_layer_norm",
+    "lm_head": "embed_out",
+}
 LLAMA_TO_META = {
     "embed_tokens": "tok_embeddings",
     "lm_head": "output",
@@ -53,7 +61,7 @@ LEGACY_TO_CORE = {
 
 @dataclass
 class Model:
-    family: str  # llama, mistral, bloom or gpt2
+    family: str  # llama, mistral, qwen2, qwen3, bloom, gpt2 or gpt_neox
     hidden: int
     heads: int
     kv_heads: int
@@ -69,13 +77,14 @@ class Model:
             "hidden_size": self.hidden,
             "num_attention_heads": self.heads,
             "num_key_value_heads": self.kv_heads,
+            "head_dim": self.hidden // self.heads,
             "intermediate_size": self.mlp,
             "num_hidden_layers": self.layers,
             "vocab_size": self.vocabulary,
             "max_position_embeddings": 64,
             "rms_norm_eps": 1e-5,
             "sliding_window": 5 if self.family == "mistral" else None,
-        }
+        } | ({"rotary_pct": 0.5, "use_parallel_residual": False} if self.family == "gpt_neox" else {})
 
     def under(self, prefix):
         return {name[len(prefix) :]: value for name, value in self.tensors.items() if name.startswith(prefix)}
@@ -88,15 +97,19 @@ def shapes_of(model):
         block = {"input_layernorm": norm, "post_attention_layernorm": norm, "mlp.down_proj": (hidden, mlp)}
         block |= {f"self_attn.{x}_proj": (keys if x in "kv" else hidden, hidden) for x in "qkvo"}
         block |= {f"mlp.{x}_proj": (mlp, hidden) for x in ("gate", "up")}
+        block |= {f"self_attn.{x}_norm": (hidden // model.heads,) for x in "qk" if model.family == "qwen3"}
         parts = {f"layers.{i}.{name}": shape for i in range(model.layers) for name, shape in block.items()}
         parts |= {"embed_tokens": table, "norm": norm, "lm_head": table}
-        return {f"{name}.weight": shape for name, shape in parts.items()}
-    bloom = model.family == "bloom"
+        biased = [name for name in parts if model.family == "qwen2" and re.search("[qkv]_proj", name)]
+        biases = {f"{name}.bias": parts[name][:1] for name in biased}
+        return {f"{name}.weight": shape for name, shape in parts.items()} | biases
+    bloom = model.family != "gpt2"
     sizes = [norm, (3 * hidden, hidden), (hidden, hidden), norm, (mlp, hidden), (hidden, mlp)]
     block = dict(zip(BLOCKS[model.family].split(), sizes, strict=True))
     parts = {f"h.{i}.{name}": shape for i in range(model.layers) for name, shape in block.items()}
-    parts |= {"ln_f": norm} | ({"word_embeddings_layernorm": norm} if bloom else {})
+    parts |= {"ln_f": norm} | ({"word_embeddings_layernorm": norm} if model.family == "bloom" else {})
     shapes = {"word_embeddings.weight": table} if bloom else {"wte.weight": table, "wpe.weight": (64, hidden)}
+    shapes |= {"lm_head.weight": table} if model.family == "gpt_neox" else {}
     for name, shape in parts.items():
         shapes |= {f"{name}.weight": shape if bloom else shape[::-1], f"{name}.bias": shape[:1]}
     return shapes
@@ -146,7 +159,9 @@ def write_safetensors(tensors, path):
 
 def write_huggingface(model, folder):
     write_json(folder / "config.json", model.config)
-    write_safetensors(model.tensors, folder / "model.safetensors")
+    rules = BLOOM_TO_NEOX if model.family == "gpt_neox" else {}
+    tensors = {renamed(name, rules): value for name, value in model.tensors.items()}
+    write_safetensors(tensors, folder / "model.safetensors")
 
 
 def write_bins(model, folder, files=1, legacy=False, transposed=False):
@@ -248,15 +263,23 @@ def write_meta(model, folder, tp=1, llama3=False, safetensors=False):
 
 def megatron_block(model, layer, tp, rank, version=3):
     """One rank's part of a layer, under Megatron's older names, which are BLOOM's."""
-    norm, qkv, output, mlp_norm, up, down = BLOCKS["bloom"].split()
+    _, qkv, output, _, up, down = BLOCKS["bloom"].split()
     if model.family not in BLOCKS:
         own = {name: cut(name, value, tp, rank) for name, value in model.under(f"layers.{layer}.").items()}
-        own = {name.split(".")[-2]: value for name, value in own.items()}
-        groups = [own[f"{x}_proj"].reshape(model.kv_heads // tp, -1, model.hidden) for x in "qkv"]
-        block = {norm: own[norm], mlp_norm: own[mlp_norm], output: own["o_proj"], down: own["down_proj"]}
-        block[qkv] = numpy.concatenate(groups, axis=1).reshape(-1, model.hidden)
-        block[up] = numpy.concatenate([own["gate_proj"], own["up_proj"]])
-        return {f"{name}.weight": value for name, value in block.items()}
+        block = {}
+        for kind in ["weight", "bias"][: 1 + (model.family == "qwen2")]:
+            qkv_parts = [own.pop(f"self_attn.{x}_proj.{kind}") for x in "qkv"]
+            groups = [numpy.split(value, model.kv_heads // tp) for value in qkv_parts]
+            block[f"{qkv}.{kind}"] = numpy.concatenate(
+                [x for group in zip(*groups, strict=True) for x in group]
+            )
+        block[f"{up}.weight"] = numpy.concatenate([own.pop(f"mlp.{x}_proj.weight") for x in ("gate", "up")])
+        names = {
+            "self_attn.o_proj": output,
+            "mlp.down_proj": down,
+            "self_attn.(.)_norm": r"self_attention.\1_layernorm",
+        }
+        return block | {renamed(name, names): value for name, value in own.items()}
     names = dict(zip(BLOCKS[model.family].split(), BLOCKS["bloom"].split(), strict=True))
     block = {}
     for name, value in model.under(f"h.{layer}.").items():
@@ -303,9 +326,15 @@ def megatron_arguments(model, tp, pp):
     llama |= {"add_bias_linear": False, "untie_embeddings_and_output_weights": True}
     llama |= {"group_query_attention": True, "num_query_groups": model.kv_heads}
     bloom = {"position_embedding_type": "alibi", "embed_layernorm": True}
-    family = {"llama": llama, "bloom": bloom}.get(model.family, {})
+    neox = {
+        "position_embedding_type": "rope",
+        "rotary_percent": 0.5,
+        "untie_embeddings_and_output_weights": True,
+    }
+    qwens = {"qwen2": llama | {"add_qkv_bias": True}, "qwen3": llama | {"qk_layernorm": True}}
+    family = ({"llama": llama, "bloom": bloom, "gpt_neox": neox} | qwens).get(model.family, {})
     degrees = {"tensor_model_parallel_size": tp, "pipeline_model_parallel_size": pp}
-    return sizes | family | degrees | {"bias_gelu_fusion": True}
+    return sizes | family | degrees | {"bias_gelu_fusion": model.family != "gpt_neox"}
 
 
 def write_megatron(model, folder, tp, pp, core=False, version=3, chunks=1, iteration=7, **arguments):

@@ -8,7 +8,7 @@ import zipfile
 import layouts
 import numpy
 import pytest
-from harness import FIXTURES, refusal
+from harness import FIXTURES, cli, refusal
 from torch_files import Opcodes, save
 
 ZIP = "torch/bins/pytorch_model-00002-of-00002.bin"
@@ -76,6 +76,13 @@ def test_containers(tmp_path, path, damage, words):
     file = copy_fixture(path, tmp_path)
     file.write_bytes(damage(file.read_bytes()))
     check_refused(file.parent, file.name, words)
+
+
+def test_inspect_compares_the_checksums_of_large_storages(tmp_path):
+    file = copy_fixture("deepspeed-bloom/int8-tp8/non-tp.pt", tmp_path)
+    file.write_bytes(flip(file.read_bytes(), 30_000))
+    message = cli("inspect", file.parent, expect=2).stderr
+    assert file.name in message and "bad checksum" in message
 
 
 def test_a_compressed_archive(tmp_path):

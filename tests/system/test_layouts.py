@@ -130,6 +130,19 @@ def bloom(tmp_path_factory):
     return model, answer(folder)
 
 
+@pytest.mark.parametrize(
+    ("family", "version"), [("qwen2", 3), ("qwen3", 3), ("gpt_neox", 2), ("gpt2", 1), ("bloom", 0)]
+)
+def test_megatron_s_arguments_choose_the_family(tmp_path, family, version):
+    kv_heads = 4 if family in layouts.BLOCKS else 2
+    model = layouts.random_model(
+        family, hidden=32, heads=4, mlp=48, layers=2, vocabulary=21, kv_heads=kv_heads
+    )
+    layouts.write_megatron(model, tmp_path / "sharded", tp=2, pp=1, core=version == 3, version=version)
+    layouts.write_huggingface(model, tmp_path / "plain")
+    assert answer(tmp_path / "sharded") == answer(tmp_path / "plain")
+
+
 def test_zip64_sizes_and_offsets(tmp_path, monkeypatch, bloom):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 100)
     layouts.write_bins(bloom[0], tmp_path)
