@@ -9,7 +9,7 @@
 #include <string.h>
 
 enum { HIDDEN = 2048, MLP = 5632, COPIES = 24, MOST_ROWS = 512 };
-static const double SECONDS_A_CASE = 0.25;
+static const double SECONDS_A_CASE = 0.1;
 
 static Matrix *create_filled(Backend *backend, const MatrixShape *shape, Error *err) {
     static float values[MLP], scales[MLP];
@@ -60,7 +60,7 @@ static bool time_shape(Backend *backend, const MatrixShape *shape, Error *err) {
     bool ok = op.input && op.output && backend->prepare(backend, &(StepLimits){.batch.rows = MOST_ROWS}, err);
     if (ok)
         memset(op.input->data, 0x3c, (size_t)MOST_ROWS * (size_t)op.input->stride * op.input->element_size);
-    static const int ROWS[] = {1, 16, MOST_ROWS};
+    static const int ROWS[] = {1, 4, 16, 48, MOST_ROWS};
     for (size_t i = 0; ok && i < COUNT_OF(ROWS); i++) {
         op.rows = ROWS[i];
         ok = time_rows(backend, op, copies, shape, err);

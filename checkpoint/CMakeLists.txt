@@ -1,10 +1,13 @@
 find_package(ZLIB REQUIRED)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 llm_library(llm_checkpoint
   SOURCES checkpoint.c
+          checksums.c
           config.c
           containers/file.c
           containers/pickle.c
           containers/safetensors.c
+          containers/safetensors_header.c
           containers/torch.c
           containers/torch_values.c
           containers/zip.c
@@ -29,9 +32,15 @@ llm_library(llm_checkpoint
           layouts/megatron_deepspeed.c
           layouts/meta.c
           layouts/meta_params.c
+          layouts/saved.c
           layouts/sharding.c
           layouts/slice.c
           piece.c
+          saved/config_file.c
+          saved/destination.c
+          saved/format.c
+          saved/save.c
+          saved/shard_file.c
           stack.c
           store.c
-  LINK llm_json llm_model ZLIB::ZLIB)
+  LINK llm_json llm_model PkgConfig::XXHASH ZLIB::ZLIB)

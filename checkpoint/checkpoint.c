@@ -10,8 +10,8 @@
 #include <stdlib.h>
 
 /* Where a folder holds several, the first counts. */
-static const Layout *const LAYOUTS[] = {&LAYOUT_DEEPSPEED, &LAYOUT_HUGGINGFACE, &LAYOUT_META,
-                                        &LAYOUT_MEGATRON_DEEPSPEED, &LAYOUT_MEGATRON};
+static const Layout *const LAYOUTS[] = {&LAYOUT_SAVED, &LAYOUT_DEEPSPEED,          &LAYOUT_HUGGINGFACE,
+                                        &LAYOUT_META,  &LAYOUT_MEGATRON_DEEPSPEED, &LAYOUT_MEGATRON};
 
 struct Checkpoint {
     const Layout *layout;
@@ -98,6 +98,10 @@ bool checkpoint_verify_torch(const Checkpoint *checkpoint, Error *err) {
 
 uint64_t checkpoint_fingerprint(const Checkpoint *checkpoint) {
     return checkpoint->fingerprint;
+}
+
+bool checkpoint_read(const Checkpoint *checkpoint, TensorId tensor, Rect rect, float *out, Error *err) {
+    return index_read(&checkpoint->index, tensor, rect, out, err);
 }
 
 static bool check_fits_fp16(const StoredTensor *stored, const float *values, size_t count, Error *err) {

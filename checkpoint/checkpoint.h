@@ -34,6 +34,9 @@ bool checkpoint_verify_torch(const Checkpoint *checkpoint, Error *err);
 /* A hash of the model's sizes and of a few weights: it tells models apart, but does not detect damage. */
 uint64_t checkpoint_fingerprint(const Checkpoint *checkpoint);
 
+/* Copies `rect` of a logical tensor into `out` as row-major floats. Safe to call from several threads. */
+bool checkpoint_read(const Checkpoint *checkpoint, TensorId tensor, Rect rect, float *out, Error *err);
+
 /* Reads rectangles in the dtype of the shape that is asked for. Stored codes and scales stay exactly as they
  * are, given a shape from shard_shape. A weight that is not finite, or that the dtype cannot hold, is an
  * input error. */

@@ -1,5 +1,6 @@
 #include "checkpoint/piece.h"
 
+#include "checkpoint/checksums.h"
 #include "common/transpose.h"
 
 #include <string.h>
@@ -56,12 +57,12 @@ static bool read_line(const Walk *walk, uint64_t offset, char *out, char *chunk,
     Axis line = walk->line;
     size_t size = stored->element_size;
     if (line.file_step == size && line.out_step == size)
-        return store_read_file(walk->descriptor, stored->path, offset, line.count * size, out, err);
+        return checked_read(stored, walk->descriptor, offset, line.count * size, out, err);
     size_t most = line.file_step > WIDEST_GAP ? 1 : CHUNK_BYTES / MAX(line.file_step, size);
     for (size_t done = 0; done < line.count; done += most) {
         size_t count = MIN(line.count - done, most);
-        if (!store_read_file(walk->descriptor, stored->path, offset + done * line.file_step,
-                             (count - 1) * line.file_step + size, chunk, err))
+        if (!checked_read(stored, walk->descriptor, offset + done * line.file_step,
+                          (count - 1) * line.file_step + size, chunk, err))
             return false;
         for (size_t i = 0; i < count; i++)
             memcpy(out + (done + i) * line.out_step, chunk + i * line.file_step, size);
@@ -81,8 +82,8 @@ static bool read_transposed(const Walk *walk, char *out, char *chunk, Error *err
                                   .out_pitch = walk->line.out_step};
             uint64_t offset = walk->offset + first * walk->lines.file_step + along * size;
             for (size_t i = 0; i < tile.rows; i++, offset += walk->lines.file_step)
-                if (!store_read_file(walk->descriptor, walk->stored->path, offset, tile.columns * size,
-                                     chunk + i * tile.in_pitch, err))
+                if (!checked_read(walk->stored, walk->descriptor, offset, tile.columns * size,
+                                  chunk + i * tile.in_pitch, err))
                     return false;
             transpose(&tile, chunk, out + along * tile.out_pitch + first * size);
         }

@@ -17,6 +17,7 @@ typedef struct {
     int dimensions;
     int64_t shape[STORED_MAX_DIMENSIONS];
     int64_t strides[STORED_MAX_DIMENSIONS]; /* in elements. Only torch's files have any but row-major ones */
+    uint64_t checksums, bytes; /* where its file has the checksums of its blocks, and its size; or 0 */
 } StoredTensor;
 
 /* Starts as {0}. */

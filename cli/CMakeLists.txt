@@ -22,11 +22,13 @@ llm_program(llm-cluster
           plan.c
           progress.c
           prompt.c
+          quantize.c
+          reshard.c
           run.c
           serve.c
           session.c
           site.c
           status.c
           tokenize.c
-  LINK llm_checkpoint llm_common llm_cuda_loader llm_engine llm_json llm_proto llm_text llmclient)
+  LINK llm_checkpoint llm_common llm_cuda_loader llm_engine llm_json llm_proto llm_quantizer llm_text llmclient)
 install(TARGETS llm-cluster)

@@ -3,6 +3,7 @@
 #include "common/file.h"
 #include "common/model_folder.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -24,4 +25,27 @@ const char *input_name(const char *path) {
 Tokenizer *input_open_tokenizer(const char *model, Error *err) {
     Path folder;
     return model_folder_find(model, &folder, err) ? tokenizer_open(folder.text, err) : NULL;
+}
+
+/* The same text must give the same tokens, whichever system saved it. */
+static void unify_line_ends(Bytes *text) {
+    size_t kept = 0;
+    for (size_t i = 0; i < text->size; i++)
+        if (text->data[i] != '\r' || text->data[i + 1] != '\n')
+            text->data[kept++] = (char)(text->data[i] == '\r' ? '\n' : text->data[i]);
+    text->size = kept;
+}
+
+bool input_read_tokens(const char *model, const char *path, TokenIds *out, Error *err) {
+    Tokenizer *tokenizer = input_open_tokenizer(model, err);
+    Bytes text = {0};
+    bool ok = tokenizer && input_read(path, TOKENIZER_MAX_TEXT_BYTES, &text, err);
+    if (ok) {
+        unify_line_ends(&text);
+        ok = tokenizer_encode(tokenizer, text.data, text.size, ENCODE_PROMPT, out, err) ||
+             error_context(err, "%s", input_name(path));
+    }
+    free(text.data);
+    tokenizer_free(tokenizer);
+    return ok;
 }

@@ -1,16 +1,17 @@
 #include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "cli/launch/keeper.h"
+#include "cli/launch/words.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static const Command *const COMMANDS[] = {&RUN_COMMAND,        &GENERATE_COMMAND, &CHAT_COMMAND,
-                                          &SERVE_COMMAND,      &STATUS_COMMAND,   &TOKENIZE_COMMAND,
-                                          &PERPLEXITY_COMMAND, &BENCH_COMMAND,    &INSPECT_COMMAND,
-                                          &PLAN_COMMAND,       &KEYGEN_COMMAND};
+static const Command *const COMMANDS[] = {
+    &RUN_COMMAND,      &GENERATE_COMMAND,   &CHAT_COMMAND,  &SERVE_COMMAND,   &STATUS_COMMAND,
+    &TOKENIZE_COMMAND, &PERPLEXITY_COMMAND, &BENCH_COMMAND, &INSPECT_COMMAND, &PLAN_COMMAND,
+    &RESHARD_COMMAND,  &QUANTIZE_COMMAND,   &KEYGEN_COMMAND};
 
 static void print_overview(FILE *out) {
     fputs("Usage: llm-cluster COMMAND [FLAG]...\n\n"
@@ -37,6 +38,22 @@ static const Command *find_command(const char *name, Error *err) {
     return NULL;
 }
 
+/* Moves secret texts out of argv, which any user of the host can read, and into `copies`. */
+static bool hide_secrets(const Usage *usage, void *options, Words *copies, Error *err) {
+    for (size_t i = 0; i < usage->option_count; i++) {
+        const Option *option = &usage->options[i];
+        char **text = option->secret ? (char **)((char *)options + option->offset) : NULL;
+        if (!text || !*text)
+            continue;
+        words_add(copies, "%s", *text);
+        if (copies->incomplete)
+            return error_no_memory(err);
+        explicit_bzero(*text, strlen(*text));
+        *text = copies->items[copies->count - 1];
+    }
+    return true;
+}
+
 static bool run_command(const Command *command, int argc, char **argv, void *options, Error *err) {
     const Usage *usage = &command->usage;
     Settings settings;
@@ -50,7 +67,10 @@ static bool run_command(const Command *command, int argc, char **argv, void *opt
     else
         settings_warn(usage, &settings);
     progress_set_quiet(settings.quiet);
-    return command->run(&settings, options, err);
+    Words secrets = {0};
+    bool ok = hide_secrets(usage, options, &secrets, err) && command->run(&settings, options, err);
+    words_free(&secrets);
+    return ok;
 }
 
 /* `argv` starts at the command's name. */

@@ -38,28 +38,10 @@ typedef struct {
     size_t scored;
 } Scoring;
 
-/* The same text must score the same, whichever system saved it. */
-static void unify_line_ends(Bytes *text) {
-    size_t kept = 0;
-    for (size_t i = 0; i < text->size; i++)
-        if (text->data[i] != '\r' || text->data[i + 1] != '\n')
-            text->data[kept++] = (char)(text->data[i] == '\r' ? '\n' : text->data[i]);
-    text->size = kept;
-}
-
 static bool read_tokens(const char *model, const char *path, TokenIds *out, Error *err) {
-    Tokenizer *tokenizer = input_open_tokenizer(model, err);
-    Bytes text = {0};
-    bool ok = tokenizer && input_read(path, TOKENIZER_MAX_TEXT_BYTES, &text, err);
-    if (ok) {
-        unify_line_ends(&text);
-        ok = tokenizer_encode(tokenizer, text.data, text.size, ENCODE_PROMPT, out, err) ||
-             error_context(err, "%s", input_name(path));
-    }
-    free(text.data);
-    tokenizer_free(tokenizer);
-    return ok && (out->count >= 2 || error_input(err, "%s is too short to score. It needs two tokens or more",
-                                                 input_name(path)));
+    return input_read_tokens(model, path, out, err) &&
+           (out->count >= 2 ||
+            error_input(err, "%s is too short to score. It needs two tokens or more", input_name(path)));
 }
 
 static bool cut_windows(Scoring *scoring, int context, const LlmReplica *replica, Error *err) {

@@ -80,8 +80,11 @@ const Command SERVE_COMMAND = {
     .usage = {.name = "llm-cluster serve",
               .summary =
                   "Runs a coordinator and replicas until Ctrl-C. Once all have been ready, it restarts\n"
-                  "whichever dies or freezes. SIGTERM lets the requests in flight end first.",
+                  "whichever dies or freezes. SIGTERM lets the requests in flight end first. It also reads\n"
+                  "the settings of TGI, SageMaker and DJL.",
               .example = "llm-cluster serve /models/bloom -n 16 --hostfile hostfile --dtype int8",
-              .settings = SETTINGS_OF_LAUNCH | SETTINGS_OF_COORDINATOR | SETTING_BIT(SETTING_REPLICAS)},
+              .settings = SETTINGS_OF_LAUNCH | SETTINGS_OF_COORDINATOR | SETTING_BIT(SETTING_REPLICAS),
+              .takes_aliases = true,
+              .sagemaker_model = "/opt/ml/model"},
     .run = serve,
 };

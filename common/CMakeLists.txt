@@ -1,5 +1,6 @@
 llm_library(llm_common
-  SOURCES clock.c
+  SOURCES aliases.c
+          clock.c
           dtype.c
           error.c
           file.c
@@ -7,11 +8,13 @@ llm_library(llm_common
           gpus.c
           host.c
           id_map.c
+          importer.c
           lines.c
           log.c
           model_folder.c
           option.c
           pool.c
+          properties.c
           sampling.c
           settings.c
           settings_table.c

@@ -38,7 +38,7 @@ static ChoiceList list_choices(const Choice *choices) {
     ChoiceList list = {{0}};
     for (const Choice *choice = choices; choice->name; choice++) {
         size_t used = strlen(list.text);
-        if (choice->value != CHOICE_NOT_BUILT && choice_of(choices, choice->value) == choice)
+        if (choice_of(choices, choice->value) == choice)
             snprintf(list.text + used, sizeof list.text - used, "%s%s", used ? ", " : "", choice->name);
     }
     return list;
@@ -48,9 +48,6 @@ static bool parse_choice(const Choice *choices, const char *text, int *out, Erro
     const Choice *choice = choice_named(choices, text);
     if (!choice)
         return error_input(err, "\"%.80s\" is unknown. Use one of: %s", text, list_choices(choices).text);
-    if (choice->value == CHOICE_NOT_BUILT)
-        return error_input(err, "%s is not built in this release. Use one of: %s", choice->name,
-                           list_choices(choices).text);
     *out = choice->value;
     return true;
 }
@@ -202,7 +199,7 @@ static size_t edit_distance(const char *known, const char *name, size_t length) 
     for (; *known; known++) {
         size_t diagonal = row[0]++;
         for (size_t i = 1; i <= length; i++) {
-            size_t replace = diagonal + (*known != fold(name[i - 1]));
+            size_t replace = diagonal + (fold(*known) != fold(name[i - 1]));
             diagonal = row[i];
             row[i] = MIN(replace, MIN(row[i], row[i - 1]) + 1);
         }

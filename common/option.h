@@ -28,8 +28,6 @@ typedef struct {
     size_t count;
 } OptionList;
 
-enum { CHOICE_NOT_BUILT = -1 };
-
 /* A list of these ends with a NULL name. The first name of a value is the one shown; others are spellings. */
 typedef struct {
     const char *name;
@@ -47,7 +45,7 @@ typedef struct {
     const char *placeholder; /* "N" */
     const char *help;
     bool positional; /* a bare argument gives it too, after the model if there is one */
-    bool secret;     /* a setting whose value stays out of logs and command lines */
+    bool secret;     /* its value stays out of logs and command lines */
 } Option;
 
 #define OPTION_FIELD(type, member) .offset = offsetof(type, member), .size = sizeof(((type *)0)->member)

@@ -8,50 +8,57 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SPINS_BEFORE_YIELD = 256 };
+enum { CACHE_LINE = 64, SPINS_BEFORE_YIELD = 256 };
 static const double SECONDS_BEFORE_SLEEP = 1e-3;
 
+/* A thread, and the run of tasks that is its own until another thread has finished its run. */
 typedef struct {
+    _Alignas(CACHE_LINE) atomic_int unclaimed;
+    int end;
     Pool *pool;
-    pthread_t handle;
-    int number;
-} Helper;
+    pthread_t handle; /* the caller, who is member 0, has none */
+} Member;
 
 struct Pool {
-    /* Read only by a thread that has claimed a task, and so cannot change under it. */
+    /* These and a member's `end` are read only by a thread that has claimed a task, and so cannot change
+     * under it. */
     PoolTask *task;
     void *context;
-    int count;
 
-    atomic_int unclaimed, unfinished;
+    int capacity, threads; /* wanted, and started */
+    _Alignas(CACHE_LINE) atomic_bool stopping;
+    _Alignas(CACHE_LINE) atomic_int unfinished;
     atomic_int sleepers;
     atomic_uint alarm; /* what sleepers wait on */
-    atomic_bool stopping;
-
-    int helper_count;
-    Helper helpers[];
+    Member members[];
 };
 
 static void work(Pool *pool, int thread) {
-    int left = atomic_load(&pool->unclaimed);
-    while (left > 0) {
-        if (!atomic_compare_exchange_weak(&pool->unclaimed, &left, left - 1))
-            continue;
-        pool->task(pool->context, pool->count - left, thread);
-        atomic_fetch_sub(&pool->unfinished, 1);
-        left = atomic_load(&pool->unclaimed);
+    int done = 0;
+    for (int i = 0; i < pool->capacity; i++) {
+        Member *owner = &pool->members[(thread + i) % pool->capacity];
+        for (int left = atomic_load(&owner->unclaimed); left > 0;) {
+            if (!atomic_compare_exchange_weak(&owner->unclaimed, &left, left - 1))
+                continue;
+            pool->task(pool->context, owner->end - left, thread);
+            done++;
+            left = atomic_load(&owner->unclaimed);
+        }
     }
+    if (done > 0)
+        atomic_fetch_sub(&pool->unfinished, done);
 }
 
-static bool has_news(Pool *pool) {
-    return atomic_load(&pool->unclaimed) > 0 || atomic_load(&pool->stopping);
+static bool has_news(Member *member) {
+    return atomic_load(&member->unclaimed) > 0 || atomic_load(&member->pool->stopping);
 }
 
-static void await_news(Pool *pool) {
+static void await_news(Member *member) {
+    Pool *pool = member->pool;
     double start = clock_seconds();
     do {
         for (int spin = 0; spin < SPINS_BEFORE_YIELD; spin++) {
-            if (has_news(pool))
+            if (has_news(member))
                 return;
             spin_pause();
         }
@@ -60,37 +67,39 @@ static void await_news(Pool *pool) {
 
     unsigned seen = atomic_load(&pool->alarm);
     atomic_fetch_add(&pool->sleepers, 1);
-    if (!has_news(pool))
+    if (!has_news(member))
         futex_wait(&pool->alarm, seen, -1);
     atomic_fetch_sub(&pool->sleepers, 1);
 }
 
 static void wake_sleepers(Pool *pool) {
-    if (atomic_load(&pool->sleepers) > 0) {
-        atomic_fetch_add(&pool->alarm, 1);
-        futex_wake_all(&pool->alarm);
-    }
+    atomic_fetch_add(&pool->alarm, 1);
+    futex_wake_all(&pool->alarm);
 }
 
 static void *helper_main(void *argument) {
-    const Helper *helper = argument;
-    while (!atomic_load(&helper->pool->stopping)) {
-        work(helper->pool, helper->number);
-        await_news(helper->pool);
+    Member *member = argument;
+    Pool *pool = member->pool;
+    while (!atomic_load(&pool->stopping)) {
+        work(pool, (int)(member - pool->members));
+        await_news(member);
     }
     return NULL;
 }
 
 Pool *pool_create(int threads, Error *err) {
-    Pool *pool = calloc(1, sizeof *pool + (size_t)threads * sizeof(Helper));
+    size_t bytes = sizeof(Pool) + (size_t)threads * sizeof(Member);
+    Pool *pool = aligned_alloc(CACHE_LINE, bytes);
     if (!pool) {
         error_no_memory(err);
         return NULL;
     }
-    for (; pool->helper_count < threads - 1; pool->helper_count++) {
-        Helper *helper = &pool->helpers[pool->helper_count];
-        *helper = (Helper){.pool = pool, .number = pool->helper_count + 1};
-        int failure = pthread_create(&helper->handle, NULL, helper_main, helper);
+    memset(pool, 0, bytes);
+    pool->capacity = threads;
+    for (pool->threads = 1; pool->threads < threads; pool->threads++) {
+        Member *member = &pool->members[pool->threads];
+        member->pool = pool;
+        int failure = pthread_create(&member->handle, NULL, helper_main, member);
         if (failure) {
             error_runtime(err, "cannot start %d threads: %s. Lower --threads", threads, strerror(failure));
             pool_destroy(pool);
@@ -105,27 +114,34 @@ void pool_destroy(Pool *pool) {
         return;
     atomic_store(&pool->stopping, true);
     wake_sleepers(pool);
-    for (int i = 0; i < pool->helper_count; i++)
-        pthread_join(pool->helpers[i].handle, NULL);
+    for (int i = 1; i < pool->threads; i++)
+        pthread_join(pool->members[i].handle, NULL);
     free(pool);
 }
 
 int pool_threads(const Pool *pool) {
-    return pool->helper_count + 1;
+    return pool->threads;
 }
 
 void pool_run(Pool *pool, int count, PoolTask *task, void *context) {
-    if (count == 1 || pool->helper_count == 0) {
+    if (count <= 1 || pool->threads == 1) {
         for (int i = 0; i < count; i++)
             task(context, i, 0);
         return;
     }
     pool->task = task;
     pool->context = context;
-    pool->count = count;
-    atomic_store(&pool->unfinished, count);
-    atomic_store(&pool->unclaimed, count);
-    wake_sleepers(pool);
+    atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
+    for (int i = 0, begin = 0; i < pool->threads; i++) {
+        Member *member = &pool->members[i];
+        member->end = begin + count / pool->threads + (i < count % pool->threads);
+        atomic_store_explicit(&member->unclaimed, member->end - begin, memory_order_release);
+        begin = member->end;
+    }
+    /* Unlike a load, this cannot pass the stores above, so a thread that is going to sleep sees one or is
+     * seen. */
+    if (atomic_fetch_add(&pool->sleepers, 0) > 0)
+        wake_sleepers(pool);
     work(pool, 0);
     for (unsigned spin = 1; atomic_load(&pool->unfinished) > 0; spin++) {
         spin_pause();

@@ -17,5 +17,6 @@ void pool_destroy(Pool *pool);
 
 int pool_threads(const Pool *pool);
 
-/* Runs tasks 0 to count - 1, started in that order, and returns when all have ended. One caller at a time. */
+/* Runs tasks 0 to count - 1, and returns when all have ended. One caller at a time. Each thread does a run of
+ * adjacent tasks in order, the caller the first, and then helps with the others' runs. */
 void pool_run(Pool *pool, int count, PoolTask *task, void *context);

@@ -1,6 +1,6 @@
 #include "common/settings.h"
 
-#include "common/file.h"
+#include "common/importer.h"
 #include "common/lines.h"
 #include "common/log.h"
 
@@ -24,6 +24,7 @@ typedef struct {
     const char *texts[SETTING_COUNT];
     int file_lines[SETTING_COUNT];
     bool option_given[MAX_OWN_OPTIONS];
+    Importer importer;
 } Reader;
 
 /* ---- Names ---- */
@@ -91,7 +92,8 @@ static const char *find_misspelt(const char *entry) {
 }
 
 bool settings_is_variable(const char *entry) {
-    return gives_setting(entry) || find_misspelt(entry);
+    const Alias *alias = alias_find(entry, strcspn(entry, "="), ORIGIN_VARIABLE);
+    return gives_setting(entry) || find_misspelt(entry) || (alias && alias->target == SETTING_API_KEY);
 }
 
 /* ---- Flags ---- */
@@ -110,6 +112,12 @@ static bool refuse_flag(const Usage *usage, const char *flag, Error *err) {
             suggestion_offer(&suggestion, settings_option(id)->letter);
             suggestion_offer(&suggestion, settings_option(id)->name);
         }
+    }
+    AliasName aliases[MAX_ALIASES];
+    for (size_t i = 0; usage->takes_aliases && ALIASES[i].name; i++) {
+        aliases[i] = alias_name(&ALIASES[i], ORIGIN_FLAG);
+        if (aliases[i].text[0])
+            suggestion_offer(&suggestion, skip_dashes(aliases[i].text));
     }
     int shown = (int)MIN(strcspn(flag, "="), 80);
     if (suggestion.nearest)
@@ -164,13 +172,25 @@ static bool give_argument(Reader *reader, const char *argument, Error *err) {
     return give_setting(reader, SETTING_MODEL, argument, err);
 }
 
+static bool read_alias_flag(Reader *reader, int argc, char **argv, int *at, Error *err) {
+    const char *flag = argv[*at], *name = skip_dashes(flag);
+    size_t length = strcspn(name, "=");
+    const Alias *alias = reader->usage->takes_aliases ? alias_find(name, length, ORIGIN_FLAG) : NULL;
+    if (!alias)
+        return refuse_flag(reader->usage, flag, err);
+    const char *text = name[length] == '=' ? name + length + 1 : alias->is_switch ? "true" : NULL;
+    if (!text)
+        text = ++*at < argc && strncmp(argv[*at], "--", 2) != 0 ? argv[*at] : "";
+    return importer_add_flag(&reader->importer, alias, text, err);
+}
+
 /* Takes the flag at argv[*at] and its value, leaving `*at` on the last word used. */
 static bool read_flag(Reader *reader, int argc, char **argv, int *at, Error *err) {
     const char *flag = argv[*at], *name = skip_dashes(flag);
     size_t length = strcspn(name, "=");
     const Option *option = find_flag(reader->usage, name, length);
     if (!option)
-        return refuse_flag(reader->usage, flag, err);
+        return read_alias_flag(reader, argc, argv, at, err);
     if (name[length] == '=')
         return give_flag(reader, option, name + length + 1, err);
     if (option->kind == OPTION_SWITCH)
@@ -262,6 +282,8 @@ static bool read_file(Reader *reader, const char *path, Bytes *text, Error *err)
     Lines lines;
     if (!file_read_text(path, MIB, text, err) || !lines_start(*text, path, &lines, err))
         return false;
+    if (importer_is_properties(path, text->data))
+        return importer_read_properties(&reader->importer, path, *text, err);
     for (char *line; (line = lines_next(&lines));)
         if (*line != '#' && *line != ';' && !read_file_line(reader, line, lines.number, err))
             return error_context(err, "%s line %d", path, lines.number);
@@ -287,6 +309,8 @@ static bool parse_setting(const Reader *reader, SettingId id, Error *err) {
     const char *text = reader->texts[id] && is_used ? reader->texts[id] : option->initial;
     if (!text || option_parse(option, text, reader->settings, err))
         return true;
+    if (reader->settings->aliases[id].text[0])
+        return error_context(err, "%s", reader->settings->aliases[id].text);
     switch (reader->settings->origins[id]) {
     case ORIGIN_VARIABLE: return error_context(err, "%s", variable_name(option->name).text);
     case ORIGIN_FILE:
@@ -305,19 +329,24 @@ bool settings_read(const Usage *usage, int argc, char **argv, Settings *out, voi
             return false;
 
     Reader reader = {.usage = usage, .settings = out, .options = options};
+    reader.importer = (Importer){.usage = usage, .settings = out, .texts = reader.texts};
     if (!read_flags(&reader, argc, argv, err))
         return false;
     if (out->help)
         return true;
+    if (!importer_read_flags(&reader.importer, err))
+        return false;
     for (SettingId id = 0; id < SETTING_COUNT; id++)
         offer_text(&reader, id, getenv(variable_name(settings_option(id)->name).text), ORIGIN_VARIABLE);
 
     Bytes file = {0};
-    bool ok = parse_setting(&reader, SETTING_CONFIG, err) &&
-              (!out->config[0] || read_file(&reader, out->config, &file, err));
+    bool ok = importer_read_variables(&reader.importer, err) && parse_setting(&reader, SETTING_CONFIG, err) &&
+              (!out->config[0] || read_file(&reader, out->config, &file, err)) &&
+              importer_finish(&reader.importer, err);
     for (SettingId id = 0; ok && id < SETTING_COUNT; id++)
         ok = parse_setting(&reader, id, err);
     free(file.data);
+    importer_free(&reader.importer);
     wipe_secret_flags(&reader);
     if (ok && honours(usage, out, SETTING_MODEL) && !out->model[0])
         return error_input(err, "no model is given. Name its folder: `%s /models/NAME`, --model or LLM_MODEL",
@@ -361,7 +390,8 @@ static void list_setting(List *list, const Settings *settings, SettingId id, con
                              [ORIGIN_FLAG] = "flag"};
     size_t used = strlen(list->text);
     snprintf(list->text + used, sizeof list->text - used, "%s%s%s%.300s (%s)", used ? ", " : "", name,
-             value ? "=" : "", value ? value : "", origins[settings->origins[id]]);
+             value ? "=" : "", value ? value : "",
+             settings->aliases[id].text[0] ? settings->aliases[id].text : origins[settings->origins[id]]);
 }
 
 void settings_warn(const Usage *usage, const Settings *settings) {
@@ -371,6 +401,8 @@ void settings_warn(const Usage *usage, const Settings *settings) {
             list_setting(&unused, settings, id, NULL);
     if (unused.text[0])
         log_line("warning: %s does not use %s", usage->name, unused.text);
+    for (const char *note = settings->notes; *note; note += strcspn(note, "\n") + 1)
+        log_line("warning: %.*s", (int)strcspn(note, "\n"), note);
     for (char **entry = environ; *entry; entry++) {
         const char *meant = find_misspelt(*entry);
         if (meant)

@@ -43,6 +43,7 @@ typedef enum {
     SETTING_KEY_FILE,
     SETTING_COORDINATOR,
     SETTING_MAX_QUEUE,
+    SETTING_MAX_CONCURRENT_REQUESTS,
     SETTING_REPLICA_WAIT,
     SETTING_HTTP,
     SETTING_API_KEY,
@@ -67,8 +68,13 @@ typedef uint64_t SettingSet;
 #define SETTINGS_OF_COORDINATOR SETTING_SPAN(SETTING_SILENCE_TIMEOUT, SETTING_INSECURE)
 
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } Device;
-typedef enum { CPU_ISA_AUTO, CPU_ISA_AVX512, CPU_ISA_AVX2, CPU_ISA_PORTABLE } CpuIsa;
+typedef enum { CPU_ISA_AUTO, CPU_ISA_AVX512, CPU_ISA_AVX2, CPU_ISA_NEON, CPU_ISA_PORTABLE } CpuIsa;
 typedef enum { ORIGIN_DEFAULT, ORIGIN_FILE, ORIGIN_VARIABLE, ORIGIN_FLAG } SettingOrigin;
+
+/* Another server's name for a setting. */
+typedef struct {
+    char text[48];
+} AliasName;
 
 /* Plain data, so that one rank can send it to the others. A number is 0 and a text is empty where it was
  * not given and has no fixed default. */
@@ -91,7 +97,7 @@ typedef struct {
     float silence_timeout, drain_timeout, replica_wait; /* seconds */
     char key_file[PATH_MAX];
     char coordinator[256];
-    int max_queue;
+    int max_queue, max_concurrent_requests;
     char http[256]; /* HOST:PORT, or "off" in any case */
     char api_key[1024];
     char tls_cert[PATH_MAX], tls_key[PATH_MAX];
@@ -102,6 +108,8 @@ typedef struct {
 
     bool help; /* the user asked for it, and nothing else was read */
     SettingOrigin origins[SETTING_COUNT];
+    AliasName aliases[SETTING_COUNT]; /* empty where it was given by our own name */
+    char notes[4096];                 /* lines for settings_warn about other servers' settings */
 } Settings;
 
 /* What a program or a subcommand takes. */
@@ -112,6 +120,8 @@ typedef struct {
     SettingSet without_model; /* if not 0, the model may be left out, and it then honours these instead */
     const Option *options;    /* its own flags, which have no variable or key */
     size_t option_count;
+    bool takes_aliases;          /* other servers' flags and variables, and the model's serving.properties */
+    const char *sagemaker_model; /* with those: the folder that is the model if none is given */
 } Usage;
 
 /* Reads argv[1..], the environment and the file. The model may also be given as a bare argument. `options`
@@ -139,7 +149,7 @@ typedef struct {
 /* "LLM_MAX_CONTEXT" */
 VariableName settings_variable(SettingId id);
 
-/* Whether an entry of the environment, "NAME=value", gives a setting or misspells one. */
+/* Whether an entry of the environment, "NAME=value", gives a setting, misspells one or holds a key. */
 bool settings_is_variable(const char *entry);
 
 /* As --cpu-isa spells it. */

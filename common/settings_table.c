@@ -34,7 +34,7 @@ static const Choice CPU_ISAS[] = {{"auto", CPU_ISA_AUTO},
                                   {"avx-512", CPU_ISA_AVX512},
                                   {"avx2", CPU_ISA_AVX2},
                                   {"portable", CPU_ISA_PORTABLE},
-                                  {"neon", CHOICE_NOT_BUILT},
+                                  {"neon", CPU_ISA_NEON},
                                   {NULL, 0}};
 
 static const Option TABLE[SETTING_COUNT] = {
@@ -173,6 +173,11 @@ static const Option TABLE[SETTING_COUNT] = {
                            COUNT_UP_TO(MAX_QUEUE),
                            .initial = "10000",
                            .help = "the most requests that may wait for a replica; more are refused"},
+    [SETTING_MAX_CONCURRENT_REQUESTS] =
+        {.name = "max-concurrent-requests",
+         FIELD(max_concurrent_requests),
+         COUNT_UP_TO(MAX_QUEUE),
+         .help = "the most requests that may run or wait, in all; more are refused"},
     [SETTING_REPLICA_WAIT] = {.name = "replica-wait",
                               FIELD(replica_wait),
                               SECONDS_OVER(0),

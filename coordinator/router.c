@@ -21,6 +21,7 @@ bool router_open(Router *router, Fleet *fleet, const Settings *settings, Error *
                        .last_id = job_random(),
                        .next_deadline = INFINITY,
                        .max_queue = settings->max_queue,
+                       .max_jobs = settings->max_concurrent_requests,
                        .replica_wait = settings->replica_wait};
     job_list_init(&router->fresh);
     job_list_init(&router->encoding);
@@ -162,6 +163,11 @@ bool router_has_room(Router *router, int count, Error *err) {
     int64_t excess = (int64_t)router_waiting(router) + count - router->max_queue;
     if (router->draining)
         error_set(err, ERROR_RUNTIME, "the coordinator is shutting down and takes no new request");
+    else if (router->max_jobs && router->job_count + count > router->max_jobs)
+        error_set(err, ERROR_RUNTIME,
+                  "the queue is full: at most %d requests may run or wait (--max-concurrent-requests); try "
+                  "again when some have ended",
+                  router->max_jobs);
     else if (excess > 0 && excess > fleet_free_places(router->fleet))
         error_set(
             err, ERROR_RUNTIME,

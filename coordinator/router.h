@@ -24,10 +24,10 @@ struct Router {
     JobList fresh, encoding, waiting, suspects;
     Job *on_trial; /* the suspect that has a replica to itself, or NULL */
     uint64_t last_id;
-    double next_deadline; /* when router_advance must next be called */
-    int max_queue;
-    float replica_wait; /* a job fails after this many seconds with no replica that might serve it */
-    bool draining;      /* no new job is taken */
+    double next_deadline;    /* when router_advance must next be called */
+    int max_queue, max_jobs; /* the latter is 0 for no limit */
+    float replica_wait;      /* a job fails after this many seconds with no replica that might serve it */
+    bool draining;           /* no new job is taken */
     Metrics metrics;
 };
 

@@ -220,6 +220,15 @@ static void beat(Server *server) {
     server->refusal_logged = false;
 }
 
+void server_turn(Server *server, bool is_beat) {
+    gate_answer(&server->listener.gate);
+    take_frames(server);
+    if (is_beat)
+        beat(server);
+    http_advance(server->http);
+    router_advance(&server->router);
+}
+
 bool server_run(Server *server, int stop_descriptor, Error *err) {
     if (!server->quiet && !server->router.draining)
         log_line("listening on %s", server->listener.endpoint.url);
@@ -234,14 +243,10 @@ bool server_run(Server *server, int stop_descriptor, Error *err) {
         long timeout_ms = wire_milliseconds_until(fmin(next_beat, deadline));
         if (zmq_poll(items, COUNT_OF(items), timeout_ms) < 0 && errno != EINTR)
             return wire_system_error(err);
-        gate_answer(&server->listener.gate);
-        take_frames(server);
-        if (clock_seconds() >= next_beat) {
-            beat(server);
+        bool is_beat = clock_seconds() >= next_beat;
+        server_turn(server, is_beat);
+        if (is_beat)
             next_beat = clock_seconds() + WIRE_BEAT_SECONDS;
-        }
-        http_advance(server->http);
-        router_advance(&server->router);
     }
     return true;
 }

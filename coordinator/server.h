@@ -23,6 +23,9 @@ bool server_open(Server *server, const Settings *settings, Error *err);
 /* Serves until `stop_descriptor` is readable or a drain is over. It may be called again. */
 bool server_run(Server *server, int stop_descriptor, Error *err);
 
+/* One round of server_run, without its wait. */
+void server_turn(Server *server, bool is_beat);
+
 /* Takes no new request. The drain is over when the rest have ended, or after --drain-timeout. */
 void server_drain(Server *server);
 

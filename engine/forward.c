@@ -10,6 +10,7 @@ struct Forward {
     const Weights *weights;
     Backend *backend;
     Collectives *collectives;
+    Watcher watcher;
 
     Buffer *residual, *normed, *partial; /* [rows][hidden] */
     Buffer *qkv, *attended;              /* [rows][the rank's heads] */
@@ -38,14 +39,25 @@ static bool normalize(Forward *forward, const Norm *norm, Buffer *output) {
                .bias = norm->bias, .output = output);
 }
 
+void forward_watch(Forward *forward, Watcher watcher) {
+    forward->watcher = watcher;
+}
+
+static void show(const Forward *forward, const Linear *linear, const Buffer *input) {
+    if (forward->watcher.see)
+        forward->watcher.see(forward->watcher.context, linear, input, forward->rows);
+}
+
 /* With a matrix that is cut by rows. */
 static bool project(Forward *forward, const Linear *linear, Buffer *output) {
+    show(forward, linear, forward->normed);
     return RUN(matmul, MatmulOp, .rows = forward->rows, .matrix = linear->matrix, .input = forward->normed,
                .bias = linear->bias, .output = output);
 }
 
 /* With a matrix that is cut by columns. Its bias waits for add_to_residual. */
 static bool contribute(Forward *forward, const Linear *linear, const Buffer *input, bool accumulate) {
+    show(forward, linear, input);
     int units = forward->model->heads + CEIL_DIV(forward->model->mlp, MLP_UNIT);
     return RUN(matmul, MatmulOp, .rows = forward->rows, .matrix = linear->matrix, .input = input,
                .output = forward->partial, .accumulate = accumulate, .total_units = units);

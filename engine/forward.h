@@ -17,5 +17,14 @@ Forward *forward_create(const Placement *placement, const Weights *weights, cons
 /* Accepts NULL. */
 void forward_free(Forward *forward);
 
+/* Sees the input of each of the layers' matrices just before it is multiplied. */
+typedef struct {
+    void *context;
+    void (*see)(void *context, const Linear *linear, const Buffer *input, int rows);
+} Watcher;
+
+/* Only for a backend that has done each operation when its call returns. */
+void forward_watch(Forward *forward, Watcher watcher);
+
 /* Runs the rank's layers on a batch. The leader of the last stage gets the `results`; others pass NULL. */
 bool forward_step(Forward *forward, const Batch *batch, TokenLogprob *results, Error *err);

@@ -14,6 +14,8 @@ llm_cpu_isa(portable -O2)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   llm_cpu_isa(avx2 -DISA_AVX2 -mavx2 -mfma -mf16c)
   llm_cpu_isa(avx512 -DISA_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  llm_cpu_isa(neon -DISA_NEON -march=armv8.2-a+dotprod)
 endif()
 
 add_subdirectory(cuda)

@@ -182,6 +182,13 @@ Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor) {
     return rect;
 }
 
+int plan_unit(const Model *model, TensorId tensor) {
+    return tensor.bias                  ? 0
+           : tensor.part == PART_OUTPUT ? model->head_size
+           : tensor.part == PART_DOWN   ? MLP_UNIT
+                                        : 0;
+}
+
 MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype) {
     Rect rect = shard_rect(model, shard, tensor);
     if (!model_is_matrix(tensor))
@@ -190,13 +197,12 @@ MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor,
     MatrixShape shape = {.dtype = form.dtype,
                          .rows = rect.rows.count,
                          .columns = rect.columns.count,
+                         .unit = plan_unit(model, tensor),
                          .first_column = rect.columns.begin,
                          .scale_columns = form.scale_columns,
                          .zero_points = form.zero_points,
                          .scattered_groups = form.scattered_groups};
     memcpy(shape.levels, form.levels, sizeof shape.levels);
-    if (tensor.part == PART_OUTPUT || tensor.part == PART_DOWN)
-        shape.unit = tensor.part == PART_OUTPUT ? model->head_size : MLP_UNIT;
     return shape;
 }
 

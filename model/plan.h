@@ -45,6 +45,9 @@ Shard shard_of_everything(const Model *model);
 /* The part of a tensor that a rank holds if its stage uses it. */
 Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor);
 
+/* The columns that ranks deal a tensor in, or 0 if they do not cut it by columns. */
+int plan_unit(const Model *model, TensorId tensor);
+
 /* How a rank holds a tensor: a matrix as precision_form says, or with DTYPE_AUTO as it is stored. Anything
  * else is fp32. */
 MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype);

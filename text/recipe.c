@@ -153,9 +153,16 @@ static bool apply_prefix_space(Recipe *recipe, Error *err) {
 
 /* A default that the vocabulary lacks is left out: the model has no row for it. */
 static bool apply_default_tokens(Recipe *recipe, const TokenizerClass *class, Error *err) {
+    static const TokenizerClass LLAMA = {.bos = "<s>"};
+    Span name = field_span(json_member(recipe->config, "tokenizer_class"));
+    if (span_starts_with(name, span_of("LlamaTokenizer")) ||
+        span_starts_with(name, span_of("CodeLlamaTokenizer")))
+        class = &LLAMA;
+    if (!class)
+        return true;
     const char *const defaults[][2] = {{"bos_token", class->bos},
-                                       {"eos_token", END_OF_TEXT},
-                                       {"unk_token", END_OF_TEXT},
+                                       {"eos_token", class == &LLAMA ? "</s>" : END_OF_TEXT},
+                                       {"unk_token", class == &LLAMA ? "<unk>" : END_OF_TEXT},
                                        {"pad_token", class->pad}};
     const json_t *vocabulary = json_member(json_member(recipe->pipeline, "model"), "vocab");
     for (size_t i = 0; i < COUNT_OF(defaults); i++) {
@@ -209,7 +216,7 @@ bool recipe_read(Recipe *recipe, const TextFiles *files, Error *err) {
     json_t *legacy_ids = NULL;
     bool ok = read_config(recipe, files, &legacy_ids, err) && find_class(recipe, files, &class, err) &&
               (recipe->pipeline || describe_pipeline(recipe, files, class, err)) &&
-              (!class || (apply_prefix_space(recipe, err) && apply_default_tokens(recipe, class, err))) &&
+              (!class || apply_prefix_space(recipe, err)) && apply_default_tokens(recipe, class, err) &&
               recipe_gather_tokens(recipe, legacy_ids, err);
     json_decref(legacy_ids);
     return ok;

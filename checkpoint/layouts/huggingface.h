@@ -3,6 +3,8 @@
 
 #include "checkpoint/index.h"
 
+#define HUGGINGFACE_UNFINISHED "quantize.unfinished" /* marks a folder that we are still writing */
+
 /* Of the module that holds a tensor, without ".weight" or ".bias". `part` is one of the family's names. */
 typedef struct {
     char text[160];

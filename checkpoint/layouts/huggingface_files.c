@@ -53,6 +53,10 @@ bool huggingface_detect(const char *folder) {
 }
 
 bool huggingface_scan(const char *folder, Store *store, Error *err) {
+    if (folder_has(folder, HUGGINGFACE_UNFINISHED))
+        return error_input(
+            err, "the model in %s is unfinished. If `llm-cluster quantize` has ended, run it again to go on",
+            folder);
     bool has_weights = huggingface_detect(folder);
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++)
         if (folder_has(folder, has_weights ? FORMATS[i].any : FORMATS[i].list))

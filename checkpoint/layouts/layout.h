@@ -30,3 +30,6 @@ extern const Layout LAYOUT_MEGATRON_DEEPSPEED;
 
 /* Megatron-LM: mp_rank_TT_PPP/model_optim_rng.pt. */
 extern const Layout LAYOUT_MEGATRON;
+
+/* What `llm-cluster reshard` saves: shards.json and its files. */
+extern const Layout LAYOUT_SAVED;

@@ -25,6 +25,10 @@ typedef struct {
  * worth. */
 RowRuns slice_runs(const Model *model, Part part, RowOrder order, int rows);
 
+static inline int64_t slice_stored_row(RowRuns runs, int row) {
+    return runs.first + row / runs.length * runs.period + row % runs.length * runs.step;
+}
+
 typedef struct {
     Piece piece; /* give its rectangle and its stored tensor, and its codes if it is quantized */
     RowOrder order;

@@ -124,7 +124,7 @@ static void pass_on_line(Child *child) {
     } else {
         progress_clear();
         fputs(line, stderr);
-        child->explained = is_ours;
+        child->explained = is_ours && !strstr(line, ": warning: ");
     }
 }
 

@@ -16,7 +16,7 @@ typedef struct {
     size_t line_size;
     bool in_banner;
     char held[4096]; /* Open MPI's banners, which are not passed on */
-    bool explained;  /* the last line passed on came from llm-worker or llm-coordinator */
+    bool explained;  /* the last line passed on was no warning, and came from llm-worker or llm-coordinator */
 } Child;
 
 /* Chooses `scratch`, which the command line may then mention. */

@@ -137,8 +137,8 @@ void cluster_drain(Cluster *cluster) {
 static bool explain_end(Cluster *cluster, int index, Error *err) {
     Member *member = &cluster->members[index];
     int status = member->child.status;
-    if (status == ERROR_INPUT && member->child.explained)
-        return error_reported(err, ERROR_INPUT);
+    if ((status == ERROR_INPUT || status == ERROR_RUNTIME) && member->child.explained)
+        return error_reported(err, (ErrorKind)status);
     int signal = status - KEEPER_SIGNAL_BASE;
     if (signal > 0 && signal < NSIG)
         return error_runtime(err, "%s ended on signal %d (%s)%s", member->name, signal, strsignal(signal),

@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 
-#define CACHE_LINE ((size_t)64)
 #define HUGE_PAGE (2 * MIB)
 
 struct Allocation {
@@ -135,6 +135,9 @@ static const CpuKernels *find_kernels(const char *isa, Error *err) {
         usable[count++] = &kernels_avx512;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) /* all of which have F16C */
         usable[count++] = &kernels_avx2;
+#elif defined(__aarch64__)
+    if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
+        usable[count++] = &kernels_neon;
 #endif
     usable[count++] = &kernels_portable;
     for (int i = 0; i < count; i++)

@@ -4,6 +4,7 @@
 #include "kernels/backend.h"
 
 enum {
+    CACHE_LINE = 64,
     LANES = 16,
     QUAD = 4,           /* adjacent int8 weights of one row, which one instruction multiplies and sums */
     GROUP_COLUMNS = 32, /* activations that share a scale, at most. Groups restart at each segment */
@@ -72,6 +73,12 @@ struct KvCache {
     char *data;
 };
 
+/* A matrix's panels are cut into MAX_TILE_PANELS runs, and a task takes the same range of each. A thread that
+ * does adjacent tasks thus reads a few long streams, which is faster than one, or than many short ones. */
+static inline int matrix_run(const Matrix *matrix) {
+    return CEIL_DIV(matrix->panels, MAX_TILE_PANELS);
+}
+
 /* A MatmulOp, with its quantized input for the integer kernel. */
 typedef struct {
     const MatmulOp *op;
@@ -92,7 +99,7 @@ typedef struct {
 
     /* Quantizes the rows from `first_row`, a multiple of integer_tile_rows, that fill one tile. */
     void (*quantize)(const MatmulJob *, int first_row);
-    void (*matmul[MATMUL_KERNELS])(const MatmulJob *, Range panels);
+    void (*matmul[MATMUL_KERNELS])(const MatmulJob *, Range of_each_run);
 
     void (*store)(const StoreOp *, const RowRun *);
     /* `scores` has room for MAX_TILE_ROWS rows of attention_stride(the last position + 1). */
@@ -108,7 +115,7 @@ typedef struct {
     double (*exponentials)(const float *values, int count, float shift, float scale, float *out);
 } CpuKernels;
 
-extern const CpuKernels kernels_avx512, kernels_avx2, kernels_portable;
+extern const CpuKernels kernels_avx512, kernels_avx2, kernels_neon, kernels_portable;
 
 static inline float *buffer_floats(const Buffer *buffer, int row) {
     return (float *)buffer->data + (size_t)row * (size_t)buffer->stride;

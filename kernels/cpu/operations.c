@@ -5,14 +5,15 @@
 #include <math.h>
 #include <string.h>
 
-#define TASK_WEIGHT_BYTES (256 * KIB) /* so that a task's weights stay in L2 while the rows go by */
-enum { STREAMING_TASKS_A_THREAD = 4 };
+/* A task's weights stay in L2 while the rows go by, beside those that it prefetches for the next. */
+#define TASK_WEIGHT_BYTES (256 * KIB)
+enum { LEAST_TASKS_A_THREAD = 16 };
 
 /* What a task sees of its operation. */
 typedef struct {
     Cpu *cpu;
     const void *op;
-    int task_panels; /* matmul only */
+    int task_panels; /* of each run; matmul only */
 } Job;
 
 static bool run(Backend *backend, const void *op, int tasks, PoolTask *task, Error *err) {
@@ -89,7 +90,7 @@ static void matmul_task(void *context, int task, int thread) {
     MatmulJob matmul = {job->op, job->cpu->groups};
     const Matrix *matrix = matmul.op->matrix;
     int first = task * job->task_panels;
-    Range panels = {first, MIN(job->task_panels, matrix->panels - first)};
+    Range panels = {first, MIN(job->task_panels, matrix_run(matrix) - first)};
     job->cpu->kernels->matmul[matrix->kernel](&matmul, panels);
 }
 
@@ -98,17 +99,12 @@ static bool matmul(Backend *backend, const MatmulOp *op, Error *err) {
     const Matrix *matrix = op->matrix;
     if (op->rows == 0 || matrix->panels == 0)
         return true;
-    int tile_rows = MAX_TILE_ROWS;
-    if (matrix->kernel == MATMUL_INTEGER) {
-        tile_rows = cpu->kernels->integer_tile_rows;
-        run(backend, op, CEIL_DIV(op->rows, tile_rows), quantize_task, err);
-    }
-    /* Rows that fill one tile read each weight once, and want long streams. More rows want the cache. */
-    int panels = CEIL_DIV(matrix->panels, pool_threads(cpu->pool) * STREAMING_TASKS_A_THREAD);
-    if (op->rows > tile_rows)
-        panels = MIN(panels, (int)(TASK_WEIGHT_BYTES / MAX(matrix->panel_bytes, 1)));
-    Job job = {cpu, op, ROUND_UP(MAX(panels, 1), MAX_TILE_PANELS)};
-    pool_run(cpu->pool, CEIL_DIV(matrix->panels, job.task_panels), matmul_task, &job);
+    if (matrix->kernel == MATMUL_INTEGER)
+        run(backend, op, CEIL_DIV(op->rows, cpu->kernels->integer_tile_rows), quantize_task, err);
+    int cached = (int)(TASK_WEIGHT_BYTES / MAX(MAX_TILE_PANELS * matrix->panel_bytes, 1));
+    int shared = matrix_run(matrix) / (pool_threads(cpu->pool) * LEAST_TASKS_A_THREAD);
+    Job job = {cpu, op, MAX(MIN(cached, shared), 1)};
+    pool_run(cpu->pool, CEIL_DIV(matrix_run(matrix), job.task_panels), matmul_task, &job);
     return true;
 }
 

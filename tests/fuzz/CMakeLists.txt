@@ -40,3 +40,11 @@ target_compile_definitions(fuzz_checkpoint PRIVATE FIXTURES="${PROJECT_SOURCE_DI
 llm_fuzz_target(http LINK llm_coordinator SEEDS tests/fixtures/requests/*.json MAX_LENGTH 2048)
 llm_fuzz_target(tokenizer_model LINK llm_text RUNS 3000
                 SEEDS tests/fixtures/tokenizers/*/tokenizer.model tests/fixtures/tokenizers/tiktoken/start.txt)
+llm_fuzz_target(saved LINK llm_checkpoint SEEDS tests/fixtures/shards-v1/*/shard* MAX_LENGTH 4096)
+llm_fuzz_target(messages LINK llm_coordinator SEEDS tests/fixtures/messages/*.txt RUNS 5000 MAX_LENGTH 1024)
+target_sources(fuzz_messages PRIVATE ${PROJECT_SOURCE_DIR}/client/event.c ${PROJECT_SOURCE_DIR}/client/status.c)
+llm_fuzz_target(template LINK llm_text SEEDS tests/fixtures/chat/*.jinja MAX_LENGTH 4096)
+llm_fuzz_target(tokenizer LINK llm_text SEEDS tests/fixtures/tokenizers/*/tokenizer.json RUNS 1500)
+llm_fuzz_target(prompt LINK llm_text SEEDS tests/fixtures/chat/request.json MAX_LENGTH 1024 RUNS 3000)
+target_compile_definitions(fuzz_prompt PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+llm_fuzz_target(properties LINK llm_common SEEDS tests/fixtures/serving.properties MAX_LENGTH 1024)

@@ -39,6 +39,7 @@ endforeach()
 llm_program(gpusim SOURCES main.c LINK llm_common)
 target_compile_definitions(gpusim PRIVATE GPUSIM_LIBRARIES="${libraries}")
 add_dependencies(gpusim gpusim_library)
+set_target_properties(gpusim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_ROOT PATH_SUFFIXES lib)
 if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)

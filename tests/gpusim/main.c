@@ -26,6 +26,8 @@ static const Option OPTIONS[] = {
      .initial = "0", .placeholder = "N", .help = "chooses the order in which blocks and warps run"},
     {"load-all", NULL, OPTION_SWITCH, OPTION_FIELD(MachineSettings, load_all),
      .help = "decode every kernel, even those that are never launched"},
+    {"calls", NULL, OPTION_TEXT, OPTION_FIELD(MachineSettings, calls), .placeholder = "FOLDER",
+     .help = "where each process lists its calls, in a file named by its id"},
 };
 
 static void print_help(void) {

@@ -25,6 +25,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TEST_BUILD_DIR", ROOT / "build"))
 BIN = BUILD / "bin"
+GPUSIM = BIN / "gpusim"
 FIXTURES = ROOT / "tests" / "fixtures"
 MODELS = FIXTURES / "models"
 TINY = ROOT / "models" / "tiny"
@@ -172,9 +173,9 @@ class Process:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def start(*words, stdin=b"", env=None, cwd=None, **options):
-    """Starts llm-cluster in the background."""
-    return Process([BIN / "llm-cluster", *words, *flags(**options)], stdin=stdin, env=env, cwd=cwd)
+def start(*words, stdin=b"", env=None, cwd=None, under=(), **options):
+    """Starts llm-cluster in the background, as an argument of the command `under`."""
+    return Process([*under, BIN / "llm-cluster", *words, *flags(**options)], stdin=stdin, env=env, cwd=cwd)
 
 
 def cli(*words, expect=0, **options):
@@ -218,8 +219,8 @@ class Cluster:
         if model:
             self.add_replica(model, n, **settings)
 
-    def add_replica(self, model, n=1, env=None, **settings):
-        """Returns the mpirun without waiting for it."""
+    def add_replica(self, model, n=1, env=None, under=(), wrapper=(), **settings):
+        """Returns the mpirun without waiting for it. It runs `under` one command, and each rank in `wrapper`."""
         parameters = {
             "plm": "isolated",
             "pml": "ob1",
@@ -231,7 +232,7 @@ class Cluster:
         mpirun = ["mpirun", "-q", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", n]
         worker = [BIN / "llm-worker", *flags(model=model, coordinator=self.endpoint, **settings)]
         env = {f"OMPI_MCA_{name}": value for name, value in parameters.items()} | (env or {})
-        self.replicas.append(Process(mpirun + worker, env=env))
+        self.replicas.append(Process([*under, *mpirun, *wrapper, *worker], env=env))
         return self.replicas[-1]
 
     def wait_until_ready(self):

@@ -8,7 +8,7 @@ import signal
 import pytest
 from harness import BIN, MODELS, TINY, Cluster, Process, cli, flags, refusal, run, start, wait_for
 
-COMMANDS = ["run", "generate", "serve", "status", "tokenize", "perplexity", "bench"]
+COMMANDS = ["run", "generate", "chat", "serve", "status", "tokenize", "perplexity", "bench"]
 PROMPT = "Once upon a time"
 STORY = "Once upon a time there was a fox.\nThe fox found a ball, and it was very happy.\n"
 

@@ -5,10 +5,9 @@ import signal
 import sys
 
 import pytest
-from harness import BUILD, ROOT, Process, wait_for
+from harness import BUILD, GPUSIM, ROOT, Process, wait_for
 
-GPUSIM = BUILD / "tests" / "bin" / "gpusim"
-CASES = GPUSIM.with_name("gpusim_cases")
+CASES = BUILD / "tests" / "bin" / "gpusim_cases"
 SOURCES = {path.name: path.read_text() for path in (ROOT / "tests" / "gpusim" / "cases").glob("*.cu")}
 DIAGNOSTIC = 86
 

@@ -10,7 +10,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import BIN, TINY, Process, cli, flags, refusal, wait_for
+from harness import BIN, TINY, Process, cli, flags, refusal, start, wait_for
 from hosts import two_hosts
 from served import free_endpoint, start_serving, status
 
@@ -178,6 +178,15 @@ def test_no_key_or_prompt_reaches_a_log_or_a_command_line(guarded, keys):
     assert {"llm-coordinator", "mpirun", "llm-worker"} <= set(family.values())
     for text in [guarded.stderr, *(Path(f"/proc/{pid}/cmdline").read_text() for pid in family)]:
         assert not KEY.search(text) and "zebra" not in text
+
+
+def test_a_prompt_leaves_its_own_command_line():
+    endpoint = free_endpoint()
+    Process([BIN / "llm-coordinator", *flags(coordinator=endpoint, http="off")])
+    client = start("generate", coordinator=endpoint, **PROMPT)
+    shown = Path(f"/proc/{client.pid}/cmdline")
+    wait_for(lambda: "--prompt\0\0" in shown.read_text(), "the prompt to go", timeout=15)
+    assert "zebra" not in shown.read_text()
 
 
 def test_serve_hands_a_key_to_a_replica_on_another_host(keys, answer):

@@ -17,7 +17,7 @@ typedef struct {
     assert_ok((rig)->backend->function((rig)->backend, __VA_ARGS__, &(rig)->err), (rig)->err)
 
 /* Portable comes first, as it runs everywhere. */
-static const char *const ISAS[] = {"portable", "avx2", "avx512"};
+static const char *const ISAS[] = {"portable", "avx2", "avx512", "neon"};
 
 /* False if the processor lacks the instruction set. */
 static inline bool rig_open(Rig *rig, const char *isa, int threads) {

@@ -137,10 +137,6 @@ static void test_bad_values(void **state) {
     assert_refused(READ("--coordinator", long_value), err, "limit of 255 bytes");
 }
 
-static void test_what_is_not_built_is_refused_by_name(void **state) {
-    assert_refused(READ("--cpu-isa=neon"), err, "neon is not built");
-}
-
 static void test_sizes_survive_printing(void **state) {
     static const struct {
         char *typed;
@@ -212,7 +208,6 @@ int main(void) {
         TEST(test_flag_spellings),
         TEST(test_bad_flags),
         TEST(test_bad_values),
-        TEST(test_what_is_not_built_is_refused_by_name),
         TEST(test_sizes_survive_printing),
         TEST(test_files_as_people_write_them),
         TEST(test_bad_files),

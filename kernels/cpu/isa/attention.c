@@ -3,6 +3,8 @@
 #include "kernels/cpu/isa/isa.h"
 #include "kernels/cpu/isa/tile.h"
 
+enum { PAGES_AHEAD = 4 }; /* of prefetching. The processor cannot guess where the next page is */
+
 static char *cache_head(const KvCache *cache, int page, int head) {
     return cache->data + ((size_t)page * (size_t)cache->shape.heads + (size_t)head) * cache->head_bytes;
 }
@@ -79,17 +81,24 @@ typedef struct {
     Query queries[MAX_TILE_ROWS];
 } QueryTile;
 
+/* The tile's head in the sequence's nth page, or in its last. */
+INLINE const char *page_head(const QueryTile *tile, int page) {
+    return cache_head(tile->op->cache, tile->pages[MIN(page, (tile->end - 1) / LANES)], tile->kv_head);
+}
+
 INLINE void multiply_keys(const QueryTile *tile, int panels, int rows, Dtype dtype) {
     const KvCache *cache = tile->op->cache;
     const float *inputs[MAX_TILE_ROWS];
     FOR_ROWS(r) inputs[r] = tile->queries[r].vector;
-    int last = (tile->end - 1) / LANES;
-    for (int page = tile->begin / LANES; page <= last; page += panels) {
-        const char *keys[MAX_TILE_PANELS];
-        FOR_PANELS(p) keys[p] = cache_head(cache, tile->pages[MIN(page + p, last)], tile->kv_head);
+    for (int page = tile->begin / LANES; page * LANES < tile->end; page += panels) {
+        const char *keys[MAX_TILE_PANELS], *ahead[MAX_TILE_PANELS];
+        FOR_PANELS(p) {
+            keys[p] = page_head(tile, page + p);
+            ahead[p] = page_head(tile, page + p + PAGES_AHEAD);
+        }
         TileSums sums;
         tile_clear(sums, panels, rows);
-        tile_accumulate(sums, keys, inputs, 0, cache->shape.head_size, panels, rows, dtype);
+        tile_accumulate(sums, keys, ahead, inputs, 0, cache->shape.head_size, panels, rows, dtype);
         FOR_PANELS(p) FOR_ROWS(r) lanes_store(tile->queries[r].scores + (page + p) * LANES, sums[p][r]);
     }
 }
@@ -102,8 +111,11 @@ static float softmax(const QueryTile *tile, const Query *query) {
         Lanes distance = lanes_count_from(at - (query->end - 1));
         Lanes score = lanes_multiply(lanes_load(query->scores + at), scale);
         score = lanes_fma(distance, lanes_set(query->slope), score);
-        score = lanes_if_less(lanes_set(0), distance, unseen, score);
-        score = lanes_if_less(distance, lanes_set((float)(query->begin - (query->end - 1))), unseen, score);
+        if (at + LANES > query->end)
+            score = lanes_if_less(lanes_set(0), distance, unseen, score);
+        if (at < query->begin)
+            score =
+                lanes_if_less(distance, lanes_set((float)(query->begin - (query->end - 1))), unseen, score);
         lanes_store(query->scores + at, score);
         largest = lanes_max(score, largest);
     }
@@ -124,12 +136,17 @@ INLINE void multiply_values(const QueryTile *tile, const float *totals, int pane
         TileSums sums;
         tile_clear(sums, panels, rows);
         for (int at = tile->begin / LANES * LANES; at < tile->end; at += LANES) {
-            const char *page = cache_head(cache, tile->pages[at / LANES], tile->kv_head) + cache->key_bytes;
-            const char *values[MAX_TILE_PANELS];
+            const char *page = page_head(tile, at / LANES),
+                       *later = page_head(tile, at / LANES + PAGES_AHEAD);
+            const char *values[MAX_TILE_PANELS], *ahead[MAX_TILE_PANELS];
             const float *inputs[MAX_TILE_ROWS];
-            FOR_PANELS(p) values[p] = page + (size_t)MIN(first + p, last) * LANES * column_bytes(dtype);
+            FOR_PANELS(p) {
+                size_t offset = cache->key_bytes + (size_t)MIN(first + p, last) * LANES * column_bytes(dtype);
+                values[p] = page + offset;
+                ahead[p] = later + offset;
+            }
             FOR_ROWS(r) inputs[r] = tile->queries[r].scores + at;
-            tile_accumulate(sums, values, inputs, MAX(tile->begin - at, 0), MIN(tile->end - at, LANES),
+            tile_accumulate(sums, values, ahead, inputs, MAX(tile->begin - at, 0), MIN(tile->end - at, LANES),
                             panels, rows, dtype);
         }
         FOR_PANELS(p) FOR_ROWS(r) {

@@ -8,7 +8,8 @@
 #include <string.h>
 
 /* A copy of a tile for each of its shapes pays only where the tile then stays in registers. */
-#if (defined(ISA_AVX512) || defined(ISA_AVX2)) && !defined(__SANITIZE_ADDRESS__)
+#if (defined(ISA_AVX512) || defined(ISA_AVX2) || defined(ISA_NEON)) && !defined(__SANITIZE_ADDRESS__) && \
+    !defined(__SANITIZE_THREAD__)
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
 #else
@@ -24,6 +25,10 @@
 #define ISA_NAME "avx2"
 #define KERNEL(name) name##_avx2
 #include "kernels/cpu/isa/lanes_avx2.h"
+#elif defined(ISA_NEON)
+#define ISA_NAME "neon"
+#define KERNEL(name) name##_neon
+#include "kernels/cpu/isa/lanes_neon.h"
 #else
 #define ISA_NAME "portable"
 #define KERNEL(name) name##_portable

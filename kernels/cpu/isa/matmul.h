@@ -3,29 +3,67 @@
 
 #include "kernels/cpu/isa/tile.h"
 
-/* A task's panels are cut into as many runs as a tile has panels, and a tile takes one from each run. Memory
- * is then read as a few long streams, which is faster than one, or than many short ones. */
+/* Some rows of the input, and one panel from each of a few runs. */
 typedef struct {
     const MatmulOp *op;
     int first_row;
-    int panel, run, end; /* panels panel, panel + run, ... below end */
-    float guard;         /* a power of two that makes a unit's sum overflow if the total might not be exact */
+    int panel, run; /* panels panel, panel + run, ... */
+    float guard;    /* a power of two that makes a unit's sum overflow if the total might not be exact */
+    /* While the task's weights are in cache, memory would idle. So each of its passes over them prefetches
+     * a part of the next task's: `ahead` bytes past each of the tile's panels, at `pace` sixteenths of the
+     * rate at which it reads. */
+    size_t ahead, pace;
 } Tile;
 
 typedef double ExactSums[MAX_TILE_PANELS][MAX_TILE_ROWS][LANES];
 
-INLINE Tile tile_first(const MatmulOp *op, int first_row, Range task, int panels) {
+INLINE Tile tile_first(const MatmulOp *op, int first_row, int most_rows, Range task) {
     int unit_bits = op->total_units > 1 ? 32 - __builtin_clz((unsigned)op->total_units - 1) : 0;
-    float guard = (float)(1u << unit_bits) * 0x1p75f;
     _Static_assert(UNIT_FRACTION_BITS + UNIT_INTEGER_BITS + 75 == 128, "floats overflow at 2^128");
-    return (Tile){op, first_row, task.begin, CEIL_DIV(task.count, panels), task.begin + task.count, guard};
+    size_t bytes = op->matrix->panel_bytes, pace = (size_t)CEIL_DIV(16, CEIL_DIV(op->rows, most_rows));
+    size_t done = (size_t)(first_row / most_rows) * pace;
+    return (Tile){.op = op,
+                  .first_row = first_row,
+                  .panel = task.begin,
+                  .run = matrix_run(op->matrix),
+                  .guard = (float)(1u << unit_bits) * 0x1p75f,
+                  .ahead =
+                      op->rows <= most_rows ? PREFETCH_BYTES : (size_t)task.count * bytes + done * bytes / 16,
+                  .pace = done < 16 ? pace : 0};
 }
 
-/* Past the task's end a tile repeats its first panel, and tile_store drops the result. */
+/* Moves to the task's next panels. False if there are none. */
+INLINE bool tile_next(Tile *tile, Range task, int panels) {
+    if (++tile->panel % tile->run == (task.begin + task.count) % tile->run)
+        tile->panel += panels * tile->run - task.count;
+    return tile->panel < tile->op->matrix->panels;
+}
+
+/* Past the matrix's end a tile repeats its first panel, and tile_store drops the result. */
 INLINE const char *tile_weights(const Tile *tile, int p) {
     int panel = tile->panel + p * tile->run;
     const Matrix *matrix = tile->op->matrix;
-    return matrix->data + (size_t)(panel < tile->end ? panel : tile->panel) * matrix->panel_bytes;
+    return matrix->data + (size_t)(panel < matrix->panels ? panel : tile->panel) * matrix->panel_bytes;
+}
+
+/* Prefetches what goes with reading `bytes` of each panel from `offset`. */
+INLINE void tile_prefetch(const Tile *tile, const char *const *weights, size_t offset, size_t bytes,
+                          int panels) {
+    size_t end = tile->ahead + (offset + bytes) * tile->pace / 16;
+    for (size_t at = tile->ahead + offset * tile->pace / 16; at < end; at += CACHE_LINE)
+        FOR_PANELS(p) __builtin_prefetch(weights[p] + at, 0, 2);
+}
+
+/* The output's lines are scattered, so fetching them only when they are written would stall. */
+INLINE void tile_prefetch_output(const Tile *tile, int panels, int rows) {
+    const Buffer *output = tile->op->output;
+    size_t bytes = LANES * output->element_size, stride = (size_t)output->stride * output->element_size;
+    const char *first = (const char *)output->data + (size_t)tile->first_row * stride;
+    FOR_PANELS(p) FOR_ROWS(r) {
+        const char *at = first + (size_t)r * stride + (size_t)(tile->panel + p * tile->run) * bytes;
+        __builtin_prefetch(at, 1, 2);
+        __builtin_prefetch(at + bytes - 1, 1, 2);
+    }
 }
 
 INLINE void exact_clear(ExactSums exact, int panels, int rows) {
@@ -43,7 +81,7 @@ INLINE void exact_add(ExactSums exact, TileSums sums, const Tile *tile, int pane
 static inline void exact_store(ExactSums exact, const Tile *tile, int panels, int rows) {
     const MatmulOp *op = tile->op;
     double scale = 1 / ((double)tile->guard * (1 << UNIT_FRACTION_BITS));
-    for (int p = 0, panel = tile->panel; p < panels && panel < tile->end; p++, panel += tile->run) {
+    for (int p = 0, panel = tile->panel; p < panels && panel < op->matrix->panels; p++, panel += tile->run) {
         for (int r = 0; r < rows; r++) {
             double *restrict out = buffer_doubles(op->output, tile->first_row + r) + panel * LANES;
             if (!op->accumulate)
@@ -58,7 +96,7 @@ INLINE void tile_store(TileSums sums, const Tile *tile, int panels, int rows) {
     const MatmulOp *op = tile->op;
     FOR_PANELS(p) {
         int panel = tile->panel + p * tile->run;
-        if (panel >= tile->end)
+        if (panel >= op->matrix->panels)
             continue;
         Lanes bias = op->bias ? lanes_load(buffer_floats(op->bias, 0) + panel * LANES) : lanes_set(0);
         float *out = buffer_floats(op->output, tile->first_row) + panel * LANES;

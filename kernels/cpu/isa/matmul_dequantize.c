@@ -58,9 +58,10 @@ INLINE void multiply_tile(const Tile *tile, int panels, int rows) {
 }
 
 INLINE void multiply_rows(const MatmulOp *op, Range task, int first_row, int rows) {
-    Tile tile = tile_first(op, first_row, task, DEQUANTIZE_TILE_PANELS(rows));
-    for (; tile.panel < task.begin + tile.run; tile.panel++)
+    Tile tile = tile_first(op, first_row, MAX_TILE_ROWS, task);
+    do
         multiply_tile(&tile, DEQUANTIZE_TILE_PANELS(rows), rows);
+    while (tile_next(&tile, task, DEQUANTIZE_TILE_PANELS(rows)));
 }
 
 void KERNEL(matmul_dequantize)(const MatmulJob *job, Range task) {

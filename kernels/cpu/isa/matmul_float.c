@@ -2,35 +2,51 @@
 #include "kernels/cpu/isa/isa.h"
 #include "kernels/cpu/isa/matmul.h"
 
+INLINE void add_columns(TileSums sums, const Tile *tile, const char *const *weights,
+                        const float *const *inputs, Range columns, int panels, int rows, Dtype dtype) {
+    enum { STRIDE = 16 }; /* columns between prefetches */
+    size_t bytes = column_bytes(dtype);
+    const char *ahead[MAX_TILE_PANELS];
+    FOR_PANELS(p) ahead[p] = weights[p] + PREFETCH_BYTES;
+    tile_clear(sums, panels, rows);
+    for (int at = columns.begin, end = at + columns.count; at < end; at += STRIDE) {
+        if (rows > 2)
+            tile_prefetch(tile, weights, (size_t)at * bytes, STRIDE * bytes, panels);
+        tile_accumulate(sums, weights, rows > 2 ? NULL : ahead, inputs, at, MIN(at + STRIDE, end), panels,
+                        rows, dtype);
+    }
+}
+
 INLINE void multiply_tile(const Tile *tile, int panels, int rows, Dtype dtype) {
     const MatmulOp *op = tile->op;
     const char *weights[MAX_TILE_PANELS];
     const float *inputs[MAX_TILE_ROWS];
     FOR_PANELS(p) weights[p] = tile_weights(tile, p);
+    tile_prefetch_output(tile, panels, rows);
     FOR_ROWS(r) inputs[r] = buffer_floats(op->input, op->first_row + tile->first_row + r);
 
     int columns = op->matrix->shape.columns, unit = op->matrix->shape.unit;
     TileSums sums;
     if (unit == 0) {
-        tile_clear(sums, panels, rows);
-        tile_accumulate(sums, weights, inputs, 0, columns, panels, rows, dtype);
+        add_columns(sums, tile, weights, inputs, (Range){0, columns}, panels, rows, dtype);
         tile_store(sums, tile, panels, rows);
         return;
     }
     ExactSums exact;
     exact_clear(exact, panels, rows);
     for (int begin = 0; begin < columns; begin += unit) {
-        tile_clear(sums, panels, rows);
-        tile_accumulate(sums, weights, inputs, begin, MIN(begin + unit, columns), panels, rows, dtype);
+        add_columns(sums, tile, weights, inputs, (Range){begin, MIN(unit, columns - begin)}, panels, rows,
+                    dtype);
         exact_add(exact, sums, tile, panels, rows);
     }
     exact_store(exact, tile, panels, rows);
 }
 
 INLINE void multiply_rows(const MatmulOp *op, Range task, int first_row, int rows, Dtype dtype) {
-    Tile tile = tile_first(op, first_row, task, FLOAT_TILE_PANELS(rows));
-    for (; tile.panel < task.begin + tile.run; tile.panel++)
+    Tile tile = tile_first(op, first_row, MAX_TILE_ROWS, task);
+    do
         multiply_tile(&tile, FLOAT_TILE_PANELS(rows), rows, dtype);
+    while (tile_next(&tile, task, FLOAT_TILE_PANELS(rows)));
 }
 
 INLINE void multiply(const MatmulOp *op, Range task, Dtype dtype) {

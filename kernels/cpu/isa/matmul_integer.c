@@ -57,13 +57,15 @@ INLINE void dot_int8(TileDots dots, const char *const *weights, size_t offset, c
                      int panels, int rows) {
     FOR_ROWS(r) FOR_PANELS(p) dots[p][r] = ints_set(groups[r].offset);
     UNROLLED for (int word = 0; word < words; word++) {
+        Quads loaded[MAX_TILE_PANELS];
         FOR_PANELS(p) {
             const char *from = weights[p] + offset + word * WORD_BYTES;
             if (rows <= 3)
                 __builtin_prefetch(from + PREFETCH_BYTES);
-            Quads loaded = quads_load(from);
-            FOR_ROWS(r) dots[p][r] = ints_add_dot(dots[p][r], loaded, groups[r].codes + word * QUAD);
+            loaded[p] = quads_load(from);
         }
+        FOR_ROWS(r)
+        FOR_PANELS(p) dots[p][r] = ints_add_dot(dots[p][r], loaded[p], groups[r].codes + word * QUAD);
     }
 }
 
@@ -96,14 +98,17 @@ INLINE void add_group(TileSums sums, const char *const *weights, size_t offset, 
 }
 
 /* Returns the next segment's groups. */
-INLINE const Group *add_segment(TileSums unit, const Matrix *matrix, const Segment *segment,
+INLINE const Group *add_segment(TileSums unit, const Tile *tile, const Segment *segment,
                                 const char *const *weights, const Group *groups, int panels, int rows,
                                 int bits) {
+    const Matrix *matrix = tile->op->matrix;
     int group_words = GROUP_COLUMNS * bits / 32, words = CEIL_DIV(segment->count * bits, 32);
     size_t offset = segment->offset, scales = offset - matrix->scale_bytes;
     TileSums sums;
     tile_clear(sums, panels, rows);
     for (; words >= group_words; words -= group_words, groups += rows) {
+        if (rows > 3)
+            tile_prefetch(tile, weights, offset, (size_t)group_words * WORD_BYTES, panels);
         add_group(sums, weights, offset, groups, group_words, panels, rows, bits);
         offset += (size_t)group_words * WORD_BYTES;
     }
@@ -129,6 +134,7 @@ INLINE void multiply_tile(const Tile *tile, const Group *groups, int panels, int
     const Matrix *matrix = tile->op->matrix;
     const char *weights[MAX_TILE_PANELS];
     FOR_PANELS(p) weights[p] = tile_weights(tile, p);
+    tile_prefetch_output(tile, panels, rows);
     bool in_units = matrix->shape.unit > 0;
     TileSums unit;
     ExactSums exact;
@@ -137,7 +143,7 @@ INLINE void multiply_tile(const Tile *tile, const Group *groups, int panels, int
         exact_clear(exact, panels, rows);
     for (int s = 0; s < matrix->segment_count; s++) {
         const Segment *segment = &matrix->segments[s];
-        groups = add_segment(unit, matrix, segment, weights, groups, panels, rows, bits);
+        groups = add_segment(unit, tile, segment, weights, groups, panels, rows, bits);
         if (in_units && segment->ends_unit) {
             exact_add(exact, unit, tile, panels, rows);
             tile_clear(unit, panels, rows);
@@ -152,9 +158,10 @@ INLINE void multiply_tile(const Tile *tile, const Group *groups, int panels, int
 INLINE void multiply_rows(const MatmulJob *job, Range task, int first_row, int rows, int bits) {
     if (rows > INTEGER_TILE_ROWS)
         return; /* never called, so not compiled */
-    Tile tile = tile_first(job->op, first_row, task, INTEGER_TILE_PANELS(rows));
-    for (; tile.panel < task.begin + tile.run; tile.panel++)
+    Tile tile = tile_first(job->op, first_row, INTEGER_TILE_ROWS, task);
+    do
         multiply_tile(&tile, tile_groups(job, first_row), INTEGER_TILE_PANELS(rows), rows, bits);
+    while (tile_next(&tile, task, INTEGER_TILE_PANELS(rows)));
 }
 
 INLINE void multiply(const MatmulJob *job, Range task, int bits) {

@@ -34,16 +34,17 @@ INLINE Lanes column_load(const void *from, Dtype dtype) {
                                  : lanes_load_bf16(from);
 }
 
-/* sums[p][r] += weights[p][column] × inputs[r][column], for each column from `begin` to `end` in order. */
-INLINE void tile_accumulate(TileSums sums, const char *const *weights, const float *const *inputs, int begin,
-                            int end, int panels, int rows, Dtype dtype) {
+/* sums[p][r] += weights[p][column] × inputs[r][column], for each column from `begin` to `end` in order.
+ * Prefetches the same columns of `ahead`, unless that is NULL. */
+INLINE void tile_accumulate(TileSums sums, const char *const *weights, const char *const *ahead,
+                            const float *const *inputs, int begin, int end, int panels, int rows,
+                            Dtype dtype) {
     for (size_t column = (size_t)begin; column < (size_t)end; column++) {
         Lanes loaded[MAX_TILE_PANELS];
         FOR_PANELS(p) {
-            const char *from = weights[p] + column * column_bytes(dtype);
-            if (rows <= 2)
-                __builtin_prefetch(from + PREFETCH_BYTES);
-            loaded[p] = column_load(from, dtype);
+            if (ahead)
+                __builtin_prefetch(ahead[p] + column * column_bytes(dtype));
+            loaded[p] = column_load(weights[p] + column * column_bytes(dtype), dtype);
         }
         FOR_ROWS(r) {
             Lanes input = lanes_set(inputs[r][column]);

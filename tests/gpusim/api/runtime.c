@@ -5,13 +5,16 @@
 #include "tests/gpusim/machine.h"
 #include "tests/gpusim/ptx/kernel.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static int visible[MAX_GPUS], visible_count;
 static bool forked;
+static FILE *calls;
 static _Thread_local int current_device;
 static _Thread_local cudaError_t last_error;
 
@@ -40,8 +43,18 @@ static void note_fork(void) {
     forked = true;
 }
 
+static void open_calls(const char *folder) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%d", folder, getpid());
+    calls = fopen(path, "we");
+    report_unless(calls, FAULT_SIMULATOR, "cannot write %s", path);
+    setlinebuf(calls);
+}
+
 static void start(void) {
     machine_join();
+    if (machine_find()->settings.calls[0])
+        open_calls(machine_find()->settings.calls);
     list_visible(getenv("CUDA_VISIBLE_DEVICES"), machine_find()->settings.gpus);
     guard_install();
     pthread_atfork(NULL, NULL, note_fork);
@@ -52,6 +65,8 @@ bool runtime_enter(Call call) {
     report_set_call(call);
     report_unless(!forked, FAULT_USAGE, "CUDA was started before this process was forked");
     pthread_once(&once, start);
+    if (calls)
+        fprintf(calls, "%s\n", call.name);
     guard_admit_thread();
     return visible_count > 0;
 }

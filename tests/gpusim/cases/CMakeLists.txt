@@ -2,7 +2,7 @@
 foreach(name instructions kernels main nccl runtime)
   add_custom_command(OUTPUT ${name}.o DEPENDS ${name}.cu cases.cuh COMMENT "Building CUDA object ${name}.o"
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -arch=compute_80 -code=compute_80 --no-compress -lineinfo
-            --extended-lambda -Xcompiler=-fPIC,-g1 -I${PROJECT_SOURCE_DIR} -I${NCCL_INCLUDE_DIR}
+            --extended-lambda -Xcompiler=-fPIC,-gdwarf-4,-g1 -I${PROJECT_SOURCE_DIR} -I${NCCL_INCLUDE_DIR}
             -c ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu -o ${name}.o VERBATIM)
   list(APPEND objects ${name}.o)
 endforeach()

@@ -1,0 +1,116 @@
+#include "checkpoint/saved/config_file.h"
+
+#include "checkpoint/config.h"
+#include "checkpoint/saved/format.h"
+
+#include <stdlib.h>
+
+static bool has_same_sizes(const Model *a, const Model *b) {
+    return a->family == b->family && a->layers == b->layers && a->hidden == b->hidden && a->mlp == b->mlp &&
+           a->vocabulary == b->vocabulary && a->context == b->context && a->heads == b->heads &&
+           a->kv_heads == b->kv_heads && a->head_size == b->head_size && a->biases == b->biases &&
+           a->tied == b->tied;
+}
+
+static bool has_same_maths(const Model *a, const Model *b) {
+    bool same = a->norm_epsilon == b->norm_epsilon && a->activation == b->activation &&
+                a->parallel_residual == b->parallel_residual && a->rope.channels == b->rope.channels &&
+                a->eos_count == b->eos_count;
+    for (int i = 0; same && i < a->eos_count; i++)
+        same = model_is_eos(b, a->eos[i]);
+    for (int pair = 0; same && pair < a->rope.channels / 2; pair++)
+        same = model_rotary_frequency(a, pair) == model_rotary_frequency(b, pair);
+    for (int layer = 0; same && layer < a->layers; layer++)
+        same = a->windows[layer] == b->windows[layer] &&
+               model_attention_scale(a, layer) == model_attention_scale(b, layer);
+    return same;
+}
+
+static bool describes(const json_t *config, const char *folder, const Model *model) {
+    Model read;
+    Error ignored;
+    return config && config_parse(folder, config, "", &read, &ignored) && has_same_sizes(model, &read) &&
+           has_same_maths(model, &read);
+}
+
+/* A key that is lost for want of memory shows when the config is read back. */
+#define SET(key, value) json_object_set_new(config, key, value)
+
+static void set_rope(json_t *config, const Model *model) {
+    const Rope *rope = &model->rope;
+    SET("rope_theta", json_real(rope->theta));
+    if (model->family->pairing == ROTARY_ADJACENT)
+        SET("rotary_dim", json_integer(rope->channels));
+    else if (model->family->qkv != QKV_APART) /* the half keeps the product from rounding down */
+        SET("rotary_pct", json_real(MIN((rope->channels + 0.5) / model->head_size, 1)));
+    if (rope->scaling == ROPE_LINEAR)
+        SET("rope_scaling", json_pack("{s:s, s:f}", "rope_type", "linear", "factor", rope->factor));
+    if (rope->scaling == ROPE_LLAMA3)
+        SET("rope_scaling",
+            json_pack("{s:s, s:f, s:f, s:f, s:i}", "rope_type", "llama3", "factor", rope->factor,
+                      "low_freq_factor", rope->low_factor, "high_freq_factor", rope->high_factor,
+                      "original_max_position_embeddings", rope->original_context));
+}
+
+/* The keys that a layout with no config.json of its own can give. */
+static json_t *make_config(const Model *model) {
+    static const char *const ACTIVATIONS[] = {[ACTIVATION_SILU] = "silu",
+                                              [ACTIVATION_GELU_ERF] = "gelu",
+                                              [ACTIVATION_GELU_TANH] = "gelu_new",
+                                              [ACTIVATION_RELU] = "relu"};
+    const Family *family = model->family;
+    json_t *config =
+        json_pack("{s:s, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:b}", "model_type", family->model_type,
+                  "num_hidden_layers", model->layers, "hidden_size", model->hidden, "intermediate_size",
+                  model->mlp, "num_attention_heads", model->heads, "num_key_value_heads", model->kv_heads,
+                  "head_dim", model->head_size, "vocab_size", model->vocabulary, "max_position_embeddings",
+                  model->context, "tie_word_embeddings", model->tied);
+    SET(family->norm == NORM_RMS ? "rms_norm_eps" : "layer_norm_epsilon", json_real(model->norm_epsilon));
+    bool like_gpt2 = family->qkv == QKV_STACKED || family->qkv == QKV_FOUR_BLOCKS;
+    SET(like_gpt2 ? "activation_function" : "hidden_act", json_string(ACTIVATIONS[model->activation]));
+    SET("attention_bias", json_boolean(model->biases & PART_BIT(PART_OUTPUT)));
+    SET("mlp_bias", json_boolean(model->biases & PART_BIT(PART_DOWN)));
+    SET("sliding_window", model->windows[0] ? json_integer(model->windows[0]) : json_null());
+    if (family->parallel_residual)
+        SET("use_parallel_residual", json_boolean(model->parallel_residual));
+    if (family->position == POSITION_ROTARY)
+        set_rope(config, model);
+    json_t *eos = json_array();
+    for (int i = 0; i < model->eos_count; i++)
+        json_array_append_new(eos, json_integer(model->eos[i]));
+    SET("eos_token_id", eos);
+    return config;
+}
+
+/* The manifest says how weights are quantized, and the files may have settled what the config left open. */
+static json_t *adapt_config(const Model *model, const char *from) {
+    Path path;
+    Error ignored;
+    json_t *config = path_join(&path, from, "config.json", &ignored)
+                         ? json_read_object(path.text, CONFIG_MAX_BYTES, &ignored)
+                         : NULL;
+    json_object_del(config, "quantization_config");
+    if (!describes(config, from, model)) {
+        SET("tie_word_embeddings", json_boolean(model->tied));
+        SET("vocab_size", json_integer(model->vocabulary));
+    }
+    return config;
+}
+
+bool config_file_save(const Model *model, const char *from, json_t *extra, const Destination *destination,
+                      Error *err) {
+    json_t *config = adapt_config(model, from);
+    if (!describes(config, from, model)) {
+        json_decref(config);
+        config = make_config(model);
+    }
+    Bytes text = {0};
+    bool ok =
+        (describes(config, from, model) ||
+         error_input(err, "no config.json can describe the model in %s, so it cannot be saved", from)) &&
+        (!extra || json_object_update(config, extra) == 0 || error_no_memory(err)) &&
+        saved_json_text(config, &text, err) && destination_put(destination, "config.json", text, err);
+    free(text.data);
+    json_decref(config);
+    return ok;
+}

@@ -1,0 +1,84 @@
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/saved/save.h"
+#include "cli/commands.h"
+#include "cli/interrupt.h"
+#include "cli/progress.h"
+#include "common/clock.h"
+#include "common/host.h"
+#include "common/log.h"
+#include "common/model_folder.h"
+#include "model/precision.h"
+
+#include <signal.h>
+
+typedef struct {
+    const char *out;
+} ReshardOptions;
+
+static const Option OPTIONS[] = {{.name = "out",
+                                  OPTION_FIELD(ReshardOptions, out),
+                                  .kind = OPTION_BORROWED,
+                                  .positional = true,
+                                  .placeholder = "OUT",
+                                  .help = "a new or empty folder"}};
+
+static bool show_progress(void *context, double share, Error *err) {
+    (void)context;
+    progress_show("saving", share);
+    return interrupt_check(err);
+}
+
+static bool save(const Settings *settings, const char *from, const Checkpoint *checkpoint, const char *to,
+                 Error *err) {
+    Model model = *checkpoint_model(checkpoint);
+    Dtype dtype = settings->dtype;
+    if (!precision_choose(&model, &dtype, settings->group_size, err))
+        return false;
+    interrupt_catch();
+    signal(SIGXFSZ, SIG_IGN); /* a limit on a file's size then fails as a full disk does */
+    double start = clock_seconds();
+    Saving saving = {.from = from,
+                     .to = to,
+                     .model = &model,
+                     .source = checkpoint_source(checkpoint),
+                     .tp = MAX(settings->tp, 1),
+                     .pp = MAX(settings->pp, 1),
+                     .dtype = settings->dtype,
+                     .pool = pool_create(settings->threads ? settings->threads : host_usable_cores(""), err),
+                     .progress = {.hear = show_progress}};
+    bool ok = saving.pool && shards_save(&saving, err);
+    progress_clear();
+    if (ok && !settings->quiet)
+        log_line("saved shards for tp %d, pp %d in %s after %.1f s", saving.tp, saving.pp, to,
+                 clock_seconds() - start);
+    pool_destroy(saving.pool);
+    return ok;
+}
+
+static bool reshard(const Settings *settings, const void *values, Error *err) {
+    const ReshardOptions *options = values;
+    if (!options->out || !options->out[0])
+        return error_input(err, "no folder to save in is given: `llm-cluster reshard MODEL OUT`");
+    Path folder;
+    Checkpoint *checkpoint =
+        model_folder_find(settings->model, &folder, err) ? checkpoint_open(folder.text, err) : NULL;
+    bool ok = checkpoint && save(settings, folder.text, checkpoint, options->out, err);
+    checkpoint_close(checkpoint);
+    return ok;
+}
+
+const Command RESHARD_COMMAND = {
+    .name = "reshard",
+    .brief = "save a checkpoint as shards for a chosen degree and dtype",
+    .usage = {.name = "llm-cluster reshard",
+              .summary =
+                  "Saves any checkpoint as shards with checksums, which load at any other degree too.\n"
+                  "Here --tp and --pp default to 1, and --dtype auto keeps every weight as it is stored.",
+              .example = "llm-cluster reshard /models/bloom /models/bloom-16 --tp 8 --pp 2 --dtype int8",
+              .settings = SETTING_BIT(SETTING_MODEL) | SETTING_SPAN(SETTING_TP, SETTING_GROUP_SIZE) |
+                          SETTING_BIT(SETTING_THREADS),
+              .options = OPTIONS,
+              .option_count = COUNT_OF(OPTIONS)},
+    .options_size = sizeof(ReshardOptions),
+    .run = reshard,
+};

@@ -1,0 +1,282 @@
+/* The coordinator's message handlers, with this file in place of its socket.
+ *
+ * The input is a script of four-byte moves: a letter, a peer, an argument and a spare byte. Most moves send a
+ * well-formed message, which random bytes would seldom be; `m` damages the next one, and `w` sends raw bytes.
+ * Whatever happens, each answer must come in order and end once, and the client library must be able to read
+ * whatever is sent. */
+#include "client/translate.h"
+#include "coordinator/server.h"
+#include "proto/convert.h"
+#include "tests/fuzz/fuzz.h"
+
+#include <poll.h>
+#include <string.h>
+
+enum { PEERS = 4, MOVE_BYTES = 4 };
+
+static const char TOKENIZER[] = "{\"model\": {\"type\": \"BPE\", \"vocab\": {\"a\": 0, \"b\": 1, \"ab\": 2}, "
+                                "\"merges\": [\"a b\"]}}";
+
+typedef struct {
+    uint8_t letter, peer, argument, spare;
+} Move;
+
+typedef struct {
+    Server server;
+    Peer peers[PEERS]; /* a peer that disconnects comes back as another */
+    bool has_frame;
+    Peer sender;
+    zmq_msg_t frame;
+    Move damage;
+} Scene;
+
+static Scene scene;
+
+static void require(bool condition, const char *what) {
+    if (!condition) {
+        dprintf(STDERR_FILENO, "broken: %s\n", what);
+        abort();
+    }
+}
+
+/* ---- The socket ---- */
+
+static void read_as_client(zmq_msg_t *frame, bool must_be_sound) {
+    Error err;
+    Wire__Message *message = wire_decode(frame, &err);
+    require(message || !must_be_sound, "the coordinator's messages decode");
+    if (message && message->body_case == WIRE__MESSAGE__BODY_STATUS) {
+        llm_status_free(translate_status(message, &err));
+        return;
+    }
+    if (message && message->body_case == WIRE__MESSAGE__BODY_EVENT) {
+        if (convert_event_is_sound(message->event))
+            translate_event(&(News){.message = message}, &(EventStore){0});
+        else
+            require(!must_be_sound, "the coordinator's events are sound");
+    }
+    wire_free(message);
+}
+
+bool listener_open(Listener *listener, const Settings *settings, Error *err) {
+    (void)settings, (void)err;
+    *listener = (Listener){.is_local = true};
+    return true;
+}
+
+void listener_close(Listener *listener) {
+    (void)listener;
+}
+
+bool listener_receive(Listener *listener, Peer *peer, zmq_msg_t *frame) {
+    (void)listener;
+    if (!scene.has_frame)
+        return false;
+    scene.has_frame = false;
+    *peer = scene.sender;
+    zmq_msg_init(frame);
+    zmq_msg_move(frame, &scene.frame);
+    return true;
+}
+
+Role listener_role(const Listener *listener, const zmq_msg_t *frame) {
+    (void)listener, (void)frame;
+    return ROLE_ANY;
+}
+
+SendResult listener_send(Listener *listener, Peer peer, const Wire__Message *message) {
+    (void)listener;
+    Error err;
+    zmq_msg_t frame;
+    require(wire_encode(message, &frame, &err), "the coordinator's messages encode");
+    read_as_client(&frame, true);
+    zmq_msg_close(&frame);
+    return scene.peers[peer % PEERS] == peer ? SEND_OK : SEND_GONE;
+}
+
+SendResult listener_refuse(Listener *listener, Peer peer, const Error *cause) {
+    Wire__Failure failure = convert_error(cause);
+    return listener_send(listener, peer, WIRE_MESSAGE(REFUSAL, refusal, &failure));
+}
+
+/* ---- A request of our own, whose answer is checked ---- */
+
+typedef struct {
+    bool in_flight;
+    int tokens;
+} Witness;
+
+static Witness witness;
+
+static void hear(void *context, Wire__Event *event) {
+    (void)context;
+    require(witness.in_flight, "nothing follows an answer's end");
+    if (event->kind_case == WIRE__EVENT__KIND_TOKEN)
+        require(event->token->position == 1 + witness.tokens++, "no token is lost or repeated");
+    if (event->kind_case == WIRE__EVENT__KIND_DONE)
+        require(event->done->generated_tokens == witness.tokens, "an answer's length is its tokens'");
+    witness.in_flight = !convert_event_is_last(event);
+}
+
+static void keep_witness_in_flight(void) {
+    Error refusal;
+    Wire__Options options = WIRE__OPTIONS__INIT;
+    Wire__Submit submit = WIRE__SUBMIT__INIT;
+    submit.options = &options;
+    submit.prompt_ids = &(int32_t){0};
+    submit.n_prompt_ids = 1;
+    if (!witness.in_flight)
+        witness = (Witness){router_submit(&scene.server.router, &submit, (JobSink){hear, NULL}, &refusal), 0};
+}
+
+/* ---- Moves ---- */
+
+static void hand_over(Move move) {
+    size_t size = zmq_msg_size(&scene.frame);
+    if (scene.damage.letter && size)
+        ((uint8_t *)zmq_msg_data(&scene.frame))[scene.damage.peer % size] = scene.damage.argument;
+    scene.damage = (Move){0};
+    read_as_client(&scene.frame, false);
+    scene.sender = scene.peers[move.peer % PEERS];
+    scene.has_frame = true;
+}
+
+static void say(Move move, const Wire__Message *message) {
+    Error err;
+    require(wire_encode(message, &scene.frame, &err), "our messages encode");
+    hand_over(move);
+}
+
+static void join(Move move) {
+    Wire__Limits limits = WIRE__LIMITS__INIT;
+    limits.vocabulary = 3;
+    limits.max_context = limits.max_input_tokens = move.argument & 1 ? 6 : 64;
+    limits.max_requests = limits.kv_pages = 1 + (move.argument & 2);
+    Wire__Description description = WIRE__DESCRIPTION__INIT;
+    description.fingerprint = move.argument & 4;
+    description.limits = &limits;
+    description.ranks = (Wire__Rank *[]){&(Wire__Rank)WIRE__RANK__INIT};
+    description.n_ranks = 1;
+    Wire__File file = WIRE__FILE__INIT;
+    file.name = "tokenizer.json";
+    file.content = (ProtobufCBinaryData){strlen(TOKENIZER), (uint8_t *)TOKENIZER};
+    Wire__Join message = WIRE__JOIN__INIT;
+    message.description = &description;
+    message.files = (Wire__File *[]){&file};
+    message.n_files = !(move.argument & 8);
+    say(move, WIRE_MESSAGE(JOIN, join, &message));
+}
+
+static void submit(Move move) {
+    Wire__Options options = WIRE__OPTIONS__INIT;
+    options.max_tokens = move.spare % 8 - 1;
+    options.prompt_logprobs = move.argument & 4;
+    Wire__Submit message = WIRE__SUBMIT__INIT;
+    message.id = move.argument;
+    message.options = &options;
+    message.has_prompt = move.argument & 1;
+    message.prompt = (ProtobufCBinaryData){3, (uint8_t *)"aba"};
+    message.prompt_ids = (int32_t[20]){2, 1};
+    message.n_prompt_ids = message.has_prompt ? 0 : move.argument & 8 ? 20 : 2;
+    message.stop = &(ProtobufCBinaryData){3, (uint8_t *)"a a"};
+    message.n_stop = move.argument >> 1 & 1;
+    say(move, WIRE_MESSAGE(SUBMIT, submit, &message));
+}
+
+/* The event that is due for one of the peer's jobs. */
+static void answer(Move move) {
+    const Replica *replica = fleet_find(&scene.server.fleet, scene.peers[move.peer % PEERS]);
+    const Job *job = !replica            ? NULL
+                     : move.argument & 1 ? job_list_last(&replica->running)
+                                         : TAILQ_FIRST(&replica->running.jobs);
+    Wire__Token token = WIRE__TOKEN__INIT;
+    token.id = move.spare % 4;
+    token.position = !job ? 0 : move.letter == 'p' ? job->scored + 1 : (int32_t)job_token_count(job);
+    Wire__Done done = WIRE__DONE__INIT;
+    Wire__Failure failure = WIRE__FAILURE__INIT;
+    Wire__Event event = WIRE__EVENT__INIT;
+    event.id = job ? job->id : move.argument;
+    switch (move.letter) {
+    case 'p': event.kind_case = WIRE__EVENT__KIND_PROMPT_TOKEN, event.prompt_token = &token; break;
+    case 't': event.kind_case = WIRE__EVENT__KIND_TOKEN, event.token = &token; break;
+    case 'd': event.kind_case = WIRE__EVENT__KIND_DONE, event.done = &done; break;
+    default: event.kind_case = WIRE__EVENT__KIND_FAILED, event.failed = &failure; break;
+    }
+    Wire__Events events = WIRE__EVENTS__INIT;
+    events.events = (Wire__Event *[]){&event};
+    events.n_events = 1;
+    say(move, WIRE_MESSAGE(EVENTS, events, &events));
+}
+
+/* Returns how many of the bytes after the move it used. */
+static size_t play(Move move, const uint8_t *rest, size_t rest_size) {
+    Wire__Id id = WIRE__ID__INIT;
+    id.id = move.argument;
+    Wire__Report report = WIRE__REPORT__INIT;
+    report.state = (Wire__State)((move.argument + 1) % 4);
+    Wire__Goodbye goodbye = WIRE__GOODBYE__INIT;
+    goodbye.failure = move.argument & 1 ? &(Wire__Failure)WIRE__FAILURE__INIT : NULL;
+    size_t raw_size = MIN(move.argument, rest_size);
+    switch (move.letter) {
+    case 'j': join(move); break;
+    case 'r': say(move, WIRE_MESSAGE(REPORT, report, &report)); break;
+    case 'g': say(move, WIRE_MESSAGE(GOODBYE, goodbye, &goodbye)); break;
+    case 'p':
+    case 't':
+    case 'd':
+    case 'f': answer(move); break;
+    case 's': submit(move); break;
+    case 'c': say(move, WIRE_MESSAGE(CANCEL, cancel, &id)); break;
+    case 'q': say(move, WIRE_MESSAGE(ASK_STATUS, ask_status, &id)); break;
+    case 'x': scene.peers[move.peer % PEERS] += PEERS; break;
+    case 'D': server_drain(&scene.server); break;
+    case 'm': scene.damage = move; break;
+    case 'w':
+        zmq_msg_init_size(&scene.frame, raw_size);
+        memcpy(zmq_msg_data(&scene.frame), rest, raw_size);
+        hand_over(move);
+        return raw_size;
+    default: break; /* such as `b`, a heartbeat */
+    }
+    return 0;
+}
+
+/* Waits for the tokenizer's threads, so that an input always takes the same course. */
+static void settle(Server *server, bool is_beat) {
+    server_turn(server, is_beat);
+    while (server->router.encoding.count) {
+        poll(&(struct pollfd){.fd = encoder_descriptor(server->router.encoder), .events = POLLIN}, 1, -1);
+        server_turn(server, false);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static const Settings SETTINGS = {.http = "off",
+                                      .silence_timeout = 2,
+                                      .replica_wait = 2,
+                                      .drain_timeout = 1,
+                                      .max_queue = 6,
+                                      .quiet = true};
+    static FILE *discard; /* for the coordinator's log */
+    if (!discard)
+        stderr = discard = fopencookie(NULL, "w", (cookie_io_functions_t){0});
+
+    Error err;
+    Server *server = &scene.server;
+    scene = (Scene){.peers = {0, 1, 2, 3}};
+    require(server_open(server, &SETTINGS, &err), "the server opens");
+    server->router.last_id = 0;
+    for (size_t at = 0; size - at >= MOVE_BYTES;) {
+        Move move = {data[at], data[at + 1], data[at + 2], data[at + 3]};
+        at += MOVE_BYTES;
+        keep_witness_in_flight();
+        at += play(move, data + at, size - at);
+        settle(server, move.letter == 'b');
+    }
+    Bytes metrics;
+    require(metrics_render(&server->router, &metrics, &err), "the metrics render");
+    free(metrics.data);
+    server_close(server);
+    require(!witness.in_flight && !server->router.job_count && !server->router.bytes, "every request ends");
+    return 0;
+}

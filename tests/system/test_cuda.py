@@ -1,0 +1,158 @@
+"""The CUDA plug-in that is shipped, executed by gpusim. Any diagnostic of the simulator's fails a test."""
+
+import json
+import os
+import re
+import signal
+from collections import Counter
+from itertools import groupby
+
+import pytest
+from folders import FAMILIES, golden
+from harness import BUILD, FIXTURES, GPUSIM, MODELS, ROOT, TINY, Cluster, Process, cli, refusal, run, start, wait_for
+from pytest import approx
+
+HAS_PLUGIN = (BUILD / "lib" / "libllm_cuda.so").exists()
+pytestmark = pytest.mark.skipif(
+    not (HAS_PLUGIN and (BUILD / "tests" / "bin" / "gpusim_cases").exists()),
+    reason="this needs the CUDA Toolkit 13 and NCCL, and a build without sanitizers",
+)
+
+NEW_TOKENS = 4
+TOLERANCE = 0.02  # of each log-probability, in fp16
+
+
+def gpus(count, *options, visible=None):
+    visible = ",".join(map(str, range(count))) if visible is None else visible
+    return {"under": [GPUSIM, f"--gpus={count}", *options], "env": {"CUDA_VISIBLE_DEVICES": visible}}
+
+
+def answers(folder, cases, device="cuda", **options):
+    requests = [{"prompt_ids": case["prompt_ids"]} for case in cases]
+    options = {"max_tokens": NEW_TOKENS, "ignore_eos": True, "prompt_logprobs": True} | options
+    return run(folder, requests, device=device, max_requests=4, **options)
+
+
+def mean_error(found, expected):
+    return sum(abs(a - b) for a, b in zip(found, expected, strict=True)) / len(found)
+
+
+@pytest.mark.parametrize("shape", [{"n": 1}, {"n": 4, "pp": 2}], ids=["1", "2x2"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_fp16_matches_transformers(name, shape):
+    cases = golden(name)["cases"]
+    found = answers(MODELS / name, cases, dtype="fp16", **shape, **gpus(shape["n"]))
+    for answer, case in zip(found, cases, strict=True):
+        assert answer["prompt_logprobs"] == approx(case["prompt_logprobs"], abs=TOLERANCE)
+        assert answer["token_ids"] == case["token_ids"][:NEW_TOKENS]
+        assert answer["logprobs"] == approx(case["logprobs"][:NEW_TOKENS], abs=TOLERANCE)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("bf16", 0.06), ("int8", 0.2)])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_smaller_types_stay_near(name, dtype, tolerance):
+    case = golden(name)["cases"][-1]
+    (answer,) = answers(MODELS / name, [case], dtype=dtype, **gpus(1))
+    assert mean_error(answer["prompt_logprobs"], case["prompt_logprobs"]) < tolerance
+
+
+@pytest.mark.parametrize("folder", sorted((FIXTURES / "quantized").iterdir()), ids=lambda folder: folder.name)
+def test_stored_codes_match_the_tool_s_own_weights(folder):
+    case = json.loads((folder / "golden.json").read_text())
+    (answer,) = answers(folder, [case], n=3, max_tokens=2, **gpus(3))
+    assert mean_error(answer["prompt_logprobs"], case["prompt_logprobs"]) < TOLERANCE
+
+
+def test_one_layout_gives_the_same_bits_in_any_order_of_blocks():
+    case = golden("qwen2")["cases"][-1]
+    options = {"n": 3, "dtype": "int8", "temperature": 1, "top_p": 0.9, "seed": 5}
+    first, second = (answers(MODELS / "qwen2", [case], **options, **gpus(3, f"--seed={s}")) for s in (1, 2))
+    assert first == second
+
+
+def calls_of_each_rank(folder, tokens):
+    """How often each function was called. A run of polls counts as one wait."""
+    folder.mkdir()
+    case = {"prompt_ids": [5, 6, 7]}
+    answers(MODELS / "llama", [case], n=2, max_tokens=tokens, **gpus(2, f"--calls={folder}"))
+    polls = {"cudaStreamQuery", "ncclCommGetAsyncError", "cudaGetLastError"}
+    lists = [["wait" if name in polls else name for name in path.read_text().split()] for path in folder.iterdir()]
+    steps = [names[names.index("cudaGraphInstantiate") :] for names in lists if "cudaGraphInstantiate" in names]
+    counts = [Counter(name for name, run in groupby(names) for _ in ([0] if name == "wait" else run)) for names in steps]
+    return sorted(counts, key=lambda count: count["cudaMemcpyAsync"])
+
+
+def test_a_decode_step_is_one_graph_and_one_wait(tmp_path):
+    short, long = (calls_of_each_rank(tmp_path / str(tokens), tokens) for tokens in (3, 13))
+    follower, leader = (more - fewer for more, fewer in zip(long, short, strict=True))
+    assert follower == {"cudaMemcpyAsync": 10, "cudaGraphLaunch": 10, "wait": 10}
+    assert leader == {"cudaMemcpyAsync": 20, "cudaGraphLaunch": 10, "wait": 10}
+
+
+def test_auto_takes_the_gpus_that_are_visible():
+    result = cli("run", TINY, prompt="Once", max_tokens=1, max_context=64, **gpus(4, visible="3,1"))
+    assert re.search(r"2 ranks.*cuda", result.stderr), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("machine", "options", "words"),
+    [
+        (gpus(2), {"n": 3}, "3 ranks but 2 visible GPUs"),
+        (gpus(2, visible="1"), {"n": 2}, "2 ranks but 1 visible GPU,"),
+        (gpus(2, visible=""), {}, "has no GPU to use"),
+        (gpus(1), {"dtype": "fp32"}, "is for the CPU alone"),
+        (gpus(1, "--memory=32M"), {}, "GPU 0"),
+    ],
+)
+def test_what_cannot_run_is_refused(machine, options, words):
+    assert words in refusal("run", TINY, prompt="Once", device="cuda", **options, **machine)
+
+
+def test_running_out_of_gpu_memory_gives_one_message():
+    result = cli("run", TINY, prompt="Once", device="cuda", quiet=True, expect=1, **gpus(1, "--memory=2M"))
+    (message,) = result.stderr.splitlines()
+    assert "GPU 0 failed while allocating" in message and "out of memory" in message
+
+
+@pytest.mark.parametrize(
+    ("nccl", "number", "words"),
+    [
+        ("error", signal.SIGKILL, "NCCL failed while"),
+        ("stall", signal.SIGKILL, "did not finish on GPU 0 within 8 s"),
+        ("error", signal.SIGSTOP, "did not finish on GPU 0 within 8 s"),
+    ],
+)
+def test_a_lost_peer_ends_the_job_with_one_message(nccl, number, words):
+    """The victim's shell outlives it, or mpirun would end the job before NCCL could tell."""
+    machine = gpus(2, f"--dead-peer={nccl}")
+    cluster = Cluster(None)
+    try:
+        options = {"device": "cuda", "quiet": True, "step_timeout": 8, "silence_timeout": 100}
+        shell = ["sh", "-c", '"$@" || { [ $? = 137 ] && sleep 100; exit 1; }', "sh"]
+        job = cluster.add_replica(TINY, n=2, wrapper=shell, **options, **machine)
+        cluster.wait_until_ready()
+        client = start("generate", coordinator=cluster.endpoint, prompt="Once", ignore_eos=True)
+        wait_for(lambda: client.stdout, "the first token")
+        os.kill(cluster.status()["replicas"][0]["ranks"][1]["pid"], number)
+        result = job.wait(linger=10)
+    finally:
+        cluster.close()
+    (message,) = [line for line in result.stderr.splitlines() if line != "Killed"]
+    assert result.status == 1 and words in message and "Another rank" in message
+
+
+def test_no_kernel_spills_registers():
+    logs = [path.read_text() for path in (BUILD / "kernels" / "cuda").glob("*.cu.log")]
+    assert len(logs) == len(list((ROOT / "kernels" / "cuda" / "device").glob("*.cu")))
+    for log in logs:
+        assert set(re.findall(r"(\d+) bytes spill (?:stores|loads)", log)) == {"0"}
+
+
+def test_gpu_check_builds_and_passes(tmp_path):
+    """From a folder of its own, with no library but NVIDIA's. --load-all decodes every kernel."""
+    machine = gpus(2, "--load-all")
+    script = [ROOT / "tests" / "gpu-check.sh", "--small", "--build", BUILD / "gpu-check"]
+    result = Process([*machine["under"], *script, "-DLLM_CUDA_ARCHITECTURES=80"], env=machine["env"]).wait(600)
+    assert result.status == 0, result.stdout + result.stderr
+    assert "all-reduce, gather and send on 2 GPUs" in result.stdout
+    assert result.stdout.endswith("Passed\n")
