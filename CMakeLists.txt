@@ -38,6 +38,10 @@ if(LLM_GPU_CHECK_ONLY)
   return()
 endif()
 
+include(GNUInstallDirs)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(CMAKE_INSTALL_RPATH $ORIGIN/${bin_to_lib})
+
 find_package(PkgConfig REQUIRED)
 add_subdirectory(common)
 add_subdirectory(json)
@@ -58,6 +62,7 @@ add_subdirectory(quantizer)
 add_subdirectory(cli)
 add_subdirectory(bench)
 add_subdirectory(worker)
+include(cmake/install.cmake)
 
 include(CTest)
 if(BUILD_TESTING)

@@ -26,7 +26,7 @@ static bool take_fingerprint(Checkpoint *checkpoint, Error *err) {
     uint64_t hash = 0;
     for (int slot = 0; slot < model_tensor_slots(model); slot++) {
         TensorId tensor = model_slot_tensor(slot);
-        if (!model_has(model, tensor) || (tensor.layer > 0 && tensor.layer < model->layers - 1))
+        if (!model_has(model, tensor))
             continue;
         Rect whole = model_rect(model, tensor), corner = {{0, 1}, {0, MIN(whole.columns.count, SAMPLE)}};
         float values[SAMPLE];

@@ -31,7 +31,8 @@ StoredLayout checkpoint_layout(const Checkpoint *checkpoint);
  */
 bool checkpoint_verify_torch(const Checkpoint *checkpoint, Error *err);
 
-/* A hash of the model's sizes and of a few weights: it tells models apart, but does not detect damage. */
+/* A hash of the model's sizes and of a few weights of each tensor: it tells models apart, but does not detect
+ * damage. */
 uint64_t checkpoint_fingerprint(const Checkpoint *checkpoint);
 
 /* Copies `rect` of a logical tensor into `out` as row-major floats. Safe to call from several threads. */

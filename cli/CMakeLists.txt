@@ -3,6 +3,9 @@ llm_program(llm-cluster
           batch.c
           bench.c
           chat.c
+          doctor/doctor.c
+          doctor/probes.c
+          doctor/verdicts.c
           generate.c
           input.c
           inspect.c
@@ -13,6 +16,7 @@ llm_program(llm-cluster
           launch/command_lines.c
           launch/hosts.c
           launch/keeper.c
+          launch/network.c
           launch/plan.c
           launch/secrets.c
           launch/words.c

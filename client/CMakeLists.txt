@@ -1,8 +1,6 @@
-include(GNUInstallDirs)
-
 add_library(llmclient SHARED client.c event.c request.c session.c status.c)
 target_link_libraries(llmclient PRIVATE llm_proto)
-target_include_directories(llmclient INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(llmclient INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 target_link_options(llmclient PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(llmclient PROPERTIES
   VERSION ${PROJECT_VERSION}
@@ -10,6 +8,6 @@ set_target_properties(llmclient PROPERTIES
   PUBLIC_HEADER llmclient.h
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 llm_strict(llmclient)
-install(TARGETS llmclient)
+install(TARGETS llmclient EXPORT llmclient INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 llm_program(llm-example SOURCES example.c LINK llmclient)

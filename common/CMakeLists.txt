@@ -9,6 +9,7 @@ llm_library(llm_common
           host.c
           id_map.c
           importer.c
+          interface.c
           lines.c
           log.c
           model_folder.c

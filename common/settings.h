@@ -34,6 +34,8 @@ typedef enum {
     SETTING_MAX_BATCH_TOKENS,
     SETTING_MAX_REQUESTS,
     SETTING_KV_TOKENS,
+    SETTING_INTERFACE,
+    SETTING_TRACE,
     SETTING_STEP_TIMEOUT,
     SETTING_FIRST_GPU,
     SETTING_HOST_RANKS,
@@ -42,6 +44,7 @@ typedef enum {
     SETTING_DRAIN_TIMEOUT,
     SETTING_KEY_FILE,
     SETTING_COORDINATOR,
+    SETTING_REPLICA_ADDRESS,
     SETTING_MAX_QUEUE,
     SETTING_MAX_CONCURRENT_REQUESTS,
     SETTING_REPLICA_WAIT,
@@ -92,11 +95,13 @@ typedef struct {
     int threads;
     uint64_t memory; /* bytes for each rank */
     int max_context, max_input_tokens, max_batch_tokens, max_requests, kv_tokens;
+    char interface[64];
+    char trace[PATH_MAX];
     float step_timeout; /* seconds */
     char replica_name[64];
     float silence_timeout, drain_timeout, replica_wait; /* seconds */
     char key_file[PATH_MAX];
-    char coordinator[256];
+    char coordinator[256], replica_address[256];
     int max_queue, max_concurrent_requests;
     char http[256]; /* HOST:PORT, or "off" in any case */
     char api_key[1024];

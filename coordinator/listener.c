@@ -62,7 +62,7 @@ static bool bind_socket(Listener *listener, Error *err) {
 }
 
 static bool check_protection(const Listener *listener, bool insecure, Error *err) {
-    if (listener->gate.keys.present)
+    if (listener->is_guarded)
         return !insecure || error_input(err, "--key-file and --insecure contradict each other. Keep one");
     return listener->is_local || insecure ||
            error_input(
@@ -72,13 +72,32 @@ static bool check_protection(const Listener *listener, bool insecure, Error *err
                listener->endpoint.url);
 }
 
+static bool bind_for_replicas(Listener *listener, const char *address, Error *err) {
+    Endpoint endpoint;
+    bool is_local;
+    if (!listener->gate.keys.present)
+        return error_input(err, "--replica-address needs keys. Give --key-file");
+    if (!endpoint_parse(address, &endpoint, err) || !endpoint_resolve(&endpoint, &is_local, err))
+        return false;
+    if (endpoint.kind == ENDPOINT_IPC)
+        return error_input(err, "--replica-address is for other hosts, so it must be HOST:PORT");
+    wire_set_option(listener->socket, ZMQ_IPV6, endpoint.kind == ENDPOINT_IPV6);
+    return gate_guard(&listener->gate, listener->socket, err) &&
+           (zmq_bind(listener->socket, endpoint.url) == 0 ||
+            error_input(err, "cannot listen on %s: %s; choose another --replica-address", endpoint.url,
+                        zmq_strerror(errno)));
+}
+
 bool listener_open(Listener *listener, const Settings *settings, Error *err) {
     *listener = (Listener){0};
     Gate *gate = &listener->gate;
     if (!endpoint_parse(settings->coordinator, &listener->endpoint, err) ||
         !endpoint_resolve(&listener->endpoint, &listener->is_local, err) ||
-        !keys_load_server(settings->key_file, getenv(KEYS_VARIABLE), &gate->keys, err) ||
-        !check_protection(listener, settings->insecure, err))
+        !keys_load_server(settings->key_file, getenv(KEYS_VARIABLE), &gate->keys, err))
+        return false;
+    /* Keys that llm-cluster has made for the second address leave the first as it was. */
+    listener->is_guarded = gate->keys.present && (settings->key_file[0] || !settings->replica_address[0]);
+    if (!check_protection(listener, settings->insecure, err))
         return false;
     listener->context = zmq_ctx_new();
     listener->socket = wire_socket(listener->context, ZMQ_ROUTER, err);
@@ -89,10 +108,9 @@ bool listener_open(Listener *listener, const Settings *settings, Error *err) {
     wire_set_option(listener->socket, ZMQ_BACKLOG, BACKLOG);
     wire_set_option(listener->socket, ZMQ_LINGER, LINGER_MS);
     wire_set_option(listener->socket, ZMQ_IPV6, listener->endpoint.kind == ENDPOINT_IPV6);
-    if (gate->keys.present &&
-        !(gate_open(gate, listener->context, err) && gate_guard(gate, listener->socket, err)))
-        return false;
-    return bind_socket(listener, err);
+    return (!gate->keys.present || gate_open(gate, listener->context, err)) &&
+           (!listener->is_guarded || gate_guard(gate, listener->socket, err)) && bind_socket(listener, err) &&
+           (!settings->replica_address[0] || bind_for_replicas(listener, settings->replica_address, err));
 }
 
 void listener_close(Listener *listener) {
@@ -106,7 +124,8 @@ void listener_close(Listener *listener) {
 }
 
 Role listener_role(const Listener *listener, const zmq_msg_t *frame) {
-    return listener->gate.keys.present ? gate_role(frame) : ROLE_ANY;
+    Role role = gate_role(frame);
+    return listener->is_guarded || (role && listener->gate.keys.present) ? role : ROLE_ANY;
 }
 
 static SendResult send_to(Listener *listener, const void *id, size_t id_size, const Wire__Message *message) {

@@ -13,6 +13,7 @@ typedef struct {
     Gate gate;         /* open only if there are keys */
     Endpoint endpoint; /* resolved */
     bool is_local;     /* only this host can reach it */
+    bool is_guarded;   /* it needs keys, as the replicas' own address always does */
     bool is_bound;
 } Listener;
 

@@ -7,10 +7,12 @@ Usage: deploy/packages.sh SET...
 
 Installs the Debian packages that are missing, as root or through sudo.
 
-  build   to build and run the programs
-  test    to run the tests
-  fuzz    to run the fuzzers
-  lint    to run .ci/lint
+  build    to build and run the programs
+  package  to make the bundle and the .deb
+  test     to run the tests
+  arm      to test the Arm kernels on another processor
+  fuzz     to run the fuzzers
+  lint     to run .ci/lint
 
 Example: deploy/packages.sh build test
 END
@@ -19,9 +21,11 @@ END
 build=(
     gcc libc6-dev make cmake ninja-build pkg-config curl ca-certificates
     libopenmpi-dev openmpi-bin libzmq3-dev libprotobuf-c-dev protobuf-c-compiler
-    libjansson-dev libmicrohttpd-dev libpcre2-dev libutf8proc-dev libxxhash-dev zlib1g-dev
+    libhwloc-dev libjansson-dev libmicrohttpd-dev libpcre2-dev libutf8proc-dev libxxhash-dev zlib1g-dev
 )
-test=(libcmocka-dev python3-pytest python3-numpy python3-venv openssl procps iproute2)
+package=(patchelf dpkg-dev file)
+arm=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
+test=(strace libcmocka-dev python3-pytest python3-numpy python3-venv openssl procps iproute2)
 fuzz=(clang libclang-rt-dev)
 lint=(git clang-format clang-tidy shellcheck python3-venv)
 
@@ -33,14 +37,16 @@ wanted=()
 for name in "$@"; do
     case $name in
     build) wanted+=("${build[@]}") ;;
+    package) wanted+=("${package[@]}") ;;
+    arm) [[ $(uname -m) != x86_64 ]] || wanted+=("${arm[@]}") ;;
     test) wanted+=("${test[@]}") ;;
     fuzz) wanted+=("${fuzz[@]}") ;;
     lint) wanted+=("${lint[@]}") ;;
     -h | --help) usage && exit ;;
-    *) say "there is no set named '$name'; choose from build, test, fuzz and lint." && exit 2 ;;
+    *) say "there is no set named '$name'; choose from build, package, test, arm, fuzz and lint." && exit 2 ;;
     esac
 done
-((${#wanted[@]})) || { usage >&2 && exit 2; }
+(($#)) || { usage >&2 && exit 2; }
 
 if ! command -v apt-get >/dev/null; then
     say "this system has no apt-get; going on as if it has its own versions of: ${wanted[*]}"
@@ -48,8 +54,8 @@ if ! command -v apt-get >/dev/null; then
 fi
 
 missing=()
-for package in "${wanted[@]}"; do
-    installed "$package" || missing+=("$package")
+for name in "${wanted[@]}"; do
+    installed "$name" || missing+=("$name")
 done
 ((${#missing[@]})) || exit 0
 

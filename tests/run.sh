@@ -21,7 +21,7 @@ case ${1-} in
 --sanitize) folder=build-sanitize sanitizers=address,undefined && shift ;;
 esac
 
-deploy/packages.sh build test
+deploy/packages.sh build package test arm
 tests/install-clients.sh || echo "run.sh: the tests with the openai and huggingface_hub clients will be skipped." >&2
 deploy/build.sh "$folder" -DBUILD_TESTING=ON -DLLM_SANITIZE="$sanitizers"
 exec ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(nproc)" "$@"

@@ -7,10 +7,9 @@ static bool follow(Worker *worker, TokenLogprob *results, Error *err) {
     Pipeline *pipeline = &worker->pipeline;
     for (;;) {
         pipeline_await_step(pipeline);
-        Batch batch = step_batch(pipeline->step);
-        if (batch.count.rows == 0)
+        if (pipeline->step->count.rows == 0)
             return pipeline_pass_step(pipeline, err);
-        if (!forward_step(worker->forward, &batch, results, err) ||
+        if (!worker_compute(worker, results, err) ||
             (results && !pipeline_send_results(pipeline, results, err)))
             return false;
     }

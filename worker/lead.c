@@ -59,9 +59,8 @@ static bool start_step(Leader *leader, Error *err) {
     leader->arrivals[place] = MPI_REQUEST_NULL;
     if (worker->plan.pp > 1)
         pipeline_expect_results(pipeline, results, &leader->arrivals[place]);
-    Batch batch = step_batch(pipeline->step);
     return pipeline_announce(pipeline, err) &&
-           forward_step(worker->forward, &batch, worker->plan.pp == 1 ? results : NULL, err);
+           worker_compute(worker, worker->plan.pp == 1 ? results : NULL, err);
 }
 
 /* Finishes the steps whose results have come, having waited for one if `wait`. */
@@ -99,11 +98,13 @@ static bool serve(Leader *leader, Error *err) {
     Pipeline *pipeline = &worker->pipeline;
     link_report_ready(worker->link);
     for (bool idle = true; !should_stop(leader, idle);) {
+        trace_enter(worker->world.trace, idle ? ACTIVITY_IDLE : ACTIVITY_SCHEDULE);
         take_commands(leader, idle ? IDLE_WAIT_MS : 0);
         link_flush(worker->link);
         link_report_pages_used(worker->link, scheduler_pages_in_use(leader->scheduler));
         bool started = scheduler_next(leader->scheduler, pipeline->step);
         idle = scheduler_steps_in_flight(leader->scheduler) == 0;
+        trace_enter(worker->world.trace, idle ? ACTIVITY_IDLE : ACTIVITY_SCHEDULE);
         if ((started && !start_step(leader, err)) || !finish_steps(leader, !started, err))
             return false;
     }

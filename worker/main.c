@@ -1,5 +1,10 @@
 #include "common/log.h"
+#include "worker/edition.h"
+#include "worker/probe.h"
 #include "worker/worker.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 static const Usage USAGE = {
     .name = "llm-worker",
@@ -36,16 +41,56 @@ static bool read_settings(Worker *worker, int argc, char **argv, Error *err) {
     return true;
 }
 
+/* MPI must hear of it before it starts, and so before rank 0's settings can be shared. */
+static void choose_interface(int argc, char **argv) {
+    Settings own;
+    Error ignored;
+    if (settings_read(&USAGE, argc, argv, &own, NULL, &ignored) && own.interface[0])
+        setenv("OMPI_MCA_btl_tcp_if_include", own.interface, true);
+}
+
+/* Before any struct passes between ranks. All get the same verdict. */
+static bool check_editions(const World *world, Error *err) {
+    typedef struct {
+        Edition edition;
+        char host[64];
+    } Claim;
+    Claim own = {.edition = EDITION}, first, odd;
+    memcpy(own.host, world->host_name, sizeof own.host);
+    first = odd = own;
+    MPI_Bcast(&first, sizeof first, MPI_BYTE, 0, world->all);
+    int rank = strcmp(own.edition.text, first.edition.text) ? world->rank : world->size;
+    MPI_Allreduce(MPI_IN_PLACE, &rank, 1, MPI_INT, MPI_MIN, world->all);
+    if (rank == world->size)
+        return true;
+    MPI_Bcast(&odd, sizeof odd, MPI_BYTE, rank, world->all);
+    return error_input(err, "llm-worker is %s on %s, but %s on %s. Install the same on every host",
+                       odd.edition.text, odd.host, first.edition.text, first.host);
+}
+
+/* The other ranks send their traces whenever they have been stopped in good order. */
+static bool serve(Worker *worker, Error *err) {
+    bool ok = worker->world.rank == 0 ? worker_lead(worker, err) : worker_follow(worker, err);
+    if (worker->world.trace && !worker->out_of_step)
+        ok = trace_write(&worker->world, err) && ok;
+    return ok;
+}
+
 int main(int argc, char **argv) {
     log_set_program(USAGE.name);
+    if (argc == 4 && strcmp(argv[1], PROBE_HOST_FLAG) == 0)
+        return probe_host(argv[2], argv[3]);
+    if (argc == 2 && strcmp(argv[1], PROBE_LINKS_FLAG) == 0)
+        return probe_links();
+    choose_interface(argc, argv);
     catch_signal(SIGUSR1); /* mpirun hands it to every rank, and only rank 0 acts on it */
     Worker worker = {.stop_wanted = &stop_wanted};
     world_open(&worker.world);
     const World *world = &worker.world;
 
     Error err = {0};
-    bool ok = worker_start(&worker, read_settings(&worker, argc, argv, &err), &err) &&
-              (world->rank == 0 ? worker_lead(&worker, &err) : worker_follow(&worker, &err));
+    bool ok = check_editions(world, &err) &&
+              worker_start(&worker, read_settings(&worker, argc, argv, &err), &err) && serve(&worker, &err);
     bool failed = !ok && err.kind != ERROR_NONE;
     if (worker.out_of_step)
         error_add_context(&err, "rank %d on %s", world->rank, world->host_name);

@@ -1,5 +1,7 @@
 #include "worker/pipeline.h"
 
+#include "worker/trace.h"
+
 #include <stdlib.h>
 
 typedef enum { TAG_STEP, TAG_RESIDUAL, TAG_LOGITS, TAG_RESULTS } Tag;
@@ -192,6 +194,32 @@ static bool use_gpus(Pipeline *pipeline, Error *err) {
     return pipeline->vocabularies || error_no_memory(err);
 }
 
+/* ---- Either, in a trace ---- */
+
+#define TRACED(function, activity, Tensor)                                                         \
+    static bool traced_##function(Collectives *collectives, Tensor buffer, int rows, Error *err) { \
+        const Pipeline *pipeline = (Pipeline *)collectives;                                        \
+        Activity before = trace_enter(pipeline->world->trace, activity);                           \
+        bool ok = pipeline->untraced.function(collectives, buffer, rows, err);                     \
+        trace_enter(pipeline->world->trace, before);                                               \
+        return ok;                                                                                 \
+    }
+TRACED(all_reduce, ACTIVITY_ALL_REDUCE, Buffer *)
+TRACED(gather_logits, ACTIVITY_GATHER, Buffer *)
+TRACED(receive_residual, ACTIVITY_RECEIVE, Buffer *)
+TRACED(send_residual, ACTIVITY_SEND, const Buffer *)
+
+static void use_trace(Pipeline *pipeline) {
+    Collectives *table = &pipeline->collectives;
+    pipeline->untraced = *table;
+    table->receive_residual = traced_receive_residual;
+    table->send_residual = traced_send_residual;
+    if (pipeline->shard->peers.count > 1) {
+        table->all_reduce = traced_all_reduce;
+        table->gather_logits = traced_gather_logits;
+    }
+}
+
 bool pipeline_open(Pipeline *pipeline, const World *world, const Plan *plan, const Limits *limits,
                    const RankGpu *gpu, Error *err) {
     *pipeline = (Pipeline){.collectives = {all_reduce, gather_logits, receive_residual, send_residual},
@@ -202,7 +230,10 @@ bool pipeline_open(Pipeline *pipeline, const World *world, const Plan *plan, con
                            .step_room = step_bytes(step_capacity(limits))};
     reducer_open(&pipeline->reducer, world, pipeline->shard->peers);
     pipeline->step = calloc(1, pipeline->step_room);
-    return (pipeline->step || error_no_memory(err)) && (!gpu->backend || use_gpus(pipeline, err));
+    bool ok = (pipeline->step || error_no_memory(err)) && (!gpu->backend || use_gpus(pipeline, err));
+    if (world->trace)
+        use_trace(pipeline);
+    return ok;
 }
 
 void pipeline_close(Pipeline *pipeline) {

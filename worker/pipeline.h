@@ -13,6 +13,7 @@
 
 typedef struct {
     Collectives collectives; /* first, so that the table is the pipeline */
+    Collectives untraced;    /* what those call, where there is a trace */
     const World *world;
     const Plan *plan;
     const Shard *shard;

@@ -1,15 +1,18 @@
 /* Start-up, in phases that all ranks finish together. Whatever can be refused is, before a weight is read. */
 #include "common/clock.h"
 #include "common/host.h"
+#include "common/interface.h"
 #include "common/log.h"
 #include "common/model_folder.h"
 #include "engine/advice.h"
 #include "kernels/cpu/cpu.h"
 #include "model/precision.h"
 #include "worker/muster.h"
+#include "worker/numa.h"
 #include "worker/worker.h"
 
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -86,8 +89,11 @@ static void share_host(Worker *worker, const Introduction *ranks, Range own, int
         if (out->shared)
             out->free_bytes = MIN(out->free_bytes, (out->free_bytes + ranks[rank].held_bytes) /
                                                        (uint64_t)all * (uint64_t)own.count);
-        if (rank == world->rank)
-            world->crowded = out->threads * sharers > ranks[rank].cores;
+        if (rank != world->rank)
+            continue;
+        world->crowded = out->threads * sharers > ranks[rank].cores;
+        worker->sharers = count_sharers(ranks + own.begin, own.count, rank - own.begin);
+        worker->sharer = count_sharers(ranks + own.begin, rank - own.begin, rank - own.begin) - 1;
     }
 }
 
@@ -128,6 +134,17 @@ static bool choose_precision(Worker *worker, Error *err) {
     return precision_choose(&worker->model, &worker->placement.dtype, worker->settings.group_size, err);
 }
 
+static bool tell_nccl_the_interface(const Settings *settings, Error *err) {
+    Interface interface;
+    char exactly[1 + sizeof interface.name];
+    if (!settings->interface[0])
+        return true;
+    if (!interface_find(settings->interface, &interface, err))
+        return false;
+    snprintf(exactly, sizeof exactly, "=%s", interface.name);
+    return setenv("NCCL_SOCKET_IFNAME", exactly, true) == 0 || error_no_memory(err);
+}
+
 static bool choose_device(Worker *worker, Error *err) {
     bool ok = device_choose(&worker->gpu, &worker->world, &worker->settings, &worker->model,
                             worker->placement.dtype, err);
@@ -145,7 +162,8 @@ static bool connect_gpus(Worker *worker, Error *err) {
 static bool open_model(Worker *worker, Error *err) {
     Introduction *all = calloc((size_t)worker->world.size, sizeof *all);
     worker->ranks = calloc((size_t)worker->world.size, sizeof *worker->ranks);
-    bool ok = (all && worker->ranks) || error_no_memory(err);
+    bool ok =
+        ((all && worker->ranks) || error_no_memory(err)) && tell_nccl_the_interface(&worker->settings, err);
     if (ok)
         worker->checkpoint = checkpoint_open(worker->folder.text, err);
     ok = agree(worker, ok && worker->checkpoint && choose_precision(worker, err), err) &&
@@ -173,7 +191,10 @@ static bool make_plan(Worker *worker, Error *err) {
 }
 
 static bool open_device(Worker *worker, Error *err) {
-    worker->pool = pool_create(worker->ranks[worker->world.rank].threads, err);
+    int threads = worker->ranks[worker->world.rank].threads;
+    if (!worker->gpu.backend)
+        numa_place(worker->sharer, worker->sharers, threads);
+    worker->pool = pool_create(threads, err);
     if (!worker->pool)
         return false;
     worker->placement.backend = worker->gpu.backend;
@@ -275,6 +296,8 @@ bool worker_start(Worker *worker, bool ok, Error *err) {
         return false;
     return agree(worker, make_plan(worker, err) && open_device(worker, err), err) &&
            connect_gpus(worker, err) &&
+           (!worker->settings.trace[0] ||
+            agree(worker, trace_open(&worker->world, worker->settings.trace, err), err)) &&
            agree(worker, worker->world.rank > 0 || open_link(worker, err), err) && load(worker, err);
 }
 

@@ -9,6 +9,7 @@
 #include "worker/link.h"
 #include "worker/pipeline.h"
 #include "worker/pulse.h"
+#include "worker/trace.h"
 
 #include <signal.h>
 
@@ -23,6 +24,7 @@ typedef struct {
     Checkpoint *checkpoint;
     Model model; /* the checkpoint's, with the settings' group size */
     RankResources *ranks;
+    int sharer, sharers; /* its place among the ranks that share its cores, and their count */
     Plan plan;
     Limits limits;
     uint64_t loading_bytes;
@@ -38,6 +40,16 @@ typedef struct {
 /* Takes every rank from its `world` and rank 0's `settings` to a loaded shard. On failure all ranks have the
  * same error, which is ERROR_NONE if they were asked to stop. `ok` and `err` carry in an earlier failure. */
 bool worker_start(Worker *worker, bool ok, Error *err);
+
+/* Runs the rank's share of the step in hand. */
+static inline bool worker_compute(Worker *worker, TokenLogprob *results, Error *err) {
+    Batch batch = step_batch(worker->pipeline.step);
+    trace_set_rows(worker->world.trace, batch.count.rows);
+    Activity before = trace_enter(worker->world.trace, ACTIVITY_COMPUTE);
+    bool ok = forward_step(worker->forward, &batch, results, err);
+    trace_enter(worker->world.trace, before);
+    return ok;
+}
 
 /* Serves until told to stop. */
 bool worker_lead(Worker *worker, Error *err);

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/futex.h"
+#include "worker/trace.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -68,6 +69,7 @@ void world_open(World *world) {
 }
 
 void world_close(World *world) {
+    trace_free(world->trace);
     MPI_Win_free(&world->window);
     MPI_Comm_free(&world->all);
     MPI_Finalize();
@@ -88,7 +90,7 @@ void world_ring(const World *world, int rank) {
         doorbell_ring(&world->doorbells[rank - world->local.begin]);
 }
 
-bool world_wait(const World *world, const Wait *wait, Error *err) {
+static bool spin_then_sleep(const World *world, const Wait *wait, Error *err) {
     enum { PAUSES_BEFORE_YIELD = 64 };
     Doorbell *doorbell =
         wait->doorbell ? wait->doorbell : &world->doorbells[world->rank - world->local.begin];
@@ -118,6 +120,15 @@ bool world_wait(const World *world, const Wait *wait, Error *err) {
             last_news = clock_seconds();
     }
     return true;
+}
+
+bool world_wait(const World *world, const Wait *wait, Error *err) {
+    if (wait->is_over(wait->context))
+        return true;
+    Activity before = trace_enter(world->trace, wait->endless ? ACTIVITY_IDLE : ACTIVITY_WAIT);
+    bool ok = spin_then_sleep(world, wait, err);
+    trace_enter(world->trace, before);
+    return ok;
 }
 
 /* One test may only take the message in, and a second one match it. */

@@ -15,6 +15,8 @@ typedef struct {
     atomic_uint sleepers;
 } Doorbell;
 
+typedef struct Trace Trace;
+
 typedef struct {
     MPI_Comm all; /* in which each host's ranks are adjacent */
     int rank, size;
@@ -24,6 +26,7 @@ typedef struct {
     double timeout; /* seconds that a wait may last; 0 for no limit */
     MPI_Win window;
     Doorbell *doorbells; /* of the local ranks */
+    Trace *trace;        /* or NULL */
 } World;
 
 /* Starts MPI, with or without mpirun. */

@@ -118,9 +118,10 @@ static void pass_on_line(Child *child) {
     if (strspn(line, "-") >= BANNER_RULE_DASHES) {
         child->in_banner = !child->in_banner;
     } else if (!is_ours && (child->in_banner || is_chatter(line))) {
-
         size_t used = strlen(child->held);
         snprintf(child->held + used, sizeof child->held - used, "%s", line);
+    } else if (child->hear) {
+        child->hear(child->context, line);
     } else {
         progress_clear();
         fputs(line, stderr);

@@ -12,7 +12,11 @@ typedef struct {
     int lifeline, output;
     int status; /* of the last run, as keeper.h gives it */
 
-    char line[2048];
+    /* If set after child_init, it gets the lines that would go to stderr. */
+    void (*hear)(void *context, const char *line);
+    void *context;
+
+    char line[16384];
     size_t line_size;
     bool in_banner;
     char held[4096]; /* Open MPI's banners, which are not passed on */

@@ -12,6 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#define LOST_HOST "Remote daemon:" /* in Open MPI's banner */
 #define FIRST_DELAY 0.25
 #define LONGEST_DELAY 30.0
 #define HEALTHY_SECONDS 15.0 /* of being ready, after which the delay starts over */
@@ -51,13 +52,13 @@ static bool start_member(Cluster *cluster, int index, Error *err) {
     if (index == COORDINATOR) {
         command_line_of_coordinator(&plan->programs, &plan->coordinator, &command);
     } else {
-        ReplicaLaunch launch = {.settings = &plan->worker,
-                                .hosts = &plan->hosts,
-                                .ranks = launch_plan_ranks(plan, index - FIRST_REPLICA),
-                                .scratch = member->child.scratch,
-                                .name = member->tag,
-                                .sends_keys =
-                                    *keys && !launch_plan_first_host(plan, index - FIRST_REPLICA)->is_local};
+        int replica = index - FIRST_REPLICA;
+        Placing placing = {.hosts = &plan->hosts,
+                           .ranks = launch_plan_ranks(plan, replica),
+                           .network = &plan->network,
+                           .scratch = member->child.scratch,
+                           .sends_keys = *keys && !launch_plan_first_host(plan, replica)->is_local};
+        ReplicaLaunch launch = {placing, &plan->worker, member->tag};
         command_line_of_replica(&plan->programs, &launch, &command);
     }
     member->health = (Health){0};
@@ -139,6 +140,12 @@ static bool explain_end(Cluster *cluster, int index, Error *err) {
     int status = member->child.status;
     if ((status == ERROR_INPUT || status == ERROR_RUNTIME) && member->child.explained)
         return error_reported(err, (ErrorKind)status);
+    const char *lost = strstr(member->child.held, LOST_HOST);
+    if (lost && (lost = strstr(lost, " on node "))) {
+        lost += strlen(" on node ");
+        return error_runtime(err, "%s has lost %.*s: that host is down or cut off", member->name,
+                             (int)strcspn(lost, " \n"), lost);
+    }
     int signal = status - KEEPER_SIGNAL_BASE;
     if (signal > 0 && signal < NSIG)
         return error_runtime(err, "%s ended on signal %d (%s)%s", member->name, signal, strsignal(signal),

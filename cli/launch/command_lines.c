@@ -48,84 +48,115 @@ void command_line_of_coordinator(const Programs *programs, const Settings *setti
     words_add_settings(out, settings, (SETTINGS_OF_COORDINATOR | SETTING_BIT(SETTING_QUIET)) & ~unasked);
 }
 
-/* Gives an Open MPI parameter a value, unless the user's environment does. */
-static void add_parameter(Words *out, const char *name, const char *value) {
-    char variable[64];
-    snprintf(variable, sizeof variable, "OMPI_MCA_%s", name);
-    if (getenv(variable))
-        return;
+static void force_parameter(Words *out, const char *name, const char *value) {
     words_add(out, "--mca");
     words_add(out, "%s", name);
     words_add(out, "%s", value);
 }
 
-static void add_parameters(const ReplicaLaunch *launch, Words *out) {
+/* Gives an Open MPI parameter a value, unless the user's environment does. */
+static void add_parameter(Words *out, const char *name, const char *value) {
+    char variable[64];
+    snprintf(variable, sizeof variable, "OMPI_MCA_%s", name);
+    if (!getenv(variable))
+        force_parameter(out, name, value);
+}
+
+/* None of these chooses a transport, so InfiniBand stays in use. */
+static void add_remote_parameters(const Network *network, Words *out) {
+    /* A lost host ends the job after five seconds and not after eight minutes. */
+    add_parameter(out, "oob_tcp_keepalive_time", "2");
+    add_parameter(out, "oob_tcp_keepalive_intvl", "1");
+    add_parameter(out, "oob_tcp_keepalive_probes", "3");
+    add_parameter(out, "rtc_hwloc_vmhole", "none");   /* a shared file that a lost host would keep */
+    add_parameter(out, "plm_rsh_no_tree_spawn", "1"); /* only this host needs an ssh key */
+    add_parameter(out, "routed", "direct");           /* and it is the one to notice which host is lost */
+    if (!getenv("OMPI_MCA_plm_rsh_agent"))
+        add_parameter(out, "plm_rsh_args", "-o BatchMode=yes -o ConnectTimeout=10");
+    if (network->for_mpi[0]) {
+        force_parameter(out, "oob_tcp_if_include", network->for_mpi);
+        force_parameter(out, "btl_tcp_if_include", network->for_mpi);
+    }
+}
+
+static void add_parameters(const Placing *placing, Words *out) {
     /* Open MPI yields the processor only when ranks outnumber slots, and ours never do. */
     add_parameter(out, "mpi_yield_when_idle", "1");
     /* It otherwise sleeps for two seconds after a rank fails. */
     add_parameter(out, "odls_base_sigkill_timeout", "0");
-    if (hosts_are_local(launch->hosts)) {
-        add_parameter(out, "plm", "isolated"); /* needs no ssh */
-        add_parameter(out, "pml", "ob1");      /* probes no network cards */
-        add_parameter(out, "btl", "self,vader");
-
-        add_parameter(out, "btl_vader_backing_directory", launch->scratch);
-        add_parameter(out, "osc_sm_backing_directory", launch->scratch);
-    } else {
-
-        /* A lost host ends the job after five seconds and not after eight minutes. */
-        add_parameter(out, "oob_tcp_keepalive_time", "2");
-        add_parameter(out, "oob_tcp_keepalive_intvl", "1");
-        add_parameter(out, "oob_tcp_keepalive_probes", "3");
+    if (!hosts_are_local(placing->hosts)) {
+        add_remote_parameters(placing->network, out);
+        return;
     }
+    add_parameter(out, "plm", "isolated"); /* needs no ssh */
+    add_parameter(out, "pml", "ob1");      /* probes no network cards */
+    add_parameter(out, "btl", "self,vader");
+    add_parameter(out, "btl_vader_backing_directory", placing->scratch);
+    add_parameter(out, "osc_sm_backing_directory", placing->scratch);
 }
 
-/* "node-a:8,node-b:8", or else the ranks of all replicas on those hosts: "16,8". */
-static void add_hosts(const ReplicaLaunch *launch, bool of_all_replicas, Words *out) {
-    Range all = {0, launch->settings->replicas * launch->ranks.count};
+/* "node-a:8,node-b:8", or with `replicas` the ranks of that many on those hosts: "--host-ranks=16,8". */
+static void add_hosts(const Placing *placing, int replicas, Words *out) {
+    const Hosts *hosts = placing->hosts;
     Bytes list = {0};
     FILE *stream = open_memstream(&list.data, &list.size);
-    for (int i = 0; stream && i < launch->hosts->count; i++) {
-        int count = hosts_count_ranks(launch->hosts, i, launch->ranks);
-        if (count > 0 && of_all_replicas)
-            fprintf(stream, ",%d", hosts_count_ranks(launch->hosts, i, all));
+    for (int i = 0; stream && i < hosts->count; i++) {
+        int count = hosts_count_ranks(hosts, i, placing->ranks);
+        if (count > 0 && replicas)
+            fprintf(stream, ",%d", hosts_count_ranks(hosts, i, (Range){0, replicas * placing->ranks.count}));
         else if (count > 0)
-            fprintf(stream, ",%s:%d", launch->hosts->items[i].name, count);
+            fprintf(stream, ",%s:%d", hosts->items[i].name, count);
     }
     if (stream && fclose(stream) == 0)
-        words_add(out, "%s%s", of_all_replicas ? "--host-ranks=" : "", list.data + 1);
+        words_add(out, "%s%s", replicas ? "--host-ranks=" : "", list.data + 1);
     else
         out->incomplete = true;
     free(list.data);
 }
 
-/* The ranks that earlier replicas have on this one's first host. */
-static int ranks_before(const ReplicaLaunch *launch) {
-    int host = 0;
-    while (hosts_count_ranks(launch->hosts, host, launch->ranks) == 0)
-        host++;
-    return hosts_count_ranks(launch->hosts, host, (Range){.count = launch->ranks.begin});
-}
-
-void command_line_of_replica(const Programs *programs, const ReplicaLaunch *launch, Words *out) {
-    words_add(out, "%s", programs->mpirun.text);
-    add_parameters(launch, out);
-    if (launch->sends_keys) {
+/* Other hosts get no environment from ssh, so NCCL's settings would hold on this one alone. */
+static void add_exports(const Placing *placing, Words *out) {
+    for (char **entry = environ; !hosts_are_local(placing->hosts) && *entry; entry++) {
+        if (strncmp(*entry, "NCCL_", strlen("NCCL_")) == 0) {
+            words_add(out, "-x");
+            words_add(out, "%.*s", (int)strcspn(*entry, "="), *entry);
+        }
+    }
+    if (placing->sends_keys) {
         words_add(out, "-x");
         words_add(out, KEYS_VARIABLE);
     }
+}
+
+void command_line_of_ranks(const Programs *programs, const Placing *placing, Words *out) {
     static const char *const FLAGS[] = {
         "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--map-by", "slot", "--host"};
+    words_add(out, "%s", programs->mpirun.text);
+    add_parameters(placing, out);
+    add_exports(placing, out);
     for (size_t i = 0; i < COUNT_OF(FLAGS); i++)
         words_add(out, "%s", FLAGS[i]);
-    add_hosts(launch, false, out);
+    add_hosts(placing, 0, out);
     words_add(out, "-np");
-    words_add(out, "%d", launch->ranks.count);
+    words_add(out, "%d", placing->ranks.count);
     words_add(out, "%s", programs->worker.text);
-    words_add_settings(out, launch->settings, SETTINGS_OF_WORKER | SETTING_BIT(SETTING_QUIET));
+}
+
+/* The ranks that earlier replicas have on this one's first host. */
+static int ranks_before(const Placing *placing) {
+    int host = 0;
+    while (hosts_count_ranks(placing->hosts, host, placing->ranks) == 0)
+        host++;
+    return hosts_count_ranks(placing->hosts, host, (Range){.count = placing->ranks.begin});
+}
+
+void command_line_of_replica(const Programs *programs, const ReplicaLaunch *launch, Words *out) {
+    const Settings *settings = launch->settings;
+    command_line_of_ranks(programs, &launch->placing, out);
+    words_add_settings(out, settings, SETTINGS_OF_WORKER | SETTING_BIT(SETTING_QUIET));
     words_add(out, "--replica-name=%s", launch->name);
-    if (launch->settings->replicas > 1)
-        add_hosts(launch, true, out);
-    if (launch->settings->device != DEVICE_CPU && ranks_before(launch) > 0)
-        words_add(out, "--first-gpu=%d", ranks_before(launch));
+    if (settings->replicas > 1)
+        add_hosts(&launch->placing, settings->replicas, out);
+    if (settings->device != DEVICE_CPU && ranks_before(&launch->placing) > 0)
+        words_add(out, "--first-gpu=%d", ranks_before(&launch->placing));
 }

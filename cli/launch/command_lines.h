@@ -1,7 +1,7 @@
 /* The command lines of a cluster's programs. */
 #pragma once
 
-#include "cli/launch/hosts.h"
+#include "cli/launch/network.h"
 #include "cli/launch/words.h"
 #include "common/file.h"
 
@@ -14,13 +14,22 @@ bool programs_find(Programs *out, Error *err);
 
 void command_line_of_coordinator(const Programs *programs, const Settings *settings, Words *out);
 
+/* Where one MPI job runs. */
 typedef struct {
-    const Settings *settings; /* as the worker should get them */
     const Hosts *hosts;
     Range ranks; /* see hosts_count_ranks */
+    const Network *network;
     const char *scratch;
-    const char *name;
     bool sends_keys; /* to other hosts; ranks on this one inherit them */
+} Placing;
+
+/* From mpirun up to the worker's path. */
+void command_line_of_ranks(const Programs *programs, const Placing *placing, Words *out);
+
+typedef struct {
+    Placing placing;
+    const Settings *settings; /* as the worker should get them */
+    const char *name;
 } ReplicaLaunch;
 
 void command_line_of_replica(const Programs *programs, const ReplicaLaunch *launch, Words *out);

@@ -59,34 +59,49 @@ const Host *launch_plan_first_host(const LaunchPlan *plan, int replica) {
     return &plan->hosts.items[first];
 }
 
-static const Host *find_remote_rank_zero(const LaunchPlan *plan) {
+static bool has_remote_rank_zero(const LaunchPlan *plan) {
     for (int replica = 0; replica < plan->worker.replicas; replica++)
         if (!launch_plan_first_host(plan, replica)->is_local)
-            return launch_plan_first_host(plan, replica);
-    return NULL;
+            return true;
+    return false;
 }
 
-static bool route_workers(LaunchPlan *plan, Error *err) {
+/* Gives the workers an address by which other hosts reach the one that we listen on. */
+static bool tell_workers(LaunchPlan *plan, const char *listening, Error *err) {
     Endpoint endpoint;
-    if (!endpoint_parse(plan->coordinator.coordinator, &endpoint, err))
+    if (!endpoint_parse(listening, &endpoint, err))
         return false;
-    const Host *remote = find_remote_rank_zero(plan);
-    if (!remote)
-        return true;
-
-    char own[HOST_NAME_MAX + 1] = "";
+    char own[HOST_NAME_MAX + 1] = "", *out = plan->worker.coordinator;
     gethostname(own, sizeof own - 1);
     if (strcmp(endpoint.place, "0.0.0.0") == 0 || strcmp(endpoint.place, "::") == 0)
-        snprintf(plan->worker.coordinator, sizeof plan->worker.coordinator, "%s:%d", own, endpoint.port);
+        snprintf(out, sizeof plan->worker.coordinator, "%s:%d",
+                 *plan->network.address ? plan->network.address : own, endpoint.port);
+    else
+        snprintf(out, sizeof plan->worker.coordinator, "%s", listening);
+    return true;
+}
+
+/* A coordinator that only this host can reach gets a second address if a rank 0 runs on another. */
+static bool route_workers(LaunchPlan *plan, Error *err) {
+    Settings *coordinator = &plan->coordinator;
+    Endpoint endpoint;
     bool is_local;
+    int port;
+    if (!endpoint_parse(coordinator->coordinator, &endpoint, err))
+        return false;
+    if (coordinator->replica_address[0])
+        return tell_workers(plan, coordinator->replica_address, err);
+    if (!has_remote_rank_zero(plan))
+        return true;
     if (!endpoint_resolve(&endpoint, &is_local, err))
         return false;
-    return !is_local ||
-           error_input(
-               err,
-               "a rank 0 would run on %s, which cannot reach a coordinator that listens only here, on %s. "
-               "Run this on that host, or use `llm-cluster serve --coordinator 0.0.0.0:5555` with --key-file",
-               remote->name, own);
+    if (!is_local)
+        return tell_workers(plan, coordinator->coordinator, err);
+    if (!network_free_port(&port, err))
+        return false;
+    snprintf(coordinator->replica_address, sizeof coordinator->replica_address, "%s:%d",
+             *plan->network.address ? plan->network.address : "0.0.0.0", port);
+    return tell_workers(plan, coordinator->replica_address, err);
 }
 
 bool launch_plan_make(const Settings *settings, const char *socket_folder, LaunchPlan *out, Error *err) {
@@ -105,8 +120,11 @@ bool launch_plan_make(const Settings *settings, const char *socket_folder, Launc
 
     Path folder;
     if (!model_folder_find(settings->model, &folder, err) || !choose_hosts(out, err) ||
-        !route_workers(out, err) || !secrets_make(settings->key_file, &out->secrets, err))
+        !programs_find(&out->programs, err) ||
+        !network_choose(settings, &out->hosts, out->programs.mpirun.text, &out->network, err) ||
+        !route_workers(out, err) || !secrets_make(&out->coordinator, &out->secrets, err))
         return false;
     memcpy(out->worker.model, folder.text, strlen(folder.text) + 1);
-    return programs_find(&out->programs, err);
+    return settings->replicas == 1 || !settings->trace[0] ||
+           error_input(err, "--trace records one replica. Leave out --replicas");
 }

@@ -7,6 +7,7 @@
 typedef struct {
     Programs programs;
     Hosts hosts;
+    Network network;
     Secrets secrets;
     Settings coordinator, worker; /* as each should get them; `worker.ranks` is never 0 */
 } LaunchPlan;

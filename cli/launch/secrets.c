@@ -19,8 +19,20 @@ static bool add_holder(Secrets *out, Role role, const Key *coordinator, Error *e
     return true;
 }
 
-bool secrets_make(const char *key_file, Secrets *out, Error *err) {
+/* The coordinator's own key is new too, and our client, on the address that needs none, has none. */
+static bool make_for_replicas_alone(Secrets *out, Error *err) {
+    Key secret, coordinator;
+    if (!key_generate(&secret, err) || !key_public(&secret, &coordinator, err))
+        return false;
+    add_line(out->coordinator, sizeof out->coordinator, "secret", &secret);
+    return add_holder(out, ROLE_WORKER, &coordinator, err);
+}
+
+bool secrets_make(const Settings *coordinator_settings, Secrets *out, Error *err) {
     *out = (Secrets){0};
+    const char *key_file = coordinator_settings->key_file;
+    if (!*key_file && coordinator_settings->replica_address[0])
+        return make_for_replicas_alone(out, err);
     ServerKeys keys;
     if (!keys_load_server(key_file, NULL, &keys, err))
         return false;

@@ -2,6 +2,7 @@
  * or command line. */
 #pragma once
 
+#include "common/settings.h"
 #include "proto/keys.h"
 
 /* Texts as in proto/keys.h, each empty where no key is needed. */
@@ -9,6 +10,6 @@ typedef struct {
     char coordinator[256], worker[256], client[256];
 } Secrets;
 
-/* Makes a worker's and a client's key, and the lines that admit them. `key_file` is the coordinator's, or ""
- * for a cluster with no keys. */
-bool secrets_make(const char *key_file, Secrets *out, Error *err);
+/* Makes a worker's and a client's key, and the lines that admit them. With no --key-file there are none,
+ * unless there is a --replica-address. */
+bool secrets_make(const Settings *coordinator_settings, Secrets *out, Error *err);

@@ -5,7 +5,7 @@
 
 /* Starts as {0}, and owns its words. Adding never fails, but may set `incomplete`. */
 typedef struct {
-    char *items[128]; /* NULL follows the last */
+    char *items[512]; /* NULL follows the last */
     size_t count;
     char *variables[8]; /* "NAME=value", for the secrets that a command line would show to all */
     size_t variable_count;

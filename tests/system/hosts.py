@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -9,30 +10,59 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from harness import BIN, Process, flags
 
 ADDRESSES = {"node-a": "10.77.0.1", "node-b": "10.77.0.2"}
 IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or "ip"
 
-# Stands in for ssh: enters the host, and gives the rest of its words to a shell.
+# Stands in for ssh: enters the host, with nothing of our environment but the harness's marks, and gives the rest
+# of its words to a shell.
 AGENT = """#!/bin/sh
 host=$1
 shift
-exec {ip} netns exec {prefix}$host unshare --uts --mount sh -c \
-    "hostname $host; mount --bind {folder}/hosts /etc/hosts; $*"
+exec {ip} netns exec {prefix}$host unshare --uts --mount env -i PATH="$PATH" HOME={folder} \\
+    TEST_MARK="$TEST_MARK" ASAN_OPTIONS="$ASAN_OPTIONS" CUDA_VISIBLE_DEVICES= OMPI_MCA_plm_rsh_agent="$0" \\
+    sh -c "set -e; . {folder}/$host/boot; $*"
+"""
+BOOT = """hostname {name}
+export TMPDIR={folder}/{name}/tmp
+mount --bind {folder}/hosts /etc/hosts
+mount --bind {folder}/{name}/shm /dev/shm
 """
 
 
 @dataclass
 class Hosts:
     folder: Path
+    prefix: str
 
     @property
     def agent(self):
         return self.folder / "agent"
 
-    @property
-    def env(self):
-        return {"OMPI_MCA_plm_rsh_agent": self.agent}
+    def start(self, host, *words, program=BIN / "llm-cluster", **options):
+        command = shlex.join(map(str, [program, *words, *flags(**options)]))
+        return Process([self.agent, host, f"exec {command}"])
+
+    def ip(self, host, *words):
+        ip("-n", self.prefix + host, *words)
+
+    def on_boot(self, host, *words):
+        """Has each later login run a command first, such as a mount."""
+        with open(self.folder / host / "boot", "a") as boot:
+            boot.write(shlex.join(map(str, words)) + "\n")
+
+    def add_docker0(self):
+        """A network that leads nowhere, with one address on both hosts."""
+        for host in ADDRESSES:
+            self.ip(host, "link", "add", "docker0", "type", "veth", "peer", "name", "container0")
+            self.ip(host, "address", "add", "172.17.0.1/16", "dev", "docker0")
+            for device in ("docker0", "container0"):
+                self.ip(host, "link", "set", device, "up")
+
+    def shared_files(self):
+        """All that is in a host's /dev/shm, and the files in its temporary folder."""
+        return [*self.folder.glob("*/shm/**/*"), *filter(Path.is_file, self.folder.glob("*/tmp/**/*"))]
 
     def hostfile(self, *slots):
         path = self.folder / "hostfile"
@@ -50,7 +80,12 @@ def ip(*words):
 def two_hosts():
     """Skips the test where namespaces are not allowed."""
     with tempfile.TemporaryDirectory(prefix="llm-test-") as folder, contextlib.ExitStack() as namespaces:
-        hosts, prefix = Hosts(Path(folder)), f"llm-test-{os.getpid()}-"
+        prefix = f"llm-test-{os.getpid()}-"
+        hosts = Hosts(Path(folder), prefix)
+        for name in ADDRESSES:
+            (hosts.folder / name / "shm").mkdir(parents=True)
+            (hosts.folder / name / "tmp").mkdir()
+            (hosts.folder / name / "boot").write_text(BOOT.format(name=name, folder=folder))
         lines = [f"{address} {name}\n" for name, address in ({"localhost": "127.0.0.1"} | ADDRESSES).items()]
         (hosts.folder / "hosts").write_text("".join(lines))
         hosts.agent.write_text(AGENT.format(ip=IP, prefix=prefix, folder=folder))
@@ -68,3 +103,4 @@ def two_hosts():
             for device in ("lo", "link0"):
                 ip("-n", prefix + name, "link", "set", device, "up")
         yield hosts
+        assert not hosts.shared_files(), hosts.shared_files()

@@ -2,7 +2,6 @@
 
 import re
 import select
-import shlex
 import shutil
 import signal
 import socket
@@ -190,18 +189,14 @@ def test_a_prompt_leaves_its_own_command_line():
 
 
 def test_serve_hands_a_key_to_a_replica_on_another_host(keys, answer):
-    def start_on(host, *words, **options):
-        command = shlex.join([str(BIN / "llm-cluster"), *map(str, words), *flags(**options)])
-        return Process([hosts.agent, host, f"exec {command}"], env=hosts.env)
-
     with two_hosts() as hosts:
         options = {"hostfile": hosts.hostfile(1, 1), "n": 1, "replicas": 2, "http": "off"}
-        server = start_on(
+        server = hosts.start(
             "node-a", "serve", TINY, coordinator="0.0.0.0:5555", key_file=keys / "coordinator.key", **options
         )
         wait_for(lambda: "serving at" in server.stderr or not server.running, "the cluster")
         assert "on node-b" in server.stderr and "warning" not in server.stderr, server.stderr
-        client = start_on(
+        client = hosts.start(
             "node-b", "generate", coordinator="node-a:5555", key_file=keys / "client.key", **PROMPT
         )
         assert client.wait().stdout == answer

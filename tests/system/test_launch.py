@@ -4,6 +4,7 @@ Process.wait fails if a process or a temporary file is left, so every test here 
 """
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -102,9 +103,10 @@ def test_a_hostfile_as_windows_saves_it(tmp_path):
 )
 def test_ranks_fill_the_slots_in_order(tmp_path, fake_mpirun, ranks, placement):
     (tmp_path / "hosts").write_text("b:2\nlocalhost slots=2\nc\nb\n")
-    env = fake_mpirun('echo "$@"; exit 1')
+    env = fake_mpirun('echo "$@"; exit 1') | {"OMPI_MCA_oob_tcp_if_include": "lo"}  # so no name is looked up
     log = cli("run", TINY, hostfile=tmp_path / "hosts", n=ranks, env=env, expect=1, **PROMPT).stderr
     assert f"--host {placement} " in log and "--bind-to none" in log
+    assert not re.search("--mca (pml|btl|mtl|osc) |if_include", log)  # InfiniBand stays on
 
 
 @pytest.mark.parametrize(
@@ -116,10 +118,9 @@ def test_ranks_fill_the_slots_in_order(tmp_path, fake_mpirun, ranks, placement):
         ("localhost,b\n", "not a host's name"),
         ("me@b\n", "names a user"),
         ("localhost slots=1 max_slots=2\n", "max_slots=2"),
-        ("b slots=3\n", "would run on b"),
         ("".join(f"node{i}\n" for i in range(1025)), "limit of 1024 hosts"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_bad_hostfiles(tmp_path, fake_mpirun, text, message):
     (tmp_path / "hosts").write_text(text)

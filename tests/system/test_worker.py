@@ -1,11 +1,14 @@
 """llm-worker as a running job."""
 
+import json
 import os
 import signal
 import time
+from itertools import groupby, pairwise
 from pathlib import Path
 
-from harness import BIN, TINY, Cluster, Process, cli, wait_for
+import pytest
+from harness import BIN, TINY, Cluster, Process, cli, refusal, wait_for
 
 
 def processor_seconds(pids):
@@ -42,3 +45,33 @@ def test_a_frozen_rank_ends_the_job_and_the_client_hears_why():
 def test_help_needs_no_mpirun():
     result = Process([BIN / "llm-worker", "--help"]).wait()
     assert result.status == 0 and "mpirun -np 16" in result.stdout
+
+
+def test_a_trace_shows_what_each_rank_did(tmp_path):
+    cli("run", TINY, n=4, pp=2, prompt_ids=[5, 6, 7], max_tokens=6, ignore_eos=True, trace=tmp_path / "t.json")
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    names = {event["pid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
+    assert [name.split(" on ")[0] for name in names.values()] == [f"rank {rank}" for rank in range(4)]
+    for rank, pid in enumerate(names):
+        spans = [event for event in events if event["ph"] == "X" and event["pid"] == pid]
+        assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-3 for a, b in pairwise(spans))
+        assert {"compute", "all-reduce", "wait"} <= {span["name"] for span in spans}
+        handovers = [name for name, _ in groupby(s["name"] for s in spans if s["name"] != "wait")]
+        assert handovers.count("send" if rank < 2 else "receive") == 6
+        assert [rows for rows, _ in groupby(s["args"]["rows"] for s in spans if s["name"] == "compute")] == [3, 1]
+
+
+def test_a_trace_that_cannot_be_written_is_refused_at_the_start(tmp_path):
+    assert "cannot write the trace" in refusal("run", TINY, n=2, prompt="a", trace=tmp_path / "no" / "t.json")
+
+
+@pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="this needs cores 0 and 1")
+@pytest.mark.parametrize(
+    ("ranks", "threads", "cores"), [(2, 1, [{0}, {1}]), (4, 1, [{0}, {0}, {1}, {1}]), (1, 2, [{0, 1}]), (2, 2, None)]
+)
+def test_ranks_are_dealt_to_numa_nodes(ranks, threads, cores):
+    """hwloc is told that the two cores are two nodes. A rank with too many threads for one stays free."""
+    nodes = ["env", "HWLOC_SYNTHETIC=node:2 pu:1", "HWLOC_THISSYSTEM=1"]
+    with Cluster(TINY, n=ranks, threads=threads, wrapper=nodes) as cluster:
+        found = [os.sched_getaffinity(rank["pid"]) for rank in cluster.status()["replicas"][0]["ranks"]]
+    assert found == (cores or [os.sched_getaffinity(0)] * ranks)

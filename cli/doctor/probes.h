@@ -1,0 +1,26 @@
+/* Runs llm-worker's probes (worker/probe.h) through mpirun, as a replica would be run, and never waits long.
+ */
+#pragma once
+
+#include "cli/launch/command_lines.h"
+#include "json/json.h"
+
+typedef struct {
+    json_t *findings;     /* a list; the caller frees it */
+    char complaint[1024]; /* all else that was said, in one line */
+} Probe;
+
+typedef struct {
+    Programs programs;
+    Hosts hosts;
+    Network network;
+    const char *model, *interface; /* or NULL */
+    double timeout;                /* seconds for each probe */
+} Survey;
+
+/* `out` has a zeroed place for each host. These two fail only if they are interrupted or cannot start a
+ * process. */
+bool probes_ask_hosts(const Survey *survey, Probe *out, Error *err);
+
+/* From the first of `hosts` to each of the others. */
+bool probes_time_links(const Survey *survey, const Hosts *hosts, Probe *out, Error *err);

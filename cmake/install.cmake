@@ -1,0 +1,33 @@
+# What `cmake --install` and `cpack` take, besides the targets that install themselves.
+include(CMakePackageConfigHelpers)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/llmclient)
+install(EXPORT llmclient FILE llmclientConfig.cmake NAMESPACE llmclient:: DESTINATION ${package_folder})
+write_basic_package_version_file(llmclientConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/llmclientConfigVersion.cmake DESTINATION ${package_folder})
+
+# Relative paths, so that the installed tree may move.
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(client/llmclient.pc.in llmclient.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/llmclient.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+set(data ${CMAKE_INSTALL_DATADIR})
+install(FILES deploy/completion.bash DESTINATION ${data}/bash-completion/completions RENAME llm-cluster)
+foreach(program llm-coordinator llm-worker)
+  install(FILES deploy/completion.bash DESTINATION ${data}/bash-completion/completions RENAME ${program})
+endforeach()
+install(DIRECTORY deploy/systemd/ DESTINATION lib/systemd/system)
+install(DIRECTORY models/tiny DESTINATION ${data}/llm-cluster)
+install(FILES client/example.c deploy/llm-cluster.sbatch hostfile.example DESTINATION ${data}/llm-cluster)
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The llm-cluster project")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "inference server for language models that are too big for one device")
+set(CPACK_PACKAGE_DESCRIPTION "Serves a checkpoint from any number of MPI ranks, on CPUs or NVIDIA GPUs.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+include(CPack)

@@ -1,0 +1,146 @@
+#!/usr/bin/env bash
+set -euo pipefail
+shopt -s nullglob inherit_errexit
+
+usage() {
+    cat <<'END'
+Usage: deploy/bundle.sh [--cuda] [--build FOLDER] OUT.tar.gz
+
+Packs the programs, the client library, Open MPI and the other libraries into one folder that runs anywhere,
+without root. It takes them from this system, which must be Debian or derived from it.
+
+  --cuda          add the CUDA plug-in, and NVIDIA's cudart, cuBLAS and NCCL
+  --build FOLDER  pack what is built there (default: install what is missing, and build in build/)
+
+Example: deploy/bundle.sh llm-cluster.tar.gz
+END
+}
+
+fail() { printf 'bundle.sh: %s\n' "$*" >&2 && exit 2; }
+
+source=$(cd "$(dirname "$0")/.." && pwd)
+cuda='' build='' out=''
+while (($#)); do
+    case $1 in
+    -h | --help) usage && exit ;;
+    --cuda) cuda=yes ;;
+    --build) build=${2-} && shift || fail "--build needs a folder." ;;
+    -*) fail "unknown option '$1'; see --help." ;;
+    *) [[ ! $out ]] && out=$1 || fail "give one file to write." ;;
+    esac
+    shift
+done
+[[ $out == *.tar.gz || $out == *.tgz ]] || fail "name the file to write, such as llm-cluster.tar.gz; see --help."
+[[ -d $(dirname -- "$out") && -w $(dirname -- "$out") ]] || fail "cannot write in $(dirname -- "$out")."
+command -v dpkg-query >/dev/null || fail "the libraries' licences come from dpkg, which this system lacks."
+
+if [[ ! $build ]]; then
+    build=$source/build
+    "$source/deploy/packages.sh" build package
+    "$source/deploy/build.sh" "$build"
+fi
+[[ -x $build/bin/llm-cluster ]] || fail "$build holds no build."
+! grep -q '^LLM_SANITIZE:STRING=.' "$build/CMakeCache.txt" || fail "$build is built with sanitizers."
+[[ ! $cuda || -e $build/lib/libllm_cuda.so ]] || fail "--cuda needs the CUDA Toolkit, which the build did not find."
+
+work=$(mktemp -d)
+trap 'rm -rf "$work" "$out.part"' EXIT
+top=$("$build/bin/llm-cluster" --version | tr ' ' -)
+root=$work/$top
+
+# Copies a file of this system's, and notes it for its licence.
+take() {
+    install -D -m "${3-644}" "$1" "$root/$2"
+    realpath "$1" >>"$work/taken"
+}
+
+add_programs() {
+    cmake --install "$build" --prefix "$root" --strip >/dev/null
+    mv "$root/bin" "$root/libexec"
+    rm -r "$root/lib/systemd"
+    [[ $cuda ]] || rm -f "$root"/lib/libllm_cuda*.so
+}
+
+# Of the fabrics' components only UCX's is kept; the others are for other hardware, or for MPI's files.
+add_open_mpi() {
+    local components data pmix file
+    components=$(ompi_info --path pkglibdir --parsable | cut -d: -f3)
+    data=$(ompi_info --path pkgdatadir --parsable | cut -d: -f3)
+    pmix=$(realpath "$(libraries_of "$components"/mca_pmix_ext*.so | grep /libpmix)")
+    take "$(command -v orterun)" libexec/mpirun 755
+    take "$(command -v orted)" libexec/orted 755
+    for file in "$components"/mca_*.so; do
+        [[ ${file##*/} =~ _(ofi|openib|uct|mtl|io|fbtl|fcoll|fs|sharedfp|atomic|memheap|scoll|spml|sshmem|osc_ucx|monitoring)[_.] ]] ||
+            take "$file" "lib/openmpi/${file##*/}"
+    done
+    for file in "$data"/help-*.txt; do take "$file" "share/openmpi/${file##*/}"; done
+    for file in "${pmix%/*}"/{,pmix2/lib/}pmix/*.so; do take "$file" "lib/pmix/${file##*/}"; done
+    for file in "${pmix%/*}"/{..,pmix2}/share/pmix/help-*.txt; do take "$file" "share/pmix/${file##*/}"; done
+    install -D -m 644 -t "$root/etc" "$source/deploy/bundle/openmpi-mca-params.conf"
+}
+
+libraries_of() { ldd "$@" | sed -nE 's/.* => (.+) \(0x[0-9a-f]+\)$/\1/p' | sort -u; }
+
+binaries() { find "$root/libexec" "$root/lib" -type f \( -path "$root/libexec/*" -o -name '*.so*' \) "$@"; }
+
+# glibc stays the host's, and so does UCX.
+add_libraries() {
+    local needing file
+    mapfile -t needing < <(binaries ! -name '*_ucx.so')
+    dpkg-query --listfiles libc6 | sed 's|.*/||' >"$work/glibc"
+    {
+        libraries_of "${needing[@]}"
+        for file in "$root"/lib/openmpi/*_ucx.so; do libraries_of "$file" | grep /libmca_common; done
+    } | while read -r file; do
+        [[ -e $root/lib/${file##*/} ]] || grep -qxF "${file##*/}" "$work/glibc" || take "$file" "lib/${file##*/}"
+    done
+}
+
+# NVIDIA's libraries look beside themselves already, and may only be passed on unchanged.
+# shellcheck disable=SC2016 # $ORIGIN is for the loader
+make_relocatable() {
+    local file
+    binaries ! -name 'libcu*' ! -name 'libnccl*' | while read -r file; do
+        patchelf --set-rpath "\$ORIGIN/$(realpath --relative-to="${file%/*}" "$root/lib")" "$file"
+    done
+}
+
+add_licences() {
+    local file package licence
+    mkdir "$root/licenses"
+    cp -rL /usr/share/common-licenses "$root/licenses/common"
+    sort -u "$work/taken" | while read -r file; do
+        printf '%s\n' "$file" "${file#/usr}"
+    done | { xargs -d '\n' dpkg-query --search 2>/dev/null || true; } | cut -d: -f1 | sort -u | while read -r package; do
+        cp "/usr/share/doc/$package/copyright" "$root/licenses/$package"
+        # shellcheck disable=SC2016 # these are dpkg's variables
+        dpkg-query --show --showformat='${Package} is from the source package ${source:Package} ${source:Version}\n' "$package"
+    done >"$root/licenses/SOURCES"
+    [[ $cuda ]] || return 0
+    file=$(grep -m1 /libcublas "$work/taken")
+    for licence in "${file%/*}"/{..,../../..}/{EULA,LICENSE}*; do cp "$licence" "$root/licenses/nvidia-${licence##*/}"; done
+    [[ ${licence-} ]] || echo "bundle.sh: NVIDIA's licences are not beside its libraries. Add them before you pass this on." >&2
+}
+
+add_launchers() {
+    local minor file
+    minor=$(binaries -exec objdump -p {} + | sed -nE 's/.* GLIBC_2\.([0-9]+).*/\1/p' | sort -n | tail -n 1)
+    mkdir "$root/bin"
+    for file in "$root"/libexec/*; do
+        sed "s/@GLIBC_MINOR@/$minor/g" "$source/deploy/bundle/launch.sh" >"$root/bin/${file##*/}"
+    done
+    chmod 755 "$root"/bin/*
+    sed "s/@GLIBC_MINOR@/$minor/g" "$source/deploy/bundle/README.txt" >"$root/README.txt"
+}
+
+add_programs
+add_open_mpi
+add_libraries
+make_relocatable
+add_licences
+add_launchers
+(cd "$root" && find . -type f -print0 | sort -z | xargs -0 sha256sum) >"$work/SHA256SUMS"
+mv "$work/SHA256SUMS" "$root"
+tar -C "$work" --owner=0 --group=0 --mode=go=rX --sort=name -cz "$top" >"$out.part"
+mv -- "$out.part" "$out"
+echo "bundle.sh: wrote $out, $(du -h -- "$out" | cut -f1)" >&2

@@ -1,0 +1,24 @@
+/* --trace: what each rank was doing, as a file in the Trace Event Format. A rank does one thing at a time. */
+#pragma once
+
+#include "worker/world.h"
+
+typedef enum {
+    ACTIVITY_IDLE,
+    ACTIVITY_SCHEDULE,
+    ACTIVITY_COMPUTE,
+    ACTIVITY_ALL_REDUCE,
+    ACTIVITY_GATHER,
+    ACTIVITY_RECEIVE,
+    ACTIVITY_SEND,
+    ACTIVITY_WAIT,
+} Activity;
+
+/* Every rank calls these two at the same time. Rank 0 creates the file at once, and fills it at the end. */
+bool trace_open(World *world, const char *path, Error *err);
+bool trace_write(const World *world, Error *err);
+
+/* These three accept NULL. The first returns what the rank was doing. */
+Activity trace_enter(Trace *trace, Activity activity);
+void trace_set_rows(Trace *trace, int rows); /* of the step in hand */
+void trace_free(Trace *trace);
