@@ -1,3 +1,5 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 llm_program(bench-matmul SOURCES matmul.c LINK llm_cpu)
 llm_program(bench-relay SOURCES relay.c LINK llm_link llmclient)
+llm_program(bench-limits SOURCES limits.c LINK llm_common)
+llm_program(bench-sample SOURCES sample.c LINK llm_cpu)

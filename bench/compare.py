@@ -1,98 +1,177 @@
 #!/usr/bin/env python3
-"""Measures llm-cluster beside llama-bench programs, in interleaved rounds on the same cores.
+"""Measures the machine's limits, and then llm-cluster beside its peers, in interleaved rounds.
 
-Example: bench/compare.py MODEL --dtype int8 --peer 'llama.cpp=/opt/llama-bench -m model-q8_0.gguf'
+  int8, fp16, int4  prefill and decode. A peer's command is llama-bench's, with its model
+  depth             decode after a long prompt, beside the peers of int8
+  batch             decode of 16 requests. A peer's command is llama-batched-bench's
+  tensor, pipeline  two ranks of one thread, beside one rank. --hostfile adds two hosts
+  overhead          sampling, scheduling and messaging, as a share of a step
+  growth            ten times the requests and the context, on models/tiny
+  start             sixteen ranks, beside one
+
+Speeds are tokens a second. The peers are neither fetched nor built.
+
+Example: bench/compare.py MODEL --cases int8 --peer llama.cpp int8 '/opt/llama-bench -m q8_0.gguf -fa 1'
 """
 
 import argparse
 import json
+import re
 import shlex
-import statistics
-import subprocess
 import sys
-from dataclasses import asdict, dataclass
+import tempfile
+from collections import defaultdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
-OURS = "llm-cluster"
+from engines import OURS, Ours, Peer
+from report import Row, chart, table
 
-
-@dataclass
-class Speed:
-    """Tokens a second."""
-
-    prefill: float
-    decode: float
+ROOT = Path(__file__).resolve().parents[1]
+DTYPES = ["int8", "fp16", "int4"]
+CASES = [*DTYPES, "depth", "batch", "tensor", "pipeline", "overhead", "growth", "start"]
+SHORT = 8  # tokens of a prompt that is only there to be continued
 
 
-def run_json(command: list[str]) -> Any:
-    try:
-        return json.loads(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
-    except subprocess.CalledProcessError as failure:
-        sys.exit(f"{shlex.join(command)} failed:\n{failure.stderr}")
-    except (OSError, ValueError) as failure:
-        sys.exit(f"{shlex.join(command)}: {failure}")
+class Benchmark:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.ours = Ours(options.build, options.model, options.threads)
+        self.peers = [Peer(name, case, shlex.split(command)) for name, case, command in options.peer]
+        self.limits = self.ours.tool("limits", options.threads)
+        self.rows: dict[str, Row] = defaultdict(Row)
+
+    def peers_of(self, case: str) -> list[Peer]:
+        return [peer for peer in self.peers if peer.case == case]
+
+    def dtype(self, dtype: str) -> None:
+        """We decode after the prompt, and a peer from an empty context."""
+        sizes = self.options.prompt_tokens, self.options.new_tokens
+        speeds = {OURS: self.ours.bench(*sizes, dtype=dtype)}
+        speeds |= {peer.name: peer.bench(self.options.threads, *sizes) for peer in self.peers_of(dtype)}
+        work = self.ours.work_of_a_token(dtype, sizes[0])
+        limits = (
+            self.limits[f"{'fp32' if dtype == 'fp16' else 'int8'}_gop_per_s"],
+            self.limits["read_gb_per_s"],
+        )
+        for i, phase in enumerate(["prefill", "decode"]):
+            row = self.rows[f"{dtype} {phase}"]
+            row.shares.append(speeds[OURS][i] * work[i] / limits[i] / 1e9)
+            for engine, speed in speeds.items():
+                row.add(engine, speed[i])
+
+    def depth(self) -> None:
+        depth, new = self.options.depth, self.options.new_tokens
+        row = self.rows[f"int8 decode at {depth:,}"]
+        speed = self.ours.bench(depth, new)[1]
+        row.add(OURS, speed)
+        row.shares.append(
+            speed * self.ours.work_of_a_token("int8", 0)[1] / self.limits["read_gb_per_s"] / 1e9
+        )
+        for peer in self.peers_of("int8"):
+            row.add(peer.name, peer.at_depth(self.options.threads, depth, new))
+
+    def batch(self) -> None:
+        row, new = self.rows["int8 decode, 16 requests"], max(self.options.new_tokens // 4, 2)
+        row.add(OURS, self.ours.bench(SHORT, new, concurrency=16)[1])
+        for peer in self.peers_of("batch"):
+            row.add(peer.name, peer.batched(self.options.threads, SHORT, new, 16))
+
+    def tensor(self) -> None:
+        sizes = self.options.prompt_tokens // 4, self.options.new_tokens
+        one = self.ours.bench(*sizes, threads=2)
+        two = self.ours.bench(*sizes, threads=1, tp=2)
+        pairs = {"prefill": (two[0], one[0]), "decode": (two[1], one[1])}
+        if self.options.hostfile:
+            apart = self.ours.bench(*sizes, threads=1, tp=2, hostfile=self.options.hostfile)
+            pairs["decode on two hosts"] = apart[1], one[1]
+        for name, (ours, base) in pairs.items():
+            self.rows[f"2 tensor ranks, {name}"].add(OURS, ours)
+            self.rows[f"2 tensor ranks, {name}"].add("1 rank of 2 threads", base)
+
+    def pipeline(self) -> None:
+        for engine, stages in ((OURS, 2), ("1 rank of 1 thread", 1)):
+            prefill = self.ours.bench(self.options.prompt_tokens, 1, threads=1, pp=stages)[0]
+            decode = self.ours.bench(
+                1, max(self.options.new_tokens // 8, 2), threads=1, pp=stages, concurrency=64
+            )[1]
+            self.rows["2 stages, prefill"].add(engine, prefill)
+            self.rows["2 stages, 64 requests"].add(engine, decode)
+
+    def overhead(self) -> None:
+        """Whatever rank 0 does between two decode steps, and sampling as if the vocabulary were large."""
+        with tempfile.NamedTemporaryFile() as file:
+            self.ours.bench(SHORT, self.options.new_tokens, trace=file.name)
+            steps = [event for event in json.load(file)["traceEvents"] if event["name"] == "compute"]
+        steps = steps[1 - self.options.new_tokens :]
+        seconds = (steps[-1]["ts"] - steps[0]["ts"]) / (len(steps) - 1) / 1e6
+        between = seconds - sum(step["dur"] for step in steps[:-1]) / (len(steps) - 1) / 1e6
+        for name, sampling in self.ours.tool("sample").items():
+            self.rows[f"% of a step outside the model, {name}"].add(
+                OURS, 100 * (between + sampling) / seconds
+            )
+
+    def growth(self) -> None:
+        tiny = replace(self.ours, model=ROOT / "models" / "tiny")
+        for name, small, large in [
+            ("requests", (200, 4, 32), (2000, 4, 32)),
+            ("context", (64, 4, 96), (64, 40, 960)),
+        ]:
+            for engine, sizes in (("a tenth of it", small), (OURS, large)):
+                seconds, peak = tiny.cost(*sizes, kv_tokens=65536 if name == "context" else 4096)
+                self.rows[f"10 times the {name}, seconds"].add(engine, seconds)
+                self.rows[f"10 times the {name}, MiB"].add(engine, peak / 2**20)
+
+    def start(self) -> None:
+        for engine, ranks in ((OURS, 16), ("1 rank", 1)):
+            seconds, _ = self.ours.cost(
+                1, 1, 1, ranks=ranks, dtype="auto", threads=max(self.options.threads // ranks, 1)
+            )
+            self.rows["16 ranks to the first token and exit, seconds"].add(engine, seconds)
 
 
-def measure_ours(options: argparse.Namespace) -> Speed:
-    command = [options.program, "bench", options.model, "--json", "--repeat=1", "--device=cpu"]
-    for name in ("dtype", "cpu_isa", "threads", "prompt_tokens", "new_tokens"):
-        command.append(f"--{name.replace('_', '-')}={getattr(options, name)}")
-    result = run_json(command)
-    return Speed(result["prefill_tokens_per_s"], result["decode_tokens_per_s"])
-
-
-def measure_peer(command: list[str], options: argparse.Namespace) -> Speed:
-    sizes = ["-t", str(options.threads), "-p", str(options.prompt_tokens), "-n", str(options.new_tokens)]
-    tests = run_json([*command, *sizes, "-r", "1", "-o", "json"])
-    speeds = {bool(test["n_prompt"]): test["avg_ts"] for test in tests}
-    return Speed(prefill=speeds[True], decode=speeds[False])
-
-
-def summarize(rounds: list[dict[str, Speed]], engine: str, phase: str) -> str:
-    """A ratio is the median of each round's own, so that a slow spell of the machine cancels out."""
-    speeds = [getattr(one[engine], phase) for one in rounds]
-    ratio = statistics.median(getattr(one[OURS], phase) / getattr(one[engine], phase) for one in rounds)
-    cell = f"{statistics.median(speeds):.1f} ({min(speeds):.1f} to {max(speeds):.1f})"
-    return f"{cell} | " + ("" if engine == OURS else f"{ratio:.2f}")
-
-
-def parse_peer(text: str) -> tuple[str, list[str]]:
-    name, _, command = text.partition("=")
-    if not command or name == OURS:
-        raise argparse.ArgumentTypeError("give NAME=COMMAND")
-    return name, shlex.split(command)
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model", type=Path, help="a model of Llama's shape")
+    parser.add_argument("--peer", nargs=3, action="append", default=[], metavar=("NAME", "CASE", "COMMAND"))
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, metavar="CASE")
+    parser.add_argument("--hostfile", help="two hosts with a slot each")
+    parser.add_argument("--build", type=Path, default=ROOT / "build")
+    for name, default in {
+        "threads": 2,
+        "prompt-tokens": 512,
+        "new-tokens": 64,
+        "depth": 2048,
+        "rounds": 5,
+    }.items():
+        parser.add_argument(f"--{name}", type=int, default=default, help=f"default {default}")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write every round's figures")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the rows that have peers, as SVG")
+    options = parser.parse_args()
+    if min(options.rounds, options.threads) < 1 or options.new_tokens < 3 or options.prompt_tokens < 17:
+        parser.error("give 1 round, 1 thread, 3 new tokens and 17 prompt tokens at least")
+    if any(case not in [*DTYPES, "batch"] or name == OURS for name, case, _ in options.peer):
+        parser.error(f"a peer's case is one of {', '.join(DTYPES)} and batch, and its name is not {OURS}")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model", help="a model folder")
-    parser.add_argument("--peer", type=parse_peer, action="append", default=[], metavar="NAME=COMMAND")
-    parser.add_argument("--program", default=str(Path(__file__).resolve().parents[1] / "build/bin" / OURS))
-    parser.add_argument("--dtype", default="int8")
-    parser.add_argument("--cpu-isa", default="auto")
-    for name, default in {"threads": 2, "prompt-tokens": 512, "new-tokens": 64, "rounds": 5}.items():
-        parser.add_argument(f"--{name}", type=int, default=default, help=f"default {default}")
-    parser.add_argument("--json", action="store_true", help="print every round instead of the table")
-    options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be 1 or more")
-
-    rounds = []
+    options = parse_options()
+    bench = Benchmark(options)
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     for number in range(options.rounds):
-        print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
-        speeds = {OURS: measure_ours(options)}
-        rounds.append(speeds | {name: measure_peer(command, options) for name, command in options.peer})
-
-    if options.json:
-        print(json.dumps(rounds, default=asdict))
-        return
-    print(
-        "| Engine | Prefill, tokens/s | Ours over it | Decode, tokens/s | Ours over it |\n" + "|---" * 5 + "|"
-    )
-    for engine in rounds[0]:
-        print(
-            f"| {engine} | {summarize(rounds, engine, 'prefill')} | {summarize(rounds, engine, 'decode')} |"
+        for case in options.cases:
+            print(f"round {number + 1} of {options.rounds}: {case}", file=sys.stderr)
+            bench.dtype(case) if case in DTYPES else getattr(bench, case)()
+        if options.json:
+            report = {"processor": processor, "limits": bench.limits, "rows": bench.rows}
+            options.json.write_text(json.dumps(report, default=asdict) + "\n")
+    print(f"{processor}, {options.threads} threads: {json.dumps(bench.limits)}\n\n{table(bench.rows)}")
+    if options.chart:
+        names = {peer.name for peer in bench.peers}
+        compared = {name: row for name, row in bench.rows.items() if names & set(row.values)}
+        options.chart.write_text(
+            chart(compared, f"Tokens a second on {options.threads} cores of an {processor}")
         )
 
 

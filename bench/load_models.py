@@ -76,7 +76,7 @@ def write_safetensors(path: Path, tensors: dict[str, Any]) -> None:
 
 
 def write_mistral(folder: Path) -> Any:
-    places = {}
+    places: dict[str, str] = {}
     for number in range(33):
         tensors = mistral_file(number)
         write_safetensors(folder / f"model-{number:02}.safetensors", tensors)

@@ -224,6 +224,7 @@ class Soak:
         (coordinator,) = [pid for pid in programs if "coordinator" in Path(f"/proc/{pid}/comm").read_text()]
         pids = {"serve": self.server.pid, "coordinator": coordinator}
         pids |= {f"rank {rank['rank']}": rank["pid"] for rank in spared["ranks"]}
+        await asyncio.sleep(4)  # in which serve opens the connection that it keeps watch through
         before = await self.descriptors_at_rest(pids)
 
         self.end = time.monotonic() + self.options.seconds

@@ -1,7 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include "checkpoint/containers/torch.h"
-#include "checkpoint/encodings/floats.h"
+#include "checkpoint/encodings/rounding.h"
 #include "checkpoint/layouts/layout.h"
 #include "common/half.h"
 #include "common/random.h"
@@ -105,7 +105,7 @@ bool checkpoint_read(const Checkpoint *checkpoint, TensorId tensor, Rect rect, f
 }
 
 static bool check_fits_fp16(const StoredTensor *stored, const float *values, size_t count, Error *err) {
-    float largest = floats_largest_magnitude(values, count);
+    float largest = rounding_largest_magnitude(values, count);
     if (isinf(fp16_to_float(fp16_from_float(largest))))
         return error_input(err,
                            "%s in %s holds a weight of %g, which is too large for fp16. Use --dtype bf16",
@@ -126,7 +126,7 @@ static bool read_block(const void *context, TensorId tensor, Rect rect, const Ma
     if (!index_read(index, tensor, rect, out->scratch, err) ||
         (shape->dtype == DTYPE_FP16 && !check_fits_fp16(stored, out->scratch, (size_t)rect_area(rect), err)))
         return false;
-    floats_encode(out->scratch, shape, out);
+    rounding_encode(out->scratch, shape, out);
     return true;
 }
 

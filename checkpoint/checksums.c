@@ -18,7 +18,7 @@ void checksum_blocks(const char *data, size_t size, uint64_t *out) {
 /* `begin` counts from the tensor's start, and the bytes are whole blocks. */
 static bool read_blocks(const StoredTensor *stored, int descriptor, uint64_t begin, size_t size, char *out,
                         Error *err) {
-    uint64_t expected[RUN_BLOCKS], found[RUN_BLOCKS], first = begin / CHECKSUM_BLOCK;
+    uint64_t expected[RUN_BLOCKS], found[RUN_BLOCKS] = {0}, first = begin / CHECKSUM_BLOCK;
     size_t count = CEIL_DIV(size, CHECKSUM_BLOCK);
     if (!store_read_file(descriptor, stored->path, stored->checksums + first * sizeof *expected,
                          count * sizeof *expected, expected, err) ||

@@ -2,6 +2,7 @@
 
 #include "checkpoint/encodings/floats.h"
 #include "checkpoint/encodings/quantized.h"
+#include "checkpoint/encodings/rounding.h"
 #include "checkpoint/stack.h"
 
 #include <math.h>
@@ -126,7 +127,7 @@ static bool divide_columns(const Piece *piece, Rect rect, float *out, size_t pit
     for (int row = 0; ok && row < rect.rows.count; row++, out += pitch) {
         for (int column = 0; column < rect.columns.count; column++)
             out[column] /= divisors[column];
-        if (!isfinite(floats_largest_magnitude(out, (size_t)rect.columns.count)))
+        if (!isfinite(rounding_largest_magnitude(out, (size_t)rect.columns.count)))
             ok = error_input(err, "%s in %s holds a scale of 0. The file is damaged; copy it again",
                              stored->name, stored->path);
     }

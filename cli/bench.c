@@ -11,7 +11,13 @@
     OPTION_FIELD(BenchOptions, member), .kind = OPTION_INT, .min = (low), .max = (high), .initial = (value), \
                                         .placeholder = "N"
 
-enum { MAX_TOKENS = 1 << 24, MAX_CONCURRENCY = 1024, MAX_REPEAT = 100 };
+enum {
+    MAX_TOKENS = 1 << 24,
+    MAX_CONCURRENCY = 1024,
+    MAX_REPEAT = 100,
+    WARM_UP_PROMPT = 16,
+    WARM_UP_ANSWER = 2
+};
 
 typedef struct {
     int prompt_tokens, new_tokens, concurrency, repeat;
@@ -24,7 +30,7 @@ static const Option OPTIONS[] = {
     {.name = "concurrency", COUNT(concurrency, 1, MAX_CONCURRENCY, "1"), .help = "requests sent together"},
     {.name = "repeat",
      COUNT(repeat, 1, MAX_REPEAT, "1"),
-     .help = "rounds to take the median of, after one to warm up"},
+     .help = "rounds to take the median of, after a short one to warm up"},
     OPTION_JSON(BenchOptions),
 };
 
@@ -63,8 +69,7 @@ static bool check_limits(const BenchOptions *options, const LlmReplica *replica,
     return true;
 }
 
-static bool submit_round(Bench *bench, Error *err) {
-    const BenchOptions *options = bench->options;
+static bool submit_round(Bench *bench, const BenchOptions *options, Error *err) {
     int32_t *ids = calloc((size_t)options->prompt_tokens, sizeof *ids);
     bool ok = ids || error_no_memory(err);
     int vocabulary = bench->session.replica->vocabulary;
@@ -98,9 +103,9 @@ static Round summarize_round(const Bench *bench) {
     return round;
 }
 
-static bool run_round(Bench *bench, Round *out, Error *err) {
+static bool run_round(Bench *bench, const BenchOptions *options, Round *out, Error *err) {
     double start = clock_seconds();
-    if (!submit_round(bench, err))
+    if (!submit_round(bench, options, err))
         return false;
     while (llm_in_flight(bench->session.client) > 0) {
         const LlmEvent *event = session_next(&bench->session, err);
@@ -120,15 +125,16 @@ static bool run_round(Bench *bench, Round *out, Error *err) {
 }
 
 static bool run_rounds(Bench *bench, Error *err) {
-    int total = 1 + bench->options->repeat;
-    for (int i = 0; i < total; i++) {
-        Round warm_up;
-        progress_show("measuring", (double)i / total);
-        if (!run_round(bench, i == 0 ? &warm_up : &bench->rounds[i - 1], err))
-            return false;
+    const BenchOptions *options = bench->options;
+    BenchOptions brief = {MIN(options->prompt_tokens, WARM_UP_PROMPT),
+                          MIN(options->new_tokens, WARM_UP_ANSWER), .concurrency = 1};
+    bool ok = run_round(bench, &brief, &(Round){{0}}, err);
+    for (int i = 0; ok && i < options->repeat; i++) {
+        progress_show("measuring", (double)i / options->repeat);
+        ok = run_round(bench, options, &bench->rounds[i], err);
     }
     progress_clear();
-    return true;
+    return ok;
 }
 
 static int compare_doubles(const void *left, const void *right) {

@@ -111,7 +111,7 @@ static void print_table(const Verdict *verdict) {
            verdict->from_files ? "" : " (from the config alone)");
     printf("%4s %5s %8s %8s %10s %10s %10s %10s  %s\n", "rank", "stage", "layers", "heads", "weights",
            "KV cache", "work", "total", "host");
-    for (int rank = 0; rank < budget->rank_count; rank++) {
+    for (int rank = 0; rank < fit->plan.ranks; rank++) {
         const Shard *shard = &fit->plan.shards[rank];
         Holding holding = holding_of(verdict, rank);
         printf("%4d %5d", rank, shard->stage);

@@ -166,9 +166,11 @@ static bool gather(Importer *importer, const char *path, Bytes text, Property *f
         if (!property.key)
             return true;
         const Alias *alias = alias_find(property.key, strlen(property.key), ORIGIN_FILE);
-        if (!(alias ? *property.value ||
-                          error_input(err, "%s has no value. Give one, or remove the line", alias->name)
-                    : refuse_key(property.key, err)))
+        if (!alias)
+            refuse_key(property.key, err);
+        else if (!*property.value)
+            error_input(err, "%s has no value. Give one, or remove the line", alias->name);
+        if (!alias || !*property.value)
             break;
         Property *earlier = &found[alias - ALIASES];
         if (earlier->key && strcmp(earlier->value, property.value) != 0)

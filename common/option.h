@@ -38,14 +38,14 @@ typedef struct {
     const char *name;   /* "max-context" */
     const char *letter; /* of the short flag, or NULL */
     OptionKind kind;
+    bool positional;     /* a bare argument gives it too, after the model if there is one */
+    bool secret;         /* its value stays out of logs and command lines */
     size_t offset, size; /* see OPTION_FIELD */
     int min, max;
     const Choice *choices;
     const char *initial;     /* the default, as it would be typed; NULL leaves the field alone */
     const char *placeholder; /* "N" */
     const char *help;
-    bool positional; /* a bare argument gives it too, after the model if there is one */
-    bool secret;     /* its value stays out of logs and command lines */
 } Option;
 
 #define OPTION_FIELD(type, member) .offset = offsetof(type, member), .size = sizeof(((type *)0)->member)

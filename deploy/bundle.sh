@@ -24,9 +24,9 @@ while (($#)); do
     case $1 in
     -h | --help) usage && exit ;;
     --cuda) cuda=yes ;;
-    --build) build=${2-} && shift || fail "--build needs a folder." ;;
+    --build) (($# > 1)) || fail "--build needs a folder." && build=$2 && shift ;;
     -*) fail "unknown option '$1'; see --help." ;;
-    *) [[ ! $out ]] && out=$1 || fail "give one file to write." ;;
+    *) [[ ! $out ]] || fail "give one file to write." && out=$1 ;;
     esac
     shift
 done
@@ -97,7 +97,6 @@ add_libraries() {
 }
 
 # NVIDIA's libraries look beside themselves already, and may only be passed on unchanged.
-# shellcheck disable=SC2016 # $ORIGIN is for the loader
 make_relocatable() {
     local file
     binaries ! -name 'libcu*' ! -name 'libnccl*' | while read -r file; do
@@ -106,7 +105,7 @@ make_relocatable() {
 }
 
 add_licences() {
-    local file package licence
+    local file package
     mkdir "$root/licenses"
     cp -rL /usr/share/common-licenses "$root/licenses/common"
     sort -u "$work/taken" | while read -r file; do
@@ -118,8 +117,10 @@ add_licences() {
     done >"$root/licenses/SOURCES"
     [[ $cuda ]] || return 0
     file=$(grep -m1 /libcublas "$work/taken")
-    for licence in "${file%/*}"/{..,../../..}/{EULA,LICENSE}*; do cp "$licence" "$root/licenses/nvidia-${licence##*/}"; done
-    [[ ${licence-} ]] || echo "bundle.sh: NVIDIA's licences are not beside its libraries. Add them before you pass this on." >&2
+    find "${file%/*}/.." /usr/share/doc -maxdepth 4 -type f -regextype posix-extended \
+        -iregex '.*(/EULA.txt|(cublas|cudart|cuda_runtime|nccl).*/(licen[cs]e[^/]*|copyright))' \
+        -exec cat {} + >"$root/licenses/nvidia"
+    [[ -s $root/licenses/nvidia ]] || fail "NVIDIA's licences are not with its libraries, so those cannot be passed on."
 }
 
 add_launchers() {

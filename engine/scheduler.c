@@ -5,8 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A pipeline's chunks of a prompt are no smaller than this, below which matmuls wait for memory. */
-enum { LEAST_CHUNK = 64 };
+/* Stages stand idle while a prompt's first chunk fills the pipeline and its last drains it, so there are
+ * many. But below LEAST_CHUNK tokens, matmuls wait for memory. */
+enum { LEAST_CHUNK = 36, CHUNKS_A_HANDOVER = 16 };
 
 /* One sequence's part of a step. */
 typedef struct {
@@ -239,14 +240,14 @@ static bool add_decodes(Scheduler *scheduler, Flight *flight) {
     return true;
 }
 
-/* In a pipeline, what there is to do is cut into at least as many chunks as there are stages. */
 static int prompt_budget(const Scheduler *scheduler) {
-    int64_t enough = (int64_t)scheduler->limits.max_batch_tokens * scheduler->stages, tokens = 0;
+    int64_t chunks = MAX((scheduler->stages - 1) * CHUNKS_A_HANDOVER, 1);
+    int64_t enough = scheduler->limits.max_batch_tokens * chunks, tokens = 0;
     const SequenceList *lists[] = {&scheduler->running, &scheduler->waiting};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         for (const Sequence *s = TAILQ_FIRST(lists[i]); s && tokens < enough; s = TAILQ_NEXT(s, link))
             tokens += has_work(s) && !sequence_is_decoding(s) ? s->count : 0;
-    return (int)MAX(CEIL_DIV(MIN(tokens, enough), scheduler->stages), LEAST_CHUNK);
+    return (int)MAX(CEIL_DIV(MIN(tokens, enough), chunks), LEAST_CHUNK);
 }
 
 static void add_prompts(Scheduler *scheduler, Flight *flight) {

@@ -6,7 +6,7 @@ function(llm_cpu_isa name)
     cpu/isa/attention.c cpu/isa/isa.c cpu/isa/matmul_dequantize.c cpu/isa/matmul_float.c
     cpu/isa/matmul_integer.c cpu/isa/rows.c)
   llm_strict(llm_cpu_${name})
-  target_compile_options(llm_cpu_${name} PRIVATE ${ARGN})
+  target_compile_options(llm_cpu_${name} PRIVATE ${ARGN} "$<$<BOOL:${LLM_SANITIZE}>:-O1;-g1>")
   target_sources(llm_cpu PRIVATE $<TARGET_OBJECTS:llm_cpu_${name}>)
 endfunction()
 

@@ -7,6 +7,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* ThreadSanitizer cannot see how ZeroMQ hands a message from one thread to another. */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define HAND_OVER(frame) __tsan_release(zmq_msg_data(frame))
+#define TAKE_OVER(frame) __tsan_acquire(zmq_msg_data(frame))
+#else
+#define HAND_OVER(frame) ((void)0)
+#define TAKE_OVER(frame) ((void)0)
+#endif
+
 static const uint8_t HEADER[] = {'L', 'L', 'M', WIRE_VERSION};
 
 enum { MAGIC_BYTES = 3, DEAD_HOST_MS = 30000 };
@@ -24,6 +34,7 @@ bool wire_encode(const Wire__Message *message, zmq_msg_t *frame, Error *err) {
     uint8_t *data = zmq_msg_data(frame);
     memcpy(data, HEADER, sizeof HEADER);
     wire__message__pack(message, data + sizeof HEADER);
+    HAND_OVER(frame);
     return true;
 }
 
@@ -41,6 +52,7 @@ static void release(void *budget, void *memory) {
 }
 
 Wire__Message *wire_decode(zmq_msg_t *frame, Error *err) {
+    TAKE_OVER(frame);
     const uint8_t *data = zmq_msg_data(frame);
     size_t size = zmq_msg_size(frame);
     if (size < sizeof HEADER || memcmp(data, HEADER, MAGIC_BYTES) != 0) {

@@ -1,6 +1,6 @@
 #include "quantizer/awq_files.h"
 
-#include "checkpoint/encodings/floats.h"
+#include "checkpoint/encodings/rounding.h"
 #include "checkpoint/layouts/slice.h"
 #include "checkpoint/saved/config_file.h"
 #include "checkpoint/saved/format.h"
@@ -94,7 +94,7 @@ bool awq_files_exist(const Quantizing *job, const Destination *destination, int 
 
 static bool check_range(const Quantizing *job, TensorId tensor, const float *values, size_t count,
                         Error *err) {
-    float largest = floats_largest_magnitude(values, count);
+    float largest = rounding_largest_magnitude(values, count);
     return isfinite(fp16_to_float(fp16_from_float(largest))) ||
            error_input(err,
                        "%s in %s needs a value of %g, which is too large for the AWQ layout's fp16. Serve it "

@@ -1,6 +1,6 @@
 #include "quantizer/calibration.h"
 
-#include "checkpoint/encodings/floats.h"
+#include "checkpoint/encodings/rounding.h"
 #include "engine/forward.h"
 #include "kernels/cpu/cpu.h"
 
@@ -72,7 +72,7 @@ static void record(void *context, const Linear *linear, const Buffer *buffer, in
     size_t columns = (size_t)inputs->columns;
     for (int row = 0; row < rows; row++) {
         const float *values = buffer_row(buffer, row);
-        run->overflowed |= !isfinite(floats_largest_magnitude(values, columns));
+        run->overflowed |= !isfinite(rounding_largest_magnitude(values, columns));
         for (size_t column = 0; column < columns; column++)
             inputs->magnitudes[column] += fabsf(values[column]);
         /* Each row of the sample stands for a run of tokens, and keeps the first. */

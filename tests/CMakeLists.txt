@@ -15,6 +15,7 @@ function(llm_unit_test name)
   set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
+add_subdirectory(arm)
 add_subdirectory(fuzz)
 add_subdirectory(gpusim)
 add_subdirectory(gpu_check)

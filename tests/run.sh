@@ -3,10 +3,11 @@ set -euo pipefail
 
 usage() {
     cat <<'END'
-Usage: tests/run.sh [--sanitize] [CTEST_OPTION...]
+Usage: tests/run.sh [--sanitize | --threads] [CTEST_OPTION...]
 
 Installs what is missing, builds in build/ and runs every test through CTest.
 With --sanitize it builds in build-sanitize/, with ASan and UBSan.
+With --threads it builds in build-threads/, with ThreadSanitizer, and runs the tests of the threaded code.
 The tests on real models are skipped unless deploy/fetch-model.sh has fetched those.
 
 Example: tests/run.sh -R unit
@@ -19,6 +20,11 @@ sanitizers=
 case ${1-} in
 -h | --help) usage && exit ;;
 --sanitize) folder=build-sanitize sanitizers=address,undefined && shift ;;
+--threads)
+    folder=build-threads sanitizers=thread && shift
+    set -- -R 'unit.(client|coordinator|failover|machine|protocol)|system.(chat|http)$' "$@"
+    export TSAN_OPTIONS="suppressions='$PWD/tests/threads.supp'"
+    ;;
 esac
 
 deploy/packages.sh build package test arm

@@ -104,7 +104,7 @@ int probe_host(const char *model, const char *interface) {
     json_t *facts =
         json_pack("{s:s, s:s%, s:i, s:I, s:I}", "version", EDITION.text, "mpi", mpi, strcspn(mpi, ","),
                   "cores", host_usable_cores(""), "free_bytes", (json_int_t)host_free_memory(""),
-                  "shared_bytes", (json_int_t)(shared.f_bavail * shared.f_frsize));
+                  "shared_bytes", (json_int_t)shared.f_bavail * (json_int_t)shared.f_frsize);
     add_gpus(facts);
     add_networks(facts, interface);
     if (strcmp(model, "-") != 0)

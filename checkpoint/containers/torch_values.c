@@ -188,6 +188,8 @@ static bool visit_members(Walker *walker, PickleValue *value, int depth) {
 
 static bool visit(Walker *walker, PickleValue *value, int depth) {
     enum { FACT_DEPTH = 2 };
+    if (!value)
+        return true;
     bool has_dtype = false;
     const PickleValue *view = find_tensor(value, &has_dtype);
     if (view)

@@ -1,6 +1,6 @@
 /* bitsandbytes: int8 with a scale for each row, or 4-bit levels in blocks that run on from row to row. */
-#include "checkpoint/encodings/floats.h"
 #include "checkpoint/encodings/module.h"
+#include "checkpoint/encodings/rounding.h"
 #include "checkpoint/encodings/table.h"
 
 #include <limits.h>
@@ -114,7 +114,7 @@ static bool read_levels(const Module *module, Codes *out, Error *err) {
         return false;
     Table table = table_of(stored);
     return table_read_floats(&table, (Rect){{0, 1}, {0, LEVELS}}, out->levels, err) &&
-           (floats_largest_magnitude(out->levels, LEVELS) <= 256 ||
+           (rounding_largest_magnitude(out->levels, LEVELS) <= 256 ||
             error_input(err, "%s in %s has a level far above 1. The file is damaged; copy it again",
                         stored->name, stored->path));
 }

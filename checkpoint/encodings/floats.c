@@ -2,13 +2,15 @@
 
 #include "checkpoint/encodings/rounding.h"
 
+#include "common/half.h"
+
 #include <math.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "checkpoints are little-endian");
 
 static float largest_stored(Dtype dtype, const void *values, size_t count) {
     if (dtype == DTYPE_FP32)
-        return floats_largest_magnitude(values, count);
+        return rounding_largest_magnitude(values, count);
     const int16_t *halves = values;
     int16_t largest = 0;
     for (size_t i = 0; i < count; i++) {
@@ -75,29 +77,4 @@ bool floats_read(const Piece *piece, Rect rect, float *out, size_t pitch, Error 
     for (size_t i = 0; i < runs.count; i++)
         widen_in_place(dtype, out + i * pitch, runs.length);
     return true;
-}
-
-float floats_largest_magnitude(const float *values, size_t count) {
-    int32_t largest = 0; /* without their signs, floats are in the order of their bits, and NaN is last */
-    for (size_t i = 0; i < count; i++) {
-        int32_t bits = (int32_t)(float_bits(values[i]) & INT32_MAX);
-        largest = MAX(largest, bits);
-    }
-    return float_of_bits((uint32_t)largest);
-}
-
-void floats_encode(const float *values, const MatrixShape *shape, WeightBlock *out) {
-    size_t count = (size_t)out->rows.count * (size_t)shape->columns;
-    uint16_t *halves = out->values;
-    if (shape->dtype == DTYPE_FP32) {
-        memcpy(out->values, values, count * sizeof *values);
-    } else if (shape->dtype == DTYPE_FP16) {
-        for (size_t i = 0; i < count; i++)
-            halves[i] = fp16_from_float(values[i]);
-    } else if (shape->dtype == DTYPE_BF16) {
-        for (size_t i = 0; i < count; i++)
-            halves[i] = bf16_from_float(values[i]);
-    } else {
-        rounding_quantize(values, shape, out);
-    }
 }

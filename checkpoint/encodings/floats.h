@@ -11,9 +11,3 @@ bool floats_copy(const Piece *piece, Rect wanted, void *out, Error *err);
 /* The same, widened, for a `rect` that lies inside the piece. The rows of `out` are `pitch` elements apart.
  */
 bool floats_read(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err);
-
-/* NaN if any value is. */
-float floats_largest_magnitude(const float *values, size_t count);
-
-/* Rounds finite [out->rows.count][shape->columns] to the shape's dtype. */
-void floats_encode(const float *values, const MatrixShape *shape, WeightBlock *out);

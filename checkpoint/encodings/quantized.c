@@ -1,6 +1,6 @@
 #include "checkpoint/encodings/quantized.h"
 
-#include "checkpoint/encodings/floats.h"
+#include "checkpoint/encodings/rounding.h"
 #include "checkpoint/encodings/table.h"
 
 #include <math.h>
@@ -104,7 +104,7 @@ static bool read_cells(const Codes *codes, Rect cells, float *scales, int8_t *ze
         return false;
     for (size_t i = 0; codes->scale_divisor && i < count; i++)
         scales[i] /= codes->scale_divisor;
-    float largest = floats_largest_magnitude(scales, count);
+    float largest = rounding_largest_magnitude(scales, count);
     if (!isfinite(largest * 256))
         return error_input(err, "%s in %s has a scale of %g. The file is damaged; copy it again",
                            codes->scales.stored->name, codes->scales.stored->path, largest);

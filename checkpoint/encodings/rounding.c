@@ -1,10 +1,19 @@
 #include "checkpoint/encodings/rounding.h"
 
-#include "checkpoint/encodings/floats.h"
+#include <string.h>
 
 enum { INT4_CENTRE = 8 };
 
 /* Floats of one sign are in the order of their bits, and loops over integers are vectorized. */
+float rounding_largest_magnitude(const float *values, size_t count) {
+    int32_t largest = 0; /* without their signs, floats are in the order of their bits, and NaN is last */
+    for (size_t i = 0; i < count; i++) {
+        int32_t bits = (int32_t)(float_bits(values[i]) & INT32_MAX);
+        largest = MAX(largest, bits);
+    }
+    return float_of_bits((uint32_t)largest);
+}
+
 Extent rounding_extent(const float *values, size_t count) {
     int32_t high = 0, low = 0;
     for (size_t i = 0; i < count; i++) {
@@ -27,7 +36,7 @@ Grid rounding_grid(float low, float scale) {
 }
 
 static float round_int8(const float *restrict values, size_t count, int8_t *restrict codes) {
-    float largest = floats_largest_magnitude(values, count), inverse = divide(127, largest);
+    float largest = rounding_largest_magnitude(values, count), inverse = divide(127, largest);
     for (size_t i = 0; i < count; i++)
         codes[i] = (int8_t)rounding_nearest(values[i] * inverse);
     return largest / 127;
@@ -45,7 +54,7 @@ static float round_int4(const float *restrict values, size_t count, int8_t *rest
 /* A weight's code is the number of borders between levels that it lies above. */
 static float round_to_levels(const float *restrict values, size_t count, const float *restrict borders,
                              int8_t *restrict codes) {
-    float largest = floats_largest_magnitude(values, count), inverse = divide(1, largest);
+    float largest = rounding_largest_magnitude(values, count), inverse = divide(1, largest);
     for (size_t i = 0; i < count; i++) {
         int code = 0;
         for (int border = 0; border < LEVELS - 1; border++)
@@ -55,7 +64,7 @@ static float round_to_levels(const float *restrict values, size_t count, const f
     return largest;
 }
 
-void rounding_quantize(const float *values, const MatrixShape *shape, WeightBlock *out) {
+static void quantize(const float *values, const MatrixShape *shape, WeightBlock *out) {
     float borders[LEVELS - 1];
     for (int i = 0; i < LEVELS - 1; i++)
         borders[i] = (shape->levels[i] + shape->levels[i + 1]) / 2;
@@ -74,5 +83,21 @@ void rounding_quantize(const float *values, const MatrixShape *shape, WeightBloc
             values += count;
             codes += count;
         }
+    }
+}
+
+void rounding_encode(const float *values, const MatrixShape *shape, WeightBlock *out) {
+    size_t count = (size_t)out->rows.count * (size_t)shape->columns;
+    uint16_t *halves = out->values;
+    if (shape->dtype == DTYPE_FP32) {
+        memcpy(out->values, values, count * sizeof *values);
+    } else if (shape->dtype == DTYPE_FP16) {
+        for (size_t i = 0; i < count; i++)
+            halves[i] = fp16_from_float(values[i]);
+    } else if (shape->dtype == DTYPE_BF16) {
+        for (size_t i = 0; i < count; i++)
+            halves[i] = bf16_from_float(values[i]);
+    } else {
+        quantize(values, shape, out);
     }
 }

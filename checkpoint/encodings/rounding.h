@@ -1,4 +1,4 @@
-/* Rounds weights to the nearest of a quantized form. A segment depends on no weight outside it, so a matrix
+/* Rounds weights to the nearest of a smaller form. A segment depends on no weight outside it, so a matrix
  * comes out the same however it is cut. */
 #pragma once
 
@@ -11,6 +11,9 @@ enum { INT4_STEPS = 15 };
 typedef struct {
     float low, high;
 } Extent;
+
+/* NaN if any value is. */
+float rounding_largest_magnitude(const float *values, size_t count);
 
 /* The values must be finite. */
 Extent rounding_extent(const float *values, size_t count);
@@ -38,6 +41,6 @@ static inline int32_t rounding_step(Grid grid, float value) {
     return MIN(MAX(step, 0), INT4_STEPS);
 }
 
-/* Fills a block of a quantized `shape` from finite [out->rows.count][shape->columns]. Each segment's scale
- * spans its weights exactly. The shape's levels, if it has any, must rise from -1 to 1. */
-void rounding_quantize(const float *values, const MatrixShape *shape, WeightBlock *out);
+/* Rounds finite [out->rows.count][shape->columns] to the shape's dtype. Each segment's scale spans its
+ * weights exactly. The shape's levels, if it has any, must rise from -1 to 1. */
+void rounding_encode(const float *values, const MatrixShape *shape, WeightBlock *out);

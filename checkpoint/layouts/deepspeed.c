@@ -2,6 +2,7 @@
 
 #include "checkpoint/config.h"
 #include "checkpoint/encodings/floats.h"
+#include "checkpoint/encodings/rounding.h"
 #include "checkpoint/encodings/table.h"
 #include "checkpoint/keys.h"
 #include "checkpoint/layouts/folder.h"
@@ -135,7 +136,7 @@ static bool refuse_zeros(const StoredTensor *codes, const StoredTensor *scales, 
                  .stored = scales,
                  .column_stride = 1};
     return floats_read(&run, run.rect, values, 0, err) &&
-           (floats_largest_magnitude(values, (size_t)run.rect.columns.count) > 0 ||
+           (rounding_largest_magnitude(values, (size_t)run.rect.columns.count) > 0 ||
             error_input(err,
                         "the scales of %s in %s are all zero, so it holds no weights. Save it again from "
                         "tensor-parallel shards",

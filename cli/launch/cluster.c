@@ -12,7 +12,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#define LOST_HOST "Remote daemon:" /* in Open MPI's banner */
+/* Words of Open MPI's banners. */
+#define LOST_HOST "Remote daemon:"
+#define NO_START "unable to reliably start"
+
 #define FIRST_DELAY 0.25
 #define LONGEST_DELAY 30.0
 #define HEALTHY_SECONDS 15.0 /* of being ready, after which the delay starts over */
@@ -146,6 +149,9 @@ static bool explain_end(Cluster *cluster, int index, Error *err) {
         return error_runtime(err, "%s has lost %.*s: that host is down or cut off", member->name,
                              (int)strcspn(lost, " \n"), lost);
     }
+    if (strstr(member->child.held, NO_START))
+        return error_runtime(err, "%s could not be started on every host. `llm-cluster doctor` tells why",
+                             member->name);
     int signal = status - KEEPER_SIGNAL_BASE;
     if (signal > 0 && signal < NSIG)
         return error_runtime(err, "%s ended on signal %d (%s)%s", member->name, signal, strsignal(signal),

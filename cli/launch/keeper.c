@@ -42,7 +42,9 @@ static _Noreturn void become_program(char **argv, const char *scratch) {
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (setenv("TMPDIR", scratch, 1) == 0 && dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0)
+    /* Slurm would make the folder on every node, and leave it there. */
+    if ((getenv("SLURM_JOB_ID") || setenv("TMPDIR", scratch, 1) == 0) &&
+        dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0)
         execv(argv[0], argv);
     log_line("cannot run %s: %s", argv[0], strerror(errno));
     _exit(KEEPER_CANNOT_RUN);

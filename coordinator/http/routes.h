@@ -29,9 +29,9 @@ typedef struct {
 typedef struct {
     const char *method, *path; /* a path that ends in * takes any ending */
     bool needs_key;
-    bool (*show)(const Site *site, Writer *out, Problem *problem); /* NULL where it takes a query */
     QueryKind kind;
-    const char *content_type; /* NULL for JSON */
+    bool (*show)(const Site *site, Writer *out, Problem *problem); /* NULL where it takes a query */
+    const char *content_type;                                      /* NULL for JSON */
 } Route;
 
 /* On failure `*out` is a route that stands for all others in the figures. */

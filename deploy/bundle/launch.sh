@@ -14,10 +14,11 @@ fail() {
 case $root in *:*) fail "Open MPI cannot run from a folder with a colon in its path. Move $root" ;; esac
 
 # Without getconf, the loader makes the same check in its own words.
+oldest=@GLIBC_MINOR@
 if glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null); then
     minor=${glibc#*.}
-    [ "${minor%%.*}" -ge @GLIBC_MINOR@ ] ||
-        fail "this bundle needs glibc 2.@GLIBC_MINOR@ or later, and this host has $glibc. Make the bundle on an older system"
+    [ "${minor%%.*}" -ge "$oldest" ] ||
+        fail "this bundle needs glibc 2.$oldest or later, and this host has $glibc. Make the bundle on an older system"
 fi
 
 # Open MPI puts this, unquoted, in the command that ssh hands to the other host's shell.

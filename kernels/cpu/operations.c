@@ -81,13 +81,12 @@ static void quantize_task(void *context, int tile, int thread) {
     (void)thread;
     const Job *job = context;
     const CpuKernels *kernels = job->cpu->kernels;
-    kernels->quantize(&(MatmulJob){job->op, job->cpu->groups}, tile * kernels->integer_tile_rows);
+    kernels->quantize(&(MatmulJob){job->op, job->cpu->groups, NULL}, tile * kernels->integer_tile_rows);
 }
 
 static void matmul_task(void *context, int task, int thread) {
-    (void)thread;
     const Job *job = context;
-    MatmulJob matmul = {job->op, job->cpu->groups};
+    MatmulJob matmul = {job->op, job->cpu->groups, job->cpu->scratch[thread].widened};
     const Matrix *matrix = matmul.op->matrix;
     int first = task * job->task_panels;
     Range panels = {first, MIN(job->task_panels, matrix_run(matrix) - first)};

@@ -68,15 +68,12 @@ static int partition(Field *field, int begin, int limit) {
     return begin;
 }
 
-/* Keeps the fewest best candidates that reach `goal`: a count, or `by_weight` a share of the weight. */
+/* Keeps the fewest best candidates that reach `goal`: a count, or `by_weight` a weight. */
 static void keep_best(Field *field, double goal, bool by_weight) {
-    double buckets[BUCKETS] = {0}, total = 0, reached = 0;
-    for (int i = 0; i < field->count; i++) {
-        double amount = by_weight ? field->weights[field->candidates[i].token] : 1;
-        buckets[bucket_of(field, field->candidates[i])] += amount;
-        total += amount;
-    }
-    goal *= by_weight ? total : 1;
+    double buckets[BUCKETS] = {0}, reached = 0;
+    for (int i = 0; i < field->count; i++)
+        buckets[bucket_of(field, field->candidates[i])] +=
+            by_weight ? field->weights[field->candidates[i].token] : 1;
     int edge = 0;
     for (; edge < BUCKETS - 1 && reached + buckets[edge] < goal; edge++)
         reached += buckets[edge];
@@ -107,25 +104,75 @@ static int32_t draw(const Field *field, uint64_t key) {
     return winner;
 }
 
+/* Enters the tokens whose `keys` are at least `least`. Most runs of them have none. */
+static void enter(Field *field, const float *logits, const float *keys, int vocabulary, float least) {
+    int count = 0;
+    for (int32_t begin = 0; begin < vocabulary; begin += LANES) {
+        int any = 0;
+        for (int i = 0; i < LANES; i++)
+            any |= keys[begin + i] >= least;
+        for (int32_t token = begin; any && token < MIN(begin + LANES, vocabulary); token++) {
+            field->candidates[count] = (Candidate){logits[token], token};
+            count += keys[token] >= least;
+        }
+    }
+    field->count = count;
+}
+
+/* A logit that `count` tokens reach at least: the least of that many stretches' largest. */
+static float reached_by(const CpuKernels *kernels, const float *logits, int vocabulary, int count) {
+    int stretch = vocabulary / count / LANES * LANES;
+    float least = stretch ? INFINITY : -INFINITY;
+    for (int i = 0; stretch && i < count; i++)
+        least = fminf(least, kernels->maximum(logits + i * stretch, stretch));
+    return least;
+}
+
+static double total_weight(const Field *field) {
+    double total = 0;
+    for (int i = 0; i < field->count; i++)
+        total += field->weights[field->candidates[i].token];
+    return total;
+}
+
+/* `total` is that of the field's weights, which are every token's. */
+static void choose_candidates(const CpuKernels *kernels, Field *field, const float *logits, int vocabulary,
+                              const Sampling *sampling, double total) {
+    if (sampling->top_k > 0 && sampling->top_k < vocabulary) {
+        enter(field, logits, logits, vocabulary, reached_by(kernels, logits, vocabulary, sampling->top_k));
+        keep_best(field, sampling->top_k, false);
+        total = total_weight(field);
+    } else {
+        /* Even all together, tokens that are lighter than this weigh less than what top-p leaves out. */
+        enter(field, logits, field->weights, vocabulary,
+              (float)(total * (1 - sampling->top_p) / vocabulary * 0.99));
+    }
+    if (sampling->top_p < 1)
+        keep_best(field, sampling->top_p * total, true);
+}
+
+/* What the scratch's weights were made from. */
+typedef struct {
+    const float *logits;
+    float best;
+    double total;
+} Weighed;
+
 static int32_t choose(const CpuKernels *kernels, const float *logits, int vocabulary,
-                      const BatchOutput *output, const SampleScratch *scratch) {
+                      const BatchOutput *output, const SampleScratch *scratch, Weighed plain) {
     const Sampling *sampling = &output->sampling;
-    float best = kernels->maximum(logits, vocabulary);
+    float best = logits == plain.logits ? plain.best : kernels->maximum(logits, vocabulary);
     if (sampling->temperature == 0) {
         int32_t token = 0;
         while (logits[token] != best)
             token++;
         return token;
     }
-    Field field = {scratch->candidates, vocabulary, scratch->weights, best,
-                   fminf(1 / sampling->temperature, FLT_MAX)};
-    kernels->exponentials(logits, vocabulary, best, field.scale, scratch->weights);
-    for (int32_t token = 0; token < vocabulary; token++)
-        field.candidates[token] = (Candidate){logits[token], token};
-    if (sampling->top_k > 0 && sampling->top_k < vocabulary)
-        keep_best(&field, sampling->top_k, false);
-    if (sampling->top_p < 1)
-        keep_best(&field, sampling->top_p, true);
+    Field field = {scratch->candidates, 0, scratch->weights, best, fminf(1 / sampling->temperature, FLT_MAX)};
+    double total = logits == plain.logits && field.scale == 1
+                       ? plain.total
+                       : kernels->exponentials(logits, vocabulary, best, field.scale, scratch->weights);
+    choose_candidates(kernels, &field, logits, vocabulary, sampling, total);
     return draw(&field, random_key(sampling->seed, sampling->choice, (uint32_t)output->position));
 }
 
@@ -136,7 +183,8 @@ void sample_row(const CpuKernels *kernels, const float *logits, int vocabulary, 
         results[0] = (TokenLogprob){.token = TOKEN_NOT_FINITE};
         return;
     }
-    double log_total = log(kernels->exponentials(logits, vocabulary, best, 1, scratch->weights));
+    Weighed plain = {logits, best, kernels->exponentials(logits, vocabulary, best, 1, scratch->weights)};
+    double log_total = log(plain.total);
 
     Candidate ranked[1 + MAX_TOP_LOGPROBS] = {{.token = output->forced}};
     if (output->forced < 0) {
@@ -145,7 +193,7 @@ void sample_row(const CpuKernels *kernels, const float *logits, int vocabulary, 
             adjusted = memcpy(scratch->adjusted, logits, (size_t)vocabulary * sizeof *logits);
             penalize(scratch->adjusted, output, numbers + output->history, scratch->counts);
         }
-        ranked[0].token = choose(kernels, adjusted, vocabulary, output, scratch);
+        ranked[0].token = choose(kernels, adjusted, vocabulary, output, scratch, plain);
     }
     find_top(logits, vocabulary, output->top_count, ranked + 1);
     for (int i = 0; i <= output->top_count; i++)

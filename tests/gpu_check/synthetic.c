@@ -45,7 +45,7 @@ static bool read_rows(const void *context, TensorId tensor, Rect rect, const Mat
                       WeightBlock *out, Error *err) {
     (void)context, (void)err;
     float size = 1 / sqrtf((float)shape->columns);
-    float largest_code = shape->dtype == DTYPE_INT8 ? 128 : shape->dtype == DTYPE_INT4 ? 8 : 1;
+    float largest_code = shape->dtype == DTYPE_INT8 ? 128.0f : shape->dtype == DTYPE_INT4 ? 8.0f : 1.0f;
     int groups = matrix_groups(shape);
     size_t row_bytes = (size_t)shape->columns * dtype_size(shape->dtype);
     for (int row = 0, at = 0; row < rect.rows.count; row++) {

@@ -220,7 +220,7 @@ class Cluster:
             self.add_replica(model, n, **settings)
 
     def add_replica(self, model, n=1, env=None, under=(), wrapper=(), **settings):
-        """Returns the mpirun without waiting for it. It runs `under` one command, and each rank in `wrapper`."""
+        """Returns the mpirun at once. It runs `under` one command, and each rank in `wrapper`."""
         parameters = {
             "plm": "isolated",
             "pml": "ob1",

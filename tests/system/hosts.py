@@ -15,8 +15,8 @@ from harness import BIN, Process, flags
 ADDRESSES = {"node-a": "10.77.0.1", "node-b": "10.77.0.2"}
 IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or "ip"
 
-# Stands in for ssh: enters the host, with nothing of our environment but the harness's marks, and gives the rest
-# of its words to a shell.
+# Stands in for ssh: enters the host, with nothing of our environment but the harness's marks, and gives
+# the rest of its words to a shell.
 AGENT = """#!/bin/sh
 host=$1
 shift

@@ -179,7 +179,7 @@ def write_bins(model, folder, files=1, legacy=False, transposed=False):
 
 
 def quantize(shard, groups):
-    """DeepSpeed's [codes, scales]. Of the scales' three runs only the first counts; the others here are junk."""
+    """DeepSpeed's [codes, scales]. Of the scales' three runs only the first counts; the others are junk."""
     values = shard.astype("float32").reshape(groups, -1)
     scales = abs(values).max(axis=1) / numpy.float32(128)
     codes = (values / scales[:, None]).round().clip(-128, 127).astype("int8")
@@ -200,7 +200,7 @@ def dequantized(model, tp, groups):
 
 
 def write_deepspeed(model, folder, tp, int8=False, groups=None, flat=False, parts=8):
-    """`groups` of scales in each shard of a matrix; one a row by default. `flat` is DeepSpeed 0.7.2's form."""
+    """`groups` of scales in each shard of a matrix; one a row by default. `flat` is 0.7.2's form."""
     write_json(folder / "config.json", model.config)
     whole = {
         f"transformer.{name}": value for name, value in model.tensors.items() if not name.startswith("h.")

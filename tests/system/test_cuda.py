@@ -9,7 +9,21 @@ from itertools import groupby
 
 import pytest
 from folders import FAMILIES, golden
-from harness import BUILD, FIXTURES, GPUSIM, MODELS, ROOT, TINY, Cluster, Process, cli, refusal, run, start, wait_for
+from harness import (
+    BUILD,
+    FIXTURES,
+    GPUSIM,
+    MODELS,
+    ROOT,
+    TINY,
+    Cluster,
+    Process,
+    cli,
+    refusal,
+    run,
+    start,
+    wait_for,
+)
 from pytest import approx
 
 HAS_PLUGIN = (BUILD / "lib" / "libllm_cuda.so").exists()
@@ -76,9 +90,16 @@ def calls_of_each_rank(folder, tokens):
     case = {"prompt_ids": [5, 6, 7]}
     answers(MODELS / "llama", [case], n=2, max_tokens=tokens, **gpus(2, f"--calls={folder}"))
     polls = {"cudaStreamQuery", "ncclCommGetAsyncError", "cudaGetLastError"}
-    lists = [["wait" if name in polls else name for name in path.read_text().split()] for path in folder.iterdir()]
-    steps = [names[names.index("cudaGraphInstantiate") :] for names in lists if "cudaGraphInstantiate" in names]
-    counts = [Counter(name for name, run in groupby(names) for _ in ([0] if name == "wait" else run)) for names in steps]
+    lists = [
+        ["wait" if name in polls else name for name in path.read_text().split()] for path in folder.iterdir()
+    ]
+    steps = [
+        names[names.index("cudaGraphInstantiate") :] for names in lists if "cudaGraphInstantiate" in names
+    ]
+    counts = [
+        Counter(name for name, run in groupby(names) for _ in ([0] if name == "wait" else run))
+        for names in steps
+    ]
     return sorted(counts, key=lambda count: count["cudaMemcpyAsync"])
 
 
@@ -152,7 +173,9 @@ def test_gpu_check_builds_and_passes(tmp_path):
     """From a folder of its own, with no library but NVIDIA's. --load-all decodes every kernel."""
     machine = gpus(2, "--load-all")
     script = [ROOT / "tests" / "gpu-check.sh", "--small", "--build", BUILD / "gpu-check"]
-    result = Process([*machine["under"], *script, "-DLLM_CUDA_ARCHITECTURES=80"], env=machine["env"]).wait(600)
+    result = Process([*machine["under"], *script, "-DLLM_CUDA_ARCHITECTURES=80"], env=machine["env"]).wait(
+        600
+    )
     assert result.status == 0, result.stdout + result.stderr
     assert "all-reduce, gather and send on 2 GPUs" in result.stdout
     assert result.stdout.endswith("Passed\n")

@@ -83,7 +83,9 @@ CHECKS = {
 
 
 def gpusim(*words, visible="0,1,2"):
-    return Process([GPUSIM, "--gpus=3", *words], env={"CUDA_VISIBLE_DEVICES": visible}).wait()
+    """The simulator never frees a handle, so that it knows a stale one."""
+    env = {"CUDA_VISIBLE_DEVICES": visible, "ASAN_OPTIONS": "detect_leaks=0"}
+    return Process([GPUSIM, "--gpus=3", *words], env=env).wait()
 
 
 def marked_lines(mark):
@@ -117,7 +119,9 @@ def test_a_planted_bug_is_named_with_its_line(name):
     assert marked_lines(name) | marked_lines(name + "+") <= set(places)
 
 
-@pytest.mark.parametrize("name", ["missing_barrier", "tile_reused", "global_without_barrier", "missing_fence"])
+@pytest.mark.parametrize(
+    "name", ["missing_barrier", "tile_reused", "global_without_barrier", "missing_fence"]
+)
 def test_a_race_is_found_in_any_order(name):
     for seed in range(1, 6):
         assert gpusim(f"--seed={seed}", CASES, name).status == 0

@@ -65,7 +65,9 @@ def test_plain_mpirun(hosts, answer):
 
 def test_run_from_a_host_that_has_no_rank(hosts, answer, tmp_path):
     (tmp_path / "hosts").write_bytes(b"\xef\xbb\xbf# one host\r\n\r\nnode-b slots=2 # both\r\n")
-    result = hosts.start("node-a", "run", TINY, hostfile=tmp_path / "hosts", **REPLICA, **REQUEST).wait(linger=10)
+    result = hosts.start("node-a", "run", TINY, hostfile=tmp_path / "hosts", **REPLICA, **REQUEST).wait(
+        linger=10
+    )
     assert result.stdout == answer, result.stderr
 
 
@@ -76,6 +78,13 @@ def test_serve_makes_keys_for_other_hosts_and_lets_no_one_else_in(hosts, answer)
     assert "key" in hosts.start("node-b", "status", coordinator="node-a:5556").wait().stderr
     assert hosts.start("node-b", "status", coordinator="node-a:5555").wait().status == 1
     stop(server)
+
+
+def test_a_host_that_cannot_be_entered_gets_a_short_message(hosts):
+    hosts.on_boot("node-b", "sh", "-c", "echo Permission denied >&2; exit 255")
+    result = hosts.start("node-a", "run", TINY, hostfile=hosts.hostfile(1, 1), quiet=True, prompt="a").wait()
+    cause, advice = result.stderr.splitlines()
+    assert result.status == 1 and cause == "Permission denied" and "llm-cluster doctor" in advice
 
 
 def test_an_unknown_interface_is_refused():
@@ -133,7 +142,15 @@ def test_doctor_measures_the_link_and_warns_of_docker0(hosts):
     assert status == 0, checks
     assert re.match(r"ok: from node-a: TCP over link0, \d+ µs, [\d.]+ Gbit/s", checks["node-b", "link"])
     assert re.match("warning: docker0 .*btl_tcp_if_include 10.77.0.0/24", checks.pop(("node-b", "network")))
-    assert {check for _, check in checks} == {"launch", "versions", "GPUs", "memory", "shared memory", "model", "link"}
+    assert {check for _, check in checks} == {
+        "launch",
+        "versions",
+        "GPUs",
+        "memory",
+        "shared memory",
+        "model",
+        "link",
+    }
     assert all(verdict.startswith("ok") for verdict in checks.values())
 
 
@@ -163,7 +180,9 @@ def test_doctor_sees_infiniband_that_is_not_used(hosts, tmp_path):
     assert re.match("warning: .*TCP.*The hosts have InfiniBand", doctor(hosts)[1]["node-b", "link"])
 
 
-@pytest.mark.skipif(not (GPUSIM.exists() and (BUILD / "lib/libllm_cuda.so").exists()), reason="no CUDA backend")
+@pytest.mark.skipif(
+    not (GPUSIM.exists() and (BUILD / "lib/libllm_cuda.so").exists()), reason="no CUDA backend"
+)
 def test_doctor_counts_gpus(tmp_path):
     (tmp_path / "hosts").write_text("localhost slots=3")
     machine = {"under": [GPUSIM, "--gpus=2"], "env": {"CUDA_VISIBLE_DEVICES": "0,1"}}
@@ -185,7 +204,9 @@ def test_a_cut_link_ends_the_job_on_both_hosts_and_service_returns(hosts, answer
     hosts.ip("node-b", "link", "set", "link0", "down")
     cut = time.monotonic()
     wait_for(lambda: not job & set(server.family()), "the job to end", timeout=30)
-    wait_for(lambda: re.search("has lost node-b|on node-b has said nothing", server.stderr), "the message", 30)
+    wait_for(
+        lambda: re.search("has lost node-b|on node-b has said nothing", server.stderr), "the message", 30
+    )
     assert files and time.monotonic() - cut < 30
     wait_for(lambda: not any(path.exists() for path in files), "its files to go", timeout=5)
 

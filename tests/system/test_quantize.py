@@ -1,6 +1,7 @@
 """`llm-cluster quantize`. test_real_models.py holds it to beating plain rounding."""
 
 import json
+import re
 import shutil
 import signal
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from folders import read_tensors, write_tensors
 from harness import FIXTURES, MODELS, TINY, cli, refusal, run, start, wait_for
+from layouts import random_model, renamed, write_huggingface, write_safetensors
 
 TEXT = FIXTURES / "tiny.txt"
 SMALL = {"calibration": TEXT, "calibration_tokens": 512}
@@ -55,13 +57,15 @@ def dequantize(folder, out, transposed=False):
     out.mkdir()
     write_tensors(out / "model.safetensors", plain)
     (out / "config.json").write_text(json.dumps(config))
+    shutil.copy(folder / "tokenizer.json", out)
     return out
 
 
 def scores(folder, **options):
-    ids = [(37 * i + 11) % 97 for i in range(40)]
-    (answer,) = run(folder, [{"prompt_ids": ids}], max_tokens=1, prompt_logprobs=True, **options)
-    return np.array(answer["prompt_logprobs"])
+    text = TEXT.read_text()
+    requests = [{"prompt": text[start : start + 120]} for start in range(0, 4000, 120)]
+    answers = run(folder, requests, max_tokens=1, prompt_logprobs=True, **options)
+    return np.concatenate([answer["prompt_logprobs"] for answer in answers])
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +81,50 @@ def test_it_writes_the_standard_layout(quantized, tmp_path):
     assert (quantized / "tokenizer.json").read_bytes() == (TINY / "tokenizer.json").read_bytes()
     plain = dequantize(quantized, tmp_path / "plain")
     assert scores(quantized, dtype="fp32", n=3) == pytest.approx(scores(plain, dtype="fp32"), abs=2e-4)
+
+
+def write_codegen(bloom, folder):
+    """From a random BLOOM's tensors, which have the same shapes."""
+    names = {
+        "word_embeddings.w": "wte.w",
+        "input_layernorm": "ln_1",
+        "self_attention.query_key_value.w": "attn.qkv_proj.w",
+        "self_attention.dense.w": "attn.out_proj.w",
+        "dense_h_to_4h": "fc_in",
+        "dense_4h_to_h": "fc_out",
+    }
+    tensors = {renamed(name, names): value for name, value in bloom.tensors.items()}
+    tensors = {
+        name: value for name, value in tensors.items() if not re.search("layernorm|self_attention", name)
+    }
+    tensors |= {
+        "lm_head.weight": tensors["wte.weight"][::-1].copy(),
+        "lm_head.bias": np.zeros(764, "float16"),
+    }
+    folder.mkdir()
+    write_safetensors(tensors, folder / "model.safetensors")
+    sizes = {"n_embd": 64, "n_head": 4, "n_layer": 2, "n_positions": 64, "rotary_dim": 8, "vocab_size": 764}
+    (folder / "config.json").write_text(json.dumps({"model_type": "codegen", **sizes}))
+
+
+@pytest.mark.parametrize(
+    "family", ["llama", "mistral", "qwen2", "qwen3", "bloom", "codegen", "gpt2", "gpt_neox"]
+)
+def test_every_family_beats_plain_rounding_where_channels_stand_out(family, tmp_path):
+    """A scale that is folded into the wrong rows would do far more harm than rounding."""
+    kv_heads = 2 if family in ("llama", "mistral", "qwen2", "qwen3") else 4
+    model = random_model(family.replace("codegen", "bloom"), 64, 4, 256, 2, 764, kv_heads)
+    for name, value in model.tensors.items():
+        if re.search(r"\d\.(ln_\d|\w+_layernorm)\.", name):
+            value *= np.where(np.arange(64) % 16 == 3, 4, 0.25).astype(value.dtype)
+    folder = tmp_path / "model"
+    (write_codegen if family == "codegen" else write_huggingface)(model, folder)
+    shutil.copy(TINY / "tokenizer.json", folder)
+    out = quantize(folder, tmp_path / "out")
+    exact, found = scores(folder, dtype="fp32"), scores(out, dtype="fp32", n=3)
+    assert np.abs(found - exact).mean() < np.abs(scores(folder, dtype="int4", group_size=64) - exact).mean()
+    plain = dequantize(out, tmp_path / "plain", transposed=family == "gpt2")
+    assert found == pytest.approx(scores(plain, dtype="fp32"), abs=2e-4)
 
 
 def test_the_files_do_not_depend_on_threads_or_line_ends(quantized, tmp_path):
@@ -114,7 +162,12 @@ def changed_copy(tmp_path, change):
 
 def test_zero_groups_and_dead_channels(tmp_path):
     def clear(tensors):
-        for name, share in [("0.mlp.up_proj", 1), ("1.self_attn.v_proj", 2), ("1.input_layernorm", 2), ("2.input_layernorm", 1)]:
+        for name, share in [
+            ("0.mlp.up_proj", 1),
+            ("1.self_attn.v_proj", 2),
+            ("1.input_layernorm", 2),
+            ("2.input_layernorm", 1),
+        ]:
             data = tensors[f"model.layers.{name}.weight"]["data"]
             data[: len(data) // share] = bytes(len(data) // share)
 

@@ -1,4 +1,4 @@
-"""Other tools' quantized checkpoints. Those tools wrote the fixtures, and dequantized them for golden.json."""
+"""Other tools' quantized checkpoints. make_quantized.py says who wrote and dequantized each."""
 
 import json
 import shutil

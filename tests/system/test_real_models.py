@@ -28,11 +28,11 @@ class Model:
     def scored_text(self):
         return self.answers.with_name(self.expected("perplexity")["file"])
 
-    def perplexity_change(self, dtype):
+    def perplexity_change(self, dtype, folder=None, **options):
         """As a fraction of transformers' perplexity in fp32."""
         expected = self.expected("perplexity")
-        options = {"text": self.scored_text, "context": expected["context"], "dtype": dtype}
-        score = cli("perplexity", self.folder, json=True, **options).json
+        options |= {"text": self.scored_text, "context": expected["context"], "dtype": dtype}
+        score = cli("perplexity", folder or self.folder, json=True, **options).json
         assert score["tokens"] == expected["tokens"]
         return score["perplexity"] / expected["perplexity"] - 1
 
@@ -74,3 +74,16 @@ def test_fp32_perplexity(model):
 
 def test_int8_changes_perplexity_by_under_half_a_percent(model):
     assert abs(model.perplexity_change("int8")) < 0.005
+
+
+def test_awq_beats_plain_int4_on_other_text(model, tmp_path):
+    """The tiny model knows only its own stories, so it is calibrated on some that it is not scored on."""
+    text = Path("/usr/share/common-licenses/GPL-3")
+    if model.folder != TINY and not text.exists():
+        pytest.skip(f"{text}, the calibration text, is missing")
+    if model.folder == TINY:
+        text = tmp_path / "stories.txt"
+        requests = [{"prompt": "Once", "temperature": 1, "seed": seed} for seed in range(24)]
+        text.write_text("\n".join("Once" + story["text"] for story in run(TINY, requests, max_tokens=200)))
+    cli("quantize", model.folder, tmp_path / "awq", calibration=text, calibration_tokens=2048, group_size=64)
+    assert model.perplexity_change("auto", tmp_path / "awq") < model.perplexity_change("int4", group_size=64)

@@ -48,7 +48,9 @@ def test_help_needs_no_mpirun():
 
 
 def test_a_trace_shows_what_each_rank_did(tmp_path):
-    cli("run", TINY, n=4, pp=2, prompt_ids=[5, 6, 7], max_tokens=6, ignore_eos=True, trace=tmp_path / "t.json")
+    cli(
+        "run", TINY, n=4, pp=2, prompt_ids=[5, 6, 7], max_tokens=6, ignore_eos=True, trace=tmp_path / "t.json"
+    )
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
     names = {event["pid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
     assert [name.split(" on ")[0] for name in names.values()] == [f"rank {rank}" for rank in range(4)]
@@ -58,7 +60,10 @@ def test_a_trace_shows_what_each_rank_did(tmp_path):
         assert {"compute", "all-reduce", "wait"} <= {span["name"] for span in spans}
         handovers = [name for name, _ in groupby(s["name"] for s in spans if s["name"] != "wait")]
         assert handovers.count("send" if rank < 2 else "receive") == 6
-        assert [rows for rows, _ in groupby(s["args"]["rows"] for s in spans if s["name"] == "compute")] == [3, 1]
+        assert [rows for rows, _ in groupby(s["args"]["rows"] for s in spans if s["name"] == "compute")] == [
+            3,
+            1,
+        ]
 
 
 def test_a_trace_that_cannot_be_written_is_refused_at_the_start(tmp_path):
@@ -67,7 +72,8 @@ def test_a_trace_that_cannot_be_written_is_refused_at_the_start(tmp_path):
 
 @pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="this needs cores 0 and 1")
 @pytest.mark.parametrize(
-    ("ranks", "threads", "cores"), [(2, 1, [{0}, {1}]), (4, 1, [{0}, {0}, {1}, {1}]), (1, 2, [{0, 1}]), (2, 2, None)]
+    ("ranks", "threads", "cores"),
+    [(2, 1, [{0}, {1}]), (4, 1, [{0}, {0}, {1}, {1}]), (1, 2, [{0, 1}]), (2, 2, None)],
 )
 def test_ranks_are_dealt_to_numa_nodes(ranks, threads, cores):
     """hwloc is told that the two cores are two nodes. A rank with too many threads for one stays free."""

@@ -64,7 +64,10 @@ Process *start_process(const char *const *argv) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         dup2(log, STDOUT_FILENO);
         dup2(log, STDERR_FILENO);
-        execve(argv[0], (char **)argv, (char *[]){NULL}); /* none of the user's LLM_ variables */
+        char options[8192]; /* none of the user's LLM_ variables */
+        snprintf(options, sizeof options, "TSAN_OPTIONS=%s",
+                 getenv("TSAN_OPTIONS") ? getenv("TSAN_OPTIONS") : "");
+        execve(argv[0], (char **)argv, (char *[]){options, NULL});
         _exit(127);
     }
     close(log);

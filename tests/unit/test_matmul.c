@@ -1,7 +1,7 @@
 #include "common/half.h"
 #include "tests/unit/ops.h"
 
-enum { OUTPUTS = 85, INPUTS = 397, MOST_ROWS = 14 };
+enum { OUTPUTS = 85, INPUTS = 397, MOST_ROWS = 37 };
 enum { SCATTERED = 5 };
 #define SOME_LEVELS \
     { -1, -.7f, -.5f, -.4f, -.3f, -.2f, -.1f, 0, .05f, .15f, .25f, .35f, .45f, .6f, .8f, 1 }
@@ -27,7 +27,9 @@ static MatrixShape form_in_units(size_t form, int unit) {
 /* Floats too are a code, the lowest included, times a power of two, which every dtype holds exactly. */
 static int code_at(const MatrixShape *form, int row, int column) {
     int half = dtype_bits(form->dtype) == 4 ? 8 : 128;
-    int code = (row + column) % 7 == 0 ? -half : row == 3 ? half - 1 : (int)(noise(1, row, column) * half);
+    int code = (row + column) % 7 == 0 ? -half
+               : row == 3              ? half - 1
+                                       : (int)(noise(1, row, column) * (float)half);
     return dtype_has_levels(form->dtype) ? code + half : code;
 }
 
@@ -47,7 +49,7 @@ static float scale_of(const MatrixShape *form, int row, int group) {
 }
 
 static int zero_of(const MatrixShape *form, int row, int group) {
-    return form->zero_points ? (int)(noise(4, row, group) * (form->dtype == DTYPE_INT4 ? 8 : 128)) : 0;
+    return form->zero_points ? (int)(noise(4, row, group) * (form->dtype == DTYPE_INT4 ? 8.0f : 128.0f)) : 0;
 }
 
 static float weight_at(const MatrixShape *form, int row, int column) {
@@ -131,6 +133,8 @@ static void a_product_is_right_and_the_same_in_any_tile_on_any_isa(void **state)
                            .bias = rig_noise(&rig, 1, OUTPUTS, 3)};
             rig_prepare(&rig, MOST_ROWS, 1, 0);
             for (op.rows = MOST_ROWS; op.rows > 0; op.rows--, op.first_row++) {
+                if (op.rows > 14 && op.rows < MOST_ROWS - 1)
+                    continue; /* every size of tile, and two that widen the weights first */
                 op.output = rig_buffer(&rig, BUFFER_ACTIVATION, op.rows + 1, OUTPUTS);
                 CALL(&rig, matmul, &op);
                 for (int row = 0; row < op.rows; row++) {

@@ -89,10 +89,13 @@ static void expected_shares(const float *logits, Sampling sampling, double *shar
 
 static void draws_follow_the_distribution(void **state) {
     Sampler *sampler = *state;
-    static const Sampling SETTINGS[] = {{.temperature = 1, .top_p = 1},
-                                        {.temperature = 0.4f, .top_k = 5, .top_p = 1},
-                                        {.temperature = 50, .top_p = 0.6f},
-                                        {.temperature = 1.5f, .top_k = 12, .top_p = 0.7f}};
+    static const Sampling SETTINGS[] = {
+        {.temperature = 1, .top_p = 1},
+        {.temperature = 0.4f, .top_k = 5, .top_p = 1},
+        {.temperature = 50, .top_p = 0.6f},
+        {.temperature = 1, .top_k = 2, .top_p = 1}, /* few enough to be found in stretches */
+        {.temperature = 0.5f, .top_p = 0.95f},
+        {.temperature = 1.5f, .top_k = 12, .top_p = 0.7f}};
     for (size_t s = 0; s < COUNT_OF(SETTINGS); s++) {
         double shares[VOCABULARY];
         int counts[VOCABULARY] = {0};

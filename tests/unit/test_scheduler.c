@@ -271,6 +271,21 @@ static void every_stage_is_kept_busy(void **state) {
     toy_free(toy);
 }
 
+static void a_long_prompt_delays_a_stream_by_one_chunk_at_most(void **state) {
+    (void)state;
+    Toy *toy = toy_create((Limits){.max_batch_tokens = 16, .max_requests = 2, .kv_pages = MOST_PAGES}, 1);
+    scheduler_submit(toy->scheduler, toy_request(toy, 0, 3, 20));
+    assert_true(toy_start_step(toy) && toy_finish_step(toy));
+    scheduler_submit(toy->scheduler, toy_request(toy, 1, 90, 1));
+    for (int step = 1; step <= 6; step++) {
+        assert_true(toy_start_step(toy) && toy_finish_step(toy));
+        assert_int_equal(toy->clients[0].count, 3 + 1 + step);
+    }
+    assert_true(toy->clients[1].ended);
+    toy_drain(toy);
+    toy_free(toy);
+}
+
 static void a_bad_request_fails_alone_and_at_once(void **state) {
     (void)state;
     Toy *toy = toy_create((Limits){.max_batch_tokens = 64, .max_requests = 8, .kv_pages = 20}, 1);
@@ -304,6 +319,7 @@ int main(void) {
         cmocka_unit_test(earlier_turns_are_not_computed_again),
         cmocka_unit_test(requests_that_share_pages_do_not_overfill_a_step),
         cmocka_unit_test(every_stage_is_kept_busy),
+        cmocka_unit_test(a_long_prompt_delays_a_stream_by_one_chunk_at_most),
         cmocka_unit_test(a_bad_request_fails_alone_and_at_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -106,11 +106,15 @@ static bool parse_generation(Cursor *cursor, Node *node) {
 static bool parse_macro(Cursor *cursor, Node *node) {
     if (!cursor_expect_name(cursor, &node->name) || !cursor_expect(cursor, "("))
         return false;
-    for (Node **slot = &node->items; !cursor_accept(cursor, ")"); slot = &(*slot)->next)
-        if ((node->items && !cursor_expect(cursor, ",")) || !cursor_wrap(cursor, NODE_NAME, slot) ||
-            !cursor_expect_name(cursor, &(*slot)->name) ||
-            (cursor_accept(cursor, "=") && !parse_expression(cursor, &(*slot)->right)))
+    for (Node **slot = &node->items; !cursor_accept(cursor, ")");) {
+        if ((node->items && !cursor_expect(cursor, ",")) || !cursor_wrap(cursor, NODE_NAME, slot))
             return false;
+        Node *parameter = *slot;
+        if (!parameter || !cursor_expect_name(cursor, &parameter->name) ||
+            (cursor_accept(cursor, "=") && !parse_expression(cursor, &parameter->right)))
+            return false;
+        slot = &parameter->next;
+    }
     return parse_body(cursor, false, &node->body) && expect_tag(cursor, "endmacro");
 }
 

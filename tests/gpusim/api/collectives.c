@@ -112,7 +112,7 @@ static void run_group(Work *work, int gpu) {
             next = deliver(&group->operations[i], next, group->member->size, gpu);
         memory_unlock();
     }
-    for (size_t i = 0; i < messages.count; i++)
+    for (size_t i = 0; messages.items && i < messages.count; i++)
         free(messages.items[i].bytes);
     free(messages.items);
 }

@@ -86,7 +86,7 @@ static void shuffle(Warp *warp, const Instruction *in, Mask mask) {
     EVERY_LANE(lane) {
         uint32_t source = sources.of[lane];
         results.of[lane] =
-            bits_choose((mask & members->of[lane]) >> source & 1, values->of[source], UNDEFINED);
+            bits_choose(((mask & members->of[lane]) >> source & 1) != 0, values->of[source], UNDEFINED);
     }
     Row *out = operand(warp, in, 0), *found = first == 2 ? operand(warp, in, 1) : warp->rows + ROW_SINK;
     EVERY_LANE(lane) {

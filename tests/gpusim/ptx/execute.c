@@ -137,7 +137,7 @@ typedef struct {
 static Order choose_order(uint64_t count) {
     static uint64_t choices;
     uint64_t bits = random_mix((uint64_t)machine_find()->settings.seed, choices++);
-    return (Order){count, bits / 2 % count, bits % 2};
+    return (Order){count, bits / 2 % MAX(count, 1), bits % 2};
 }
 
 static uint64_t order_at(Order order, uint64_t turn) {

@@ -52,8 +52,8 @@ static ALWAYS_INLINE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_
 #pragma GCC unroll 4
     for (int i = 0; i < 4; i++) {
         uint32_t selector = selectors >> 4 * i;
-        uint32_t byte = bits_choose(selector & 4, high, low) >> (selector & 3) * 8 & 0xff;
-        result |= bits_choose(selector & 8, (byte >> 7) * 0xff, byte) << 8 * i;
+        uint32_t byte = bits_choose((selector & 4) != 0, high, low) >> (selector & 3) * 8 & 0xff;
+        result |= bits_choose((selector & 8) != 0, (byte >> 7) * 0xff, byte) << 8 * i;
     }
     return result;
 }

@@ -8,7 +8,8 @@
 
 /* A loop over all lanes whose turns do not depend on each other, which is therefore vectorized. */
 #ifdef __clang__
-#define EVERY_LANE(lane) for (int lane = 0; (lane) < LANES; (lane)++)
+#define EVERY_LANE(lane) for (int lane = 0; (lane) < LANES; (lane)++) /* NOLINT(bugprone-macro-parentheses) \
+                                                                       */
 #else
 #define EVERY_LANE(lane) _Pragma("GCC ivdep") for (int lane = 0; (lane) < LANES; (lane)++)
 #endif
@@ -45,8 +46,8 @@ struct Warp {
     unsigned first_thread;
     int lane; /* that a diagnostic would be about, or -1 */
     Mask alive;
-    Path paths[LANES]; /* all but the one that runs */
     int path_count;
+    Path paths[LANES]; /* all but the one that runs */
     const Instruction *barrier; /* that it has reached, or NULL */
     uint64_t met;               /* when its lanes last met, by the clock of races.c */
     Copy *copies;

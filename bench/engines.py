@@ -1,0 +1,104 @@
+"""Runs llm-cluster and its peers once each, for bench/compare.py."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+OURS = "llm-cluster"
+WARM_UP = 16  # tokens of a prompt that goes first, as in `llm-cluster bench`
+
+
+def call(*words: object, with_log: bool = False) -> str:
+    command = list(map(str, words))
+    try:
+        result = subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
+        return result.stdout + result.stderr * with_log
+    except subprocess.CalledProcessError as failure:
+        sys.exit(f"{shlex.join(command)} failed:\n{failure.stderr[-2000:]}")
+    except OSError as failure:
+        sys.exit(f"{shlex.join(command)}: {failure}")
+
+
+@dataclass
+class Ours:
+    build: Path
+    model: Path
+    threads: int
+
+    def command(self, name: str, **options: object) -> list[str]:
+        options = {"dtype": "int8", "threads": self.threads, "device": "cpu"} | options
+        flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+        return [str(self.build / "bin" / OURS), name, str(self.model), "--json", "--quiet", *flags]
+
+    def bench(self, prompt: int, new: int, **options: object) -> tuple[float, float]:
+        """Tokens a second, in prefill and in decode."""
+        result = json.loads(call(*self.command("bench", prompt_tokens=prompt, new_tokens=new, **options)))
+        return result["prefill_tokens_per_s"], result["decode_tokens_per_s"]
+
+    def tool(self, name: str, *words: object) -> Any:
+        return json.loads(call(self.build / "bench" / f"bench-{name}", *words))
+
+    def cost(self, requests: int, prompt: int, new: int, **options: object) -> tuple[float, int]:
+        """The seconds that a whole run takes, and the peak bytes of its largest process."""
+        lines = [{"prompt_ids": [(i + 7 * j) % 99 for j in range(prompt)]} for i in range(requests)]
+        with tempfile.NamedTemporaryFile("w") as file:
+            print(*map(json.dumps, lines), sep="\n", file=file, flush=True)
+            command = self.command("run", input=file.name, max_tokens=new, ignore_eos=True, **options)
+            start = time.monotonic()
+            with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+                _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"{shlex.join(command)} failed")
+        return time.monotonic() - start, usage.ru_maxrss * 1024
+
+    def work_of_a_token(self, dtype: str, prompt: int) -> tuple[float, float]:
+        """Operations in prefill, and bytes read in decode. The model has Llama's shape."""
+        config = json.loads((self.model / "config.json").read_text())
+        hidden, layers = config["hidden_size"], config["num_hidden_layers"]
+        keys = hidden * config["num_key_value_heads"] // config["num_attention_heads"]
+        weights = hidden * (2 * hidden + 2 * keys + 3 * config["intermediate_size"])
+        held = json.loads(call(*self.command("plan", dtype=dtype)))["ranks"][0]["weight_bytes"]
+        unread = config["vocab_size"] * hidden * (2 if dtype == "fp16" else 1 + 4 / 128)  # the embedding
+        return 2 * layers * (weights + hidden * prompt), held - unread * (not config["tie_word_embeddings"])
+
+
+@dataclass
+class Peer:
+    name: str
+    case: str
+    command: list[str]
+
+    def is_mainline(self) -> bool:
+        """llama.cpp and its forks spell two flags differently."""
+        return (
+            "--n-depth" in subprocess.run([self.command[0], "--help"], capture_output=True, text=True).stdout
+        )
+
+    def tests(self, threads: int, *flags: object) -> list[float]:
+        no_warm_up = ["--no-warmup"] if self.is_mainline() else ["-w", "0"]
+        text = call(*self.command, "-t", threads, "-r", 1, "-o", "json", *no_warm_up, *flags)
+        return [test["avg_ts"] for test in json.loads(text[text.index("[\n") :])]
+
+    def bench(self, threads: int, prompt: int, new: int) -> tuple[float, float]:
+        _, prefill, decode = self.tests(threads, "-p", f"{WARM_UP},{prompt}", "-n", new)
+        return prefill, decode
+
+    def at_depth(self, threads: int, depth: int, new: int) -> float:
+        flags = ["-n", new, "-d", depth] if self.is_mainline() else ["-n", 0, "-gp", f"{depth},{new}"]
+        return self.tests(threads, "-p", 0, *flags)[0]
+
+    def batched(self, threads: int, prompt: int, new: int, requests: int) -> float:
+        """From llama-batched-bench's table, which a fork prints in its log."""
+        sizes = ["-c", 4096, "-npp", prompt, "-ntg", new, "-npl", requests]
+        text = call(*self.command, "-t", threads, *sizes, with_log=True)
+        rows = [
+            [cell.strip() for cell in line.split("|")] for line in text.splitlines() if line.startswith("|")
+        ]
+        return float(rows[-1][rows[0].index("S_TG t/s")])

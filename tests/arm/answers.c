@@ -1,0 +1,124 @@
+/* Prints the bits of what random models of every family answer in every dtype, on the kernels that it is
+ * named. Weights are quantized as the loader does it. */
+#include "checkpoint/encodings/rounding.h"
+#include "common/log.h"
+#include "common/random.h"
+#include "engine/forward.h"
+#include "engine/scheduler.h"
+#include "kernels/cpu/cpu.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { VOCABULARY = 83, PROMPT = 21, NEW_TOKENS = 3 };
+
+static const Limits LIMITS = {.vocabulary = VOCABULARY,
+                              .max_context = 32,
+                              .max_input_tokens = PROMPT,
+                              .max_batch_tokens = 17,
+                              .max_requests = 2,
+                              .kv_pages = 8};
+
+static bool read_random(const void *context, TensorId tensor, Rect rect, const MatrixShape *shape,
+                        WeightBlock *out, Error *err) {
+    (void)context, (void)err;
+    float *value = out->scratch, size = model_is_vector(tensor) ? 2 : 0.3f;
+    for (int row = rect.rows.begin; row < rect.rows.begin + rect.rows.count; row++) {
+        uint64_t key = random_mix((uint64_t)model_tensor_slot(tensor), (uint64_t)row);
+        for (int column = 0; column < rect.columns.count; column++)
+            *value++ = size * (float)(random_uniform(key, (uint32_t)column) - 0.45);
+    }
+    rounding_encode(out->scratch, shape, out);
+    return true;
+}
+
+static void print_event(void *context, const RequestEvent *event) {
+    (void)context;
+    if (event->kind == EVENT_TOKEN || event->kind == EVENT_PROMPT_TOKEN)
+        printf(" %d:%a", event->token.token, event->token.logprob);
+}
+
+static bool stay_alone(Collectives *collectives, Buffer *buffer, int rows, Error *err) {
+    (void)collectives, (void)buffer, (void)rows, (void)err;
+    return true;
+}
+
+static bool generate(const Model *model, Forward *forward, Error *err) {
+    Scheduler *scheduler = scheduler_create(model, &LIMITS, 1, (EventSink){NULL, print_event}, err);
+    Step *step = calloc(1, step_bytes(step_capacity(&LIMITS)));
+    TokenLogprob *results = calloc((size_t)step_capacity(&LIMITS).results, sizeof *results);
+    bool ok = scheduler && ((step && results) || error_no_memory(err));
+    int32_t prompt[PROMPT];
+    for (int i = 0; i < PROMPT; i++)
+        prompt[i] = i * 37 % VOCABULARY;
+    Request scored = {1, prompt, PROMPT, PROMPT, NEW_TOKENS, SAMPLING_GREEDY, .prompt_logprobs = true};
+    Request sampled = {2,
+                       prompt + 1,
+                       2,
+                       2,
+                       NEW_TOKENS,
+                       {.seed = 7, .temperature = 0.8f, .top_p = 0.9f, .repetition_penalty = 1.1f},
+                       .no_cache = true};
+    if (ok) {
+        scheduler_submit(scheduler, &scored);
+        scheduler_submit(scheduler, &sampled);
+    }
+    while (ok && scheduler_next(scheduler, step)) {
+        Batch batch = step_batch(step);
+        ok = forward_step(forward, &batch, results, err);
+        scheduler_finish(scheduler, results);
+    }
+    free(results);
+    free(step);
+    scheduler_free(scheduler);
+    return ok;
+}
+
+static bool answer(const Family *family, Dtype dtype, const char *isa, Pool *pool, Error *err) {
+    Model model = {.family = family,
+                   .layers = 2,
+                   .hidden = 60,
+                   .mlp = 150,
+                   .vocabulary = VOCABULARY,
+                   .context = LIMITS.max_context,
+                   .heads = 3,
+                   .kv_heads = family->qkv == QKV_APART ? 1 : 3,
+                   .head_size = 20,
+                   .norm_epsilon = family->norm_epsilon,
+                   .activation = family->activation,
+                   .biases = family->biases,
+                   .parallel_residual = family->parallel_residual,
+                   .tied = family->tied,
+                   .windows = {9},
+                   .rope = {family->position == POSITION_ROTARY ? 12 : 0, .theta = 10000}};
+    Shard shard = shard_of_everything(&model);
+    shard.leader = true;
+    Placement placement = {&model, &shard, dtype, cpu_backend_create(isa, pool, err)};
+    if (!placement.backend)
+        return false;
+    Collectives alone = {.all_reduce = stay_alone, .gather_logits = stay_alone};
+    Stream stream = {.source = {.read = read_random}, .pool = pool, .buffer_bytes = MIB};
+    Weights weights;
+    Forward *forward = weights_load(&placement, &stream, &weights, err)
+                           ? forward_create(&placement, &weights, &LIMITS, &alone, err)
+                           : NULL;
+    printf("%s %s", family->model_type, dtype_name(dtype));
+    bool ok = forward && generate(&model, forward, err);
+    putchar('\n');
+    forward_free(forward);
+    weights_free(&weights);
+    placement.backend->destroy(placement.backend);
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    log_set_program("answers");
+    Error err;
+    Pool *pool = pool_create(2, &err);
+    bool ok = pool && (argc == 2 || error_input(&err, "give what --cpu-isa takes"));
+    for (size_t family = 0; ok && family < FAMILY_COUNT; family++)
+        for (Dtype dtype = DTYPE_FP32; ok && dtype <= DTYPE_FP4; dtype++)
+            ok = answer(&FAMILIES[family], dtype, argv[1], pool, &err);
+    pool_destroy(pool);
+    return ok ? 0 : log_failure(&err);
+}
