@@ -8,8 +8,8 @@
 
 /* A loop over all lanes whose turns do not depend on each other, which is therefore vectorized. */
 #ifdef __clang__
-#define EVERY_LANE(lane) for (int lane = 0; (lane) < LANES; (lane)++) /* NOLINT(bugprone-macro-parentheses) \
-                                                                       */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define EVERY_LANE(lane) for (int lane = 0; (lane) < LANES; (lane)++)
 #else
 #define EVERY_LANE(lane) _Pragma("GCC ivdep") for (int lane = 0; (lane) < LANES; (lane)++)
 #endif
