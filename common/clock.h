@@ -2,3 +2,16 @@
 
 /* Seconds since an arbitrary start. Never goes back. */
 double clock_seconds(void);
+
+/* Times a wait that looks at it at least once a second. A longer gap means that the process was suspended,
+ * which is no fault of what it waits for. Start it as {.last = clock_seconds()}. */
+typedef struct {
+    double last, seconds;
+} Patience;
+
+/* The seconds waited by `now`. */
+static inline double patience_spent(Patience *patience, double now) {
+    patience->seconds += now - patience->last < 1 ? now - patience->last : 1;
+    patience->last = now;
+    return patience->seconds;
+}

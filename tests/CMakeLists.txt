@@ -44,6 +44,6 @@ file(GLOB system_tests CONFIGURE_DEPENDS system/test_*.py)
 foreach(file ${system_tests})
   string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" name ${file})
   add_test(NAME system.${name} COMMAND ${PYTEST} -q ${file})
-  set_tests_properties(system.${name} PROPERTIES TIMEOUT 900
+  set_tests_properties(system.${name} PROPERTIES TIMEOUT 1800
     ENVIRONMENT "TEST_BUILD_DIR=${PROJECT_BINARY_DIR};TEST_SANITIZE=${LLM_SANITIZE};PYTHONDONTWRITEBYTECODE=1")
 endforeach()

@@ -94,10 +94,11 @@ static bool spin_then_sleep(const World *world, const Wait *wait, Error *err) {
     enum { PAUSES_BEFORE_YIELD = 64 };
     Doorbell *doorbell =
         wait->doorbell ? wait->doorbell : &world->doorbells[world->rank - world->local.begin];
-    double start = clock_seconds(), last_news = start;
+    double last_news = clock_seconds();
+    Patience patience = {.last = last_news};
     for (unsigned turn = 1, rings = atomic_load(&doorbell->rings); !wait->is_over(wait->context); turn++) {
         double now = clock_seconds(), quiet = now - last_news;
-        if (!wait->endless && world->timeout > 0 && now - start > world->timeout)
+        if (!wait->endless && world->timeout > 0 && patience_spent(&patience, now) > world->timeout)
             return error_runtime(
                 err,
                 "%s did not come within %g s. A rank is frozen or cut off; if steps really take "

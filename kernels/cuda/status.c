@@ -24,12 +24,13 @@ bool cuda_blas_ok(const Cuda *cuda, cublasStatus_t status, const char *doing, Er
 
 bool cuda_poll(const Cuda *cuda, Poll (*poll)(const Cuda *, void *, Error *), void *context, const char *what,
                Error *err) {
-    double start = clock_seconds(), timeout = cuda->options.timeout;
+    Patience patience = {.last = clock_seconds()};
+    double timeout = cuda->options.timeout;
     for (;;) {
         Poll state = poll(cuda, context, err);
         if (state != POLL_PENDING)
             return state == POLL_DONE;
-        double waited = clock_seconds() - start;
+        double waited = patience_spent(&patience, clock_seconds());
         if (timeout > 0 && waited > timeout)
             return error_runtime(err,
                                  "%s did not finish on GPU %d within %g s. %s; if it really takes this long, "

@@ -47,7 +47,7 @@ struct Warp {
     int lane; /* that a diagnostic would be about, or -1 */
     Mask alive;
     int path_count;
-    Path paths[LANES]; /* all but the one that runs */
+    Path paths[LANES];          /* all but the one that runs */
     const Instruction *barrier; /* that it has reached, or NULL */
     uint64_t met;               /* when its lanes last met, by the clock of races.c */
     Copy *copies;
