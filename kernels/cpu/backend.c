@@ -54,12 +54,18 @@ static bool buffer_write(Backend *backend, Buffer *buffer, int row, Range column
     return true;
 }
 
-/* Fewer faults while loading. It is only advice, so a refusal does not matter. */
-static void prefer_huge_pages(char *data, size_t size) {
+static void touch_huge_page(void *first, int page, int thread) {
+    (void)thread;
+    ((volatile char *)first)[(size_t)page * HUGE_PAGE] = 0;
+}
+
+/* Fewer faults while loading. It is only advice, so a refusal does not matter. Threads that fault on the same
+ * huge page each clear one, so the pages are dealt out and touched first. */
+static void prefer_huge_pages(Cpu *cpu, char *data, size_t size) {
     char *begin = align_up(data, HUGE_PAGE);
-    size_t skipped = (size_t)(begin - data);
-    if (size >= skipped + HUGE_PAGE)
-        madvise(begin, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    size_t skipped = (size_t)(begin - data), pages = size > skipped ? (size - skipped) / HUGE_PAGE : 0;
+    if (pages > 0 && madvise(begin, pages * HUGE_PAGE, MADV_HUGEPAGE) == 0)
+        pool_run(cpu->pool, (int)pages, touch_huge_page, begin);
 }
 
 static Matrix *matrix_create(Backend *backend, const MatrixShape *shape, Error *err) {
@@ -74,7 +80,7 @@ static Matrix *matrix_create(Backend *backend, const MatrixShape *shape, Error *
     matrix->data = allocate(cpu, (size_t)matrix->panels, matrix->panel_bytes, err);
     if (!matrix->data)
         return NULL;
-    prefer_huge_pages(matrix->data, (size_t)matrix->panels * matrix->panel_bytes);
+    prefer_huge_pages(cpu, matrix->data, (size_t)matrix->panels * matrix->panel_bytes);
     if (matrix->kernel == MATMUL_INTEGER)
         cpu->most_groups = MAX(cpu->most_groups, matrix->group_count);
     if (matrix->kernel == MATMUL_FLOAT)
