@@ -6,7 +6,10 @@ function(llm_cpu_isa name)
     cpu/isa/attention.c cpu/isa/isa.c cpu/isa/matmul_dequantize.c cpu/isa/matmul_float.c
     cpu/isa/matmul_integer.c cpu/isa/rows.c)
   llm_strict(llm_cpu_${name})
-  target_compile_options(llm_cpu_${name} PRIVATE ${ARGN} "$<$<BOOL:${LLM_SANITIZE}>:-O1;-g1>")
+  target_compile_options(llm_cpu_${name} PRIVATE ${ARGN})
+  if(LLM_SANITIZE)
+    target_compile_options(llm_cpu_${name} PRIVATE -O1 -g1) # instrumented, the unrolled tiles are slow to compile
+  endif()
   target_sources(llm_cpu PRIVATE $<TARGET_OBJECTS:llm_cpu_${name}>)
 endfunction()
 
