@@ -95,20 +95,19 @@ static void add_parameters(const Placing *placing, Words *out) {
     add_parameter(out, "osc_sm_backing_directory", placing->scratch);
 }
 
-/* "node-a:8,node-b:8", or with `replicas` the ranks of that many on those hosts: "--host-ranks=16,8". */
-static void add_hosts(const Placing *placing, int replicas, Words *out) {
+/* Adds `prefix` and how many of the ranks `counted` are on each of the placing's hosts: "8,8", or if `named`
+ * "node-a:8,node-b:8". */
+static void add_rank_counts(const Placing *placing, const char *prefix, Range counted, bool named,
+                            Words *out) {
     const Hosts *hosts = placing->hosts;
     Bytes list = {0};
     FILE *stream = open_memstream(&list.data, &list.size);
-    for (int i = 0; stream && i < hosts->count; i++) {
-        int count = hosts_count_ranks(hosts, i, placing->ranks);
-        if (count > 0 && replicas)
-            fprintf(stream, ",%d", hosts_count_ranks(hosts, i, (Range){0, replicas * placing->ranks.count}));
-        else if (count > 0)
-            fprintf(stream, ",%s:%d", hosts->items[i].name, count);
-    }
+    for (int i = 0; stream && i < hosts->count; i++)
+        if (hosts_count_ranks(hosts, i, placing->ranks) > 0)
+            fprintf(stream, ",%s%s%d", named ? hosts->items[i].name : "", named ? ":" : "",
+                    hosts_count_ranks(hosts, i, counted));
     if (stream && fclose(stream) == 0)
-        words_add(out, "%s%s", replicas ? "--host-ranks=" : "", list.data + 1);
+        words_add(out, "%s%s", prefix, list.data + 1);
     else
         out->incomplete = true;
     free(list.data);
@@ -136,7 +135,7 @@ void command_line_of_ranks(const Programs *programs, const Placing *placing, Wor
     add_exports(placing, out);
     for (size_t i = 0; i < COUNT_OF(FLAGS); i++)
         words_add(out, "%s", FLAGS[i]);
-    add_hosts(placing, 0, out);
+    add_rank_counts(placing, "", placing->ranks, true, out);
     words_add(out, "-np");
     words_add(out, "%d", placing->ranks.count);
     words_add(out, "%s", programs->worker.text);
@@ -144,9 +143,7 @@ void command_line_of_ranks(const Programs *programs, const Placing *placing, Wor
 
 /* The ranks that earlier replicas have on this one's first host. */
 static int ranks_before(const Placing *placing) {
-    int host = 0;
-    while (hosts_count_ranks(placing->hosts, host, placing->ranks) == 0)
-        host++;
+    int host = hosts_first_of(placing->hosts, placing->ranks);
     return hosts_count_ranks(placing->hosts, host, (Range){.count = placing->ranks.begin});
 }
 
@@ -155,8 +152,9 @@ void command_line_of_replica(const Programs *programs, const ReplicaLaunch *laun
     command_line_of_ranks(programs, &launch->placing, out);
     words_add_settings(out, settings, SETTINGS_OF_WORKER | SETTING_BIT(SETTING_QUIET));
     words_add(out, "--replica-name=%s", launch->name);
+    Range all_ranks = {0, settings->replicas * launch->placing.ranks.count};
     if (settings->replicas > 1)
-        add_hosts(&launch->placing, settings->replicas, out);
+        add_rank_counts(&launch->placing, "--host-ranks=", all_ranks, false, out);
     if (settings->device != DEVICE_CPU && ranks_before(&launch->placing) > 0)
         words_add(out, "--first-gpu=%d", ranks_before(&launch->placing));
 }

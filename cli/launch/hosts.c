@@ -1,12 +1,12 @@
 #include "cli/launch/hosts.h"
 
 #include "common/file.h"
+#include "common/interface.h"
 #include "common/lines.h"
 #include "common/option.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
-#include <ifaddrs.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -20,15 +20,11 @@ static const Option FIELDS[] = {
 };
 
 static bool is_own_address(struct in_addr address) {
-    struct ifaddrs *interfaces;
-    if (getifaddrs(&interfaces) != 0)
-        return false;
-    bool found = false;
-    for (const struct ifaddrs *at = interfaces; at; at = at->ifa_next)
-        if (at->ifa_addr && at->ifa_addr->sa_family == AF_INET)
-            found |= ((const struct sockaddr_in *)at->ifa_addr)->sin_addr.s_addr == address.s_addr;
-    freeifaddrs(interfaces);
-    return found;
+    Interface all[MAX_INTERFACES];
+    for (int i = 0, count = interfaces_list(all); i < count; i++)
+        if (all[i].bits == ntohl(address.s_addr))
+            return true;
+    return false;
 }
 
 /* Like mpirun, this leaves domains out of the comparison. */
@@ -138,6 +134,13 @@ int hosts_count_ranks(const Hosts *hosts, int index, Range ranks) {
     for (int i = 0; i < index; i++)
         slots.begin += hosts->items[i].slots;
     return count_below(hosts, slots, ranks.begin + ranks.count) - count_below(hosts, slots, ranks.begin);
+}
+
+int hosts_first_of(const Hosts *hosts, Range ranks) {
+    int index = 0;
+    while (hosts_count_ranks(hosts, index, ranks) == 0)
+        index++;
+    return index;
 }
 
 bool hosts_are_local(const Hosts *hosts) {

@@ -28,4 +28,7 @@ void hosts_use_local(Hosts *out);
  * numbered across all replicas, fall on the host at `index`. */
 int hosts_count_ranks(const Hosts *hosts, int index, Range ranks);
 
+/* The index of the first host that has any of `ranks`. */
+int hosts_first_of(const Hosts *hosts, Range ranks);
+
 bool hosts_are_local(const Hosts *hosts);

@@ -53,10 +53,7 @@ static bool choose_hosts(LaunchPlan *plan, Error *err) {
 }
 
 const Host *launch_plan_first_host(const LaunchPlan *plan, int replica) {
-    int first = 0;
-    while (hosts_count_ranks(&plan->hosts, first, launch_plan_ranks(plan, replica)) == 0)
-        first++;
-    return &plan->hosts.items[first];
+    return &plan->hosts.items[hosts_first_of(&plan->hosts, launch_plan_ranks(plan, replica))];
 }
 
 static bool has_remote_rank_zero(const LaunchPlan *plan) {
