@@ -23,5 +23,5 @@ RANDOM_FUNCTION uint64_t random_key(uint64_t seed, uint32_t choice, uint32_t pos
 
 /* Strictly between 0 and 1. */
 RANDOM_FUNCTION double random_uniform(uint64_t key, uint32_t token) {
-    return ((double)(random_mix(key, token) >> 12) + 0.5) * 0x1p-52;
+    return ((double)(int64_t)(random_mix(key, token) >> 12) + 0.5) * 0x1p-52;
 }

@@ -21,6 +21,11 @@ static void prepare_singleton(void) {
     setenv("OMPI_MCA_pml", "ob1", false);
 }
 
+/* Open MPI's own choice sends a sum up a tree and down again, which takes twice as many trips. */
+static void prefer_recursive_doubling(void) {
+    setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "recursive_doubling", false);
+}
+
 /* Unless told how to bind, mpirun pins a rank to one core or socket, which would starve its threads. */
 static void undo_default_binding(void) {
     cpu_set_t launcher;
@@ -48,6 +53,7 @@ void *world_share(MPI_Comm local, size_t bytes, MPI_Win *window) {
 void world_open(World *world) {
     *world = (World){.crowded = true};
     prepare_singleton();
+    prefer_recursive_doubling();
     undo_default_binding();
     int level, launch_rank, local_rank;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);

@@ -83,7 +83,7 @@ static Matrix *matrix_create(Backend *backend, const MatrixShape *shape, Error *
     prefer_huge_pages(cpu, matrix->data, (size_t)matrix->panels * matrix->panel_bytes);
     if (matrix->kernel == MATMUL_INTEGER)
         cpu->most_groups = MAX(cpu->most_groups, matrix->group_count);
-    if (matrix->kernel == MATMUL_FLOAT)
+    else
         cpu->most_float_columns = MAX(cpu->most_float_columns, shape->columns);
     return matrix;
 }

@@ -83,7 +83,7 @@ static inline int matrix_run(const Matrix *matrix) {
 typedef struct {
     const MatmulOp *op;
     void *groups;
-    float *widened; /* the thread's room for one panel of a float matrix in fp32 */
+    float *widened; /* the thread's room for one panel in fp32 */
 } MatmulJob;
 
 /* Some adjacent rows of one sequence. */

@@ -56,16 +56,23 @@ static int compare_candidates(const void *left, const void *right) {
     return a->logit != b->logit ? (a->logit > b->logit ? -1 : 1) : a->token - b->token;
 }
 
-/* Moves the candidates in buckets below `limit` to the front of those from `begin`. Returns their end. */
-static int partition(Field *field, int begin, int limit) {
-    for (int i = begin; i < field->count; i++) {
-        Candidate candidate = field->candidates[i];
-        if (bucket_of(field, candidate) < limit) {
-            field->candidates[i] = field->candidates[begin];
-            field->candidates[begin++] = candidate;
+/* Drops the candidates past the bucket `edge`, and puts that bucket's last. Returns where those begin. */
+static int cut_at(Field *field, int edge) {
+    Candidate *candidates = field->candidates;
+    int count = 0, before = 0;
+    for (int i = 0; i < field->count; i++) {
+        Candidate candidate = candidates[count] = candidates[i];
+        count += bucket_of(field, candidate) <= edge;
+    }
+    for (int i = 0; i < count; i++) {
+        Candidate candidate = candidates[i];
+        if (bucket_of(field, candidate) < edge) {
+            candidates[i] = candidates[before];
+            candidates[before++] = candidate;
         }
     }
-    return begin;
+    field->count = count;
+    return before;
 }
 
 /* Keeps the fewest best candidates that reach `goal`: a count, or `by_weight` a weight. */
@@ -78,7 +85,7 @@ static void keep_best(Field *field, double goal, bool by_weight) {
     for (; edge < BUCKETS - 1 && reached + buckets[edge] < goal; edge++)
         reached += buckets[edge];
 
-    int kept = partition(field, 0, edge), end = partition(field, kept, edge + 1);
+    int kept = cut_at(field, edge), end = field->count;
     qsort(field->candidates + kept, (size_t)(end - kept), sizeof(Candidate), compare_candidates);
     for (; kept < end && (reached < goal || kept == 0); kept++)
         reached += by_weight ? field->weights[field->candidates[kept].token] : 1;
@@ -87,21 +94,21 @@ static void keep_best(Field *field, double goal, bool by_weight) {
 
 /* A race: each candidate finishes at an exponential time over its weight, and the first wins. That picks it
  * with the right probability, and its time depends on no other candidate. */
-static int32_t draw(const Field *field, uint64_t key) {
-    int32_t winner = field->candidates[0].token;
-    double earliest = INFINITY;
-    for (int i = 0; i < field->count; i++) {
-        int32_t token = field->candidates[i].token;
-        double weight = field->weights[token], uniform = random_uniform(key, (uint32_t)token);
-        if (weight == 0 || 1 - uniform >= earliest * weight) /* -log u is at least 1 - u */
-            continue;
+typedef struct {
+    uint64_t key;
+    double earliest;
+    int32_t winner;
+} Race;
+
+static inline void run(Race *race, int32_t token, double weight) {
+    double uniform = random_uniform(race->key, (uint32_t)token);
+    if (1 - uniform < race->earliest * weight) { /* -log u is at least 1 - u */
         double time = -log(uniform) / weight;
-        if (time < earliest) {
-            earliest = time;
-            winner = token;
+        if (time < race->earliest) {
+            race->earliest = time;
+            race->winner = token;
         }
     }
-    return winner;
 }
 
 /* Enters the tokens whose `keys` are at least `least`. Most runs of them have none. */
@@ -135,10 +142,14 @@ static double total_weight(const Field *field) {
     return total;
 }
 
+static bool has_top_k(const Sampling *sampling, int vocabulary) {
+    return sampling->top_k > 0 && sampling->top_k < vocabulary;
+}
+
 /* `total` is that of the field's weights, which are every token's. */
 static void choose_candidates(const CpuKernels *kernels, Field *field, const float *logits, int vocabulary,
                               const Sampling *sampling, double total) {
-    if (sampling->top_k > 0 && sampling->top_k < vocabulary) {
+    if (has_top_k(sampling, vocabulary)) {
         enter(field, logits, logits, vocabulary, reached_by(kernels, logits, vocabulary, sampling->top_k));
         keep_best(field, sampling->top_k, false);
         total = total_weight(field);
@@ -172,8 +183,16 @@ static int32_t choose(const CpuKernels *kernels, const float *logits, int vocabu
     double total = logits == plain.logits && field.scale == 1
                        ? plain.total
                        : kernels->exponentials(logits, vocabulary, best, field.scale, scratch->weights);
-    choose_candidates(kernels, &field, logits, vocabulary, sampling, total);
-    return draw(&field, random_key(sampling->seed, sampling->choice, (uint32_t)output->position));
+    Race race = {random_key(sampling->seed, sampling->choice, (uint32_t)output->position), DBL_MAX, 0};
+    if (has_top_k(sampling, vocabulary) || sampling->top_p < 1) {
+        choose_candidates(kernels, &field, logits, vocabulary, sampling, total);
+        for (const Candidate *at = field.candidates; at < field.candidates + field.count; at++)
+            run(&race, at->token, field.weights[at->token]);
+    } else {
+        for (int32_t token = 0; token < vocabulary; token++)
+            run(&race, token, field.weights[token]);
+    }
+    return race.winner;
 }
 
 void sample_row(const CpuKernels *kernels, const float *logits, int vocabulary, const BatchOutput *output,

@@ -17,7 +17,7 @@ typedef struct {
     Pool *pool;
     Allocation *allocations;
 
-    int most_groups, most_float_columns; /* in a row of any matrix of the integer kernel */
+    int most_groups, most_float_columns; /* in a row of any matrix: the integer kernel's, the others' */
     void *groups;                        /* a matmul's quantized input */
     ThreadScratch *scratch;
 

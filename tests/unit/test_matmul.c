@@ -58,9 +58,12 @@ static float weight_at(const MatrixShape *form, int row, int column) {
            scale_of(form, row, group);
 }
 
-/* With an outlier, as real models have. Row 2 makes the largest integer sums. */
-static float input_at(int row, int column) {
-    return row == 2 ? 1 : noise(2, row, column) * (column == 40 ? 50.f : 1.f);
+/* With an outlier, as real models have. Row 2 needs no rounding and makes the largest integer sums, which for
+ * int8 is with pairs of codes that add up to 127. */
+static float input_at(const MatrixShape *form, int row, int column) {
+    if (row == 2)
+        return form->dtype == DTYPE_INT8 && column % 2 ? 63.f / 64 : 1;
+    return noise(2, row, column) * (column == 40 ? 50.f : 1.f);
 }
 
 static Matrix *make_matrix(Rig *rig, const MatrixShape *form, Range columns) {
@@ -98,11 +101,11 @@ static Matrix *make_matrix(Rig *rig, const MatrixShape *form, Range columns) {
     return matrix;
 }
 
-static Buffer *make_input(Rig *rig, Range columns) {
+static Buffer *make_input(Rig *rig, const MatrixShape *form, Range columns) {
     Buffer *input = rig_buffer(rig, BUFFER_ACTIVATION, MOST_ROWS, columns.count);
     for (int row = 0; row < MOST_ROWS; row++)
         for (int c = 0; c < columns.count; c++)
-            floats_at(input, row)[c] = input_at(row, columns.begin + c);
+            floats_at(input, row)[c] = input_at(form, row, columns.begin + c);
     return input;
 }
 
@@ -112,7 +115,7 @@ static void check_product(double actual, int row, int output, const MatrixShape 
     double sum = bias, variance = 0;
     for (int c = 0; c < INPUTS; c++) {
         double weight = weight_at(form, output, c);
-        sum += weight * input_at(row, c);
+        sum += weight * input_at(form, row, c);
         variance += pow(weight * (abs(c - 40) < 32 ? 50 : 1) / 127, 2) / 12;
     }
     bool integers = (form->dtype == DTYPE_INT8 || form->dtype == DTYPE_INT4) && !form->scattered_groups;
@@ -129,7 +132,7 @@ static void a_product_is_right_and_the_same_in_any_tile_on_any_isa(void **state)
                 continue;
             Range all = {0, INPUTS};
             MatmulOp op = {.matrix = make_matrix(&rig, &FORMS[d], all),
-                           .input = make_input(&rig, all),
+                           .input = make_input(&rig, &FORMS[d], all),
                            .bias = rig_noise(&rig, 1, OUTPUTS, 3)};
             rig_prepare(&rig, MOST_ROWS, 1, 0);
             for (op.rows = MOST_ROWS; op.rows > 0; op.rows--, op.first_row++) {
@@ -161,7 +164,7 @@ static Buffer *sum_shares(Rig *rig, const MatrixShape *form, int share, int rows
         Range columns = {begin, MIN(share, INPUTS - begin)};
         MatmulOp op = {.rows = rows,
                        .matrix = make_matrix(rig, form, columns),
-                       .input = make_input(rig, columns),
+                       .input = make_input(rig, form, columns),
                        .output = partial,
                        .accumulate = rank < ranks,
                        .total_units = CEIL_DIV(INPUTS, form->unit)};
@@ -206,10 +209,10 @@ static void a_sum_that_cannot_be_exact_is_not_finite_and_spoils_only_its_row(voi
         if (!rig_open(&rig, ISAS[c / COUNT_OF(FORMS)], 1))
             continue;
         Range all = {0, INPUTS};
-        Buffer *input = make_input(&rig, all), *partial = rig_buffer(&rig, BUFFER_PARTIAL, 4, OUTPUTS);
+        MatrixShape form = form_in_units(c % COUNT_OF(FORMS), 128);
+        Buffer *input = make_input(&rig, &form, all), *partial = rig_buffer(&rig, BUFFER_PARTIAL, 4, OUTPUTS);
         for (int row = 0; row < 3; row++)
             floats_at(input, row)[7] = BAD[row];
-        MatrixShape form = form_in_units(c % COUNT_OF(FORMS), 128);
         MatmulOp op = {.rows = 4,
                        .matrix = make_matrix(&rig, &form, all),
                        .input = input,

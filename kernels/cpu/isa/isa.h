@@ -8,11 +8,14 @@ typedef struct {
     float scale;
     int32_t offset; /* the multiple of the codes' sum that undoes the weights' bias */
     float total;    /* minus the sum of the segment's activations up to here, for the zero points */
-    union {
-        Code codes[GROUP_COLUMNS];   /* for int8 weights */
-        int8_t bytes[GROUP_COLUMNS]; /* for int4 */
-    };
+    int8_t codes[GROUP_COLUMNS];
 } Group;
+
+/* Converting weights takes the units that would multiply them, so for many rows each panel is converted to
+ * fp32 once. But a tile of several such panels would not stay in cache. */
+#define CAN_WIDEN (FLOAT_TILE_PANELS(MAX_TILE_ROWS) == 1)
+typedef void WidenPanel(const Matrix *matrix, const char *panel, float *out);
+void KERNEL(matmul_widened)(const MatmulJob *job, Range task, WidenPanel *widen_panel);
 
 void KERNEL(quantize)(const MatmulJob *job, int first_row);
 void KERNEL(matmul_dequantize)(const MatmulJob *job, Range task);

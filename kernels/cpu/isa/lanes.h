@@ -17,6 +17,8 @@
 #define UNROLLED
 #endif
 
+#define FOR_QUAD(c) UNROLLED for (int c = 0; c < QUAD; c++) /* NOLINT(bugprone-macro-parentheses) */
+
 #if defined(ISA_AVX512)
 #define ISA_NAME "avx512"
 #define KERNEL(name) name##_avx512
@@ -33,6 +35,20 @@
 #define ISA_NAME "portable"
 #define KERNEL(name) name##_portable
 #include "kernels/cpu/isa/lanes_portable.h"
+#endif
+
+#ifndef ISA_AVX2
+/* A table of 16 floats, in the form that is quickest to look up. */
+typedef Lanes Levels;
+
+INLINE Levels levels_prepare(const float *table) {
+    return lanes_load(table);
+}
+
+/* out[c] has each lane's level for the low half of its byte c. */
+INLINE void levels_look_up_quad(const Levels *levels, Ints codes, Lanes *out) {
+    FOR_QUAD(c) out[c] = lanes_look_up(*levels, ints_shift_right(codes, 8 * c));
+}
 #endif
 
 /* The first `count` values, or all 16 if there are more, and then zeros. */
@@ -71,6 +87,10 @@ INLINE float lanes_largest(Lanes a) {
 
 INLINE Lanes lanes_negate(Lanes a) {
     return lanes_subtract(lanes_set(0), a);
+}
+
+INLINE Lanes lanes_magnitude(Lanes a) {
+    return lanes_max(lanes_negate(a), a);
 }
 
 /* The polynomial with these coefficients, highest power first. */

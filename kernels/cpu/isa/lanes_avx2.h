@@ -4,9 +4,10 @@
 #include "kernels/cpu/isa/lanes_x86.h"
 
 #define FLOAT_TILE_PANELS(rows) ((rows) == 1 ? 4 : (rows) == 2 ? 2 : 1)
-#define INTEGER_TILE_PANELS(rows) ((rows) == 1 ? 4 : 1)
+#define INTEGER_TILE_PANELS(rows) ((rows) <= 2 ? 4 : (rows) == 3 ? 2 : 1)
 #define INTEGER_TILE_ROWS 4
 #define DEQUANTIZE_TILE_PANELS(rows) ((rows) == 1 ? 2 : 1)
+#define PREFETCH_BYTES(streams) (1536 / (streams))
 #define QUADS_BIAS 128
 
 typedef struct {
@@ -17,12 +18,7 @@ typedef struct {
     __m256i low, high;
 } Ints;
 
-/* Products are made in 16 bits, because the 8-bit instruction saturates. A quad is held as its columns 0 and
- * 2, and its columns 1 and 3; four codes are stored in the order 0, 2, 1, 3 to match. */
-typedef struct {
-    Ints even, odd;
-} Quads;
-typedef int16_t Code;
+typedef Ints Quads;
 
 #define LANES_BINARY(name, intrinsic)                                                                   \
     INLINE Lanes lanes_##name(Lanes a, Lanes b) {                                                       \
@@ -65,20 +61,16 @@ INLINE void lanes_store_fp16(void *to, Lanes a) {
     _mm_storeu_si128((__m128i *)to + 1, _mm256_cvtps_ph(a.high, ROUND_NEAREST));
 }
 
-INLINE __m256i lanes_to_shorts(Lanes whole) {
-    __m256i packed = _mm256_packs_epi32(_mm256_cvtps_epi32(whole.low), _mm256_cvtps_epi32(whole.high));
-    return _mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0));
-}
-
 INLINE void lanes_store_bytes(int8_t *to, Lanes whole) {
-    __m256i shorts = lanes_to_shorts(whole);
+    __m256i packed = _mm256_packs_epi32(_mm256_cvtps_epi32(whole.low), _mm256_cvtps_epi32(whole.high));
+    __m256i shorts = _mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0));
     _mm_storeu_si128((void *)to,
                      _mm_packs_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256(shorts, 1)));
 }
 
-INLINE void lanes_store_codes(Code *to, Lanes whole) {
-    __m256i low_paired = _mm256_shufflelo_epi16(lanes_to_shorts(whole), _MM_SHUFFLE(3, 1, 2, 0));
-    _mm256_storeu_si256((void *)to, _mm256_shufflehi_epi16(low_paired, _MM_SHUFFLE(3, 1, 2, 0)));
+INLINE Lanes lanes_swap_pairs(Lanes a) {
+    return (Lanes){_mm256_permute_ps(a.low, _MM_SHUFFLE(2, 3, 0, 1)),
+                   _mm256_permute_ps(a.high, _MM_SHUFFLE(2, 3, 0, 1))};
 }
 
 INLINE Lanes lanes_fma(Lanes a, Lanes b, Lanes c) {
@@ -136,30 +128,36 @@ INLINE Lanes ints_to_lanes(Ints a) {
     return (Lanes){_mm256_cvtepi32_ps(a.low), _mm256_cvtepi32_ps(a.high)};
 }
 
-INLINE Quads quads_load(const void *from) {
-    __m256i low = _mm256_loadu_si256(from), high = _mm256_loadu_si256((const __m256i *)from + 1);
-    __m256i low_byte = _mm256_set1_epi16(0xff);
-    return (Quads){.even = {_mm256_and_si256(low, low_byte), _mm256_and_si256(high, low_byte)},
-                   .odd = {_mm256_srli_epi16(low, 8), _mm256_srli_epi16(high, 8)}};
+INLINE Ints ints_load(const void *from) {
+    return (Ints){_mm256_loadu_si256(from), _mm256_loadu_si256((const __m256i *)from + 1)};
 }
 
-INLINE Ints ints_add_pairs(Ints sums, Ints weights, const Code *codes) {
-    int32_t two;
-    memcpy(&two, codes, sizeof two);
-    __m256i pair = _mm256_set1_epi32(two);
-    sums.low = _mm256_add_epi32(sums.low, _mm256_madd_epi16(weights.low, pair));
-    sums.high = _mm256_add_epi32(sums.high, _mm256_madd_epi16(weights.high, pair));
-    /* Stops GCC from putting off the additions, and spilling the products meanwhile. */
+INLINE Quads quads_load(const void *from) {
+    return ints_load(from);
+}
+
+/* Each pair of products, summed in 16 bits. */
+INLINE Ints multiply_pairs(Ints weights, const int8_t *codes) {
+    int32_t four;
+    memcpy(&four, codes, sizeof four);
+    __m256i quad = _mm256_set1_epi32(four);
+    return (Ints){_mm256_maddubs_epi16(weights.low, quad), _mm256_maddubs_epi16(weights.high, quad)};
+}
+
+INLINE Ints add_widened(Ints sums, Ints pairs) {
+    __m256i ones = _mm256_set1_epi16(1);
+    return (Ints){_mm256_add_epi32(sums.low, _mm256_madd_epi16(pairs.low, ones)),
+                  _mm256_add_epi32(sums.high, _mm256_madd_epi16(pairs.high, ones))};
+}
+
+/* Stops GCC from putting off the additions, and spilling the products meanwhile. */
+INLINE Ints settled(Ints sums) {
     __asm__("" : "+x"(sums.low), "+x"(sums.high));
     return sums;
 }
 
-INLINE Ints ints_add_dot(Ints sums, Quads weights, const Code *codes) {
-    return ints_add_pairs(ints_add_pairs(sums, weights.even, codes), weights.odd, codes + 2);
-}
-
-INLINE Ints ints_load(const void *from) {
-    return (Ints){_mm256_loadu_si256(from), _mm256_loadu_si256((const __m256i *)from + 1)};
+INLINE Ints ints_add_dot(Ints sums, Quads weights, const int8_t *codes) {
+    return settled(add_widened(sums, multiply_pairs(weights, codes)));
 }
 
 INLINE Ints ints_shift_right(Ints a, int bits) {
@@ -184,6 +182,41 @@ INLINE Lanes lanes_look_up(Lanes table, Ints indices) {
     return (Lanes){eight_look_up(table, indices.low), eight_look_up(table, indices.high)};
 }
 
+/* Permuting floats across a register is slow on AMD, so a level's four bytes are looked up one by one. */
+typedef struct {
+    __m256i bytes[sizeof(float)];
+} Levels;
+
+INLINE Levels levels_prepare(const float *table) {
+    uint8_t planes[sizeof(float)][LANES];
+    for (size_t i = 0; i < sizeof planes; i++)
+        planes[i % sizeof(float)][i / sizeof(float)] = ((const uint8_t *)table)[i];
+    Levels levels;
+    FOR_QUAD(b) levels.bytes[b] = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)planes[b]));
+    return levels;
+}
+
+INLINE void eight_look_up_quad(const Levels *levels, __m256i codes, __m256 *out) {
+    __m128i transposed = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    __m256i by_column = _mm256_shuffle_epi8(codes, _mm256_broadcastsi128_si256(transposed)),
+            bytes[sizeof(float)];
+    FOR_QUAD(b) bytes[b] = _mm256_shuffle_epi8(levels->bytes[b], by_column);
+    __m256i low = _mm256_unpacklo_epi8(bytes[0], bytes[1]), high = _mm256_unpacklo_epi8(bytes[2], bytes[3]);
+    out[0] = _mm256_castsi256_ps(_mm256_unpacklo_epi16(low, high));
+    out[1] = _mm256_castsi256_ps(_mm256_unpackhi_epi16(low, high));
+    low = _mm256_unpackhi_epi8(bytes[0], bytes[1]), high = _mm256_unpackhi_epi8(bytes[2], bytes[3]);
+    out[2] = _mm256_castsi256_ps(_mm256_unpacklo_epi16(low, high));
+    out[3] = _mm256_castsi256_ps(_mm256_unpackhi_epi16(low, high));
+}
+
+INLINE void levels_look_up_quad(const Levels *levels, Ints codes, Lanes *out) {
+    __m256 low[QUAD], high[QUAD];
+    codes = ints_and(codes, 0x0f0f0f0f);
+    eight_look_up_quad(levels, codes.low, low);
+    eight_look_up_quad(levels, codes.high, high);
+    FOR_QUAD(c) out[c] = (Lanes){low[c], high[c]};
+}
+
 /* Sums in 16 bits, which 16 products of 15 and 127 do not overflow. */
 INLINE Ints nibble_dot_begin(int32_t offset) {
     (void)offset;
@@ -191,17 +224,10 @@ INLINE Ints nibble_dot_begin(int32_t offset) {
 }
 
 INLINE Ints nibble_dot_add(Ints sums, Ints weights, const int8_t *codes) {
-    int32_t four;
-    memcpy(&four, codes, sizeof four);
-    __m256i quad = _mm256_set1_epi32(four);
-    sums.low = _mm256_add_epi16(sums.low, _mm256_maddubs_epi16(weights.low, quad));
-    sums.high = _mm256_add_epi16(sums.high, _mm256_maddubs_epi16(weights.high, quad));
-    __asm__("" : "+x"(sums.low), "+x"(sums.high)); /* as in ints_add_pairs */
-    return sums;
+    Ints pairs = multiply_pairs(weights, codes);
+    return settled((Ints){_mm256_add_epi16(sums.low, pairs.low), _mm256_add_epi16(sums.high, pairs.high)});
 }
 
 INLINE Ints nibble_dot_end(Ints sums, int32_t offset) {
-    __m256i ones = _mm256_set1_epi16(1), offsets = _mm256_set1_epi32(offset);
-    return (Ints){_mm256_add_epi32(_mm256_madd_epi16(sums.low, ones), offsets),
-                  _mm256_add_epi32(_mm256_madd_epi16(sums.high, ones), offsets)};
+    return add_widened(ints_set(offset), sums);
 }

@@ -7,12 +7,12 @@
 #define INTEGER_TILE_PANELS(rows) ((rows) <= 3 ? 4 : 2)
 #define INTEGER_TILE_ROWS 6
 #define DEQUANTIZE_TILE_PANELS(rows) 4
+#define PREFETCH_BYTES(streams) ((void)(streams), (size_t)1024)
 #define QUADS_BIAS 128
 
 typedef __m512 Lanes;
 typedef __m512i Ints;
 typedef __m512i Quads;
-typedef int8_t Code;
 
 #define LANES_BINARY(name, intrinsic)             \
     INLINE Lanes lanes_##name(Lanes a, Lanes b) { \
@@ -48,12 +48,12 @@ INLINE void lanes_store_fp16(void *to, Lanes a) {
     _mm256_storeu_si256(to, _mm512_cvtps_ph(a, ROUND_NEAREST));
 }
 
-INLINE void lanes_store_codes(Code *to, Lanes whole) {
+INLINE void lanes_store_bytes(int8_t *to, Lanes whole) {
     _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(whole)));
 }
 
-INLINE void lanes_store_bytes(int8_t *to, Lanes whole) {
-    lanes_store_codes(to, whole);
+INLINE Lanes lanes_swap_pairs(Lanes a) {
+    return _mm512_permute_ps(a, _MM_SHUFFLE(2, 3, 0, 1));
 }
 
 INLINE Lanes lanes_fma(Lanes a, Lanes b, Lanes c) {
@@ -102,7 +102,7 @@ INLINE Quads quads_load(const void *from) {
     return _mm512_loadu_si512(from);
 }
 
-INLINE Ints ints_add_dot(Ints sums, Quads weights, const Code *codes) {
+INLINE Ints ints_add_dot(Ints sums, Quads weights, const int8_t *codes) {
     int32_t four;
     memcpy(&four, codes, sizeof four);
     /* With the intrinsic, GCC copies every sum to another register and back. */

@@ -7,6 +7,7 @@
 #define INTEGER_TILE_PANELS(rows) ((rows) == 1 ? 2 : 1)
 #define INTEGER_TILE_ROWS 4
 #define DEQUANTIZE_TILE_PANELS(rows) ((rows) == 1 ? 2 : 1)
+#define PREFETCH_BYTES(streams) ((void)(streams), (size_t)1024)
 #define QUADS_BIAS 0 /* the instruction wants both operands signed */
 
 typedef struct {
@@ -18,7 +19,6 @@ typedef struct {
 } Ints;
 
 typedef Ints Quads;
-typedef int8_t Code;
 
 #define FOR_QUARTERS UNROLLED for (int i = 0; i < 4; i++)
 #define RETURN_EACH(Type, value)         \
@@ -76,8 +76,8 @@ INLINE void lanes_store_bytes(int8_t *to, Lanes whole) {
     vst1q_s8(to, vcombine_s8(eight_to_bytes(whole.at), eight_to_bytes(whole.at + 2)));
 }
 
-INLINE void lanes_store_codes(Code *to, Lanes whole) {
-    lanes_store_bytes(to, whole);
+INLINE Lanes lanes_swap_pairs(Lanes a) {
+    RETURN_EACH(Lanes, vrev64q_f32(a.at[i]));
 }
 
 INLINE Lanes lanes_fma(Lanes a, Lanes b, Lanes c) {
@@ -130,7 +130,7 @@ INLINE Quads quads_load(const void *from) {
     RETURN_EACH(Quads, veorq_s32(biased.at[i], vreinterpretq_s32_u8(vdupq_n_u8(128))));
 }
 
-INLINE Ints ints_add_dot(Ints sums, Quads weights, const Code *codes) {
+INLINE Ints ints_add_dot(Ints sums, Quads weights, const int8_t *codes) {
     int32_t four;
     memcpy(&four, codes, sizeof four);
     int8x16_t quad = vreinterpretq_s8_s32(vdupq_n_s32(four));

@@ -7,7 +7,9 @@
 #define INTEGER_TILE_PANELS(rows) 1
 #define INTEGER_TILE_ROWS 4
 #define DEQUANTIZE_TILE_PANELS(rows) 1
-#define QUADS_BIAS 128 /* that is still in the weights after quads_load */
+#define PREFETCH_BYTES(streams) \
+    ((void)(streams), (size_t)1024) /* how far ahead, in each of so many that a thread reads */
+#define QUADS_BIAS 128              /* that is still in the weights after quads_load */
 
 typedef struct {
     float at[LANES];
@@ -18,7 +20,6 @@ typedef struct {
 } Ints;
 
 typedef const uint8_t *Quads; /* [16 rows][4 columns] */
-typedef int8_t Code;          /* a quantized activation */
 
 #define RETURN_EACH(Type, value)    \
     Type result;                    \
@@ -72,15 +73,14 @@ static inline void lanes_store_fp16(void *to, Lanes a) {
         ((uint16_t *)to)[i] = fp16_from_float(a.at[i]);
 }
 
-/* Of whole numbers from -127 to 127, in whatever order ints_add_dot wants within each four. */
-static inline void lanes_store_codes(Code *to, Lanes whole) {
+/* Of whole numbers from -127 to 127. */
+static inline void lanes_store_bytes(int8_t *to, Lanes whole) {
     for (int i = 0; i < LANES; i++)
-        to[i] = (Code)whole.at[i];
+        to[i] = (int8_t)whole.at[i];
 }
 
-/* Likewise, in order. */
-static inline void lanes_store_bytes(int8_t *to, Lanes whole) {
-    lanes_store_codes(to, whole);
+static inline Lanes lanes_swap_pairs(Lanes a) {
+    RETURN_EACH(Lanes, a.at[i ^ 1]);
 }
 
 static inline Lanes lanes_fma(Lanes a, Lanes b, Lanes c) {
@@ -134,7 +134,8 @@ static inline Quads quads_load(const void *from) {
     return from;
 }
 
-static inline Ints ints_add_dot(Ints sums, Quads weights, const Code *codes) {
+/* Codes 0 and 1 must sum to within 128, and so must codes 2 and 3. */
+static inline Ints ints_add_dot(Ints sums, Quads weights, const int8_t *codes) {
     for (int i = 0; i < LANES; i++)
         for (int column = 0; column < QUAD; column++)
             sums.at[i] += weights[i * QUAD + column] * codes[column];

@@ -15,7 +15,15 @@ typedef struct {
     size_t ahead, pace;
 } Tile;
 
-typedef double ExactSums[MAX_TILE_PANELS][MAX_TILE_ROWS][LANES];
+enum { PENDING_UNITS = 8 };
+
+/* Units' sums that have yet to reach the output. Making them exact is a long chain of instructions, which
+ * would stall the multiplications after each unit. */
+typedef struct {
+    Lanes sums[MAX_TILE_PANELS][MAX_TILE_ROWS][PENDING_UNITS];
+    int count;
+    bool accumulate; /* to what the output holds */
+} Units;
 
 INLINE Tile tile_first(const MatmulOp *op, int first_row, int most_rows, Range task) {
     int unit_bits = op->total_units > 1 ? 32 - __builtin_clz((unsigned)op->total_units - 1) : 0;
@@ -27,8 +35,8 @@ INLINE Tile tile_first(const MatmulOp *op, int first_row, int most_rows, Range t
                   .panel = task.begin,
                   .run = matrix_run(op->matrix),
                   .guard = (float)(1u << unit_bits) * 0x1p75f,
-                  .ahead =
-                      op->rows <= most_rows ? PREFETCH_BYTES : (size_t)task.count * bytes + done * bytes / 16,
+                  .ahead = op->rows <= most_rows ? PREFETCH_BYTES(1)
+                                                 : (size_t)task.count * bytes + done * bytes / 16,
                   .pace = done < 16 ? pace : 0};
 }
 
@@ -66,30 +74,43 @@ INLINE void tile_prefetch_output(const Tile *tile, int panels, int rows) {
     }
 }
 
-INLINE void exact_clear(ExactSums exact, int panels, int rows) {
-    FOR_PANELS(p) memset(exact[p], 0, (size_t)rows * sizeof exact[p][0]);
+INLINE void units_begin(Units *units, const Tile *tile) {
+    units->count = 0;
+    units->accumulate = tile->op->accumulate;
 }
 
-/* Adds one unit's sums, rounded, and times 2^26 × guard. */
-INLINE void exact_add(ExactSums exact, TileSums sums, const Tile *tile, int panels, int rows) {
-    FOR_PANELS(p) FOR_ROWS(r) {
-        Lanes whole = lanes_round(lanes_multiply(sums[p][r], lanes_set((float)(1 << UNIT_FRACTION_BITS))));
-        lanes_add_to_doubles(exact[p][r], lanes_multiply(whole, lanes_set(tile->guard)));
-    }
-}
-
-static inline void exact_store(ExactSums exact, const Tile *tile, int panels, int rows) {
+/* Adds the pending sums to the output, each rounded to a multiple of 2^-26. */
+static __attribute__((noinline)) void units_flush(Units *units, const Tile *tile, int panels, int rows) {
     const MatmulOp *op = tile->op;
-    double scale = 1 / ((double)tile->guard * (1 << UNIT_FRACTION_BITS));
+    bool accumulate = units->accumulate;
+    Lanes up = lanes_set((float)(1 << UNIT_FRACTION_BITS)), guard = lanes_set(tile->guard);
+    double down = 1 / ((double)tile->guard * (1 << UNIT_FRACTION_BITS));
     for (int p = 0, panel = tile->panel; p < panels && panel < op->matrix->panels; p++, panel += tile->run) {
         for (int r = 0; r < rows; r++) {
+            double total[LANES] = {0};
+            for (int i = 0; i < units->count; i++) {
+                Lanes whole = lanes_round(lanes_multiply(units->sums[p][r][i], up));
+                lanes_add_to_doubles(total, lanes_multiply(whole, guard));
+            }
             double *restrict out = buffer_doubles(op->output, tile->first_row + r) + panel * LANES;
-            if (!op->accumulate)
-                memset(out, 0, LANES * sizeof *out);
             for (int i = 0; i < LANES; i++)
-                out[i] += exact[p][r][i] * scale;
+                out[i] = total[i] * down + (accumulate ? out[i] : 0);
         }
     }
+    units->count = 0;
+    units->accumulate = true;
+}
+
+INLINE void units_add(Units *units, TileSums sums, const Tile *tile, int panels, int rows) {
+    int at = units->count++;
+    FOR_PANELS(p) FOR_ROWS(r) units->sums[p][r][at] = sums[p][r];
+    if (units->count == PENDING_UNITS)
+        units_flush(units, tile, panels, rows);
+}
+
+INLINE void units_end(Units *units, const Tile *tile, int panels, int rows) {
+    if (units->count > 0 || !units->accumulate)
+        units_flush(units, tile, panels, rows);
 }
 
 INLINE void tile_store(TileSums sums, const Tile *tile, int panels, int rows) {

@@ -3,25 +3,66 @@
 #include "kernels/cpu/isa/isa.h"
 #include "kernels/cpu/isa/matmul.h"
 
-INLINE void add_segment(TileSums sums, const Matrix *matrix, const Segment *segment,
+enum { WIDEN_ROWS = MAX_TILE_ROWS + 1 };
+
+/* The weights of a segment's `i`th column. */
+INLINE Lanes dequantize(const Matrix *matrix, const Segment *segment, const char *panel, int i,
+                        bool scattered, bool prefetch) {
+    int bits = scattered ? dtype_bits(matrix->shape.dtype) : 4;
+    const char *word = panel + segment->offset + word_offset(i, bits);
+    const char *scales =
+        scattered ? panel + (size_t)matrix->column_groups[segment->begin + i] * (SCALE_BYTES + ZERO_BYTES)
+                  : panel + segment->offset - SCALE_BYTES;
+    if (prefetch)
+        __builtin_prefetch(word + PREFETCH_BYTES(2));
+    Ints codes = ints_shift_right(ints_load(word), code_shift(i, bits));
+    Lanes level = scattered ? lanes_subtract(ints_to_lanes(ints_and(codes, (1 << bits) - 1)),
+                                             lanes_load_fp16(scales + SCALE_BYTES))
+                            : lanes_look_up(lanes_load(matrix->shape.levels), codes);
+    return lanes_multiply(level, lanes_load((const float *)scales));
+}
+
+/* The same for four columns from a multiple of four, where the matrix has levels. */
+INLINE void dequantize_quad(const Segment *segment, const char *panel, int i, const Levels *levels,
+                            Lanes *out) {
+    const char *codes = panel + segment->offset, *word = codes + word_offset(i, 4);
+    __builtin_prefetch(word + PREFETCH_BYTES(2));
+    levels_look_up_quad(levels, ints_shift_right(ints_load(word), i & 4), out);
+    Lanes scale = lanes_load((const float *)(codes - SCALE_BYTES));
+    FOR_QUAD(c) out[c] = lanes_multiply(out[c], scale);
+}
+
+static void widen(const Matrix *matrix, const char *panel, float *out) {
+    Levels levels = levels_prepare(matrix->shape.levels);
+    bool scattered = matrix->shape.scattered_groups;
+    for (int s = 0; s < matrix->segment_count; s++) {
+        Segment segment = matrix->segments[s];
+        int i = 0;
+        for (; !scattered && i + QUAD <= segment.count; i += QUAD, out += QUAD * LANES) {
+            Lanes quad[QUAD];
+            dequantize_quad(&segment, panel, i, &levels, quad);
+            FOR_QUAD(c) lanes_store(out + c * LANES, quad[c]);
+        }
+        for (; i < segment.count; i++, out += LANES)
+            lanes_store(out, dequantize(matrix, &segment, panel, i, scattered, true));
+    }
+}
+
+INLINE void add_segment(TileSums sums, const Matrix *matrix, const Segment *segment, const Levels *levels,
                         const char *const *weights, const float *const *inputs, int panels, int rows,
                         bool scattered) {
-    int bits = scattered ? dtype_bits(matrix->shape.dtype) : 4;
-    Lanes levels = lanes_load(matrix->shape.levels);
-    for (int i = 0, column = segment->begin; i < segment->count; i++, column++) {
-        size_t word = segment->offset + word_offset(i, bits);
-        size_t scales = scattered ? (size_t)matrix->column_groups[column] * (SCALE_BYTES + ZERO_BYTES)
-                                  : segment->offset - SCALE_BYTES;
-        Lanes loaded[MAX_TILE_PANELS];
+    int i = 0, column = segment->begin;
+    for (; !scattered && i + QUAD <= segment->count; i += QUAD, column += QUAD) {
         FOR_PANELS(p) {
-            if (rows <= 2)
-                __builtin_prefetch(weights[p] + word + PREFETCH_BYTES);
-            Ints codes = ints_shift_right(ints_load(weights[p] + word), code_shift(i, bits));
-            Lanes level = scattered ? lanes_subtract(ints_to_lanes(ints_and(codes, (1 << bits) - 1)),
-                                                     lanes_load_fp16(weights[p] + scales + SCALE_BYTES))
-                                    : lanes_look_up(levels, codes);
-            loaded[p] = lanes_multiply(level, lanes_load((const float *)(weights[p] + scales)));
+            Lanes quad[QUAD];
+            dequantize_quad(segment, weights[p], i, levels, quad);
+            FOR_QUAD(c)
+            FOR_ROWS(r) sums[p][r] = lanes_fma(quad[c], lanes_set(inputs[r][column + c]), sums[p][r]);
         }
+    }
+    for (; i < segment->count; i++, column++) {
+        Lanes loaded[MAX_TILE_PANELS];
+        FOR_PANELS(p) loaded[p] = dequantize(matrix, segment, weights[p], i, scattered, rows <= 2);
         FOR_ROWS(r) {
             Lanes input = lanes_set(inputs[r][column]);
             FOR_PANELS(p) sums[p][r] = lanes_fma(loaded[p], input, sums[p][r]);
@@ -36,23 +77,24 @@ INLINE void multiply_tile(const Tile *tile, int panels, int rows) {
     const float *inputs[MAX_TILE_ROWS];
     FOR_PANELS(p) weights[p] = tile_weights(tile, p);
     FOR_ROWS(r) inputs[r] = buffer_floats(op->input, op->first_row + tile->first_row + r);
+    Levels levels = levels_prepare(matrix->shape.levels);
     TileSums sums;
-    ExactSums exact;
+    Units units;
     tile_clear(sums, panels, rows);
-    exact_clear(exact, panels, rows);
+    units_begin(&units, tile);
     for (int s = 0; s < matrix->segment_count; s++) {
         const Segment *segment = &matrix->segments[s];
         if (matrix->shape.scattered_groups)
-            add_segment(sums, matrix, segment, weights, inputs, panels, rows, true);
+            add_segment(sums, matrix, segment, &levels, weights, inputs, panels, rows, true);
         else
-            add_segment(sums, matrix, segment, weights, inputs, panels, rows, false);
+            add_segment(sums, matrix, segment, &levels, weights, inputs, panels, rows, false);
         if (segment->ends_unit) {
-            exact_add(exact, sums, tile, panels, rows);
+            units_add(&units, sums, tile, panels, rows);
             tile_clear(sums, panels, rows);
         }
     }
     if (matrix->shape.unit)
-        exact_store(exact, tile, panels, rows);
+        units_end(&units, tile, panels, rows);
     else
         tile_store(sums, tile, panels, rows);
 }
@@ -66,6 +108,10 @@ INLINE void multiply_rows(const MatmulOp *op, Range task, int first_row, int row
 
 void KERNEL(matmul_dequantize)(const MatmulJob *job, Range task) {
 #define MULTIPLY_ROWS(rows) multiply_rows(job->op, task, row, rows)
+    if (CAN_WIDEN && job->op->rows >= WIDEN_ROWS) {
+        KERNEL(matmul_widened)(job, task, widen);
+        return;
+    }
     for (int row = 0; row < job->op->rows; row += MAX_TILE_ROWS)
         WITH_CONSTANT_ROWS(job->op->rows - row, MULTIPLY_ROWS);
 }

@@ -4,12 +4,20 @@
 
 enum { WIDEN_ROWS = 5 * MAX_TILE_ROWS };
 
+static bool widening_pays(const MatmulOp *op) {
+#ifdef ISA_AVX2
+    if (__builtin_cpu_is("amdfam19h")) /* Zen 3 converts and multiplies in different units */
+        return false;
+#endif
+    return CAN_WIDEN && op->matrix->shape.dtype != DTYPE_FP32 && op->rows >= WIDEN_ROWS;
+}
+
 INLINE void add_columns(TileSums sums, const Tile *tile, const char *const *weights,
                         const float *const *inputs, Range columns, int panels, int rows, Dtype dtype) {
     enum { STRIDE = 16 }; /* columns between prefetches */
     size_t bytes = column_bytes(dtype);
     const char *ahead[MAX_TILE_PANELS];
-    FOR_PANELS(p) ahead[p] = weights[p] + PREFETCH_BYTES;
+    FOR_PANELS(p) ahead[p] = weights[p] + PREFETCH_BYTES(panels);
     tile_clear(sums, panels, rows);
     for (int at = columns.begin, end = at + columns.count; at < end; at += STRIDE) {
         if (rows > 2)
@@ -34,14 +42,14 @@ INLINE void multiply_tile(const Tile *tile, const float *widened, int panels, in
         tile_store(sums, tile, panels, rows);
         return;
     }
-    ExactSums exact;
-    exact_clear(exact, panels, rows);
+    Units units;
+    units_begin(&units, tile);
     for (int begin = 0; begin < columns; begin += unit) {
         add_columns(sums, tile, weights, inputs, (Range){begin, MIN(unit, columns - begin)}, panels, rows,
                     dtype);
-        exact_add(exact, sums, tile, panels, rows);
+        units_add(&units, sums, tile, panels, rows);
     }
-    exact_store(exact, tile, panels, rows);
+    units_end(&units, tile, panels, rows);
 }
 
 INLINE void multiply_rows(const MatmulOp *op, Range task, int first_row, int rows, Dtype dtype) {
@@ -57,23 +65,22 @@ INLINE void multiply(const MatmulOp *op, Range task, Dtype dtype) {
         WITH_CONSTANT_ROWS(op->rows - row, MULTIPLY_ROWS);
 }
 
-static void widen(const char *panel, int columns, Dtype dtype, float *out) {
-    for (size_t column = 0; column < (size_t)columns; column++) {
+static void widen(const Matrix *matrix, const char *panel, float *out) {
+    Dtype dtype = matrix->shape.dtype;
+    for (size_t column = 0, end = (size_t)matrix->shape.columns; column < end; column++) {
         const char *from = panel + column * column_bytes(dtype);
-        __builtin_prefetch(from + PREFETCH_BYTES);
+        prefetch_stream(from, 1);
         lanes_store(out + column * LANES, column_load(from, dtype));
     }
 }
 
-/* Converting weights takes the units that would multiply them, so for many rows each panel is converted once.
- */
-static void multiply_widened(const MatmulJob *job, Range task) {
+void KERNEL(matmul_widened)(const MatmulJob *job, Range task, WidenPanel *widen_panel) {
 #define MULTIPLY_WIDENED(rows) multiply_tile(&tile, job->widened, 1, rows, DTYPE_FP32)
     const MatmulOp *op = job->op;
     Tile tile = tile_first(op, 0, MAX_TILE_ROWS, task);
     tile.pace = 0;
     do {
-        widen(tile_weights(&tile, 0), op->matrix->shape.columns, op->matrix->shape.dtype, job->widened);
+        widen_panel(op->matrix, tile_weights(&tile, 0), job->widened);
         for (tile.first_row = 0; tile.first_row < op->rows; tile.first_row += MAX_TILE_ROWS)
             WITH_CONSTANT_ROWS(op->rows - tile.first_row, MULTIPLY_WIDENED);
     } while (tile_next(&tile, task, 1));
@@ -81,9 +88,8 @@ static void multiply_widened(const MatmulJob *job, Range task) {
 
 void KERNEL(matmul_float)(const MatmulJob *job, Range task) {
     Dtype dtype = job->op->matrix->shape.dtype;
-    /* Several panels in fp32 would not stay in cache. */
-    if (dtype != DTYPE_FP32 && FLOAT_TILE_PANELS(MAX_TILE_ROWS) == 1 && job->op->rows >= WIDEN_ROWS)
-        multiply_widened(job, task);
+    if (widening_pays(job->op))
+        KERNEL(matmul_widened)(job, task, widen);
     else if (dtype == DTYPE_FP16)
         multiply(job->op, task, DTYPE_FP16);
     else if (dtype == DTYPE_BF16)

@@ -10,11 +10,18 @@ INLINE Group *tile_groups(const MatmulJob *job, int first_row) {
     return (Group *)job->groups + (size_t)first_row * (size_t)job->op->matrix->group_count;
 }
 
+/* AVX2 sums two adjacent products in 16 bits, which weights of up to 255 overflow unless the two codes' sum
+ * is within 128. So a group's scale covers such sums too, on every instruction set. */
+INLINE Lanes pair_magnitudes(Lanes values) {
+    return lanes_max(lanes_magnitude(values), lanes_magnitude(lanes_add(values, lanes_swap_pairs(values))));
+}
+
 /* `total` is that of the segment's earlier groups. Returns the new one. */
 INLINE float quantize_group(const float *values, int count, Dtype dtype, float total, Group *out) {
     Lanes low = lanes_load_first(values, count);
     Lanes high = count > LANES ? lanes_load_first(values + LANES, count - LANES) : lanes_set(0);
-    float largest = lanes_largest_magnitude(low, high);
+    float largest = dtype == DTYPE_INT8 ? lanes_largest_magnitude(pair_magnitudes(low), pair_magnitudes(high))
+                                        : lanes_largest_magnitude(low, high);
     if (largest > 1e-30f && largest <= FLT_MAX) {
         Lanes inverse = lanes_set(127 / largest);
         low = lanes_round(lanes_multiply(low, inverse));
@@ -25,13 +32,8 @@ INLINE float quantize_group(const float *values, int count, Dtype dtype, float t
     float sum = lanes_sum(lanes_add(low, high));
     out->scale = largest / 127;
     out->offset = -(dtype == DTYPE_INT8 ? QUADS_BIAS : code_bias(dtype)) * (int32_t)sum;
-    if (dtype == DTYPE_INT8) {
-        lanes_store_codes(out->codes, low);
-        lanes_store_codes(out->codes + LANES, high);
-    } else {
-        lanes_store_bytes(out->bytes, low);
-        lanes_store_bytes(out->bytes + LANES, high);
-    }
+    lanes_store_bytes(out->codes, low);
+    lanes_store_bytes(out->codes + LANES, high);
     return out->total = total - out->scale * sum;
 }
 
@@ -61,7 +63,7 @@ INLINE void dot_int8(TileDots dots, const char *const *weights, size_t offset, c
         FOR_PANELS(p) {
             const char *from = weights[p] + offset + word * WORD_BYTES;
             if (rows <= 3)
-                __builtin_prefetch(from + PREFETCH_BYTES);
+                prefetch_stream(from, panels);
             loaded[p] = quads_load(from);
         }
         FOR_ROWS(r)
@@ -76,9 +78,9 @@ INLINE void dot_int4(TileDots dots, const char *const *weights, size_t offset, c
         FOR_PANELS(p) {
             const char *from = weights[p] + offset + quad / 2 * WORD_BYTES;
             if (rows <= 3 && quad % 2 == 0)
-                __builtin_prefetch(from + PREFETCH_BYTES);
+                prefetch_stream(from, panels);
             Ints loaded = ints_and(ints_shift_right(ints_load(from), quad % 2 * 4), 0x0f0f0f0f);
-            FOR_ROWS(r) dots[p][r] = nibble_dot_add(dots[p][r], loaded, groups[r].bytes + quad * QUAD);
+            FOR_ROWS(r) dots[p][r] = nibble_dot_add(dots[p][r], loaded, groups[r].codes + quad * QUAD);
         }
     }
     FOR_ROWS(r) FOR_PANELS(p) dots[p][r] = nibble_dot_end(dots[p][r], groups[r].offset);
@@ -123,7 +125,7 @@ INLINE const Group *add_segment(TileSums unit, const Tile *tile, const Segment *
         }
     FOR_PANELS(p) {
         if (rows <= 3)
-            __builtin_prefetch(weights[p] + scales + PREFETCH_BYTES);
+            prefetch_stream(weights[p] + scales, panels);
         Lanes scale = lanes_load((const float *)(weights[p] + scales));
         FOR_ROWS(r) unit[p][r] = lanes_fma(sums[p][r], scale, unit[p][r]);
     }
@@ -137,20 +139,19 @@ INLINE void multiply_tile(const Tile *tile, const Group *groups, int panels, int
     tile_prefetch_output(tile, panels, rows);
     bool in_units = matrix->shape.unit > 0;
     TileSums unit;
-    ExactSums exact;
+    Units units;
     tile_clear(unit, panels, rows);
-    if (in_units)
-        exact_clear(exact, panels, rows);
+    units_begin(&units, tile);
     for (int s = 0; s < matrix->segment_count; s++) {
         const Segment *segment = &matrix->segments[s];
         groups = add_segment(unit, tile, segment, weights, groups, panels, rows, bits);
         if (in_units && segment->ends_unit) {
-            exact_add(exact, unit, tile, panels, rows);
+            units_add(&units, unit, tile, panels, rows);
             tile_clear(unit, panels, rows);
         }
     }
     if (in_units)
-        exact_store(exact, tile, panels, rows);
+        units_end(&units, tile, panels, rows);
     else
         tile_store(unit, tile, panels, rows);
 }

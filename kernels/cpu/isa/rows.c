@@ -51,19 +51,15 @@ void KERNEL(norm)(const NormOp *op, int row) {
         add_floats(out, buffer_floats(op->bias, 0), count);
 }
 
-INLINE Lanes magnitude(Lanes x) {
-    return lanes_max(lanes_negate(x), x);
-}
-
 INLINE Lanes sigmoid(Lanes x) {
-    Lanes small = lanes_exp(lanes_negate(magnitude(x))), one = lanes_set(1);
+    Lanes small = lanes_exp(lanes_negate(lanes_magnitude(x))), one = lanes_set(1);
     return lanes_divide(lanes_if_less(x, lanes_set(0), small, one), lanes_add(one, small));
 }
 
 /* The normal distribution's, within 1e-7, by Abramowitz and Stegun's formula 7.1.26 for erf. */
 INLINE Lanes cumulative(Lanes x) {
     static const float SERIES[] = {1.061405429f, -1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f, 0};
-    Lanes z = lanes_multiply(magnitude(x), lanes_set((float)M_SQRT1_2)), one = lanes_set(1);
+    Lanes z = lanes_multiply(lanes_magnitude(x), lanes_set((float)M_SQRT1_2)), one = lanes_set(1);
     Lanes t = lanes_divide(one, lanes_fma(z, lanes_set(0.3275911f), one));
     Lanes bell = lanes_multiply(lanes_exp(lanes_negate(lanes_multiply(z, z))), lanes_set(0.5f));
     Lanes tail = lanes_multiply(lanes_polynomial(t, SERIES, COUNT_OF(SERIES)), bell);

@@ -4,7 +4,12 @@
 
 #include "kernels/cpu/isa/lanes.h"
 
-enum { PREFETCH_BYTES = 1024 };
+/* For weights that are read once, as one of `streams`. The barrier stops GCC from moving an unrolled loop's
+ * prefetches to its start, where they would be more than the processor can queue. */
+INLINE void prefetch_stream(const char *reading, int streams) {
+    __asm__ volatile("" ::: "memory");
+    __builtin_prefetch(reading + PREFETCH_BYTES(streams));
+}
 
 typedef Lanes TileSums[MAX_TILE_PANELS][MAX_TILE_ROWS];
 
