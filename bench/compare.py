@@ -23,6 +23,7 @@ import tempfile
 from collections import defaultdict
 from dataclasses import asdict, replace
 from pathlib import Path
+from statistics import median
 
 from engines import OURS, Ours, Peer
 from report import Row, chart, table
@@ -38,8 +39,15 @@ class Benchmark:
         self.options = options
         self.ours = Ours(options.build, options.model, options.threads)
         self.peers = [Peer(name, case, shlex.split(command)) for name, case, command in options.peer]
-        self.limits = self.ours.tool("limits", options.threads)
+        self.limits: dict[str, float] = {}
+        self.limits_by_round: list[dict[str, float]] = []
         self.rows: dict[str, Row] = defaultdict(Row)
+
+    def measure_limits(self) -> None:
+        """A shared machine's limits drift, so each round has its own."""
+        measured = self.ours.tool("limits", self.options.threads)
+        self.limits = {name: value for name, value in measured.items() if name != "isa"}
+        self.limits_by_round.append(self.limits)
 
     def peers_of(self, case: str) -> list[Peer]:
         return [peer for peer in self.peers if peer.case == case]
@@ -160,13 +168,15 @@ def main() -> None:
     bench = Benchmark(options)
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     for number in range(options.rounds):
+        bench.measure_limits()
         for case in options.cases:
             print(f"round {number + 1} of {options.rounds}: {case}", file=sys.stderr)
             bench.dtype(case) if case in DTYPES else getattr(bench, case)()
         if options.json:
-            report = {"processor": processor, "limits": bench.limits, "rows": bench.rows}
+            report = {"processor": processor, "limits": bench.limits_by_round, "rows": bench.rows}
             options.json.write_text(json.dumps(report, default=asdict) + "\n")
-    print(f"{processor}, {options.threads} threads: {json.dumps(bench.limits)}\n\n{table(bench.rows)}")
+    limits = {name: median(each[name] for each in bench.limits_by_round) for name in bench.limits}
+    print(f"{processor}, {options.threads} threads: {json.dumps(limits)}\n\n{table(bench.rows)}")
     if options.chart:
         names = {peer.name for peer in bench.peers}
         compared = {name: row for name, row in bench.rows.items() if names & set(row.values)}

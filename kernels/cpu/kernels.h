@@ -114,6 +114,7 @@ typedef struct {
     float (*maximum)(const float *values, int count); /* NaN if any value is not finite */
     /* out = exp((values - shift) × scale), which must be at most 1. Returns the sum. */
     double (*exponentials)(const float *values, int count, float shift, float scale, float *out);
+    float (*sum_below)(const float *values, int count, float limit); /* its padding must be 0 */
 } CpuKernels;
 
 extern const CpuKernels kernels_avx512, kernels_avx2, kernels_neon, kernels_portable;

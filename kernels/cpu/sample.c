@@ -135,6 +135,17 @@ static float reached_by(const CpuKernels *kernels, const float *logits, int voca
     return least;
 }
 
+/* Even all together, tokens that are lighter than this weigh less than `spare`. */
+static float negligible_weight(const CpuKernels *kernels, const float *weights, int vocabulary,
+                               double spare) {
+    float most = (float)(spare * 0.99), limit = most / (float)vocabulary;
+    static const float STEPS[] = {16, 4, 2};
+    for (size_t i = 0; i < COUNT_OF(STEPS); i++)
+        if (kernels->sum_below(weights, vocabulary, limit * STEPS[i]) < most)
+            limit *= STEPS[i];
+    return limit;
+}
+
 static double total_weight(const Field *field) {
     double total = 0;
     for (int i = 0; i < field->count; i++)
@@ -154,9 +165,8 @@ static void choose_candidates(const CpuKernels *kernels, Field *field, const flo
         keep_best(field, sampling->top_k, false);
         total = total_weight(field);
     } else {
-        /* Even all together, tokens that are lighter than this weigh less than what top-p leaves out. */
         enter(field, logits, field->weights, vocabulary,
-              (float)(total * (1 - sampling->top_p) / vocabulary * 0.99));
+              negligible_weight(kernels, field->weights, vocabulary, total * (1 - sampling->top_p)));
     }
     if (sampling->top_p < 1)
         keep_best(field, sampling->top_p * total, true);

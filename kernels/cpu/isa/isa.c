@@ -15,4 +15,5 @@ const CpuKernels KERNEL(kernels) = {
     .activate = KERNEL(activate),
     .maximum = KERNEL(maximum),
     .exponentials = KERNEL(exponentials),
+    .sum_below = KERNEL(sum_below),
 };

@@ -28,6 +28,7 @@ void KERNEL(norm)(const NormOp *op, int row);
 void KERNEL(activate)(const ActivateOp *op, int row);
 float KERNEL(maximum)(const float *values, int count);
 double KERNEL(exponentials)(const float *values, int count, float shift, float scale, float *out);
+float KERNEL(sum_below)(const float *values, int count, float limit);
 
 /* out = in / its root mean square × weight. `out` may be `in`. */
 void KERNEL(rms_norm)(const float *in, const float *weight, int count, float epsilon, float *out);

@@ -117,3 +117,12 @@ double KERNEL(exponentials)(const float *values, int count, float shift, float s
         total += sums[i];
     return total;
 }
+
+float KERNEL(sum_below)(const float *values, int count, float limit) {
+    Lanes sums = lanes_set(0);
+    for (int i = 0; i < count; i += LANES) {
+        Lanes x = lanes_load(values + i);
+        sums = lanes_add(sums, lanes_if_less(x, lanes_set(limit), x, lanes_set(0)));
+    }
+    return lanes_sum(sums);
+}
