@@ -38,16 +38,17 @@ class Benchmark:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.ours = Ours(options.build, options.model, options.threads)
+        self.tiny = replace(self.ours, model=ROOT / "models" / "tiny")
         self.peers = [Peer(name, case, shlex.split(command)) for name, case, command in options.peer]
         self.limits: dict[str, float] = {}
-        self.limits_by_round: list[dict[str, float]] = []
+        self.all_limits: list[dict[str, float]] = []
         self.rows: dict[str, Row] = defaultdict(Row)
 
     def measure_limits(self) -> None:
-        """A shared machine's limits drift, so each round has its own."""
+        """A shared machine's limits drift, so each share is of those measured just before."""
         measured = self.ours.tool("limits", self.options.threads)
         self.limits = {name: value for name, value in measured.items() if name != "isa"}
-        self.limits_by_round.append(self.limits)
+        self.all_limits.append(self.limits)
 
     def peers_of(self, case: str) -> list[Peer]:
         return [peer for peer in self.peers if peer.case == case]
@@ -55,6 +56,7 @@ class Benchmark:
     def dtype(self, dtype: str) -> None:
         """We decode after the prompt, and a peer from an empty context."""
         sizes = self.options.prompt_tokens, self.options.new_tokens
+        self.measure_limits()
         speeds = {OURS: self.ours.bench(*sizes, dtype=dtype)}
         speeds |= {peer.name: peer.bench(self.options.threads, *sizes) for peer in self.peers_of(dtype)}
         work = self.ours.work_of_a_token(dtype, sizes[0])
@@ -71,6 +73,7 @@ class Benchmark:
     def depth(self) -> None:
         depth, new = self.options.depth, self.options.new_tokens
         row = self.rows[f"int8 decode at {depth:,}"]
+        self.measure_limits()
         speed = self.ours.bench(depth, new)[1]
         row.add(OURS, speed)
         row.shares.append(
@@ -120,13 +123,12 @@ class Benchmark:
             )
 
     def growth(self) -> None:
-        tiny = replace(self.ours, model=ROOT / "models" / "tiny")
         for name, small, large in [
             ("requests", (200, 4, 32), (2000, 4, 32)),
             ("context", (64, 4, 96), (64, 40, 960)),
         ]:
             for engine, sizes in (("a tenth of it", small), (OURS, large)):
-                seconds, peak = tiny.cost(*sizes, kv_tokens=65536 if name == "context" else 4096)
+                seconds, peak = self.tiny.cost(*sizes, kv_tokens=65536 if name == "context" else 4096)
                 self.rows[f"10 times the {name}, seconds"].add(engine, seconds)
                 self.rows[f"10 times the {name}, MiB"].add(engine, peak / 2**20)
 
@@ -136,6 +138,9 @@ class Benchmark:
                 1, 1, 1, ranks=ranks, dtype="auto", threads=max(self.options.threads // ranks, 1)
             )
             self.rows["16 ranks to the first token and exit, seconds"].add(engine, seconds)
+        self.rows["the same with next to no weights"].add(
+            OURS, self.tiny.cost(1, 1, 1, ranks=16, threads=1)[0]
+        )
 
 
 def parse_options() -> argparse.Namespace:
@@ -167,15 +172,15 @@ def main() -> None:
     options = parse_options()
     bench = Benchmark(options)
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    bench.measure_limits()
     for number in range(options.rounds):
-        bench.measure_limits()
         for case in options.cases:
             print(f"round {number + 1} of {options.rounds}: {case}", file=sys.stderr)
             bench.dtype(case) if case in DTYPES else getattr(bench, case)()
         if options.json:
-            report = {"processor": processor, "limits": bench.limits_by_round, "rows": bench.rows}
+            report = {"processor": processor, "limits": bench.all_limits, "rows": bench.rows}
             options.json.write_text(json.dumps(report, default=asdict) + "\n")
-    limits = {name: median(each[name] for each in bench.limits_by_round) for name in bench.limits}
+    limits = {name: median(each[name] for each in bench.all_limits) for name in bench.limits}
     print(f"{processor}, {options.threads} threads: {json.dumps(limits)}\n\n{table(bench.rows)}")
     if options.chart:
         names = {peer.name for peer in bench.peers}

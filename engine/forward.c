@@ -200,7 +200,7 @@ uint64_t forward_work_bytes(const Model *model, const Shard *shard, const Limits
                  (size->kind == BUFFER_PARTIAL ? sizeof(double) : sizeof(float));
     /* A backend's own: a matmul's quantized input, and for each thread a panel, attention's scores and a
      * sampler. */
-    bytes += (uint64_t)limits->max_batch_tokens * (uint64_t)MAX(model->hidden, shard->mlp.count) * 2;
+    bytes += (uint64_t)limits->max_batch_tokens * (uint64_t)MAX(model->hidden, shard->mlp.count) * 3;
     uint64_t sampler = shard->last && shard->leader ? (uint64_t)model->vocabulary * 20 : 0;
     uint64_t panel = (uint64_t)MAX(model->hidden, shard->mlp.count) * PANEL_ROWS * sizeof(float);
     return bytes + (uint64_t)threads * (panel + (uint64_t)limits->max_context * 24 + sampler);
