@@ -4,7 +4,7 @@ llm_library(llm_cpu SOURCES cpu/backend.c cpu/matrix.c cpu/operations.c cpu/samp
 function(llm_cpu_isa name)
   add_library(llm_cpu_${name} OBJECT
     cpu/isa/attention.c cpu/isa/isa.c cpu/isa/matmul_dequantize.c cpu/isa/matmul_float.c
-    cpu/isa/matmul_integer.c cpu/isa/rows.c)
+    cpu/isa/matmul_integer.c cpu/isa/matmul_widened.c cpu/isa/rows.c)
   llm_strict(llm_cpu_${name})
   target_compile_options(llm_cpu_${name} PRIVATE ${ARGN})
   if(LLM_SANITIZE)

@@ -83,8 +83,6 @@ static Matrix *matrix_create(Backend *backend, const MatrixShape *shape, Error *
     prefer_huge_pages(cpu, matrix->data, (size_t)matrix->panels * matrix->panel_bytes);
     if (matrix->kernel == MATMUL_INTEGER)
         cpu->most_groups = MAX(cpu->most_groups, matrix->group_count);
-    else
-        cpu->most_float_columns = MAX(cpu->most_float_columns, shape->columns);
     return matrix;
 }
 
@@ -119,9 +117,9 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
     for (int thread = 0; ok && thread < threads; thread++) {
         SampleScratch *sample = &cpu->scratch[thread].sample;
         ok = ALLOCATE(cpu->scratch[thread].scores, MAX_TILE_ROWS * attention_stride(limits->context)) &&
-             ALLOCATE(cpu->scratch[thread].widened, cpu->most_float_columns * LANES) &&
-             ALLOCATE(sample->adjusted, tokens) && ALLOCATE(sample->weights, tokens) &&
-             ALLOCATE(sample->counts, tokens) && ALLOCATE(sample->candidates, tokens);
+             ALLOCATE(cpu->scratch[thread].widened, WIDENED_FLOATS) && ALLOCATE(sample->adjusted, tokens) &&
+             ALLOCATE(sample->weights, tokens) && ALLOCATE(sample->counts, tokens) &&
+             ALLOCATE(sample->candidates, tokens);
     }
     return ok;
 }

@@ -13,6 +13,7 @@ enum {
     ZERO_BYTES = LANES * sizeof(uint16_t),
     MAX_TILE_PANELS = 4,
     MAX_TILE_ROWS = 6,
+    WIDENED_FLOATS = 65536, /* weights that a thread holds in fp32 at a time */
 };
 _Static_assert((int)LANES == (int)PANEL_ROWS && (int)LANES == (int)PAGE_TOKENS,
                "a panel or a page is a vector");
@@ -83,7 +84,7 @@ static inline int matrix_run(const Matrix *matrix) {
 typedef struct {
     const MatmulOp *op;
     void *groups;
-    float *widened; /* the thread's room for one panel in fp32 */
+    float *widened; /* the thread's room for WIDENED_FLOATS */
 } MatmulJob;
 
 /* Some adjacent rows of one sequence. */

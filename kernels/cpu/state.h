@@ -17,8 +17,8 @@ typedef struct {
     Pool *pool;
     Allocation *allocations;
 
-    int most_groups, most_float_columns; /* in a row of any matrix: the integer kernel's, the others' */
-    void *groups;                        /* a matmul's quantized input */
+    int most_groups; /* in a row of any matrix of the integer kernel's */
+    void *groups;    /* a matmul's quantized input */
     ThreadScratch *scratch;
 
     const Batch *batch;

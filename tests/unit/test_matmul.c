@@ -1,7 +1,7 @@
 #include "common/half.h"
 #include "tests/unit/ops.h"
 
-enum { OUTPUTS = 85, INPUTS = 397, MOST_ROWS = 37 };
+enum { OUTPUTS = 85, INPUTS = 397, LONG_INPUTS = 4500, MOST_ROWS = 37 };
 enum { SCATTERED = 5 };
 #define SOME_LEVELS \
     { -1, -.7f, -.5f, -.4f, -.3f, -.2f, -.1f, 0, .05f, .15f, .25f, .35f, .45f, .6f, .8f, 1 }
@@ -73,10 +73,10 @@ static Matrix *make_matrix(Rig *rig, const MatrixShape *form, Range columns) {
     assert_ok(matrix, rig->err);
     Dtype dtype = form->dtype;
     for (int first = 0; first < OUTPUTS; first += 17) { /* blocks that straddle panels */
-        static float floats[17 * INPUTS], scales[17 * INPUTS];
-        static uint16_t halves[17 * INPUTS];
-        static int8_t codes[17 * INPUTS], zeros[17 * INPUTS];
-        static int32_t groups[INPUTS];
+        static float floats[17 * LONG_INPUTS], scales[17 * LONG_INPUTS];
+        static uint16_t halves[17 * LONG_INPUTS];
+        static int8_t codes[17 * LONG_INPUTS], zeros[17 * LONG_INPUTS];
+        static int32_t groups[LONG_INPUTS];
         for (int row = first, i = 0, s = 0; row < first + 17; row++) {
             for (int c = 0; c < columns.count; c++, i++) {
                 groups[c] = group_at(form, columns.begin + c);
@@ -189,7 +189,7 @@ static void a_cut_by_columns_never_changes_a_bit(void **state) {
             Rig rig;
             if (!rig_open(&rig, ISAS[i], 2))
                 continue;
-            for (int rows = 1; rows <= 7; rows++) {
+            for (int rows = 1; rows <= MOST_ROWS; rows += rows < 7 ? 1 : MOST_ROWS - 7) {
                 const Buffer *actual = sum_shares(&rig, &form, form.unit * (1 + rows % 3), rows);
                 for (int row = 0; row < rows; row++)
                     assert_memory_equal(doubles_at(actual, row), doubles_at(expected, row),
@@ -198,6 +198,37 @@ static void a_cut_by_columns_never_changes_a_bit(void **state) {
             rig_close(&rig);
         }
         rig_close(&whole);
+    }
+}
+
+/* Many rows take the weights in blocks of columns, and a single row takes them whole. */
+static void long_rows_give_the_same_bits_together_as_alone(void **state) {
+    (void)state;
+    static const int UNITS[] = {0, 150, 4200};
+    for (size_t c = 0; c < COUNT_OF(FORMS) * COUNT_OF(UNITS) * COUNT_OF(ISAS); c++) {
+        Rig rig;
+        if (!rig_open(&rig, ISAS[c / COUNT_OF(FORMS) / COUNT_OF(UNITS)], 2))
+            continue;
+        MatrixShape form = form_in_units(c % COUNT_OF(FORMS), UNITS[c / COUNT_OF(FORMS) % COUNT_OF(UNITS)]);
+        Range all = {0, LONG_INPUTS};
+        BufferKind kind = form.unit ? BUFFER_PARTIAL : BUFFER_ACTIVATION;
+        MatmulOp together = {.rows = MOST_ROWS,
+                             .matrix = make_matrix(&rig, &form, all),
+                             .input = make_input(&rig, &form, all),
+                             .bias = form.unit ? NULL : rig_noise(&rig, 1, OUTPUTS, 3),
+                             .output = rig_buffer(&rig, kind, MOST_ROWS, OUTPUTS),
+                             .total_units = form.unit ? CEIL_DIV(LONG_INPUTS, form.unit) : 0};
+        MatmulOp alone = together;
+        alone.rows = 1, alone.output = rig_buffer(&rig, kind, 1, OUTPUTS);
+        rig_prepare(&rig, MOST_ROWS, 1, 0);
+        CALL(&rig, matmul, &together);
+        size_t size = alone.output->element_size, stride = (size_t)alone.output->stride * size;
+        for (; alone.first_row < MOST_ROWS; alone.first_row += 6) {
+            CALL(&rig, matmul, &alone);
+            assert_memory_equal((char *)together.output->data + (size_t)alone.first_row * stride,
+                                alone.output->data, OUTPUTS * size);
+        }
+        rig_close(&rig);
     }
 }
 
@@ -251,6 +282,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_product_is_right_and_the_same_in_any_tile_on_any_isa),
         cmocka_unit_test(a_cut_by_columns_never_changes_a_bit),
+        cmocka_unit_test(long_rows_give_the_same_bits_together_as_alone),
         cmocka_unit_test(a_sum_that_cannot_be_exact_is_not_finite_and_spoils_only_its_row),
         cmocka_unit_test(embedding_gives_a_rank_s_own_rows_and_zero_for_others),
     };

@@ -11,11 +11,10 @@ typedef struct {
     int8_t codes[GROUP_COLUMNS];
 } Group;
 
-/* Converting weights takes the units that would multiply them, so for many rows each panel is converted to
- * fp32 once. But a tile of several such panels would not stay in cache. */
-#define CAN_WIDEN (FLOAT_TILE_PANELS(MAX_TILE_ROWS) == 1)
-typedef void WidenPanel(const Matrix *matrix, const char *panel, float *out);
-void KERNEL(matmul_widened)(const MatmulJob *job, Range task, WidenPanel *widen_panel);
+/* Writes a segment of one panel in fp32. */
+typedef void WidenSegment(const Matrix *matrix, const Segment *segment, const char *panel, float *out);
+bool KERNEL(can_widen)(const Matrix *matrix);
+void KERNEL(matmul_widened)(const MatmulJob *job, Range task, WidenSegment *widen);
 
 void KERNEL(quantize)(const MatmulJob *job, int first_row);
 void KERNEL(matmul_dequantize)(const MatmulJob *job, Range task);

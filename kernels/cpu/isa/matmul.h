@@ -113,15 +113,30 @@ INLINE void units_end(Units *units, const Tile *tile, int panels, int rows) {
         units_flush(units, tile, panels, rows);
 }
 
-INLINE void tile_store(TileSums sums, const Tile *tile, int panels, int rows) {
-    const MatmulOp *op = tile->op;
+/* Where the tile's first row of a panel goes, or NULL past the matrix's end. */
+INLINE float *tile_output(const Tile *tile, int p) {
+    int panel = tile->panel + p * tile->run;
+    return panel < tile->op->matrix->panels ? buffer_floats(tile->op->output, tile->first_row) + panel * LANES
+                                            : NULL;
+}
+
+INLINE void tile_load(TileSums sums, const Tile *tile, int panels, int rows) {
+    size_t stride = (size_t)tile->op->output->stride;
     FOR_PANELS(p) {
-        int panel = tile->panel + p * tile->run;
-        if (panel >= op->matrix->panels)
+        const float *from = tile_output(tile, p);
+        if (from)
+            FOR_ROWS(r) sums[p][r] = lanes_load(from + (size_t)r * stride);
+    }
+}
+
+INLINE void tile_store(TileSums sums, const Tile *tile, const Buffer *bias, int panels, int rows) {
+    size_t stride = (size_t)tile->op->output->stride;
+    FOR_PANELS(p) {
+        float *out = tile_output(tile, p);
+        if (!out)
             continue;
-        Lanes bias = op->bias ? lanes_load(buffer_floats(op->bias, 0) + panel * LANES) : lanes_set(0);
-        float *out = buffer_floats(op->output, tile->first_row) + panel * LANES;
-        size_t stride = (size_t)op->output->stride;
-        FOR_ROWS(r) lanes_store(out + (size_t)r * stride, lanes_add(sums[p][r], bias));
+        int first = (tile->panel + p * tile->run) * LANES;
+        Lanes added = bias ? lanes_load(buffer_floats(bias, 0) + first) : lanes_set(0);
+        FOR_ROWS(r) lanes_store(out + (size_t)r * stride, lanes_add(sums[p][r], added));
     }
 }

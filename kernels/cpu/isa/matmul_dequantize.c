@@ -3,7 +3,8 @@
 #include "kernels/cpu/isa/isa.h"
 #include "kernels/cpu/isa/matmul.h"
 
-enum { WIDEN_ROWS = MAX_TILE_ROWS + 1 };
+/* Wide registers look a level up in one instruction, so there it takes more rows to pay. */
+enum { WIDEN_ROWS = (DEQUANTIZE_TILE_PANELS(MAX_TILE_ROWS) > 1 ? 2 : 1) * MAX_TILE_ROWS + 1 };
 
 /* The weights of a segment's `i`th column. */
 INLINE Lanes dequantize(const Matrix *matrix, const Segment *segment, const char *panel, int i,
@@ -32,20 +33,18 @@ INLINE void dequantize_quad(const Segment *segment, const char *panel, int i, co
     FOR_QUAD(c) out[c] = lanes_multiply(out[c], scale);
 }
 
-static void widen(const Matrix *matrix, const char *panel, float *out) {
+static void widen(const Matrix *matrix, const Segment *segment, const char *panel, float *out) {
     Levels levels = levels_prepare(matrix->shape.levels);
+    Segment own = *segment; /* which the stores cannot change */
     bool scattered = matrix->shape.scattered_groups;
-    for (int s = 0; s < matrix->segment_count; s++) {
-        Segment segment = matrix->segments[s];
-        int i = 0;
-        for (; !scattered && i + QUAD <= segment.count; i += QUAD, out += QUAD * LANES) {
-            Lanes quad[QUAD];
-            dequantize_quad(&segment, panel, i, &levels, quad);
-            FOR_QUAD(c) lanes_store(out + c * LANES, quad[c]);
-        }
-        for (; i < segment.count; i++, out += LANES)
-            lanes_store(out, dequantize(matrix, &segment, panel, i, scattered, true));
+    int i = 0;
+    for (; !scattered && i + QUAD <= own.count; i += QUAD, out += QUAD * LANES) {
+        Lanes quad[QUAD];
+        dequantize_quad(&own, panel, i, &levels, quad);
+        FOR_QUAD(c) lanes_store(out + c * LANES, quad[c]);
     }
+    for (; i < own.count; i++, out += LANES)
+        lanes_store(out, dequantize(matrix, &own, panel, i, scattered, true));
 }
 
 INLINE void add_segment(TileSums sums, const Matrix *matrix, const Segment *segment, const Levels *levels,
@@ -96,7 +95,7 @@ INLINE void multiply_tile(const Tile *tile, int panels, int rows) {
     if (matrix->shape.unit)
         units_end(&units, tile, panels, rows);
     else
-        tile_store(sums, tile, panels, rows);
+        tile_store(sums, tile, op->bias, panels, rows);
 }
 
 INLINE void multiply_rows(const MatmulOp *op, Range task, int first_row, int rows) {
@@ -108,7 +107,7 @@ INLINE void multiply_rows(const MatmulOp *op, Range task, int first_row, int row
 
 void KERNEL(matmul_dequantize)(const MatmulJob *job, Range task) {
 #define MULTIPLY_ROWS(rows) multiply_rows(job->op, task, row, rows)
-    if (CAN_WIDEN && job->op->rows >= WIDEN_ROWS) {
+    if (job->op->rows >= WIDEN_ROWS && KERNEL(can_widen)(job->op->matrix)) {
         KERNEL(matmul_widened)(job, task, widen);
         return;
     }

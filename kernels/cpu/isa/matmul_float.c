@@ -2,14 +2,14 @@
 #include "kernels/cpu/isa/isa.h"
 #include "kernels/cpu/isa/matmul.h"
 
-enum { WIDEN_ROWS = 5 * MAX_TILE_ROWS };
+enum { WIDEN_ROWS = 6 * MAX_TILE_ROWS };
 
 static bool widening_pays(const MatmulOp *op) {
 #ifdef ISA_AVX2
     if (__builtin_cpu_is("amdfam19h")) /* Zen 3 converts and multiplies in different units */
         return false;
 #endif
-    return CAN_WIDEN && op->matrix->shape.dtype != DTYPE_FP32 && op->rows >= WIDEN_ROWS;
+    return op->rows >= WIDEN_ROWS && op->matrix->shape.dtype != DTYPE_FP32 && KERNEL(can_widen)(op->matrix);
 }
 
 INLINE void add_columns(TileSums sums, const Tile *tile, const char *const *weights,
@@ -27,11 +27,11 @@ INLINE void add_columns(TileSums sums, const Tile *tile, const char *const *weig
     }
 }
 
-INLINE void multiply_tile(const Tile *tile, const float *widened, int panels, int rows, Dtype dtype) {
+INLINE void multiply_tile(const Tile *tile, int panels, int rows, Dtype dtype) {
     const MatmulOp *op = tile->op;
     const char *weights[MAX_TILE_PANELS];
     const float *inputs[MAX_TILE_ROWS];
-    FOR_PANELS(p) weights[p] = widened ? (const char *)widened : tile_weights(tile, p);
+    FOR_PANELS(p) weights[p] = tile_weights(tile, p);
     tile_prefetch_output(tile, panels, rows);
     FOR_ROWS(r) inputs[r] = buffer_floats(op->input, op->first_row + tile->first_row + r);
 
@@ -39,7 +39,7 @@ INLINE void multiply_tile(const Tile *tile, const float *widened, int panels, in
     TileSums sums;
     if (unit == 0) {
         add_columns(sums, tile, weights, inputs, (Range){0, columns}, panels, rows, dtype);
-        tile_store(sums, tile, panels, rows);
+        tile_store(sums, tile, op->bias, panels, rows);
         return;
     }
     Units units;
@@ -55,7 +55,7 @@ INLINE void multiply_tile(const Tile *tile, const float *widened, int panels, in
 INLINE void multiply_rows(const MatmulOp *op, Range task, int first_row, int rows, Dtype dtype) {
     Tile tile = tile_first(op, first_row, MAX_TILE_ROWS, task);
     do
-        multiply_tile(&tile, NULL, FLOAT_TILE_PANELS(rows), rows, dtype);
+        multiply_tile(&tile, FLOAT_TILE_PANELS(rows), rows, dtype);
     while (tile_next(&tile, task, FLOAT_TILE_PANELS(rows)));
 }
 
@@ -65,25 +65,13 @@ INLINE void multiply(const MatmulOp *op, Range task, Dtype dtype) {
         WITH_CONSTANT_ROWS(op->rows - row, MULTIPLY_ROWS);
 }
 
-static void widen(const Matrix *matrix, const char *panel, float *out) {
+static void widen(const Matrix *matrix, const Segment *segment, const char *panel, float *out) {
     Dtype dtype = matrix->shape.dtype;
-    for (size_t column = 0, end = (size_t)matrix->shape.columns; column < end; column++) {
-        const char *from = panel + column * column_bytes(dtype);
+    const char *from = panel + (size_t)segment->begin * column_bytes(dtype);
+    for (int left = segment->count; left > 0; left--, from += column_bytes(dtype), out += LANES) {
         prefetch_stream(from, 1);
-        lanes_store(out + column * LANES, column_load(from, dtype));
+        lanes_store(out, column_load(from, dtype));
     }
-}
-
-void KERNEL(matmul_widened)(const MatmulJob *job, Range task, WidenPanel *widen_panel) {
-#define MULTIPLY_WIDENED(rows) multiply_tile(&tile, job->widened, 1, rows, DTYPE_FP32)
-    const MatmulOp *op = job->op;
-    Tile tile = tile_first(op, 0, MAX_TILE_ROWS, task);
-    tile.pace = 0;
-    do {
-        widen_panel(op->matrix, tile_weights(&tile, 0), job->widened);
-        for (tile.first_row = 0; tile.first_row < op->rows; tile.first_row += MAX_TILE_ROWS)
-            WITH_CONSTANT_ROWS(op->rows - tile.first_row, MULTIPLY_WIDENED);
-    } while (tile_next(&tile, task, 1));
 }
 
 void KERNEL(matmul_float)(const MatmulJob *job, Range task) {

@@ -153,7 +153,7 @@ INLINE void multiply_tile(const Tile *tile, const Group *groups, int panels, int
     if (in_units)
         units_end(&units, tile, panels, rows);
     else
-        tile_store(unit, tile, panels, rows);
+        tile_store(unit, tile, tile->op->bias, panels, rows);
 }
 
 INLINE void multiply_rows(const MatmulJob *job, Range task, int first_row, int rows, int bits) {
