@@ -44,9 +44,11 @@ typedef struct {
     const int *tokens;
 } Case;
 
-/* The CPU rounds the inputs of a product with integers to 8 bits, which these survive. */
+/* The CPU rounds the inputs of a product with integers to 8 bits, which these survive. Its scale also covers
+ * the sums of neighbours, so those are equal only if they are 0. */
 static float ternary(uint64_t seed, int row, int column) {
-    return roundf(1.4f * noise(seed, row, column)) * (float)(1 + row % 3);
+    float value = roundf(1.4f * noise(seed, row, column)), next = roundf(1.4f * noise(seed, row, column + 1));
+    return value == next ? 0 : value * (float)(1 + row % 3);
 }
 
 static void multiply_once(Rig *rig, const MatmulOp *op, bool quantized) {
