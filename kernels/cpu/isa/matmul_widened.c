@@ -6,7 +6,7 @@
 enum { PANELS = FLOAT_TILE_PANELS(MAX_TILE_ROWS), BLOCK_COLUMNS = WIDENED_FLOATS / (PANELS * LANES) };
 
 typedef struct {
-    const Segment *first, *end;
+    const Segment *end;
     Range columns;
     float *weights; /* [panel][column][16 rows] */
 } Block;
@@ -17,7 +17,7 @@ bool KERNEL(can_widen)(const Matrix *matrix) {
 
 /* As many whole units as fit, or segments if there are no units. */
 static Block block_from(const Matrix *matrix, const Segment *first, float *room) {
-    Block block = {first, first, {first->begin, 0}, room};
+    Block block = {first, {first->begin, 0}, room};
     for (const Segment *segment = first; segment < matrix->segments + matrix->segment_count; segment++) {
         int columns = segment->begin + segment->count - first->begin;
         if (columns > BLOCK_COLUMNS)
