@@ -10,6 +10,9 @@ bool sampling_check(const Sampling *sampling, Error *err) {
         return error_input(err, "top_k is %d; it must be 0 (off) or more", sampling->top_k);
     if (!(sampling->top_p > 0 && sampling->top_p <= 1))
         return error_input(err, "top_p is %g; it must be above 0 and at most 1 (off)", sampling->top_p);
+    if (!(sampling->typical_p > 0 && sampling->typical_p <= 1))
+        return error_input(err, "typical_p is %g; it must be above 0 and at most 1 (off)",
+                           sampling->typical_p);
     if (!(sampling->repetition_penalty >= 0.01f && sampling->repetition_penalty <= 100))
         return error_input(err, "repetition_penalty is %g; it must be from 0.01 to 100 (1 is off)",
                            sampling->repetition_penalty);

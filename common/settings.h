@@ -48,6 +48,7 @@ typedef enum {
     SETTING_MAX_QUEUE,
     SETTING_MAX_CONCURRENT_REQUESTS,
     SETTING_REPLICA_WAIT,
+    SETTING_SAMPLING_DEFAULTS,
     SETTING_HTTP,
     SETTING_API_KEY,
     SETTING_TLS_CERT,
@@ -72,6 +73,7 @@ typedef uint64_t SettingSet;
 
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } Device;
 typedef enum { CPU_ISA_AUTO, CPU_ISA_AVX512, CPU_ISA_AVX2, CPU_ISA_NEON, CPU_ISA_PORTABLE } CpuIsa;
+typedef enum { SAMPLING_DEFAULTS_API, SAMPLING_DEFAULTS_MODEL } SamplingDefaults;
 typedef enum { ORIGIN_DEFAULT, ORIGIN_FILE, ORIGIN_VARIABLE, ORIGIN_FLAG } SettingOrigin;
 
 /* Another server's name for a setting. */
@@ -103,6 +105,7 @@ typedef struct {
     char key_file[PATH_MAX];
     char coordinator[256], replica_address[256];
     int max_queue, max_concurrent_requests;
+    SamplingDefaults sampling_defaults;
     char http[256]; /* HOST:PORT, or "off" in any case */
     char api_key[1024];
     char tls_cert[PATH_MAX], tls_key[PATH_MAX];

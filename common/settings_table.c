@@ -26,6 +26,8 @@ static const Choice DTYPES[] = {{"auto", DTYPE_AUTO},    {"fp32", DTYPE_FP32},  
 static const Choice GROUP_SIZES[] = {{"auto", 0}, {"16", 16},   {"32", 32},
                                      {"64", 64},  {"128", 128}, {NULL, 0}};
 
+static const Choice SAMPLING_DEFAULTS[] = {
+    {"api", SAMPLING_DEFAULTS_API}, {"model", SAMPLING_DEFAULTS_MODEL}, {NULL, 0}};
 static const Choice DEVICES[] = {
     {"auto", DEVICE_AUTO}, {"cpu", DEVICE_CPU}, {"cuda", DEVICE_CUDA}, {NULL, 0}};
 
@@ -200,6 +202,13 @@ static const Option TABLE[SETTING_COUNT] = {
                               SECONDS_OVER(0),
                               .initial = "30",
                               .help = "how long a request waits while no replica is ready or loading"},
+    [SETTING_SAMPLING_DEFAULTS] = {.name = "sampling-defaults",
+                                   FIELD(sampling_defaults),
+                                   .kind = OPTION_CHOICE,
+                                   .choices = SAMPLING_DEFAULTS,
+                                   .initial = "api",
+                                   .placeholder = "FROM",
+                                   .help = "whose sampling applies where a request names none"},
     [SETTING_HTTP] = {.name = "http",
                       FIELD(http),
                       .kind = OPTION_TEXT,

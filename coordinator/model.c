@@ -5,8 +5,8 @@
 static bool read_files(Model *model, const Wire__Join *join, Error *err) {
     TextFiles files = {0};
     bool ok = true;
-    for (size_t i = 0; ok && i < join->n_files; i++) {
-        const Wire__File *file = join->files[i];
+    for (size_t i = 0; ok && i < join->n_files + join->n_more_files; i++) {
+        const Wire__File *file = i < join->n_files ? join->files[i] : join->more_files[i - join->n_files];
         const char *content = file->content.len ? (const char *)file->content.data : "";
         ok = text_files_add(&files, file->name, content, file->content.len, err);
     }

@@ -19,6 +19,7 @@ static const char *const KNOWN[] = {
     "chat_template.jinja",
     "config.json", /* its model_type stands in for a missing tokenizer_class */
     MODEL_FILE,
+    "generation_config.json",
 };
 _Static_assert(COUNT_OF(KNOWN) <= TEXT_MAX_FILES, "TextFiles must hold one of each file");
 

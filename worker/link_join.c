@@ -3,6 +3,7 @@
 #include "text/tokenizer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static Wire__Limits describe_limits(const Limits *limits) {
     Wire__Limits out = WIRE__LIMITS__INIT;
@@ -30,6 +31,18 @@ static Wire__Rank describe_rank(const LinkRank *rank) {
     return out;
 }
 
+/* A coordinator of version 0.1 refuses any other name among a Join's `files`. */
+static bool every_coordinator_knows(const char *name) {
+    static const char *const NAMES[] = {
+        "tokenizer.json",          "vocab.json",        "merges.txt",          "tokenizer_config.json",
+        "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "config.json",
+        "tokenizer.model"};
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
+        if (strcmp(name, NAMES[i]) == 0)
+            return true;
+    return false;
+}
+
 static bool encode(const LinkReplica *replica, Wire__Rank **ranks, const TextFiles *files, zmq_msg_t *frame,
                    Error *err) {
     Wire__Limits limits = describe_limits(&replica->limits);
@@ -46,18 +59,21 @@ static bool encode(const LinkReplica *replica, Wire__Rank **ranks, const TextFil
     description.n_ranks = (size_t)replica->rank_count;
     description.ranks = ranks;
 
-    Wire__File entries[TEXT_MAX_FILES], *list[TEXT_MAX_FILES];
-    for (int i = 0; i < files->count; i++) {
-        const TextFile *file = &files->files[i];
-        list[i] = &entries[i];
-        wire__file__init(list[i]);
-        list[i]->name = (char *)file->name;
-        list[i]->content = (ProtobufCBinaryData){file->content.size, (uint8_t *)file->content.data};
-    }
+    Wire__File entries[TEXT_MAX_FILES], *list[TEXT_MAX_FILES], *more[TEXT_MAX_FILES];
     Wire__Join join = WIRE__JOIN__INIT;
     join.description = &description;
-    join.n_files = (size_t)files->count;
     join.files = list;
+    join.more_files = more;
+    for (int i = 0; i < files->count; i++) {
+        const TextFile *file = &files->files[i];
+        wire__file__init(&entries[i]);
+        entries[i].name = (char *)file->name;
+        entries[i].content = (ProtobufCBinaryData){file->content.size, (uint8_t *)file->content.data};
+        if (every_coordinator_knows(file->name))
+            join.files[join.n_files++] = &entries[i];
+        else
+            join.more_files[join.n_more_files++] = &entries[i];
+    }
     return wire_encode(WIRE_MESSAGE(JOIN, join, &join), frame, err);
 }
 
