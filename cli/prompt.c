@@ -101,6 +101,7 @@ static bool check_options(const PromptOptions *options, Error *err) {
     Sampling sampling = {.temperature = options->temperature,
                          .top_k = options->top_k,
                          .top_p = options->top_p,
+                         .typical_p = 1,
                          .repetition_penalty = options->repetition_penalty,
                          .frequency_penalty = options->frequency_penalty,
                          .presence_penalty = options->presence_penalty};
