@@ -1,7 +1,10 @@
 #include "checkpoint/keys.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
+
+enum { MAX_KEY_BYTES = 128 }; /* of the spellings that our own code asks for */
 
 typedef struct {
     const json_t *value;
@@ -12,8 +15,10 @@ typedef struct {
 static Found find(const ConfigReader *reader, const char *keys) {
     for (const char *key = keys; *key;) {
         size_t length = strcspn(key, " ");
-        const json_t *value = json_object_getn(reader->object, key, length);
-        if (value && !json_is_null(value))
+        char name[MAX_KEY_BYTES];
+        snprintf(name, sizeof name, "%.*s", (int)length, key);
+        const json_t *value = json_member(reader->object, name);
+        if (value)
             return (Found){value, key, (int)length};
         key += length + (key[length] == ' ');
     }
