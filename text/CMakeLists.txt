@@ -1,5 +1,6 @@
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 llm_library(llm_text
   SOURCES added.c
           bpe.c
@@ -8,6 +9,7 @@ llm_library(llm_text
           chat.c
           conversation.c
           decoder.c
+          digest.c
           fields.c
           files.c
           frame.c
@@ -44,4 +46,4 @@ llm_library(llm_text
           tokenizer.c
           unicode.c
           vocabulary.c
-  LINK llm_json PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+  LINK llm_json PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::XXHASH)

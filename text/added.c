@@ -1,5 +1,7 @@
 #include "text/added.h"
 
+#include "text/digest.h"
+
 #include <stdlib.h>
 
 typedef struct {
@@ -27,7 +29,8 @@ static bool assign_id(Loader *loader, AddedToken *token, Span content, Error *er
 static bool load_token(Loader *loader, AddedToken *token, const json_t *json, Error *err) {
     Span text;
     if (!field_text(json, "content", 1, ADDED_MAX_BYTES, &text, err) ||
-        !field_flag(json, "special", &token->special, err) || !assign_id(loader, token, text, err))
+        !field_flag(json, "special", &token->special, err) || !assign_id(loader, token, text, err) ||
+        !buffer_append(&token->content, text, err))
         return false;
     token->normalized = !token->special;
     if (!field_flag(json, "normalized", &token->normalized, err) ||
@@ -95,9 +98,28 @@ bool added_load(AddedTokens *added, const json_t *list, const Vocabulary *vocabu
 }
 
 void added_free(AddedTokens *added) {
-    for (size_t i = 0; i < added->count; i++)
+    for (size_t i = 0; i < added->count; i++) {
+        free(added->tokens[i].content.data);
         free(added->tokens[i].text.data);
+    }
     free(added->tokens);
+}
+
+int32_t added_find(const AddedTokens *added, Span content) {
+    for (size_t i = 0; i < added->count; i++)
+        if (span_equals(buffer_span(&added->tokens[i].content), content))
+            return added->tokens[i].id;
+    return NO_TOKEN;
+}
+
+uint64_t added_digest(uint64_t digest, const AddedTokens *added) {
+    for (const AddedToken *token = added->tokens; token < added->tokens + added->count; token++) {
+        const bool flags[] = {token->normalized, token->lstrip, token->rstrip, token->single_word};
+        digest = digest_bytes(digest, buffer_span(&token->text));
+        digest = digest_number(digest, (uint64_t)token->id);
+        digest = digest_bytes(digest, (Span){(const char *)flags, sizeof flags});
+    }
+    return digest_number(digest, added->count);
 }
 
 /* In a set whose tokens share their first `depth` bytes, the number whose next byte is below `byte`, counting

@@ -8,7 +8,8 @@
 #define ADDED_MAX_BYTES 256
 
 typedef struct {
-    Buffer text; /* as it is looked for: after the normalizer, if `normalized` */
+    Buffer content; /* as the files spell it */
+    Buffer text;    /* as it is looked for: after the normalizer, if `normalized` */
     int32_t id;
     bool special;
     bool normalized;     /* looked for in the normalized text, not the raw one */
@@ -37,6 +38,11 @@ bool added_load(AddedTokens *added, const json_t *list, const Vocabulary *vocabu
                 const Normalizer *normalizer, Error *err);
 
 void added_free(AddedTokens *added);
+
+/* The id of the token that the files spell as `content`, or NO_TOKEN. */
+int32_t added_find(const AddedTokens *added, Span content);
+
+uint64_t added_digest(uint64_t digest, const AddedTokens *added);
 
 /* A walk through valid UTF-8. The caller sets `set` and `text` and zeroes the rest. */
 typedef struct {

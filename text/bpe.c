@@ -1,5 +1,6 @@
 #include "text/bpe.h"
 
+#include "text/digest.h"
 #include "text/unicode.h"
 
 #include <stdio.h>
@@ -161,6 +162,21 @@ bool bpe_load(Bpe *bpe, const json_t *model, Error *err) {
 void bpe_free(Bpe *bpe) {
     vocabulary_free(&bpe->vocabulary);
     free(bpe->merges);
+}
+
+uint64_t bpe_digest(uint64_t digest, const Bpe *bpe) {
+    for (int32_t id = 0; id < bpe->vocabulary.size; id++)
+        digest = digest_bytes(digest, vocabulary_spelling(&bpe->vocabulary, id));
+    /* The table's order is random, and a sum does not depend on it. */
+    uint64_t merges = 0;
+    for (size_t i = 0; bpe->merges && i <= bpe->merge_mask; i++)
+        if (bpe->merges[i].rank != 0)
+            merges += digest_bytes(0, (Span){(const char *)&bpe->merges[i], sizeof(Merge)});
+    digest = digest_number(digest, merges);
+    digest = digest_bytes(digest, (Span){(const char *)bpe->byte_ids, sizeof bpe->byte_ids});
+    const int32_t rules[] = {bpe->has_unknown, bpe->unknown_id, bpe->has_unknown && bpe->fuse_unknown,
+                             bpe->ignore_merges};
+    return digest_bytes(digest, (Span){(const char *)rules, sizeof rules});
 }
 
 #define NO_SYMBOL (-1)

@@ -38,6 +38,8 @@ bool bpe_load(Bpe *bpe, const json_t *model, Error *err);
 
 void bpe_free(Bpe *bpe);
 
+uint64_t bpe_digest(uint64_t digest, const Bpe *bpe);
+
 /* Appends the ids of one word, which is valid UTF-8 and under 2 GiB, in O(n log n) time. */
 bool bpe_encode(const Bpe *bpe, Span text, BpeScratch *scratch, Buffer *ids, Error *err);
 

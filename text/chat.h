@@ -13,6 +13,10 @@ Chat *chat_create(const Tokenizer *tokenizer, const TextFiles *files, Error *err
 /* Accepts NULL. */
 void chat_free(Chat *chat);
 
+/* Identifies the templates and the special tokens that they mention, whichever files hold them and whatever
+ * their line ends; 0 with no template. */
+uint64_t chat_digest(const Chat *chat);
+
 /* Gives the text of transformers' apply_chat_template. `request` is JSON, as in docs/chat.md. `out` starts as
  * {0}, and the caller frees it, after a failure too. */
 bool chat_render(const Chat *chat, Span request, Buffer *out, Error *err);

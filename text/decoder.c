@@ -1,6 +1,7 @@
 #include "text/decoder.h"
 
 #include "text/byte_level.h"
+#include "text/digest.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -122,4 +123,13 @@ void decoder_free(Decoder *decoder) {
     free(decoder->text.data);
     free(decoder->places);
     free(decoder->special);
+}
+
+uint64_t decoder_digest(uint64_t digest, const Decoder *decoder) {
+    for (int32_t id = 0; id < decoder->size; id++) {
+        TextPlace place = decoder->places[id];
+        digest = digest_bytes(digest, (Span){decoder->text.data + place.offset, place.size});
+        digest = digest_number(digest, decoder->special[id]);
+    }
+    return digest_number(digest, decoder->drops_first_space);
 }

@@ -17,3 +17,5 @@ bool decoder_load(Decoder *decoder, const json_t *json, const Vocabulary *vocabu
                   const AddedTokens *added, Error *err);
 
 void decoder_free(Decoder *decoder);
+
+uint64_t decoder_digest(uint64_t digest, const Decoder *decoder);

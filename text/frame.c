@@ -59,11 +59,8 @@ static bool load_processors(Frame *frame, const json_t *json, int32_t size, Erro
 /* As in transformers, a role that no token has adds nothing. */
 static bool add_role(FrameSide *side, const Recipe *recipe, const char *role, const AddedTokens *added,
                      Error *err) {
-    Span content = recipe_token_content(json_member(recipe->config, role));
-    for (size_t i = 0; i < added->count; i++)
-        if (span_equals(buffer_span(&added->tokens[i].text), content))
-            return add_id(side, added->tokens[i].id, err);
-    return true;
+    int32_t id = added_find(added, recipe_token_content(json_member(recipe->config, role)));
+    return id == NO_TOKEN || add_id(side, id, err);
 }
 
 bool frame_load(Frame *frame, const Recipe *recipe, const AddedTokens *added, int32_t size, Error *err) {

@@ -1,5 +1,7 @@
 #include "text/normalizer.h"
 
+#include "text/digest.h"
+
 /* NFKC can make a text 11 times as long. Steps that feed each other could make it any length. */
 #define MAX_GROWTH 12
 
@@ -45,6 +47,17 @@ bool normalizer_load(Normalizer *normalizer, const json_t *json, Error *err) {
 void normalizer_free(Normalizer *normalizer) {
     for (size_t i = 0; i < normalizer->count; i++)
         pattern_free(normalizer->steps[i].pattern);
+}
+
+uint64_t normalizer_digest(uint64_t digest, const Normalizer *normalizer) {
+    for (size_t i = 0; i < normalizer->count; i++) {
+        const NormalizerStep *step = &normalizer->steps[i];
+        const char rules[] = {(char)step->kind, (char)step->form.compose, (char)step->form.compatibility};
+        digest = digest_bytes(digest, (Span){rules, sizeof rules});
+        digest = digest_bytes(digest, (Span){step->insert, step->insert_size});
+        digest = pattern_digest(digest, step->pattern);
+    }
+    return digest_number(digest, normalizer->count);
 }
 
 bool normalizer_inserts_only(const Normalizer *normalizer, Span space) {

@@ -25,6 +25,8 @@ bool normalizer_load(Normalizer *normalizer, const json_t *json, Error *err);
 
 void normalizer_free(Normalizer *normalizer);
 
+uint64_t normalizer_digest(uint64_t digest, const Normalizer *normalizer);
+
 /* True if every Prepend and Replace step puts in one space, plain or spelled as `space`. */
 bool normalizer_inserts_only(const Normalizer *normalizer, Span space);
 

@@ -1,5 +1,6 @@
 #include "text/pattern.h"
 
+#include "text/digest.h"
 #include "text/oniguruma.h"
 #include "text/unicode.h"
 
@@ -16,6 +17,7 @@
 
 struct Pattern {
     pcre2_code *code;
+    uint64_t digest;
 };
 
 struct Matcher {
@@ -56,7 +58,7 @@ static Pattern *compile(Span source, uint32_t options, Error *err) {
         return NULL;
     }
     (void)pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); /* where this fails, the interpreter serves */
-    pattern->code = code;
+    *pattern = (Pattern){code, digest_bytes(options, source)};
     return pattern;
 }
 
@@ -89,6 +91,10 @@ void pattern_free(Pattern *pattern) {
     if (pattern)
         pcre2_code_free(pattern->code);
     free(pattern);
+}
+
+uint64_t pattern_digest(uint64_t digest, const Pattern *pattern) {
+    return digest_number(digest, pattern ? pattern->digest : 0);
 }
 
 bool pattern_may_match_nothing(const Pattern *pattern) {

@@ -19,6 +19,9 @@ Pattern *pattern_from_step(const json_t *step, Error *err);
 /* Accepts NULL. */
 void pattern_free(Pattern *pattern);
 
+/* Accepts NULL. */
+uint64_t pattern_digest(uint64_t digest, const Pattern *pattern);
+
 bool pattern_may_match_nothing(const Pattern *pattern);
 
 Matcher *matcher_create(Error *err);

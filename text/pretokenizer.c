@@ -1,6 +1,7 @@
 #include "text/pretokenizer.h"
 
 #include "text/byte_level.h"
+#include "text/digest.h"
 
 #include <stdlib.h>
 
@@ -107,6 +108,18 @@ bool pretokenizer_load(Pretokenizer *pretokenizer, const json_t *json, const Nor
 void pretokenizer_free(Pretokenizer *pretokenizer) {
     for (size_t i = 0; i < pretokenizer->count; i++)
         pattern_free(pretokenizer->steps[i].pattern);
+}
+
+uint64_t pretokenizer_digest(uint64_t digest, const Pretokenizer *pretokenizer) {
+    for (size_t i = 0; i < pretokenizer->count; i++) {
+        const PretokenizerStep *step = &pretokenizer->steps[i];
+        const char rules[] = {(char)step->prefix, (char)step->behavior, (char)step->invert,
+                              (char)step->byte_level};
+        digest = digest_bytes(digest, (Span){rules, sizeof rules});
+        digest = digest_bytes(digest, span_of(step->space));
+        digest = pattern_digest(digest, step->pattern);
+    }
+    return digest_number(digest, pretokenizer->count);
 }
 
 /* One step at work on one piece of text. */

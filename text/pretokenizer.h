@@ -37,6 +37,8 @@ bool pretokenizer_load(Pretokenizer *pretokenizer, const json_t *json, const Nor
 
 void pretokenizer_free(Pretokenizer *pretokenizer);
 
+uint64_t pretokenizer_digest(uint64_t digest, const Pretokenizer *pretokenizer);
+
 /* One thread's use of a pre-tokenizer. The caller sets the first four members and zeroes the rest. */
 typedef struct {
     const Pretokenizer *pretokenizer;

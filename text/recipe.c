@@ -160,6 +160,7 @@ static bool apply_default_tokens(Recipe *recipe, const TokenizerClass *class, Er
         class = &LLAMA;
     if (!class)
         return true;
+    recipe->guesses_eos = !json_member(recipe->config, "eos_token");
     const char *const defaults[][2] = {{"bos_token", class->bos},
                                        {"eos_token", class == &LLAMA ? "</s>" : END_OF_TEXT},
                                        {"unk_token", class == &LLAMA ? "<unk>" : END_OF_TEXT},

@@ -11,6 +11,7 @@ typedef struct {
     json_t *added_tokens; /* a list of those from every file, with distinct contents, in order of id */
     json_t *config;       /* tokenizer_config.json, with its class's defaults; never NULL beside a pipeline */
     bool add_bos, add_eos; /* put the config's bos_token and eos_token around a prompt */
+    bool guesses_eos; /* no file names the config's eos_token: it is the default of the tokenizer's kind */
 } Recipe;
 
 /* Call recipe_free after a failure too. */

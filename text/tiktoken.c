@@ -116,6 +116,7 @@ bool tiktoken_read(Recipe *recipe, Span file, Error *err) {
     Buffer spelling = {0};
     bool ok = read_tokens(recipe, file, &spelling, err);
     free(spelling.data);
+    recipe->guesses_eos = !json_member(recipe->config, "eos_token");
     return ok && (json_member(recipe->config, "added_tokens_decoder") || add_specials(recipe, err)) &&
            recipe_model_set_stages(recipe, describe_stages(), err);
 }

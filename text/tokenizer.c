@@ -4,8 +4,10 @@
 #include "common/file.h"
 #include "text/bpe.h"
 #include "text/decoder.h"
+#include "text/digest.h"
 #include "text/frame.h"
 #include "text/pretokenizer.h"
+#include "text/recipe_tokens.h"
 
 #include <stdlib.h>
 
@@ -20,6 +22,7 @@ struct Tokenizer {
     Bpe bpe;
     Frame frame;
     Decoder decoder;
+    int32_t eos;
 };
 
 static bool load_stages(Tokenizer *tokenizer, const Recipe *recipe, Error *err) {
@@ -44,6 +47,8 @@ Tokenizer *tokenizer_create(const TextFiles *files, Error *err) {
     }
     Recipe recipe = {0};
     bool ok = recipe_read(&recipe, files, err) && (!recipe.pipeline || load_stages(tokenizer, &recipe, err));
+    Span eos = recipe_token_content(json_member(recipe.config, "eos_token"));
+    tokenizer->eos = recipe.guesses_eos ? NO_TOKEN : added_find(&tokenizer->added, eos);
     tokenizer->config = json_incref(recipe.config);
     recipe_free(&recipe);
     if (ok)
@@ -175,6 +180,22 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size,
 
 int32_t tokenizer_size(const Tokenizer *tokenizer) {
     return tokenizer->decoder.size;
+}
+
+int32_t tokenizer_eos(const Tokenizer *tokenizer) {
+    return tokenizer->eos;
+}
+
+uint64_t tokenizer_digest(const Tokenizer *tokenizer) {
+    if (tokenizer_size(tokenizer) == 0)
+        return 0;
+    uint64_t digest = added_digest(0, &tokenizer->added);
+    digest = normalizer_digest(digest, &tokenizer->normalizer);
+    digest = pretokenizer_digest(digest, &tokenizer->pretokenizer);
+    digest = bpe_digest(digest, &tokenizer->bpe);
+    digest = digest_bytes(digest, frame_side_bytes(&tokenizer->frame.before));
+    digest = digest_bytes(digest, frame_side_bytes(&tokenizer->frame.after));
+    return decoder_digest(digest, &tokenizer->decoder);
 }
 
 const json_t *tokenizer_config(const Tokenizer *tokenizer) {

@@ -30,6 +30,14 @@ void tokenizer_free(Tokenizer *tokenizer);
 /* One more than the largest id; 0 where the model has no tokenizer. */
 int32_t tokenizer_size(const Tokenizer *tokenizer);
 
+/* The id of the eos_token that the files name, or -1. The default of a tokenizer's class does not count. */
+int32_t tokenizer_eos(const Tokenizer *tokenizer);
+
+/* Identifies all that decides a text's ids and an id's text, however the files lay it out; 0 with no
+ * tokenizer. It leaves out tokenizer_eos, which is one of a model's end tokens. Each call reads the whole
+ * vocabulary. */
+uint64_t tokenizer_digest(const Tokenizer *tokenizer);
+
 /* tokenizer_config.json with the special tokens of the other files, or NULL with no tokenizer. */
 const struct json_t *tokenizer_config(const Tokenizer *tokenizer);
 

@@ -139,7 +139,7 @@ static void test_text_and_ids_are_those_of_transformers(void **state) {
 }
 
 /* `own` is the text of chat_template.jinja, or NULL. */
-static bool chat(const char *config, const char *own, const char *request) {
+static Model open_files(const char *config, const char *own) {
     TextFiles files = {0};
     Bytes pipeline;
     assert_ok(file_read(TOKENIZERS "/gpt2/tokenizer.json", MIB, &pipeline, &err) &&
@@ -148,7 +148,11 @@ static bool chat(const char *config, const char *own, const char *request) {
                   (!own || text_files_add(&files, "chat_template.jinja", own, strlen(own), &err)),
               err);
     free(pipeline.data);
-    Model model = open_model(&files);
+    return open_model(&files);
+}
+
+static bool chat(const char *config, const char *own, const char *request) {
+    Model model = open_files(config, own);
     text.size = 0;
     bool ok = chat_render(model.chat, span_of(request), &text, &err);
     close_model(model);
@@ -172,6 +176,30 @@ static void test_where_the_template_comes_from(void **state) {
     assert_chat(named, NULL, "{\"tools\": [], \"messages\": " HELLO "}", "t");
     assert_refused(chat("{}", NULL, HELLO), err, "no chat template");
     assert_refused(chat("{}", "{% raw %}", HELLO), err, "chat_template.jinja: line 1: the tag \"raw\"");
+}
+
+static uint64_t digest_of(const char *config, const char *own) {
+    Model model = open_files(config, own);
+    uint64_t digest = chat_digest(model.chat);
+    close_model(model);
+    return digest;
+}
+
+static void test_the_digest_follows_the_prompt(void **state) {
+    const char *source = "a\n{{ bos_token }}", *config = "{\"bos_token\": \"x\"}";
+    uint64_t digest = digest_of(config, source);
+    assert_int_equal(digest, digest_of(config, "a\r\n{{ bos_token }}\r\n"));
+    assert_int_equal(digest,
+                     digest_of("{\"pad_token\": \"y\", \"bos_token\": {\"content\": \"x\"}}", source));
+    assert_int_equal(digest,
+                     digest_of("{\"chat_template\": \"a\\n{{ bos_token }}\", \"bos_token\": \"x\"}", NULL));
+    assert_int_not_equal(digest, digest_of("{\"bos_token\": \"y\"}", source));
+    assert_int_not_equal(digest, digest_of(config, "a{{ bos_token }}"));
+    assert_int_not_equal(digest, digest_of(config, "a\n{{ bos_token }}\n\n"));
+    assert_int_not_equal(
+        digest_of("{\"chat_template\": [{\"name\": \"tool_use\", \"template\": \"a\"}]}", NULL),
+        digest_of("{}", "a"));
+    assert_int_equal(digest_of(config, NULL), 0);
 }
 
 static void test_messages_as_clients_send_them(void **state) {
@@ -227,6 +255,7 @@ int main(void) {
         cmocka_unit_test(test_work_is_bounded),
         cmocka_unit_test(test_text_and_ids_are_those_of_transformers),
         cmocka_unit_test(test_where_the_template_comes_from),
+        cmocka_unit_test(test_the_digest_follows_the_prompt),
         cmocka_unit_test(test_messages_as_clients_send_them),
         cmocka_unit_test(test_a_text_grows_in_linear_time),
     };

@@ -147,6 +147,83 @@ static void a_long_repeat_of_a_group_matches(void **state) {
     free(expected.data);
 }
 
+/* Frees the tokenizer. */
+static uint64_t digest_of(Tokenizer *tokenizer) {
+    assert_ok(tokenizer, err);
+    uint64_t digest = tokenizer_digest(tokenizer);
+    tokenizer_free(tokenizer);
+    return digest;
+}
+
+static void the_digest_ignores_how_files_are_laid_out(void **state) {
+    uint64_t plain = digest_of(create("tokenizer.json", MODEL("'type': 'BPE'")));
+    assert_int_equal(
+        plain,
+        digest_of(create(
+            "tokenizer.json",
+            "{'version': '1.0',\r\n 'model': {'merges': [['a', 'b']], 'vocab': {'ab': 2, 'b': 1, 'a': 0}}}",
+            "tokenizer_config.json", "{'transformers_version': '5.0', 'model_max_length': 9}")));
+    assert_int_equal(
+        digest_of(create("vocab.json", VOCAB, "merges.txt", "#version: 0.2\r\na b\r\n")),
+        digest_of(create("tokenizer.json", WITH("'pre_tokenizer': {'type': 'ByteLevel', 'add_prefix_space': "
+                                                "false}, 'decoder': {'type': 'ByteLevel'}"))));
+}
+
+static void the_digest_tells_tokenizers_apart(void **state) {
+    static const char *const FILES[] = {
+        MODEL("'type': 'BPE'"),
+        MODEL("'vocab': {'a': 1, 'b': 0, 'ab': 2}"),
+        MODEL("'merges': []"),
+        MODEL("'vocab': {'a': 0, 'b': 1, 'ab': 2, 'ba': 3}, 'merges': ['a b', 'b a']"),
+        MODEL("'vocab': {'a': 0, 'b': 1, 'ab': 2, 'ba': 3}, 'merges': ['b a', 'a b']"),
+        MODEL("'ignore_merges': true"),
+        MODEL("'unk_token': 'a'"),
+        MODEL("'unk_token': 'a', 'fuse_unk': true"),
+        WITH("'added_tokens': [{'content': 'x'}]"),
+        WITH("'added_tokens': [{'content': 'y'}]"),
+        WITH("'added_tokens': [{'content': 'x', 'lstrip': true}]"),
+        WITH("'added_tokens': [{'content': 'x', 'normalized': false}]"),
+        WITH("'added_tokens': [{'content': 'x', 'special': true}]"),
+        WITH("'normalizer': {'type': 'NFC'}"),
+        WITH("'normalizer': {'type': 'NFKC'}"),
+        WITH("'normalizer': " REPLACE("a", "b")),
+        WITH("'normalizer': " REPLACE("a", "c")),
+        WITH("'normalizer': " REPLACE("c", "b")),
+        SPLIT("a"),
+        SPLIT("b"),
+        WITH("'pre_tokenizer': {'type': 'ByteLevel'}"),
+        WITH("'pre_tokenizer': {'type': 'ByteLevel', 'add_prefix_space': false}"),
+        TEMPLATE("{'SpecialToken': {'id': 's'}}, {'Sequence': {'id': 'A'}}", "0"),
+        TEMPLATE("{'Sequence': {'id': 'A'}}, {'SpecialToken': {'id': 's'}}", "0"),
+        WITH("'decoder': {'type': 'Fuse'}"),
+    };
+    uint64_t digests[COUNT_OF(FILES)];
+    for (size_t i = 0; i < COUNT_OF(FILES); i++) {
+        digests[i] = digest_of(create("tokenizer.json", FILES[i]));
+        for (size_t j = 0; j < i; j++)
+            if (digests[i] == digests[j])
+                fail_msg("%s has the digest of %s", FILES[i], FILES[j]);
+    }
+}
+
+/* Frees the tokenizer. */
+static void check_eos(Tokenizer *tokenizer, int32_t expected) {
+    assert_ok(tokenizer, err);
+    assert_int_equal(tokenizer_eos(tokenizer), expected);
+    tokenizer_free(tokenizer);
+}
+
+static void eos_is_what_a_file_names(void **state) {
+    check_eos(create("vocab.json", "{'<|endoftext|>': 0}", "merges.txt", ""), -1);
+    check_eos(create("vocab.json", VOCAB, "merges.txt", "", "special_tokens_map.json", "{'eos_token': 'b'}"),
+              1);
+    check_eos(create("tokenizer.json", WITH("'normalizer': {'type': 'Prepend', 'prepend': '_'}"),
+                     "tokenizer_config.json", "{'eos_token': {'content': 'x', 'normalized': true}}"),
+              3);
+    check_eos(open_style("sentencepiece"), 2);
+    check_eos(tokenizer_open(TOKENIZERS, &err), -1);
+}
+
 static void a_model_may_have_no_tokenizer(void **state) {
     Tokenizer *tokenizer = tokenizer_open(TOKENIZERS, &err);
     assert_ok(tokenizer, err);
@@ -178,6 +255,9 @@ int main(void) {
         cmocka_unit_test(patterns_mean_what_oniguruma_means),
         cmocka_unit_test(runaway_steps_fail_the_text),
         cmocka_unit_test(a_long_repeat_of_a_group_matches),
+        cmocka_unit_test(the_digest_ignores_how_files_are_laid_out),
+        cmocka_unit_test(the_digest_tells_tokenizers_apart),
+        cmocka_unit_test(eos_is_what_a_file_names),
         cmocka_unit_test(a_model_may_have_no_tokenizer),
         cmocka_unit_test(files_from_elsewhere_are_checked),
     };
