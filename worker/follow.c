@@ -6,7 +6,8 @@
 static bool follow(Worker *worker, TokenLogprob *results, Error *err) {
     Pipeline *pipeline = &worker->pipeline;
     for (;;) {
-        pipeline_await_step(pipeline);
+        if (!pipeline_await_step(pipeline, err))
+            return false;
         if (pipeline->step->count.rows == 0)
             return pipeline_pass_step(pipeline, err);
         if (!worker_compute(worker, results, err) ||

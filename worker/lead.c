@@ -15,7 +15,7 @@ typedef struct {
     Scheduler *scheduler;
     /* A ring with a place for each step in flight: */
     TokenLogprob *results;
-    MPI_Request *arrivals;
+    Delivery *arrivals; /* unused where there is one stage */
     size_t results_a_step;
     int oldest;
 
@@ -56,9 +56,8 @@ static bool start_step(Leader *leader, Error *err) {
     Pipeline *pipeline = &worker->pipeline;
     int place = (leader->oldest + scheduler_steps_in_flight(leader->scheduler) - 1) % worker->plan.pp;
     TokenLogprob *results = results_at(leader, place);
-    leader->arrivals[place] = MPI_REQUEST_NULL;
     if (worker->plan.pp > 1)
-        pipeline_expect_results(pipeline, results, &leader->arrivals[place]);
+        leader->arrivals[place] = pipeline_expect_results(pipeline, results);
     return pipeline_announce(pipeline, err) &&
            worker_compute(worker, worker->plan.pp == 1 ? results : NULL, err);
 }
@@ -67,14 +66,11 @@ static bool start_step(Leader *leader, Error *err) {
 static bool finish_steps(Leader *leader, bool wait, Error *err) {
     Worker *worker = leader->worker;
     for (; scheduler_steps_in_flight(leader->scheduler) > 0; wait = false) {
-        MPI_Request *arrival = &leader->arrivals[leader->oldest];
-        int sampler = pipeline_sampling_rank(&worker->pipeline), arrived;
-        if (wait && !world_complete(&worker->world, arrival, sampler, "the last stage's answer", err))
+        Delivery *arrival = &leader->arrivals[leader->oldest];
+        if (worker->plan.pp > 1 && wait && !delivery_finish(arrival, err))
             return false;
-        MPI_Test(arrival, &arrived, MPI_STATUS_IGNORE);
-        if (!arrived)
+        if (worker->plan.pp > 1 && !wait && !delivery_has_ended(arrival))
             break;
-        world_ring(&worker->world, sampler);
         scheduler_finish(leader->scheduler, results_at(leader, leader->oldest));
         leader->oldest = (leader->oldest + 1) % worker->plan.pp;
     }
@@ -120,7 +116,7 @@ bool worker_lead(Worker *worker, Error *err) {
     size_t stages = (size_t)worker->plan.pp;
     Leader leader = {.worker = worker, .results_a_step = (size_t)step_capacity(&worker->limits).results};
     leader.results = calloc(stages * leader.results_a_step, sizeof *leader.results);
-    leader.arrivals = calloc(stages, sizeof(MPI_Request));
+    leader.arrivals = calloc(stages, sizeof *leader.arrivals);
     leader.scheduler = scheduler_create(worker->placement.model, &worker->limits, worker->plan.pp,
                                         (EventSink){worker->link, report_event}, err);
     bool ok = leader.scheduler && ((leader.results && leader.arrivals) || error_no_memory(err)) &&

@@ -34,8 +34,7 @@ bool muster_report(Muster *muster, double share) {
 }
 
 static bool await(Muster *muster, Error *err) {
-    muster->broken =
-        !world_complete(muster->world, &muster->round, EVERY_RANK, "word from a starting rank", err);
+    muster->broken = !world_complete(muster->world, &muster->round, "word from a starting rank", err);
     return !muster->broken;
 }
 

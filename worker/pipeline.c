@@ -6,29 +6,6 @@
 
 typedef enum { TAG_STEP, TAG_RESIDUAL, TAG_LOGITS, TAG_RESULTS } Tag;
 
-typedef struct {
-    void *data;
-    int count;
-    MPI_Datatype type;
-    Tag tag;
-    const char *what; /* for a timeout's message */
-    bool awaited;     /* sending it ends only when the receiver takes it */
-} Message;
-
-static bool send_to(const Pipeline *pipeline, int rank, const Message *message, Error *err) {
-    MPI_Request request;
-    (message->awaited ? MPI_Issend : MPI_Isend)(message->data, message->count, message->type, rank,
-                                                (int)message->tag, pipeline->world->all, &request);
-    return world_complete(pipeline->world, &request, rank, message->what, err);
-}
-
-static bool receive_from(const Pipeline *pipeline, int rank, const Message *message, Error *err) {
-    MPI_Request request;
-    MPI_Irecv(message->data, message->count, message->type, rank, (int)message->tag, pipeline->world->all,
-              &request);
-    return world_complete(pipeline->world, &request, rank, message->what, err);
-}
-
 static int upstream_of(const Plan *plan, int rank) {
     const Shard *shard = &plan->shards[rank];
     if (shard->first)
@@ -42,7 +19,7 @@ static bool send_downstream(const Pipeline *pipeline, Range ranks, const Message
     int self = pipeline->world->rank;
     for (int rank = ranks.begin; rank < ranks.begin + ranks.count; rank++)
         if (rank != self && upstream_of(pipeline->plan, rank) == self &&
-            !send_to(pipeline, rank, message, err))
+            !delivery_send(pipeline->world, rank, message, err))
             return false;
     return true;
 }
@@ -66,38 +43,37 @@ bool pipeline_pass_step(Pipeline *pipeline, Error *err) {
     return send_step(pipeline, next_stage(pipeline), false, err);
 }
 
-void pipeline_await_step(Pipeline *pipeline) {
-    int upstream = upstream_of(pipeline->plan, pipeline->world->rank);
-    MPI_Request request;
-    MPI_Irecv(pipeline->step, (int)pipeline->step_room, MPI_BYTE, upstream, TAG_STEP, pipeline->world->all,
-              &request);
-    world_idle_until(pipeline->world, &request, upstream);
+bool pipeline_await_step(Pipeline *pipeline, Error *err) {
+    Message message = {pipeline->step, (int)pipeline->step_room, MPI_BYTE,
+                       TAG_STEP,       "the rest of a step",     false};
+    return delivery_receive_when_sent(pipeline->world, upstream_of(pipeline->plan, pipeline->world->rank),
+                                      &message, err);
 }
 
 int pipeline_sampling_rank(const Pipeline *pipeline) {
     return pipeline->plan->shards[pipeline->plan->ranks - 1].peers.begin;
 }
 
-static int results_bytes(const Pipeline *pipeline) {
-    return pipeline->step->count.results * (int)sizeof(TokenLogprob);
+static Message results_message(const Pipeline *pipeline, TokenLogprob *results, const char *what) {
+    int bytes = pipeline->step->count.results * (int)sizeof *results;
+    return (Message){results, bytes, MPI_BYTE, TAG_RESULTS, what, false};
 }
 
-bool pipeline_send_results(Pipeline *pipeline, const TokenLogprob *results, Error *err) {
-    Message message = {(void *)results, results_bytes(pipeline),     MPI_BYTE,
-                       TAG_RESULTS,     "rank 0's call for results", false};
-    return send_to(pipeline, 0, &message, err);
+bool pipeline_send_results(Pipeline *pipeline, TokenLogprob *results, Error *err) {
+    Message message = results_message(pipeline, results, "rank 0's call for results");
+    return delivery_send(pipeline->world, 0, &message, err);
 }
 
-void pipeline_expect_results(Pipeline *pipeline, TokenLogprob *results, MPI_Request *request) {
-    MPI_Irecv(results, results_bytes(pipeline), MPI_BYTE, pipeline_sampling_rank(pipeline), TAG_RESULTS,
-              pipeline->world->all, request);
+Delivery pipeline_expect_results(Pipeline *pipeline, TokenLogprob *results) {
+    Message message = results_message(pipeline, results, "the last stage's answer");
+    return delivery_expect(pipeline->world, pipeline_sampling_rank(pipeline), &message);
 }
 
 /* ---- The engine's collectives ---- */
 
 /* Some columns of a float buffer's top rows. The caller frees its type. */
 static Message rows_message(const Buffer *buffer, int rows, Range columns, Tag tag, const char *what) {
-    Message message = {(float *)buffer->data + columns.begin, 1, MPI_DATATYPE_NULL, tag, what, false};
+    Message message = {(float *)buffer->data + columns.begin, 1, MPI_DATATYPE_NULL, (int)tag, what, false};
     MPI_Type_vector(rows, columns.count, buffer->stride, MPI_FLOAT, &message.type);
     MPI_Type_commit(&message.type);
     return message;
@@ -115,14 +91,14 @@ static bool gather_logits(Collectives *collectives, Buffer *logits, int rows, Er
     if (!shard->leader) {
         Message message = rows_message(logits, rows, (Range){0, shard->vocabulary.count}, TAG_LOGITS,
                                        "the call for logits");
-        ok = send_to(pipeline, shard->peers.begin, &message, err);
+        ok = delivery_send(pipeline->world, shard->peers.begin, &message, err);
         MPI_Type_free(&message.type);
         return ok;
     }
     for (int rank = shard->peers.begin + 1; ok && rank < shard->peers.begin + shard->peers.count; rank++) {
         Range columns = pipeline->plan->shards[rank].vocabulary;
         Message message = rows_message(logits, rows, columns, TAG_LOGITS, "another rank's logits");
-        ok = receive_from(pipeline, rank, &message, err);
+        ok = delivery_receive(pipeline->world, rank, &message, err);
         MPI_Type_free(&message.type);
     }
     return ok;
@@ -132,7 +108,8 @@ static bool receive_residual(Collectives *collectives, Buffer *residual, int row
     const Pipeline *pipeline = (Pipeline *)collectives;
     Message message = rows_message(residual, rows, (Range){0, residual->stride}, TAG_RESIDUAL,
                                    "the previous stage's output");
-    bool ok = receive_from(pipeline, upstream_of(pipeline->plan, pipeline->world->rank), &message, err);
+    bool ok =
+        delivery_receive(pipeline->world, upstream_of(pipeline->plan, pipeline->world->rank), &message, err);
     MPI_Type_free(&message.type);
     return ok;
 }

@@ -8,6 +8,7 @@
 #include "engine/collectives.h"
 #include "engine/step.h"
 #include "model/plan.h"
+#include "worker/delivery.h"
 #include "worker/device.h"
 #include "worker/reduce.h"
 
@@ -33,7 +34,7 @@ void pipeline_close(Pipeline *pipeline);
 bool pipeline_announce(Pipeline *pipeline, Error *err);
 
 /* Other ranks: sleeps until there is a step in hand. */
-void pipeline_await_step(Pipeline *pipeline);
+bool pipeline_await_step(Pipeline *pipeline, Error *err);
 
 /* Hands the step on to the next stage, if there is one. The forward pass does this for steps with rows. */
 bool pipeline_pass_step(Pipeline *pipeline, Error *err);
@@ -42,5 +43,5 @@ bool pipeline_pass_step(Pipeline *pipeline, Error *err);
 int pipeline_sampling_rank(const Pipeline *pipeline);
 
 /* For the step in hand, where the sampling rank is not rank 0. */
-bool pipeline_send_results(Pipeline *pipeline, const TokenLogprob *results, Error *err);
-void pipeline_expect_results(Pipeline *pipeline, TokenLogprob *results, MPI_Request *request);
+bool pipeline_send_results(Pipeline *pipeline, TokenLogprob *results, Error *err);
+Delivery pipeline_expect_results(Pipeline *pipeline, TokenLogprob *results);

@@ -61,7 +61,7 @@ static bool sum_across_hosts(Reducer *reducer, double *values, int count, Error 
     if (reducer->index == 0) {
         MPI_Request request;
         MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_SUM, reducer->leaders, &request);
-        if (!world_complete(reducer->world, &request, EVERY_RANK, "another host's share of a sum", err))
+        if (!world_complete(reducer->world, &request, "another host's share of a sum", err))
             return false;
     }
     return barrier(reducer, err);

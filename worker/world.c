@@ -87,12 +87,12 @@ void doorbell_ring(Doorbell *doorbell) {
         futex_wake_all(&doorbell->rings);
 }
 
-static bool is_local(const World *world, int rank) {
+bool world_is_local(const World *world, int rank) {
     return rank >= world->local.begin && rank < world->local.begin + world->local.count;
 }
 
 void world_ring(const World *world, int rank) {
-    if (is_local(world, rank))
+    if (world_is_local(world, rank))
         doorbell_ring(&world->doorbells[rank - world->local.begin]);
 }
 
@@ -110,7 +110,8 @@ static bool spin_then_sleep(const World *world, const Wait *wait, Error *err) {
                 "%s did not come within %g s. A rank is frozen or cut off; if steps really take "
                 "this long, raise --step-timeout",
                 wait->what, world->timeout);
-        if (quiet > (world->crowded ? SPIN_CROWDED : SPIN_ALONE)) {
+        bool has_spun = quiet > (world->crowded ? SPIN_CROWDED : SPIN_ALONE);
+        if (has_spun && !(wait->is_moving && wait->is_moving(wait->context))) {
             /* Sleeping for a fixed share of the wait so far delays an unannounced end by that share. */
             double nap = wait->unannounced ? MIN(quiet / 32, LONGEST_POLL) : MIN(quiet, LONGEST_SLEEP);
             atomic_fetch_add(&doorbell->sleepers, 1);
@@ -139,28 +140,14 @@ bool world_wait(const World *world, const Wait *wait, Error *err) {
 }
 
 /* One test may only take the message in, and a second one match it. */
-static bool request_is_over(void *request) {
+bool world_request_is_over(void *request) {
     int done = 0;
     for (int i = 0; i < 2 && !done; i++)
         MPI_Test(request, &done, MPI_STATUS_IGNORE);
     return done;
 }
 
-/* A large message moves only while both ends call MPI, so the peer is woken before and after. */
-static bool complete(const World *world, int peer, Wait wait, Error *err) {
-    wait.is_over = request_is_over;
-    wait.unannounced = !is_local(world, peer);
-    world_ring(world, peer);
-    bool ok = world_wait(world, &wait, err);
-    world_ring(world, peer);
-    return ok;
-}
-
-bool world_complete(const World *world, MPI_Request *request, int peer, const char *what, Error *err) {
-    return complete(world, peer, (Wait){.context = request, .what = what}, err);
-}
-
-void world_idle_until(const World *world, MPI_Request *request, int peer) {
-    Error never;
-    complete(world, peer, (Wait){.context = request, .endless = true}, &never);
+bool world_complete(const World *world, MPI_Request *request, const char *what, Error *err) {
+    Wait wait = {.is_over = world_request_is_over, .context = request, .unannounced = true, .what = what};
+    return world_wait(world, &wait, err);
 }

@@ -2,7 +2,8 @@
  *
  * MPI's own waits spin without end and have no deadline. Ours spin briefly and then sleep on a doorbell in
  * shared memory, which a rank on the same host rings. News from another host is polled for, less often the
- * longer nothing comes. A failure inside MPI ends the job, as is its default. */
+ * longer nothing comes. Messages go through delivery.h. A failure inside MPI ends the job, as is its default.
+ */
 #pragma once
 
 #include "common/error.h"
@@ -38,6 +39,8 @@ void *world_share(MPI_Comm local, size_t bytes, MPI_Win *window);
 
 void doorbell_ring(Doorbell *doorbell);
 
+bool world_is_local(const World *world, int rank);
+
 /* Tells a rank, if it is on this host, to look at its messages. */
 void world_ring(const World *world, int rank);
 
@@ -48,13 +51,14 @@ typedef struct {
     bool unannounced;   /* it may also end without a ring */
     bool endless;       /* the timeout does not apply */
     const char *what;   /* "the all-reduce" */
+    /* Whether data is on the way that moves only while this rank polls, so that it must not sleep. May be
+     * NULL. */
+    bool (*is_moving)(void *context);
 } Wait;
 
 bool world_wait(const World *world, const Wait *wait, Error *err);
 
-/* Waits for a request to or from `peer`, or with EVERY_RANK for a collective. */
-enum { EVERY_RANK = -1 };
-bool world_complete(const World *world, MPI_Request *request, int peer, const char *what, Error *err);
+bool world_request_is_over(void *request);
 
-/* The same with no deadline, for a rank that has nothing to do. */
-void world_idle_until(const World *world, MPI_Request *request, int peer);
+/* Waits for a collective that does not block. */
+bool world_complete(const World *world, MPI_Request *request, const char *what, Error *err);
