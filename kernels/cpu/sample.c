@@ -75,8 +75,9 @@ static int cut_at(Field *field, int edge) {
     return before;
 }
 
-/* Keeps the fewest best candidates that reach `goal`: a count, or `by_weight` a weight. */
-static void keep_best(Field *field, double goal, bool by_weight) {
+/* Keeps the fewest best candidates that reach `goal`: a count, or `by_weight` a weight. The next best follow
+ * them in order, up to the place that is returned. */
+static int keep_best(Field *field, double goal, bool by_weight) {
     double buckets[BUCKETS] = {0}, reached = 0;
     for (int i = 0; i < field->count; i++)
         buckets[bucket_of(field, field->candidates[i])] +=
@@ -90,6 +91,7 @@ static void keep_best(Field *field, double goal, bool by_weight) {
     for (; kept < end && (reached < goal || kept == 0); kept++)
         reached += by_weight ? field->weights[field->candidates[kept].token] : 1;
     field->count = kept;
+    return end;
 }
 
 /* A race: each candidate finishes at an exponential time over its weight, and the first wins. That picks it
@@ -157,6 +159,31 @@ static bool has_top_k(const Sampling *sampling, int vocabulary) {
     return sampling->top_k > 0 && sampling->top_k < vocabulary;
 }
 
+static bool has_typical_p(const Sampling *sampling) {
+    return sampling->typical_p > 0 && sampling->typical_p < 1;
+}
+
+/* A token is typical if its surprise is near the entropy, which is to say that its logit is near the mean
+ * logit. Keeps the most typical candidates that make up `share` of the weight, and any that tie with the
+ * last. */
+static void keep_typical(Field *field, float share) {
+    Candidate *candidates = field->candidates;
+    double total = total_weight(field), sum = 0;
+    for (int i = 0; i < field->count; i++)
+        sum += field->weights[candidates[i].token] * ((double)candidates[i].logit - field->best);
+    float mean = (float)(field->best + sum / total);
+
+    /* From here on, a candidate's `logit` is how near to the mean it lies. */
+    field->best = -FLT_MAX;
+    for (int i = 0; i < field->count; i++) {
+        candidates[i].logit = -MIN(fabsf(candidates[i].logit - mean), FLT_MAX);
+        field->best = MAX(field->best, candidates[i].logit);
+    }
+    int sorted_end = keep_best(field, share * total, true);
+    while (field->count < sorted_end && candidates[field->count].logit == candidates[field->count - 1].logit)
+        field->count++;
+}
+
 /* `total` is that of the field's weights, which are every token's. */
 static void choose_candidates(const CpuKernels *kernels, Field *field, const float *logits, int vocabulary,
                               const Sampling *sampling, double total) {
@@ -170,6 +197,8 @@ static void choose_candidates(const CpuKernels *kernels, Field *field, const flo
     }
     if (sampling->top_p < 1)
         keep_best(field, sampling->top_p * total, true);
+    if (has_typical_p(sampling))
+        keep_typical(field, sampling->typical_p);
 }
 
 /* What the scratch's weights were made from. */
@@ -194,7 +223,7 @@ static int32_t choose(const CpuKernels *kernels, const float *logits, int vocabu
                        ? plain.total
                        : kernels->exponentials(logits, vocabulary, best, field.scale, scratch->weights);
     Race race = {random_key(sampling->seed, sampling->choice, (uint32_t)output->position), DBL_MAX, 0};
-    if (has_top_k(sampling, vocabulary) || sampling->top_p < 1) {
+    if (has_top_k(sampling, vocabulary) || sampling->top_p < 1 || has_typical_p(sampling)) {
         choose_candidates(kernels, &field, logits, vocabulary, sampling, total);
         for (const Candidate *at = field.candidates; at < field.candidates + field.count; at++)
             run(&race, at->token, field.weights[at->token]);

@@ -16,6 +16,10 @@ static const Sampling SETTINGS[] = {
     {.top_p = 1, .repetition_penalty = 2},
     {.top_p = 1, .repetition_penalty = 1, .frequency_penalty = -2, .presence_penalty = 0.5f},
     {.temperature = 1, .top_k = 5, .top_p = 0.9f, .repetition_penalty = 0.5f, .frequency_penalty = 0.25f},
+    {.temperature = 1, .top_p = 1, .typical_p = 0.3f, .repetition_penalty = 1},
+    {.temperature = 0.8f, .top_p = 0.7f, .typical_p = 0.5f, .repetition_penalty = 1},
+    {.temperature = 2, .top_k = 30, .top_p = 0.9f, .typical_p = 1e-9f, .repetition_penalty = 2},
+    {.temperature = 1e-40f, .top_p = 0.5f, .typical_p = 0.5f, .repetition_penalty = 1},
 };
 
 enum { ROWS = 4 * COUNT_OF(SETTINGS) + 2, FORCED_ROW = ROWS - 2, BROKEN_ROW = ROWS - 1, HISTORY = 60 };

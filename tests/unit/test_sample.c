@@ -66,7 +66,24 @@ static void ties_go_to_the_lowest_id_and_scores_are_log_softmax(void **state) {
     }
 }
 
-/* transformers' order: temperature, then the k best, then the fewest best that reach p. */
+/* As Meister and others define it (2022): by how far a token's surprise lies from the entropy. */
+static void keep_typical_shares(double *shares, double mass) {
+    double entropy = 0, distances[VOCABULARY], typical[VOCABULARY], kept = 0;
+    for (int i = 0; i < VOCABULARY; i++)
+        entropy -= shares[i] > 0 ? shares[i] * log(shares[i]) : 0;
+    for (int i = 0; i < VOCABULARY; i++)
+        distances[i] = fabs(-log(shares[i]) - entropy);
+    for (int i = 0; i < VOCABULARY; i++) {
+        double nearer = 0;
+        for (int j = 0; j < VOCABULARY; j++)
+            nearer += distances[j] < distances[i] ? shares[j] : 0;
+        kept += typical[i] = nearer < mass ? shares[i] : 0;
+    }
+    for (int i = 0; i < VOCABULARY; i++)
+        shares[i] = typical[i] / kept;
+}
+
+/* transformers' order: temperature, then the k best, then the fewest best that reach p, then the typical. */
 static void expected_shares(const float *logits, Sampling sampling, double *shares) {
     double weights[VOCABULARY], in_top_k = 0, kept = 0;
     for (int i = 0; i < VOCABULARY; i++) {
@@ -85,6 +102,8 @@ static void expected_shares(const float *logits, Sampling sampling, double *shar
     }
     for (int i = 0; i < VOCABULARY; i++)
         shares[i] /= kept;
+    if (sampling.typical_p > 0)
+        keep_typical_shares(shares, sampling.typical_p);
 }
 
 static void draws_follow_the_distribution(void **state) {
@@ -95,7 +114,10 @@ static void draws_follow_the_distribution(void **state) {
         {.temperature = 50, .top_p = 0.6f},
         {.temperature = 1, .top_k = 2, .top_p = 1}, /* few enough to be found in stretches */
         {.temperature = 0.5f, .top_p = 0.95f},
-        {.temperature = 1.5f, .top_k = 12, .top_p = 0.7f}};
+        {.temperature = 1.5f, .top_k = 12, .top_p = 0.7f},
+        {.temperature = 1, .top_p = 1, .typical_p = 0.3f},
+        {.temperature = 2, .top_k = 20, .top_p = 0.8f, .typical_p = 0.6f},
+        {.temperature = 1, .top_p = 1, .typical_p = 1e-9f}};
     for (size_t s = 0; s < COUNT_OF(SETTINGS); s++) {
         double shares[VOCABULARY];
         int counts[VOCABULARY] = {0};
@@ -109,6 +131,29 @@ static void draws_follow_the_distribution(void **state) {
         }
         for (int i = 0; i < VOCABULARY; i++)
             assert_near(counts[i], DRAWS * shares[i], 4.5 * sqrt(DRAWS * shares[i]));
+    }
+}
+
+/* What transformers' warpers leave of these logits, as a set of token ids. */
+static void typical_tokens_are_those_of_transformers(void **state) {
+    Sampler *sampler = *state;
+    for (int i = 0; i < VOCABULARY; i++)
+        sampler->logits[i] = (float)(i * 7 % 19) / 4; /* all but one have a twin */
+    static const struct {
+        Sampling sampling;
+        uint64_t tokens;
+    } CASES[] = {
+        {{.temperature = 1, .top_p = 1, .typical_p = 0.2f}, 0x101202024},
+        {{.temperature = 1, .top_p = 1, .typical_p = 0.9f}, 0xd2da5a5b4},
+        {{.temperature = 2, .top_p = 1, .typical_p = 0.01f}, 0x40000},
+        {{.temperature = 0.7f, .top_k = 13, .top_p = 1, .typical_p = 0.5f}, 0x901012020},
+    };
+    for (size_t c = 0; c < COUNT_OF(CASES); c++) {
+        BatchOutput output = output_of(CASES[c].sampling);
+        uint64_t drawn = 0;
+        for (output.position = 0; output.position < DRAWS / 8; output.position++)
+            drawn |= (uint64_t)1 << sample(sampler, output, NULL);
+        assert_int_equal(drawn, CASES[c].tokens);
     }
 }
 
@@ -153,6 +198,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SAMPLER_TEST(ties_go_to_the_lowest_id_and_scores_are_log_softmax),
         SAMPLER_TEST(draws_follow_the_distribution),
+        SAMPLER_TEST(typical_tokens_are_those_of_transformers),
         SAMPLER_TEST(penalties_count_the_prompt_or_the_output_as_defined),
         SAMPLER_TEST(a_logit_that_is_not_finite_fails_the_row),
     };

@@ -70,10 +70,12 @@ DEVICE Logits penalize(const Logits &logits, const BatchOutput &output, const in
     return {adjusted, logits.count};
 }
 
-/* A rank that exactly `wanted` candidates reach, found a byte at a time from the top. */
-DEVICE Rank cut_after(const Logits &logits, unsigned wanted) {
+/* The highest rank from which the candidates' `amount(logit, rank)` add up to `wanted`, found a byte at a
+ * time from the top. Amounts are integers, so the order in which threads add them does not matter. */
+template <typename Count, typename Amount>
+DEVICE Rank cut_after(const Logits &logits, Count wanted, Amount amount) {
     enum { DIGITS = 256 };
-    __shared__ unsigned counts[DIGITS];
+    __shared__ Count counts[DIGITS];
     Rank cut = 0;
     for (int shift = 56;; shift -= 8) {
         __syncthreads();
@@ -81,16 +83,16 @@ DEVICE Rank cut_after(const Logits &logits, unsigned wanted) {
             counts[digit] = 0;
         __syncthreads();
         logits.each([&](float logit, int token) {
-            Rank digit = (rank_of(logit, token) ^ cut) >> shift;
+            Rank rank = rank_of(logit, token), digit = (rank ^ cut) >> shift;
             if (digit < DIGITS)
-                atomicAdd(counts + digit, 1);
+                atomicAdd(counts + digit, amount(logit, rank));
         });
         __syncthreads();
         int digit = DIGITS - 1;
-        for (; counts[digit] < wanted; digit--)
+        for (; digit > 0 && counts[digit] < wanted; digit--)
             wanted -= counts[digit];
         cut |= Rank(digit) << shift;
-        if (counts[digit] == wanted)
+        if (counts[digit] == wanted || shift == 0)
             return cut;
     }
 }
@@ -104,20 +106,28 @@ struct Field {
         return __expf((logit - best) * scale);
     }
 
-    __device__ float weight_from(Rank least) const {
+    /* Of the candidates from `least` up, each weight times `factor(logit)`. */
+    template <typename Factor> __device__ float weighted_sum(Rank least, Factor factor) const {
         float sum = 0;
-        logits.each(
-            [&](float logit, int token) { sum += rank_of(logit, token) >= least ? weight(logit) : 0; });
+        logits.each([&](float logit, int token) {
+            float own = weight(logit);
+            sum += own > 0 && rank_of(logit, token) >= least ? own * factor(logit) : 0;
+        });
         return block_reduce(sum, Sum());
     }
 
-    /* Each candidate from `least` up finishes at an exponential time over its weight, and the first wins. */
-    __device__ int race(Rank least, uint64_t key) const {
+    __device__ float weight_from(Rank least) const {
+        return weighted_sum(least, [](float) { return 1.0f; });
+    }
+
+    /* Each candidate from `least` up that `runs(logit)` finishes at an exponential time over its weight, and
+     * the first wins. */
+    template <typename Runs> __device__ int race(Rank least, uint64_t key, Runs runs) const {
         Rank first = 0;
         float earliest = INFINITY;
         logits.each([&](float logit, int token) {
             float own = weight(logit);
-            if (own == 0 || rank_of(logit, token) < least)
+            if (own == 0 || rank_of(logit, token) < least || !runs(logit))
                 return;
             float complement = (float)(1 - random_uniform(key, token));
             if (complement > earliest * own) /* -log u is at least 1 - u */
@@ -130,15 +140,49 @@ struct Field {
     }
 };
 
+/* Where top-p cuts the candidates from `least` up. */
+DEVICE Rank cut_at_share(const Field &field, Rank least, float share) {
+    using Fixed = unsigned long long;
+    const float ONE = 0x1p36f; /* no weight is above 1, and no vocabulary above 2^22 */
+    Fixed goal = max(Fixed(share * field.weight_from(least) * ONE), Fixed(1));
+    return max(least, cut_after(field.logits, goal, [&](float logit, Rank rank) {
+                   return rank >= least ? Fixed(field.weight(logit) * ONE) : 0;
+               }));
+}
+
+/* The most typical tokens are those whose logits lie nearest to the mean. That is the mean of what top-p
+ * leaves, so here its cut has to be found. The typical ones' own edge is dealt with as in draw(). */
+DEVICE int draw_typical(const Field &field, Rank least, const Sampling &sampling, uint64_t key) {
+    if (sampling.top_p < 1)
+        least = cut_at_share(field, least, sampling.top_p);
+    float total = field.weight_from(least);
+    float mean =
+        field.best + field.weighted_sum(least, [&](float logit) { return logit - field.best; }) / total;
+    float too_far = INFINITY;
+    auto is_nearer = [&](float logit) { return fminf(fabsf(logit - mean), FLT_MAX) < too_far; };
+    for (;;) {
+        int winner = field.race(least, key, is_nearer);
+        too_far = fminf(fabsf(field.logits.values[winner] - mean), FLT_MAX);
+        float nearer = field.weighted_sum(least, is_nearer);
+        if (nearer == 0 || nearer < sampling.typical_p * total)
+            return winner;
+    }
+}
+
 /* A candidate's time depends on no other, so top-p need not find its cut. If the winner lies beyond it, then
  * so do all that are worse, and the race is run again without them. */
 DEVICE int draw(const Logits &logits, int best, const BatchOutput &output) {
     const Sampling &sampling = output.sampling;
     Field field = {logits, logits.values[best], fminf(1 / sampling.temperature, FLT_MAX)};
-    Rank least = sampling.top_k > 0 && sampling.top_k < logits.count ? cut_after(logits, sampling.top_k) : 0;
+    uint64_t key = random_key(sampling.seed, sampling.choice, output.position);
+    Rank least = 0;
+    if (sampling.top_k > 0 && sampling.top_k < logits.count)
+        least = cut_after(logits, unsigned(sampling.top_k), [](float, Rank) { return 1u; });
+    if (sampling.typical_p > 0 && sampling.typical_p < 1)
+        return draw_typical(field, least, sampling, key);
     float goal = sampling.top_p < 1 ? sampling.top_p * field.weight_from(least) : 0;
     for (;;) {
-        int winner = field.race(least, random_key(sampling.seed, sampling.choice, output.position));
+        int winner = field.race(least, key, [](float) { return true; });
         least = rank_of(logits.values[winner], winner) + 1;
         if (winner == best || sampling.top_p >= 1 || field.weight_from(least) < goal)
             return winner;
