@@ -1,5 +1,6 @@
 """The layout never changes the answer. Nine digits identify a float, so equal JSON means equal bits."""
 
+import functools
 import itertools
 import json
 import random
@@ -11,7 +12,6 @@ from harness import MODELS, run
 
 PROCESSOR = Path("/proc/cpuinfo").read_text().split()
 NEEDS = {"portable": None, "avx2": "avx2", "avx512": "avx512_vnni"}
-ISAS = [isa for isa, flag in NEEDS.items() if flag is None or flag in PROCESSOR]
 
 LAYOUTS = [
     {"n": 1, "threads": 3, "max_batch_tokens": 7},
@@ -44,6 +44,7 @@ def answers(name, dtype, **layout):
     return run(MODELS / name, requests, dtype=dtype, device="cpu", **options, **layout)
 
 
+@functools.cache
 def alone(name, dtype):
     return answers(name, dtype, n=1, threads=1, max_requests=1, cpu_isa="portable")
 
@@ -63,19 +64,27 @@ def test_every_family(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16", "int8"])
-def test_every_instruction_set(dtype):
-    expected = alone("qwen3", dtype)
-    for isa in ISAS:
-        assert answers("qwen3", dtype, n=2, cpu_isa=isa) == expected, isa
+@pytest.mark.parametrize("isa", NEEDS)
+def test_every_instruction_set(isa, dtype):
+    if NEEDS[isa] and NEEDS[isa] not in PROCESSOR:
+        pytest.skip(f"this processor lacks {NEEDS[isa]}")
+    assert answers("qwen3", dtype, n=2, cpu_isa=isa) == alone("qwen3", dtype)
 
 
 @pytest.mark.parametrize("name", ["mistral", "bloom"])
-def test_the_prefix_cache(name):
+def test_the_prefix_cache(name, tmp_path):
     start = list(range(3, 60))
     requests = [{"prompt_ids": start + [7]}, {"prompt_ids": start + [8, 9]}, {"prompt_ids": start[:33]}]
     options = {"dtype": "int8", "device": "cpu", "max_tokens": 8, "ignore_eos": True}
-    in_turn = run(MODELS / name, requests, n=3, pp=2, max_requests=1, **options)
+    in_turn = run(MODELS / name, requests, n=3, pp=2, max_requests=1, trace=tmp_path / "trace", **options)
     assert in_turn == [run(MODELS / name, [request], **options)[0] for request in requests]
+
+    events = json.loads((tmp_path / "trace").read_text())["traceEvents"]
+    spans = [event for event in events if event["pid"] == 1 and event["name"] in ("compute", "send")]
+    turns = itertools.groupby(spans, lambda span: span["name"])  # a wait may cut a span in two
+    rows = [next(turn)["args"]["rows"] for name, turn in turns if name == "send"]
+    # The cache holds whole pages of 16 tokens: three of the second prompt, and two of the third.
+    assert sum(rows) == 58 + (59 - 48) + (33 - 32) + 3 * 7
 
 
 FOUR_BITS = [("int4", None), ("nf4", None), ("int4", 32), ("fp4", 16)]

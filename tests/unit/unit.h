@@ -3,6 +3,7 @@
 
 #include "common/error.h"
 
+#include <regex.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -34,3 +35,18 @@
         if (!strstr((err).message, words))                           \
             fail_msg("\"%s\" lacks \"%s\"", (err).message, (words)); \
     } while (0)
+
+/* Where TEST_EXPECTED_SKIPS is set, as in CI, a reason that it does not match fails the test instead. */
+static inline void skip_because(const char *reason) {
+    const char *expected = getenv("TEST_EXPECTED_SKIPS");
+    if (expected) {
+        regex_t pattern;
+        require(regcomp(&pattern, expected, REG_EXTENDED | REG_NOSUB) == 0);
+        bool is_expected = regexec(&pattern, reason, 0, NULL, 0) == 0;
+        regfree(&pattern);
+        if (!is_expected)
+            fail_msg("unexpected skip: %s", reason);
+    }
+    print_message("skipped: %s\n", reason);
+    skip();
+}
