@@ -95,10 +95,12 @@ static bool measure(const Settings *settings, LlmClient *client, Error *err) {
                                       .max_requests = STREAMS},
                            .ranks = &(LinkRank){.host = "bench-relay"},
                            .rank_count = 1};
-    Link *link = link_open(settings, &replica, err);
+    Link *link =
+        text_files_read(settings->model, &replica.files, err) ? link_open(settings, &replica, err) : NULL;
+    text_files_free(&replica.files);
     if (!link)
         return false;
-    link_report_ready(link);
+    link_report_ready(link, 0);
     pthread_t thread;
     bool ok = thread_start(&thread, replicate, link, err);
     if (ok) {

@@ -11,6 +11,7 @@ llm_library(llm_checkpoint
           containers/torch.c
           containers/torch_values.c
           containers/zip.c
+          digest.c
           encodings/awq.c
           encodings/bitsandbytes.c
           encodings/compressed_tensors.c
@@ -42,5 +43,7 @@ llm_library(llm_checkpoint
           saved/save.c
           saved/shard_file.c
           stack.c
+          stamp.c
           store.c
+          surplus.c
   LINK llm_json llm_model PkgConfig::XXHASH ZLIB::ZLIB)

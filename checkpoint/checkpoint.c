@@ -3,11 +3,13 @@
 #include "checkpoint/containers/torch.h"
 #include "checkpoint/encodings/rounding.h"
 #include "checkpoint/layouts/layout.h"
+#include "common/file.h"
 #include "common/half.h"
 #include "common/random.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Where a folder holds several, the first counts. */
 static const Layout *const LAYOUTS[] = {&LAYOUT_SAVED, &LAYOUT_DEEPSPEED,          &LAYOUT_HUGGINGFACE,
@@ -57,6 +59,16 @@ bool checkpoint_read_config(const char *folder, Model *out, Error *err) {
     return find_layout(folder)->read_config(folder, out, err);
 }
 
+/* The weights' files are stamped as they are scanned, and checked again after every read. */
+static bool stamp_configs(const char *folder, Stamps *stamps, Error *err) {
+    static const char *const NAMES[] = {"config.json", "generation_config.json", "params.json"};
+    Path path;
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
+        if (!path_join(&path, folder, NAMES[i], err) || !stamps_add(stamps, path.text, err))
+            return false;
+    return true;
+}
+
 Checkpoint *checkpoint_open(const char *folder, Error *err) {
     Checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
     if (!checkpoint) {
@@ -65,8 +77,12 @@ Checkpoint *checkpoint_open(const char *folder, Error *err) {
     }
     Model *model = &checkpoint->model;
     const Layout *layout = checkpoint->layout = find_layout(folder);
-    if (layout->read_config(folder, model, err) && layout->index(folder, model, &checkpoint->index, err) &&
-        index_check(&checkpoint->index, model, err) && take_fingerprint(checkpoint, err))
+    Index *index = &checkpoint->index;
+    bool ok = stamp_configs(folder, &index->store.stamps, err) && layout->read_config(folder, model, err) &&
+              layout->index(folder, model, index, err) && index_check(index, model, err) &&
+              take_fingerprint(checkpoint, err);
+    /* A file that changed also explains what looked like damage. */
+    if (stamps_check(&index->store.stamps, err) && ok)
         return checkpoint;
     checkpoint_close(checkpoint);
     return NULL;
@@ -86,6 +102,18 @@ StoredLayout checkpoint_layout(const Checkpoint *checkpoint) {
     const Index *index = &checkpoint->index;
     return (StoredLayout){checkpoint->layout->name, MAX(index->tp, 1), MAX(index->pp, 1),
                           (int)json_object_size(index->store.paths)};
+}
+
+bool checkpoint_next_passed_over(const Checkpoint *checkpoint, PassedOver *cursor) {
+    const Store *store = &checkpoint->index.store;
+    while (cursor->next < store->count) {
+        const StoredTensor *stored = &store->tensors[cursor->next++];
+        if (!stored->taken) {
+            cursor->name = stored_text(stored->name, strlen(stored->name));
+            return true;
+        }
+    }
+    return false;
 }
 
 bool checkpoint_verify_torch(const Checkpoint *checkpoint, Error *err) {

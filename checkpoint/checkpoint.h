@@ -1,6 +1,7 @@
 /* A model folder, opened: its config, and a way to read any rectangle of any tensor. */
 #pragma once
 
+#include "checkpoint/store.h"
 #include "model/model.h"
 #include "model/stream.h"
 
@@ -10,7 +11,8 @@ typedef struct Checkpoint Checkpoint;
  * then what the config claims. */
 bool checkpoint_read_config(const char *folder, Model *out, Error *err);
 
-/* Reads the config and the files' headers, and proves that they agree. */
+/* Reads the config and the files' headers, and proves that they agree. Every later read fails if its file has
+ * changed since. */
 Checkpoint *checkpoint_open(const char *folder, Error *err);
 
 /* Accepts NULL. */
@@ -27,12 +29,21 @@ typedef struct {
 
 StoredLayout checkpoint_layout(const Checkpoint *checkpoint);
 
+/* A tensor that the files hold and the model does not use. */
+typedef struct {
+    StoredText name;
+    size_t next;
+} PassedOver;
+
+/* Moves `cursor`, which starts as {0}, to the next of them. False after the last. */
+bool checkpoint_next_passed_over(const Checkpoint *checkpoint, PassedOver *cursor);
+
 /* Reads all of every torch zip archive to compare its checksums, which loading does only for small tensors.
  */
 bool checkpoint_verify_torch(const Checkpoint *checkpoint, Error *err);
 
-/* A hash of the model's sizes and of a few weights of each tensor: it tells models apart, but does not detect
- * damage. */
+/* A hash of the model's sizes and of a few weights of each tensor: it tells most models apart before they
+ * load. digest.h takes in every weight. Replicas of other versions compare it, so its recipe must stay. */
 uint64_t checkpoint_fingerprint(const Checkpoint *checkpoint);
 
 /* Copies `rect` of a logical tensor into `out` as row-major floats. Safe to call from several threads. */

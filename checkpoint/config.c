@@ -211,21 +211,16 @@ static const Family *read_family(ConfigReader *reader) {
     return NULL;
 }
 
-/* Adds to those already known. An id outside the vocabulary can never be made, so it is left out. */
+/* Adds to those already known. */
 static void read_eos(ConfigReader *reader, Model *model) {
     const json_t *given = key_find(reader, "eos_token_id");
     size_t count = json_is_array(given) ? json_array_size(given) : given != NULL;
     for (size_t i = 0; i < count && reader->ok; i++) {
         const json_t *item = json_is_array(given) ? json_array_get(given, i) : given;
-        json_int_t id = json_integer_value(item);
         if (!json_is_integer(item))
             key_fail(reader, "\"eos_token_id\" must be a token id or a list of them");
-        else if (id < 0 || id >= model->vocabulary || model_is_eos(model, (int32_t)id))
-            continue;
-        else if (model->eos_count == MODEL_MAX_EOS)
+        else if (!model_add_eos(model, json_integer_value(item)))
             key_fail(reader, "\"eos_token_id\" lists more than %d ids", MODEL_MAX_EOS);
-        else
-            model->eos[model->eos_count++] = (int32_t)id;
     }
 }
 

@@ -123,6 +123,8 @@ bool piece_read(const Piece *piece, Rect rect, void *out, size_t pitch, Error *e
     if (walk.descriptor < 0)
         return false;
     bool ok = read_lines(&walk, out, err);
+    /* Afterwards, so that a change during the read counts. It also explains a read that failed. */
+    ok = stamp_check(stored->path, stored->stamp, stamp_of_descriptor(walk.descriptor), err) && ok;
     close(walk.descriptor);
     return ok;
 }

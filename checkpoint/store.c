@@ -19,7 +19,8 @@ static const char *intern(json_t **object, const char *key, size_t number) {
 }
 
 bool store_add_file(Store *store, const char *path, int shard, Error *err) {
-    return intern(&store->paths, path, (size_t)shard) || error_no_memory(err);
+    return (intern(&store->paths, path, (size_t)shard) || error_no_memory(err)) &&
+           stamps_add(&store->stamps, path, err);
 }
 
 /* NULL if memory runs out. */
@@ -47,6 +48,7 @@ bool store_add(Store *store, const StoredTensor *tensor, Error *err) {
     }
     StoredTensor *copy = &store->tensors[store->count];
     *copy = *tensor;
+    copy->stamp = stamps_find(&store->stamps, tensor->path);
     json_t *numbers = shard_numbers(store, tensor->shard);
     copy->path = intern(&store->paths, tensor->path, (size_t)tensor->shard);
     copy->name = copy->path && numbers ? intern(&numbers, tensor->name, store->count) : NULL;
@@ -63,6 +65,13 @@ const StoredTensor *store_find(const Store *store, const char *name) {
 const StoredTensor *store_find_in(const Store *store, int shard, const char *name) {
     const json_t *number = json_object_get(json_array_get(store->numbers, (size_t)shard), name);
     return number ? &store->tensors[json_integer_value(number)] : NULL;
+}
+
+const StoredTensor *store_take(const Store *store, int shard, const char *name) {
+    const StoredTensor *found = store_find_in(store, shard, name);
+    if (found)
+        store->tensors[found - store->tensors].taken = true;
+    return found;
 }
 
 void store_set_type(StoredTensor *tensor, const char *type_name) {
@@ -103,6 +112,7 @@ StoredText stored_text(const char *data, size_t size) {
 void store_free(Store *store) {
     json_decref(store->numbers);
     json_decref(store->paths);
+    stamps_free(&store->stamps);
     free(store->tensors);
     *store = (Store){0};
 }

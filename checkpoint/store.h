@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "checkpoint/stamp.h"
 #include "common/dtype.h"
 #include "json/json.h"
 
@@ -18,17 +19,21 @@ typedef struct {
     int64_t shape[STORED_MAX_DIMENSIONS];
     int64_t strides[STORED_MAX_DIMENSIONS]; /* in elements. Only torch's files have any but row-major ones */
     uint64_t checksums, bytes; /* where its file has the checksums of its blocks, and its size; or 0 */
+    Stamp stamp;               /* of its file, from before the header was read */
+    bool taken;                /* the model has a use for it */
 } StoredTensor;
 
 /* Starts as {0}. */
 typedef struct {
     json_t *numbers; /* for each shard: name -> its place in `tensors` */
     json_t *paths;   /* path -> its shard, in the order of their adding */
+    Stamps stamps;   /* of those files */
     StoredTensor *tensors;
     size_t count, capacity;
 } Store;
 
-/* Counts a file among the checkpoint's, even if it turns out to hold no tensor. */
+/* Counts a file among the checkpoint's, even if it turns out to hold no tensor. Call it before reading the
+ * file. */
 bool store_add_file(Store *store, const char *path, int shard, Error *err);
 
 /* Copies the tensor and its strings. A name that its shard has already is an input error. */
@@ -37,6 +42,9 @@ bool store_add(Store *store, const StoredTensor *tensor, Error *err);
 /* NULL where absent. The result lasts until the next store_add. The first looks in shard 0. */
 const StoredTensor *store_find(const Store *store, const char *name);
 const StoredTensor *store_find_in(const Store *store, int shard, const char *name);
+
+/* store_find_in, for a tensor that the model will use if it is there. What nobody takes is surplus. */
+const StoredTensor *store_take(const Store *store, int shard, const char *name);
 
 /* Sets `type_name`, and from it `dtype` and `element_size`. */
 void store_set_type(StoredTensor *tensor, const char *type_name);

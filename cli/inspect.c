@@ -9,6 +9,7 @@
 #include "text/tokenizer.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 typedef struct {
     bool quick, json;
@@ -52,6 +53,46 @@ static bool read_weights(const Checkpoint *checkpoint, int threads, Error *err) 
     return ok;
 }
 
+/* Each name once, in the files' order, with how many tensors it stands for. With `patterns`, numbers between
+ * dots become *, so that a tower of layers takes a few lines. */
+static json_t *count_passed_over(const Checkpoint *checkpoint, bool patterns) {
+    json_t *counts = json_object();
+    for (PassedOver tensor = {0}; checkpoint_next_passed_over(checkpoint, &tensor);) {
+        char *name = tensor.name.text;
+        for (char *dot = strchr(name, '.'); patterns && dot; dot = strchr(dot + 1, '.')) {
+            size_t digits = strspn(dot + 1, "0123456789");
+            if (digits > 0 && dot[1 + digits] == '.') {
+                dot[1] = '*';
+                memmove(dot + 2, dot + 1 + digits, strlen(dot + 1 + digits) + 1);
+            }
+        }
+        json_object_set_new(counts, name,
+                            json_integer(json_integer_value(json_object_get(counts, name)) + 1));
+    }
+    return counts;
+}
+
+static json_t *list_passed_over(const Checkpoint *checkpoint) {
+    json_t *counts = count_passed_over(checkpoint, false), *names = json_array();
+    for (void *at = json_object_iter(counts); at; at = json_object_iter_next(counts, at))
+        json_array_append_new(names, json_string(json_object_iter_key(at)));
+    json_decref(counts);
+    return names;
+}
+
+static void print_passed_over(const Checkpoint *checkpoint) {
+    json_t *counts = count_passed_over(checkpoint, true), *count;
+    const char *label = "passed over", *pattern;
+    json_object_foreach(counts, pattern, count) {
+        printf("%-11s %s", label, pattern);
+        if (json_integer_value(count) > 1)
+            printf(" (%lld)", (long long)json_integer_value(count));
+        putchar('\n');
+        label = "";
+    }
+    json_decref(counts);
+}
+
 static json_t *describe(const Checkpoint *checkpoint) {
     const Model *model = checkpoint_model(checkpoint);
     StoredLayout layout = checkpoint_layout(checkpoint);
@@ -67,6 +108,7 @@ static json_t *describe(const Checkpoint *checkpoint) {
     output_set(&object, "kv_heads", json_integer(model->kv_heads));
     output_set(&object, "vocabulary", json_integer(model->vocabulary));
     output_set(&object, "context", json_integer(model->context));
+    output_set(&object, "passed_over", list_passed_over(checkpoint));
     return object;
 }
 
@@ -82,6 +124,7 @@ static void print_description(const Checkpoint *checkpoint) {
     printf("shards      %d (tp %d, pp %d) in %d file%s\n", layout.tp * layout.pp, layout.tp, layout.pp,
            layout.files, layout.files == 1 ? "" : "s");
     printf("dtype       %s\n", dtype_name(model_stored_dtype(model)));
+    print_passed_over(checkpoint);
     fflush(stdout);
 }
 

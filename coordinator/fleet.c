@@ -15,6 +15,8 @@ enum { REQUESTS_PER_SLOT = 2 };
 
 #define STALLED_LOADING_SECONDS 600
 
+enum { MOST_LISTED_TRAITS = 256 };
+
 void fleet_init(Fleet *fleet, Listener *listener, float silence_timeout) {
     *fleet = (Fleet){.listener = listener, .silence_timeout = silence_timeout};
     TAILQ_INIT(&fleet->replicas);
@@ -35,16 +37,40 @@ static bool check_description(const Wire__Description *description, Error *err) 
     if (description->n_ranks == 0 || limits->vocabulary < 1 || limits->max_context < 1 ||
         limits->max_input_tokens < 1 || limits->max_requests < 1)
         return error_input(err, "it has no ranks, or a limit that is not positive");
+    if (description->n_traits > MOST_LISTED_TRAITS)
+        return error_input(err, "it lists more than %d traits", MOST_LISTED_TRAITS);
     return true;
 }
 
+static bool refuse_model(const Wire__Description *served, const Wire__Description *offered,
+                         const char *differences, Error *err) {
+    return error_input(err,
+                       "its model, %.200s, is not the one being served, %.200s: %s. Load that one, or use "
+                       "another coordinator",
+                       offered->model, served->model, differences);
+}
+
+/* A trait that only one of them lists cannot be compared: versions differ in what they list. */
+static bool check_same_traits(const Wire__Description *served, const Wire__Description *offered, Error *err) {
+    char differences[480] = "";
+    for (size_t i = 0; i < offered->n_traits; i++) {
+        for (size_t j = 0; j < served->n_traits; j++) {
+            const Wire__Trait *own = offered->traits[i], *wanted = served->traits[j];
+            size_t used = strlen(differences);
+            if (strcmp(own->name, wanted->name) == 0 && strcmp(own->value, wanted->value) != 0)
+                snprintf(differences + used, sizeof differences - used, "%s %s (%s against %s)",
+                         used ? "," : "they differ in", own->name, own->value, wanted->value);
+        }
+    }
+    return !differences[0] || refuse_model(served, offered, differences, err);
+}
+
 static bool check_same_model(const Wire__Description *served, const Wire__Description *offered, Error *err) {
+    if (!check_same_traits(served, offered, err))
+        return false;
     if (served->fingerprint != offered->fingerprint ||
         served->limits->vocabulary != offered->limits->vocabulary)
-        return error_input(err,
-                           "its model, %.300s, is not the one being served, %.300s; load that one, or use "
-                           "another coordinator",
-                           offered->model, served->model);
+        return refuse_model(served, offered, "they differ in their weights", err);
     if (strcmp(served->dtype, offered->dtype) != 0)
         return error_input(
             err,
@@ -55,8 +81,13 @@ static bool check_same_model(const Wire__Description *served, const Wire__Descri
 }
 
 static bool accept_model(Fleet *fleet, const Wire__Join *join, Error *err) {
+    const Replica *replica;
+    TAILQ_FOREACH(replica, &fleet->replicas, link) {
+        if (!check_same_model(replica->description, join->description, err))
+            return false;
+    }
     if (fleet->model)
-        return check_same_model(TAILQ_FIRST(&fleet->replicas)->description, join->description, err);
+        return true;
     fleet->model = model_create(join, err);
     if (!fleet->model)
         return false;
@@ -250,6 +281,24 @@ bool fleet_beat(Fleet *fleet, Replica *replica, Error *err) {
     if (replica->report.state != WIRE__STATE__READY)
         replica->stalled_beats++;
     fleet_send(fleet, replica, WIRE_EMPTY(HEARTBEAT, heartbeat));
+    return true;
+}
+
+bool fleet_check_weights(Fleet *fleet, Replica *replica, const Wire__Report *report, bool *replaced,
+                         Error *err) {
+    *replaced = false;
+    if (!report->has_weights_digest || replica->has_weights_digest)
+        return true;
+    const Replica *other;
+    TAILQ_FOREACH(other, &fleet->replicas, link) {
+        if (other->has_weights_digest && report->weights_digest != fleet->weights_digest)
+            return refuse_model(other->description, replica->description, "they differ in some weights",
+                                err) ||
+                   error_context(err, "has loaded");
+    }
+    *replaced = fleet->weights_digest && report->weights_digest != fleet->weights_digest;
+    fleet->weights_digest = report->weights_digest;
+    replica->has_weights_digest = true;
     return true;
 }
 

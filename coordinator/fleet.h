@@ -15,10 +15,11 @@ struct Replica {
     Wire__Report report;
     JobList running;
     Prefixes prefixes;
-    uint64_t last_turn; /* when it was last given a job, by the fleet's `turns` */
-    bool unreachable;   /* a send has failed. Its last messages may yet be read */
-    int silent_beats;   /* since its last message */
-    int stalled_beats;  /* since its loading last advanced */
+    uint64_t last_turn;      /* when it was last given a job, by the fleet's `turns` */
+    bool has_weights_digest; /* it is the fleet's */
+    bool unreachable;        /* a send has failed. Its last messages may yet be read */
+    int silent_beats;        /* since its last message */
+    int stalled_beats;       /* since its loading last advanced */
     TAILQ_ENTRY(Replica) link;
 };
 
@@ -28,6 +29,7 @@ typedef struct {
     Model *model;   /* NULL while there is no replica */
     uint64_t epoch; /* advances when a first replica brings another model or dtype than the last one had */
     Wire__Description *departed; /* that last one's */
+    uint64_t weights_digest;     /* of the last replica that loaded; 0 if none has said */
     float silence_timeout;
     uint64_t last_id, turns;
     Error last_failure;
@@ -76,6 +78,12 @@ bool fleet_is_dying(Fleet *fleet);
 
 /* Sends the replica its heartbeat. False, with the cause, if it is lost. */
 bool fleet_beat(Fleet *fleet, Replica *replica, Error *err);
+
+/* Replicas can compare every weight only once they have loaded. This refuses one whose weights differ from
+ * another's. Where the others have all gone, it sets `*replaced` instead. Call it before fleet_take_report.
+ */
+bool fleet_check_weights(Fleet *fleet, Replica *replica, const Wire__Report *report, bool *replaced,
+                         Error *err);
 
 bool fleet_take_report(Replica *replica, const Wire__Report *report, Error *err);
 

@@ -144,9 +144,20 @@ void router_drop_replica(Router *router, Replica *replica, Departure departure, 
     }
 }
 
+static const Error REPLACED = {ERROR_RUNTIME,
+                               "its replica is gone, and the one that joined has another model or dtype"};
+
+void router_fail_begun(Router *router) {
+    JobList *lists[] = {&router->waiting, &router->suspects};
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        FOR_EACH_JOB(lists[i]) {
+            if (job->first_context)
+                fail(router, job, &REPLACED);
+        }
+    }
+}
+
 void router_check_model(Router *router) {
-    static const Error REPLACED = {ERROR_RUNTIME,
-                                   "its replica is gone, and the one that joined has another model or dtype"};
     JobList *lists[] = {&router->fresh, &router->encoding, &router->waiting, &router->suspects};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         FOR_EACH_JOB(lists[i]) {

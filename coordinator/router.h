@@ -66,6 +66,9 @@ void router_drop_replica(Router *router, Replica *replica, Departure departure, 
 /* Call this when a replica has joined. Fails the jobs that were begun with another model. */
 void router_check_model(Router *router);
 
+/* Fails the waiting jobs that a replica has worked on, since the weights that began them are gone. */
+void router_fail_begun(Router *router);
+
 /* Moves every job as far as it can go. Call it after anything has happened. */
 void router_advance(Router *router);
 

@@ -92,7 +92,12 @@ static void take_join(Server *server, Peer peer, Wire__Join *join) {
     fleet_send(&server->fleet, replica, WIRE_EMPTY(HEARTBEAT, heartbeat));
 }
 
-static bool take_report(const Server *server, Replica *replica, const Wire__Report *report, Error *err) {
+static bool take_report(Server *server, Replica *replica, const Wire__Report *report, Error *err) {
+    bool replaced;
+    if (!fleet_check_weights(&server->fleet, replica, report, &replaced, err))
+        return false;
+    if (replaced)
+        router_fail_begun(&server->router);
     if (!server->quiet && report->state != WIRE__STATE__LOADING && replica->report.state != report->state)
         log_line("%s is %s", replica->name, report->state == WIRE__STATE__READY ? "ready" : "draining");
     return fleet_take_report(replica, report, err);

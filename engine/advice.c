@@ -211,3 +211,19 @@ bool advice_refuse(const Budget *budget, const Fit *fit, Error *err) {
                                      : "No one change would do; it needs far more memory",
                        cures.text);
 }
+
+const char *advice_on_overflow(Dtype dtype, bool on_gpu) {
+    if (on_gpu && dtype != DTYPE_BF16)
+        return "With this dtype a GPU computes in fp16, which ends at 65504. --dtype bf16 has a wider range";
+    if (on_gpu)
+        return "A GPU holds queries, keys and values in fp16, which ends at 65504. A CPU's fp32 mode does "
+               "not: "
+               "if `llm-cluster inspect` finds no damage, try --device cpu --dtype fp32";
+    if (plan_kv_dtype(dtype) == DTYPE_FP16)
+        return "The weights may be damaged, which `llm-cluster inspect` checks. Only keys and values that "
+               "pass "
+               "65504, the end of the KV cache's fp16, are cured by --dtype fp32";
+    return "No setting gives them more room, so the weights are damaged or do not go with their config. "
+           "Check "
+           "them with `llm-cluster inspect`";
+}

@@ -27,6 +27,7 @@ struct Scheduler {
     const Model *model;
     Limits limits;
     EventSink sink;
+    const char *overflow_advice;
     SequenceList waiting, running; /* oldest first */
     int running_count;
     Pages *pages;
@@ -35,11 +36,15 @@ struct Scheduler {
 };
 
 Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages, EventSink sink,
-                            Error *err) {
+                            const char *overflow_advice, Error *err) {
     Scheduler *scheduler = calloc(1, sizeof *scheduler + (size_t)stages * sizeof(Flight));
     bool ok = scheduler;
     if (ok) {
-        *scheduler = (Scheduler){.model = model, .limits = *limits, .sink = sink, .stages = stages};
+        *scheduler = (Scheduler){.model = model,
+                                 .limits = *limits,
+                                 .sink = sink,
+                                 .overflow_advice = overflow_advice,
+                                 .stages = stages};
         TAILQ_INIT(&scheduler->waiting);
         TAILQ_INIT(&scheduler->running);
         scheduler->pages = pages_create(limits->kv_pages, err);
@@ -338,8 +343,8 @@ static void take_result(Scheduler *scheduler, Sequence *sequence, bool chosen, c
     RequestEvent last = {
         .id = request->id, .kind = EVENT_FAILED, .cached_tokens = sequence->cached_tokens, .error = &err};
     if (result->token == TOKEN_NOT_FINITE) {
-        error_runtime(&err, "the model's values overflowed at or before position %d. Try --dtype fp32",
-                      event.position);
+        error_runtime(&err, "the model's values overflowed at or before position %d. %s", event.position,
+                      scheduler->overflow_advice);
     } else if (!chosen || sequence_append(sequence, result->token, &err)) {
         /* Only now: a token that overflows may spoil the pages before it. */
         if (chosen)

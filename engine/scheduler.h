@@ -17,8 +17,10 @@ typedef struct {
     void (*report)(void *context, const RequestEvent *event); /* must not call the scheduler */
 } EventSink;
 
-/* `limits->kv_pages` must hold one request of `max_context`. The model must outlive the result. */
-Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages, EventSink sink, Error *err);
+/* `limits->kv_pages` must hold one request of `max_context`. `overflow_advice` ends the error of a request
+ * whose values overflow. It and the model must outlive the result. */
+Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages, EventSink sink,
+                            const char *overflow_advice, Error *err);
 
 /* Accepts NULL. */
 void scheduler_free(Scheduler *scheduler);

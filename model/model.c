@@ -118,6 +118,15 @@ bool model_is_eos(const Model *model, int32_t token) {
     return false;
 }
 
+bool model_add_eos(Model *model, int64_t token) {
+    if (token < 0 || token >= model->vocabulary || model_is_eos(model, (int32_t)token))
+        return true;
+    if (model->eos_count == MODEL_MAX_EOS)
+        return false;
+    model->eos[model->eos_count++] = (int32_t)token;
+    return true;
+}
+
 float model_attention_scale(const Model *model, int layer) {
     double scale = model->unscaled_attention ? 1 : 1 / sqrt(model->head_size);
     return (float)(model->scale_by_layer ? scale / (layer + 1) : scale);

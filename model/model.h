@@ -92,6 +92,9 @@ uint64_t model_parameters(const Model *model);
 
 bool model_is_eos(const Model *model, int32_t token);
 
+/* An id outside the vocabulary can never be made, so it is left out. False past MODEL_MAX_EOS. */
+bool model_add_eos(Model *model, int64_t token);
+
 /* What multiplies a query's product with a key. */
 float model_attention_scale(const Model *model, int layer);
 

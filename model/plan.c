@@ -218,6 +218,24 @@ bool shard_holds(const Model *model, const Shard *shard, TensorId tensor) {
     return part == PART_FINAL_NORM || part == PART_HEAD ? shard->last : shard->first;
 }
 
+Rect plan_own_rect(const Model *model, const Plan *plan, int rank, TensorId tensor) {
+    const Shard *shard = &plan->shards[rank];
+    bool is_tied_copy = tensor.part == PART_EMBEDDING && !shard->first;
+    if (!shard_holds(model, shard, tensor) || is_tied_copy)
+        return (Rect){0};
+    Rect rect = shard_rect(model, shard, tensor);
+    if (plan_unit(model, tensor) > 0)
+        return rect; /* no column is held twice */
+    /* A stage deals rows in order, so only the nearest earlier rank that has any can reach into these. */
+    Range earlier = {0};
+    for (int other = rank - 1; other >= shard->peers.begin && earlier.count == 0; other--)
+        earlier = shard_rect(model, &plan->shards[other], tensor).rows;
+    int end = rect.rows.begin + rect.rows.count;
+    int begin = earlier.count ? MAX(rect.rows.begin, earlier.begin + earlier.count) : rect.rows.begin;
+    rect.rows = (Range){begin, MAX(end - begin, 0)};
+    return rect;
+}
+
 /* Of the parts from `first`, and before `end`. */
 static uint64_t parts_bytes(const Model *model, const Shard *shard, Dtype dtype, TensorId first, Part end) {
     uint64_t bytes = 0;

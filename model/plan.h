@@ -55,6 +55,9 @@ MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor,
 /* Whether the model has the tensor and the rank's stage uses it. */
 bool shard_holds(const Model *model, const Shard *shard, TensorId tensor);
 
+/* What a rank holds of a tensor that no rank before it holds. It may have no rows or no columns. */
+Rect plan_own_rect(const Model *model, const Plan *plan, int rank, TensorId tensor);
+
 uint64_t shard_weight_bytes(const Model *model, const Shard *shard, Dtype dtype);
 
 /* The KV cache is fp32 in the reference mode, and otherwise fp16. */

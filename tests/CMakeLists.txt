@@ -30,6 +30,7 @@ llm_unit_test(matmul llm_cpu)
 llm_unit_test(plan llm_model)
 llm_unit_test(sample llm_cpu)
 llm_unit_test(scheduler llm_engine)
+llm_unit_test(stamps llm_checkpoint)
 llm_unit_test(text_stream llm_text)
 llm_unit_test(tokenizer llm_text)
 llm_unit_test(tokenizer_files llm_text)
@@ -43,7 +44,7 @@ set_target_properties(fake_nvml PROPERTIES
 file(GLOB system_tests CONFIGURE_DEPENDS system/test_*.py)
 foreach(file ${system_tests})
   string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" name ${file})
-  add_test(NAME system.${name} COMMAND ${PYTEST} -q ${file})
-  set_tests_properties(system.${name} PROPERTIES TIMEOUT 1800
+  add_test(NAME system.${name} COMMAND ${PYTEST} -q --status-if-all-skip=77 ${file})
+  set_tests_properties(system.${name} PROPERTIES TIMEOUT 1800 SKIP_RETURN_CODE 77
     ENVIRONMENT "TEST_BUILD_DIR=${PROJECT_BINARY_DIR};TEST_SANITIZE=${LLM_SANITIZE};PYTHONDONTWRITEBYTECODE=1")
 endforeach()

@@ -1,5 +1,6 @@
 /* Rank 0 takes the coordinator's commands, schedules steps, computes its own share, and reports tokens. */
 #include "common/clock.h"
+#include "engine/advice.h"
 #include "engine/scheduler.h"
 #include "worker/worker.h"
 
@@ -92,7 +93,7 @@ static bool should_stop(Leader *leader, bool idle) {
 static bool serve(Leader *leader, Error *err) {
     Worker *worker = leader->worker;
     Pipeline *pipeline = &worker->pipeline;
-    link_report_ready(worker->link);
+    link_report_ready(worker->link, worker->weights_digest);
     for (bool idle = true; !should_stop(leader, idle);) {
         trace_enter(worker->world.trace, idle ? ACTIVITY_IDLE : ACTIVITY_SCHEDULE);
         take_commands(leader, idle ? IDLE_WAIT_MS : 0);
@@ -117,8 +118,9 @@ bool worker_lead(Worker *worker, Error *err) {
     Leader leader = {.worker = worker, .results_a_step = (size_t)step_capacity(&worker->limits).results};
     leader.results = calloc(stages * leader.results_a_step, sizeof *leader.results);
     leader.arrivals = calloc(stages, sizeof *leader.arrivals);
-    leader.scheduler = scheduler_create(worker->placement.model, &worker->limits, worker->plan.pp,
-                                        (EventSink){worker->link, report_event}, err);
+    leader.scheduler = scheduler_create(
+        worker->placement.model, &worker->limits, worker->plan.pp, (EventSink){worker->link, report_event},
+        advice_on_overflow(worker->placement.dtype, worker->gpu.backend), err);
     bool ok = leader.scheduler && ((leader.results && leader.arrivals) || error_no_memory(err)) &&
               serve(&leader, err);
     worker->out_of_step = !ok;

@@ -59,7 +59,8 @@ void link_report_progress(Link *link, double share) {
     relay_set_progress(link->relay, share);
 }
 
-void link_report_ready(Link *link) {
+void link_report_ready(Link *link, uint64_t weights_digest) {
+    relay_set_weights_digest(link->relay, weights_digest);
     relay_set_progress(link->relay, 1);
     relay_set_state(link->relay, WIRE__STATE__READY);
 }

@@ -5,6 +5,8 @@
 
 #include "common/settings.h"
 #include "engine/request.h"
+#include "model/traits.h"
+#include "text/files.h"
 
 typedef struct Link Link;
 
@@ -19,10 +21,12 @@ typedef struct {
 
 /* Everything here is copied. */
 typedef struct {
-    const char *model_folder; /* its tokenizer files are read here and handed to the coordinator */
-    const char *name;         /* may be NULL */
+    const char *model_folder;
+    TextFiles files;  /* of that folder, for the coordinator */
+    const char *name; /* may be NULL */
     const char *family, *dtype, *device;
-    uint64_t fingerprint; /* of the model's shape and tensors: equal on replicas of one model */
+    uint64_t fingerprint; /* the checkpoint's. Replicas of one model agree on it, and on the traits */
+    Traits traits;
     Limits limits;
     int tp, pp; /* tp is the widest stage */
     const LinkRank *ranks;
@@ -44,7 +48,7 @@ typedef struct {
     Error error;
 } LinkCommand;
 
-/* Announces a replica that is loading. A bad endpoint or key, or a damaged tokenizer, is an input error. */
+/* Announces a replica that is loading. A bad endpoint or key is an input error. */
 Link *link_open(const Settings *settings, const LinkReplica *replica, Error *err);
 
 /* Says goodbye, waiting a moment at most. With `failure`, the coordinator and its clients learn the cause. */
@@ -52,7 +56,9 @@ void link_close(Link *link, const Error *failure);
 
 /* The share of the weights that is loaded, from 0 to 1. */
 void link_report_progress(Link *link, double share);
-void link_report_ready(Link *link);
+
+/* `weights_digest` is the sum of the ranks' digests (checkpoint/digest.h). */
+void link_report_ready(Link *link, uint64_t weights_digest);
 
 /* Asks for no more requests. Some may be on their way. */
 void link_report_draining(Link *link);

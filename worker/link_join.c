@@ -1,7 +1,5 @@
 #include "worker/link_join.h"
 
-#include "text/tokenizer.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,8 +41,7 @@ static bool every_coordinator_knows(const char *name) {
     return false;
 }
 
-static bool encode(const LinkReplica *replica, Wire__Rank **ranks, const TextFiles *files, zmq_msg_t *frame,
-                   Error *err) {
+static bool encode(const LinkReplica *replica, Wire__Rank **ranks, zmq_msg_t *frame, Error *err) {
     Wire__Limits limits = describe_limits(&replica->limits);
     Wire__Description description = WIRE__DESCRIPTION__INIT;
     description.model = (char *)replica->model_folder;
@@ -59,6 +56,17 @@ static bool encode(const LinkReplica *replica, Wire__Rank **ranks, const TextFil
     description.n_ranks = (size_t)replica->rank_count;
     description.ranks = ranks;
 
+    Wire__Trait traits[MOST_TRAITS], *trait_list[MOST_TRAITS];
+    for (int i = 0; i < replica->traits.count; i++) {
+        trait_list[i] = &traits[i];
+        wire__trait__init(&traits[i]);
+        traits[i].name = (char *)replica->traits.items[i].name;
+        traits[i].value = (char *)replica->traits.items[i].value;
+    }
+    description.n_traits = (size_t)replica->traits.count;
+    description.traits = trait_list;
+
+    const TextFiles *files = &replica->files;
     Wire__File entries[TEXT_MAX_FILES], *list[TEXT_MAX_FILES], *more[TEXT_MAX_FILES];
     Wire__Join join = WIRE__JOIN__INIT;
     join.description = &description;
@@ -77,8 +85,7 @@ static bool encode(const LinkReplica *replica, Wire__Rank **ranks, const TextFil
     return wire_encode(WIRE_MESSAGE(JOIN, join, &join), frame, err);
 }
 
-static bool encode_with_ranks(const LinkReplica *replica, const TextFiles *files, zmq_msg_t *frame,
-                              Error *err) {
+bool link_encode_join(const LinkReplica *replica, zmq_msg_t *frame, Error *err) {
     size_t count = (size_t)replica->rank_count;
     Wire__Rank *ranks = calloc(count + 1, sizeof(Wire__Rank));
     Wire__Rank **list = calloc(count + 1, sizeof(Wire__Rank *));
@@ -87,26 +94,8 @@ static bool encode_with_ranks(const LinkReplica *replica, const TextFiles *files
         ranks[i] = describe_rank(&replica->ranks[i]);
         list[i] = &ranks[i];
     }
-    ok = ok && encode(replica, list, files, frame, err);
+    ok = ok && encode(replica, list, frame, err);
     free(list);
     free(ranks);
-    return ok;
-}
-
-/* The coordinator would find the damage too, but it may not start until the weights have loaded. */
-static bool check_tokenizer(const char *folder, const TextFiles *files, Error *err) {
-    Tokenizer *tokenizer = tokenizer_create(files, err);
-    if (!tokenizer)
-        return error_context(err, "%s", folder);
-    tokenizer_free(tokenizer);
-    return true;
-}
-
-bool link_encode_join(const LinkReplica *replica, zmq_msg_t *frame, Error *err) {
-    TextFiles files = {0};
-    bool ok = text_files_read(replica->model_folder, &files, err) &&
-              check_tokenizer(replica->model_folder, &files, err) &&
-              encode_with_ranks(replica, &files, frame, err);
-    text_files_free(&files);
     return ok;
 }

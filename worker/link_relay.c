@@ -26,6 +26,7 @@ struct Relay {
     _Atomic double progress;
     _Atomic Wire__State state;
     atomic_int pages_used;
+    _Atomic uint64_t weights_digest; /* set before the state leaves LOADING */
     atomic_bool finished;
 
     /* The thread's own, while it runs: */
@@ -74,6 +75,8 @@ static void send_report(Relay *relay) {
     report.has_kv_pages_used = true;
     report.kv_pages_used = relay->pages_used;
     report.progress = relay->progress;
+    report.has_weights_digest = report.state != WIRE__STATE__LOADING;
+    report.weights_digest = relay->weights_digest;
     if (relay->phase == PHASE_JOINED)
         send_message(relay, relay->connection.socket, WIRE_MESSAGE(REPORT, report, &report));
 }
@@ -262,6 +265,10 @@ void relay_set_progress(Relay *relay, double share) {
 
 void relay_set_pages_used(Relay *relay, int pages) {
     relay->pages_used = pages;
+}
+
+void relay_set_weights_digest(Relay *relay, uint64_t digest) {
+    relay->weights_digest = digest;
 }
 
 void relay_set_state(Relay *relay, Wire__State state) {

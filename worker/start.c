@@ -1,4 +1,5 @@
 /* Start-up, in phases that all ranks finish together. Whatever can be refused is, before a weight is read. */
+#include "checkpoint/digest.h"
 #include "common/clock.h"
 #include "common/host.h"
 #include "common/interface.h"
@@ -7,6 +8,7 @@
 #include "engine/advice.h"
 #include "kernels/cpu/cpu.h"
 #include "model/precision.h"
+#include "worker/identity.h"
 #include "worker/muster.h"
 #include "worker/numa.h"
 #include "worker/worker.h"
@@ -22,7 +24,6 @@ enum { MOST_HOST_RANKS = 1 << 18 };
 /* What each rank tells all the others. */
 typedef struct {
     RankResources resources;
-    uint64_t fingerprint;
     uint64_t held_bytes; /* by the ranks of any replica on its host */
     int cores, first_core;
 } Introduction;
@@ -55,7 +56,6 @@ static Introduction introduce(const Worker *worker) {
                                        .pid = getpid(),
                                        .free_bytes = host_free_memory(""),
                                        .gpu = worker->gpu.gpu},
-                         .fingerprint = checkpoint_fingerprint(worker->checkpoint),
                          .cores = host_usable_cores("")};
     memcpy(self.resources.host_name, worker->world.host_name, sizeof self.resources.host_name);
     if (worker->settings.host_ranks[0])
@@ -120,11 +120,6 @@ static bool meet_other_ranks(Worker *worker, Introduction *all, Error *err) {
     World *world = &worker->world;
     Introduction self = introduce(worker);
     MPI_Allgather(&self, sizeof self, MPI_BYTE, all, sizeof self, MPI_BYTE, world->all);
-    for (int rank = 0; rank < world->size; rank++)
-        if (all[rank].fingerprint != all[0].fingerprint)
-            return error_input(err, "%s is not the same model on %s as on %s. Copy it again",
-                               worker->folder.text, all[rank].resources.host_name,
-                               all[0].resources.host_name);
     return share_hosts(worker, all, err);
 }
 
@@ -167,6 +162,8 @@ static bool open_model(Worker *worker, Error *err) {
     if (ok)
         worker->checkpoint = checkpoint_open(worker->folder.text, err);
     ok = agree(worker, ok && worker->checkpoint && choose_precision(worker, err), err) &&
+         agree(worker, identity_check_copy(&worker->world, worker->checkpoint, worker->folder.text, err),
+               err) &&
          choose_device(worker, err) && meet_other_ranks(worker, all, err);
     free(all);
     return ok;
@@ -234,7 +231,9 @@ static bool open_link(Worker *worker, Error *err) {
                            .pp = worker->plan.pp,
                            .ranks = ranks,
                            .rank_count = worker->world.size};
-    worker->link = link_open(&worker->settings, &replica, err);
+    if (identity_describe(worker->folder.text, &worker->model, &replica.files, &replica.traits, err))
+        worker->link = link_open(&worker->settings, &replica, err);
+    text_files_free(&replica.files);
     free(ranks);
     return worker->link;
 }
@@ -274,7 +273,11 @@ static bool load(Worker *worker, Error *err) {
         log_plan(worker);
     }
     double start = clock_seconds();
-    Stream stream = {.source = checkpoint_source(worker->checkpoint),
+    WeightDigest digest = {.source = checkpoint_source(worker->checkpoint),
+                           .model = &worker->model,
+                           .plan = &worker->plan,
+                           .rank = worker->world.rank};
+    Stream stream = {.source = digest_source(&digest),
                      .progress = {&muster, report_own_progress},
                      .pool = worker->pool,
                      .buffer_bytes = worker->loading_bytes};
@@ -286,6 +289,8 @@ static bool load(Worker *worker, Error *err) {
                                          &worker->pipeline.collectives, err);
     if (!finish_phase(worker, &muster, worker->forward, err))
         return false;
+    uint64_t own_sum = digest.sum;
+    MPI_Reduce(&own_sum, &worker->weights_digest, 1, MPI_UINT64_T, MPI_SUM, 0, worker->world.all);
     if (worker->world.rank == 0 && !worker->settings.quiet)
         log_line("ready after %.1f s", clock_seconds() - start);
     return true;

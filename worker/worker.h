@@ -22,7 +22,7 @@ typedef struct {
 
     Pulse *pulse;
     Checkpoint *checkpoint;
-    Model model; /* the checkpoint's, with the settings' group size */
+    Model model; /* the checkpoint's, with the settings' group size and the tokenizer's end token */
     RankResources *ranks;
     int sharer, sharers; /* its place among the ranks that share its cores, and their count */
     Plan plan;
@@ -32,6 +32,7 @@ typedef struct {
     Pool *pool;
     Placement placement;
     Weights weights;
+    uint64_t weights_digest; /* of the whole replica; rank 0 only */
     Pipeline pipeline;
     Forward *forward;
     Link *link; /* rank 0 only */

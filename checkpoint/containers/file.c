@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 static bool check_start(const WeightFile *file, Error *err) {
-    const char *text = file->start + strspn(file->start, " \t\r\n\xef\xbb\xbf");
+    const char *text = file->start + strspn(file->start, " \t\r\n");
     if (file->size == 0)
         return error_input(err, "%s is empty. The copy is incomplete; copy it again", file->path);
     if (strncmp(text, "version https://git-lfs", 23) == 0)

@@ -11,7 +11,7 @@
 const StoredTensor *module_find(const Module *module, const char *suffix) {
     char name[256];
     snprintf(name, sizeof name, "%s.%s", module->name, suffix);
-    return store_find(module->store, name);
+    return store_take(module->store, 0, name);
 }
 
 static bool has_type(const StoredTensor *stored, const char *type) {

@@ -143,12 +143,17 @@ static bool refuse_zeros(const StoredTensor *codes, const StoredTensor *scales, 
                         codes->name, codes->path));
 }
 
-/* The scales have the shape [groups, 3], but lie as three runs. Only the first belongs to the codes. */
-static bool find_scales(const Store *store, Piece *piece, Error *err) {
-    const StoredTensor *codes = piece->stored;
-    StoredText name = stored_text(codes->name, strlen(codes->name));
+/* A matrix is saved as the pair NAME.0 and NAME.1. The second holds its scales, or for floats nothing of use.
+ */
+static const StoredTensor *take_second_of_pair(const Store *store, const StoredTensor *matrix) {
+    StoredText name = stored_text(matrix->name, strlen(matrix->name));
     name.text[strlen(name.text) - 1] = '1';
-    const StoredTensor *scales = store_find_in(store, codes->shard, name.text);
+    return store_take(store, matrix->shard, name.text);
+}
+
+/* The scales have the shape [groups, 3], but lie as three runs. Only the first belongs to the codes. */
+static bool attach_scales(const StoredTensor *scales, Piece *piece, Error *err) {
+    const StoredTensor *codes = piece->stored;
     int64_t groups = scales ? scales->shape[0] : 0, count;
     if (groups == 0 || groups > INT_MAX || scales->dtype != DTYPE_FP32 || scales->dimensions != 2 ||
         !stored_is_contiguous(scales) || __builtin_mul_overflow(codes->shape[0], codes->shape[1], &count) ||
@@ -172,7 +177,8 @@ static bool find_scales(const Store *store, Piece *piece, Error *err) {
 
 static bool adjust(const Store *store, Slice *slice, Error *err) {
     slice->transposed = slice->piece.stored->dtype != DTYPE_INT8;
-    return slice->transposed || find_scales(store, &slice->piece, err);
+    const StoredTensor *scales = take_second_of_pair(store, slice->piece.stored);
+    return slice->transposed || attach_scales(scales, &slice->piece, err);
 }
 
 static bool index_folder(const char *folder, Model *model, Index *index, Error *err) {

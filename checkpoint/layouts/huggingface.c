@@ -4,6 +4,7 @@
 #include "checkpoint/encodings/module.h"
 #include "checkpoint/layouts/huggingface.h"
 #include "checkpoint/layouts/slice.h"
+#include "checkpoint/surplus.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -100,23 +101,40 @@ static bool add_tensor(const Indexer *indexer, TensorId tensor, const Found *fou
     return slice_place(indexer->index, model, tensor, &slice, indexer->err);
 }
 
-/* Files may hold buffers and other things that nobody uses, but these would change the answer. AutoGPTQ saves
- * a bias of zeros where the model has none. */
-static bool refuse_extra(const Indexer *indexer, TensorId tensor) {
+/* For a bias that the model does not have. AutoGPTQ saves one of zeros all the same. */
+static bool refuse_bias(const Indexer *indexer, TensorId tensor) {
     Found found = find_tensor(indexer, tensor);
     const StoredTensor *stored = found.stored;
     bool harmless = !stored;
-    if (stored && tensor.bias && indexer->quantization.method == &METHOD_GPTQ) {
+    if (stored && indexer->quantization.method == &METHOD_GPTQ) {
         Module module = module_of(indexer, &found);
         int rows = stored_rows(indexer->model, tensor);
         if (!module_need(&module, (Expected){"bias", FLOAT_TYPES, 1, {rows}}, indexer->err) ||
             !module_is_constant(stored, rows, 0, &harmless, indexer->err))
             return false;
     }
-    return harmless ||
-           error_input(indexer->err,
-                       "%s holds %s, which config.json leaves no place for. Are they of one model?",
-                       stored->path, stored->name);
+    return harmless || surplus_refuse(stored, "config.json", indexer->err);
+}
+
+/* `module` is the start of some tensors' names, after the base. Files may leave the base out. */
+static bool check_for_surplus_under(const Indexer *indexer, const char *module, const char *separator) {
+    const char *bases[] = {indexer->model->family->names->base, ""};
+    for (size_t i = 0; i < COUNT_OF(bases); i++) {
+        ModuleName prefix;
+        snprintf(prefix.text, sizeof prefix.text, "%s%s%s", bases[i], module, separator);
+        if (!surplus_check(&indexer->index->store, (Range){0, 1}, prefix.text, "config.json", indexer->err))
+            return false;
+    }
+    return true;
+}
+
+/* The text model is the layers, and the modules at its two ends. */
+static bool check_for_surplus(const Indexer *indexer) {
+    const TensorNames *names = indexer->model->family->names;
+    for (Part part = 0; part < PART_FIRST_OF_LAYER; part++)
+        if (names->parts[part] && !check_for_surplus_under(indexer, names->parts[part], "."))
+            return false;
+    return check_for_surplus_under(indexer, names->layers, "");
 }
 
 bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Error *err) {
@@ -128,7 +146,7 @@ bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Err
         TensorId tensor = model_slot_tensor(slot);
         if (!model_has(model, tensor)) {
             bool has_weight = model_has(model, (TensorId){.part = tensor.part, .layer = tensor.layer});
-            if (has_weight && !refuse_extra(&indexer, tensor))
+            if (has_weight && !refuse_bias(&indexer, tensor))
                 return false;
             continue;
         }
@@ -142,10 +160,10 @@ bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Err
         if (!add_tensor(&indexer, tensor, &found))
             return false;
     }
-    return refuse_extra(&indexer, (TensorId){.part = PART_UP, .layer = model->layers}) &&
-           (!model->tied || !head.stored ||
+    return (!model->tied || !head.stored ||
             (add_tensor(&indexer, (TensorId){.part = PART_HEAD}, &head) &&
-             index_untie_if_different(index, model, err)));
+             index_untie_if_different(index, model, err))) &&
+           check_for_surplus(&indexer);
 }
 
 static bool read_config(const char *folder, Model *out, Error *err) {

@@ -8,6 +8,7 @@
 #include "checkpoint/encodings/table.h"
 #include "checkpoint/layouts/folder.h"
 #include "checkpoint/saved/format.h"
+#include "checkpoint/surplus.h"
 #include "model/plan.h"
 
 #include <limits.h>
@@ -139,7 +140,7 @@ static uint64_t array_bytes(const StoredTensor *array) {
 
 /* The file's first array holds the checksums of the others, in their order. */
 static bool attach_checksums(Store *store, size_t first, int number, const char *path, Error *err) {
-    const StoredTensor *table = store_find(store, saved_checksums_name(number).text);
+    const StoredTensor *table = store_take(store, 0, saved_checksums_name(number).text);
     if (!table || table != &store->tensors[first] || table->element_size != sizeof(uint64_t))
         return error_input(err, "%s has no checksums. Copy it again", path);
     uint64_t blocks = 0;
@@ -172,7 +173,7 @@ static bool scan_files(const char *folder, const json_t *files, Store *store, Er
 static bool find_arrays(const Store *store, ArrayId id, const MatrixShape *shape, const StoredTensor **out) {
     for (id.kind = 0; id.kind < ARRAY_KINDS; id.kind++) {
         ArrayShape expected = saved_array_shape(shape, id.kind);
-        const StoredTensor *array = expected.type ? store_find(store, saved_array_name(id).text) : NULL;
+        const StoredTensor *array = expected.type ? store_take(store, 0, saved_array_name(id).text) : NULL;
         if (expected.type && (!array || strcmp(array->type_name, expected.type) != 0 ||
                               array->shape[0] != expected.rows || array->shape[1] != expected.columns))
             return false;
@@ -254,7 +255,8 @@ static bool index_folder(const char *folder, Model *model, Index *index, Error *
     index->tp = (int)number_of(manifest, "tp");
     index->pp = (int)number_of(manifest, "pp");
     json_decref(manifest);
-    return ok && check_against_config(folder, model, index, err);
+    return ok && check_against_config(folder, model, index, err) &&
+           surplus_check(store, (Range){0, 1}, "", SAVED_MANIFEST, err);
 }
 
 const Layout LAYOUT_SAVED = {"llm-cluster", detect, read_config, index_folder};

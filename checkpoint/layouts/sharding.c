@@ -2,6 +2,7 @@
 
 #include "checkpoint/containers/torch.h"
 #include "checkpoint/encodings/floats.h"
+#include "checkpoint/surplus.h"
 #include "common/file.h"
 
 #include <ctype.h>
@@ -35,7 +36,7 @@ static const StoredTensor *find_in_shard(const Store *store, const Spread *sprea
         for (Word stem = first_word(spread->stems); stem.text; stem = next_word(stem))
             for (Word suffix = first_word(spread->suffixes); suffix.text && !found;
                  suffix = next_word(suffix))
-                found = store_find_in(store, shard, join(prefix, stem, suffix).text);
+                found = store_take(store, shard, join(prefix, stem, suffix).text);
     return found;
 }
 
@@ -183,6 +184,8 @@ static bool add_slices(const Placing *placing) {
         return false;
     const StoredTensor *first = slice.piece.stored;
     bool adjusts = sharding->adjust && placing->tensor.part >= PART_FIRST_OF_LAYER && !placing->tensor.bias;
+    for (int rank = 0; rank < placing->spread.shards.count; rank++) /* takes the copies of a KV head too */
+        find_in_shard(&placing->index->store, &placing->spread, placing->spread.shards.begin + rank);
     for (int i = 0; i < cut.slices; i++) {
         if (!find_slice(placing, i * placing->spread.shards.count / cut.slices, &slice))
             return false;
@@ -217,8 +220,17 @@ static bool place(const Sharding *sharding, const Model *model, Index *index, Te
     const StoredTensor *extra = sharding_find(&index->store, &placing.spread);
     if (extra && tensor.part == PART_HEAD && !tensor.bias)
         return add_slices(&placing);
-    return !extra || error_input(err, "%s holds %s, which %s leaves no place for. Are they of one model?",
-                                 extra->path, extra->name, sharding->config);
+    return !extra || surplus_refuse(extra, sharding->config, err);
+}
+
+static bool check_layer_for_surplus(const Sharding *sharding, const Store *store, int layer, Error *err) {
+    Spread spread = sharding->locate(sharding->context, (TensorId){.part = PART_UP, .layer = layer});
+    for (Word word = first_word(spread.prefixes.text); word.text; word = next_word(word)) {
+        StoredText prefix = stored_text(word.text, (size_t)word.length);
+        if (!surplus_check(store, spread.shards, prefix.text, sharding->config, err))
+            return false;
+    }
+    return true;
 }
 
 bool sharding_index(const Sharding *sharding, Model *model, Index *index, Error *err) {
@@ -228,6 +240,9 @@ bool sharding_index(const Sharding *sharding, Model *model, Index *index, Error 
             !place(sharding, model, index, tensor, err))
             return false;
     }
+    for (int layer = 0; layer < model->layers; layer++)
+        if (!check_layer_for_surplus(sharding, &index->store, layer, err))
+            return false;
     bool has_head = index->tensors[model_tensor_slot((TensorId){.part = PART_HEAD})].count > 0;
     return place(sharding, model, index, (TensorId){.part = PART_UP, .layer = model->layers}, err) &&
            (!model->tied || !has_head || index_untie_if_different(index, model, err));

@@ -22,21 +22,14 @@ static bool make_plan(const Saving *saving, Plan *out, Error *err) {
     return plan_make(saving->model, &input, out, err);
 }
 
-/* What several ranks hold is saved once, by the first of them. `saved` is where the last such piece ended. */
+/* What several ranks hold is saved once, by the first of them. */
 static bool add_tensor(Saver *saver, TensorId tensor, Error *err) {
     const Model *model = saver->saving->model;
-    bool by_columns = plan_unit(model, tensor) > 0;
-    for (int rank = 0, saved = 0; rank < saver->plan.ranks; rank++) {
+    for (int rank = 0; rank < saver->plan.ranks; rank++) {
         const Shard *shard = &saver->plan.shards[rank];
-        if (!shard_holds(model, shard, tensor))
+        Rect rect = plan_own_rect(model, &saver->plan, rank, tensor);
+        if (rect.rows.count == 0 || rect.columns.count == 0)
             continue;
-        Rect rect = shard_rect(model, shard, tensor);
-        Range *cut = by_columns ? &rect.columns : &rect.rows;
-        int end = cut->begin + cut->count;
-        if (cut->count == 0 || end <= saved)
-            continue;
-        *cut = (Range){saved, end - saved};
-        saved = end;
         MatrixShape shape = shard_shape(model, shard, tensor, saver->saving->dtype);
         shape.rows = rect.rows.count;
         if (!shard_file_add(&saver->files[rank], tensor, rect, &shape, err))

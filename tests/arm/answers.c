@@ -44,7 +44,7 @@ static bool stay_alone(Collectives *collectives, Buffer *buffer, int rows, Error
 }
 
 static bool generate(const Model *model, Forward *forward, Error *err) {
-    Scheduler *scheduler = scheduler_create(model, &LIMITS, 1, (EventSink){NULL, print_event}, err);
+    Scheduler *scheduler = scheduler_create(model, &LIMITS, 1, (EventSink){NULL, print_event}, "", err);
     Step *step = calloc(1, step_bytes(step_capacity(&LIMITS)));
     TokenLogprob *results = calloc((size_t)step_capacity(&LIMITS).results, sizeof *results);
     bool ok = scheduler && ((step && results) || error_no_memory(err));

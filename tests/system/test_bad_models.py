@@ -3,8 +3,9 @@
 import json
 import struct
 
+import numpy
 import pytest
-from folders import copy_model, read_tensors, write_tensors
+from folders import copy_model, golden, read_tensors, write_tensors
 from harness import MODELS, cli, refusal, run
 
 
@@ -98,6 +99,34 @@ def test_a_request_that_overflows_fails_alone(tmp_path):
     bad, good = cli("run", folder, input="-", stdin=lines, json=True, expect=1, **options).lines
     assert "overflowed" in bad["error"]
     assert [good] == run(MODELS / "codellama", [{"prompt_ids": [5, 6]}], **options)
+
+
+def with_scaled(tmp_path, **factors):
+    path = copy_model("codellama", tmp_path) / "model.safetensors"
+    tensors = read_tensors(path)
+    for name, factor in factors.items():
+        (tensor,) = [entry for key, entry in tensors.items() if ".0." in key and name in key]
+        tensor["data"] = (numpy.frombuffer(tensor["data"], "float32") * numpy.float32(factor)).tobytes()
+    write_tensors(path, tensors)
+    return path.parent
+
+
+def overflow_of(folder, dtype):
+    message = cli("run", folder, prompt_ids=[5, 6], dtype=dtype, quiet=True, expect=1).stderr
+    assert "overflowed" in message
+    return message
+
+
+def test_an_overflow_of_the_cache_is_cured_as_advised(tmp_path):
+    folder = with_scaled(tmp_path, v_proj=2**24, o_proj=2**-24)  # the same function
+    assert "--dtype fp32" in overflow_of(folder, "bf16")
+    expected = golden("codellama")["cases"][0]
+    (answer,) = run(folder, [{"prompt_ids": expected["prompt_ids"]}], dtype="fp32", max_tokens=4)
+    assert answer["token_ids"] == expected["token_ids"][:4]
+
+
+def test_an_overflow_in_fp32_advises_no_dtype(tmp_path):
+    assert "--dtype" not in overflow_of(with_scaled(tmp_path, post_attention_layernorm=1e6), "fp32")
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ static bool serve(Error *err) {
         if (caught == SIGUSR2)
             return error_input(err, "the disk caught fire");
         if (holds && caught == SIGUSR1) {
-            link_report_ready(the_link);
+            link_report_ready(the_link, 0);
             holds = false;
         }
         link_receive(the_link, can_step() ? step_ms : IDLE_MS, &command);
@@ -182,13 +182,15 @@ int main(int argc, char **argv) {
     ranks[0].pid = getpid();
     Error err;
     read_flags(argc, argv);
-    the_link = link_open(&settings, &replica, &err);
+    if (text_files_read(replica.model_folder, &replica.files, &err))
+        the_link = link_open(&settings, &replica, &err);
+    text_files_free(&replica.files);
     if (!the_link)
         return log_failure(&err);
     if (holds)
         link_report_progress(the_link, 0.5);
     else
-        link_report_ready(the_link);
+        link_report_ready(the_link, 0);
     puts("started");
     bool ok = serve(&err);
     drop_all();

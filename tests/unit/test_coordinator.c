@@ -147,8 +147,6 @@ static Path write_file(const char *name, const char *text) {
 
 static void a_replica_finds_bad_input_without_a_coordinator(void **state) {
     expect_exit(start_replica("--coordinator", "nowhere"), 2, "no port");
-    write_file("tokenizer.json", "{");
-    expect_exit(start_replica("--model", cluster.folder), 2, "tokenizer.json");
 }
 
 static void a_path_in_use_is_left_alone(void **state) {
@@ -195,7 +193,7 @@ static void a_host_name_works(void **state) {
 static void ipv6_works(void **state) {
     int holder = reserve_port(AF_INET6, "[::1]");
     if (holder < 0)
-        skip();
+        skip_because("this host has no IPv6");
     serve_on_port(holder);
 }
 

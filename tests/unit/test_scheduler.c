@@ -70,7 +70,8 @@ static Toy *toy_create(Limits limits, int stages) {
     limits.max_input_tokens = CONTEXT - 6;
     toy->limits = limits;
     Error err;
-    toy->scheduler = scheduler_create(&toy->model, &limits, stages, (EventSink){toy, check_event}, &err);
+    toy->scheduler =
+        scheduler_create(&toy->model, &limits, stages, (EventSink){toy, check_event}, "Mind it", &err);
     toy->step = malloc(step_bytes(step_capacity(&limits)));
     require(toy->scheduler && toy->step);
     return toy;

@@ -1,0 +1,48 @@
+#include "worker/identity.h"
+
+#include "text/chat.h"
+
+#include <string.h>
+
+bool identity_check_copy(const World *world, const Checkpoint *checkpoint, const char *folder, Error *err) {
+    struct {
+        Traits traits;
+        char host[sizeof world->host_name];
+    } own = {.traits = traits_of_maths(checkpoint_model(checkpoint))}, first;
+    traits_add_digest(&own.traits, "sample of the weights", checkpoint_fingerprint(checkpoint));
+    memcpy(own.host, world->host_name, sizeof own.host);
+    first = own;
+    MPI_Bcast(&first, sizeof first, MPI_BYTE, 0, world->all);
+    for (int i = 0; i < own.traits.count; i++) {
+        const Trait *here = &own.traits.items[i], *there = &first.traits.items[i];
+        if (strcmp(here->value, there->value) != 0)
+            return error_input(err,
+                               "%s is not the same model on %s as on %s (%s: %s against %s). Copy it again",
+                               folder, own.host, first.host, here->name, here->value, there->value);
+    }
+    return true;
+}
+
+/* A chat fine-tune often names its end of turn in the tokenizer's files alone. */
+static bool add_tokenizers_eos(Model *model, const Tokenizer *tokenizer, Error *err) {
+    return model_add_eos(model, tokenizer_eos(tokenizer)) ||
+           error_input(err, "with the tokenizer's eos_token, over %d ids end an answer", MODEL_MAX_EOS);
+}
+
+/* The coordinator would find a damaged tokenizer too, but it may not start until the weights have loaded. */
+bool identity_describe(const char *folder, Model *model, TextFiles *files, Traits *out, Error *err) {
+    if (!text_files_read(folder, files, err))
+        return false;
+    Tokenizer *tokenizer = tokenizer_create(files, err);
+    Chat *chat = tokenizer ? chat_create(tokenizer, files, err) : NULL;
+    bool ok = chat && add_tokenizers_eos(model, tokenizer, err);
+    if (ok) {
+        *out = traits_of_maths(model);
+        traits_add_end_tokens(out, model);
+        traits_add_digest(out, "tokenizer", tokenizer_digest(tokenizer));
+        traits_add_digest(out, "chat template", chat_digest(chat));
+    }
+    chat_free(chat);
+    tokenizer_free(tokenizer);
+    return ok || error_context(err, "%s", folder);
+}
