@@ -2,91 +2,163 @@
 
 #include "common/file.h"
 
-#include <ctype.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Hands Jansson the text with Python's extras respelled. A respelling never adds a line. */
+/* Each respelling makes Jansson start again. This bounds the bytes that it reads twice, beyond a few passes
+ * that a text of any size may have. */
+#define MAX_REREAD_BYTES (8 * MIB)
+enum { FREE_PASSES = 4 };
+
+/* An object, with its table, the table's growth, its key and its place in the parent. */
+enum { MOST_ALLOCATIONS_PER_VALUE = 6 };
+
+/* ---- One pass of Jansson ---- */
+
+/* Parsed JSON can take a hundred times the memory of its text, and Jansson has no limit of its own. So its
+ * allocations are counted, and it is given no more text once they are too many. */
+static _Thread_local size_t allocations;
+
+static void *count_allocation(size_t size) {
+    allocations++;
+    return malloc(size);
+}
+
+__attribute__((constructor)) static void start_counting(void) {
+    json_set_alloc_funcs(count_allocation, free);
+}
+
 typedef struct {
-    const char *at, *end;
-    const char *token_end; /* the bytes up to here pass unchanged */
-    const char *pending;   /* then these follow */
-} Respeller;
+    const char *rest;
+    size_t size, most_allocations;
+    bool is_cut_off;
+} Feed;
 
-static const char *string_end(const char *at, const char *end) {
-    for (at++; at < end && *at != '"'; at++)
-        at += *at == '\\' && at + 1 < end;
-    return at < end ? at + 1 : end;
-}
-
-static bool is_word_byte(char byte) {
-    return isalnum((unsigned char)byte) || byte == '-' || byte == '+' || byte == '.';
-}
-
-static bool is_huge_integer(const char *word, size_t length) {
-    for (size_t i = word[0] == '-'; i < length; i++)
-        if (!isdigit((unsigned char)word[i]))
-            return false;
-    char digits[24] = {0};
-    if (length >= sizeof digits)
-        return true;
-    memcpy(digits, word, length);
-    errno = 0;
-    (void)strtoll(digits, NULL, 10);
-    return errno == ERANGE;
-}
-
-static void next_token(Respeller *in) {
-    static const char *const WORDS[][2] = {
-        {"Infinity", "1e308"}, {"-Infinity", "-1e308"}, {"NaN", "\"NaN\""}};
-    if (!is_word_byte(*in->at)) {
-        in->token_end = *in->at == '"' ? string_end(in->at, in->end) : in->at + 1;
-        return;
-    }
-    for (in->token_end = in->at; in->token_end < in->end && is_word_byte(*in->token_end);)
-        in->token_end++;
-    size_t length = (size_t)(in->token_end - in->at);
-    if (is_huge_integer(in->at, length))
-        in->pending = ".0";
-    for (size_t i = 0; i < COUNT_OF(WORDS); i++)
-        if (length == strlen(WORDS[i][0]) && memcmp(in->at, WORDS[i][0], length) == 0) {
-            in->at = in->token_end;
-            in->pending = WORDS[i][1];
-            return;
-        }
-}
-
-static size_t respell(void *buffer, size_t capacity, void *context) {
-    Respeller *in = context;
-    char *out = buffer;
-    size_t size = 0;
-    while (size < capacity) {
-        if (in->at < in->token_end)
-            out[size++] = *in->at++;
-        else if (*in->pending)
-            out[size++] = *in->pending++;
-        else if (in->at < in->end)
-            next_token(in);
-        else
-            break;
+static size_t feed_jansson(void *buffer, size_t capacity, void *context) {
+    Feed *feed = context;
+    feed->is_cut_off = allocations > feed->most_allocations;
+    size_t size = feed->is_cut_off ? 0 : MIN(capacity, feed->size);
+    if (size > 0) {
+        memcpy(buffer, feed->rest, size);
+        feed->rest += size;
+        feed->size -= size;
     }
     return size;
 }
 
-json_t *json_parse(const char *text, size_t size, const char *name, Error *err) {
+/* ---- What Jansson stops at ---- */
+
+/* The bytes from `begin` to `end` are to become `with`, which is NULL where nothing would help. */
+typedef struct {
+    size_t begin, end;
+    const char *with;
+} Respelling;
+
+static bool stopped_because(const json_error_t *problem, const char *cause) {
+    return strncmp(problem->text, cause, strlen(cause)) == 0;
+}
+
+static Respelling find_respelling(Bytes text, const json_error_t *problem, JsonExtras extras) {
+    static const char *const WORDS[][2] = {{"Infinity", "1e308"}, {"NaN", "\"NaN\""}};
+    size_t at = MIN((size_t)problem->position, text.size);
+    if (extras >= JSON_HUGE_INTEGERS && stopped_because(problem, "too big"))
+        return (Respelling){at, at, ".0"};
+    if (extras < JSON_PYTHON_WORDS || !stopped_because(problem, "invalid token"))
+        return (Respelling){0};
+    for (size_t i = 0; i < COUNT_OF(WORDS); i++) {
+        /* Jansson stops after the word, or after a minus sign before it. */
+        size_t length = strlen(WORDS[i][0]), end = at > 0 && text.data[at - 1] == '-' ? at + length : at;
+        if (end >= length && end <= text.size && memcmp(text.data + end - length, WORDS[i][0], length) == 0)
+            return (Respelling){end - length, end, WORDS[i][1]};
+    }
+    return (Respelling){0};
+}
+
+/* Points `text` at a new `*copy`, and frees the one before. */
+static bool respell(Bytes *text, char **copy, Respelling change, Error *err) {
+    size_t added = strlen(change.with), after = text->size - change.end;
+    char *fresh = malloc(change.begin + added + after);
+    if (!fresh)
+        return error_no_memory(err);
+    memcpy(mempcpy(mempcpy(fresh, text->data, change.begin), change.with, added), text->data + change.end,
+           after);
+    free(*copy);
+    *copy = fresh;
+    *text = (Bytes){fresh, change.begin + added + after};
+    return true;
+}
+
+static bool refuse(Bytes text, const char *name, const json_error_t *problem, Error *err) {
     static const char LFS[] = "version https://git-lfs";
-    Respeller in = {.at = text, .end = text + size, .token_end = text, .pending = ""};
-    json_error_t problem;
-    json_t *value = json_load_callback(respell, &in, JSON_ALLOW_NUL, &problem);
-    if (value)
+    if (text.size >= strlen(LFS) && memcmp(text.data, LFS, strlen(LFS)) == 0)
+        return error_input(err, "%s is a Git LFS pointer, not the file itself. Run `git lfs pull`", name);
+    if (text.size > 0 && memchr(text.data, '\n', text.size))
+        return error_input(err, "%s is not valid JSON: %s, on line %d", name, problem->text, problem->line);
+    return error_input(err, "%s is not valid JSON: %s", name, problem->text);
+}
+
+static bool too_many_values(const char *name, const JsonRules *rules, Error *err) {
+    return error_input(err, "%s has more than the limit of %zu JSON values. Send fewer", name,
+                       rules->most_values);
+}
+
+static json_t *load(Bytes text, const char *name, const JsonRules *rules, Error *err) {
+    size_t reread_left = MAX_REREAD_BYTES + FREE_PASSES * text.size;
+    size_t most_allocations =
+        rules->most_values ? MOST_ALLOCATIONS_PER_VALUE * rules->most_values + 64 : SIZE_MAX;
+    char *copy = NULL;
+    json_t *value = NULL;
+    for (bool again = true; again;) {
+        Feed feed = {text.data, text.size, most_allocations, false};
+        json_error_t problem;
+        allocations = 0;
+        value = json_load_callback(feed_jansson, &feed, JSON_ALLOW_NUL, &problem);
+        if (value && !feed.is_cut_off)
+            break;
+        json_decref(value);
+        value = NULL;
+        Respelling change = find_respelling(text, &problem, rules->extras);
+        if (feed.is_cut_off)
+            again = too_many_values(name, rules, err);
+        else if (!change.with)
+            again = refuse(text, name, &problem, err);
+        else if (text.size > reread_left)
+            again = error_input(err, "%s has too many numbers that are not finite or are past 64 bits", name);
+        else {
+            reread_left -= text.size;
+            again = respell(&text, &copy, change, err);
+        }
+    }
+    free(copy);
+    return value;
+}
+
+/* ---- Limits ---- */
+
+/* `depth` counts the lists and objects around `value`. */
+static bool count_values(json_t *value, int depth, const char *name, JsonRules *rules, Error *err) {
+    if (++rules->values > rules->most_values)
+        return too_many_values(name, rules, err);
+    if (depth == rules->most_depth && (json_is_array(value) || json_is_object(value)))
+        return error_input(err, "%s nests deeper than the limit of %d", name, rules->most_depth);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!count_values(json_array_get(value, i), depth + 1, name, rules, err))
+            return false;
+    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
+        if (!count_values(json_object_iter_value(at), depth + 1, name, rules, err))
+            return false;
+    return true;
+}
+
+json_t *json_parse(const char *text, size_t size, const char *name, Error *err) {
+    return load((Bytes){(char *)text, size}, name, &(JsonRules){.extras = JSON_PYTHON_WORDS}, err);
+}
+
+json_t *json_parse_within(const char *text, size_t size, const char *name, JsonRules *rules, Error *err) {
+    json_t *value = load((Bytes){(char *)text, size}, name, rules, err);
+    if (!value || count_values(value, 0, name, rules, err))
         return value;
-    if (size >= strlen(LFS) && memcmp(text, LFS, strlen(LFS)) == 0)
-        error_input(err, "%s is a Git LFS pointer, not the file itself. Run `git lfs pull`", name);
-    else if (memchr(text, '\n', size))
-        error_input(err, "%s is not valid JSON: %s, on line %d", name, problem.text, problem.line);
-    else
-        error_input(err, "%s is not valid JSON: %s", name, problem.text);
+    json_decref(value);
     return NULL;
 }
 

@@ -5,10 +5,28 @@
 
 #include <jansson.h>
 
-/* Parses UTF-8 text. Beyond strict JSON: an integer too large for 64 bits becomes a real, `Infinity` and
- * `-Infinity` become ±1e308, `NaN` becomes the string "NaN", and string values may hold NULs. Jansson refuses
- * nesting deeper than 2,048. `name` is for messages. The caller owns the result. */
+/* What is taken beyond strict JSON. Each includes those before it, and string values may always hold NULs. */
+typedef enum {
+    JSON_NO_EXTRAS,
+    JSON_HUGE_INTEGERS, /* an integer too large for 64 bits becomes a real */
+    JSON_PYTHON_WORDS,  /* `Infinity` and `-Infinity` become ±1e308, and `NaN` becomes the string "NaN" */
+} JsonExtras;
+
+/* Parses a file's UTF-8 text, with JSON_PYTHON_WORDS. Jansson refuses nesting deeper than 2,048. Each extra
+ * costs a pass over the text, so a text may have four, and as many more as make 8 MiB. `name` is for
+ * messages. The caller owns the result. */
 json_t *json_parse(const char *text, size_t size, const char *name, Error *err);
+
+typedef struct {
+    JsonExtras extras;
+    size_t most_values; /* above 0 */
+    int most_depth;
+    size_t values; /* counted so far: texts that are parsed under one JsonRules share its limit */
+} JsonRules;
+
+/* The same for what a client sends. The memory that it takes is bounded by the text's size and by
+ * `most_values`, even where the text has more. */
+json_t *json_parse_within(const char *text, size_t size, const char *name, JsonRules *rules, Error *err);
 
 /* Reads a text file (see file_read_text) of at most `limit` bytes that holds one object. */
 json_t *json_read_object(const char *path, size_t limit, Error *err);

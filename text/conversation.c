@@ -11,29 +11,6 @@
 
 enum { MAX_VALUES = 200000, MAX_NESTING = 64 };
 
-/* Parsed JSON can take a hundred times the memory of its text, so this comes first. */
-static bool check_shape(Span json, Error *err) {
-    int values = 0, nesting = 0;
-    bool in_string = false;
-    for (size_t at = 0; at < json.size; at++) {
-        char byte = json.data[at];
-        in_string ^= byte == '"';
-        if (in_string) {
-            at += byte == '\\';
-            continue;
-        }
-        values += byte == ',' || byte == '[' || byte == '{';
-        nesting += (byte == '[' || byte == '{') - (byte == ']' || byte == '}');
-        if (values > MAX_VALUES)
-            return error_input(
-                err, "the conversation has more than the limit of %d JSON values. Send fewer messages",
-                MAX_VALUES);
-        if (nesting > MAX_NESTING)
-            return error_input(err, "the conversation nests deeper than the limit of %d", MAX_NESTING);
-    }
-    return true;
-}
-
 /* Takes over `value`. */
 static bool set(json_t *object, const char *key, json_t *value, Error *err) {
     return json_object_set_new(object, key, value) == 0 || error_no_memory(err);
@@ -173,8 +150,8 @@ static bool read_request(json_t *request, Conversation *out, Error *err) {
 }
 
 bool conversation_read(Span request, Conversation *out, Error *err) {
-    json_t *json =
-        check_shape(request, err) ? json_parse(request.data, request.size, "the conversation", err) : NULL;
+    JsonRules rules = {JSON_HUGE_INTEGERS, MAX_VALUES, MAX_NESTING, 0};
+    json_t *json = json_parse_within(request.data, request.size, "the conversation", &rules, err);
     if (!json)
         return false;
     if (json_is_array(json))

@@ -209,6 +209,7 @@ static void test_messages_as_clients_send_them(void **state) {
                 "[{'role': 'user', 'content': 'a\\nb'}]");
     static const char *const CASES[][2] = {
         {"[]", "one or more"},
+        {"[{\"role\": \"user\", \"content\": NaN}]", "not valid JSON"},
         {"[\"Hello\"]", "messages[0]: it must be an object with a \"role\""},
         {"[{\"role\": \"user\"}]", "\"content\""},
         {"[{\"role\": \"user\", \"content\": 1}]", "\"content\""},
@@ -221,7 +222,12 @@ static void test_messages_as_clients_send_them(void **state) {
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
         assert_refused(chat("{}", "", CASES[i][0]), err, CASES[i][1]);
-    Buffer deep = repeat("[", 65), wide = repeat("[],", 100001);
+    Buffer deep = repeat("[", 65), wide = repeat("[", 1);
+    for (int i = 0; i < 65; i++)
+        append(&deep, span_of("]"));
+    for (int i = 0; i < 200000; i++)
+        append(&wide, span_of("0,"));
+    append(&wide, span_of("0]"));
     assert_refused(chat("{}", "", deep.data), err, "limit of 64");
     assert_refused(chat("{}", "", wide.data), err, "limit of 200000");
     free(deep.data);

@@ -29,6 +29,49 @@ static void damage_is_named(void **state) {
     assert_refused(parse("version https://git-lfs.github.com/spec/v1\n"), err, "Git LFS pointer");
 }
 
+static bool parse_within(const char *text, JsonRules *rules) {
+    json_t *value = json_parse_within(text, strlen(text), "it", rules, &err);
+    json_decref(value);
+    return value != NULL;
+}
+
+/* A list of `count` times `item`, which is left open. */
+static char *open_list(const char *item, size_t count) {
+    char *text = malloc(2 + count * (strlen(item) + 1)), *end = stpcpy(text, "[");
+    for (size_t i = 0; i < count; i++)
+        end = stpcpy(stpcpy(end, item), ",");
+    return text;
+}
+
+static void a_client_gets_only_the_extras_asked_for(void **state) {
+    JsonRules rules = {JSON_HUGE_INTEGERS, 100, 9, 0};
+    assert_ok(parse_within("[18446744073709551615, -18446744073709551615]", &rules), err);
+    assert_refused(parse_within("[NaN]", &rules), err, "not valid JSON");
+    assert_refused(parse_within("[-Infinity]", &rules), err, "not valid JSON");
+    rules.extras = JSON_NO_EXTRAS;
+    assert_refused(parse_within("[18446744073709551615]", &rules), err, "too big");
+}
+
+static void values_and_depth_are_limited(void **state) {
+    JsonRules rules = {JSON_NO_EXTRAS, 6, 2, 0};
+    assert_ok(parse_within("[{\"a\": \",,,[[[\"}, 1]", &rules) && parse_within("[1]", &rules), err);
+    assert_refused(parse_within("[]", &rules), err, "limit of 6");
+    assert_refused(parse_within("[[[]]]", &(JsonRules){JSON_NO_EXTRAS, 6, 2, 0}), err, "limit of 2");
+
+    /* The damage at the end is never reached. */
+    char *text = open_list("{}", 100000);
+    assert_refused(parse_within(text, &(JsonRules){JSON_NO_EXTRAS, 1000, 9, 0}), err, "limit of 1000");
+    free(text);
+}
+
+static void respelling_is_bounded(void **state) {
+    char *text = open_list("NaN", 100000);
+    assert_refused(parse(text), err, "too many numbers");
+    free(text);
+    assert_refused(parse("[0.0Infinity]"), err, "not valid JSON");
+    assert_refused(parse("[-NaN]"), err, "not valid JSON");
+}
+
 static void byte_order_marks_are_dropped(void **state) {
     static const Bytes SAVED[] = {
         {"\xef\xbb\xbf{\xc3\xa9}", 7}, {"\xff\xfe{\0\xe9\0}\0", 8}, {"\xfe\xff\0{\0\xe9\0}", 8}};
@@ -45,6 +88,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(python_numbers_load),
         cmocka_unit_test(damage_is_named),
+        cmocka_unit_test(a_client_gets_only_the_extras_asked_for),
+        cmocka_unit_test(values_and_depth_are_limited),
+        cmocka_unit_test(respelling_is_bounded),
         cmocka_unit_test(byte_order_marks_are_dropped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
