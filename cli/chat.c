@@ -56,8 +56,6 @@ static bool read_message(const Dialogue *dialogue, Buffer *text, Error *err) {
             if (!drop_last(text, '\\'))
                 return true;
         }
-        if (byte == '\0')
-            return error_input(err, "stdin holds a NUL, as UTF-16 does. Convert it to UTF-8");
         if (text->size == TOKENIZER_MAX_TEXT_BYTES)
             return error_input(err, "the message is larger than the limit of %s", size_text(text->size).text);
         ok = buffer_append(text, (Span){&(char){(char)byte}, 1}, err);
@@ -121,7 +119,10 @@ static bool converse(Dialogue *dialogue, Error *err) {
     Buffer text = {0};
     bool ok = true;
     while (ok && !feof(stdin) && (ok = read_message(dialogue, &text, err))) {
-        const char *words = line_trim(text.data);
+        Lines lines;
+        if (!(ok = lines_start((Bytes){text.data, text.size}, "stdin", &lines, err)))
+            break;
+        const char *words = line_trim(lines.rest + file_mark_size(lines.rest));
         if (strcmp(words, "/exit") == 0)
             break;
         if (*words)

@@ -1,9 +1,11 @@
 #include "cli/commands.h"
 #include "common/file.h"
+#include "common/lines.h"
 #include "proto/keys.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -81,21 +83,23 @@ static bool write_text(const char *path, int flags, const char *text, Error *err
     return ok;
 }
 
-/* Lines are added to it as bytes. */
-static bool check_is_utf8(const char *path, Error *err) {
-    unsigned char first = 0;
-    FILE *file = fopen(path, "rbe");
-    bool is_utf16 = file && fread(&first, 1, 1, file) == 1 && first >= 0xfe;
-    if (file)
-        fclose(file);
-    return !is_utf16 || error_input(err, "%s is UTF-16. Save it as UTF-8 first", path);
+/* Lines are added to the file as bytes, so it must be plain lines as it is stored. */
+static bool check_can_append(const char *path, Error *err) {
+    Bytes stored;
+    Lines lines;
+    if (!file_read(path, MIB, &stored, err))
+        return false;
+    bool ok = lines_start(stored, path, &lines, err);
+    explicit_bzero(stored.data, stored.size);
+    free(stored.data);
+    return ok;
 }
 
 static bool find_or_make_coordinator(const char *path, Key *public_key, Error *err) {
     ServerKeys keys = {0};
     bool ok;
     if (file_exists(path)) {
-        ok = check_is_utf8(path, err) && keys_load_server(path, NULL, &keys, err);
+        ok = keys_load_server(path, NULL, &keys, err) && check_can_append(path, err);
     } else {
         char text[256];
         ok = key_generate(&keys.secret, err);

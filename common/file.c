@@ -97,13 +97,18 @@ static bool convert_utf16(Bytes *text, Error *err) {
     return true;
 }
 
+size_t file_mark_size(const char *text) {
+    static const char MARK[] = "\ufeff";
+    return strncmp(text, MARK, strlen(MARK)) == 0 ? strlen(MARK) : 0;
+}
+
 bool file_decode_text(Bytes *text, Error *err) {
     if (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff"))
         return convert_utf16(text, err);
-    if (starts_with(text, "\xef\xbb\xbf")) {
-        text->size -= 3;
-        memmove(text->data, text->data + 3, text->size + 1);
-    }
+    size_t mark = file_mark_size(text->data);
+    text->size -= mark;
+    if (mark > 0)
+        memmove(text->data, text->data + mark, text->size + 1);
     return true;
 }
 

@@ -25,6 +25,9 @@ bool file_read_descriptor(int descriptor, const char *name, size_t limit, Bytes 
  * `text->data` must come from malloc, is followed by a NUL, and may be replaced. */
 bool file_decode_text(Bytes *text, Error *err);
 
+/* The size of the UTF-8 byte-order mark that `text` starts with, or 0. */
+size_t file_mark_size(const char *text);
+
 /* file_read, then file_decode_text. */
 bool file_read_text(const char *path, size_t limit, Bytes *out, Error *err);
 

@@ -1,5 +1,7 @@
 #include "common/lines.h"
 
+#include "common/file.h"
+
 #include <string.h>
 
 bool lines_start(Bytes text, const char *name, Lines *out, Error *err) {
@@ -15,7 +17,7 @@ char *lines_next(Lines *lines) {
         lines->rest = end + (end[0] == '\r' && end[1] == '\n' ? 2 : end[0] != '\0');
         lines->number++;
         *end = '\0';
-        line = line_trim(line);
+        line = line_trim(line + file_mark_size(line));
         if (*line)
             return line;
     }
@@ -24,7 +26,7 @@ char *lines_next(Lines *lines) {
 
 /* The bytes that a blank takes at the start or the end of text[0..size), or 0. */
 static size_t blank_size(const char *text, size_t size, bool at_end) {
-    static const char *const BLANKS[] = {" ", "\t", "\xc2\xa0", "\xef\xbb\xbf"};
+    static const char *const BLANKS[] = {" ", "\t", "\xc2\xa0"};
     for (size_t i = 0; i < COUNT_OF(BLANKS); i++) {
         size_t length = strlen(BLANKS[i]);
         if (length <= size && memcmp(at_end ? text + size - length : text, BLANKS[i], length) == 0)

@@ -1,11 +1,11 @@
 #include "common/properties.h"
 
+#include "common/file.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #define BLANKS " \t\f"
-
-enum { HIGH_SURROGATE = 0xd800, LOW_SURROGATE = 0xdc00, SURROGATE_MASK = 0xfc00 };
 
 /* An odd number of backslashes ends it. */
 static bool goes_on(const char *line, const char *end) {
@@ -29,53 +29,47 @@ static void join_continuations(Lines *lines, char *line) {
     }
 }
 
-/* Passes \uXXXX. */
-static bool read_unit(const char **at, long *out) {
+enum { ESCAPE_BYTES = sizeof "\\u0000" - 1 };
+
+/* The value of the \uXXXX at `at`; 0 for anything else. */
+static uint16_t escaped_unit(const char *at) {
     char digits[5] = "";
-    if (strncmp(*at, "\\u", 2) != 0)
-        return false;
-    memcpy(digits, *at + 2, strnlen(*at + 2, 4));
-    *out = strtol(digits, NULL, 16);
-    *at += 2 + strlen(digits);
-    return strspn(digits, "0123456789abcdefABCDEF") == 4;
+    if (strncmp(at, "\\u", 2) == 0)
+        memcpy(digits, at + 2, strnlen(at + 2, 4));
+    return strspn(digits, "0123456789abcdefABCDEF") == 4 ? (uint16_t)strtol(digits, NULL, 16) : 0;
 }
 
-static bool read_code(const char **at, long *out) {
-    long low;
-    if (!read_unit(at, out) || *out == 0 || (*out & SURROGATE_MASK) == LOW_SURROGATE)
-        return false;
-    if ((*out & SURROGATE_MASK) != HIGH_SURROGATE)
-        return true;
-    if (!read_unit(at, &low) || (low & SURROGATE_MASK) != LOW_SURROGATE)
-        return false;
-    *out = 0x10000 + ((*out - HIGH_SURROGATE) << 10) + (low - LOW_SURROGATE);
-    return true;
-}
-
-static char *write_utf8(char *out, long code) {
-    static const int LEADS[] = {0, 0xc0, 0xe0, 0xf0};
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *out++ = (char)(LEADS[more] | code >> 6 * more);
-    while (more-- > 0)
-        *out++ = (char)(0x80 | (code >> 6 * more & 0x3f));
-    return out;
+/* A run of \uXXXX is a text in UTF-16. Passes it, and writes its UTF-8, which is shorter, at `*out`. */
+static bool decode_units(const char **at, char **out, Error *err) {
+    size_t count = 0;
+    while (escaped_unit(*at + count * ESCAPE_BYTES))
+        count++;
+    uint16_t *units = calloc(count + 2, sizeof *units);
+    if (!units)
+        return error_no_memory(err);
+    units[0] = 0xfeff; /* the byte-order mark */
+    for (size_t i = 1; i <= count; i++, *at += ESCAPE_BYTES)
+        units[i] = escaped_unit(*at);
+    Bytes text = {(char *)units, (count + 1) * sizeof *units};
+    bool ok = count > 0 && file_decode_text(&text, err);
+    if (ok)
+        *out = mempcpy(*out, text.data, text.size);
+    free(text.data);
+    return ok || error_input(err, "\\u is not followed by a character's code. Write \\\\ for a backslash");
 }
 
 static bool unescape(char *text, Error *err) {
     static const char LETTERS[] = "tnrf", MEANINGS[] = "\t\n\r\f";
     char *out = text;
     for (const char *at = text; *at;) {
-        long code;
         if (*at != '\\' || !at[1])
             *out++ = *at++;
         else if (at[1] != 'u') {
             const char *letter = strchr(LETTERS, at[1]);
             *out++ = *(letter ? &MEANINGS[letter - LETTERS] : &at[1]);
             at += 2;
-        } else if (read_code(&at, &code))
-            out = write_utf8(out, code);
-        else
-            return error_input(err, "\\u is not followed by a character's code. Write \\\\ for a backslash");
+        } else if (!decode_units(&at, &out, err))
+            return false;
     }
     *out = '\0';
     return true;

@@ -77,6 +77,10 @@ def test_a_failed_turn_ends_a_script(cluster):
     assert "No explosions" in refusal("chat", stdin="boom\nHi\n", coordinator=cluster.endpoint)
 
 
+def test_chat_does_not_cut_a_message_at_a_nul(cluster):
+    assert "Save it as UTF-8" in refusal("chat", stdin="H\0i\0\n", coordinator=cluster.endpoint)
+
+
 def test_a_terminal_outlives_a_failed_turn_and_ctrl_c(model, tmp_path):
     keyboard, terminal = pty.openpty()
     out, log = tmp_path / "out", tmp_path / "log"

@@ -75,6 +75,13 @@ def test_a_key_as_windows_saves_it(guarded, keys, tmp_path, encoding):
     assert status(guarded.endpoint, key_file=tmp_path / "key")["replicas"]
 
 
+def test_keygen_does_not_add_bytes_to_a_list_in_utf_16(keys, tmp_path):
+    saved = (keys / "coordinator.key").read_text().encode("utf-16")
+    (tmp_path / "coordinator.key").write_bytes(saved)
+    assert "Save it as UTF-8" in refusal("keygen", tmp_path, "--client=new")
+    assert (tmp_path / "coordinator.key").read_bytes() == saved
+
+
 def test_a_worker_with_its_key_joins(guarded, keys):
     worker = start_worker(guarded.endpoint, keys / "worker.key")
     wait_for(lambda: len(status(guarded.endpoint, key_file=keys / "client.key")["replicas"]) == 2, "it")

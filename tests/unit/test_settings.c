@@ -167,6 +167,11 @@ static void test_files_as_people_write_them(void **state) {
     assert_string_equal(settings.coordinator, "tcp://[::1]:7");
 }
 
+static void test_files_that_were_joined(void **state) {
+    assert_ok(READ_FILE("\ufefftp = 2\r\n\ufeffpp = 3\r\n"), err);
+    assert_true(settings.tp == 2 && settings.pp == 3);
+}
+
 static void test_bad_files(void **state) {
     assert_refused(READ_FILE("\r\ntheads = 2"), err, "line 2: unknown key \"theads\". Did you mean threads?");
     assert_refused(READ_FILE("tp = two"), err, "line 1: tp: \"two\" is not a whole number");
@@ -210,6 +215,7 @@ int main(void) {
         TEST(test_bad_values),
         TEST(test_sizes_survive_printing),
         TEST(test_files_as_people_write_them),
+        TEST(test_files_that_were_joined),
         TEST(test_bad_files),
         TEST(test_another_programs_setting_is_noted_but_not_read),
     };
