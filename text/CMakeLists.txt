@@ -1,6 +1,15 @@
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+add_custom_command(
+  OUTPUT ${generated}/text/sentencepiece_model.pb-c.c ${generated}/text/sentencepiece_model.pb-c.h
+  COMMAND ${PROTOC_C} --proto_path=. --c_out=${generated} text/sentencepiece_model.proto
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  DEPENDS sentencepiece_model.proto
+  VERBATIM)
+
 llm_library(llm_text
   SOURCES added.c
           bpe.c
@@ -46,4 +55,6 @@ llm_library(llm_text
           tokenizer.c
           unicode.c
           vocabulary.c
-  LINK llm_json PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::XXHASH)
+          ${generated}/text/sentencepiece_model.pb-c.c
+  LINK llm_json PkgConfig::PCRE2 PkgConfig::PROTOBUF_C PkgConfig::UTF8PROC PkgConfig::XXHASH)
+target_include_directories(llm_text SYSTEM PRIVATE ${generated})

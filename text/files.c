@@ -48,7 +48,7 @@ static bool read_known(const char *folder, size_t known, TextFiles *files, Error
     if (!file_exists(path.text))
         return true;
     Bytes content;
-    if (!file_read_text(path.text, TEXT_MAX_FILE_BYTES, &content, err))
+    if (!(is_model ? file_read : file_read_text)(path.text, TEXT_MAX_FILE_BYTES, &content, err))
         return false;
     files->files[files->count++] = (TextFile){KNOWN[known], content};
     return true;

@@ -19,7 +19,7 @@ typedef struct {
 } TextFiles;
 
 /* Reads those of the files that `folder` has, as plain UTF-8; having none is no error. A tokenizer.model is
- * read only where it is needed. On failure `out` is empty. */
+ * read as it is, and only where it is needed. On failure `out` is empty. */
 bool text_files_read(const char *folder, TextFiles *out, Error *err);
 
 /* Adds a copy of a file that came from elsewhere. Refuses a name that text_files_read never gives, a name

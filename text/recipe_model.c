@@ -40,15 +40,28 @@ bool recipe_model_set_stages(Recipe *recipe, json_t *stages, Error *err) {
     return ok;
 }
 
+/* Of the two forms only this one is text, which an editor may have saved. */
+static bool read_as_text(Recipe *recipe, Span file, Error *err) {
+    Buffer copy = {0};
+    if (!buffer_append(&copy, file, err))
+        return false;
+    Bytes text = {copy.data, copy.size};
+    bool ok =
+        file_decode_text(&text, err) && tiktoken_detect((Span){text.data, text.size})
+            ? tiktoken_read(recipe, (Span){text.data, text.size}, err)
+            : error_damaged(err, "it is neither a whole SentencePiece model nor tiktoken's list of tokens");
+    free(text.data);
+    return ok;
+}
+
 static bool read_either_form(Recipe *recipe, Span file, Error *err) {
     if (file.size > RECIPE_MODEL_MAX_BYTES)
         return error_input(err, "it is larger than the limit of %s. Add the model's tokenizer.json",
                            size_text(RECIPE_MODEL_MAX_BYTES).text);
     if (span_starts_with(file, span_of("version https://git-lfs")))
         return error_input(err, "it is a Git LFS pointer, not the file itself. Run `git lfs pull`");
-    if (tiktoken_detect(file))
-        return tiktoken_read(recipe, file, err);
-    return sentencepiece_read(recipe, file, err);
+    bool is_model = false;
+    return sentencepiece_read(recipe, file, &is_model, err) && (is_model || read_as_text(recipe, file, err));
 }
 
 bool recipe_model_read(Recipe *recipe, Span file, Error *err) {

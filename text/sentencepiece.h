@@ -5,4 +5,5 @@
 
 #define SENTENCEPIECE_MAX_PIECES (1 << 20)
 
-bool sentencepiece_read(Recipe *recipe, Span file, Error *err);
+/* A file that is no whole model is no error: `*is_model` is then false, and the recipe is as it was. */
+bool sentencepiece_read(Recipe *recipe, Span file, bool *is_model, Error *err);

@@ -72,6 +72,8 @@ def test_it_is_not_read_beside_a_tokenizer_json(tmp_path):
         (lambda: PIECES + b"\x12\x02\x18\x01", "other than BPE"),
         (lambda: PIECES + b"\x1a\x03\x12\x01x", "normalization rule"),
         (lambda: PIECES + b"\x1a\x02\x20\x01", "remove_extra_whitespaces"),
+        (lambda: b"\xef\xbb\xbf" + PIECES, "neither"),  # it is not text, so this is no byte-order mark
+        (lambda: b"\x0a\x00" * 2**23, "more than 1048576 pieces"),
         (lambda: bytes(2**24 + 1), "limit of 16"),
         (lambda: llama3(1000), "lacks token 1000"),
         (lambda: llama3(128001), "more than Llama 3's"),
