@@ -13,14 +13,18 @@ enum { FREE_PASSES = 4 };
 /* An object, with its table, the table's growth, its key and its place in the parent. */
 enum { MOST_ALLOCATIONS_PER_VALUE = 6 };
 
+/* Only lists and objects can ask for more memory than this for each byte of their text. */
+enum { MOST_MEMORY_PER_BYTE = 32, MOST_MEMORY_PER_CONTAINER = 512 };
+
 /* ---- One pass of Jansson ---- */
 
 /* Parsed JSON can take a hundred times the memory of its text, and Jansson has no limit of its own. So its
  * allocations are counted, and it is given no more text once they are too many. */
-static _Thread_local size_t allocations;
+static _Thread_local size_t allocations, allocated_bytes;
 
 static void *count_allocation(size_t size) {
     allocations++;
+    allocated_bytes += size;
     return malloc(size);
 }
 
@@ -30,18 +34,23 @@ __attribute__((constructor)) static void start_counting(void) {
 
 typedef struct {
     const char *rest;
-    size_t size, most_allocations;
+    size_t size, given;
+    size_t most_allocations, most_containers;
     bool is_cut_off;
 } Feed;
 
 static size_t feed_jansson(void *buffer, size_t capacity, void *context) {
     Feed *feed = context;
-    feed->is_cut_off = allocations > feed->most_allocations;
+    size_t most_bytes =
+        MOST_MEMORY_PER_BYTE * feed->given + MOST_MEMORY_PER_CONTAINER * feed->most_containers;
+    feed->is_cut_off =
+        allocations > feed->most_allocations || (feed->most_containers && allocated_bytes > most_bytes);
     size_t size = feed->is_cut_off ? 0 : MIN(capacity, feed->size);
     if (size > 0) {
         memcpy(buffer, feed->rest, size);
         feed->rest += size;
         feed->size -= size;
+        feed->given += size;
     }
     return size;
 }
@@ -102,24 +111,36 @@ static bool too_many_values(const char *name, const JsonRules *rules, Error *err
                        rules->most_values);
 }
 
-static json_t *load(Bytes text, const char *name, const JsonRules *rules, Error *err) {
+static bool too_many_containers(const char *name, const JsonRules *rules, Error *err) {
+    return error_input(err, "%s has more than the limit of %zu lists and objects", name,
+                       rules->most_containers);
+}
+
+/* With `used`, it reads only the first value, which may be of any type, and tells how many bytes that took.
+ */
+static json_t *load(Bytes text, const char *name, const JsonRules *rules, size_t *used, Error *err) {
+    size_t flags = JSON_ALLOW_NUL | (used ? JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK : 0);
+    size_t first_size = text.size;
     size_t reread_left = MAX_REREAD_BYTES + FREE_PASSES * text.size;
     size_t most_allocations =
         rules->most_values ? MOST_ALLOCATIONS_PER_VALUE * rules->most_values + 64 : SIZE_MAX;
     char *copy = NULL;
     json_t *value = NULL;
     for (bool again = true; again;) {
-        Feed feed = {text.data, text.size, most_allocations, false};
+        Feed feed = {text.data, text.size, 0, most_allocations, rules->most_containers, false};
         json_error_t problem;
-        allocations = 0;
-        value = json_load_callback(feed_jansson, &feed, JSON_ALLOW_NUL, &problem);
+        allocations = allocated_bytes = 0;
+        value = json_load_callback(feed_jansson, &feed, flags, &problem);
+        if (value && used)
+            *used = (size_t)problem.position + first_size - text.size;
         if (value && !feed.is_cut_off)
             break;
         json_decref(value);
         value = NULL;
         Respelling change = find_respelling(text, &problem, rules->extras);
         if (feed.is_cut_off)
-            again = too_many_values(name, rules, err);
+            again =
+                (allocations > most_allocations ? too_many_values : too_many_containers)(name, rules, err);
         else if (!change.with)
             again = refuse(text, name, &problem, err);
         else if (text.size > reread_left)
@@ -139,7 +160,10 @@ static json_t *load(Bytes text, const char *name, const JsonRules *rules, Error 
 static bool count_values(json_t *value, int depth, const char *name, JsonRules *rules, Error *err) {
     if (++rules->values > rules->most_values)
         return too_many_values(name, rules, err);
-    if (depth == rules->most_depth && (json_is_array(value) || json_is_object(value)))
+    bool is_container = json_is_array(value) || json_is_object(value);
+    if (is_container && ++rules->containers > rules->most_containers && rules->most_containers)
+        return too_many_containers(name, rules, err);
+    if (is_container && depth == rules->most_depth)
         return error_input(err, "%s nests deeper than the limit of %d", name, rules->most_depth);
     for (size_t i = 0; i < json_array_size(value); i++)
         if (!count_values(json_array_get(value, i), depth + 1, name, rules, err))
@@ -151,15 +175,50 @@ static bool count_values(json_t *value, int depth, const char *name, JsonRules *
 }
 
 json_t *json_parse(const char *text, size_t size, const char *name, Error *err) {
-    return load((Bytes){(char *)text, size}, name, &(JsonRules){.extras = JSON_PYTHON_WORDS}, err);
+    return load((Bytes){(char *)text, size}, name, &(JsonRules){.extras = JSON_PYTHON_WORDS}, NULL, err);
 }
 
 json_t *json_parse_within(const char *text, size_t size, const char *name, JsonRules *rules, Error *err) {
-    json_t *value = load((Bytes){(char *)text, size}, name, rules, err);
+    json_t *value = load((Bytes){(char *)text, size}, name, rules, NULL, err);
     if (!value || count_values(value, 0, name, rules, err))
         return value;
     json_decref(value);
     return NULL;
+}
+
+/* Moves `rest` past white space and the punctuation between an object's keys and values. */
+static void skip_punctuation(Bytes *rest) {
+    while (rest->size > 0 && strchr(" \t\r\n:,", *rest->data)) {
+        rest->data++;
+        rest->size--;
+    }
+}
+
+/* Takes a key or a value off the front of `rest`. */
+static json_t *take_value(Bytes *rest, Bytes *spelling, Error *err) {
+    *spelling = (Bytes){rest->data, 0};
+    json_t *value = load(*rest, "the JSON", &(JsonRules){.extras = JSON_HUGE_INTEGERS}, &spelling->size, err);
+    *rest = (Bytes){rest->data + spelling->size, rest->size - spelling->size};
+    skip_punctuation(rest);
+    return value;
+}
+
+bool json_find_text(Bytes object, const char *key, Bytes *out, Error *err) {
+    *out = (Bytes){object.data, 0};
+    skip_punctuation(&object);
+    Bytes rest = {object.data + 1, object.size - 1}, spelling;
+    skip_punctuation(&rest);
+    bool ok = true;
+    while (ok && *rest.data == '"') {
+        json_t *name = take_value(&rest, &spelling, err);
+        json_t *value = name ? take_value(&rest, &spelling, err) : NULL;
+        ok = value != NULL;
+        if (ok && strcmp(json_string_value(name), key) == 0)
+            *out = spelling; /* of two with one key the last counts, as in the tree */
+        json_decref(value);
+        json_decref(name);
+    }
+    return ok;
 }
 
 json_t *json_read_object(const char *path, size_t limit, Error *err) {

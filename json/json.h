@@ -21,12 +21,20 @@ typedef struct {
     JsonExtras extras;
     size_t most_values; /* above 0 */
     int most_depth;
-    size_t values; /* counted so far: texts that are parsed under one JsonRules share its limit */
+    size_t
+        most_containers; /* lists and objects, which take the most memory; 0 leaves them to `most_values` */
+    size_t values,
+        containers; /* counted so far: texts that are parsed under one JsonRules share its limits */
 } JsonRules;
 
 /* The same for what a client sends. The memory that it takes is bounded by the text's size and by
  * `most_values`, even where the text has more. */
 json_t *json_parse_within(const char *text, size_t size, const char *name, JsonRules *rules, Error *err);
+
+/* A tree keeps only 53 bits of a number that is no 64-bit signed integer. This finds the value of the member
+ * `key` as it is written in `object`, the text of an object that parses with JSON_HUGE_INTEGERS. `out` lies
+ * in that text, and is empty where there is no such member. */
+bool json_find_text(Bytes object, const char *key, Bytes *out, Error *err);
 
 /* Reads a text file (see file_read_text) of at most `limit` bytes that holds one object. */
 json_t *json_read_object(const char *path, size_t limit, Error *err);

@@ -150,7 +150,7 @@ static bool read_request(json_t *request, Conversation *out, Error *err) {
 }
 
 bool conversation_read(Span request, Conversation *out, Error *err) {
-    JsonRules rules = {JSON_HUGE_INTEGERS, MAX_VALUES, MAX_NESTING, 0};
+    JsonRules rules = {.extras = JSON_HUGE_INTEGERS, .most_values = MAX_VALUES, .most_depth = MAX_NESTING};
     json_t *json = json_parse_within(request.data, request.size, "the conversation", &rules, err);
     if (!json)
         return false;

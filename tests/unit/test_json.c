@@ -44,7 +44,7 @@ static char *open_list(const char *item, size_t count) {
 }
 
 static void a_client_gets_only_the_extras_asked_for(void **state) {
-    JsonRules rules = {JSON_HUGE_INTEGERS, 100, 9, 0};
+    JsonRules rules = {.extras = JSON_HUGE_INTEGERS, .most_values = 100, .most_depth = 9};
     assert_ok(parse_within("[18446744073709551615, -18446744073709551615]", &rules), err);
     assert_refused(parse_within("[NaN]", &rules), err, "not valid JSON");
     assert_refused(parse_within("[-Infinity]", &rules), err, "not valid JSON");
@@ -52,15 +52,50 @@ static void a_client_gets_only_the_extras_asked_for(void **state) {
     assert_refused(parse_within("[18446744073709551615]", &rules), err, "too big");
 }
 
+static void containers_have_a_limit_of_their_own(void **state) {
+    const JsonRules RULES = {.most_values = MIB, .most_depth = 9, .most_containers = 3};
+    JsonRules rules = RULES;
+    assert_ok(parse_within("[{}, \"[[[\", []]", &rules), err);
+    assert_refused(parse_within("[]", &rules), err, "limit of 3 lists");
+    char *text = open_list("{}", 10000); /* it is refused before its end, which is missing, is reached */
+    rules = RULES;
+    assert_refused(parse_within(text, &rules), err, "limit of 3 lists");
+    free(text);
+    for (const char *const *item = (const char *const[]){"5", "\"\"", NULL}; *item; item++) {
+        text = open_list(*item, 65537); /* just past a doubling of the list */
+        text[strlen(text) - 1] = ']';
+        rules = RULES;
+        assert_ok(parse_within(text, &rules), err);
+        free(text);
+    }
+}
+
+static void a_member_is_found_as_it_is_written(void **state) {
+    char text[] = " {\"x\": {\"a\": 1}, \"y\":[99999999999999999999 ],\"\\u0061\" : 0.10,\"b\":2,\n"
+                  "\"c\":\"\\\"a\\\": 3\",\"b\":-18446744073709551615}";
+    static const char *const EXPECTED[][2] = {
+        {"a", "0.10"}, {"b", "-18446744073709551615"}, {"y", "[99999999999999999999 ]"}, {"z", ""}};
+    for (size_t i = 0; i < COUNT_OF(EXPECTED); i++) {
+        Bytes found;
+        assert_ok(json_find_text((Bytes){text, strlen(text)}, EXPECTED[i][0], &found, &err), err);
+        assert_int_equal(found.size, strlen(EXPECTED[i][1]));
+        assert_memory_equal(found.data, EXPECTED[i][1], found.size);
+    }
+}
+
 static void values_and_depth_are_limited(void **state) {
-    JsonRules rules = {JSON_NO_EXTRAS, 6, 2, 0};
+    JsonRules rules = {.extras = JSON_NO_EXTRAS, .most_values = 6, .most_depth = 2};
     assert_ok(parse_within("[{\"a\": \",,,[[[\"}, 1]", &rules) && parse_within("[1]", &rules), err);
     assert_refused(parse_within("[]", &rules), err, "limit of 6");
-    assert_refused(parse_within("[[[]]]", &(JsonRules){JSON_NO_EXTRAS, 6, 2, 0}), err, "limit of 2");
+    assert_refused(
+        parse_within("[[[]]]", &(JsonRules){.extras = JSON_NO_EXTRAS, .most_values = 6, .most_depth = 2}),
+        err, "limit of 2");
 
     /* The damage at the end is never reached. */
     char *text = open_list("{}", 100000);
-    assert_refused(parse_within(text, &(JsonRules){JSON_NO_EXTRAS, 1000, 9, 0}), err, "limit of 1000");
+    assert_refused(
+        parse_within(text, &(JsonRules){.extras = JSON_NO_EXTRAS, .most_values = 1000, .most_depth = 9}), err,
+        "limit of 1000");
     free(text);
 }
 
@@ -90,6 +125,8 @@ int main(void) {
         cmocka_unit_test(damage_is_named),
         cmocka_unit_test(a_client_gets_only_the_extras_asked_for),
         cmocka_unit_test(values_and_depth_are_limited),
+        cmocka_unit_test(containers_have_a_limit_of_their_own),
+        cmocka_unit_test(a_member_is_found_as_it_is_written),
         cmocka_unit_test(respelling_is_bounded),
         cmocka_unit_test(byte_order_marks_are_dropped),
     };
