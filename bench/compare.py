@@ -5,6 +5,8 @@
   depth             decode after a long prompt, beside the peers of int8
   batch             decode of 16 requests. A peer's command is llama-batched-bench's
   tensor, pipeline  two ranks of one thread, beside one rank. --hostfile adds two hosts
+  crowd             the same tensor ranks with 64 requests, on a model with a large vocabulary
+  transports        64 requests on two ranks, without single copy and over TCP, beside with it
   overhead          sampling, scheduling and messaging, as a share of a step
   growth            ten times the requests and the context, on models/tiny
   start             sixteen ranks, beside one
@@ -25,12 +27,23 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import median
 
-from engines import OURS, Ours, Peer
+from engines import OURS, TRANSPORTS, Ours, Peer
 from report import Row, chart, table
 
 ROOT = Path(__file__).resolve().parents[1]
 DTYPES = ["int8", "fp16", "int4"]
-CASES = [*DTYPES, "depth", "batch", "tensor", "pipeline", "overhead", "growth", "start"]
+CASES = [
+    *DTYPES,
+    "depth",
+    "batch",
+    "tensor",
+    "pipeline",
+    "crowd",
+    "transports",
+    "overhead",
+    "growth",
+    "start",
+]
 SHORT = 8  # tokens of a prompt that is only there to be continued
 
 
@@ -108,6 +121,30 @@ class Benchmark:
             )[1]
             self.rows["2 stages, prefill"].add(engine, prefill)
             self.rows["2 stages, 64 requests"].add(engine, decode)
+
+    def add_phases(self, name: str, engine: str, speeds: tuple[float, float]) -> None:
+        for phase, speed in zip(("prefill", "decode"), speeds, strict=True):
+            self.rows[f"{name}, {phase}"].add(engine, speed)
+
+    def crowd(self) -> None:
+        layouts = {"1 rank of 2 threads": {"threads": 2}, OURS: {"threads": 1, "tp": 2}}
+        for engine, layout in layouts.items():
+            speeds = self.ours.bench(SHORT, SHORT, concurrency=64, **layout)
+            self.add_phases("2 tensor ranks, 64 requests", engine, speeds)
+
+    def transports(self) -> None:
+        for name, layout in {"2 tensor ranks": {"tp": 2}, "2 stages": {"pp": 2}}.items():
+            speeds = {
+                way: replace(self.ours, transport=way).bench(SHORT, 3, concurrency=64, threads=1, **layout)
+                for way in TRANSPORTS
+            }
+            if hostfile := self.options.hostfile:
+                apart = self.ours.bench(SHORT, 3, concurrency=64, threads=1, hostfile=hostfile, **layout)
+                speeds["two hosts"] = apart
+            base = speeds.pop(self.ours.transport)
+            for way, speed in speeds.items():
+                self.add_phases(f"{name}, {way}", OURS, speed)
+                self.add_phases(f"{name}, {way}", self.ours.transport, base)
 
     def overhead(self) -> None:
         """Whatever rank 0 does between two decode steps, and sampling as if the vocabulary were large."""

@@ -14,6 +14,13 @@ from typing import Any
 OURS = "llm-cluster"
 WARM_UP = 16  # tokens of a prompt that goes first, as in `llm-cluster bench`
 
+# The ways in which Open MPI moves a message inside a host. A container often allows no single copy.
+TRANSPORTS = {
+    "one copy": {},
+    "two copies": {"OMPI_MCA_btl_vader_single_copy_mechanism": "none", "OMPI_MCA_smsc": "^cma,xpmem,knem"},
+    "TCP": {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"},
+}
+
 
 def call(*words: object, with_log: bool = False) -> str:
     command = list(map(str, words))
@@ -31,11 +38,13 @@ class Ours:
     build: Path
     model: Path
     threads: int
+    transport: str = "one copy"
 
     def command(self, name: str, **options: object) -> list[str]:
         options = {"dtype": "int8", "threads": self.threads, "device": "cpu"} | options
         flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
-        return [str(self.build / "bin" / OURS), name, str(self.model), "--json", "--quiet", *flags]
+        env = ["env", *map("=".join, TRANSPORTS[self.transport].items())]
+        return [*env, str(self.build / "bin" / OURS), name, str(self.model), "--json", "--quiet", *flags]
 
     def bench(self, prompt: int, new: int, **options: object) -> tuple[float, float]:
         """Tokens a second, in prefill and in decode."""

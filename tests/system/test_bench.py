@@ -27,8 +27,9 @@ def test_the_table_the_json_and_the_chart_agree(tmp_path):
     peers = [word for case in ("int8", "batch") for word in ("--peer", "a<b", case, tmp_path / "peer")]
     files = {"json": tmp_path / "figures.json", "chart": tmp_path / "chart.svg"}
     options = flags(build=BUILD, rounds=1, prompt_tokens=32, new_tokens=8, depth=100, **files)
-    cases = ["--cases", "int8", "depth", "batch", "tensor", "pipeline", "overhead", "start"]
-    result = Process([sys.executable, "-B", ROOT / "bench/compare.py", TINY, *options, *peers, *cases]).wait()
+    cases = ["int8", "depth", "batch", "tensor", "pipeline", "crowd", "transports", "overhead", "start"]
+    compare = [sys.executable, "-B", ROOT / "bench/compare.py"]
+    result = Process([*compare, TINY, *options, *peers, "--cases", *cases]).wait()
     assert result.status == 0, result.stderr
     rows = json.loads(files["json"].read_text())["rows"]
     labels = [element.text for element in ElementTree.parse(files["chart"]).iter()]

@@ -1,0 +1,114 @@
+#!/usr/bin/env python3
+"""Writes a Llama with random fp16 weights and no tokenizer, for benchmarks and tests. Needs numpy.
+
+  1.1b  the shape of TinyLlama-1.1B: 2.2 GB
+  wide  two layers of Llama-70B's shape, with a tied vocabulary of 250,000: 7.5 GB
+
+The same arguments always give the same bytes.
+
+Example: bench/random_model.py 1.1b /models/random --vocabulary 152000
+"""
+
+import argparse
+import json
+import math
+import struct
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# Drawing billions of numbers would take minutes, so the weights repeat. The period is a prime above any
+# count of rows, so no two rows of a matrix are equal.
+PERIOD = 4_194_319
+
+
+@dataclass
+class Shape:
+    layers: int
+    hidden: int
+    heads: int
+    kv_heads: int
+    mlp: int
+    vocabulary: int
+    tied: bool
+
+    def config(self) -> dict[str, Any]:
+        return {
+            "model_type": "llama",
+            "num_hidden_layers": self.layers,
+            "hidden_size": self.hidden,
+            "num_attention_heads": self.heads,
+            "num_key_value_heads": self.kv_heads,
+            "intermediate_size": self.mlp,
+            "vocab_size": self.vocabulary,
+            "tie_word_embeddings": self.tied,
+            "max_position_embeddings": 4096,
+            "rms_norm_eps": 1e-5,
+            "eos_token_id": 2,
+            "torch_dtype": "float16",
+        }
+
+    def tensors(self) -> dict[str, tuple[int, ...]]:
+        keys = self.hidden // self.heads * self.kv_heads
+        layer = {
+            "input_layernorm": (self.hidden,),
+            "self_attn.q_proj": (self.hidden, self.hidden),
+            "self_attn.k_proj": (keys, self.hidden),
+            "self_attn.v_proj": (keys, self.hidden),
+            "self_attn.o_proj": (self.hidden, self.hidden),
+            "post_attention_layernorm": (self.hidden,),
+            "mlp.gate_proj": (self.mlp, self.hidden),
+            "mlp.up_proj": (self.mlp, self.hidden),
+            "mlp.down_proj": (self.hidden, self.mlp),
+        }
+        sizes = {f"model.layers.{i}.{name}": size for i in range(self.layers) for name, size in layer.items()}
+        sizes["model.norm"] = (self.hidden,)
+        for name in ["model.embed_tokens"] + ["lm_head"] * (not self.tied):
+            sizes[name] = (self.vocabulary, self.hidden)
+        return {f"{name}.weight": size for name, size in sizes.items()}
+
+
+SHAPES = {
+    "1.1b": Shape(layers=22, hidden=2048, heads=32, kv_heads=4, mlp=5632, vocabulary=32_000, tied=False),
+    "wide": Shape(layers=2, hidden=8192, heads=64, kv_heads=8, mlp=28_672, vocabulary=250_000, tied=True),
+}
+
+
+def write(shape: Shape, folder: Path) -> None:
+    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    end = 0
+    for name, size in shape.tensors().items():
+        begin, end = end, end + 2 * math.prod(size)
+        header[name] = {"dtype": "F16", "shape": size, "data_offsets": [begin, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+
+    dice = np.random.RandomState(0)  # the one generator whose numbers numpy promises to keep
+    period = dice.normal(0, 0.02, PERIOD).astype("<f2")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(shape.config(), indent=2) + "\n")
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for size in shape.tensors().values():
+            values = np.roll(period, dice.randint(PERIOD)) if len(size) == 2 else np.ones(size, "<f2")
+            for left in range(math.prod(size), 0, -len(values)):
+                file.write(values[:left].tobytes())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--vocabulary", type=int, metavar="TOKENS", help="in place of the shape's")
+    parser.add_argument("--mlp", type=int, metavar="WIDTH", help="in place of the shape's")
+    options = parser.parse_args()
+    sizes = {name: size for name in ("vocabulary", "mlp") if (size := getattr(options, name)) is not None}
+    if any(size < 1 for size in sizes.values()):
+        parser.error("a size is 1 at least")
+    write(replace(SHAPES[options.shape], **sizes), options.folder)
+
+
+if __name__ == "__main__":
+    main()
