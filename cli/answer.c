@@ -78,7 +78,7 @@ static json_t *describe_success(const Answer *answer) {
         json_pack("{s:s%, s:O, s:O, s:i, s:s}", "text", answer->text.data, answer->text.size, "token_ids",
                   answer->output.ids, "logprobs", answer->output.logprobs, "prompt_tokens",
                   answer->done.prompt_tokens, "finish_reason", llm_finish_name(answer->done.finish));
-    if (answer->is_sampled) /* as a string, since most JSON readers would round it */
+    if (answer->is_sampled || answer->done.sampled) /* as a string, since most JSON readers would round it */
         output_set(&line, "seed", json_sprintf("%" PRIu64, answer->done.seed));
     if (answer->wants_top)
         output_set(&line, "top_logprobs", json_incref(answer->output.top));
@@ -96,16 +96,13 @@ bool answer_print_json(Answer *answer, Error *err) {
                        ? describe_success(answer)
                        : json_pack("{s:o, s:s}", "error", output_string(answer->failure.message),
                                    "finish_reason", "error");
-    if (answer->id)
-        output_set(&line, "id", json_incref(answer->id));
-    return output_json(line, err);
+    return answer->id.size > 0 ? output_json_with(line, "id", answer->id, err) : output_json(line, err);
 }
 
 void answer_free(Answer *answer) {
     if (answer->text_stream)
         fclose(answer->text_stream);
     free(answer->text.data);
-    json_decref(answer->id);
     tokens_free(&answer->prompt);
     tokens_free(&answer->output);
     *answer = (Answer){0};

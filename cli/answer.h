@@ -14,7 +14,7 @@ typedef struct {
     bool ended;
     Error failure; /* of kind ERROR_NONE if it has not failed */
 
-    json_t *id; /* the line's own, echoed */
+    Bytes id; /* the JSON of the line's own, which is echoed. It is borrowed, and may be empty */
     FILE *text_stream;
     Bytes text;
     size_t printed; /* bytes of `text` */

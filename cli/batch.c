@@ -53,7 +53,7 @@ static bool send_next(Batch *batch, Error *err) {
     answer->line = batch->lines.number;
     answer->ended = line ? !prompt_from_line(flags, line, &prompt, &answer->failure)
                          : !prompt_from_flags(flags, &prompt, &answer->failure);
-    answer->id = json_incref(json_member(prompt.line, "id"));
+    answer->id = prompt.id;
     bool ok = answer->ended || submit(batch, &prompt.request, answer, err);
     prompt_free(&prompt);
     return ok;

@@ -154,7 +154,7 @@ const Command CHAT_COMMAND = {
              "Holds a conversation with a running cluster, or with a private one if MODEL is given. Each\n"
              "line of stdin is a message; end a line with \\ to go on in the next. /clear starts afresh.",
          .example = "llm-cluster chat /models/SmolLM2-135M-Instruct -n 2 --system \"Answer briefly.\"",
-         .settings = SETTINGS_OF_LAUNCH,
+         .settings = SETTINGS_OF_LAUNCH | SETTING_BIT(SETTING_SAMPLING_DEFAULTS),
          .without_model = SETTINGS_OF_CLIENT,
          .options = PROMPT_OPTIONS + CHAT_FIRST_OPTION,
          .option_count = CHAT_OPTION_COUNT},

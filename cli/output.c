@@ -26,6 +26,16 @@ bool output_json(json_t *value, Error *err) {
     return output_flush(err);
 }
 
+bool output_json_with(json_t *object, const char *key, Bytes last, Error *err) {
+    if (!object)
+        return error_no_memory(err);
+    putchar('{');
+    json_dumpf(object, stdout, JSON_REAL_PRECISION(FLOAT_DIGITS) | JSON_EMBED);
+    json_decref(object);
+    printf(", \"%s\": %.*s}\n", key, (int)last.size, last.data);
+    return output_flush(err);
+}
+
 json_t *output_number(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }

@@ -8,14 +8,18 @@
 typedef struct {
     const char *prompt, *prompt_ids;
     int max_tokens; /* -1: the rest of the context */
-    float temperature, top_p, repetition_penalty, frequency_penalty, presence_penalty;
+    float temperature, top_p, typical_p, repetition_penalty, frequency_penalty, presence_penalty;
     int top_k;
     OptionalUint64 seed;
     OptionList stop;
-    bool ignore_eos;
+    const char *stop_token_ids;
+    bool ignore_eos, skip_special_tokens;
     int top_logprobs;
     bool prompt_logprobs;
     float timeout;
+    struct {
+        bool max_tokens, temperature, top_k, top_p, typical_p, repetition_penalty;
+    } given; /* the model's own defaults may fill in the others */
 
     /* These belong to the whole command, and a line cannot set them. */
     const char *input, *system;
@@ -24,7 +28,7 @@ typedef struct {
 
 /* `chat` takes all but the first few, and one more. */
 enum {
-    PROMPT_OPTION_COUNT = 17,
+    PROMPT_OPTION_COUNT = 20,
     CHAT_FIRST_OPTION = 3,
     CHAT_OPTION_COUNT = PROMPT_OPTION_COUNT + 1 - CHAT_FIRST_OPTION
 };
@@ -34,9 +38,10 @@ extern const Option PROMPT_OPTIONS[PROMPT_OPTION_COUNT + 1];
 typedef struct {
     LlmRequest request;
     PromptOptions options;
-    int32_t *ids;
+    int32_t *ids, *stop_ids;
     char *messages;
     json_t *line;
+    Bytes id; /* as the line's text has it, so that a number keeps its digits; empty if there is none */
 } Prompt;
 
 /* Checks the flags that apply to every request. */

@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { LEAST_SILENCE_MS = 2000 };
 
@@ -19,8 +20,7 @@ const char *llm_version(void) {
     return LLM_VERSION;
 }
 
-/* These are the structs' first layouts, so no smaller one is valid. A larger one has fields that this
- * library would have to ignore. */
+/* A larger struct has fields that this library would have to ignore. */
 static bool check_size(size_t size, size_t ours, const char *initializer, Error *err) {
     if (size == ours)
         return true;
@@ -74,12 +74,23 @@ void llm_close(LlmClient *client) {
     free(client);
 }
 
+/* A program that was built against version 0.1 has a request that ends with `messages`. */
+static bool complete_request(const LlmRequest *given, LlmRequest *out, Error *err) {
+    *out = (LlmRequest)LLM_REQUEST_INIT;
+    if (given->size != offsetof(LlmRequest, stop_token_ids) &&
+        !check_size(given->size, sizeof *out, "LLM_REQUEST_INIT", err))
+        return false;
+    memcpy(out, given, given->size);
+    return true;
+}
+
 uint64_t llm_submit(LlmClient *client, const LlmRequest *request, LlmError *error) {
     Error err;
     Submission submission;
-    if (!check_size(request->size, sizeof *request, "LLM_REQUEST_INIT", &err) ||
-        !translate_request(request, client->last_id + 1, &submission, &err) ||
-        !session_submit(&client->session, &submission.submit, request->user, &err)) {
+    LlmRequest whole;
+    if (!complete_request(request, &whole, &err) ||
+        !translate_request(&whole, client->last_id + 1, &submission, &err) ||
+        !session_submit(&client->session, &submission.submit, whole.user, &err)) {
         translate_error(&err, error);
         return 0;
     }

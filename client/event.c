@@ -33,6 +33,7 @@ static void store_done(const Wire__Done *done, LlmEvent *event) {
     event->generated_tokens = done->generated_tokens;
     event->seed = done->seed;
     event->cached_tokens = done->cached_tokens;
+    event->sampled = done->sampled;
 }
 
 static void store_failure(const News *news, EventStore *out) {

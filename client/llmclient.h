@@ -61,6 +61,17 @@ const char *llm_version(void);
 
 enum { LLM_REST_OF_CONTEXT = -1 };
 
+/* For LlmRequest.left_out. */
+enum {
+    LLM_LEFT_OUT_TEMPERATURE = 1 | 2, /* whether to sample, and how hot */
+    LLM_LEFT_OUT_TOP_K = 4,
+    LLM_LEFT_OUT_TOP_P = 8,
+    LLM_LEFT_OUT_TYPICAL_P = 16,
+    LLM_LEFT_OUT_REPETITION_PENALTY = 32,
+    LLM_LEFT_OUT_MAX_TOKENS = 64,
+    LLM_LEFT_OUT_ALL = 127,
+};
+
 typedef struct {
     size_t size;
     void *user; /* comes back in each of the request's events */
@@ -74,7 +85,7 @@ typedef struct {
     int max_tokens; /* 0 only scores the prompt */
     int timeout_ms; /* the request fails if it has not ended by then, queueing included. 0: no limit */
 
-    /* Applied in this order: penalties, temperature, top-k, top-p. */
+    /* Applied in this order: penalties, temperature, top-k, top-p, typical-p. */
     float repetition_penalty; /* 1: off. Counts the prompt and the output */
     float frequency_penalty;  /* 0: off. This and the next count the output alone */
     float presence_penalty;
@@ -96,10 +107,22 @@ typedef struct {
     /* JSON for the model's chat template: [{"role": "user", "content": "Hello"}], or an object with that as
      * its "messages" and keys such as "tools". */
     const char *messages;
+
+    const int32_t *stop_token_ids; /* the text ends before the first of these tokens, as at a stop string */
+    size_t stop_token_id_count;
+    float typical_p;          /* 1 or 0: off */
+    bool keep_special_tokens; /* the text spells them out, all but the one that ends the answer */
+
+    /* A sum of LLM_LEFT_OUT_*. Where the coordinator has `--sampling-defaults model` and the model has a
+     * value of its own for one of these options, that value replaces the one above. */
+    unsigned left_out;
 } LlmRequest;
 
-#define LLM_REQUEST_INIT \
-    { .size = sizeof(LlmRequest), .max_tokens = LLM_REST_OF_CONTEXT, .repetition_penalty = 1, .top_p = 1 }
+#define LLM_REQUEST_INIT                                                                                    \
+    {                                                                                                       \
+        .size = sizeof(LlmRequest), .max_tokens = LLM_REST_OF_CONTEXT, .repetition_penalty = 1, .top_p = 1, \
+        .typical_p = 1                                                                                      \
+    }
 
 /* Copies and sends the request without waiting for the coordinator, whose refusal comes as
  * LLM_EVENT_FAILED. Returns the request's id, counting up from 1, or 0 with `error`. */
@@ -160,6 +183,7 @@ typedef struct {
     const LlmError *error; /* LLM_EVENT_FAILED */
 
     int cached_tokens; /* LLM_EVENT_DONE: those of the prompt that came from the prefix cache */
+    bool sampled;      /* LLM_EVENT_DONE: the temperature was above 0, so the seed had a part in the answer */
 } LlmEvent;
 
 /* The next event of any request, valid until the next llm_next or llm_close. Returns NULL if nothing is in

@@ -2,6 +2,11 @@
 
 #include <string.h>
 
+_Static_assert(LLM_LEFT_OUT_TEMPERATURE == (WIRE__LEFT_OUT__DO_SAMPLE | WIRE__LEFT_OUT__TEMPERATURE) &&
+                   (int)LLM_LEFT_OUT_TOP_K == WIRE__LEFT_OUT__TOP_K &&
+                   (int)LLM_LEFT_OUT_MAX_TOKENS == WIRE__LEFT_OUT__MAX_TOKENS,
+               "same values");
+
 static Wire__Options translate_options(const LlmRequest *request) {
     Wire__Options options = WIRE__OPTIONS__INIT;
     options.max_tokens = request->max_tokens;
@@ -11,6 +16,8 @@ static Wire__Options translate_options(const LlmRequest *request) {
     options.temperature = request->temperature;
     options.top_k = request->top_k;
     options.top_p = request->top_p;
+    options.has_typical_p = request->typical_p != 0;
+    options.typical_p = request->typical_p;
     options.repetition_penalty = request->repetition_penalty;
     options.frequency_penalty = request->frequency_penalty;
     options.presence_penalty = request->presence_penalty;
@@ -45,6 +52,10 @@ static bool translate_stops(const LlmRequest *request, Submission *out, Error *e
         out->stops[i] = (ProtobufCBinaryData){strlen(request->stop[i]), (uint8_t *)request->stop[i]};
     }
     out->submit.stop = out->stops;
+    if (request->stop_token_id_count && !request->stop_token_ids)
+        return error_input(err, "stop_token_id_count is %zu, but stop_token_ids is NULL",
+                           request->stop_token_id_count);
+    out->submit.stop_token_ids = (int32_t *)request->stop_token_ids;
     return true;
 }
 
@@ -58,6 +69,10 @@ bool translate_request(const LlmRequest *request, uint64_t id, Submission *out, 
     submit->options = &out->options;
     submit->timeout_ms = (uint32_t)request->timeout_ms;
     submit->n_stop = request->stop_count;
+    submit->n_stop_token_ids = request->stop_token_id_count;
+    submit->has_keep_special_tokens = submit->keep_special_tokens = request->keep_special_tokens;
+    submit->has_left_out = true;
+    submit->left_out = request->left_out;
     return translate_prompt(request, submit, err) && wire_check_sizes(submit, err) &&
            translate_stops(request, out, err);
 }

@@ -41,6 +41,7 @@ typedef struct {
     bool positional;     /* a bare argument gives it too, after the model if there is one */
     bool secret;         /* its value stays out of logs and command lines */
     size_t offset, size; /* see OPTION_FIELD */
+    size_t given_offset; /* of a bool that says whether the user gave it, and not `initial`; or 0 */
     int min, max;
     const Choice *choices;
     const char *initial;     /* the default, as it would be typed; NULL leaves the field alone */
@@ -52,6 +53,11 @@ typedef struct {
 
 /* Stores `text` in the option's field of the struct `values`. The message leaves out the option's name. */
 bool option_parse(const Option *option, const char *text, void *values, Error *err);
+
+static inline void option_mark_given(const Option *option, void *values) {
+    if (option->given_offset)
+        ((bool *)values)[option->given_offset] = true;
+}
 
 /* Text that option_parse turns back into the field's value, for kinds up to OPTION_TEXT. It lies in `values`,
  * in `scratch` or in the table. */

@@ -150,6 +150,7 @@ static bool give_flag(Reader *reader, const Option *option, const char *text, Er
     if (*given && option->kind != OPTION_LIST)
         return refuse_repeat(option, err);
     *given = true;
+    option_mark_given(option, reader->options);
     return option_parse(option, text, reader->options, err) || error_context(err, "--%s", option->name);
 }
 

@@ -2,30 +2,37 @@ pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET GLOBAL libmicrohttpd>=0.9.
 
 llm_library(llm_coordinator
   SOURCES clients.c
+          defaults.c
           encoder.c
           fleet.c
           gate.c
           http/answer.c
           http/body.c
+          http/connections.c
           http/exchanges.c
           http/http.c
+          http/ignored.c
           http/linger.c
           http/openai_answer.c
           http/openai_query.c
           http/port.c
           http/problem.c
           http/query.c
+          http/reading.c
           http/routes.c
           http/tgi_answer.c
           http/tgi_query.c
+          http/tokens.c
           http/writer.c
           job.c
+          lanes.c
           listener.c
           metrics.c
           model.c
           prefixes.c
           router.c
           server.c
+          stops.c
   LINK llm_json llm_proto llm_text PkgConfig::MICROHTTPD)
 llm_program(llm-coordinator SOURCES main.c LINK llm_coordinator)
 install(TARGETS llm-coordinator)

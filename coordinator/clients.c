@@ -80,7 +80,7 @@ bool clients_submit(Clients *clients, Peer peer, const Wire__Submit *submit, Err
         return false;
     Error refusal;
     JobSink sink = {deliver, ticket};
-    ticket->job = router_submit(clients->router, submit, sink, &refusal);
+    ticket->job = router_submit(clients->router, submit, NULL, sink, &refusal);
     if (!ticket->job)
         job_deliver_failure(&sink, &refusal);
     return true;

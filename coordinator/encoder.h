@@ -1,5 +1,4 @@
-/* Renders and tokenizes prompts off the main thread, so that a long one holds up neither streams nor
- * heartbeats. Long prompts have a thread of their own, so that they do not hold up short ones either. */
+/* Renders and tokenizes prompts on lanes of its own. */
 #pragma once
 
 #include "coordinator/model.h"

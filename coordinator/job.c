@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "proto/convert.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,10 +37,14 @@ void job_move_to_front(Job *job, JobList *list) {
     list->count++;
 }
 
+bool job_check_random(Error *err) {
+    return getrandom(&(char){0}, 1, 0) == 1 ||
+           error_runtime(err, "cannot get random numbers from the kernel: %s", strerror(errno));
+}
+
 uint64_t job_random(void) {
-    uint64_t bits;
-    if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
-        return (uint64_t)(clock_seconds() * 1e6);
+    uint64_t bits = 0;
+    (void)!getrandom(&bits, sizeof bits, 0);
     return bits >> 11;
 }
 
@@ -83,28 +88,22 @@ static bool keep_prompt(Job *job, const Wire__Submit *submit) {
     return job->text.data || job->prompt.ids;
 }
 
-static bool keep_stops(Job *job, const Wire__Submit *submit) {
-    job->stops = calloc(submit->n_stop + 1, sizeof *job->stops);
-    for (size_t i = 0; job->stops && i < submit->n_stop; i++) {
-        const ProtobufCBinaryData *stop = &submit->stop[i];
-        job->stops[job->stop_count++] = (Bytes){keep(job, stop->data, stop->len), stop->len};
-        if (!job->stops[i].data)
-            return false;
-    }
-    return job->stops != NULL;
-}
-
-Job *job_create(uint64_t id, const Wire__Submit *submit, JobSink sink, Error *err) {
+Job *job_create(uint64_t id, const Wire__Submit *submit, const Job *sibling, JobSink sink, Error *err) {
     if (!check_request(submit, err))
         return NULL;
     Job *job = calloc(1, sizeof *job);
-    if (!job || !keep_prompt(job, submit) || !keep_stops(job, submit)) {
+    if (job)
+        job->stops = sibling ? stops_retain(sibling->stops) : stops_create(submit);
+    if (!job || !job->stops || !keep_prompt(job, submit)) {
         job_free(job);
         error_no_memory(err);
         return NULL;
     }
     job->id = id;
     job->sink = sink;
+    job->bytes += job->stops->bytes; /* in full, since it may outlive its siblings */
+    job->keep_special = submit->keep_special_tokens;
+    job->left_out = submit->left_out;
     job->arrived = clock_seconds();
     job->timeout_ms = submit->timeout_ms;
     job->deadline = submit->timeout_ms ? job->arrived + submit->timeout_ms / 1000.0 : INFINITY;
@@ -123,9 +122,7 @@ void job_free(Job *job) {
     job_move(job, NULL);
     text_stream_free(job->stream);
     model_release(job->model);
-    for (size_t i = 0; i < job->stop_count; i++)
-        free(job->stops[i].data);
-    free(job->stops);
+    stops_release(job->stops);
     free(job->prompt.ids);
     free(job->text.data);
     free(job);
@@ -147,20 +144,28 @@ bool job_truncate(Job *job, Error *err) {
     return true;
 }
 
+static bool check_ids(const char *owner, const int32_t *ids, size_t count, int vocabulary, Error *err) {
+    for (size_t i = 0; i < count; i++)
+        if (ids[i] < 0 || ids[i] >= vocabulary)
+            return error_input(err, "%s has the id %d, but the model's vocabulary is 0 to %d", owner, ids[i],
+                               vocabulary - 1);
+    return true;
+}
+
 bool job_prepare(Job *job, const Tokenizer *tokenizer, int vocabulary, Error *err) {
     const TokenIds *prompt = &job->prompt;
     if (prompt->count == 0)
         return error_input(err,
                            "the prompt is empty, and this model adds no token of its own; give some text");
-    for (size_t i = 0; i < prompt->count; i++)
-        if (prompt->ids[i] < 0 || prompt->ids[i] >= vocabulary)
-            return error_input(err, "the prompt has the id %d, but the model's vocabulary is 0 to %d",
-                               prompt->ids[i], vocabulary - 1);
+    if (!check_ids("the prompt", prompt->ids, prompt->count, vocabulary, err) ||
+        !check_ids("stop_token_ids", job->stops->ids, job->stops->id_count, vocabulary, err))
+        return false;
     StreamOptions options = {.prompt = prompt->ids,
                              .prompt_count = prompt->count,
-                             .stops = job->stops,
-                             .stop_count = job->stop_count,
-                             .keep_stop = job->keep_stop};
+                             .stops = job->stops->strings,
+                             .stop_count = job->stops->string_count,
+                             .keep_stop = job->keep_stop,
+                             .keep_special = job->keep_special};
     job->stream = text_stream_create(tokenizer, &options, err);
     return job->stream != NULL;
 }
@@ -234,11 +239,23 @@ static void deliver_with_text(const Job *job, Wire__Event event, Bytes text) {
     job->sink.deliver(job->sink.context, &event);
 }
 
+static bool is_end_token(const Job *job, int32_t id) {
+    return !job->options.ignore_eos && model_ends_at(job->model, id);
+}
+
+static bool make_text(Job *job, int32_t id, TextPiece *piece, Error *err) {
+    if (is_end_token(job, id))
+        return text_stream_push_end(job->stream, id, piece, err);
+    bool is_stop = stops_have_id(job->stops, id);
+    bool ok = (is_stop && !job->keep_stop) || text_stream_push(job->stream, id, piece, err);
+    piece->stopped |= is_stop;
+    return ok;
+}
+
 bool job_deliver_token(Job *job, const Wire__Event *event, bool *stopped, Error *err) {
     TextPiece piece = {0};
     if (event->kind_case == WIRE__EVENT__KIND_TOKEN) {
-        if (!text_stream_push(job->stream, event->token->id, &piece, err) ||
-            !keep_token(job, event->token->id, err))
+        if (!make_text(job, event->token->id, &piece, err) || !keep_token(job, event->token->id, err))
             return false;
     } else
         job->scored++;
@@ -256,6 +273,15 @@ void job_deliver_done(Job *job, Wire__Finish finish) {
     }
     Wire__Done done = WIRE__DONE__INIT;
     done.finish = rest.stopped ? WIRE__FINISH__STOP_SEQUENCE : finish;
+    /* Many clients list the end token among their stops, which does not make it any less the model's own end.
+     */
+    if (done.finish == WIRE__FINISH__STOP_SEQUENCE && job->generated > 0) {
+        int32_t last = job->prompt.ids[job_token_count(job) - 1];
+        if (is_end_token(job, last))
+            done.finish = WIRE__FINISH__EOS_TOKEN;
+    }
+    done.has_sampled = true;
+    done.sampled = job->options.temperature > 0;
     done.prompt_tokens = (int32_t)job->prompt.count;
     done.generated_tokens = job->generated;
     done.seed = job->options.seed;

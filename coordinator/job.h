@@ -3,7 +3,7 @@
 #pragma once
 
 #include "coordinator/model.h"
-#include "proto/wire.h"
+#include "coordinator/stops.h"
 #include "text/stream.h"
 
 #include <sys/queue.h>
@@ -26,13 +26,15 @@ typedef struct Job {
     bool is_chat;          /* `text` is the JSON of a conversation */
     TokenIds prompt;       /* `ids` goes on with the `generated` tokens, for a replay */
     size_t capacity;       /* of those ids, once there is output */
-    Bytes *stops;
-    size_t stop_count;
-    bool keep_stop;  /* the text ends after a stop string. The submitter may set this and the next */
+    uint32_t left_out;     /* as in its Submit, until the model's defaults are applied */
+    Stops *stops;
+    bool keep_special;
+    bool keep_stop;  /* the text ends after a stop string or token. The submitter may set this and the next */
     size_t truncate; /* the most tokens of the prompt to keep; 0 keeps all */
     TextStream *stream;
     Model *model;   /* retained from when the job is first tokenized or checked */
     uint64_t epoch; /* the fleet's at that time */
+    bool overflows; /* it is failing because its prompt and max_tokens fit no replica's limits */
     int generated;
     int scored; /* the position of the last prompt token whose score was delivered */
     int cached_tokens;
@@ -65,15 +67,16 @@ void job_move(Job *job, JobList *list);
 /* Puts it first. */
 void job_move_to_front(Job *job, JobList *list);
 
-/* Copies the request, checks all that needs no model, and fixes a missing seed. */
-Job *job_create(uint64_t id, const Wire__Submit *submit, JobSink sink, Error *err);
+/* Copies the request, checks all that needs no model, and fixes a missing seed. `sibling` is NULL, or a job
+ * with the same stop strings and tokens, which the two then share. */
+Job *job_create(uint64_t id, const Wire__Submit *submit, const Job *sibling, JobSink sink, Error *err);
 void job_free(Job *job);
 
 /* Drops the oldest tokens of a prompt past `truncate`, but not those that the model puts before every text.
  */
 bool job_truncate(Job *job, Error *err);
 
-/* Once the prompt is ids: checks them and the stop strings. `tokenizer` must outlive the job. */
+/* Once the prompt is ids: checks them and the stops. `tokenizer` must outlive the job. */
 bool job_prepare(Job *job, const Tokenizer *tokenizer, int vocabulary, Error *err);
 
 /* Whether a prepared job is within a replica's limits. `err` may be NULL. */
@@ -88,12 +91,16 @@ Wire__Options job_options_for(const Job *job, const Wire__Limits *limits);
 /* Whether a replica's token is the one that is due. A replay may score the prompt again. */
 bool job_expects(const Job *job, const Wire__Event *event);
 
-/* Delivers a replica's token with its text. `*stopped` tells whether that completed a stop string. */
+/* Delivers a replica's token with its text. `*stopped` tells whether a stop string or token ends the answer
+ * there. */
 bool job_deliver_token(Job *job, const Wire__Event *event, bool *stopped, Error *err);
 
 /* Each delivers the last event. */
 void job_deliver_done(Job *job, Wire__Finish finish);
 void job_deliver_failure(const JobSink *sink, const Error *cause);
+
+/* Call this once before job_random, which cannot fail where this has worked. */
+bool job_check_random(Error *err);
 
 /* Unpredictable, and of 53 bits, so that it survives as a JSON number. */
 uint64_t job_random(void);

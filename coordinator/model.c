@@ -16,6 +16,15 @@ static bool read_files(Model *model, const Wire__Join *join, Error *err) {
     return model->chat != NULL;
 }
 
+static bool keep_end_tokens(Model *model, const Wire__Join *join, Error *err) {
+    if (join->n_end_tokens > WIRE_MAX_STOP_IDS)
+        return error_input(err, "it has more than %d end tokens", WIRE_MAX_STOP_IDS);
+    model->end_tokens = calloc(join->n_end_tokens + 1, sizeof *model->end_tokens);
+    for (size_t i = 0; model->end_tokens && i < join->n_end_tokens; i++)
+        model->end_tokens[model->end_token_count++] = join->end_tokens[i];
+    return model->end_tokens || error_no_memory(err);
+}
+
 Model *model_create(const Wire__Join *join, Error *err) {
     Model *model = malloc(sizeof *model);
     if (!model) {
@@ -23,7 +32,8 @@ Model *model_create(const Wire__Join *join, Error *err) {
         return NULL;
     }
     *model = (Model){.references = 1};
-    if (read_files(model, join, err))
+    defaults_read(join, &model->defaults, &model->defaults_failure);
+    if (keep_end_tokens(model, join, err) && read_files(model, join, err))
         return model;
     model_release(model);
     return NULL;
@@ -34,9 +44,17 @@ Model *model_retain(Model *model) {
     return model;
 }
 
+bool model_ends_at(const Model *model, int32_t id) {
+    for (size_t i = 0; i < model->end_token_count; i++)
+        if (model->end_tokens[i] == id)
+            return true;
+    return false;
+}
+
 void model_release(Model *model) {
     if (!model || --model->references > 0)
         return;
+    free(model->end_tokens);
     chat_free(model->chat);
     tokenizer_free(model->tokenizer);
     free(model);

@@ -1,18 +1,24 @@
-/* The tokenizer and chat template of the model being served. It is counted because a thread may still be
+/* What the coordinator needs of the model being served. It is counted because a thread may still be
  * encoding with it when the last replica leaves. Only the main thread retains and releases. */
 #pragma once
 
-#include "proto/wire.h"
+#include "coordinator/defaults.h"
 #include "text/chat.h"
 
 typedef struct {
     Tokenizer *tokenizer;
     Chat *chat;
+    int32_t *end_tokens; /* a replica of version 0.1 names none */
+    size_t end_token_count;
+    Defaults defaults;
+    Error defaults_failure; /* of kind ERROR_NONE where they could be read */
     int references;
 } Model;
 
 Model *model_create(const Wire__Join *join, Error *err);
 Model *model_retain(Model *model);
+
+bool model_ends_at(const Model *model, int32_t id);
 
 /* Accepts NULL. */
 void model_release(Model *model);

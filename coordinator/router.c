@@ -16,17 +16,20 @@ enum { DEATHS_OF_A_SUSPECT = 2 };
          job = next)
 
 bool router_open(Router *router, Fleet *fleet, const Settings *settings, Error *err) {
-    /* A replica that rejoins may still report on the last coordinator's ids, so ours start elsewhere. */
     *router = (Router){.fleet = fleet,
-                       .last_id = job_random(),
                        .next_deadline = INFINITY,
                        .max_queue = settings->max_queue,
                        .max_jobs = settings->max_concurrent_requests,
-                       .replica_wait = settings->replica_wait};
+                       .replica_wait = settings->replica_wait,
+                       .uses_defaults = settings->sampling_defaults == SAMPLING_DEFAULTS_MODEL};
     job_list_init(&router->fresh);
     job_list_init(&router->encoding);
     job_list_init(&router->waiting);
     job_list_init(&router->suspects);
+    if (!job_check_random(err))
+        return false;
+    /* A replica that rejoins may still report on the last coordinator's ids, so ours start elsewhere. */
+    router->last_id = job_random();
     router->encoder = encoder_create(err);
     return router->encoder != NULL;
 }
@@ -198,10 +201,10 @@ static bool check_bytes(const Router *router, const Job *job, Error *err) {
     return true;
 }
 
-Job *router_submit(Router *router, const Wire__Submit *submit, JobSink sink, Error *err) {
+Job *router_submit(Router *router, const Wire__Submit *submit, const Job *sibling, JobSink sink, Error *err) {
     if (!router_has_room(router, 1, err))
         return NULL;
-    Job *job = job_create(++router->last_id, submit, sink, err);
+    Job *job = job_create(++router->last_id, submit, sibling, sink, err);
     if (!job || !check_bytes(router, job, err) || !id_map_add(&router->jobs, job, err)) {
         router->metrics.requests[OUTCOME_REFUSED]++;
         job_free(job);
@@ -214,6 +217,24 @@ Job *router_submit(Router *router, const Wire__Submit *submit, JobSink sink, Err
     return job;
 }
 
+static void apply_defaults(const Router *router, Job *job) {
+    int context = 0;
+    const Replica *replica;
+    TAILQ_FOREACH(replica, &router->fleet->replicas, link) {
+        context = MAX(context, replica->description->limits->max_context);
+    }
+    int room = context - (int)MIN(job->prompt.count, (size_t)context);
+    defaults_apply(&job->model->defaults, job->left_out, room, &job->options);
+    job->left_out = 0;
+}
+
+static bool admit(const Router *router, Job *job, Error *err) {
+    if (router->uses_defaults)
+        apply_defaults(router, job);
+    job->overflows = !fleet_admits(router->fleet, job, err);
+    return !job->overflows;
+}
+
 /* For a job whose prompt is ids by now. */
 static void enqueue(Router *router, Job *job) {
     Error err;
@@ -223,7 +244,7 @@ static void enqueue(Router *router, Job *job) {
         return;
     }
     int vocabulary = TAILQ_FIRST(&fleet->replicas)->description->limits->vocabulary;
-    if (job_truncate(job, &err) && fleet_admits(fleet, job, &err) &&
+    if (job_truncate(job, &err) && admit(router, job, &err) &&
         job_prepare(job, job->model->tokenizer, vocabulary, &err))
         job_move(job, &router->waiting);
     else
@@ -251,6 +272,9 @@ static void collect_encoded(Router *router) {
     while (encoder_take(router->encoder, &encoded)) {
         Job *job = id_map_find(&router->jobs, encoded.id);
         job->prompt = encoded.tokens;
+        size_t bytes = job->stops->bytes + job->prompt.count * sizeof *job->prompt.ids; /* the text is gone */
+        router->bytes += bytes - job->bytes;
+        job->bytes = bytes;
         if (encoded.error.kind == ERROR_NONE)
             enqueue(router, job);
         else

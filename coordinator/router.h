@@ -27,6 +27,7 @@ struct Router {
     double next_deadline;    /* when router_advance must next be called */
     int max_queue, max_jobs; /* the latter is 0 for no limit */
     float replica_wait;      /* a job fails after this many seconds with no replica that might serve it */
+    bool uses_defaults;      /* the model's, for what a request leaves out */
     bool draining;           /* no new job is taken */
     Metrics metrics;
 };
@@ -43,8 +44,8 @@ bool router_is_ready(const Router *router);
 /* Whether `count` more jobs may wait. If not, counts them as refused. */
 bool router_has_room(Router *router, int count, Error *err);
 
-/* Delivers nothing yet. The job stays valid until its last event. */
-Job *router_submit(Router *router, const Wire__Submit *submit, JobSink sink, Error *err);
+/* Delivers nothing yet. The job stays valid until its last event. `sibling` is as in job_create. */
+Job *router_submit(Router *router, const Wire__Submit *submit, const Job *sibling, JobSink sink, Error *err);
 
 /* Delivers the job's last event at once. */
 void router_cancel(Router *router, Job *job);

@@ -72,6 +72,32 @@ static void beat_replicas(Server *server) {
     }
 }
 
+/* The defaults decide answers only where they are used, so only then must replicas agree on them. */
+static bool check_defaults(const Server *server, const Wire__Join *join, Error *err) {
+    Defaults offered;
+    const Model *served = server->fleet.model;
+    return !server->router.uses_defaults ||
+           (defaults_read(join, &offered, err) &&
+            (!served || defaults_check_same(&served->defaults, &offered, err)));
+}
+
+static void log_defaults(const Server *server) {
+    const Model *model = server->fleet.model;
+    bool is_used = server->router.uses_defaults;
+    if (is_used && model->defaults.unbuilt[0])
+        log_line("warning: generation_config.json asks for what is not built, and has no effect: %s",
+                 model->defaults.unbuilt);
+    DefaultsText defaults = defaults_text(&model->defaults);
+    if (server->quiet || model->defaults_failure.kind != ERROR_NONE)
+        return;
+    if (is_used)
+        log_line("the model's sampling defaults are in use: %s",
+                 defaults.text[0] ? defaults.text : "it has none");
+    else if (defaults.text[0])
+        log_line("the model has sampling defaults of its own (%s); --sampling-defaults model uses them",
+                 defaults.text);
+}
+
 static void take_join(Server *server, Peer peer, Wire__Join *join) {
     /* Or a dead replica's model would be held against its successor. */
     if (fleet_is_dying(&server->fleet)) {
@@ -79,7 +105,9 @@ static void take_join(Server *server, Peer peer, Wire__Join *join) {
         return;
     }
     Error err;
-    Replica *replica = fleet_add(&server->fleet, peer, join, &err);
+    bool is_first = !server->fleet.model;
+    Replica *replica =
+        check_defaults(server, join, &err) ? fleet_add(&server->fleet, peer, join, &err) : NULL;
     if (!replica) {
         log_line("refused a replica: %s", err.message);
         listener_refuse(&server->listener, peer, &err);
@@ -89,6 +117,8 @@ static void take_join(Server *server, Peer peer, Wire__Join *join) {
     const Wire__Description *description = replica->description;
     if (!server->quiet)
         log_line("%s joined with %s in %s", replica->name, description->model, description->dtype);
+    if (is_first)
+        log_defaults(server);
     fleet_send(&server->fleet, replica, WIRE_EMPTY(HEARTBEAT, heartbeat));
 }
 

@@ -93,6 +93,9 @@ bool wire_check_sizes(const Wire__Submit *submit, Error *err) {
     if (submit->n_stop > WIRE_MAX_STOPS)
         return error_input(err, "the request has %zu stop strings and the limit is %d", submit->n_stop,
                            WIRE_MAX_STOPS);
+    if (submit->n_stop_token_ids > WIRE_MAX_STOP_IDS)
+        return error_input(err, "the request has %zu stop token ids and the limit is %d",
+                           submit->n_stop_token_ids, WIRE_MAX_STOP_IDS);
     return true;
 }
 

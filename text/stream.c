@@ -6,14 +6,11 @@
 
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
 
-/* A Knuth-Morris-Pratt search for one stop string. */
+/* How far one stop string has come. It has no table, so that many streams can share long strings cheaply. */
 typedef struct {
-    char text[STREAM_MAX_STOP_BYTES];
-    uint16_t
-        borders[STREAM_MAX_STOP_BYTES]; /* [i]: the longest shorter start of `text` that ends at byte i */
-    size_t size;
-    size_t matched; /* the generated text ends with this many bytes of `text` */
-} Stop;
+    size_t matched; /* the generated text ends with this many bytes of the string */
+    bool *hidden;   /* which of those came from a token that the text leaves out; NULL until one does */
+} Search;
 
 struct TextStream {
     const Tokenizer *tokenizer;
@@ -21,25 +18,35 @@ struct TextStream {
     Buffer held;      /* between calls, the start of a stop string */
     Buffer piece;
     bool drop_space; /* the text has not begun, and the tokenizer put its first space there */
-    bool keep_stop, stopped;
+    bool keep_stop, keep_special, stopped;
+    const Bytes *stops;
     size_t stop_count;
-    Stop stops[];
+    Search searches[];
 };
 
-static void stop_advance(Stop *stop, char byte) {
-    while (stop->matched > 0 && stop->text[stop->matched] != byte)
-        stop->matched = stop->borders[stop->matched - 1];
-    stop->matched += stop->text[stop->matched] == byte;
+/* Gives up the match's first bytes until the rest, with `byte`, begins the string again. A byte is given up
+ * only once, so there is about one comparison for each byte of the text. */
+static void search_advance(Search *search, Bytes stop, char byte, bool is_hidden) {
+    for (size_t shift = 0; shift <= search->matched; shift++) {
+        size_t kept = search->matched - shift;
+        if (stop.data[kept] != byte || (shift > 0 && memcmp(stop.data, stop.data + shift, kept) != 0))
+            continue;
+        if (search->hidden) {
+            memmove(search->hidden, search->hidden + shift, kept);
+            search->hidden[kept] = is_hidden;
+        }
+        search->matched = kept + 1;
+        return;
+    }
+    search->matched = 0;
 }
 
-static void stop_prepare(Stop *stop, Bytes text) {
-    memcpy(stop->text, text.data, text.size);
-    stop->size = text.size;
-    for (size_t i = 1; i < text.size; i++) {
-        stop_advance(stop, text.data[i]);
-        stop->borders[i] = (uint16_t)stop->matched;
-    }
-    stop->matched = 0;
+/* The bytes of the match that are in the text. */
+static size_t search_shown(const Search *search) {
+    size_t shown = search->matched;
+    for (size_t i = 0; search->hidden && i < search->matched; i++)
+        shown -= search->hidden[i];
+    return shown;
 }
 
 static bool check_stops(const Tokenizer *tokenizer, const StreamOptions *options, Error *err) {
@@ -63,33 +70,36 @@ static bool check_stops(const Tokenizer *tokenizer, const StreamOptions *options
     return true;
 }
 
-static Span visible_bytes(const Tokenizer *tokenizer, int32_t id) {
+Span text_stream_token(const Tokenizer *tokenizer, int32_t id) {
     Bytes bytes = tokenizer_token_bytes(tokenizer, id);
-    return (Span){bytes.data, tokenizer_is_special(tokenizer, id) ? 0 : bytes.size};
+    return bytes.size ? (Span){bytes.data, bytes.size} : span_of("");
 }
 
 TextStream *text_stream_create(const Tokenizer *tokenizer, const StreamOptions *options, Error *err) {
     if (!check_stops(tokenizer, options, err))
         return NULL;
-    TextStream *stream = calloc(1, sizeof *stream + options->stop_count * sizeof(Stop));
+    TextStream *stream = calloc(1, sizeof *stream + options->stop_count * sizeof(Search));
     if (!stream) {
         error_no_memory(err);
         return NULL;
     }
     stream->tokenizer = tokenizer;
     stream->keep_stop = options->keep_stop;
+    stream->keep_special = options->keep_special;
+    stream->stops = options->stops;
     stream->stop_count = options->stop_count;
-    for (size_t i = 0; i < options->stop_count; i++)
-        stop_prepare(&stream->stops[i], options->stops[i]);
     stream->drop_space = tokenizer_drops_first_space(tokenizer);
     for (size_t i = 0; i < options->prompt_count && stream->drop_space; i++)
-        stream->drop_space = visible_bytes(tokenizer, options->prompt[i]).size == 0;
+        stream->drop_space = tokenizer_is_special(tokenizer, options->prompt[i]) ||
+                             text_stream_token(tokenizer, options->prompt[i]).size == 0;
     return stream;
 }
 
 void text_stream_free(TextStream *stream) {
     if (!stream)
         return;
+    for (size_t i = 0; i < stream->stop_count; i++)
+        free(stream->searches[i].hidden);
     free(stream->undecoded.data);
     free(stream->held.data);
     free(stream->piece.data);
@@ -103,18 +113,41 @@ static void drop_front(Buffer *buffer, size_t size) {
 }
 
 /* The first stop string to be complete ends the text; of several that end together, the longest counts. */
+static void end_at_stop(TextStream *stream) {
+    size_t longest = 0;
+    for (size_t i = 0; i < stream->stop_count; i++) {
+        if (stream->searches[i].matched == stream->stops[i].size) {
+            longest = MAX(longest, search_shown(&stream->searches[i]));
+            stream->stopped = true;
+        }
+    }
+    stream->held.size -= stream->keep_stop ? 0 : longest;
+}
+
 static bool take_character(TextStream *stream, Span character, Error *err) {
     if (!buffer_append(&stream->held, character, err))
         return false;
-    size_t longest = 0;
-    for (Stop *stop = stream->stops; stop < stream->stops + stream->stop_count; stop++) {
-        for (size_t i = 0; i < character.size; i++) /* being UTF-8, a stop ends only where a character does */
-            stop_advance(stop, character.data[i]);
-        if (stop->matched == stop->size)
-            longest = MAX(longest, stop->size);
+    for (size_t i = 0; i < stream->stop_count; i++)
+        for (size_t at = 0; at < character.size;
+             at++) /* being UTF-8, a stop ends only where a character does */
+            search_advance(&stream->searches[i], stream->stops[i], character.data[at], false);
+    end_at_stop(stream);
+    return true;
+}
+
+/* Only the strings that spell the whole token see it, or "s" would stop at every "</s>". */
+static bool take_hidden(TextStream *stream, Span token, Error *err) {
+    for (size_t i = 0; i < stream->stop_count; i++) {
+        Search *search = &stream->searches[i];
+        Bytes stop = stream->stops[i];
+        if (!memmem(stop.data, stop.size, token.data, token.size))
+            continue;
+        if (!search->hidden && !(search->hidden = calloc(stop.size, sizeof *search->hidden)))
+            return error_no_memory(err);
+        for (size_t at = 0; at < token.size && search->matched < stop.size; at++)
+            search_advance(search, stop, token.data[at], true);
     }
-    stream->stopped = longest > 0;
-    stream->held.size -= stream->keep_stop ? 0 : longest;
+    end_at_stop(stream);
     return true;
 }
 
@@ -141,7 +174,7 @@ static bool advance(TextStream *stream, Span bytes, bool last, TextPiece *out, E
         return false;
     size_t unsafe = 0;
     for (size_t i = 0; i < stream->stop_count && !last && !stream->stopped && !stream->keep_stop; i++)
-        unsafe = MAX(unsafe, stream->stops[i].matched);
+        unsafe = MAX(unsafe, search_shown(&stream->searches[i]));
     Span safe = span_slice(buffer_span(&stream->held), 0, stream->held.size - unsafe);
     stream->piece.size = 0;
     if (!buffer_append(&stream->piece, safe, err))
@@ -151,8 +184,11 @@ static bool advance(TextStream *stream, Span bytes, bool last, TextPiece *out, E
     return true;
 }
 
-bool text_stream_push(TextStream *stream, int32_t id, TextPiece *out, Error *err) {
-    Span bytes = visible_bytes(stream->tokenizer, id);
+static bool push(TextStream *stream, int32_t id, bool keep_special, TextPiece *out, Error *err) {
+    Span bytes = text_stream_token(stream->tokenizer, id);
+    if (!keep_special && tokenizer_is_special(stream->tokenizer, id))
+        return (stream->stopped || take_hidden(stream, bytes, err)) &&
+               advance(stream, span_of(""), false, out, err);
     if (stream->drop_space && bytes.size > 0) {
         stream->drop_space = false;
         bytes = span_slice(bytes, bytes.data[0] == ' ', bytes.size);
@@ -160,9 +196,17 @@ bool text_stream_push(TextStream *stream, int32_t id, TextPiece *out, Error *err
     return advance(stream, bytes, false, out, err);
 }
 
+bool text_stream_push(TextStream *stream, int32_t id, TextPiece *out, Error *err) {
+    return push(stream, id, stream->keep_special, out, err);
+}
+
+bool text_stream_push_end(TextStream *stream, int32_t id, TextPiece *out, Error *err) {
+    return push(stream, id, false, out, err);
+}
+
 bool text_stream_flush(TextStream *stream, TextPiece *out, Error *err) {
     bool ok = advance(stream, span_of(""), true, out, err);
     for (size_t i = 0; i < stream->stop_count; i++)
-        stream->stops[i].matched = 0; /* nothing is held any more */
+        stream->searches[i].matched = 0; /* nothing is held any more */
     return ok;
 }

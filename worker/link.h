@@ -27,6 +27,8 @@ typedef struct {
     const char *family, *dtype, *device;
     uint64_t fingerprint; /* the checkpoint's. Replicas of one model agree on it, and on the traits */
     Traits traits;
+    const int32_t *end_tokens;
+    int end_token_count;
     Limits limits;
     int tp, pp; /* tp is the widest stage */
     const LinkRank *ranks;

@@ -72,6 +72,8 @@ static bool encode(const LinkReplica *replica, Wire__Rank **ranks, zmq_msg_t *fr
     join.description = &description;
     join.files = list;
     join.more_files = more;
+    join.end_tokens = (int32_t *)replica->end_tokens;
+    join.n_end_tokens = (size_t)replica->end_token_count;
     for (int i = 0; i < files->count; i++) {
         const TextFile *file = &files->files[i];
         wire__file__init(&entries[i]);

@@ -231,8 +231,11 @@ static bool open_link(Worker *worker, Error *err) {
                            .pp = worker->plan.pp,
                            .ranks = ranks,
                            .rank_count = worker->world.size};
-    if (identity_describe(worker->folder.text, &worker->model, &replica.files, &replica.traits, err))
+    if (identity_describe(worker->folder.text, &worker->model, &replica.files, &replica.traits, err)) {
+        replica.end_tokens = worker->model.eos;
+        replica.end_token_count = worker->model.eos_count;
         worker->link = link_open(&worker->settings, &replica, err);
+    }
     text_files_free(&replica.files);
     free(ranks);
     return worker->link;

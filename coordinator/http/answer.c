@@ -18,8 +18,7 @@ const QueryPrompt *answer_prompt(const AnswerChoice *choice) {
 }
 
 Span answer_token_bytes(const Answer *answer, int32_t id) {
-    Bytes bytes = tokenizer_token_bytes(answer->model->tokenizer, id);
-    return bytes.size ? (Span){bytes.data, bytes.size} : span_of("");
+    return text_stream_token(answer->model->tokenizer, id);
 }
 
 /* ---- Events ---- */
@@ -37,6 +36,9 @@ static void take_event(AnswerChoice *choice, const Wire__Event *event) {
         bool reached_replica = choice->job->first_context != 0;
         ProblemKind fault = reached_replica ? PROBLEM_GENERATION : PROBLEM_UNAVAILABLE;
         answer->problem = (Problem){cause.kind == ERROR_INPUT ? PROBLEM_INVALID : fault, NULL, cause};
+        if (choice->job->overflows)
+            answer->problem =
+                (Problem){PROBLEM_TOO_LONG, answer->query.kind == QUERY_CHAT ? "messages" : "prompt", cause};
         answer->state = ANSWER_FAILED;
         return;
     }
@@ -85,12 +87,16 @@ static bool submit(Answer *answer, AnswerChoice *choice) {
     message.options = &options;
     message.stop = stops;
     message.n_stop = query->stop_count;
+    message.stop_token_ids = (int32_t *)query->stop_ids.data;
+    message.n_stop_token_ids = query->stop_ids.size / sizeof(int32_t);
+    message.keep_special_tokens = query->keep_special;
+    message.left_out = query->left_out;
     const QueryPrompt *prompt = answer_prompt(choice);
     ProtobufCBinaryData content = {prompt->content.size, (uint8_t *)prompt->content.data};
-    if (prompt->is_ids) {
+    if (prompt->kind == CONTENT_IDS) {
         message.prompt_ids = (int32_t *)content.data;
         message.n_prompt_ids = content.len / sizeof(int32_t);
-    } else if (query->kind == QUERY_CHAT) {
+    } else if (prompt->kind == CONTENT_MESSAGES) {
         message.has_messages = true;
         message.messages = content;
     } else {
@@ -99,7 +105,8 @@ static bool submit(Answer *answer, AnswerChoice *choice) {
     }
 
     Problem *problem = &answer->problem;
-    choice->job = router_submit(answer->router, &message, (JobSink){deliver, choice}, &problem->error);
+    choice->job = router_submit(answer->router, &message, answer->choices[0].job, (JobSink){deliver, choice},
+                                &problem->error);
     if (!choice->job) {
         problem->kind = problem->error.kind == ERROR_INPUT ? PROBLEM_INVALID : PROBLEM_OVERLOADED;
         return false;

@@ -3,65 +3,20 @@
 #include "common/option.h"
 #include "coordinator/http/limits.h"
 
-#include <ctype.h>
+#include <errno.h>
 #include <math.h>
-
-/* ---- The text ---- */
-
-/* The index after the string that opens at `at`. */
-static size_t skip_string(Span text, size_t at) {
-    for (at++; at < text.size && text.data[at] != '"'; at++)
-        at += text.data[at] == '\\';
-    return MIN(at + 1, text.size);
-}
-
-/* The whole number after a key's colon, or 0 if there is none that fits 64 bits. */
-static uint64_t read_unsigned(Span text, size_t at) {
-    while (at < text.size && (isspace((unsigned char)text.data[at]) || text.data[at] == ':'))
-        at++;
-    uint64_t value = 0;
-    for (; at < text.size && isdigit((unsigned char)text.data[at]); at++)
-        if (__builtin_mul_overflow(value, 10, &value) ||
-            __builtin_add_overflow(value, text.data[at] - '0', &value))
-            return 0;
-    return value;
-}
-
-static bool survey(Span text, Body *body, Problem *problem) {
-    int depth = 0, containers = 0, seed_depth = HTTP_MAX_DEPTH;
-    for (size_t at = 0; at < text.size;) {
-        char byte = text.data[at];
-        size_t end = byte == '"' ? skip_string(text, at) : at + 1;
-        if (byte == '"' && depth <= seed_depth &&
-            span_equals(span_slice(text, at, end), span_of("\"seed\""))) {
-            uint64_t seed = read_unsigned(text, end);
-            if (seed > INT64_MAX) {
-                body->large_seed = seed;
-                seed_depth = depth; /* the outermost counts */
-            }
-        }
-        bool opens = byte == '[' || byte == '{';
-        depth += opens - (byte == ']' || byte == '}');
-        containers += opens;
-        if (depth > HTTP_MAX_DEPTH)
-            return problem_invalid(problem, NULL, "the body nests deeper than the limit of %d",
-                                   HTTP_MAX_DEPTH);
-        if (containers > HTTP_MAX_CONTAINERS)
-            return problem_invalid(problem, NULL, "the body has more than the limit of %d lists and objects",
-                                   HTTP_MAX_CONTAINERS);
-        at = end;
-    }
-    return true;
-}
+#include <stdlib.h>
 
 bool body_parse(Span text, Body *out, Problem *problem) {
-    *out = (Body){0};
+    *out = (Body){.text = text};
     if (text.size == 0)
         return problem_invalid(problem, NULL, "the body is empty; send a JSON object");
-    if (!survey(text, out, problem))
-        return false;
     Error err;
-    json_t *root = json_parse(text.data, text.size, "the body", &err);
+    JsonRules rules = {.extras = JSON_HUGE_INTEGERS,
+                       .most_values = text.size,
+                       .most_depth = HTTP_MAX_DEPTH,
+                       .most_containers = HTTP_MAX_CONTAINERS};
+    json_t *root = json_parse_within(text.data, text.size, "the body", &rules, &err);
     if (!root)
         return problem_invalid(problem, NULL, "%s", err.message);
     if (!json_is_object(root)) {
@@ -88,16 +43,34 @@ static bool read_number(const Field *field, const json_t *value, void *out, Prob
     return true;
 }
 
-static bool read_seed(const Body *body, const Field *field, const json_t *value, OptionalUint64 *out,
+/* An object of the body: its member `name`, or for NULL the body itself. */
+typedef struct {
+    const Body *body;
+    const char *name;
+} Place;
+
+/* The tree has a number of 2^63 or more only as a real, so its digits are read from the text. */
+static bool read_large_seed(Place place, const char *key, uint64_t *out) {
+    Error err;
+    Bytes text = {(char *)place.body->text.data, place.body->text.size};
+    if ((place.name && !json_find_text(text, place.name, &text, &err)) ||
+        !json_find_text(text, key, &text, &err))
+        return false;
+    char *end;
+    errno = 0;
+    *out = strtoull(text.data, &end, 10);
+    return errno == 0 && end == text.data + text.size;
+}
+
+static bool read_seed(Place place, const Field *field, const json_t *value, OptionalUint64 *out,
                       Problem *problem) {
-    if (json_is_integer(value) && (json_integer_value(value) >= 0 || field->min < 0))
-        *out = (OptionalUint64){true, (uint64_t)json_integer_value(value)};
-    else if (body->large_seed && json_real_value(value) == (double)body->large_seed)
-        *out = (OptionalUint64){true, body->large_seed};
-    else
-        return problem_invalid(problem, field->name, "%s must be a whole number from %s to 2^64 - 1",
-                               field->name, field->min < 0 ? "-2^63" : "0");
-    return true;
+    *out = (OptionalUint64){true, (uint64_t)json_integer_value(value)};
+    if (json_is_integer(value)
+            ? json_integer_value(value) >= 0 || field->min < 0
+            : json_real_value(value) >= 0x1p63 && read_large_seed(place, field->name, &out->value))
+        return true;
+    return problem_invalid(problem, field->name, "%s must be a whole number from %s to 2^64 - 1", field->name,
+                           field->min < 0 ? "-2^63" : "0");
 }
 
 static bool check_neutral(const Field *field, const json_t *value, Problem *problem) {
@@ -111,7 +84,7 @@ static bool check_neutral(const Field *field, const json_t *value, Problem *prob
                                    field->neutral ? field->neutral : "");
 }
 
-static bool read_field(const Body *body, const Field *field, json_t *value, void *out, Problem *problem) {
+static bool read_field(Place place, const Field *field, json_t *value, void *out, Problem *problem) {
     switch (field->kind) {
     case FIELD_BOOL:
         *(bool *)out = json_is_true(value);
@@ -119,8 +92,9 @@ static bool read_field(const Body *body, const Field *field, json_t *value, void
                problem_invalid(problem, field->name, "%s must be true or false", field->name);
     case FIELD_INT:
     case FIELD_FLOAT: return read_number(field, value, out, problem);
-    case FIELD_SEED: return read_seed(body, field, value, out, problem);
+    case FIELD_SEED: return read_seed(place, field, value, out, problem);
     case FIELD_JSON: *(json_t **)out = value; break;
+    case FIELD_OBJECT:
     case FIELD_IGNORED: break;
     case FIELD_UNBUILT: return check_neutral(field, value, problem);
     }
@@ -143,7 +117,11 @@ static bool refuse_member(const Field *table, const char *key, Problem *problem)
     return problem_invalid(problem, NULL, "unknown parameter %s; leave it out", shown.text);
 }
 
-bool body_read_fields(const Body *body, json_t *object, const Field *table, void *values, Problem *problem) {
+bool body_read_fields(const Body *body, const char *name, const Field *table, void *values,
+                      Problem *problem) {
+    json_t *object = name ? json_member(body->root, name) : body->root;
+    if (object && !json_is_object(object))
+        return problem_invalid(problem, name, "%s must be an object", name ? name : "the body");
     const char *key;
     json_t *value;
     json_object_foreach(object, key, value) {
@@ -152,9 +130,11 @@ bool body_read_fields(const Body *body, json_t *object, const Field *table, void
         const Field *field = table;
         while (field && strcmp(field->name, key) != 0)
             field = next_field(field);
-        if (!field)
+        if (!field && !body->ignored)
             return refuse_member(table, key, problem);
-        if (!read_field(body, field, value, (char *)values + field->offset, problem))
+        if (!field)
+            ignored_add(body->ignored, key);
+        else if (!read_field((Place){body, name}, field, value, (char *)values + field->offset, problem))
             return false;
     }
     return true;

@@ -1,15 +1,17 @@
 /* A request's JSON, and reading its members by a table. */
 #pragma once
 
+#include "coordinator/http/ignored.h"
 #include "coordinator/http/problem.h"
 #include "json/json.h"
 
 typedef struct {
-    json_t *root;        /* an object */
-    uint64_t large_seed; /* the digits of a "seed" of 2^63 or more, which the tree has only as a real; or 0 */
+    json_t *root; /* an object */
+    Span text;
+    Ignored *ignored; /* where unknown members are listed; NULL, as it starts, refuses them */
 } Body;
 
-/* Checks the limits on nesting before it builds anything. On success the caller frees `out->root`. */
+/* `text` must outlive the result. On success the caller frees `out->root`. */
 bool body_parse(Span text, Body *out, Problem *problem);
 
 /* Each kind names the type that it fills. */
@@ -19,6 +21,7 @@ typedef enum {
     FIELD_FLOAT,   /* the same */
     FIELD_SEED,    /* OptionalUint64. With a negative `min`, a negative seed stands for its 64 bits */
     FIELD_JSON,    /* json_t *, borrowed from the body */
+    FIELD_OBJECT,  /* none: another call reads its members */
     FIELD_IGNORED, /* none: it does not bear on the answer */
     FIELD_UNBUILT, /* none: it is refused, unless it has the value `neutral` */
 } FieldKind;
@@ -33,6 +36,6 @@ typedef struct Field {
     const struct Field *more; /* in the last row: a table that continues this one */
 } Field;
 
-/* Stores each member of `object`, which may be NULL, in the struct `values`. A member that is null counts as
- * absent, and one that the table lacks is refused. */
-bool body_read_fields(const Body *body, json_t *object, const Field *table, void *values, Problem *problem);
+/* Stores the members of an object in the struct `values`. The object is the body's member `name`, which may
+ * be absent, or for NULL the body itself. A member that is null counts as absent. */
+bool body_read_fields(const Body *body, const char *name, const Field *table, void *values, Problem *problem);

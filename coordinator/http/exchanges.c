@@ -1,7 +1,6 @@
 #include "coordinator/http/exchanges.h"
 
 #include "common/clock.h"
-#include "common/file.h"
 #include "coordinator/http/answer.h"
 #include "coordinator/http/limits.h"
 
@@ -10,12 +9,12 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#define PARSE_SECONDS 0.01 /* a turn parses no more bodies after this long, so that streams keep moving */
+#define START_SECONDS 0.01 /* a turn starts no more queries after this long, so that streams keep moving */
 #define SWEEP_SECONDS 0.25
 #define MAX_DROPPED_BYTES (16 * HTTP_MAX_BODY_BYTES)
 #define STREAM_BLOCK_BYTES (16 * KIB)
 
-typedef enum { STAGE_RECEIVING, STAGE_ARRIVED, STAGE_ANSWERING, STAGE_REPLYING, STAGE_ABANDONED } Stage;
+typedef enum { STAGE_RECEIVING, STAGE_READING, STAGE_ANSWERING, STAGE_REPLYING, STAGE_ABANDONED } Stage;
 
 struct Exchange {
     Exchanges *owner;
@@ -29,8 +28,9 @@ struct Exchange {
 
     Buffer body;
     size_t received;
-    Answer answer; /* also holds a refusal, or a page */
-    size_t sent;   /* of the answer's `out` */
+    Reading *reading; /* while a lane has its body */
+    Answer answer;    /* also holds a refusal, or a page */
+    size_t sent;      /* of the answer's `out` */
     double last_read;
     size_t handed_over; /* the size of a whole reply, which the library owns */
     size_t held;        /* its share of the figure */
@@ -81,6 +81,9 @@ static void unwatch(Exchange *exchange) {
 }
 
 static void drop_body(Exchange *exchange) {
+    if (exchange->reading)
+        lanes_cancel(exchange->owner->lanes, &exchange->reading->task);
+    exchange->reading = NULL;
     free(exchange->body.data);
     exchange->body = (Buffer){0};
 }
@@ -88,7 +91,8 @@ static void drop_body(Exchange *exchange) {
 /* Brings the figure up to date. False if this exchange has grown, and that takes it past the limit. */
 static bool count_bytes(Exchange *exchange) {
     size_t *total = &exchange->owner->site.figures.held_bytes, before = exchange->held;
-    exchange->held = exchange->body.size + exchange->handed_over + answer_bytes(&exchange->answer);
+    size_t body = exchange->reading ? exchange->received : exchange->body.size;
+    exchange->held = body + exchange->handed_over + answer_bytes(&exchange->answer);
     *total += exchange->held - before;
     return exchange->held <= before || *total <= HTTP_MAX_HELD_BYTES;
 }
@@ -222,6 +226,8 @@ static enum MHD_Result reply(Exchange *exchange, const char *path) {
                                         : make_whole(exchange, exchange->route->content_type);
     if (!response)
         return MHD_NO;
+    if (answer->query.ignored.list[0])
+        MHD_add_response_header(response, IGNORED_HEADER, answer->query.ignored.list);
     exchange->stage = STAGE_REPLYING;
     count_bytes(exchange);
     unsigned status = failed ? problem_status(&answer->problem, exchange->api) : MHD_HTTP_OK;
@@ -298,7 +304,9 @@ static enum MHD_Result take_headers(Exchanges *exchanges, struct MHD_Connection 
     exchange->socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     exchange->api = span_starts_with(span_of(path), span_of("/v1/")) ? API_OPENAI : API_TGI;
     TAILQ_INSERT_TAIL(&exchanges->all, exchange, link);
-    if (check_headers(exchange, method, path))
+    bool is_taken = check_headers(exchange, method, path);
+    connections_note(&exchanges->connections, connection, is_taken && !exchange->route->show);
+    if (is_taken)
         return MHD_YES;
     exchange->is_refused_early = true;
     fail(exchange);
@@ -323,8 +331,8 @@ static void take_end_of_body(Exchange *exchange) {
     if (route->show)
         answer->state = route->show(&exchange->owner->site, &answer->out, &answer->problem) ? ANSWER_COMPLETE
                                                                                             : ANSWER_FAILED;
-    exchange->stage = answer->state == ANSWER_IDLE ? STAGE_ARRIVED : STAGE_ANSWERING;
-    if (exchange->stage == STAGE_ARRIVED)
+    exchange->stage = answer->state == ANSWER_IDLE ? STAGE_READING : STAGE_ANSWERING;
+    if (exchange->stage == STAGE_READING)
         enqueue(exchange, &exchange->owner->arrived);
 }
 
@@ -354,7 +362,6 @@ enum MHD_Result exchanges_take_request(void *context, struct MHD_Connection *con
 
 void exchanges_end_request(void *context, struct MHD_Connection *connection, void **exchange,
                            enum MHD_RequestTerminationCode code) {
-    (void)connection;
     Exchanges *exchanges = context;
     exchanges->was_called = true;
     Exchange *ended = *exchange;
@@ -362,6 +369,7 @@ void exchanges_end_request(void *context, struct MHD_Connection *connection, voi
         return;
     if (ended->is_refused_early && code == MHD_REQUEST_TERMINATED_COMPLETED_OK)
         linger_add(&exchanges->linger, ended->socket);
+    connections_note(&exchanges->connections, connection, false);
     count_leaving(ended);
     release(ended);
     TAILQ_REMOVE(&exchanges->all, ended, link);
@@ -369,12 +377,15 @@ void exchanges_end_request(void *context, struct MHD_Connection *connection, voi
     *exchange = NULL;
 }
 
-void exchanges_count_connection(void *context, struct MHD_Connection *connection, void **unused,
+void exchanges_count_connection(void *context, struct MHD_Connection *connection, void **own,
                                 enum MHD_ConnectionNotificationCode code) {
-    (void)connection, (void)unused;
     Exchanges *exchanges = context;
     exchanges->was_called = true;
     exchanges->site.figures.connections += code == MHD_CONNECTION_NOTIFY_STARTED ? 1 : -1;
+    if (code == MHD_CONNECTION_NOTIFY_STARTED)
+        connections_add(&exchanges->connections, connection, own);
+    else
+        connections_remove(&exchanges->connections, *own);
 }
 
 /* ---- Our own turn ---- */
@@ -384,31 +395,52 @@ static void notice_change(void *context) {
     enqueue(exchange, &exchange->owner->changed);
 }
 
-static void start(Exchange *exchange) {
+/* Takes over a reading that has run. */
+static void start(Reading *reading) {
+    Exchange *exchange = reading->owner;
     Answer *answer = &exchange->answer;
-    Bytes text = {exchange->body.data, exchange->body.size};
-    exchange->body = (Buffer){0};
-    answer->query.kind = exchange->route->kind;
-    Error err;
-    bool ok =
-        (!text.data || file_decode_text(&text, &err) ||
-         problem_invalid(&answer->problem, NULL, "the body: %s", err.message)) &&
-        query_parse(exchange->route->kind, (Span){text.data, text.size}, &answer->query, &answer->problem);
-    free(text.data);
-    exchange->api = query_api(answer->query.kind);
+    exchange->reading = NULL;
     exchange->stage = STAGE_ANSWERING;
-    if (ok)
-        answer_start(answer, exchange->owner->site.router, (AnswerWatcher){notice_change, exchange});
-    else
+    exchange->api = query_api(reading->query.kind);
+    answer->query = reading->query;
+    reading->query = (Query){0};
+    ignored_log(&exchange->owner->ignored, &answer->query.ignored);
+    if (!reading->ok) {
+        answer->problem = reading->problem;
         fail(exchange);
+    } else if (query_generates(answer->query.kind)) {
+        answer_start(answer, exchange->owner->site.router, (AnswerWatcher){notice_change, exchange});
+    } else {
+        answer->out = reading->reply;
+        reading->reply = (Writer){0};
+        answer->state = ANSWER_COMPLETE;
+        query_free(&answer->query);
+    }
+    reading_free(reading);
     notice_change(exchange);
+}
+
+static void read_body(Exchange *exchange) {
+    enqueue(exchange, NULL);
+    Reading *reading =
+        reading_create(&exchange->owner->site, exchange->route->kind, &exchange->body, exchange);
+    if (!reading) {
+        abandon(exchange);
+    } else if (reading_is_quick(reading)) {
+        reading->task.run(&reading->task);
+        start(reading);
+    } else {
+        exchange->reading = reading;
+        lanes_add(exchange->owner->lanes, &reading->task, reading->body.size);
+    }
 }
 
 static void settle(Exchange *exchange) {
     Answer *answer = &exchange->answer;
     enqueue(exchange, NULL);
     answer_settle(answer);
-    if (!count_bytes(exchange) && answer->state == ANSWER_RUNNING && !refuse_as_full(&answer->problem))
+    bool can_be_refused = answer->state == ANSWER_RUNNING || !query_generates(answer->query.kind);
+    if (!count_bytes(exchange) && can_be_refused && !refuse_as_full(&answer->problem))
         fail(exchange);
     if (answer->state == ANSWER_FAILED && exchange->stage == STAGE_REPLYING)
         end_stream_with_problem(exchange);
@@ -459,8 +491,10 @@ void exchanges_advance(Exchanges *exchanges) {
     drop_leavers(exchanges);
     linger_advance(&exchanges->linger);
     double began = clock_seconds();
-    while (!TAILQ_EMPTY(&exchanges->arrived) && clock_seconds() < began + PARSE_SECONDS)
-        start(TAILQ_FIRST(&exchanges->arrived));
+    for (Task *task; clock_seconds() < began + START_SECONDS && (task = lanes_take(exchanges->lanes));)
+        start((Reading *)task);
+    while (!TAILQ_EMPTY(&exchanges->arrived) && clock_seconds() < began + START_SECONDS)
+        read_body(TAILQ_FIRST(&exchanges->arrived));
     while (!TAILQ_EMPTY(&exchanges->changed))
         settle(TAILQ_FIRST(&exchanges->changed));
     if (began >= exchanges->next_sweep)

@@ -1,15 +1,14 @@
 /* Takes each HTTP request from its headers to the last byte of its reply:
  *
- *     receiving --all of the body--> arrived --its turn to be parsed--> answering --> replying
+ *     receiving --all of the body--> reading --its query--> answering --> replying
  *
  * A connection is suspended while it has nothing to send. libmicrohttpd then ignores its socket, so we watch
  * for the client's leaving ourselves. */
 #pragma once
 
+#include "coordinator/http/connections.h"
 #include "coordinator/http/linger.h"
-#include "coordinator/http/routes.h"
-
-#include <microhttpd.h>
+#include "coordinator/http/reading.h"
 
 typedef struct Exchange Exchange;
 typedef TAILQ_HEAD(ExchangeList, Exchange) ExchangeList;
@@ -19,14 +18,17 @@ typedef struct {
     const char *api_key; /* empty for none */
     int max_connections;
     int poller; /* an epoll descriptor. We add sockets, with their Exchange; entries with NULL are not ours */
+    Lanes *lanes; /* for the bodies that take long to read */
+    Connections connections;
     ExchangeList all;
     ExchangeList arrived, changed; /* those that exchanges_advance has work for */
     Linger linger;
+    IgnoredLog ignored;
     double next_sweep;
     bool was_called; /* set by each of the library's calls */
 } Exchanges;
 
-/* The caller fills in the first four members, before the library first runs. */
+/* The caller fills in the first six members, before the library first runs. */
 void exchanges_init(Exchanges *exchanges);
 
 /* libmicrohttpd's callbacks. `context` is the Exchanges. */

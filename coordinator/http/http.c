@@ -41,12 +41,13 @@ static bool start_daemon(Http *http, const Settings *settings, Error *err) {
         {MHD_OPTION_END, 0, NULL}};
     /* No MHD_USE_ERROR_LOG: any client could fill the log, and with words of its own. */
     unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (is_tls ? MHD_USE_TLS : 0);
+    connections_init(&exchanges->connections, port->max_connections + port->spare_connections, is_tls);
     // clang-format off
     http->daemon = MHD_start_daemon(flags, 0, NULL, NULL, exchanges_take_request, exchanges,
         MHD_OPTION_LISTEN_SOCKET, port->descriptor,
         MHD_OPTION_NOTIFY_COMPLETED, exchanges_end_request, exchanges,
         MHD_OPTION_NOTIFY_CONNECTION, exchanges_count_connection, exchanges,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(port->max_connections + PORT_SPARE_CONNECTIONS),
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)exchanges->connections.most,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)HTTP_IDLE_SECONDS,
         MHD_OPTION_ARRAY, tls,
@@ -62,17 +63,22 @@ static bool start_daemon(Http *http, const Settings *settings, Error *err) {
     return http->daemon || error_runtime(err, "cannot start the HTTP server: %s", strerror(errno));
 }
 
+static bool watch(int poller, int descriptor) {
+    return epoll_ctl(poller, EPOLL_CTL_ADD, descriptor, &(struct epoll_event){.events = EPOLLIN}) == 0;
+}
+
 static bool start(Http *http, const Settings *settings, Router *router, Error *err) {
     Exchanges *exchanges = &http->exchanges;
     exchanges->site = (Site){.router = router, .started = time(NULL)};
     exchanges->api_key = settings->api_key;
     exchanges->max_connections = http->port.max_connections;
-    if (!start_daemon(http, settings, err))
+    exchanges->lanes = lanes_create(err);
+    if (!exchanges->lanes || !start_daemon(http, settings, err))
         return false;
     exchanges->poller = epoll_create1(EPOLL_CLOEXEC);
     int library = MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
-    if (exchanges->poller < 0 ||
-        epoll_ctl(exchanges->poller, EPOLL_CTL_ADD, library, &(struct epoll_event){.events = EPOLLIN}) != 0)
+    if (exchanges->poller < 0 || !watch(exchanges->poller, library) ||
+        !watch(exchanges->poller, lanes_descriptor(exchanges->lanes)))
         return error_runtime(err, "cannot watch HTTP's sockets: %s", strerror(errno));
     if (!settings->quiet)
         log_line("serving %s", http->port.url);
@@ -113,6 +119,7 @@ void http_close(Http *http) {
         exchanges_abandon(&http->exchanges);
         MHD_stop_daemon(http->daemon);
     }
+    lanes_free(http->exchanges.lanes);
     linger_close(&http->exchanges.linger);
     if (http->exchanges.poller >= 0)
         close(http->exchanges.poller);

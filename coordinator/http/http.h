@@ -1,5 +1,5 @@
-/* The HTTP server: a client of the router, like clients.h. It has no thread, and runs in the coordinator's
- * loop. Every function takes NULL, which is what http_open gives where HTTP is off. */
+/* The HTTP server: a client of the router, like clients.h. It runs in the coordinator's loop, and has
+ * lanes for large bodies. Every function takes NULL, which is what http_open gives where HTTP is off. */
 #pragma once
 
 #include "common/settings.h"

@@ -4,13 +4,21 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #define LINGER_SECONDS 10
 
+static void remove_at(Linger *linger, size_t at) {
+    close(linger->sockets[at].descriptor);
+    memmove(&linger->sockets[at], &linger->sockets[at + 1], (--linger->count - at) * sizeof *linger->sockets);
+}
+
 void linger_add(Linger *linger, int descriptor) {
-    int copy = linger->count < COUNT_OF(linger->sockets) ? fcntl(descriptor, F_DUPFD_CLOEXEC, 0) : -1;
+    if (linger->count == COUNT_OF(linger->sockets))
+        remove_at(linger, 0);
+    int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
         return;
     linger->sockets[linger->count].descriptor = copy;
@@ -28,10 +36,8 @@ static bool discard(int descriptor) {
 
 void linger_advance(Linger *linger) {
     for (size_t i = linger->count; i-- > 0;) {
-        if (!discard(linger->sockets[i].descriptor) || clock_seconds() > linger->sockets[i].deadline) {
-            close(linger->sockets[i].descriptor);
-            linger->sockets[i] = linger->sockets[--linger->count];
-        }
+        if (!discard(linger->sockets[i].descriptor) || clock_seconds() > linger->sockets[i].deadline)
+            remove_at(linger, i);
     }
 }
 

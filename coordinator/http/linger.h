@@ -9,11 +9,11 @@ typedef struct {
     struct {
         int descriptor;
         double deadline;
-    } sockets[64];
+    } sockets[128];
     size_t count;
 } Linger;
 
-/* Keeps a duplicate of `descriptor`, if there is room. */
+/* Keeps a duplicate of `descriptor`. Where there is no room, the oldest has had its time, and goes. */
 void linger_add(Linger *linger, int descriptor);
 
 /* Call this every LINGER_TICK_SECONDS while `count` is not 0. */

@@ -2,6 +2,7 @@
  * its `logprobs`; a stream sends and empties them after each token, and a whole answer once, at the end. */
 #include "coordinator/http/answer.h"
 
+#include "coordinator/http/tokens.h"
 #include "text/unicode.h"
 
 #include <inttypes.h>
@@ -181,13 +182,6 @@ const AnswerFormat OPENAI_CHAT_FORMAT = {
 
 /* ---- Completions ---- */
 
-static size_t count_characters(Span text) {
-    size_t count = 0;
-    for (size_t i = 0; i < text.size; i++)
-        count += ((unsigned char)text.data[i] & 0xc0) != 0x80;
-    return count;
-}
-
 static void write_alternative(const Answer *answer, int32_t id, float logprob, bool is_first, Writer *out) {
     writer_text(out, is_first ? "{" : ",");
     write_token_name(answer, id, out);
@@ -219,22 +213,6 @@ static void list_token(AnswerChoice *choice, int32_t id, const Wire__Token *scor
     writer_text(&lists[TOP_LOGPROBS], "}");
 }
 
-static void decode_prompt(AnswerChoice *choice, Writer *out) {
-    Error err;
-    TextPiece piece;
-    const TokenIds *prompt = &choice->job->prompt;
-    TextStream *stream = text_stream_create(choice->answer->model->tokenizer, &(StreamOptions){0}, &err);
-    bool ok = stream != NULL;
-    for (size_t i = 0; ok && i <= prompt->count; i++) {
-        ok = i < prompt->count ? text_stream_push(stream, prompt->ids[i], &piece, &err)
-                               : text_stream_flush(stream, &piece, &err);
-        if (ok)
-            writer_span(out, (Span){piece.text.data, piece.text.size});
-    }
-    out->failed |= !ok;
-    text_stream_free(stream);
-}
-
 /* Finds where a prompt's token ends in the text that is echoed, of which `unplaced` is the rest. The text
  * may lack a special token, and the space that a tokenizer puts first. */
 static void place_prompt_token(AnswerChoice *choice, int32_t id) {
@@ -243,7 +221,7 @@ static void place_prompt_token(AnswerChoice *choice, int32_t id) {
     if (!span_starts_with(*rest, bytes))
         size = tokenizer_is_special(choice->answer->model->tokenizer, id) ? 0 : size - (bytes.data[0] == ' ');
     size = MIN(size, rest->size);
-    choice->characters += count_characters(span_slice(*rest, 0, size));
+    choice->characters += tokens_count_characters(span_slice(*rest, 0, size));
     *rest = span_slice(*rest, size, rest->size);
 }
 
@@ -252,9 +230,11 @@ static void begin_completion(AnswerChoice *choice) {
     if (!choice->answer->query.echo)
         return;
     const QueryPrompt *prompt = answer_prompt(choice);
-    if (prompt->is_ids)
-        decode_prompt(choice, &choice->held);
-    choice->unplaced = buffer_span(prompt->is_ids ? &choice->held.buffer : &prompt->content);
+    bool is_ids = prompt->kind == CONTENT_IDS;
+    if (is_ids)
+        tokens_decode(choice->answer->model->tokenizer, choice->job->prompt,
+                      choice->answer->query.keep_special, writer_span, &choice->held);
+    choice->unplaced = buffer_span(is_ids ? &choice->held.buffer : &prompt->content);
     choice->text.failed |= choice->held.failed;
     writer_escaped(&choice->text, choice->unplaced);
     if (choice->answer->query.details) {
@@ -271,11 +251,11 @@ static void take_prompt_token(AnswerChoice *choice, const Wire__Token *token) {
 static void take_completion_token(AnswerChoice *choice, const Wire__Token *token, Span text) {
     const Answer *answer = choice->answer;
     if (answer->query.details) {
-        choice->characters += count_characters(choice->unplaced);
+        choice->characters += tokens_count_characters(choice->unplaced);
         choice->unplaced.size = 0;
         list_token(choice, token->id, token);
-        if (!tokenizer_is_special(answer->model->tokenizer, token->id))
-            choice->characters += count_characters(answer_token_bytes(answer, token->id));
+        if (answer->query.keep_special || !tokenizer_is_special(answer->model->tokenizer, token->id))
+            choice->characters += tokens_count_characters(answer_token_bytes(answer, token->id));
     }
     take_text(choice, text);
 }

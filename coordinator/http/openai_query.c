@@ -1,4 +1,4 @@
-/* Reads the bodies of /v1/completions and /v1/chat/completions. */
+/* Reads the bodies of /v1/completions and /v1/chat/completions, and vLLM's of /tokenize and /detokenize. */
 #include "coordinator/http/query.h"
 
 #include "common/sampling.h"
@@ -10,11 +10,11 @@
 enum { ABSENT = -1, DEFAULT_COMPLETION_TOKENS = 16 };
 
 typedef struct {
-    json_t *prompt, *messages, *stop, *stream_options, *tools, *tool_choice, *for_template;
+    json_t *prompt, *messages, *tokens, *stop, *stop_token_ids, *tools, *tool_choice, *for_template;
     int n, best_of, max_tokens, max_completion_tokens, top_k, top_logprobs;
-    float temperature, top_p, repetition_penalty, frequency_penalty, presence_penalty;
+    float temperature, top_p, typical_p, repetition_penalty, frequency_penalty, presence_penalty;
     OptionalUint64 seed;
-    bool stream, include_usage, echo, logprobs, ignore_eos;
+    bool stream, include_usage, echo, logprobs, ignore_eos, skip_special_tokens, add_special_tokens;
 } Values;
 
 #define MEMBER(member, field_kind) .name = #member, .kind = (field_kind), .offset = offsetof(Values, member)
@@ -30,14 +30,17 @@ static const Field SHARED[] = {
     {MEMBER(seed, FIELD_SEED), .min = -1},
     {MEMBER(stop, FIELD_JSON)},
     {MEMBER(stream, FIELD_BOOL)},
-    {MEMBER(stream_options, FIELD_JSON)},
+    {.name = "stream_options", .kind = FIELD_OBJECT},
     {.name = "model", .kind = FIELD_IGNORED},
     {.name = "user", .kind = FIELD_IGNORED},
     {.name = "logit_bias", .kind = FIELD_UNBUILT, .neutral = "{}"},
     /* What other servers add to the API */
     {MEMBER(top_k, FIELD_INT), .min = -1, .max = INT_MAX},
     {MEMBER(repetition_penalty, FIELD_FLOAT), .min = 0.01, .max = 100},
+    {MEMBER(typical_p, FIELD_FLOAT), .max = 1},
     {MEMBER(ignore_eos, FIELD_BOOL)},
+    {MEMBER(stop_token_ids, FIELD_JSON)},
+    {MEMBER(skip_special_tokens, FIELD_BOOL)},
     {.name = "min_p", .kind = FIELD_UNBUILT, .neutral = "0"},
     {.name = "min_tokens", .kind = FIELD_UNBUILT, .neutral = "0"},
     {0},
@@ -93,6 +96,31 @@ static const Field STREAM_OPTIONS[] = {
     {0},
 };
 
+static const Field TOKENIZE_PROMPT[] = {
+    {MEMBER(prompt, FIELD_JSON)},
+    {MEMBER(add_special_tokens, FIELD_BOOL)},
+    {.name = "model", .kind = FIELD_IGNORED},
+    {.name = "return_token_strs", .kind = FIELD_UNBUILT, .neutral = "false"},
+    {0},
+};
+
+static const Field TOKENIZE_MESSAGES[] = {
+    {MEMBER(messages, FIELD_JSON)},
+    {FOR_TEMPLATE("tools")},
+    {FOR_TEMPLATE("add_generation_prompt")},
+    {FOR_TEMPLATE("continue_final_message")},
+    {FOR_TEMPLATE("chat_template_kwargs")},
+    {.name = "add_special_tokens", .kind = FIELD_UNBUILT, .neutral = "false"},
+    {.more = TOKENIZE_PROMPT},
+};
+
+static const Field DETOKENIZE[] = {
+    {MEMBER(tokens, FIELD_JSON)},
+    {MEMBER(skip_special_tokens, FIELD_BOOL)},
+    {.name = "model", .kind = FIELD_IGNORED},
+    {0},
+};
+
 /* ---- Completions ---- */
 
 static bool refuse_prompt(Problem *problem) {
@@ -101,22 +129,15 @@ static bool refuse_prompt(Problem *problem) {
                            "may be empty");
 }
 
+static bool add_ids(Query *query, const json_t *list, const char *name, Problem *problem) {
+    return query_add_prompt(query, span_of(""), CONTENT_IDS, problem) &&
+           query_read_ids(list, name, &query->prompts[query->prompt_count - 1].content, problem);
+}
+
 static bool add_prompt(Query *query, const json_t *prompt, Problem *problem) {
     if (json_is_string(prompt))
-        return query_add_prompt(query, json_span(prompt), false, problem);
-    Buffer ids = {0};
-    bool ok = json_array_size(prompt) > 0 || refuse_prompt(problem);
-    for (size_t i = 0; ok && i < json_array_size(prompt); i++) {
-        const json_t *item = json_array_get(prompt, i);
-        json_int_t id = json_is_integer(item) ? json_integer_value(item) : -1;
-        if (id < 0 || id > INT32_MAX)
-            ok = refuse_prompt(problem);
-        else
-            ok = buffer_append_id(&ids, (int32_t)id, &problem->error) || problem_no_memory(problem);
-    }
-    ok = ok && query_add_prompt(query, buffer_span(&ids), true, problem);
-    free(ids.data);
-    return ok;
+        return query_add_prompt(query, json_span(prompt), CONTENT_TEXT, problem);
+    return json_array_size(prompt) > 0 ? add_ids(query, prompt, "prompt", problem) : refuse_prompt(problem);
 }
 
 static bool take_completion(Values *values, Query *query, Problem *problem) {
@@ -157,6 +178,8 @@ static bool check_tools(const Values *values, Problem *problem) {
 static bool add_messages(json_t *root, Query *query, Problem *problem) {
     static const char *const KEYS[] = {"messages", "tools", "add_generation_prompt", "continue_final_message",
                                        "chat_template_kwargs"};
+    if (json_array_size(json_member(root, "messages")) == 0)
+        return problem_invalid(problem, "messages", "messages must be a list with at least one message");
     json_t *chat = json_object();
     bool ok = chat != NULL;
     for (size_t i = 0; ok && i < COUNT_OF(KEYS); i++) {
@@ -166,14 +189,13 @@ static bool add_messages(json_t *root, Query *query, Problem *problem) {
     }
     char *text = ok ? json_dumps(chat, JSON_COMPACT) : NULL;
     json_decref(chat);
-    ok = text ? query_add_prompt(query, span_of(text), false, problem) : problem_no_memory(problem);
+    ok =
+        text ? query_add_prompt(query, span_of(text), CONTENT_MESSAGES, problem) : problem_no_memory(problem);
     free(text);
     return ok;
 }
 
 static bool take_chat(const Body *body, Values *values, Query *query, Problem *problem) {
-    if (json_array_size(values->messages) == 0)
-        return problem_invalid(problem, "messages", "messages must be a list with at least one message");
     if (values->top_logprobs > 0 && !values->logprobs)
         return problem_invalid(problem, "top_logprobs", "top_logprobs needs logprobs to be true");
     if (values->max_completion_tokens != ABSENT) {
@@ -185,7 +207,37 @@ static bool take_chat(const Body *body, Values *values, Query *query, Problem *p
     return check_tools(values, problem) && add_messages(body->root, query, problem);
 }
 
-/* ---- Both ---- */
+/* ---- Tokens ---- */
+
+static bool read_tokenize(const Body *body, Query *query, Problem *problem) {
+    Values values = {.add_special_tokens = true};
+    bool is_chat = json_member(body->root, "messages") != NULL;
+    if (!body_read_fields(body, NULL, is_chat ? TOKENIZE_MESSAGES : TOKENIZE_PROMPT, &values, problem))
+        return false;
+    if (is_chat ? values.prompt != NULL : !json_is_string(values.prompt))
+        return problem_invalid(problem, "prompt",
+                               "give one of prompt and inputs, which are strings, or else messages");
+    query->is_bare = !values.add_special_tokens;
+    return is_chat ? add_messages(body->root, query, problem) : add_prompt(query, values.prompt, problem);
+}
+
+static bool read_detokenize(const Body *body, Query *query, Problem *problem) {
+    Values values = {0};
+    if (!body_read_fields(body, NULL, DETOKENIZE, &values, problem))
+        return false;
+    query->keep_special = !values.skip_special_tokens;
+    return add_ids(query, values.tokens, "tokens", problem);
+}
+
+/* ---- Completions and chats alike ---- */
+
+static void note_left_out(const json_t *root, const Values *values, Query *query) {
+    query_note_left_out(query, root);
+    if (!json_member(root, "temperature") && values->top_p > 0)
+        query->left_out |= WIRE__LEFT_OUT__DO_SAMPLE;
+    if (values->max_tokens == ABSENT && values->max_completion_tokens == ABSENT)
+        query->left_out |= WIRE__LEFT_OUT__MAX_TOKENS;
+}
 
 static void take_options(const Values *values, Query *query) {
     query->n = values->n;
@@ -193,6 +245,7 @@ static void take_options(const Values *values, Query *query) {
     query->end_usage = values->include_usage;
     query->echo = values->echo;
     query->details = values->logprobs;
+    query->keep_special = !values->skip_special_tokens;
 
     Wire__Options *options = &query->options;
     options->max_tokens = values->max_tokens;
@@ -200,6 +253,8 @@ static void take_options(const Values *values, Query *query) {
     options->seed = values->seed.value;
     options->temperature = values->top_p > 0 ? values->temperature : 0; /* only the likeliest is left */
     options->top_p = values->top_p > 0 ? values->top_p : 1;
+    options->has_typical_p = true;
+    options->typical_p = values->typical_p;
     options->top_k = MAX(values->top_k, 0);
     options->repetition_penalty = values->repetition_penalty;
     options->frequency_penalty = values->frequency_penalty;
@@ -210,6 +265,8 @@ static void take_options(const Values *values, Query *query) {
 }
 
 bool openai_read(const Body *body, Query *query, Problem *problem) {
+    if (!query_generates(query->kind))
+        return (query->kind == QUERY_TOKENIZE ? read_tokenize : read_detokenize)(body, query, problem);
     bool is_chat = query->kind == QUERY_CHAT;
     Values values = {.n = 1,
                      .best_of = ABSENT,
@@ -218,13 +275,15 @@ bool openai_read(const Body *body, Query *query, Problem *problem) {
                      .top_logprobs = ABSENT,
                      .temperature = 1,
                      .top_p = 1,
-                     .repetition_penalty = 1};
-    if (!body_read_fields(body, body->root, is_chat ? CHAT : COMPLETION, &values, problem))
+                     .typical_p = 1,
+                     .repetition_penalty = 1,
+                     .skip_special_tokens = true};
+    if (!body_read_fields(body, NULL, is_chat ? CHAT : COMPLETION, &values, problem) ||
+        !body_read_fields(body, "stream_options", STREAM_OPTIONS, &values, problem))
         return false;
-    if (values.stream_options && !json_is_object(values.stream_options))
-        return problem_invalid(problem, "stream_options", "stream_options must be an object");
-    if (!body_read_fields(body, values.stream_options, STREAM_OPTIONS, &values, problem) ||
-        !query_take_stops(query, values.stop, problem) ||
+    note_left_out(body->root, &values, query);
+    if (!query_take_stops(query, values.stop, problem) ||
+        !query_take_stop_ids(query, values.stop_token_ids, problem) ||
         !(is_chat ? take_chat(body, &values, query, problem) : take_completion(&values, query, problem)))
         return false;
     take_options(&values, query);

@@ -5,6 +5,7 @@
 #include "proto/endpoint.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -13,6 +14,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+enum { LEAST_SPARE_CONNECTIONS = 128, MOST_SPARE_CONNECTIONS = 1024 };
 enum { OTHER_DESCRIPTORS = 512, KEEPALIVE_SECONDS = 15, KEEPALIVE_PROBES = 3 };
 
 static bool has_guards(const Settings *settings) {
@@ -96,20 +98,19 @@ static bool report_failure(const Settings *settings, int failure, Error *err) {
                                                   : strerror(failure));
 }
 
-static int make_room_for(int connections) {
-    struct rlimit limit;
-    rlim_t others = PORT_SPARE_CONNECTIONS + OTHER_DESCRIPTORS;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
-        return connections;
-    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
+static void make_room(Port *port, int wanted) {
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
         limit.rlim_cur = limit.rlim_max;
-    if (limit.rlim_cur >= (rlim_t)connections + others)
-        return connections;
-    int most = (int)MIN(MAX(limit.rlim_cur, others + 1) - others, (rlim_t)connections);
-    log_line("warning: HTTP takes %d connections and not %d, because only %llu files may be open. Raise "
-             "`ulimit -n`, or lower --max-connections",
-             most, connections, (unsigned long long)limit.rlim_cur);
-    return most;
+    int room = (int)MIN(limit.rlim_cur, INT_MAX) - OTHER_DESCRIPTORS;
+    port->max_connections = MIN(wanted, MAX(room - LEAST_SPARE_CONNECTIONS, 1));
+    port->spare_connections =
+        MIN(MAX(room - port->max_connections, LEAST_SPARE_CONNECTIONS), MOST_SPARE_CONNECTIONS);
+    if (port->max_connections < wanted)
+        log_line("warning: HTTP takes %d connections and not %d, because only %llu files may be open. Raise "
+                 "`ulimit -n`, or lower --max-connections",
+                 port->max_connections, wanted, (unsigned long long)limit.rlim_cur);
 }
 
 static void warn_of_exposure(const Port *port, const Settings *settings) {
@@ -142,7 +143,7 @@ bool port_open(Port *port, const Settings *settings, Error *err) {
         return report_failure(settings, failure, err);
     snprintf(port->url, sizeof port->url, "http%s%.270s", port->key.data ? "s" : "",
              strstr(endpoint.url, "://"));
-    port->max_connections = make_room_for(settings->max_connections);
+    make_room(port, settings->max_connections);
     if (!is_local)
         warn_of_exposure(port, settings);
     return true;

@@ -8,10 +8,8 @@ typedef struct {
     char url[288];
     Bytes certificate, key; /* PEM; NULL without TLS */
     int max_connections;    /* the setting, or less where the system allows fewer files */
+    int spare_connections;  /* accepted beyond those, for probes and refusals */
 } Port;
-
-/* Accepted beyond `max_connections`, only to be told so. */
-enum { PORT_SPARE_CONNECTIONS = 128 };
 
 /* Logs its warnings. Call port_close even on failure. */
 bool port_open(Port *port, const Settings *settings, Error *err);

@@ -7,6 +7,7 @@ typedef enum { API_TGI, API_OPENAI } Api;
 
 typedef enum {
     PROBLEM_INVALID,
+    PROBLEM_TOO_LONG, /* for the context */
     PROBLEM_BAD_KEY,
     PROBLEM_NO_ROUTE,
     PROBLEM_BAD_METHOD,

@@ -10,7 +10,7 @@ static bool refuse_choices(Problem *problem) {
                            HTTP_MAX_CHOICES);
 }
 
-bool query_add_prompt(Query *query, Span content, bool is_ids, Problem *problem) {
+bool query_add_prompt(Query *query, Span content, ContentKind kind, Problem *problem) {
     if (query->prompt_count == HTTP_MAX_CHOICES)
         return refuse_choices(problem);
     QueryPrompt *grown = realloc(query->prompts, (size_t)(query->prompt_count + 1) * sizeof *grown);
@@ -18,8 +18,22 @@ bool query_add_prompt(Query *query, Span content, bool is_ids, Problem *problem)
         return problem_no_memory(problem);
     query->prompts = grown;
     QueryPrompt *prompt = &grown[query->prompt_count++];
-    *prompt = (QueryPrompt){.is_ids = is_ids};
+    *prompt = (QueryPrompt){.kind = kind};
     return buffer_append(&prompt->content, content, &problem->error) || problem_no_memory(problem);
+}
+
+bool query_read_ids(const json_t *list, const char *name, Buffer *out, Problem *problem) {
+    bool is_sound = json_is_array(list);
+    for (size_t i = 0; is_sound && i < json_array_size(list); i++) {
+        const json_t *item = json_array_get(list, i);
+        json_int_t id = json_is_integer(item) ? json_integer_value(item) : -1;
+        is_sound = id >= 0 && id <= INT32_MAX;
+        if (is_sound && !buffer_append_id(out, (int32_t)id, &problem->error))
+            return problem_no_memory(problem);
+    }
+    return is_sound ||
+           problem_invalid(problem, name, "%s must be a list of token ids, which are whole numbers from 0 up",
+                           name);
 }
 
 static bool add_stop(Query *query, const json_t *stop, Problem *problem) {
@@ -41,6 +55,27 @@ bool query_take_stops(Query *query, const json_t *stop, Problem *problem) {
         if (!add_stop(query, json_array_get(stop, i), problem))
             return false;
     return true;
+}
+
+bool query_take_stop_ids(Query *query, const json_t *ids, Problem *problem) {
+    if (json_array_size(ids) > WIRE_MAX_STOP_IDS)
+        return problem_invalid(problem, "stop_token_ids", "stop_token_ids may have %d ids at most",
+                               WIRE_MAX_STOP_IDS);
+    return !ids || query_read_ids(ids, "stop_token_ids", &query->stop_ids, problem);
+}
+
+void query_note_left_out(Query *query, const json_t *parameters) {
+    static const struct {
+        const char *name;
+        Wire__LeftOut bit;
+    } OPTIONS[] = {{"temperature", WIRE__LEFT_OUT__TEMPERATURE},
+                   {"top_k", WIRE__LEFT_OUT__TOP_K},
+                   {"top_p", WIRE__LEFT_OUT__TOP_P},
+                   {"typical_p", WIRE__LEFT_OUT__TYPICAL_P},
+                   {"repetition_penalty", WIRE__LEFT_OUT__REPETITION_PENALTY}};
+    for (size_t i = 0; i < COUNT_OF(OPTIONS); i++)
+        if (!json_member(parameters, OPTIONS[i].name))
+            query->left_out |= OPTIONS[i].bit;
 }
 
 static QueryKind kind_of_invocation(const json_t *root) {
@@ -69,6 +104,10 @@ bool query_parse(QueryKind kind, Span text, Query *out, Problem *problem) {
         return false;
     if (kind == QUERY_INVOCATION)
         out->kind = kind_of_invocation(body.root);
+    if (kind == QUERY_TOKENIZE && json_member(body.root, "inputs"))
+        out->kind = QUERY_TOKENIZE_INPUTS;
+    if (query_api(out->kind) == API_TGI)
+        body.ignored = &out->ignored;
     bool ok = (query_api(out->kind) == API_OPENAI ? openai_read : tgi_read)(&body, out, problem);
     json_decref(body.root);
     return ok && check_copies(out, problem);
@@ -81,4 +120,6 @@ void query_free(Query *query) {
     query->prompts = NULL;
     while (query->stop_count > 0)
         free(query->stops[--query->stop_count].data);
+    free(query->stop_ids.data);
+    query->stop_ids = (Buffer){0};
 }

@@ -19,16 +19,16 @@ static bool show_health(const Site *site, Writer *out, Problem *problem) {
 static const Wire__Description *find_description(const Site *site, Problem *problem) {
     const Replica *replica = TAILQ_FIRST(&site->router->fleet->replicas);
     if (!replica)
-        (void)problem_set(problem, PROBLEM_UNAVAILABLE, NULL, "no replica has joined, so no model is known");
+        (void)problem_set(problem, PROBLEM_UNAVAILABLE, NULL, ROUTE_NO_MODEL);
     return replica ? replica->description : NULL;
 }
 
-/* What the replicas take between them: the longest of each length, and the sum of their requests. */
-static Wire__Limits join_limits(const Site *site) {
+Wire__Limits route_join_limits(const Site *site) {
     Wire__Limits joined = WIRE__LIMITS__INIT;
     const Replica *replica;
     TAILQ_FOREACH(replica, &site->router->fleet->replicas, link) {
         const Wire__Limits *limits = replica->description->limits;
+        joined.vocabulary = limits->vocabulary;
         joined.max_context = MAX(joined.max_context, limits->max_context);
         joined.max_input_tokens =
             MAX(joined.max_input_tokens, MIN(limits->max_input_tokens, limits->max_context - 1));
@@ -48,7 +48,7 @@ static bool show_info(const Site *site, Writer *out, Problem *problem) {
     writer_string(out, span_of(description->dtype));
     writer_text(out, ",\"model_device_type\":");
     writer_string(out, span_of(description->device));
-    Wire__Limits limits = join_limits(site);
+    Wire__Limits limits = route_join_limits(site);
     writer_format(
         out,
         ",\"model_sha\":null,\"model_pipeline_tag\":\"text-generation\",\"max_concurrent_requests\":%d,"
@@ -68,7 +68,7 @@ static bool show_model(const Site *site, Writer *out, Problem *problem) {
     writer_string(out, span_of(description->model));
     writer_format(out,
                   ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"llm-cluster\",\"max_model_len\":%d}",
-                  site->started, join_limits(site).max_context);
+                  site->started, route_join_limits(site).max_context);
     return true;
 }
 
@@ -91,6 +91,8 @@ static const Route ROUTES[] = {
     {"POST", "/generate_stream", .needs_key = true, .kind = QUERY_GENERATE_STREAM},
     {"POST", "/", .needs_key = true, .kind = QUERY_ROOT},
     {"POST", "/invocations", .needs_key = true, .kind = QUERY_INVOCATION},
+    {"POST", "/tokenize", .needs_key = true, .kind = QUERY_TOKENIZE},
+    {"POST", "/detokenize", .needs_key = true, .kind = QUERY_DETOKENIZE},
     {"GET", "/v1/models", .needs_key = true, .show = show_models},
     {"GET", "/v1/models/*", .needs_key = true, .show = show_model},
     {"GET", "/info", .needs_key = true, .show = show_info},

@@ -4,7 +4,9 @@
 #include "coordinator/http/query.h"
 #include "coordinator/router.h"
 
-enum { ROUTE_COUNT = 15, ROUTE_MAX_STATUSES = 12 };
+#define ROUTE_NO_MODEL "no replica has joined, so no model is known"
+
+enum { ROUTE_COUNT = 17, ROUTE_MAX_STATUSES = 12 };
 
 typedef struct {
     unsigned status;
@@ -39,5 +41,8 @@ bool route_find(const char *method, const char *path, const Route **out, Problem
 
 /* The methods that a path takes, as the header Allow lists them. */
 const char *route_methods(const char *path);
+
+/* What the replicas take between them: the longest of each length, and the sum of their requests. */
+Wire__Limits route_join_limits(const Site *site);
 
 void route_count_reply(Site *site, const Route *route, unsigned status);

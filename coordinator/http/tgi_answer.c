@@ -52,7 +52,7 @@ static void open_details(const AnswerChoice *choice, Writer *out) {
                                                                        : "length";
     writer_format(out, ",\"details\":{\"finish_reason\":\"%s\",\"generated_tokens\":%d,\"seed\":", reason,
                   done->generated_tokens);
-    if (choice->answer->query.options.temperature > 0)
+    if (done->sampled)
         writer_format(out, "%" PRIu64, done->seed);
     else
         writer_text(out, "null");
@@ -135,10 +135,10 @@ static void take_done(AnswerChoice *choice, Span text) {
 /* A token's Done nearly always comes with it, but one that looks like the last waits in case it does not. */
 static void take_pause(Answer *answer) {
     AnswerChoice *choice = &answer->choices[0];
-    if (choice->held.buffer.size == 0)
+    if (!answer->query.stream || choice->held.buffer.size == 0)
         return;
     bool fills_context = job_token_count(choice->job) == (size_t)choice->job->first_context;
-    if (choice->generated != answer->query.options.max_tokens && !fills_context &&
+    if (choice->generated != choice->job->options.max_tokens && !fills_context &&
         !is_special(answer, choice->last_id))
         release_token(choice, choice->generated, false);
 }
@@ -149,13 +149,10 @@ static void write_list(Writer *out, const char *name, Writer *list) {
     writer_text(out, "]");
 }
 
-static void end(Answer *answer) {
-    const Query *query = &answer->query;
-    if (query->stream)
-        return;
-    AnswerChoice *choice = &answer->choices[0];
-    Writer *out = &answer->out;
-    writer_text(out, query->kind == QUERY_ROOT ? "[{" : "{");
+static void write_whole(AnswerChoice *choice) {
+    const Query *query = &choice->answer->query;
+    Writer *out = &choice->answer->out;
+    writer_text(out, "{");
     write_generated_text(choice, out);
     if (query->details) {
         open_details(choice, out);
@@ -165,7 +162,19 @@ static void end(Answer *answer) {
             write_list(out, "top_tokens", &choice->lists[TOP_TOKENS]);
         writer_text(out, "}");
     }
-    writer_text(out, query->kind == QUERY_ROOT ? "}]" : "}");
+    writer_text(out, "}");
+}
+
+static void end(Answer *answer) {
+    if (answer->query.stream)
+        return;
+    bool is_list = answer->query.kind == QUERY_ROOT;
+    writer_text(&answer->out, is_list ? "[" : "");
+    for (int i = 0; i < answer->choice_count; i++) {
+        writer_text(&answer->out, i ? "," : "");
+        write_whole(&answer->choices[i]);
+    }
+    writer_text(&answer->out, is_list ? "]" : "");
 }
 
 const AnswerFormat TGI_FORMAT = {.begin = begin,

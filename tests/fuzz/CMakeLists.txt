@@ -38,6 +38,7 @@ llm_fuzz_target(checkpoint LINK llm_checkpoint RUNS 3000
                       tests/fixtures/deepspeed-bloom/*/*inference_config.json)
 target_compile_definitions(fuzz_checkpoint PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 llm_fuzz_target(http LINK llm_coordinator SEEDS tests/fixtures/requests/*.json MAX_LENGTH 2048)
+target_compile_definitions(fuzz_http PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 llm_fuzz_target(tokenizer_model LINK llm_text RUNS 3000
                 SEEDS tests/fixtures/tokenizers/*/tokenizer.model tests/fixtures/tokenizers/tiktoken/start.txt)
 llm_fuzz_target(saved LINK llm_checkpoint SEEDS tests/fixtures/shards-v1/*/shard* MAX_LENGTH 4096)

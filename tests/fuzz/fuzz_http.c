@@ -1,7 +1,7 @@
 /* Gives the bytes to every route as its body, and to the JSON writer as a text. */
 #include "common/sampling.h"
 #include "coordinator/http/limits.h"
-#include "coordinator/http/query.h"
+#include "coordinator/http/tokens.h"
 #include "tests/fuzz/fuzz.h"
 #include "text/unicode.h"
 
@@ -25,6 +25,11 @@ static void check_query(const Query *query) {
     insist(query->options.top_logprobs >= 0 && query->options.top_logprobs <= MAX_TOP_LOGPROBS);
 }
 
+static void check_ignored(const Ignored *ignored) {
+    for (const char *at = ignored->list; *at; at++)
+        insist(*at >= ' ' && *at <= '~');
+}
+
 static void check_refusal(const Problem *problem, Api api) {
     fuzz_check(false, &problem->error);
     insist(problem->kind == PROBLEM_INVALID);
@@ -33,15 +38,42 @@ static void check_refusal(const Problem *problem, Api api) {
     json_decref(read_back(&out));
 }
 
+/* This tokenizer normalizes, so its tokens do not always spell the text. */
+static const Model *open_model(void) {
+    static Model model;
+    Error err;
+    TextFiles files;
+    if (!model.chat) {
+        insist(text_files_read(FIXTURES "/tokenizers/qwen2", &files, &err));
+        insist((model.tokenizer = tokenizer_create(&files, &err)) &&
+               (model.chat = chat_create(model.tokenizer, &files, &err)));
+        text_files_free(&files);
+    }
+    return &model;
+}
+
+static void check_tokens(const Query *query) {
+    Writer out = {0};
+    Problem problem = {0};
+    if (tokens_answer(query, open_model(), &(Wire__Limits)WIRE__LIMITS__INIT, &out, &problem))
+        json_decref(read_back(&out));
+    else
+        check_refusal(&problem, query_api(query->kind));
+    writer_free(&out);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Span text = {(const char *)data, size};
-    for (QueryKind kind = QUERY_COMPLETION; kind <= QUERY_INVOCATION; kind++) {
+    for (QueryKind kind = QUERY_COMPLETION; kind <= QUERY_DETOKENIZE; kind++) {
         Query query;
         Problem problem = {0};
-        if (query_parse(kind, text, &query, &problem))
+        if (!query_parse(kind, text, &query, &problem))
+            check_refusal(&problem, query_api(query.kind));
+        else if (query_generates(query.kind))
             check_query(&query);
         else
-            check_refusal(&problem, query_api(query.kind));
+            check_tokens(&query);
+        check_ignored(&query.ignored);
         query_free(&query);
     }
     Writer out = {0};

@@ -17,6 +17,8 @@ enum { PEERS = 4, MOVE_BYTES = 4 };
 static const char TOKENIZER[] = "{\"model\": {\"type\": \"BPE\", \"vocab\": {\"a\": 0, \"b\": 1, \"ab\": 2}, "
                                 "\"merges\": [\"a b\"]}}";
 
+static const char DEFAULTS[] = "{\"temperature\": 0.5, \"max_new_tokens\": 3, \"min_p\": 1}";
+
 typedef struct {
     uint8_t letter, peer, argument, spare;
 } Move;
@@ -126,7 +128,8 @@ static void keep_witness_in_flight(void) {
     submit.prompt_ids = &(int32_t){0};
     submit.n_prompt_ids = 1;
     if (!witness.in_flight)
-        witness = (Witness){router_submit(&scene.server.router, &submit, (JobSink){hear, NULL}, &refusal), 0};
+        witness =
+            (Witness){router_submit(&scene.server.router, &submit, NULL, (JobSink){hear, NULL}, &refusal), 0};
 }
 
 /* ---- Moves ---- */
@@ -164,6 +167,13 @@ static void join(Move move) {
     message.description = &description;
     message.files = (Wire__File *[]){&file};
     message.n_files = !(move.argument & 8);
+    Wire__File config = WIRE__FILE__INIT;
+    config.name = "generation_config.json";
+    config.content = (ProtobufCBinaryData){strlen(DEFAULTS), (uint8_t *)DEFAULTS};
+    message.more_files = (Wire__File *[]){&config};
+    message.n_more_files = move.argument >> 4 & 1;
+    message.end_tokens = &(int32_t){2};
+    message.n_end_tokens = move.argument >> 5 & 1;
     say(move, WIRE_MESSAGE(JOIN, join, &message));
 }
 
@@ -180,6 +190,11 @@ static void submit(Move move) {
     message.n_prompt_ids = message.has_prompt ? 0 : move.argument & 8 ? 20 : 2;
     message.stop = &(ProtobufCBinaryData){3, (uint8_t *)"a a"};
     message.n_stop = move.argument >> 1 & 1;
+    message.stop_token_ids = &(int32_t){move.spare >> 6};
+    message.n_stop_token_ids = move.argument >> 4 & 1;
+    message.has_keep_special_tokens = message.keep_special_tokens = move.argument >> 5 & 1;
+    message.has_left_out = move.argument >> 6 & 1;
+    message.left_out = move.spare;
     say(move, WIRE_MESSAGE(SUBMIT, submit, &message));
 }
 
@@ -256,6 +271,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                       .replica_wait = 2,
                                       .drain_timeout = 1,
                                       .max_queue = 6,
+                                      .sampling_defaults = SAMPLING_DEFAULTS_MODEL,
                                       .quiet = true};
     static FILE *discard; /* for the coordinator's log */
     if (!discard)

@@ -168,11 +168,30 @@ def test_answers_keep_the_order_of_many_lines(cluster):
     assert [(answer["id"], len(answer["token_ids"])) for answer in answers] == list(enumerate(lengths))
 
 
+def test_an_id_comes_back_as_it_was_written(generate):
+    ids = [
+        "18446744073709551615",
+        "-" + "9" * 40,
+        "1798516095.25",
+        "1234567891.0",
+        "0.12345678901234567890123",
+    ]
+    ids += ['{"a": [1e22, 18446744073709551614]}', '"\\u00e9 %s"', "0", "false"]
+    lines = [f'{{"prompt": "\\"id\\": 1", "id" : {id} {more}}}' for id in ids for more in ["", ', "odd": 1']]
+    result = generate(input="-", stdin="\n".join(lines), max_tokens=1, json=True, expect=2)
+    assert ["error" in line for line in result.lines] == [False, True] * len(ids)
+    echoed = [line.rpartition(', "id": ')[2] for line in result.stdout.splitlines()]
+    assert echoed == [id + "}" for id in ids for _ in range(2)]
+
+
 def test_a_bad_line_fails_alone(generate):
     bad = {
         '{"prompt": "a"': "JSON",
         '["a"]': "one JSON object",
         "{}": 'exactly one of "prompt", "prompt_ids" and "messages"',
+        '{"prompt": NaN}': "not valid JSON",
+        '{"prompt": "a", "stop_token_ids": [1, "2"]}': "item 2 of the stop token ids",
+        '{"prompt": "a", "typical_p": 2}': "typical_p is 2",
         '{"prompt": 5}': "must be a string",
         '{"prompt": "a", "temprature": 1}': "Did you mean temperature?",
         '{"prompt": "a", "max_tokens": 1.5}': "max_tokens",

@@ -2,9 +2,11 @@
 
 import json
 import random
-import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from harness import TINY, wait_for
 from web import EOS_ID, FAILING_ID, GOLDEN, STORY, echo_site, read_reply
 
 PROMPT, PROMPT_IDS = STORY["prompt"], STORY["prompt_ids"]  # "<s>", "Once", " upon", " a", " time"
@@ -19,11 +21,6 @@ def site():
 
 def tgi(inputs=PROMPT, **parameters):
     return {"inputs": inputs, "parameters": {"max_new_tokens": 5} | parameters}
-
-
-def last_submit(site):
-    """What the replica was last asked to sample with."""
-    return dict(re.findall(r"(\w+)=(\S+)", site.echo.stdout.rpartition("submit")[2]))
 
 
 def test_generate(site):
@@ -59,6 +56,37 @@ def test_the_root_answers_with_a_list_and_the_full_text(site, path):
     assert site.post(path, tgi()).json == [{"generated_text": PROMPT * 2}]
     assert site.post(path, tgi(return_full_text=False)).json == [{"generated_text": PROMPT}]
     assert site.post(path, tgi() | {"stream": True}).events[-1]["generated_text"] == PROMPT * 2
+
+
+@pytest.mark.parametrize("path", ["/", "/invocations"])
+def test_a_list_of_inputs_gets_a_list_of_answers(site, path):
+    inputs = [PROMPT, "Once upon", PROMPT]
+    body = tgi(inputs, details=True, return_full_text=False, stop_sequences=[" a"])
+    answers = site.post(path, body).json
+    assert [answer["generated_text"] for answer in answers] == ["Once upon a", "Once uponOnce", "Once upon a"]
+    assert answers == [site.post(path, body | {"inputs": text}).json[0] for text in inputs]
+    assert "alone" in site.post(path, body | {"stream": True}).tgi_error(422, "validation")
+    for bad in [[], ["a", 1], ["a", ""]]:
+        assert "inputs must be" in site.post(path, tgi(bad)).tgi_error(422, "validation")
+
+
+def test_tgi_names_the_fields_that_it_passes_over():
+    with echo_site() as site:
+        assert "X-Ignored-Fields" not in site.post("/generate", tgi(absent=None)).headers
+        for path in ["/generate", "/generate_stream", "/", "/invocations", "/tokenize"]:
+            reply = site.post(path, tgi(max_length=9, pad_token_id=2) | {"odd": {}})
+            assert (reply.status, reply.headers["X-Ignored-Fields"]) == (200, "odd, max_length, pad_token_id")
+        assert site.coordinator.stderr.count("max_length") == 1
+
+        reply = site.post("/generate", tgi() | {"a\r\nSet-Cookie: é,%s": 1, "": 1, "b" * 999: 1})
+        assert reply.headers["X-Ignored-Fields"] == 'a%0D%0ASet-Cookie%3A%20%C3%A9%2C%25s, "", ' + "b" * 62
+        assert "Set-Cookie" not in reply.headers and "\nSet-Cookie" not in site.coordinator.stderr
+
+        for first in range(10):
+            reply = site.post("/generate", tgi() | {f"key_{first}_{i}": 1 for i in range(5000)})
+            assert reply.status == 200 and reply.headers["X-Ignored-Fields"].endswith(", ...")
+            assert len(reply.headers["X-Ignored-Fields"]) < 512
+        assert site.coordinator.stderr.count("which is passed over") == 100
 
 
 def test_invocations_takes_openai_bodies(site):
@@ -131,11 +159,11 @@ def test_an_echo_of_ids_is_their_text(site):
 
 
 def test_openai_sampling_reaches_the_replica(site):
-    body = {"temperature": 0.5, "top_p": 0.25, "top_k": 7, "n": 2, "seed": 9}
+    body = {"temperature": 0.5, "top_p": 0.25, "typical_p": 0.75, "top_k": 7, "n": 2, "seed": 9}
     penalties = {"repetition_penalty": 1.5, "frequency_penalty": -1, "presence_penalty": 2}
     assert site.post("/v1/completions", {"prompt": [1]} | body | penalties).status == 200
     expected = {"seed": "9", "choice": "1", "top_k": "7", "temperature": "0.5", "top_p": "0.25"}
-    assert last_submit(site) == expected | {"penalties": "1.5,-1,2"}
+    assert site.last_submit() == expected | {"penalties": "1.5,-1,2", "typical_p": "0.75", "max_tokens": "16"}
 
 
 @pytest.mark.parametrize(
@@ -148,17 +176,20 @@ def test_openai_sampling_reaches_the_replica(site):
         ({"temperature": 0.5}, {"temperature": "0.5"}),
         ({"top_k": 3}, {"temperature": "1", "top_k": "3"}),
         ({"top_p": 0.5}, {"temperature": "1", "top_p": "0.5"}),
+        ({"typical_p": 0.5}, {"temperature": "1", "typical_p": "0.5"}),
+        ({"top_k": 0}, {"temperature": "0", "top_k": "0"}),
+        ({"top_k": -1, "presence_penalty": 1}, {"temperature": "0", "top_k": "0", "penalties": "1,0,1"}),
     ],
 )
 def test_tgi_sampling_reaches_the_replica(site, parameters, expected):
     assert site.post("/generate", tgi(**parameters)).status == 200
-    assert last_submit(site).items() >= expected.items()
+    assert site.last_submit().items() >= expected.items()
 
 
 @pytest.mark.parametrize("seed", [0, 2**53 + 1, 2**63 - 1, 2**63, 2**63 + 1, 2**64 - 1, -1, -(2**63)])
 def test_a_seed_keeps_all_its_bits(site, seed):
     assert site.post("/v1/completions", {"prompt": '"seed": 1', "seed": seed}).status == 200
-    assert last_submit(site)["seed"] == str(seed % 2**64)
+    assert site.last_submit()["seed"] == str(seed % 2**64)
     answer = site.post("/generate", tgi(seed=seed % 2**64, do_sample=True, details=True)).json
     assert answer["details"]["seed"] == seed % 2**64
 
@@ -176,7 +207,17 @@ def test_a_seed_keeps_all_its_bits(site, seed):
         ({"max_tokens": -1}, "max_tokens must be"),
         ({"max_tokens": 1.5}, "whole number"),
         ({"temperature": "0"}, "temperature must be"),
-        ({"temperature": float("nan")}, "temperature must be"),
+        ({"temperature": float("nan")}, "not valid JSON"),
+        ({"prompt": float("nan")}, "not valid JSON"),
+        ({"stop": [float("nan")]}, "not valid JSON"),
+        ({"user": float("-inf")}, "not valid JSON"),
+        ({"typical_p": 0}, "typical_p is 0"),
+        ({"seed": 1e19}, "2^64 - 1"),
+        ({"stop_token_ids": 1}, "list of token ids"),
+        ({"stop_token_ids": [-1]}, "list of token ids"),
+        ({"stop_token_ids": [5000]}, "stop_token_ids has the id 5000"),
+        ({"stop_token_ids": [1] * 1025}, "1024 ids"),
+        ({"stream_options": 1}, "must be an object"),
         ({"temprature": 0}, "Did you mean temperature?"),
         ({"seed": 2**64}, "2^64 - 1"),
         ({"logprobs": 21}, "from 0 to 20"),
@@ -212,6 +253,7 @@ def test_bad_chats(site, members, words):
         (b'{"inputs": "a"', "the body"),
         (b'{"inputs": "\xff"}', "the body"),
         (b"[]", "JSON object"),
+        (b'{"inputs": NaN}', "not valid JSON"),
         (tgi(""), "inputs must be"),
         (tgi(["a", "b"]), "inputs must be"),
         ({"inputs": "a", "parameters": 1}, "must be an object"),
@@ -239,6 +281,102 @@ def test_a_body_from_a_windows_file(site, encoding):
 def test_a_replicas_failure_is_told(site, stream):
     reply = site.post("/v1/completions", {"prompt": [FAILING_ID], "stream": stream})
     assert "not finite" in reply.openai_error(500)
+
+
+@pytest.mark.parametrize("members", [{"prompt": [1] * 4096}, {"prompt": "a " * 4096}, {"max_tokens": 4092}])
+def test_an_overflow_of_the_context_has_its_code(site, members):
+    reply = site.post("/v1/completions", {"prompt": PROMPT} | members)
+    assert "context of 4096" in reply.openai_error(400)
+    assert json.loads(reply.text)["error"]["code"] == "context_length_exceeded"
+    assert json.loads(site.post("/v1/completions", {"prompt": [5000]}).text)["error"]["code"] is None
+
+
+def test_a_large_seed_is_told_from_others_like_it(site):
+    body = {"user": {"seed": 2**64 - 3}, "prompt": "a", "seed": 2**64 - 2, "model": 2**64 - 1}
+    assert site.post("/v1/completions", body).status == 200
+    assert site.last_submit()["seed"] == str(2**64 - 2)
+    assert site.post("/generate", {"seed": 2**64 - 1} | tgi(seed=2**64 - 4)).status == 200
+    assert site.last_submit()["seed"] == str(2**64 - 4)
+
+
+# ---- Tokens ----
+
+
+def test_tokenize_and_detokenize(site):
+    for case in GOLDEN["tokenize"]:
+        ids = case["token_ids"]
+        answer = site.post("/tokenize", {"model": "m", "prompt": case["text"]}).json
+        assert answer == {"count": len(ids), "max_model_len": 4096, "tokens": ids, "token_strs": None}
+        assert [token["id"] for token in site.post("/tokenize", {"inputs": case["text"]}).json] == ids
+        bare = site.post("/tokenize", {"prompt": case["text"], "add_special_tokens": False}).json
+        assert bare["tokens"] == ids[1:]
+        assert site.post("/detokenize", {"tokens": ids}).json == {"prompt": "<s>" + case["text"]}
+    assert site.post("/detokenize", {"tokens": PROMPT_IDS, "skip_special_tokens": True}).json == {
+        "prompt": PROMPT
+    }
+    assert site.post("/detokenize", {"tokens": []}).json == {"prompt": ""}
+
+
+def test_tgi_gives_each_tokens_place(site):
+    """The ids and places are those of the tokenizers library."""
+    text = "Zoë saw 猫</s>"
+    ids = [0, 676, 129, 106, 664, 222, 165, 236, 106, 1]
+    places = [(0, 0), (0, 2), (2, 3), (2, 3), (3, 7), (7, 8), (8, 9), (8, 9), (8, 9), (9, 13)]
+    assert site.post("/tokenize", tgi(text)).json == [
+        {"id": id, "text": text[start:stop], "start": start, "stop": stop}
+        for id, (start, stop) in zip(ids, places, strict=True)
+    ]
+
+
+def test_tokenize_renders_a_conversation(tmp_path):
+    model = shutil.copytree(TINY, tmp_path / "tiny")
+    template = "{{ bos_token }}{{ messages[0].content }}{% if add_generation_prompt %} a time{% endif %}"
+    (model / "chat_template.jinja").write_text(template)
+    body = {"messages": [{"role": "user", "content": "Once upon"}]}
+    with echo_site("--model", model) as site:
+        assert site.post("/tokenize", body).json["tokens"] == PROMPT_IDS
+        assert (
+            site.post("/tokenize", body | {"add_generation_prompt": False}).json["tokens"] == PROMPT_IDS[:3]
+        )
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "words"),
+    [
+        ("/tokenize", {}, "one of prompt"),
+        ("/tokenize", {"prompt": [1]}, "one of prompt"),
+        ("/tokenize", {"prompt": "a"} | CHAT, "one of prompt"),
+        ("/tokenize", {"promt": "a"}, "Did you mean prompt?"),
+        ("/tokenize", CHAT, "template"),
+        ("/detokenize", {}, "list of token ids"),
+        ("/detokenize", {"tokens": [0.5]}, "list of token ids"),
+        ("/detokenize", {"tokens": [5000]}, "vocabulary is 0 to 4999"),
+    ],
+)
+def test_bad_requests_for_tokens(site, path, body, words):
+    assert words in site.post(path, body).openai_error(400)
+
+
+# ---- Bodies that are read on other threads ----
+
+
+def test_bodies_of_every_size_keep_their_own_answers(site):
+    def ask(number):
+        padding = "x" * [0, 30_000, 300_000][number % 3]
+        if number % 4 == 0:
+            site.send("POST", "/tokenize", {"prompt": padding}).close()  # leaves while it is read
+        text = f"Once {number}"
+        ids = site.post("/tokenize", {"prompt": text, "model": padding}).json["tokens"]
+        body = {"prompt": ids, "max_tokens": len(ids), "user": padding}
+        assert "temperature" in site.post("/v1/completions", body | {"temperature": 9}).openai_error(400)
+        return site.post("/v1/completions", body).json["choices"][0]["text"]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(ask, range(48))) == [f"Once {number}" for number in range(48)]
+    wait_for(lambda: site.metrics()["llm_http_held_bytes"] == 0, "all to be freed")
+
+
+# ---- The server ----
 
 
 def test_wrong_routes(site):

@@ -13,10 +13,6 @@ VERSION = f"python{sys.version_info.major}.{sys.version_info.minor}"
 sys.path.insert(0, str(ROOT / "build" / "http-clients" / "lib" / VERSION / "site-packages"))
 # With telemetry on, huggingface_hub would call its hub; and no proxy may stand before loopback.
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="0", no_proxy="*", NO_PROXY="*")
-REASON = "the clients are not installed; run tests/install-clients.sh"
-openai = pytest.importorskip("openai", reason=REASON)
-hub = pytest.importorskip("huggingface_hub", reason=REASON)
-hub_errors = pytest.importorskip("huggingface_hub.errors", reason=REASON)
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # openai says so of /v1/completions
 
@@ -37,14 +33,28 @@ def site(tmp_path_factory):
         yield site
 
 
+def import_client(name):
+    return pytest.importorskip(name, reason=f"{name} is not installed; run tests/install-clients.sh")
+
+
+@pytest.fixture(scope="module")
+def openai():
+    return import_client("openai")
+
+
+@pytest.fixture(scope="module")
+def hub():
+    return import_client("huggingface_hub")
+
+
 @pytest.fixture
-def client(site):
+def client(openai, site):
     with openai.OpenAI(base_url=f"{site.url}/v1", api_key=KEY, max_retries=0) as client:
         yield client
 
 
 @pytest.fixture
-def inference(site):
+def inference(hub, site):
     with hub.InferenceClient(base_url=site.url, api_key=KEY) as client:
         yield client
 
@@ -181,12 +191,14 @@ def test_openai_chat_cut_short(client):
     assert (answer.choices[0].message.content, answer.choices[0].finish_reason) == (", there was", "length")
 
 
-def test_openai_errors(client):
+def test_openai_errors(openai, client):
     with pytest.raises(openai.BadRequestError, match="not built") as caught:
         client.chat.completions.create(messages=MESSAGES, response_format={"type": "json_object"}, **GREEDY)
     assert caught.value.param == "response_format"
-    with pytest.raises(openai.BadRequestError, match="context of 1024"):
+    with pytest.raises(openai.BadRequestError, match="context of 1024") as caught:
         client.completions.create(model="tiny", prompt=PROMPT, max_tokens=1024, stream=True)
+    assert caught.value.code == "context_length_exceeded"
+    assert "context_length_exceeded" in str(caught.value)  # where LangChain looks for it
     with pytest.raises(openai.AuthenticationError):
         client.with_options(api_key="sk-other").models.list()
 
@@ -220,14 +232,23 @@ def test_hub_chat(inference):
     assert "".join(chunk.choices[0].delta.content for chunk in chunks) == TEXT
 
 
+def test_the_defaults_of_langchain(site, inference):
+    """Its HuggingFaceEndpoint passes these to the client."""
+    sampling = {"top_p": 0.95, "typical_p": 0.95, "temperature": 0.8, "seed": 1}
+    others = {"return_full_text": False, "stop": [], "do_sample": False, "watermark": False}
+    (native,) = site.generate([{"prompt": PROMPT}], max_tokens=512, **sampling)
+    assert inference.text_generation(PROMPT, max_new_tokens=512, **sampling, **others) == native["text"]
+
+
 def test_hub_errors(inference):
-    with pytest.raises(hub_errors.ValidationError, match="typical_p"):
-        inference.text_generation(PROMPT, typical_p=0.5)
+    hub_errors = import_client("huggingface_hub.errors")
+    with pytest.raises(hub_errors.ValidationError, match="watermark"):
+        inference.text_generation(PROMPT, watermark=True)
     with pytest.raises(hub_errors.ValidationError, match="context of 1024"):
         inference.text_generation(PROMPT, max_new_tokens=1024, stream=True)
 
 
-def test_hub_information(site):
+def test_hub_information(hub, site):
     with hub.InferenceClient(site.url, provider="hf-inference", api_key=KEY) as inference:
         assert inference.health_check()
         information = inference.get_endpoint_info()

@@ -1,7 +1,10 @@
 """The HTTP server's limits, keys and TLS, and what it does when a client or a replica goes."""
 
+import contextlib
 import http.client
 import json
+import os
+import resource
 import signal
 import socket
 import ssl
@@ -9,7 +12,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BIN, TINY, Process, flags, start, wait_for
+from harness import BIN, SANITIZE, TINY, Process, flags, start, wait_for
 from web import STORY, Client, Site, address, echo_site, hold_port, parse_events, read_reply
 
 MIB = 2**20
@@ -75,6 +78,82 @@ def test_too_many_connections_are_refused_but_probes_pass():
         wait_for(lambda: site.post("/generate", SHORT).status == 200, "room")
 
 
+@pytest.mark.parametrize(
+    "opening", [b"", b"POST /generate HTTP/1.1\r\n", b"GET /ping HTTP/1.1\r\nContent-Length: 9\r\n\r\n"]
+)
+def test_probes_and_refusals_outlast_any_number_of_stalled_connections(opening):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with echo_site("--pause-at", 3, max_connections=3) as site, contextlib.ExitStack() as stack:
+        running = site.send("POST", "/generate", SHORT)
+        wait_for_metric(site, "llm_generated_tokens_total", 3)
+        stalled = []
+        for _ in range(1500):  # more than the server ever holds
+            stalled.append(stack.enter_context(socket.create_connection(("127.0.0.1", site.port))))
+            stalled[-1].sendall(opening)
+        probe = site.send("GET", "/health")
+        probe.sock.settimeout(30)  # less than it takes the others to time out
+        assert read_reply(probe).status == 200
+        for body in [SHORT, padded(4 * MIB)]:
+            assert "--max-connections" in site.post("/generate", body).tgi_error(429, "overloaded")
+        assert opening or stalled[0].recv(99).startswith(b"HTTP/1.1 429")
+        site.echo.close()
+        site.echo = site.add_echo()
+        assert read_reply(running).json == {"generated_text": STORY["prompt"]}
+
+
+def test_a_refusal_arrives_however_many_refused_clients_stay():
+    with echo_site(max_connections=1) as site, contextlib.ExitStack() as stack:
+        stack.callback(site.connect().close)
+        for _ in range(200):
+            staying = stack.enter_context(socket.create_connection(("127.0.0.1", site.port)))
+            staying.sendall(b"POST /generate HTTP/1.1\r\nContent-Length: 9\r\n\r\n")
+            assert staying.recv(99).startswith(b"HTTP/1.1 429")
+        assert site.post("/generate", padded(4 * MIB)).status == 429
+
+
+def read_status(process, key):
+    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(key))
+
+
+@pytest.mark.skipif(bool(SANITIZE), reason="sanitizers add memory of their own")
+@pytest.mark.parametrize("size", [3, 1024])
+def test_stop_strings_take_little_memory(size):
+    body = ENDLESS | {"n": 128, "stop": [str(i).rjust(size, "z") for i in range(64)]}
+    with echo_site("--pause-at", 1) as site:
+        before = read_status(site.coordinator, "VmRSS")
+        connections = [site.send("POST", "/v1/completions", body) for _ in range(20)]
+        wait_for(lambda: site.status()["waiting_requests"] == 20 * 128 - 16, "the requests")
+        assert read_status(site.coordinator, "VmRSS") - before < 20 * 1024  # KiB, for 2,560 answers
+        for connection in connections:
+            connection.close()
+
+
+def count_ticks(process):
+    """The processor time of its main thread, and of the others."""
+    ticks = {}
+    for thread in os.listdir(f"/proc/{process.pid}/task"):
+        fields = Path(f"/proc/{process.pid}/task/{thread}/stat").read_text().rpartition(")")[2].split()
+        ticks[int(thread)] = int(fields[11]) + int(fields[12])
+    return ticks.pop(process.pid), sum(ticks.values())
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status"),
+    [
+        ("/v1/completions", {"prompt": [5] * 1_300_000}, 400),
+        ("/tokenize", {"inputs": "Once upon a time " * 100_000}, 200),
+        ("/detokenize", {"tokens": [5] * 1_300_000}, 200),
+    ],
+)
+def test_large_bodies_are_not_the_work_of_the_thread_that_relays_tokens(path, body, status):
+    with echo_site() as site:
+        before = count_ticks(site.coordinator)
+        assert [site.post(path, body).status for _ in range(2)] == [status] * 2
+        after = count_ticks(site.coordinator)
+    assert after[0] - before[0] < after[1] - before[1]
+
+
 # ---- Clients and replicas that go ----
 
 
@@ -120,6 +199,7 @@ def test_a_stream_goes_on_when_its_replica_is_killed():
 def test_with_no_replica_it_is_unavailable():
     with Site(None, coordinator={"replica_wait": 0.1}) as site:
         assert [site.get(path).status for path in ("/health", "/ping", "/info", "/v1/models")] == [503] * 4
+        assert "no replica" in site.post("/tokenize", SHORT).tgi_error(503, "unavailable")
         assert "start llm-worker" in site.post("/generate", SHORT).tgi_error(503, "unavailable")
         loading = site.add_echo("--hold")
         wait_for(lambda: site.get("/info").status == 200, "the replica")
@@ -164,6 +244,8 @@ def test_a_key_guards_all_but_the_probes():
             "/generate",
             "/generate_stream",
             "/invocations",
+            "/tokenize",
+            "/detokenize",
             "/v1/completions",
             "/v1/chat/completions",
         ]:

@@ -9,6 +9,7 @@ with echo_site("--step-ms", 5) as site:  # answers by repeating the prompt: see 
 import contextlib
 import http.client
 import json
+import re
 import socket
 from dataclasses import dataclass
 
@@ -125,6 +126,10 @@ class Site(Cluster, Client):
         command = [BUILD / "tests/bin/fake_replica", "--coordinator", self.endpoint, "--model", TINY, *words]
         self.replicas.append(Process(command))
         return self.replicas[-1]
+
+    def last_submit(self):
+        """What the echoing replica was last asked to sample with."""
+        return dict(re.findall(r"(\w+)=(\S+)", self.echo.stdout.rpartition("submit")[2]))
 
     def close(self):
         self.holder.close()

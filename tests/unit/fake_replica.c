@@ -29,13 +29,17 @@ static int running_count, step_ms;
 static int pause_at = INT_MAX; /* no answer gets more tokens */
 static int gather;             /* no step is taken with fewer requests */
 static bool holds;
+static uint64_t weights_digest;
 static volatile sig_atomic_t caught;
 
+static const int32_t END_TOKENS[] = {EOS_ID};
 static LinkRank ranks[] = {{"node-a", 0, 0, 3, {0, 5}, {0, 7}, 1000, 200},
                            {"node-b", 42, 1, 4, {5, 6}, {1, 2}, 5000000000, 300}};
 static LinkReplica replica = {.family = "echo",
                               .dtype = "fp16",
                               .device = "cpu",
+                              .end_tokens = END_TOKENS,
+                              .end_token_count = COUNT_OF(END_TOKENS),
                               .limits = {FAKE_VOCABULARY, FAKE_CONTEXT, FAKE_CONTEXT, 64, 8, 9},
                               .tp = 1,
                               .pp = 2,
@@ -59,10 +63,11 @@ static void drop(int index) {
 
 static void submit(Request request) {
     const Sampling *sampling = &request.sampling;
-    printf("submit seed=%llu choice=%u top_k=%d temperature=%g top_p=%g penalties=%g,%g,%g\n",
+    printf("submit seed=%llu choice=%u top_k=%d temperature=%g top_p=%g penalties=%g,%g,%g\n"
+           "  typical_p=%g max_tokens=%d\n",
            (unsigned long long)sampling->seed, sampling->choice, sampling->top_k, sampling->temperature,
            sampling->top_p, sampling->repetition_penalty, sampling->frequency_penalty,
-           sampling->presence_penalty);
+           sampling->presence_penalty, sampling->typical_p, request.max_tokens);
     if (request.tokens[0] == FAILING_ID) {
         Error error = {ERROR_RUNTIME, "the logits are not finite"};
         link_report_event(the_link, &(RequestEvent){.id = request.id, .kind = EVENT_FAILED, .error = &error});
@@ -120,7 +125,7 @@ static bool serve(Error *err) {
         if (caught == SIGUSR2)
             return error_input(err, "the disk caught fire");
         if (holds && caught == SIGUSR1) {
-            link_report_ready(the_link, 0);
+            link_report_ready(the_link, weights_digest);
             holds = false;
         }
         link_receive(the_link, can_step() ? step_ms : IDLE_MS, &command);
@@ -147,11 +152,19 @@ static bool serve(Error *err) {
 static Settings settings = {.silence_timeout = 10};
 
 static void read_flags(int argc, char **argv) {
-    static const struct option FLAGS[] = {
-        {"coordinator", 1, NULL, 'c'},     {"model", 1, NULL, 'm'},    {"dtype", 1, NULL, 'd'},
-        {"fingerprint", 1, NULL, 'f'},     {"context", 1, NULL, 'x'},  {"step-ms", 1, NULL, 's'},
-        {"pause-at", 1, NULL, 'p'},        {"gather", 1, NULL, 'g'},   {"hold", 0, NULL, 'h'},
-        {"silence-timeout", 1, NULL, 't'}, {"key-file", 1, NULL, 'k'}, {0}};
+    static const struct option FLAGS[] = {{"coordinator", 1, NULL, 'c'},
+                                          {"model", 1, NULL, 'm'},
+                                          {"dtype", 1, NULL, 'd'},
+                                          {"fingerprint", 1, NULL, 'f'},
+                                          {"context", 1, NULL, 'x'},
+                                          {"step-ms", 1, NULL, 's'},
+                                          {"pause-at", 1, NULL, 'p'},
+                                          {"gather", 1, NULL, 'g'},
+                                          {"hold", 0, NULL, 'h'},
+                                          {"silence-timeout", 1, NULL, 't'},
+                                          {"key-file", 1, NULL, 'k'},
+                                          {"weights", 1, NULL, 'w'},
+                                          {0}};
     for (int flag; (flag = getopt_long(argc, argv, "", FLAGS, NULL)) != -1;)
         switch (flag) {
         case 'c': snprintf(settings.coordinator, sizeof settings.coordinator, "%s", optarg); break;
@@ -160,6 +173,7 @@ static void read_flags(int argc, char **argv) {
         case 'm': replica.model_folder = optarg; break;
         case 'd': replica.dtype = optarg; break;
         case 'f': replica.fingerprint = strtoull(optarg, NULL, 10); break;
+        case 'w': weights_digest = strtoull(optarg, NULL, 10); break;
         case 'x': replica.limits.max_context = (int)strtol(optarg, NULL, 10); break;
         case 's': step_ms = (int)strtol(optarg, NULL, 10); break;
         case 'p': pause_at = (int)strtol(optarg, NULL, 10); break;
@@ -190,7 +204,7 @@ int main(int argc, char **argv) {
     if (holds)
         link_report_progress(the_link, 0.5);
     else
-        link_report_ready(the_link, 0);
+        link_report_ready(the_link, weights_digest);
     puts("started");
     bool ok = serve(&err);
     drop_all();

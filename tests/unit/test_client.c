@@ -73,12 +73,56 @@ static void sampling_reaches_the_replica_with_a_seed(void **state) {
     request.top_k = 3;
     request.temperature = 0.5f;
     request.top_p = 0.25f;
+    request.typical_p = 0.75f;
     request.repetition_penalty = 1.5f;
     request.frequency_penalty = -1;
     request.presence_penalty = 2;
     assert_true(ask(request).last.seed == UINT64_MAX);
     assert_true(count_in_log(cluster.replica, "seed=18446744073709551615 choice=2 top_k=3 temperature=0.5 "
-                                              "top_p=0.25 penalties=1.5,-1,2\n"));
+                                              "top_p=0.25 penalties=1.5,-1,2\n  typical_p=0.75 "));
+}
+
+/* What a program that was built against version 0.1 passes. */
+typedef struct {
+    size_t size;
+    void *user;
+    const char *prompt;
+    size_t prompt_size;
+    const int32_t *prompt_ids;
+    size_t prompt_id_count;
+    int max_tokens, timeout_ms;
+    float repetition_penalty, frequency_penalty, presence_penalty, temperature;
+    int top_k;
+    float top_p;
+    uint64_t seed;
+    bool has_seed;
+    uint32_t choice;
+    const char *const *stop;
+    size_t stop_count;
+    bool ignore_eos;
+    int top_logprobs;
+    bool prompt_logprobs, no_cache;
+    const char *messages;
+} FirstRequest;
+
+static void the_first_layout_of_a_request_still_works(void **state) {
+    start_cluster("0");
+    Answer answer = {0};
+    FirstRequest first = {sizeof first,
+                          &answer,
+                          "Once upon a time",
+                          .max_tokens = 5,
+                          .repetition_penalty = 1,
+                          .top_p = 1,
+                          .stop = (const char *[]){" a"},
+                          .stop_count = 1};
+    LlmRequest request;
+    memset(&request, 0xff, sizeof request); /* none of what follows it may be read */
+    memcpy(&request, &first, sizeof first);
+    assert_ok(llm_submit(cluster.client, &request, &cluster.error), cluster.error);
+    take_all_events();
+    assert_string_equal(answer.text, "Once upon");
+    assert_true(count_in_log(cluster.replica, "typical_p=1 "));
 }
 
 static void many_requests_keep_their_own_answers(void **state) {
@@ -199,6 +243,9 @@ static void bad_arguments_are_refused_without_sending(void **state) {
     expect_unsent(prompt_size, 16 * MIB + 1, "16 MiB");
     expect_unsent(prompt_id_count, 1, "prompt_ids is NULL");
     expect_unsent(stop_count, 1, "stop[0] is NULL");
+    expect_unsent(size, sizeof(LlmRequest) + 8, "as new as the header");
+    expect_unsent(stop_token_id_count, 1, "stop_token_ids is NULL");
+    expect_unsent(stop_token_id_count, 1025, "limit is 1024");
     expect_unsent(stop_count, 65, "limit is 64");
     assert_int_equal(llm_in_flight(cluster.client), 0);
 }
@@ -216,6 +263,7 @@ int main(void) {
         cluster_test(stop_strings_end_the_text_and_free_the_replica),
         cluster_test(the_end_of_sequence_stops_unless_ignored),
         cluster_test(sampling_reaches_the_replica_with_a_seed),
+        cluster_test(the_first_layout_of_a_request_still_works),
         cluster_test(many_requests_keep_their_own_answers),
         cluster_test(cancelling_ends_one_request),
         cluster_test(timeouts_cover_waiting_and_running),

@@ -99,6 +99,28 @@ static void an_answer_is_never_continued_by_another_model(void **state) {
     expect_served();
 }
 
+/* Replicas that differ only in some weights look alike until they have loaded. */
+static void an_answer_is_never_continued_by_other_weights(void **state) {
+    start_coordinator();
+    start_replica("--weights", "1", "--pause-at", "1");
+    connect_client();
+    start_streaming(&answer);
+    end_process(cluster.replica, SIGKILL);
+    start_replica("--weights", "1", "--pause-at", "2");
+    assert_int_equal(take_event()->kind, LLM_EVENT_TOKEN);
+
+    end_process(cluster.replica, SIGKILL);
+    wait_for(ask_status()->replica_count == 0);
+    Answer unbegun;
+    LlmRequest request = id_request(4);
+    submit(&request, &unbegun);
+    start_replica("--weights", "2");
+    take_all_events();
+    expect_failure(answer, LLM_ERROR_RUNTIME, "another model");
+    assert_int_equal(answer.count, 2);
+    assert_true(unbegun.count == 4 && unbegun.last.finish == LLM_FINISH_LENGTH);
+}
+
 static void a_poison_request_is_tried_alone_and_fails_alone(void **state) {
     static const int32_t POISON[] = {POISON_ID};
     Answer innocent[3], bystander;
@@ -236,6 +258,7 @@ int main(void) {
         cluster_test(text_and_stop_strings_carry_on_across_a_death),
         cluster_test(the_rest_of_the_context_is_that_of_the_first_replica),
         cluster_test(an_answer_is_never_continued_by_another_model),
+        cluster_test(an_answer_is_never_continued_by_other_weights),
         cluster_test(a_poison_request_is_tried_alone_and_fails_alone),
         cluster_test(a_conversation_stays_where_it_is_cached),
         cluster_test(load_outweighs_a_cached_prefix),

@@ -142,6 +142,34 @@ static void bad_bytes_are_replaced(void **state) {
     tokenizer_free(tokenizer);
 }
 
+/* In `script`, ^ is the special token <s>, and any other byte is a token of its own. */
+static void check_script(const Tokenizer *tokenizer, const char *script, const char *stop,
+                         const char *expected) {
+    int32_t ids[64];
+    size_t count = 0;
+    for (; *script; script++)
+        ids[count++] = *script == '^' ? 1 : FIRST_BYTE_ID + (uint8_t)*script;
+    Bytes stops[] = {{"yz", 2}, {(char *)stop, strlen(stop)}};
+    Buffer text =
+        stream_whole(tokenizer, &(StreamOptions){.stops = stops, .stop_count = 2}, (TokenIds){ids, count});
+    assert_same_text(buffer_span(&text), span_of(expected));
+    free(text.data);
+}
+
+static void a_stop_string_matches_a_special_token_that_it_spells(void **state) {
+    Tokenizer *tokenizer = open_style("llama2");
+    check_script(tokenizer, "ab^c", "<s>", "ab");
+    check_script(tokenizer, "ab<s>c", "<s>", "ab");
+    check_script(tokenizer, "ab^cd", "b<s>c", "a");
+    check_script(tokenizer, "ab^d^b", "b<s>c", "abdb");
+    check_script(tokenizer, "ab^c", "s>", "abc");
+    check_script(tokenizer, "a^^^bc", "<s><s>b", "a");
+    check_script(tokenizer, "a<s>^<s>^bc", "<s><s>b", "a<s>");
+    check_script(tokenizer, "a^<s>^<s>bc", "<s><s>b", "a<s>");
+    check_script(tokenizer, "ay^zc", "y<s>b", "a");
+    tokenizer_free(tokenizer);
+}
+
 static void a_stop_string_does_not_start_in_the_prompt(void **state) {
     Tokenizer *tokenizer = open_style("llama2");
     int32_t ids[] = {FIRST_BYTE_ID + 'x', FIRST_BYTE_ID + 'y'};
@@ -185,6 +213,7 @@ int main(void) {
         cmocka_unit_test(text_is_sent_as_soon_as_it_is_safe),
         cmocka_unit_test(a_prompt_and_its_continuation_join_up),
         cmocka_unit_test(bad_bytes_are_replaced),
+        cmocka_unit_test(a_stop_string_matches_a_special_token_that_it_spells),
         cmocka_unit_test(a_stop_string_does_not_start_in_the_prompt),
         cmocka_unit_test(stop_strings_have_limits),
     };
