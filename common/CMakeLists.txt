@@ -20,6 +20,7 @@ llm_library(llm_common
           settings.c
           settings_table.c
           thread.c
+          tokenizer_file.c
           transpose.c
           weights.c
   LINK Threads::Threads m ${CMAKE_DL_LIBS})

@@ -1,13 +1,11 @@
 #include "text/files.h"
 
-#include "common/file.h"
+#include "common/tokenizer_file.h"
 #include "text/buffer.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-
-#define MODEL_FILE "tokenizer.model"
 
 static const char *const KNOWN[] = {
     "tokenizer.json",
@@ -18,32 +16,21 @@ static const char *const KNOWN[] = {
     "added_tokens.json",
     "chat_template.jinja",
     "config.json", /* its model_type stands in for a missing tokenizer_class */
-    MODEL_FILE,
+    TOKENIZER_MODEL_FILE,
     "generation_config.json",
+    "additional_chat_templates/default.jinja",
+    "additional_chat_templates/tool_use.jinja", /* no request can choose one of another name */
+    "chat_template.json",
+    "processor_config.json",
 };
 _Static_assert(COUNT_OF(KNOWN) <= TEXT_MAX_FILES, "TextFiles must hold one of each file");
 
-/* Mistral puts a version after the name, and Meta's first downloads keep one file above the models' folders.
- * `out` need not exist. */
-static bool find_model_file(const char *folder, Path *out, Error *err) {
-    static const char *const NAMES[] = {MODEL_FILE,       MODEL_FILE ".v1", MODEL_FILE ".v2",
-                                        MODEL_FILE ".v3", MODEL_FILE ".v7", MODEL_FILE ".v7m1"};
-    for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
-        if (!path_join(out, folder, NAMES[i], err))
-            return false;
-        if (file_exists(out->text))
-            return true;
-    }
-    return path_join(out, folder, "consolidated.00.pth", err) &&
-           path_join(out, folder, file_exists(out->text) ? "../" MODEL_FILE : MODEL_FILE, err);
-}
-
 static bool read_known(const char *folder, size_t known, TextFiles *files, Error *err) {
     Path path;
-    bool is_model = strcmp(KNOWN[known], MODEL_FILE) == 0;
+    bool is_model = strcmp(KNOWN[known], TOKENIZER_MODEL_FILE) == 0;
     if (is_model && text_files_have_json(files))
         return true;
-    if (!(is_model ? find_model_file(folder, &path, err) : path_join(&path, folder, KNOWN[known], err)))
+    if (!(is_model ? tokenizer_file_find(folder, &path, err) : path_join(&path, folder, KNOWN[known], err)))
         return false;
     if (!file_exists(path.text))
         return true;

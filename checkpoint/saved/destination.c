@@ -1,5 +1,7 @@
 #include "checkpoint/saved/destination.h"
 
+#include "common/tokenizer_file.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -12,11 +14,13 @@
 #include <unistd.h>
 
 #define COMPANION_MAX_BYTES (128 * MIB)
+#define TEMPLATE_FOLDER "additional_chat_templates"
+#define TEMPLATE_FILES "*.jinja"
 
 static const char *const COMPANIONS[] = {
-    "generation_config.json",  "tokenizer.json",    "tokenizer.model", "tokenizer_config.json",
-    "special_tokens_map.json", "added_tokens.json", "vocab.json",      "merges.txt",
-    "chat_template.jinja",     "chat_template.json"};
+    "generation_config.json",  "tokenizer.json",     TOKENIZER_MODEL_FILE,   "tokenizer_config.json",
+    "special_tokens_map.json", "added_tokens.json",  "vocab.json",           "merges.txt",
+    "chat_template.jinja",     "chat_template.json", "processor_config.json"};
 
 bool destination_failed(const char *path, Error *err) {
     bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
@@ -38,7 +42,8 @@ static bool is_ours(const DestinationKind *kind, const char *name) {
     for (size_t i = 0; i < COUNT_OF(COMPANIONS); i++)
         if (strcmp(name, COMPANIONS[i]) == 0)
             return true;
-    return strcmp(name, "config.json") == 0 || fnmatch(kind->files, name, FNM_EXTMATCH) == 0;
+    return strcmp(name, "config.json") == 0 || strcmp(name, TEMPLATE_FOLDER) == 0 ||
+           fnmatch(kind->files, name, FNM_EXTMATCH) == 0;
 }
 
 static bool is_harmless(const DestinationKind *kind, const char *name) {
@@ -60,10 +65,28 @@ static bool check_vacant(const char *path, const DestinationKind *kind, bool unf
     return ok;
 }
 
+/* Follows no link, so that it removes nothing outside `parent`. */
+static void remove_templates(int parent) {
+    int descriptor = openat(parent, TEMPLATE_FOLDER, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (descriptor < 0)
+        return;
+    DIR *folder = fdopendir(descriptor);
+    if (!folder) {
+        close(descriptor);
+        return;
+    }
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (fnmatch(TEMPLATE_FILES, entry->d_name, 0) == 0)
+            unlinkat(descriptor, entry->d_name, 0);
+    closedir(folder);
+    unlinkat(parent, TEMPLATE_FOLDER, AT_REMOVEDIR);
+}
+
 static void remove_ours(const char *path, const DestinationKind *kind) {
     DIR *folder = opendir(path);
     if (!folder)
         return;
+    remove_templates(dirfd(folder));
     for (const struct dirent *entry; (entry = readdir(folder));)
         if (is_ours(kind, entry->d_name))
             unlinkat(dirfd(folder), entry->d_name, 0);
@@ -156,17 +179,47 @@ bool destination_put(const Destination *destination, const char *name, Bytes con
     return ok;
 }
 
-bool destination_copy_companions(const Destination *destination, const char *from, Error *err) {
-    bool ok = true;
-    for (size_t i = 0; ok && i < COUNT_OF(COMPANIONS); i++) {
-        Path path;
-        Bytes content = {0};
-        ok = path_join(&path, from, COMPANIONS[i], err) &&
-             (!file_exists(path.text) || (file_read(path.text, COMPANION_MAX_BYTES, &content, err) &&
-                                          destination_put(destination, COMPANIONS[i], content, err)));
-        free(content.data);
-    }
+static bool copy_file(const Destination *destination, const char *from, const char *name, Error *err) {
+    Bytes content = {0};
+    bool ok = file_read(from, COMPANION_MAX_BYTES, &content, err) &&
+              destination_put(destination, name, content, err);
+    free(content.data);
     return ok;
+}
+
+static bool copy_template(const Destination *destination, const char *from, const char *file, Error *err) {
+    Path name, path;
+    return path_join(&name, TEMPLATE_FOLDER, file, err) && path_join(&path, from, name.text, err) &&
+           copy_file(destination, path.text, name.text, err);
+}
+
+static bool copy_templates(const Destination *destination, const char *from, Error *err) {
+    Path source, copy;
+    if (!path_join(&source, from, TEMPLATE_FOLDER, err) ||
+        !path_join(&copy, destination->path.text, TEMPLATE_FOLDER, err))
+        return false;
+    DIR *folder = opendir(source.text);
+    if (!folder)
+        return errno == ENOENT || errno == ENOTDIR ||
+               error_input(err, "cannot open %s: %s", source.text, strerror(errno));
+    bool ok = mkdir(copy.text, 0777) == 0 || errno == EEXIST || destination_failed(copy.text, err);
+    for (const struct dirent *entry; ok && (entry = readdir(folder));)
+        ok = fnmatch(TEMPLATE_FILES, entry->d_name, 0) != 0 ||
+             copy_template(destination, from, entry->d_name, err);
+    closedir(folder);
+    return ok && flush_folder(copy.text, err);
+}
+
+bool destination_copy_companions(const Destination *destination, const char *from, Error *err) {
+    for (size_t i = 0; i < COUNT_OF(COMPANIONS); i++) {
+        Path path;
+        bool is_model = strcmp(COMPANIONS[i], TOKENIZER_MODEL_FILE) == 0;
+        if (!(is_model ? tokenizer_file_find(from, &path, err)
+                       : path_join(&path, from, COMPANIONS[i], err)) ||
+            (file_exists(path.text) && !copy_file(destination, path.text, COMPANIONS[i], err)))
+            return false;
+    }
+    return copy_templates(destination, from, err);
 }
 
 bool destination_finish(Destination *destination, Bytes last, Error *err) {
