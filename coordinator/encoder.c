@@ -1,6 +1,7 @@
 #include "coordinator/encoder.h"
 
 #include "common/id_map.h"
+#include "common/log.h"
 #include "coordinator/lanes.h"
 
 #include <stdlib.h>
@@ -36,6 +37,8 @@ static void encode(Task *task) {
               ? chat_encode(model->chat, text, tokens, &err)
               : tokenizer_encode(model->tokenizer, text.data, text.size, ENCODE_PROMPT, tokens, &err)))
         encoding->result.error = err;
+    for (const char *warning; (warning = chat_take_warning(model->chat));)
+        log_line("warning: %s. This is said only once", warning);
 }
 
 Encoder *encoder_create(Error *err) {

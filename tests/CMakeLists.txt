@@ -16,6 +16,7 @@ function(llm_unit_test name)
 endfunction()
 
 add_subdirectory(arm)
+add_subdirectory(chat)
 add_subdirectory(fuzz)
 add_subdirectory(gpusim)
 add_subdirectory(gpu_check)

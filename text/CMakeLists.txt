@@ -16,6 +16,10 @@ llm_library(llm_text
           buffer.c
           byte_level.c
           chat.c
+          chat_fit.c
+          chat_form.c
+          chat_outline.c
+          chat_source.c
           conversation.c
           decoder.c
           digest.c
@@ -38,7 +42,10 @@ llm_library(llm_text
           template/conversions.c
           template/cursor.c
           template/expression.c
+          template/format_braces.c
+          template/format_percent.c
           template/functions.c
+          template/layout.c
           template/lexer.c
           template/lists.c
           template/operators.c

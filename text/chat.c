@@ -1,15 +1,14 @@
 #include "text/chat.h"
 
 #include "common/file.h"
-#include "text/conversation.h"
+#include "text/chat_fit.h"
+#include "text/chat_source.h"
 #include "text/digest.h"
 #include "text/fields.h"
 #include "text/recipe_tokens.h"
-#include "text/template/template.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
-
-#define OWN_FILE "chat_template.jinja"
 
 static const TemplateLimits LIMITS = {
     .steps = 30000000, .memory_bytes = 256 * MIB, .output_bytes = TOKENIZER_MAX_TEXT_BYTES};
@@ -18,17 +17,33 @@ typedef struct {
     Template *template;
     Error problem;   /* where `template` is NULL: why. Of kind ERROR_NONE if the model has no such template */
     uint64_t digest; /* 0 if the model has no such template */
+    bool knows_developer;
 } Variant;
+
+enum { WARNING_UNPARSED = MARK_KINDS, WARNING_COUNT };
+
+static const char *const WARNINGS[WARNING_COUNT] = {
+    [MARK_CALL] = "the model's chat template leaves a past tool call out of the prompt",
+    [MARK_RESULT] = "the model's chat template leaves a tool's result out of the prompt",
+    [MARK_TEXT] = "the model's chat template leaves a message's text out of the prompt",
+    [MARK_TOOLS] = "the model's chat template leaves the tools out of the prompt",
+    [WARNING_UNPARSED] = "a past call's arguments cannot be read as an object, and stay a string",
+};
 
 struct Chat {
     const Tokenizer *tokenizer;
     Variant plain, for_tools;
+    atomic_bool has_happened[WARNING_COUNT], is_reported[WARNING_COUNT];
 };
 
 /* The text of the config's member `key` if it is a special token, such as bos_token; else empty. */
 static Span special_token(const char *key, const json_t *value) {
     const char *last_word = strrchr(key, '_');
     return last_word && strcmp(last_word, "_token") == 0 ? recipe_token_content(value) : span_of("");
+}
+
+static bool mentions(Span source, const char *word) {
+    return memmem(source.data, source.size, word, strlen(word));
 }
 
 /* Jinja reads every kind of line end alike, and drops one from the end. */
@@ -50,36 +65,24 @@ static uint64_t digest_template(const Tokenizer *tokenizer, Span source) {
     const json_t *value;
     json_object_foreach((json_t *)tokenizer_config(tokenizer), key, value) {
         Span token = special_token(key, value);
-        if (token.size > 0 && memmem(source.data, source.size, key, strlen(key)))
+        if (token.size > 0 && mentions(source, key))
             tokens += digest_bytes(digest_bytes(0, span_of(key)), token);
     }
     return digest_number(digest_lines(source), tokens);
 }
 
-static void parse_variant(const Chat *chat, Variant *variant, Span source, const char *file) {
-    variant->digest = digest_template(chat->tokenizer, source);
-    variant->template = template_parse(source, &variant->problem);
+static void parse_variant(const Chat *chat, Variant *variant, ChatSource source) {
+    if (!source.file)
+        return;
+    variant->digest = digest_template(chat->tokenizer, source.text);
+    variant->knows_developer = mentions(source.text, "'developer'") || mentions(source.text, "\"developer\"");
+    variant->template = template_parse(source.text, &variant->problem);
     if (!variant->template)
-        error_add_context(&variant->problem, "cannot use the model's chat template in %s", file);
+        error_add_context(&variant->problem, "cannot use the model's chat template in %s", source.file);
 }
 
 static bool is_present(const Variant *variant) {
     return variant->template || variant->problem.kind != ERROR_NONE;
-}
-
-/* One template, or a list of them with names. */
-static void parse_config(Chat *chat, const json_t *given) {
-    if (json_is_string(given))
-        parse_variant(chat, &chat->plain, field_span(given), "tokenizer_config.json");
-    for (size_t i = 0; i < json_array_size(given); i++) {
-        const json_t *entry = json_array_get(given, i), *source = json_member(entry, "template");
-        Span name = field_span(json_member(entry, "name"));
-        Variant *variant = span_equals(name, span_of("default"))    ? &chat->plain
-                           : span_equals(name, span_of("tool_use")) ? &chat->for_tools
-                                                                    : NULL;
-        if (variant && !is_present(variant) && json_is_string(source))
-            parse_variant(chat, variant, field_span(source), "tokenizer_config.json");
-    }
 }
 
 Chat *chat_create(const Tokenizer *tokenizer, const TextFiles *files, Error *err) {
@@ -89,11 +92,12 @@ Chat *chat_create(const Tokenizer *tokenizer, const TextFiles *files, Error *err
         return NULL;
     }
     chat->tokenizer = tokenizer;
-    const Bytes *file = text_files_find(files, OWN_FILE);
-    if (file)
-        parse_variant(chat, &chat->plain, (Span){file->data, file->size}, OWN_FILE);
-    else
-        parse_config(chat, json_member(tokenizer_config(tokenizer), "chat_template"));
+    ChatSources sources;
+    if (!chat_sources_find(files, tokenizer_config(tokenizer), &sources, &chat->plain.problem))
+        error_add_context(&chat->plain.problem, "cannot find the model's chat template");
+    parse_variant(chat, &chat->plain, sources.plain);
+    parse_variant(chat, &chat->for_tools, sources.for_tools);
+    json_decref(sources.parsed);
     return chat;
 }
 
@@ -123,39 +127,84 @@ static bool add_special_tokens(const Tokenizer *tokenizer, json_t *variables, Er
     return true;
 }
 
-static bool render_conversation(const Chat *chat, const Conversation *conversation, Buffer *out, Error *err) {
+/* Refuses what the sender can put right. The template would leave out the rest whatever was sent. */
+static bool check_losses(const Conversation *conversation, const Losses *losses, Error *err) {
+    if (losses->lost[MARK_FUNCTION_CALL] > 0)
+        return error_input(
+            err,
+            "messages[%zu]: the model's chat template leaves out \"function_call\". Send it in "
+            "\"tool_calls\", and its result with the role \"tool\"",
+            losses->first_message[MARK_FUNCTION_CALL]);
+    if (losses->lost[MARK_ROLE] == 0)
+        return true;
+    size_t index = losses->first_message[MARK_ROLE];
+    const json_t *message = json_array_get(conversation->messages, index);
+    return error_input(
+        err, "messages[%zu]: with the role %s, the model's chat template would leave a message out. %s",
+        index, span_quote(field_span(json_member(message, "role"))).text,
+        conversation_is_instruction(message) ? "Put all instructions in the first message, or in a user's"
+                                             : "Use \"system\", \"user\", \"assistant\" or \"tool\"");
+}
+
+static bool render_fitted(Chat *chat, const Variant *variant, Conversation *conversation, Buffer *out,
+                          Error *err) {
+    Fit fit;
+    if (!chat_fit(variant->template, variant->knows_developer, conversation, LIMITS, &fit, err) ||
+        !check_losses(conversation, &fit.losses, err))
+        return false;
+    bool has_unparsed;
+    json_t *messages = chat_form_apply(fit.form, conversation->messages, &has_unparsed, err);
+    if (!messages || !conversation_set_messages(conversation, messages, err))
+        return false;
+    if (!template_render(variant->template, conversation->variables, LIMITS, out, err))
+        return error_context(err, "the model's chat template fails on this conversation%s",
+                             has_unparsed ? ", in which a call's arguments cannot be read as a JSON object"
+                                          : "");
+    for (size_t i = 0; i < WARNING_COUNT; i++)
+        if (i == WARNING_UNPARSED ? has_unparsed : fit.losses.lost[i] > 0)
+            chat->has_happened[i] = true;
+    return true;
+}
+
+static bool render_conversation(Chat *chat, Conversation *conversation, Buffer *out, Error *err) {
     const Variant *variant =
         conversation->has_tools && is_present(&chat->for_tools) ? &chat->for_tools : &chat->plain;
     if (!is_present(variant))
-        return error_input(err, "the model has no chat template. Send a plain prompt, or put a " OWN_FILE
-                                " in its folder");
+        return error_input(err,
+                           "the model has no chat template%s. Send a plain prompt, or put a "
+                           "chat_template.jinja in its folder",
+                           is_present(&chat->for_tools) ? " but the one for tools" : "");
     if (!variant->template) {
         *err = variant->problem;
         return false;
     }
-    if (!add_special_tokens(chat->tokenizer, conversation->variables, err))
-        return false;
-    if (!template_render(variant->template, conversation->variables, LIMITS, out, err))
-        return error_context(err, "the model's chat template fails on this conversation");
-    return conversation_cut(conversation, out, err);
+    return add_special_tokens(chat->tokenizer, conversation->variables, err) &&
+           render_fitted(chat, variant, conversation, out, err) && conversation_cut(conversation, out, err);
 }
 
-bool chat_render(const Chat *chat, Span request, Buffer *out, Error *err) {
+bool chat_render(Chat *chat, Span request, Buffer *out, Error *err) {
     if (request.size > TOKENIZER_MAX_TEXT_BYTES)
         return error_input(err, "the conversation is larger than the limit of %s. Send a shorter one",
                            size_text(TOKENIZER_MAX_TEXT_BYTES).text);
     Conversation conversation = {0};
     bool ok =
         conversation_read(request, &conversation, err) && render_conversation(chat, &conversation, out, err);
-    json_decref(conversation.variables);
+    conversation_free(&conversation);
     return ok;
 }
 
-bool chat_encode(const Chat *chat, Span request, TokenIds *out, Error *err) {
+bool chat_encode(Chat *chat, Span request, TokenIds *out, Error *err) {
     *out = (TokenIds){0};
     Buffer text = {0};
     bool ok = chat_render(chat, request, &text, err) &&
               tokenizer_encode(chat->tokenizer, text.data, text.size, ENCODE_BARE, out, err);
     free(text.data);
     return ok;
+}
+
+const char *chat_take_warning(Chat *chat) {
+    for (size_t i = 0; i < WARNING_COUNT; i++)
+        if (chat->has_happened[i] && !atomic_exchange(&chat->is_reported[i], true))
+            return WARNINGS[i];
+    return NULL;
 }

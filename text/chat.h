@@ -17,9 +17,14 @@ void chat_free(Chat *chat);
  * their line ends; 0 with no template. */
 uint64_t chat_digest(const Chat *chat);
 
-/* Gives the text of transformers' apply_chat_template. `request` is JSON, as in docs/chat.md. `out` starts as
- * {0}, and the caller frees it, after a failure too. */
-bool chat_render(const Chat *chat, Span request, Buffer *out, Error *err);
+/* Gives the text of transformers' apply_chat_template, for the form of the conversation that the template
+ * reads. `request` is JSON, as in docs/chat.md. `out` starts as {0}, and the caller frees it, after a failure
+ * too. */
+bool chat_render(Chat *chat, Span request, Buffer *out, Error *err);
 
 /* The ids of that text. The template writes any BOS, so none is added. As tokenizer_encode otherwise. */
-bool chat_encode(const Chat *chat, Span request, TokenIds *out, Error *err);
+bool chat_encode(Chat *chat, Span request, TokenIds *out, Error *err);
+
+/* A static line for the log, on something that a template has left out of a prompt; NULL if there is no more.
+ * Each kind is given once. */
+const char *chat_take_warning(Chat *chat);

@@ -7,40 +7,67 @@
 
 /* Follows the last message's words through the template. Its space shows whether the template trims them. */
 #define END_MARK "CONTINUE_FINAL_MESSAGE_TAG"
+#define CALL_EXAMPLE "[{\"type\": \"function\", \"function\": {\"name\": \"f\", \"arguments\": \"{}\"}}]"
 #define EXAMPLE "[{\"role\": \"user\", \"content\": \"Hello\"}]"
-
-enum { MAX_VALUES = 200000, MAX_NESTING = 64 };
-
-/* Takes over `value`. */
-static bool set(json_t *object, const char *key, json_t *value, Error *err) {
-    return json_object_set_new(object, key, value) == 0 || error_no_memory(err);
-}
-
-static bool set_content(json_t *message, Buffer *text, bool ok, Error *err) {
-    ok = ok && set(message, "content", json_stringn(buffer_span(text).data, text->size), err);
-    free(text->data);
-    return ok;
-}
 
 /* ---- Messages ---- */
 
-static bool append_part(const json_t *part, Buffer *text, Error *err) {
+bool conversation_has_role(const json_t *message, const char *role) {
+    return span_is(field_span(json_member(message, "role")), role);
+}
+
+bool conversation_is_instruction(const json_t *message) {
+    return conversation_has_role(message, "system") || conversation_has_role(message, "developer");
+}
+
+bool conversation_has_text(const json_t *message) {
+    const json_t *content = json_member(message, "content");
+    for (size_t i = 0; i < json_array_size(content); i++)
+        if (field_span(json_member(json_array_get(content, i), "text")).size > 0)
+            return true;
+    return field_span(content).size > 0;
+}
+
+json_t *conversation_copy_function(json_t *list, size_t index, Error *err) {
+    json_t *entry = field_copy_item(list, index, err);
+    return json_is_object(json_member(entry, "function")) ? field_copy(entry, "function", err) : entry;
+}
+
+static bool check_part(const json_t *part, Error *err) {
     Span type = field_span(json_member(part, "type"));
     if (type.size > 0 && !span_is(type, "text"))
         return error_input(err, "a part of type %s is not supported. Send only text", span_quote(type).text);
-    if (!json_is_string(json_member(part, "text")))
-        return error_input(err,
-                           "each part of \"content\" must be like {\"type\": \"text\", \"text\": \"Hello\"}");
-    return buffer_append(text, field_span(json_member(part, "text")), err);
+    return json_is_string(json_member(part, "text")) ||
+           error_input(err,
+                       "each part of \"content\" must be like {\"type\": \"text\", \"text\": \"Hello\"}");
 }
 
-static bool join_parts(json_t *message, const json_t *parts, Error *err) {
-    Buffer text = {0};
-    bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(parts); i++)
-        ok = buffer_append(&text, span_of(i ? "\n" : ""), err) &&
-             append_part(json_array_get(parts, i), &text, err);
-    return set_content(message, &text, ok, err);
+static bool read_content(json_t *message, Error *err) {
+    const json_t *content = json_member(message, "content");
+    for (size_t i = 0; i < json_array_size(content); i++)
+        if (!check_part(json_array_get(content, i), err))
+            return false;
+    if (json_is_array(content))
+        return json_array_size(content) > 0 || field_set(message, "content", json_string(""), err);
+    return json_is_string(content) || (!content && json_member(message, "tool_calls")) ||
+           error_input(err, "it must have a \"content\" that is a string or a list of text parts");
+}
+
+/* Clients send an empty list for no calls, and many templates take any list for a call. */
+static bool read_calls(json_t *message, Error *err) {
+    const json_t *calls = json_member(message, "tool_calls"),
+                 *old_call = json_member(message, "function_call");
+    if (old_call && !json_is_object(old_call))
+        return error_input(err, "\"function_call\" must be an object, {...}");
+    bool is_valid = !calls || json_is_array(calls);
+    for (size_t i = 0; i < json_array_size(calls); i++)
+        is_valid &= json_is_object(json_array_get(calls, i));
+    if (!is_valid)
+        return error_input(err, "\"tool_calls\" must be a list, such as " CALL_EXAMPLE);
+    if (json_array_size(calls) > 0)
+        return true;
+    json_object_del(message, "tool_calls");
+    return json_member(message, "content") || field_set(message, "content", json_string(""), err);
 }
 
 /* Templates look for the model's reasoning under two names, and clients send it under three. */
@@ -50,7 +77,7 @@ static bool alias_reasoning(json_t *message, Error *err) {
     for (size_t i = 0; !reasoning && i < COUNT_OF(NAMES); i++)
         reasoning = json_member(message, NAMES[i]);
     for (size_t i = 0; reasoning && i < 2; i++)
-        if (!json_member(message, NAMES[i]) && !set(message, NAMES[i], json_incref(reasoning), err))
+        if (!json_member(message, NAMES[i]) && !field_set(message, NAMES[i], json_incref(reasoning), err))
             return false;
     return true;
 }
@@ -65,12 +92,7 @@ static bool read_message(json_t *message, Error *err) {
         if (json_is_null(value))
             json_object_del(message, key);
     }
-    const json_t *content = json_member(message, "content");
-    if (json_is_array(content))
-        return join_parts(message, content, err) && alias_reasoning(message, err);
-    if (!json_is_string(content) && (content || !json_member(message, "tool_calls")))
-        return error_input(err, "it must have a \"content\" that is a string or a list of text parts");
-    return alias_reasoning(message, err);
+    return read_content(message, err) && read_calls(message, err) && alias_reasoning(message, err);
 }
 
 static bool read_messages(json_t *messages, Error *err) {
@@ -80,16 +102,6 @@ static bool read_messages(json_t *messages, Error *err) {
         if (!read_message(json_array_get(messages, i), err))
             return error_context(err, "messages[%zu]", i);
     return true;
-}
-
-static bool mark_end(const json_t *messages, Error *err) {
-    json_t *last = json_array_get(messages, json_array_size(messages) - 1);
-    if (!json_member(last, "content"))
-        return error_input(err, "the last message has no \"content\" to continue");
-    Buffer text = {0};
-    bool ok = buffer_append(&text, field_span(json_member(last, "content")), err) &&
-              buffer_append(&text, span_of(END_MARK " "), err);
-    return set_content(last, &text, ok, err);
 }
 
 /* ---- The request ---- */
@@ -123,7 +135,7 @@ static bool read_extras(json_t *extras, json_t *variables, Error *err) {
     json_object_foreach(extras, key, value) {
         if (json_object_get(variables, key) && strcmp(key, "documents") != 0)
             return error_input(err, "\"chat_template_kwargs\" cannot hold \"%s\". Move it beside them", key);
-        if (!set(variables, key, json_incref(value), err))
+        if (!field_set(variables, key, json_incref(value), err))
             return false;
     }
     return true;
@@ -142,15 +154,20 @@ static bool read_request(json_t *request, Conversation *out, Error *err) {
             err, "\"continue_final_message\" and \"add_generation_prompt\" are both true. Keep one");
     if (tools && !json_is_array(tools))
         return error_input(err, "\"tools\" must be a list, [...]");
+    if (out->continues && !json_member(json_array_get(messages, json_array_size(messages) - 1), "content"))
+        return error_input(err, "the last message has no \"content\" to continue");
     out->has_tools = tools != NULL;
-    out->variables = json_pack("{sO sO? sn sb}", "messages", messages, "tools", tools, "documents",
+    out->messages = json_incref(messages);
+    out->variables = json_pack("{sn sO? sn sb}", "messages", "tools", tools, "documents",
                                "add_generation_prompt", add_prompt);
-    return (out->variables || error_no_memory(err)) && (!out->continues || mark_end(messages, err)) &&
+    return (out->variables || error_no_memory(err)) &&
            read_extras(json_member(request, "chat_template_kwargs"), out->variables, err);
 }
 
 bool conversation_read(Span request, Conversation *out, Error *err) {
-    JsonRules rules = {.extras = JSON_HUGE_INTEGERS, .most_values = MAX_VALUES, .most_depth = MAX_NESTING};
+    JsonRules rules = {.extras = JSON_HUGE_INTEGERS,
+                       .most_values = CONVERSATION_MAX_VALUES,
+                       .most_depth = CONVERSATION_MAX_NESTING};
     json_t *json = json_parse_within(request.data, request.size, "the conversation", &rules, err);
     if (!json)
         return false;
@@ -159,6 +176,33 @@ bool conversation_read(Span request, Conversation *out, Error *err) {
     bool ok = json ? read_request(json, out, err) : error_no_memory(err);
     json_decref(json);
     return ok;
+}
+
+void conversation_free(Conversation *conversation) {
+    json_decref(conversation->messages);
+    json_decref(conversation->variables);
+}
+
+/* ---- Continuing the last message ---- */
+
+static bool mark_end(json_t *holder, const char *key, Error *err) {
+    Buffer text = {0};
+    bool ok = buffer_append(&text, field_span(json_member(holder, key)), err) &&
+              buffer_append(&text, span_of(END_MARK " "), err) &&
+              field_set(holder, key, json_stringn(text.data, text.size), err);
+    free(text.data);
+    return ok;
+}
+
+bool conversation_set_messages(Conversation *conversation, json_t *messages, Error *err) {
+    if (!field_set(conversation->variables, "messages", messages, err))
+        return false;
+    if (!conversation->continues)
+        return true;
+    json_t *last = json_array_get(messages, json_array_size(messages) - 1),
+           *parts = json_member(last, "content");
+    return json_is_array(parts) ? mark_end(json_array_get(parts, json_array_size(parts) - 1), "text", err)
+                                : mark_end(last, "content", err);
 }
 
 bool conversation_cut(const Conversation *conversation, Buffer *text, Error *err) {

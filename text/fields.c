@@ -113,3 +113,17 @@ bool field_steps(const json_t *stage, const char *list_key, StepList *out, Error
     out->count = 0;
     return !stage || add_steps(stage, list_key, out, err);
 }
+
+bool field_set(json_t *object, const char *key, json_t *value, Error *err) {
+    return json_object_set_new(object, key, value) == 0 || error_no_memory(err);
+}
+
+json_t *field_copy(json_t *object, const char *key, Error *err) {
+    json_t *copy = json_copy(json_object_get(object, key));
+    return field_set(object, key, copy, err) ? copy : NULL;
+}
+
+json_t *field_copy_item(json_t *list, size_t index, Error *err) {
+    json_t *copy = json_copy(json_array_get(list, index));
+    return json_array_set_new(list, index, copy) == 0 || error_no_memory(err) ? copy : NULL;
+}

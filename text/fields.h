@@ -1,4 +1,4 @@
-/* Checked reads from the JSON of tokenizer files. A null member counts as absent. */
+/* Checked access to the JSON of tokenizer files and conversations. A null member counts as absent. */
 #pragma once
 
 #include "text/buffer.h"
@@ -23,6 +23,13 @@ bool field_choice(const json_t *object, const char *key, const char *const *name
 
 /* The bytes of a JSON string; empty for anything else. */
 Span field_span(const json_t *string);
+
+/* Takes over `value`, which is NULL where there was no memory to make it. */
+bool field_set(json_t *object, const char *key, json_t *value, Error *err);
+
+/* Each replaces a member or an item by a shallow copy, and gives that copy to be changed. */
+json_t *field_copy(json_t *object, const char *key, Error *err);
+json_t *field_copy_item(json_t *list, size_t index, Error *err);
 
 #define MAX_STEPS 16
 

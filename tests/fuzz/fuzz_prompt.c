@@ -11,7 +11,10 @@ static struct {
 } models[] = {{.style = FIXTURES "/tokenizers/llama3", .template = FIXTURES "/chat/headers.jinja"},
               {.style = FIXTURES "/tokenizers/llama2", .template = FIXTURES "/chat/brackets.jinja"},
               {.style = FIXTURES "/tokenizers/qwen2", .template = FIXTURES "/chat/reasoning.jinja"},
-              {.style = FIXTURES "/tokenizers/added_tokens", .template = FIXTURES "/chat/reasoning.jinja"}};
+              {.style = FIXTURES "/tokenizers/added_tokens", .template = FIXTURES "/chat/reasoning.jinja"},
+              {.style = FIXTURES "/tokenizers/gpt2", .template = FIXTURES "/chat/forms/nulls.jinja"},
+              {.style = FIXTURES "/tokenizers/gpt2", .template = FIXTURES "/chat/forms/parts.jinja"},
+              {.style = FIXTURES "/tokenizers/gpt2", .template = FIXTURES "/chat/forms/verbatim.jinja"}};
 
 static void open_model(size_t index) {
     Error err;

@@ -38,7 +38,6 @@ static void test_what_is_missing_is_named(void **state) {
         {"{{ word is lower }}", "the test \"lower\""},
         {"{{ word.zfill(9) }}", "the method \"zfill\""},
         {"{{ lipsum() }}", "the function \"lipsum\""},
-        {"{{ '%s' % 1 }}", "formatting a string with %"},
         {"{{ range(*numbers) }}", "unpacking"},
         {"{{ 2 ** 64 }}", "past 64 bits"},
         {"{% for x in numbers recursive %}{% endfor %}", "a recursive loop"},
@@ -61,6 +60,12 @@ static void test_work_is_bounded(void **state) {
          "writes more than the limit of 1.0 MiB"},
         {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "nests deeper"},
         {"{{ range(2 ** 62) }}", "a range is longer"},
+        {"{{ '%99999999999999999999s' % 1 }}", "width or precision is past the limit of 1000000"},
+        {"{{ '%*s' % (-2 ** 40, 1) }}", "width or precision"},
+        {"{{ '{:{}}'.format(1, 2 ** 40) }}", "width or precision"},
+        {"{{ '%.1001f' | format(1) }}", "precision is past the limit of 1000"},
+        {"{{ ('{0:0999999,}' * 99).format(1) | length }}", "steps"},
+        {"{{ ('{0}' * 999).format('a' * 99999) | length }}", "the limit of"},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
         assert_refused(render(span_of(CASES[i][0])), err, CASES[i][1]);
@@ -215,6 +220,10 @@ static void test_messages_as_clients_send_them(void **state) {
         {"[{\"role\": \"user\", \"content\": 1}]", "\"content\""},
         {"[{\"role\": \"user\", \"content\": [{\"type\": \"image_url\"}]}]",
          "\"image_url\" is not supported"},
+        {"[{\"role\": \"assistant\", \"tool_calls\": \"f()\"}]", "\"tool_calls\" must be a list"},
+        {"[{\"role\": \"assistant\", \"tool_calls\": [1]}]", "\"tool_calls\" must be a list"},
+        {"[{\"role\": \"assistant\", \"content\": \"\", \"function_call\": {\"name\": \"f\"}}]",
+         "messages[0]: the model's chat template leaves out \"function_call\""},
         {"{\"message\": " HELLO "}", "unknown key \"message\""},
         {"{\"messages\": " HELLO ", \"chat_template_kwargs\": {\"messages\": 1}}",
          "cannot hold \"messages\""},
@@ -232,6 +241,30 @@ static void test_messages_as_clients_send_them(void **state) {
     assert_refused(chat("{}", "", wide.data), err, "limit of 200000");
     free(deep.data);
     free(wide.data);
+}
+
+#define CALL(arguments)                                                                                      \
+    "[{\"role\": \"assistant\", \"tool_calls\": [{\"function\": {\"name\": \"f\", \"arguments\": " arguments \
+    "}}]}]"
+
+static void test_arguments_that_are_no_object_lose_nothing(void **state) {
+    const char *source = "{{ messages[0].tool_calls[0].function.arguments | tojson }}";
+    assert_chat("{}", source, CALL("\" \""), "{}");
+    assert_chat("{}", source, CALL("null"), "{}");
+    assert_chat("{}", source, CALL("\"{oops\""), "\"{oops\"");
+    assert_chat("{}", source, CALL("\"{\\\"id\\\": 12345678901234567890123}\""),
+                "\"{\\\"id\\\": 12345678901234567890123}\"");
+    assert_refused(
+        chat("{}", "{{ messages[0].tool_calls[0].function.arguments.keys() | list }}", CALL("\"[]\"")), err,
+        "arguments cannot be read as a JSON object");
+
+    Model model = open_files("{}", source);
+    for (int i = 0; i < 2; i++) {
+        assert_ok(chat_render(model.chat, span_of(CALL("\"{oops\"")), &text, &err), err);
+        const char *warning = chat_take_warning(model.chat);
+        assert_true(i == 0 ? warning && strstr(warning, "stay a string") : !warning);
+    }
+    close_model(model);
 }
 
 /* Copying the whole text at each turn would need 1,700 times the limit of memory. */
@@ -263,6 +296,7 @@ int main(void) {
         cmocka_unit_test(test_where_the_template_comes_from),
         cmocka_unit_test(test_the_digest_follows_the_prompt),
         cmocka_unit_test(test_messages_as_clients_send_them),
+        cmocka_unit_test(test_arguments_that_are_no_object_lose_nothing),
         cmocka_unit_test(test_a_text_grows_in_linear_time),
     };
     return cmocka_run_group_tests(tests, read_expected, free_all);

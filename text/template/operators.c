@@ -1,5 +1,6 @@
 #include "text/template/operators.h"
 
+#include "text/template/format.h"
 #include "text/template/print.h"
 
 #include <math.h>
@@ -151,6 +152,6 @@ bool operation_apply(Run *run, Operation operation, Value left, Value right, Val
     if (operation == OPERATION_MULTIPLY && value_is_whole(left) && is_sequence(right))
         return repeat(run, right, left.integer, out);
     if (operation == OPERATION_REMAINDER && left.kind == VALUE_TEXT)
-        return run_fail(run, "formatting a string with %% is not supported");
+        return format_percent(run, left, right, out);
     return refuse(run, operation, left, right);
 }

@@ -66,15 +66,24 @@ static bool is_printable(int32_t code) {
     return code == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }
 
+static Spelling escape_by_number(int32_t code) {
+    Spelling out;
+    snprintf(out.text, sizeof out.text,
+             code < 0x100     ? "\\x%02x"
+             : code < 0x10000 ? "\\u%04x"
+                              : "\\U%08x",
+             code);
+    return out;
+}
+
 static Spelling escape_python(int32_t code, char quote) {
     Spelling out = escape_by_letter(code, quote, "\n\r\t", "nrt");
-    if (!out.text[0] && !is_printable(code))
-        snprintf(out.text, sizeof out.text,
-                 code < 0x100     ? "\\x%02x"
-                 : code < 0x10000 ? "\\u%04x"
-                                  : "\\U%08x",
-                 code);
-    return out;
+    return out.text[0] || is_printable(code) ? out : escape_by_number(code);
+}
+
+static Spelling escape_past_ascii(int32_t code, char quote) {
+    (void)quote;
+    return code < 0x80 ? (Spelling){""} : escape_by_number(code);
 }
 
 static Spelling escape_json(int32_t code, char quote) {
@@ -199,6 +208,17 @@ bool print_value(Run *run, Value value, Value *out) {
         return value_give(out, value.kind == VALUE_TEXT ? value : value_text(span_of("")));
     Printer printer = {.run = run, .text = value_text(span_of(""))};
     return put_value(&printer, value) && value_give(out, printer.text);
+}
+
+bool print_converted(Run *run, Value value, char conversion, Value *out) {
+    if (conversion == 's')
+        return print_value(run, value, out);
+    Printer repr = {.run = run, .text = value_text(span_of(""))}, ascii = repr;
+    if (!put_value(&repr, value))
+        return false;
+    if (conversion == 'r')
+        return value_give(out, repr.text);
+    return put_escaped(&ascii, repr.text.text, escape_past_ascii, 0) && value_give(out, ascii.text);
 }
 
 bool print_markup(Run *run, Value value, Value *out) {

@@ -6,6 +6,9 @@
 /* str(value) */
 bool print_value(Run *run, Value value, Value *out);
 
+/* str(value), repr(value) or ascii(value), where `conversion` is s, r or a. */
+bool print_converted(Run *run, Value value, char conversion, Value *out);
+
 /* The arguments of json.dumps. */
 typedef struct {
     bool ensure_ascii, sort_keys, has_indent;

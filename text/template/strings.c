@@ -1,5 +1,6 @@
 /* The methods of strings, and the filters that work on text. */
 #include "text/template/builtin.h"
+#include "text/template/format.h"
 #include "text/template/print.h"
 
 #include <utf8proc.h>
@@ -165,6 +166,20 @@ static bool indent(const Call *call, Value *out) {
     return true;
 }
 
+static bool format_method(const Call *call, Value *out) {
+    return format_braces(call->run, call->self, call->all, out);
+}
+
+static bool format_filter(const Call *call, Value *out) {
+    Value pattern, values = call->all.positional;
+    values.kind = VALUE_TUPLE;
+    if (values.count > 0 && call->all.keywords.count > 0)
+        return run_fail(call->run, "format cannot take values both with and without names");
+    return print_value(call->run, call->self, &pattern) &&
+           format_percent(call->run, pattern, call->all.keywords.count > 0 ? call->all.keywords : values,
+                          out);
+}
+
 const Builtin STRING_METHODS[] = {
     {"strip", strip, {"chars"}, .variant = STRIP_BOTH},
     {"lstrip", strip, {"chars"}, .variant = STRIP_LEFT},
@@ -176,6 +191,7 @@ const Builtin STRING_METHODS[] = {
     {"replace", replace, {"old", "new", "count"}, .required = 2},
     {"find", find, {"sub"}, .required = 1},
     {"join", join, {"iterable"}, .required = 1},
+    {"format", format_method, .is_variadic = true},
     {"lower", change_case, .variant = CASE_LOWER},
     {"upper", change_case, .variant = CASE_UPPER},
     {"capitalize", change_case, .variant = CASE_CAPITALIZED},
@@ -187,6 +203,7 @@ const Builtin STRING_FILTERS[] = {
     {"trim", strip, {"chars"}, .variant = STRIP_BOTH},
     {"replace", replace, {"old", "new", "count"}, .required = 2},
     {"indent", indent, .parameters = {"width", "first", "blank"}},
+    {"format", format_filter, .is_variadic = true},
     {"lower", change_case, .variant = CASE_LOWER},
     {"upper", change_case, .variant = CASE_UPPER},
     {"capitalize", change_case, .variant = CASE_CAPITALIZED},

@@ -2,6 +2,7 @@
 
 #include "common/file.h"
 #include "text/template/parser.h"
+#include "text/template/print.h"
 #include "text/template/render.h"
 #include "text/unicode.h"
 
@@ -40,12 +41,29 @@ void template_free(Template *template) {
     free(template);
 }
 
-bool template_render(const Template *template, const json_t *variables, TemplateLimits limits, Buffer *out,
-                     Error *err) {
-    Run run = {.limits = limits, .err = err};
+bool template_render_within(const Template *template, const json_t *variables, TemplateLimits *limits,
+                            Buffer *out, Error *err) {
+    Run run = {.limits = *limits, .err = err};
     Value globals;
     bool ok =
         value_from_json(&run, variables, &globals) && render_template(&run, template->body, globals, out);
     arena_free(&run.arena);
+    limits->steps -= run.steps;
     return ok || (run.line > 0 && error_context(err, "line %d", run.line));
+}
+
+bool template_render(const Template *template, const json_t *variables, TemplateLimits limits, Buffer *out,
+                     Error *err) {
+    return template_render_within(template, variables, &limits, out, err);
+}
+
+bool template_write_json(const json_t *json, Buffer *out, Error *err) {
+    /* The work is in proportion to `json`, which is in memory already. */
+    Run run = {.limits = {SIZE_MAX, SIZE_MAX, SIZE_MAX}, .err = err};
+    JsonStyle style = {.item_separator = span_of(", "), .key_separator = span_of(": ")};
+    Value value;
+    bool ok = value_from_json(&run, json, &value) && print_json(&run, value, &style, &value) &&
+              buffer_append(out, value.text, err);
+    arena_free(&run.arena);
+    return ok;
 }

@@ -1,0 +1,1 @@
+llm_program(render-chats SOURCES render.c LINK llm_text)
