@@ -4,12 +4,18 @@ find_program(PROTOC_C protoc-c REQUIRED)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-add_custom_command(
-  OUTPUT ${generated}/proto/llm.pb-c.c ${generated}/proto/llm.pb-c.h
-  COMMAND ${PROTOC_C} --proto_path=. --c_out=${generated} proto/llm.proto
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  DEPENDS llm.proto
-  VERBATIM)
+
+# llm_protobuf(FOLDER NAME) turns FOLDER/NAME.proto into FOLDER/NAME.pb-c.c and .h, under generated/.
+function(llm_protobuf folder name)
+  set(stem ${PROJECT_BINARY_DIR}/generated/${folder}/${name})
+  add_custom_command(
+    OUTPUT ${stem}.pb-c.c ${stem}.pb-c.h
+    COMMAND ${PROTOC_C} --proto_path=. --c_out=${PROJECT_BINARY_DIR}/generated ${folder}/${name}.proto
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    DEPENDS ${name}.proto
+    VERBATIM)
+endfunction()
+llm_protobuf(proto llm)
 
 llm_library(llm_proto
   SOURCES connection.c

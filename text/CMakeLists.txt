@@ -3,12 +3,7 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
-add_custom_command(
-  OUTPUT ${generated}/text/sentencepiece_model.pb-c.c ${generated}/text/sentencepiece_model.pb-c.h
-  COMMAND ${PROTOC_C} --proto_path=. --c_out=${generated} text/sentencepiece_model.proto
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  DEPENDS sentencepiece_model.proto
-  VERBATIM)
+llm_protobuf(text sentencepiece_model)
 
 llm_library(llm_text
   SOURCES added.c
