@@ -9,6 +9,7 @@
 
 static void read_sizes(ConfigReader *reader, Model *model) {
     model->layers = key_integer(reader, "num_hidden_layers n_layer", KEY_REQUIRED, 1, MODEL_MAX_LAYERS);
+    model->prediction_layers = key_integer(reader, "num_nextn_predict_layers", 0, 0, MODEL_MAX_LAYERS);
     model->hidden = key_integer(reader, "hidden_size n_embd n_embed", KEY_REQUIRED, 1, MODEL_MAX_WIDTH);
     model->heads = key_integer(reader, "num_attention_heads n_head", KEY_REQUIRED, 1, MODEL_MAX_HEADS);
     model->vocabulary = key_integer(reader, "vocab_size", KEY_REQUIRED, 1, MODEL_MAX_VOCABULARY);

@@ -1,5 +1,6 @@
 #include "checkpoint/surplus.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* Buffers that writers are known to save and that change no answer, by the ends of their names. */
@@ -32,12 +33,19 @@ bool surplus_refuse(const StoredTensor *stored, const char *config, Error *err) 
                        stored_text(stored->name, strlen(stored->name)).text, config);
 }
 
-bool surplus_check(const Store *store, Range shards, const char *prefix, const char *config, Error *err) {
-    size_t length = strlen(prefix);
+static bool is_in_scope(const StoredTensor *stored, SurplusScope scope) {
+    size_t length = strlen(scope.prefix);
+    if (!range_has(scope.shards, stored->shard) || strncmp(stored->name, scope.prefix, length) != 0)
+        return false;
+    char *end;
+    long layer = strtol(stored->name + length, &end, 10);
+    return *end != '.' || !range_has(scope.spared_layers, layer);
+}
+
+bool surplus_check(const Store *store, SurplusScope scope, const char *config, Error *err) {
     for (size_t i = 0; i < store->count; i++) {
         const StoredTensor *stored = &store->tensors[i];
-        bool in_shards = stored->shard >= shards.begin && stored->shard < shards.begin + shards.count;
-        if (!stored->taken && in_shards && strncmp(stored->name, prefix, length) == 0 && !is_harmless(stored))
+        if (!stored->taken && is_in_scope(stored, scope) && !is_harmless(stored))
             return surplus_refuse(stored, config, err);
     }
     return true;

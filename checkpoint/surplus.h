@@ -8,5 +8,12 @@
 /* Refuses the tensor in the name of `config`, the file that describes the model. Is false. */
 bool surplus_refuse(const StoredTensor *stored, const char *config, Error *err);
 
-/* Refuses the first tensor in `shards` whose name starts with `prefix`, unless it is taken or harmless. */
-bool surplus_check(const Store *store, Range shards, const char *prefix, const char *config, Error *err);
+/* The tensors in some shards whose names start with `prefix`. */
+typedef struct {
+    Range shards;
+    const char *prefix;
+    Range spared_layers; /* but not those in which one of these numbers follows it */
+} SurplusScope;
+
+/* Refuses the first of them that is neither taken nor harmless. */
+bool surplus_check(const Store *store, SurplusScope scope, const char *config, Error *err);

@@ -21,6 +21,10 @@ typedef struct {
     int begin, count;
 } Range;
 
+static inline bool range_has(Range range, int64_t value) {
+    return value >= range.begin && value < (int64_t)range.begin + range.count;
+}
+
 /* Bytes that may hold NULs. Whoever hands one out says who owns it. */
 typedef struct {
     char *data;

@@ -40,6 +40,7 @@ typedef struct {
     const Family *family;
     int layers, hidden, mlp, vocabulary, context;
     int heads, kv_heads, head_size;
+    int prediction_layers; /* stored after the others, to guess further tokens. They are not run */
     float norm_epsilon;
     Activation activation;
     PartSet biases;

@@ -118,11 +118,13 @@ static bool refuse_bias(const Indexer *indexer, TensorId tensor) {
 
 /* `module` is the start of some tensors' names, after the base. Files may leave the base out. */
 static bool check_for_surplus_under(const Indexer *indexer, const char *module, const char *separator) {
-    const char *bases[] = {indexer->model->family->names->base, ""};
+    const Model *model = indexer->model;
+    const char *bases[] = {model->family->names->base, ""};
     for (size_t i = 0; i < COUNT_OF(bases); i++) {
         ModuleName prefix;
         snprintf(prefix.text, sizeof prefix.text, "%s%s%s", bases[i], module, separator);
-        if (!surplus_check(&indexer->index->store, (Range){0, 1}, prefix.text, "config.json", indexer->err))
+        SurplusScope scope = {{0, 1}, prefix.text, {model->layers, model->prediction_layers}};
+        if (!surplus_check(&indexer->index->store, scope, "config.json", indexer->err))
             return false;
     }
     return true;

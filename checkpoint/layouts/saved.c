@@ -256,7 +256,7 @@ static bool index_folder(const char *folder, Model *model, Index *index, Error *
     index->pp = (int)number_of(manifest, "pp");
     json_decref(manifest);
     return ok && check_against_config(folder, model, index, err) &&
-           surplus_check(store, (Range){0, 1}, "", SAVED_MANIFEST, err);
+           surplus_check(store, (SurplusScope){.shards = {0, 1}, .prefix = ""}, SAVED_MANIFEST, err);
 }
 
 const Layout LAYOUT_SAVED = {"llm-cluster", detect, read_config, index_folder};

@@ -227,7 +227,8 @@ static bool check_layer_for_surplus(const Sharding *sharding, const Store *store
     Spread spread = sharding->locate(sharding->context, (TensorId){.part = PART_UP, .layer = layer});
     for (Word word = first_word(spread.prefixes.text); word.text; word = next_word(word)) {
         StoredText prefix = stored_text(word.text, (size_t)word.length);
-        if (!surplus_check(store, spread.shards, prefix.text, sharding->config, err))
+        if (!surplus_check(store, (SurplusScope){.shards = spread.shards, .prefix = prefix.text},
+                           sharding->config, err))
             return false;
     }
     return true;

@@ -1,16 +1,18 @@
 """Every stored tensor is used, refused by name, or listed as passed over."""
 
+import json
+
 import layouts
 import numpy
 import pytest
 from folders import copy_model, golden, read_tensors, write_tensors
-from harness import cli, refusal
+from harness import MODELS, cli, refusal
 
 FOUR_FLOATS = {"dtype": "F32", "shape": [4], "data": bytes(16)}
 
 
-def with_tensors(tmp_path, model, *names):
-    path = copy_model(model, tmp_path) / "model.safetensors"
+def with_tensors(tmp_path, model, *names, **config):
+    path = copy_model(model, tmp_path, **config) / "model.safetensors"
     write_tensors(path, read_tensors(path) | dict.fromkeys(names, FOUR_FLOATS))
     return path.parent
 
@@ -53,6 +55,17 @@ def test_what_is_no_part_of_the_text_model_is_listed(tmp_path):
     expected = golden("codellama")["cases"][0]
     result = cli("run", folder, prompt_ids=expected["prompt_ids"], dtype="fp32", max_tokens=4, json=True)
     assert result.json["token_ids"] == expected["token_ids"][:4]
+
+
+def test_prediction_heads_may_be_stored_as_further_layers(tmp_path):
+    layers = json.loads((MODELS / "codellama/config.json").read_text())["num_hidden_layers"]
+    head, beyond = (f"model.layers.{layer}.eh_proj.weight" for layer in (layers, layers + 1))
+    folder = with_tensors(tmp_path / "a", "codellama", head, num_nextn_predict_layers=1)
+    assert cli("inspect", folder, json=True).json["passed_over"] == [head]
+    for message in refusals(
+        with_tensors(tmp_path / "b", "codellama", head, beyond, num_nextn_predict_layers=1)
+    ):
+        assert beyond in message
 
 
 def test_a_name_stays_text(tmp_path):
