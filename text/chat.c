@@ -23,6 +23,7 @@ typedef struct {
 enum { WARNING_UNPARSED = MARK_KINDS, WARNING_COUNT };
 
 static const char *const WARNINGS[WARNING_COUNT] = {
+    [MARK_SYSTEM] = "the model's chat template leaves a later system message out of the prompt",
     [MARK_CALL] = "the model's chat template leaves a past tool call out of the prompt",
     [MARK_RESULT] = "the model's chat template leaves a tool's result out of the prompt",
     [MARK_TEXT] = "the model's chat template leaves a message's text out of the prompt",
@@ -127,7 +128,8 @@ static bool add_special_tokens(const Tokenizer *tokenizer, json_t *variables, Er
     return true;
 }
 
-/* Refuses what the sender can put right. The template would leave out the rest whatever was sent. */
+/* Refuses a role or a form of call that the template does not know. Any other loss is its author's choice,
+ * which transformers follows too, and gets a warning. */
 static bool check_losses(const Conversation *conversation, const Losses *losses, Error *err) {
     if (losses->lost[MARK_FUNCTION_CALL] > 0)
         return error_input(

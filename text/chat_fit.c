@@ -62,7 +62,8 @@ static bool may_improve(const Search *search, ChatForm form) {
     if (!search->has_best)
         return true;
     const Losses *losses = &search->best.losses;
-    bool lacks_text = losses->lost[MARK_ROLE] + losses->lost[MARK_RESULT] + losses->lost[MARK_TEXT] > 0;
+    bool lacks_text = losses->lost[MARK_ROLE] || losses->lost[MARK_SYSTEM] || losses->lost[MARK_RESULT] ||
+                      losses->lost[MARK_TEXT];
     if (losses->lost[MARK_CALL] > 0 || losses->garbled_calls > 0)
         return lacks_text || form.content != CONTENT_PARTS;
     CallForm kept = search->best.form.calls;

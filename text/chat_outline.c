@@ -83,6 +83,8 @@ static bool mark_calls(Outline *outline, json_t *message, size_t index, Error *e
 static MarkKind kind_of(const json_t *message, size_t index) {
     if (conversation_has_role(message, "tool"))
         return MARK_RESULT;
+    if (index > 0 && conversation_has_role(message, "system"))
+        return MARK_SYSTEM;
     bool is_usual = conversation_has_role(message, "user") || conversation_has_role(message, "assistant") ||
                     (index == 0 && conversation_is_instruction(message));
     return is_usual ? MARK_TEXT : MARK_ROLE;

@@ -7,8 +7,9 @@
 
 /* What a mark stands for, the gravest loss first. */
 typedef enum {
-    MARK_ROLE,          /* a later system message, or one whose role is not among OpenAI's */
+    MARK_ROLE,          /* a later developer message, or one whose role is not among OpenAI's */
     MARK_FUNCTION_CALL, /* OpenAI's older form of a call */
+    MARK_SYSTEM,        /* a system message that is not the first message */
     MARK_CALL,
     MARK_RESULT,
     MARK_TEXT,

@@ -25,6 +25,7 @@ TOKENIZER = ROOT / "tests/fixtures/tokenizers/llama2"
 # The words that stand in conversations, the gravest loss first, and what we say of each loss.
 LOSSES = {
     "Role": "",
+    "System": "a later system message",
     "Call": "a past tool call",
     "Result": "a tool's result",
     "Text": "a message's text",

@@ -122,7 +122,8 @@ def instructed(*instructions: Message, options: dict[str, Any]) -> Case:
 
 
 def late(role: str) -> Case:
-    forms = [[USER, ANSWER, says(name, "Role1 Rhyme."), AGAIN] for name in (role, "system")]
+    text = "System1 Rhyme." if role == "system" else "Role1 Rhyme."
+    forms = [[USER, ANSWER, says(name, text), AGAIN] for name in (role, "system")]
     return Case(forms[0], forms)
 
 
@@ -152,7 +153,7 @@ CASES = {
     "developer": instructed(FIRST_DEVELOPER, options={}),
     "developer and tools": instructed(FIRST_DEVELOPER, options=WITH_TOOLS),
     "system and developer": instructed(SYSTEM, DEVELOPER, options={}),
-    "two systems": instructed(SYSTEM, DEVELOPER | {"role": "system"}, options={}),
+    "two systems": instructed(SYSTEM, says("system", "System1 Rhyme."), options={}),
     "late system": late("system"),
     "late developer": late("developer"),
     "unknown role": Case([USER, ANSWER, says("human", "Role1 Why?")]),
