@@ -37,7 +37,7 @@ enum MHD_Result exchanges_take_request(void *context, struct MHD_Connection *con
                                        size_t *upload_size, void **exchange);
 void exchanges_end_request(void *context, struct MHD_Connection *connection, void **exchange,
                            enum MHD_RequestTerminationCode code);
-void exchanges_count_connection(void *context, struct MHD_Connection *connection, void **unused,
+void exchanges_count_connection(void *context, struct MHD_Connection *connection, void **own,
                                 enum MHD_ConnectionNotificationCode code);
 
 /* Drops those whose client has left, starts those that have arrived, and wakes those with news. */

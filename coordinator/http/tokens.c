@@ -13,7 +13,7 @@ static bool is_full(const Writer *out) {
 }
 
 static bool begins_character(Span text, size_t at) {
-    return at == text.size || ((unsigned char)text.data[at] & 0xc0) != 0x80;
+    return at >= text.size || ((unsigned char)text.data[at] & 0xc0) != 0x80;
 }
 
 size_t tokens_count_characters(Span text) {
@@ -93,7 +93,7 @@ static void write_places(const Tokenizer *tokenizer, Span text, TokenIds ids, To
             size_t size =
                 measure_token(text_stream_token(tokenizer, ids.ids[i]), span_slice(text, at, text.size));
             start = characters - !begins_character(text, at);
-            for (begin = at; !begins_character(text, begin);)
+            for (begin = at; begin > 0 && !begins_character(text, begin);)
                 begin--;
             /* A space that the tokenizer put first counts as a part of the character after it. */
             for (end = MIN(at + MAX(size, 1), text.size); !begins_character(text, end);)
