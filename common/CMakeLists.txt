@@ -19,6 +19,7 @@ llm_library(llm_common
           sampling.c
           settings.c
           settings_table.c
+          spool.c
           thread.c
           tokenizer_file.c
           transpose.c

@@ -169,7 +169,7 @@ static const Option TABLE[SETTING_COUNT] = {
                                FIELD(drain_timeout),
                                SECONDS_OVER(0),
                                .initial = "25",
-                               .help = "how long requests in flight may go on after SIGTERM"},
+                               .help = "how long requests in flight may go on after SIGTERM or SIGHUP"},
     [SETTING_KEY_FILE] = {.name = "key-file",
                           FIELD(key_file),
                           .kind = OPTION_TEXT,

@@ -1,4 +1,5 @@
 #include "common/log.h"
+#include "common/thread.h"
 #include "coordinator/server.h"
 
 #include <errno.h>
@@ -11,20 +12,22 @@ static const Usage USAGE = {
     .name = "llm-coordinator",
     .summary =
         "Routes clients' requests to the replicas that llm-worker runs. They may start in any order.\n"
-        "SIGTERM lets the requests in flight end and then stops it; SIGINT stops it at once. Replicas\n"
-        "wait for the next coordinator. SIGUSR1 stops them too.",
+        "SIGTERM or SIGHUP lets the requests in flight end and then stops it; SIGINT stops it at once.\n"
+        "Replicas wait for the next coordinator. SIGUSR1 stops them too.",
     .example = "llm-coordinator --coordinator 127.0.0.1:5555",
     .settings = SETTINGS_OF_COORDINATOR,
 };
 
 /* Call this before any thread starts. Returns a signalfd, or -1. */
 static int catch_signals(void) {
-    signal(SIGPIPE, SIG_IGN); /* whoever read the log may leave */
+    signal(SIGPIPE, SIG_IGN);
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGUSR1);
+    if (!signal_is_ignored(SIGHUP))
+        sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     return signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
 }
@@ -34,7 +37,7 @@ static bool run(Server *server, int signals, Error *err) {
         struct signalfd_siginfo caught = {0}; /* stays so at the end of a drain */
         if (read(signals, &caught, sizeof caught) == sizeof caught && caught.ssi_signo == SIGUSR1)
             server_stop_replicas(server);
-        if (caught.ssi_signo != SIGTERM)
+        if (caught.ssi_signo != SIGTERM && caught.ssi_signo != SIGHUP)
             return true;
         server_drain(server);
     }
@@ -60,7 +63,7 @@ int main(int argc, char **argv) {
     log_set_program(USAGE.name);
     Settings settings;
     Error err;
-    if (!settings_read(&USAGE, argc, argv, &settings, NULL, &err))
+    if (!log_never_block(&err) || !settings_read(&USAGE, argc, argv, &settings, NULL, &err))
         return log_failure(&err);
     if (settings.help)
         return settings_print_help(&USAGE);
