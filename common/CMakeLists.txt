@@ -1,5 +1,6 @@
 llm_library(llm_common
   SOURCES aliases.c
+          claim.c
           clock.c
           dtype.c
           error.c
@@ -16,6 +17,7 @@ llm_library(llm_common
           option.c
           pool.c
           properties.c
+          room.c
           sampling.c
           settings.c
           settings_table.c

@@ -3,6 +3,7 @@
 #include "common/file.h"
 
 #include <glob.h>
+#include <pwd.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -105,35 +106,83 @@ int host_usable_cores(const char *root) {
     return (int)least_of_cgroups(root, cores_of, MAX(cores, 1));
 }
 
-uint64_t host_free_memory(const char *root) {
+double host_crowding(const char *root) {
+    Path proc;
+    snprintf(proc.text, sizeof proc.text, "%s/proc", root);
+    int64_t others = read_number(proc.text, "stat", "\nprocs_running", 0) - 1;
+    return MAX((double)others / (double)sysconf(_SC_NPROCESSORS_ONLN), 1);
+}
+
+uint64_t host_available_memory(const char *root) {
     Path proc;
     snprintf(proc.text, sizeof proc.text, "%s/proc", root);
     int64_t kib = read_number(proc.text, "meminfo", "MemAvailable:", 0);
-    int64_t bytes = kib >= 0 ? kib * 1024 : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    return (uint64_t)least_of_cgroups(root, memory_of, bytes);
+    return (uint64_t)(kib >= 0 ? kib * 1024 : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE));
+}
+
+uint64_t host_free_memory(const char *root) {
+    return (uint64_t)least_of_cgroups(root, memory_of, (int64_t)host_available_memory(root));
+}
+
+static bool read_process_file(const char *root, int pid, const char *name, Bytes *out) {
+    Path path;
+    Error ignored;
+    snprintf(path.text, sizeof path.text, "%s/proc/%d/%s", root, pid, name);
+    return file_read(path.text, MIB, out, &ignored);
+}
+
+bool host_process_memory(const char *root, int pid, const char *program, uint64_t *out) {
+    Bytes status;
+    if (!read_process_file(root, pid, "status", &status))
+        return false;
+    char name_line[64];
+    snprintf(name_line, sizeof name_line, "Name:\t%s\n", program);
+    const char *held = strstr(status.data, "\nRssAnon:");
+    bool found = held && strncmp(status.data, name_line, strlen(name_line)) == 0;
+    if (found)
+        *out = strtoull(strchr(held, ':') + 1, NULL, 10) * KIB;
+    free(status.data);
+    return found;
 }
 
 uint64_t host_memory_held_by(const char *root, const char *program) {
     Path pattern;
-    char name_line[64];
     glob_t processes;
     snprintf(pattern.text, sizeof pattern.text, "%s/proc/[0-9]*", root);
-    snprintf(name_line, sizeof name_line, "Name:\t%s\n", program);
     if (glob(pattern.text, GLOB_NOSORT, NULL, &processes) != 0)
         return 0;
-    uint64_t bytes = 0;
+    uint64_t bytes = 0, held;
     for (size_t i = 0; i < processes.gl_pathc; i++) {
-        Path path;
-        Bytes status;
-        Error ignored;
-        if (!path_join(&path, processes.gl_pathv[i], "status", &ignored) ||
-            !file_read(path.text, MIB, &status, &ignored))
-            continue;
-        const char *held = strstr(status.data, "\nRssAnon:");
-        if (held && strncmp(status.data, name_line, strlen(name_line)) == 0)
-            bytes += strtoull(strchr(held, ':') + 1, NULL, 10) * KIB;
-        free(status.data);
+        int pid = (int)strtol(strrchr(processes.gl_pathv[i], '/') + 1, NULL, 10);
+        if (host_process_memory(root, pid, program, &held))
+            bytes += held;
     }
     globfree(&processes);
     return bytes;
+}
+
+bool host_shares_cgroups_with(int pid) {
+    Bytes ours = {0}, theirs = {0};
+    bool same = read_process_file("", getpid(), "cgroup", &ours) &&
+                read_process_file("", pid, "cgroup", &theirs) && strcmp(ours.data, theirs.data) == 0;
+    free(ours.data);
+    free(theirs.data);
+    return same;
+}
+
+HostIdentity host_identity(void) {
+    char name[HOST_NAME_MAX + 1] = "";
+    gethostname(name, sizeof name - 1);
+    Bytes boot = {0};
+    Error ignored;
+    bool has_boot = file_read("/proc/sys/kernel/random/boot_id", KIB, &boot, &ignored);
+    HostIdentity identity;
+    snprintf(identity.text, sizeof identity.text, "%s %.8s", name, has_boot ? boot.data : "");
+    free(boot.data);
+    return identity;
+}
+
+void host_ensure_home(void) {
+    const struct passwd *user = getenv("HOME") ? NULL : getpwuid(geteuid());
+    setenv("HOME", user ? user->pw_dir : "/", false);
 }

@@ -1,10 +1,15 @@
+#include "common/host.h"
 #include "common/log.h"
+#include "common/thread.h"
 #include "worker/edition.h"
+#include "worker/launcher.h"
 #include "worker/probe.h"
+#include "worker/signs.h"
 #include "worker/worker.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const Usage USAGE = {
     .name = "llm-worker",
@@ -31,6 +36,8 @@ static bool read_settings(Worker *worker, int argc, char **argv, Error *err) {
         return true;
     catch_signal(SIGTERM);
     catch_signal(SIGINT);
+    if (!signal_is_ignored(SIGHUP))
+        catch_signal(SIGHUP);
     if (!settings_read(&USAGE, argc, argv, &worker->settings, NULL, err))
         return false;
     if (worker->settings.help) {
@@ -82,22 +89,31 @@ int main(int argc, char **argv) {
         return probe_host(argv[2], argv[3]);
     if (argc == 2 && strcmp(argv[1], PROBE_LINKS_FLAG) == 0)
         return probe_links();
+    Worker worker = {.stop_wanted = &stop_wanted,
+                     .gives_signs = argc > 1 && strcmp(argv[1], SIGNS_FLAG) == 0};
+    if (worker.gives_signs) {
+        dprintf(STDOUT_FILENO, SIGN_LAUNCHED "%s\n", host_identity().text);
+        argc--, argv++;
+    }
+    Error err = {0};
+    if (!log_never_block(&err) || !launcher_check_host(&err))
+        return log_failure(&err);
     choose_interface(argc, argv);
     catch_signal(SIGUSR1); /* mpirun hands it to every rank, and only rank 0 acts on it */
-    Worker worker = {.stop_wanted = &stop_wanted};
     world_open(&worker.world);
     const World *world = &worker.world;
 
-    Error err = {0};
-    bool ok = check_editions(world, &err) &&
+    err = (Error){0};
+    bool ok = launcher_check_job(world, &err) && check_editions(world, &err) &&
               worker_start(&worker, read_settings(&worker, argc, argv, &err), &err) && serve(&worker, &err);
     bool failed = !ok && err.kind != ERROR_NONE;
     if (worker.out_of_step)
         error_add_context(&err, "rank %d on %s", world->rank, world->host_name);
-    if (failed && (world->rank == 0 || worker.out_of_step))
+    if (failed && err.message[0] && (world->rank == 0 || worker.out_of_step))
         log_failure(&err);
     if (worker.link)
         link_close(worker.link, failed ? &err : NULL);
+    log_flush();
     if (worker.out_of_step)
         MPI_Abort(MPI_COMM_WORLD, ERROR_RUNTIME);
 

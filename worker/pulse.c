@@ -70,6 +70,7 @@ static void check_silence(const Pulse *pulse, Partner *partner) {
     const char *host = partner->heard.host;
     log_line("rank %d%s%s has said nothing for %g s; it is frozen or cut off, so the replica ends",
              partner->rank, *host ? " on " : "", host, pulse->patience);
+    log_flush();
     _exit(ERROR_RUNTIME);
 }
 

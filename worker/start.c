@@ -1,5 +1,6 @@
 /* Start-up, in phases that all ranks finish together. Whatever can be refused is, before a weight is read. */
 #include "checkpoint/digest.h"
+#include "common/claim.h"
 #include "common/clock.h"
 #include "common/host.h"
 #include "common/interface.h"
@@ -9,6 +10,7 @@
 #include "kernels/cpu/cpu.h"
 #include "model/precision.h"
 #include "worker/identity.h"
+#include "worker/launcher.h"
 #include "worker/muster.h"
 #include "worker/numa.h"
 #include "worker/worker.h"
@@ -18,6 +20,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#define LOADING "loading the weights"
 
 enum { MOST_HOST_RANKS = 1 << 18 };
 
@@ -47,7 +51,12 @@ static bool share_settings(Worker *worker, bool ok, Error *err) {
     MPI_Bcast(&worker->settings, sizeof worker->settings, MPI_BYTE, 0, world->all);
     MPI_Bcast(&worker->folder, sizeof worker->folder, MPI_BYTE, 0, world->all);
     world->timeout = worker->settings.step_timeout;
+    launcher_undo_default_binding(world);
     worker->out_of_step = !pulse_start(world, worker->settings.silence_timeout, &worker->pulse, err);
+    if (!worker->out_of_step && world->rank == 0) {
+        worker->vigil = vigil_start(&worker->settings, worker->gives_signs, err);
+        worker->out_of_step = !worker->vigil;
+    }
     return !worker->out_of_step;
 }
 
@@ -141,6 +150,7 @@ static bool tell_nccl_the_interface(const Settings *settings, Error *err) {
 }
 
 static bool choose_device(Worker *worker, Error *err) {
+    vigil_advance(worker->vigil, "opening the devices");
     bool ok = device_choose(&worker->gpu, &worker->world, &worker->settings, &worker->model,
                             worker->placement.dtype, err);
     return agree(worker, ok, err) &&
@@ -150,11 +160,13 @@ static bool choose_device(Worker *worker, Error *err) {
 static bool connect_gpus(Worker *worker, Error *err) {
     if (!worker->gpu.backend)
         return true;
+    vigil_advance(worker->vigil, "connecting the GPUs");
     return agree(worker, device_share_ids(&worker->gpu, &worker->world, &worker->plan, err), err) &&
            agree(worker, device_join(&worker->gpu, &worker->world, &worker->plan, err), err);
 }
 
 static bool open_model(Worker *worker, Error *err) {
+    vigil_advance(worker->vigil, "opening the model");
     Introduction *all = calloc((size_t)worker->world.size, sizeof *all);
     worker->ranks = calloc((size_t)worker->world.size, sizeof *worker->ranks);
     bool ok =
@@ -182,9 +194,27 @@ static bool make_plan(Worker *worker, Error *err) {
         return false;
     Need need = budget_need(&budget, &fit, worker->world.rank);
     worker->loading_bytes = budget_loading_bytes(&need);
+    claim_publish(worker->gpu.backend ? worker->loading_bytes
+                                      : need.weights + need.work + need.page * (uint64_t)fit.limits.kv_pages);
     worker->placement =
         (Placement){.model = model, .shard = &worker->plan.shards[worker->world.rank], .dtype = dtype};
     return true;
+}
+
+/* Every rank has published its claim by now, so of two replicas that start at once, one sees the other. */
+static void warn_of_contested_memory(const Worker *worker) {
+    const World *world = &worker->world;
+    int *pids = world->rank == world->local.begin ? calloc((size_t)world->local.count, sizeof *pids) : NULL;
+    for (int i = 0; pids && i < world->local.count; i++)
+        pids[i] = worker->ranks[world->local.begin + i].pid;
+    Contest contest;
+    if (pids && claim_is_contested(pids, world->local.count, &contest))
+        log_line(
+            "warning: %s has %s free, and this replica will take %s as its KV cache fills, but others (such "
+            "as pid %d) have yet to take %s. Give each --memory or --kv-tokens, or one may be killed",
+            world->host_name, size_text(contest.free).text, size_text(contest.own).text,
+            contest.largest_other, size_text(contest.others).text);
+    free(pids);
 }
 
 static bool open_device(Worker *worker, Error *err) {
@@ -202,6 +232,7 @@ static bool open_device(Worker *worker, Error *err) {
 }
 
 static bool open_link(Worker *worker, Error *err) {
+    vigil_advance(worker->vigil, "reading the tokenizer");
     const Placement *placement = &worker->placement;
     LinkRank *ranks = calloc((size_t)worker->world.size, sizeof *ranks);
     if (!ranks)
@@ -264,7 +295,10 @@ static bool report_own_progress(void *muster, double share, Error *err) {
 }
 
 static bool report_replica_progress(void *context, double share) {
-    const Worker *worker = context;
+    Worker *worker = context;
+    if (share > worker->loaded_share)
+        vigil_advance(worker->vigil, LOADING);
+    worker->loaded_share = share;
     link_report_progress(worker->link, share);
     return !*worker->stop_wanted;
 }
@@ -273,6 +307,8 @@ static bool load(Worker *worker, Error *err) {
     Muster muster = {.world = &worker->world, .context = worker};
     if (worker->world.rank == 0) {
         muster.heard = report_replica_progress;
+        vigil_end_signs(worker->vigil); /* the coordinator hears from it now */
+        vigil_advance(worker->vigil, LOADING);
         log_plan(worker);
     }
     double start = clock_seconds();
@@ -299,14 +335,21 @@ static bool load(Worker *worker, Error *err) {
     return true;
 }
 
-bool worker_start(Worker *worker, bool ok, Error *err) {
-    if (!share_settings(worker, ok, err) || !open_model(worker, err))
+static bool go_through_phases(Worker *worker, Error *err) {
+    if (!open_model(worker, err) || !agree(worker, make_plan(worker, err) && open_device(worker, err), err))
         return false;
-    return agree(worker, make_plan(worker, err) && open_device(worker, err), err) &&
-           connect_gpus(worker, err) &&
+    warn_of_contested_memory(worker);
+    return connect_gpus(worker, err) &&
            (!worker->settings.trace[0] ||
             agree(worker, trace_open(&worker->world, worker->settings.trace, err), err)) &&
            agree(worker, worker->world.rank > 0 || open_link(worker, err), err) && load(worker, err);
+}
+
+bool worker_start(Worker *worker, bool ok, Error *err) {
+    ok = share_settings(worker, ok, err) && go_through_phases(worker, err);
+    vigil_stop(worker->vigil);
+    worker->vigil = NULL;
+    return ok;
 }
 
 void worker_free(Worker *worker) {

@@ -10,6 +10,7 @@
 #include "worker/pipeline.h"
 #include "worker/pulse.h"
 #include "worker/trace.h"
+#include "worker/vigil.h"
 
 #include <signal.h>
 
@@ -19,8 +20,11 @@ typedef struct {
     Path folder;
     volatile sig_atomic_t *stop_wanted; /* the signal. All but SIGINT drain */
     bool out_of_step;                   /* other ranks may be anywhere, so the job can only be aborted */
+    bool gives_signs;                   /* see signs.h */
 
     Pulse *pulse;
+    Vigil *vigil;        /* rank 0 only, while it starts */
+    double loaded_share; /* of the slowest rank */
     Checkpoint *checkpoint;
     Model model; /* the checkpoint's, with the settings' group size and the tokenizer's end token */
     RankResources *ranks;

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/futex.h"
+#include "common/host.h"
 #include "worker/trace.h"
 
 #include <sched.h>
@@ -15,10 +16,9 @@ static const double LONGEST_POLL = 0.02, LONGEST_SLEEP = 0.5;
 
 /* Without mpirun, Open MPI would look for ssh and probe every network. */
 static void prepare_singleton(void) {
-    if (getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK"))
-        return;
     setenv("OMPI_MCA_ess_singleton_isolated", "1", false);
-    setenv("OMPI_MCA_pml", "ob1", false);
+    if (!getenv("OMPI_COMM_WORLD_SIZE") && !getenv("PMIX_RANK") && !getenv("PMI_RANK"))
+        setenv("OMPI_MCA_pml", "ob1", false);
 }
 
 /* Open MPI's own choice sends a sum up a tree and down again, which takes twice as many trips. */
@@ -26,12 +26,9 @@ static void prefer_recursive_doubling(void) {
     setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "recursive_doubling", false);
 }
 
-/* Unless told how to bind, mpirun pins a rank to one core or socket, which would starve its threads. */
-static void undo_default_binding(void) {
-    cpu_set_t launcher;
-    if (getenv("OMPI_MCA_orte_bound_at_launch") && !getenv("OMPI_MCA_hwloc_base_binding_policy") &&
-        !getenv("OMPI_MCA_orte_rankfile") && sched_getaffinity(getppid(), sizeof launcher, &launcher) == 0)
-        sched_setaffinity(0, sizeof launcher, &launcher);
+/* Our windows are all in shared memory. The other components would only probe the network, and complain. */
+static void keep_to_shared_windows(void) {
+    setenv("OMPI_MCA_osc", "sm", false);
 }
 
 void *world_share(MPI_Comm local, size_t bytes, MPI_Win *window) {
@@ -52,9 +49,10 @@ void *world_share(MPI_Comm local, size_t bytes, MPI_Win *window) {
 
 void world_open(World *world) {
     *world = (World){.crowded = true};
+    host_ensure_home();
     prepare_singleton();
     prefer_recursive_doubling();
-    undo_default_binding();
+    keep_to_shared_windows();
     int level, launch_rank, local_rank;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &launch_rank);

@@ -62,12 +62,19 @@ static void a_programs_memory_is_summed_over_its_processes(void **state) {
     assert_int_equal(host_memory_held_by(FIXTURES "/hosts/cgroup1", "llm-worker"), 0);
 }
 
+static void crowding_counts_the_other_threads_that_want_a_processor(void **state) {
+    (void)state;
+    assert_true(host_crowding(FIXTURES "/hosts/plain") == 4096.0 / (double)sysconf(_SC_NPROCESSORS_ONLN));
+    assert_true(host_crowding(FIXTURES "/hosts/cgroup1") == 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_half_converts_and_rounds_to_nearest_even),
         cmocka_unit_test(a_pool_runs_every_task_once_awake_or_asleep),
         cmocka_unit_test(cgroups_of_both_versions_limit_cores_and_memory),
         cmocka_unit_test(a_programs_memory_is_summed_over_its_processes),
+        cmocka_unit_test(crowding_counts_the_other_threads_that_want_a_processor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
