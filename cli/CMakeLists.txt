@@ -18,6 +18,8 @@ llm_program(llm-cluster
           launch/keeper.c
           launch/network.c
           launch/plan.c
+          launch/programs.c
+          launch/roll_call.c
           launch/secrets.c
           launch/words.c
           main.c
@@ -34,5 +36,6 @@ llm_program(llm-cluster
           site.c
           status.c
           tokenize.c
-  LINK llm_checkpoint llm_common llm_cuda_loader llm_engine llm_json llm_proto llm_quantizer llm_text llmclient)
+  LINK llm_checkpoint llm_common llm_cuda_loader llm_engine llm_json llm_mpi_facts llm_proto llm_quantizer
+       llm_text llmclient)
 install(TARGETS llm-cluster)

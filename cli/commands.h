@@ -7,6 +7,7 @@ typedef struct {
     const char *name;
     const char *brief;
     Usage usage;
+    bool is_service;     /* nothing that befalls its log may stop it */
     size_t options_size; /* of the struct that the usage's options describe, which `run` gets */
     bool (*run)(const Settings *settings, const void *options, Error *err);
 } Command;

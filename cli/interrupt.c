@@ -1,21 +1,25 @@
 #include "cli/interrupt.h"
 
 #include "cli/output.h"
+#include "common/thread.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 
-static volatile sig_atomic_t caught;
+static atomic_int caught;
 
+/* A hangup often follows another signal, and must not hide it. */
 static void remember(int signal_number) {
-    caught = signal_number;
+    if (!caught || signal_number != SIGHUP)
+        caught = signal_number;
 }
 
 void interrupt_catch(void) {
-    struct sigaction action = {.sa_handler = remember}, hangup;
+    struct sigaction action = {.sa_handler = remember};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     sigaction(SIGPIPE, &action, NULL);
-    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* nohup */
+    if (!signal_is_ignored(SIGHUP))
         sigaction(SIGHUP, &action, NULL);
 }
 
@@ -23,11 +27,12 @@ bool interrupt_check(Error *err) {
     return !caught || error_reported(err, ERROR_RUNTIME);
 }
 
+int interrupt_peek(void) {
+    return caught;
+}
+
 bool interrupt_take(int signal_number) {
-    bool has_come = caught == signal_number;
-    if (has_come)
-        caught = 0;
-    return has_come;
+    return atomic_compare_exchange_strong(&caught, &signal_number, 0);
 }
 
 void interrupt_pass_on(void) {

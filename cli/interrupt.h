@@ -8,6 +8,9 @@ void interrupt_catch(void);
 /* Fails, with nothing to report (see error_reported), once a signal has come. */
 bool interrupt_check(Error *err);
 
+/* The signal that came, or 0. */
+int interrupt_peek(void);
+
 /* Whether the signal that came is this one, which is then forgotten. */
 bool interrupt_take(int signal_number);
 

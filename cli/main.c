@@ -4,6 +4,7 @@
 #include "cli/launch/words.h"
 #include "cli/output.h"
 #include "cli/progress.h"
+#include "common/log.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -57,7 +58,8 @@ static bool hide_secrets(const Usage *usage, void *options, Words *copies, Error
 static bool run_command(const Command *command, int argc, char **argv, void *options, Error *err) {
     const Usage *usage = &command->usage;
     Settings settings;
-    if (!settings_read(usage, argc, argv, &settings, options, err))
+    if ((command->is_service && !log_never_block(err)) ||
+        !settings_read(usage, argc, argv, &settings, options, err))
         return false;
     if (settings.help)
         return settings_print_help(usage) == 0;
@@ -103,6 +105,7 @@ int main(int argc, char **argv) {
     if (dispatch(argc - 1, argv + 1, &err) && output_flush(&err))
         return 0;
     int status = output_failure(&err);
+    log_flush();
     interrupt_pass_on();
     return status;
 }

@@ -24,7 +24,9 @@ void progress_show(const char *activity, double share) {
     if (share > 0)
         snprintf(extent, sizeof extent, ": %d%%", (int)(100 * share));
     if (isatty(STDERR_FILENO)) {
-        fprintf(stderr, "\r%s%s\033[K", activity, extent);
+        char line[256];
+        snprintf(line, sizeof line, "\r%.200s%s\033[K", activity, extent);
+        log_text(line);
         is_on_screen = true;
     } else if (next_time > 0) { /* what is quick needs no line in a log */
         log_line("%s%s", activity, extent);
@@ -34,6 +36,6 @@ void progress_show(const char *activity, double share) {
 
 void progress_clear(void) {
     if (is_on_screen)
-        fputs("\r\033[K", stderr);
+        log_text("\r\033[K");
     is_on_screen = false;
 }

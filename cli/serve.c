@@ -26,42 +26,43 @@ static bool check_endpoint_is_free(const Settings *settings, Error *err) {
 }
 
 /* Asks who is alive, through a client that waits less than the session's. */
-typedef struct {
-    LlmClient *client;
-    double last_look;
-} Watch;
-
-static void look(Watch *watch, Cluster *cluster) {
+static void look(LlmClient **client, Cluster *cluster) {
     LlmOptions options = LLM_OPTIONS_INIT;
     options.connect_timeout_ms = options.silence_timeout_ms = ANSWER_MS;
     options.key_text = cluster_client_key(cluster);
-    if (!watch->client)
-        watch->client = llm_connect(cluster_endpoint(cluster), &options, NULL);
-    LlmStatus *status = watch->client ? llm_status(watch->client, NULL) : NULL;
-    double now = clock_seconds(), longest = (LOOK_MS + ANSWER_MS) / 1000.0; /* more, and we were suspended */
-    cluster_observe(cluster, status, MIN(now - watch->last_look, longest));
-    watch->last_look = now;
+    if (!*client)
+        *client = llm_connect(cluster_endpoint(cluster), &options, NULL);
+    LlmStatus *status = *client ? llm_status(*client, NULL) : NULL;
+    cluster_observe(cluster, status);
     llm_status_free(status);
 }
 
-/* Any signal but a first SIGTERM ends it at once. */
+/* SIGHUP and a first SIGTERM drain, and any other signal ends it at once. A terminal that closes may send
+ * several SIGHUPs. */
 static void supervise(Session *session, const Settings *settings) {
     if (!settings->quiet)
         log_line("serving at %s until Ctrl-C", settings->coordinator);
     Cluster *cluster = session->cluster;
-    Watch watch = {.last_look = clock_seconds()};
-    for (bool draining = false; !draining || cluster_has_coordinator(cluster); poll(NULL, 0, TICK_MS)) {
-        if (!draining && interrupt_take(SIGTERM)) {
+    LlmClient *client = NULL;
+    double last_look = clock_seconds();
+    bool draining = false, terminated = false;
+    for (; !draining || cluster_has_coordinator(cluster); poll(NULL, 0, TICK_MS)) {
+        int number = interrupt_peek();
+        if (number == SIGHUP || (number == SIGTERM && !terminated)) {
+            interrupt_take(number);
             draining = true;
+            terminated |= number == SIGTERM;
             cluster_drain(cluster);
-        } else if (!interrupt_check(&(Error){0})) {
+        } else if (number) {
             break;
         }
         cluster_supervise(cluster);
-        if (cluster_has_coordinator(cluster) && clock_seconds() >= watch.last_look + LOOK_MS / 1000.0)
-            look(&watch, cluster);
+        if (cluster_has_coordinator(cluster) && clock_seconds() >= last_look + LOOK_MS / 1000.0) {
+            look(&client, cluster);
+            last_look = clock_seconds();
+        }
     }
-    llm_close(watch.client);
+    llm_close(client);
 }
 
 static bool serve(const Settings *settings, const void *options, Error *err) {
@@ -80,11 +81,12 @@ const Command SERVE_COMMAND = {
     .usage = {.name = "llm-cluster serve",
               .summary =
                   "Runs a coordinator and replicas until Ctrl-C. Once all have been ready, it restarts\n"
-                  "whichever dies or freezes. SIGTERM lets the requests in flight end first. It also reads\n"
-                  "the settings of TGI, SageMaker and DJL.",
+                  "whichever dies or freezes. SIGTERM and SIGHUP let the requests in flight end first. It\n"
+                  "also reads the settings of TGI, SageMaker and DJL.",
               .example = "llm-cluster serve /models/bloom -n 16 --hostfile hostfile --dtype int8",
               .settings = SETTINGS_OF_LAUNCH | SETTINGS_OF_COORDINATOR | SETTING_BIT(SETTING_REPLICAS),
               .takes_aliases = true,
               .sagemaker_model = "/opt/ml/model"},
+    .is_service = true,
     .run = serve,
 };

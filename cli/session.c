@@ -64,12 +64,14 @@ static int count_ready(Session *session, double *progress) {
 /* `seconds` have passed since a replica last joined or loaded more. */
 static bool keep_waiting(const Session *session, double seconds, Error *err) {
     const LlmStatus *status = session->status;
+    if (session->cluster) /* which ends a start that is stuck */
+        return true;
     if (seconds > STALL_SECONDS)
         return error_runtime(err,
                              "the cluster has come no closer to ready in %d s. Check that the hosts can "
                              "reach each other and the model's disk",
                              STALL_SECONDS);
-    if (session->cluster || status->replica_count > 0 || seconds <= JOIN_SECONDS)
+    if (status->replica_count > 0 || seconds <= JOIN_SECONDS)
         return true;
     if (status->last_failure[0])
         return error_runtime(err, "no replica is running. Earlier, %s", status->last_failure);
@@ -86,6 +88,8 @@ static bool wait_until_ready(Session *session, int wanted, Error *err) {
         session->status = llm_status(session->client, &cause);
         if (!session->status)
             return fail(session, &cause, err);
+        if (session->cluster)
+            cluster_observe(session->cluster, session->status);
         double progress = 0;
         if (count_ready(session, &progress) >= wanted) {
             progress_clear();

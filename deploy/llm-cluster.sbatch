@@ -11,6 +11,6 @@
 #SBATCH --signal=B:TERM@60
 set -euo pipefail
 
-# A host that is listed again gains a slot.
-hostfile=$(srun hostname | sort)
+# Open MPI knows the nodes by Slurm's names, which need not be their hostnames. One that is listed again gains a slot.
+hostfile=$(srun printenv SLURMD_NODENAME | sort)
 exec llm-cluster "$@" --hostfile <(printf '%s\n' "$hostfile")

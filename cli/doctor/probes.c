@@ -31,13 +31,14 @@ static void complain(Probe *probe, const char *text) {
     probe->complaint[used] = '\0';
 }
 
-static void hear(void *context, const char *line) {
+static bool hear(void *context, const char *line) {
     const Running *running = context;
     size_t mark = strlen(PROBE_MARK);
     if (strncmp(line, PROBE_MARK, mark) == 0)
         json_array_append_new(running->probe->findings, json_loads(line + mark, 0, NULL));
     else if (!running->is_late)
         complain(running->probe, line);
+    return true;
 }
 
 static bool start(const Survey *survey, const Hosts *hosts, bool of_links, Running *running, Error *err) {

@@ -2,6 +2,7 @@
 
 #include "cli/launch/keeper.h"
 #include "cli/progress.h"
+#include "common/log.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,16 +17,22 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { BANNER_RULE_DASHES = 40, TICK_MS = 20 };
+#define BANNER_RULE "----------------------------------------"
+
+enum { TICK_MS = 20 };
+
+/* Not TMPDIR: the folder holds shared memory, and a socket whose path must be short. */
+const char *child_scratch_parent(void) {
+    return access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp";
+}
 
 bool child_init(Child *child, Error *err) {
     *child = (Child){0};
     uint64_t salt;
     if (getrandom(&salt, sizeof salt, 0) != (ssize_t)sizeof salt)
         return error_runtime(err, "cannot get random bytes: %s", strerror(errno));
-    /* Not TMPDIR: the folder holds shared memory, and a socket whose path must be short. */
-    const char *parent = access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp";
-    snprintf(child->scratch, sizeof child->scratch, "%s/llm-cluster-%d-%016" PRIx64, parent, getpid(), salt);
+    snprintf(child->scratch, sizeof child->scratch, "%s/llm-cluster-%d-%016" PRIx64, child_scratch_parent(),
+             getpid(), salt);
     return true;
 }
 
@@ -100,13 +107,14 @@ bool child_start(Child *child, const Words *command, int stop_signal, Error *err
     return !failure || error_runtime(err, "cannot start a process: %s", strerror(failure));
 }
 
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
-/* What mpirun prints in the course of an ordinary stop. */
+/* What Open MPI prints in the course of an ordinary start or stop, and where in its source a job failed. */
 static bool is_chatter(const char *line) {
-    return strstr(line, ": Forwarding signal ") || starts_with(line, "[warn] Epoll ");
+    static const char *const MARKS[] = {": Forwarding signal ", "[warn] Epoll ", ": Warning: setpgid(",
+                                        " ORTE_ERROR_LOG: ",    " PRTE ERROR: ", ":00000] *** "};
+    for (size_t i = 0; i < COUNT_OF(MARKS); i++)
+        if (strstr(line, MARKS[i]))
+            return true;
+    return false;
 }
 
 /* Open MPI sets each of its banners between two rules of dashes. */
@@ -114,17 +122,15 @@ static void pass_on_line(Child *child) {
     const char *line = child->line;
     child->line[child->line_size] = '\0';
     child->line_size = 0;
-    bool is_ours = starts_with(line, "llm-worker: ") || starts_with(line, "llm-coordinator: ");
-    if (strspn(line, "-") >= BANNER_RULE_DASHES) {
+    bool is_ours = words_start_with(line, "llm-worker: ") || words_start_with(line, "llm-coordinator: ");
+    if (!is_ours && strstr(line, BANNER_RULE)) {
         child->in_banner = !child->in_banner;
     } else if (!is_ours && (child->in_banner || is_chatter(line))) {
         size_t used = strlen(child->held);
         snprintf(child->held + used, sizeof child->held - used, "%s", line);
-    } else if (child->hear) {
-        child->hear(child->context, line);
-    } else {
+    } else if (!child->hear || !child->hear(child->context, line)) {
         progress_clear();
-        fputs(line, stderr);
+        log_text(line);
         child->explained = is_ours && !strstr(line, ": warning: ");
     }
 }
@@ -133,6 +139,8 @@ static void pass_on_output(Child *child) {
     char chunk[4096];
     for (ssize_t size; (size = read(child->output, chunk, sizeof chunk)) > 0;) {
         for (ssize_t i = 0; i < size; i++) {
+            if (chunk[i] == '\0') /* it would hide the rest of its line */
+                continue;
             child->line[child->line_size++] = chunk[i];
             if (chunk[i] == '\n' || child->line_size == sizeof child->line - 1)
                 pass_on_line(child);
@@ -178,5 +186,5 @@ void child_wait(Child *child) {
 
 void child_show_held(const Child *child) {
     progress_clear();
-    fputs(child->held, stderr);
+    log_text(child->held);
 }

@@ -12,8 +12,8 @@ typedef struct {
     int lifeline, output;
     int status; /* of the last run, as keeper.h gives it */
 
-    /* If set after child_init, it gets the lines that would go to stderr. */
-    void (*hear)(void *context, const char *line);
+    /* If set after child_init, it gets the lines that would go to stderr, and returns true to keep one. */
+    bool (*hear)(void *context, const char *line);
     void *context;
 
     char line[16384];
@@ -25,6 +25,9 @@ typedef struct {
 
 /* Chooses `scratch`, which the command line may then mention. */
 bool child_init(Child *child, Error *err);
+
+/* The folder that holds every scratch folder. */
+const char *child_scratch_parent(void);
 
 /* `command` starts with a path. The program's environment lacks the variables that give settings. It may be
  * started again once it has ended. */

@@ -28,13 +28,16 @@ const char *cluster_endpoint(const Cluster *cluster);
 const char *cluster_client_key(const Cluster *cluster);
 
 /* Call one of these two often: they pass on the programs' output, and never wait. When a program has ended,
- * the first fails, and the second starts it again after a delay that grows while it keeps failing. */
+ * or ranks are on other hosts than planned, the first fails, and the second starts it again after a delay
+ * that grows while it keeps failing. The first too tries a start again that was stuck, but only a few times.
+ */
 bool cluster_check(Cluster *cluster, Error *err);
 void cluster_supervise(Cluster *cluster);
 
-/* Ends the programs that are frozen: those that have gone unseen for --silence-timeout. `status` is NULL if
- * the coordinator did not answer, and `seconds` have passed since the last call. */
-void cluster_observe(Cluster *cluster, const LlmStatus *status, double seconds);
+/* Ends the programs that are frozen or stuck: those that have gone unseen for --silence-timeout. Until a
+ * replica joins, its signs count instead. Call it every second or so, with NULL if the coordinator did not
+ * answer. */
+void cluster_observe(Cluster *cluster, const LlmStatus *status);
 
 /* Has the coordinator end once its requests have. It is not started again, but replicas still are. */
 void cluster_drain(Cluster *cluster);

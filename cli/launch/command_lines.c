@@ -1,45 +1,12 @@
 #include "cli/launch/command_lines.h"
 
+#include "common/room.h"
 #include "proto/keys.h"
+#include "worker/signs.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-static bool find_in(const char *folder, const char *name, Path *out) {
-    Error too_long;
-    return path_join(out, folder, name, &too_long) && access(out->text, X_OK) == 0;
-}
-
-static bool find_on_path(const char *name, Path *out) {
-    const char *search = getenv("PATH");
-    for (const char *at = search ? search : "/usr/bin"; *at; at += strspn(at, ":")) {
-        Path folder;
-        size_t length = strcspn(at, ":");
-        snprintf(folder.text, sizeof folder.text, "%.*s", (int)length, at);
-        if (length > 0 && find_in(folder.text, name, out))
-            return true;
-        at += length;
-    }
-    return false;
-}
-
-bool programs_find(Programs *out, Error *err) {
-    Path own;
-    if (!realpath("/proc/self/exe", own.text))
-        return error_runtime(err, "cannot find my own folder through /proc: %s", strerror(errno));
-    *strrchr(own.text, '/') = '\0';
-    if (!find_in(own.text, "llm-coordinator", &out->coordinator) ||
-        !find_in(own.text, "llm-worker", &out->worker))
-        return error_runtime(
-            err, "llm-coordinator and llm-worker must be beside llm-cluster in %s. Build or copy all three",
-            own.text);
-    if (!find_in(own.text, "mpirun", &out->mpirun) && !find_on_path("mpirun", &out->mpirun))
-        return error_runtime(
-            err, "mpirun is not on PATH. Install Open MPI (on Debian: apt-get install openmpi-bin)");
-    return true;
-}
 
 void command_line_of_coordinator(const Programs *programs, const Settings *settings, Words *out) {
     words_add(out, "%s", programs->coordinator.text);
@@ -54,16 +21,39 @@ static void force_parameter(Words *out, const char *name, const char *value) {
     words_add(out, "%s", value);
 }
 
-/* Gives an Open MPI parameter a value, unless the user's environment does. */
+/* Open MPI 5's launcher, PRRTE, has variables of its own. */
+static bool user_sets(const char *name) {
+    char for_mpi[64], for_prrte[64];
+    snprintf(for_mpi, sizeof for_mpi, "OMPI_MCA_%s", name);
+    snprintf(for_prrte, sizeof for_prrte, "PRTE_MCA_%s", name);
+    return getenv(for_mpi) || (LLM_MPI_MAJOR >= 5 && getenv(for_prrte));
+}
+
+/* PRRTE takes the old names of its parameters, such as plm_rsh_agent, from the command line alone. */
+static void repeat_launchers_variables(Words *out) {
+    for (char **entry = environ; *entry; entry++) {
+        const char *equals = strchr(*entry, '=');
+        if (!equals ||
+            !(words_start_with(*entry, "OMPI_MCA_plm_") || words_start_with(*entry, "OMPI_MCA_oob_")))
+            continue;
+        const char *name = *entry + strlen("OMPI_MCA_");
+        words_add(out, "--mca");
+        words_add(out, "%.*s", (int)(equals - name), name);
+        words_add(out, "%s", equals + 1);
+    }
+}
+
+/* Gives an Open MPI parameter a value, unless the user's environment does. Versions 4 and 5 each pass over
+ * the names that only the other has, so one command line serves both. */
 static void add_parameter(Words *out, const char *name, const char *value) {
-    char variable[64];
-    snprintf(variable, sizeof variable, "OMPI_MCA_%s", name);
-    if (!getenv(variable))
+    if (!user_sets(name))
         force_parameter(out, name, value);
 }
 
 /* None of these chooses a transport, so InfiniBand stays in use. */
 static void add_remote_parameters(const Network *network, Words *out) {
+    if (LLM_MPI_MAJOR >= 5)
+        repeat_launchers_variables(out);
     /* A lost host ends the job after five seconds and not after eight minutes. */
     add_parameter(out, "oob_tcp_keepalive_time", "2");
     add_parameter(out, "oob_tcp_keepalive_intvl", "1");
@@ -71,7 +61,10 @@ static void add_remote_parameters(const Network *network, Words *out) {
     add_parameter(out, "rtc_hwloc_vmhole", "none");   /* a shared file that a lost host would keep */
     add_parameter(out, "plm_rsh_no_tree_spawn", "1"); /* only this host needs an ssh key */
     add_parameter(out, "routed", "direct");           /* and it is the one to notice which host is lost */
-    if (!getenv("OMPI_MCA_plm_rsh_agent"))
+    /* Each replica is a job step, and Slurm would have the second wait for the first one's nodes. */
+    if (getenv("SLURM_JOB_ID") && !getenv("SLURM_OVERLAP"))
+        words_add_variable(out, "SLURM_OVERLAP", "1");
+    if (!user_sets("plm_rsh_agent") && !user_sets("plm_ssh_agent") && !user_sets("plm_ssh_args"))
         add_parameter(out, "plm_rsh_args", "-o BatchMode=yes -o ConnectTimeout=10");
     if (network->for_mpi[0]) {
         force_parameter(out, "oob_tcp_if_include", network->for_mpi);
@@ -88,10 +81,15 @@ static void add_parameters(const Placing *placing, Words *out) {
         add_remote_parameters(placing->network, out);
         return;
     }
-    add_parameter(out, "plm", "isolated"); /* needs no ssh */
-    add_parameter(out, "pml", "ob1");      /* probes no network cards */
+    if (LLM_MPI_MAJOR < 5) /* each of these needs no ssh, and keeps a batch system's launcher out */
+        add_parameter(out, "plm", "isolated");
+    else
+        add_parameter(out, "plm", "ssh");
+    add_parameter(out, "ras", "^slurm"); /* whose name for this host mpirun may not take for its own */
+    add_parameter(out, "pml", "ob1");    /* probes no network cards */
     add_parameter(out, "btl", "self,vader");
-    add_parameter(out, "btl_vader_backing_directory", placing->scratch);
+    if (!room_chosen_shared_folder())
+        force_parameter(out, "btl_vader_backing_directory", placing->scratch);
     add_parameter(out, "osc_sm_backing_directory", placing->scratch);
 }
 
@@ -116,7 +114,7 @@ static void add_rank_counts(const Placing *placing, const char *prefix, Range co
 /* Other hosts get no environment from ssh, so NCCL's settings would hold on this one alone. */
 static void add_exports(const Placing *placing, Words *out) {
     for (char **entry = environ; !hosts_are_local(placing->hosts) && *entry; entry++) {
-        if (strncmp(*entry, "NCCL_", strlen("NCCL_")) == 0) {
+        if (words_start_with(*entry, "NCCL_")) {
             words_add(out, "-x");
             words_add(out, "%.*s", (int)strcspn(*entry, "="), *entry);
         }
@@ -135,7 +133,10 @@ void command_line_of_ranks(const Programs *programs, const Placing *placing, Wor
     add_exports(placing, out);
     for (size_t i = 0; i < COUNT_OF(FLAGS); i++)
         words_add(out, "%s", FLAGS[i]);
-    add_rank_counts(placing, "", placing->ranks, true, out);
+    if (hosts_are_local(placing->hosts))
+        words_add(out, "localhost:%d", placing->ranks.count);
+    else
+        add_rank_counts(placing, "", placing->ranks, true, out);
     words_add(out, "-np");
     words_add(out, "%d", placing->ranks.count);
     words_add(out, "%s", programs->worker.text);
@@ -150,6 +151,7 @@ static int ranks_before(const Placing *placing) {
 void command_line_of_replica(const Programs *programs, const ReplicaLaunch *launch, Words *out) {
     const Settings *settings = launch->settings;
     command_line_of_ranks(programs, &launch->placing, out);
+    words_add(out, SIGNS_FLAG);
     words_add_settings(out, settings, SETTINGS_OF_WORKER | SETTING_BIT(SETTING_QUIET));
     words_add(out, "--replica-name=%s", launch->name);
     Range all_ranks = {0, settings->replicas * launch->placing.ranks.count};

@@ -2,15 +2,8 @@
 #pragma once
 
 #include "cli/launch/network.h"
+#include "cli/launch/programs.h"
 #include "cli/launch/words.h"
-#include "common/file.h"
-
-typedef struct {
-    Path coordinator, worker; /* beside llm-cluster */
-    Path mpirun;              /* beside it, or on PATH */
-} Programs;
-
-bool programs_find(Programs *out, Error *err);
 
 void command_line_of_coordinator(const Programs *programs, const Settings *settings, Words *out);
 

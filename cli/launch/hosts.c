@@ -1,16 +1,17 @@
 #include "cli/launch/hosts.h"
 
 #include "common/file.h"
+#include "common/host.h"
 #include "common/interface.h"
 #include "common/lines.h"
 #include "common/option.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
+#include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
 #define BLANKS " \t"
 
@@ -19,24 +20,41 @@ static const Option FIELDS[] = {
     {.name = "max-slots", OPTION_FIELD(Host, max_slots), .kind = OPTION_INT, .min = 1, .max = MAX_SLOTS},
 };
 
-static bool is_own_address(struct in_addr address) {
+static bool is_own_address(uint32_t bits) {
     Interface all[MAX_INTERFACES];
     for (int i = 0, count = interfaces_list(all); i < count; i++)
-        if (all[i].bits == ntohl(address.s_addr))
+        if (all[i].bits == bits)
             return true;
     return false;
 }
 
-/* Like mpirun, this leaves domains out of the comparison. */
+bool hosts_names_match(const char *first, const char *second) {
+    size_t length = strcspn(first, ". ");
+    return length == strcspn(second, ". ") && strncasecmp(first, second, length) == 0;
+}
+
+/* No name is looked up, since a hostfile may have a thousand. */
 static bool is_this_host(const char *name) {
     struct in_addr address;
     if (inet_pton(AF_INET, name, &address) == 1)
-        return is_own_address(address);
-    char own[HOST_NAME_MAX + 1] = "";
-    gethostname(own, sizeof own - 1);
-    size_t length = strcspn(name, ".");
-    return strcasecmp(name, "localhost") == 0 ||
-           (length == strcspn(own, ".") && strncasecmp(name, own, length) == 0);
+        return is_own_address(ntohl(address.s_addr));
+    const char *slurms_name = getenv("SLURMD_NODENAME");
+    return strcasecmp(name, "localhost") == 0 || hosts_names_match(name, host_identity().text) ||
+           (slurms_name && strcmp(name, slurms_name) == 0);
+}
+
+bool hosts_resolve(const char *name, uint32_t *bits) {
+    struct addrinfo *found;
+    if (getaddrinfo(name, NULL, &(struct addrinfo){.ai_family = AF_INET}, &found) != 0)
+        return false;
+    *bits = ntohl(((const struct sockaddr_in *)found->ai_addr)->sin_addr.s_addr);
+    freeaddrinfo(found);
+    return true;
+}
+
+bool hosts_name_leads_here(const char *name) {
+    uint32_t bits;
+    return hosts_resolve(name, &bits) && (bits >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET || is_own_address(bits));
 }
 
 static bool is_host_name(const char *name) {

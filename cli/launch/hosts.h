@@ -32,3 +32,10 @@ int hosts_count_ranks(const Hosts *hosts, int index, Range ranks);
 int hosts_first_of(const Hosts *hosts, Range ranks);
 
 bool hosts_are_local(const Hosts *hosts);
+
+/* Like mpirun, this leaves domains out of the comparison. A name also ends at a space. */
+bool hosts_names_match(const char *first, const char *second);
+
+/* These two look the name up, which may take a while. `bits` is its IPv4 address, as in Interface. */
+bool hosts_resolve(const char *name, uint32_t *bits);
+bool hosts_name_leads_here(const char *name);

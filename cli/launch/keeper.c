@@ -1,6 +1,7 @@
 #include "cli/launch/keeper.h"
 
 #include "common/clock.h"
+#include "common/host.h"
 #include "common/log.h"
 
 #include <dirent.h>
@@ -42,6 +43,7 @@ static _Noreturn void become_program(char **argv, const char *scratch) {
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    host_ensure_home();
     /* Slurm would make the folder on every node, and leave it there. */
     if ((getenv("SLURM_JOB_ID") || setenv("TMPDIR", scratch, 1) == 0) &&
         dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0)

@@ -4,13 +4,15 @@
 #include "common/lines.h"
 
 #include <errno.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#define CHOICE "_tcp_if_" /* in the names of Open MPI's four parameters */
+/* The parameters are {btl,oob}_tcp_if_{in,ex}clude, and in Open MPI 5 also prte_if_{in,ex}clude. */
+static bool names_choice(const char *text) {
+    return strstr(text, "_tcp_if_") || strstr(text, "prte_if_");
+}
 
 static bool file_chooses(const char *folder, const char *name) {
     Path path;
@@ -21,7 +23,7 @@ static bool file_chooses(const char *folder, const char *name) {
     if (folder && path_join(&path, folder, name, &ignored) &&
         file_read_text(path.text, MIB, &text, &ignored) && lines_start(text, path.text, &lines, &ignored))
         for (char *line; !found && (line = lines_next(&lines));)
-            found = strstr(strsep(&line, "#"), CHOICE);
+            found = names_choice(strsep(&line, "#"));
     free(text.data);
     return found;
 }
@@ -29,22 +31,15 @@ static bool file_chooses(const char *folder, const char *name) {
 /* Open MPI refuses an include beside an exclude, so we may not even add to its choice. */
 static bool mpi_chooses(const char *mpirun) {
     for (char **entry = environ; *entry; entry++)
-        if (strncmp(*entry, "OMPI_MCA_", strlen("OMPI_MCA_")) == 0 && strstr(*entry, CHOICE))
+        if (strstr(*entry, "_MCA_") && names_choice(*entry))
             return true;
     Path folder;
     snprintf(folder.text, sizeof folder.text, "%.*s", (int)(strrchr(mpirun, '/') - mpirun), mpirun);
     return file_chooses(getenv("HOME"), ".openmpi/mca-params.conf") ||
+           file_chooses(getenv("HOME"), ".prte/mca-params.conf") ||
            file_chooses(folder.text, "../etc/openmpi-mca-params.conf") ||
+           file_chooses(folder.text, "../etc/prte-mca-params.conf") ||
            file_chooses("/etc/openmpi", "openmpi-mca-params.conf");
-}
-
-static bool resolve(const char *name, uint32_t *bits) {
-    struct addrinfo *found;
-    if (getaddrinfo(name, NULL, &(struct addrinfo){.ai_family = AF_INET}, &found) != 0)
-        return false;
-    *bits = ntohl(((const struct sockaddr_in *)found->ai_addr)->sin_addr.s_addr);
-    freeaddrinfo(found);
-    return true;
 }
 
 static bool find_shared_subnet(const Hosts *hosts, Interface *out) {
@@ -54,7 +49,7 @@ static bool find_shared_subnet(const Hosts *hosts, Interface *out) {
         uint32_t bits;
         if (host->is_local)
             continue;
-        if (!resolve(host->name, &bits))
+        if (!hosts_resolve(host->name, &bits))
             return false;
         int kept = 0;
         for (int i = 0; i < count; i++)

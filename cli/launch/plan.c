@@ -1,9 +1,13 @@
 #include "cli/launch/plan.h"
 
+#include "cli/launch/child.h"
+#include "common/log.h"
 #include "common/model_folder.h"
+#include "common/room.h"
 #include "kernels/cuda/plugin.h"
 #include "proto/endpoint.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -101,6 +105,28 @@ static bool route_workers(LaunchPlan *plan, Error *err) {
     return tell_workers(plan, coordinator->replica_address, err);
 }
 
+/* Each rank checks its own host too, but only here are all replicas known, and one message given. */
+static bool check_room(const LaunchPlan *plan, Error *err) {
+    enum { BASE_FILES = 32, FILES_A_REPLICA = 2, FILES_A_RANK = 5, FILES_A_HOST = 2 };
+    const Hosts *hosts = &plan->hosts;
+    const Settings *worker = &plan->worker;
+    int local_ranks = hosts->items[0].is_local ? count_all_ranks(plan, 0) : 0;
+    int ours = FILES_A_REPLICA * worker->replicas;
+    int mpiruns =
+        FILES_A_RANK * MIN(local_ranks, worker->ranks) + FILES_A_HOST * MIN(hosts->count, worker->ranks);
+    const char *folder = room_chosen_shared_folder() ? room_chosen_shared_folder() : child_scratch_parent();
+    SharedUse use = {.mpi_major = LLM_MPI_MAJOR, .ranks = local_ranks};
+    use.launchers = getenv("SLURM_JOB_ID") ? 0 : MIN(worker->replicas, local_ranks); /* see keeper.c */
+    if (!room_claim_descriptors(BASE_FILES + MAX(ours, mpiruns), err) || !room_check_shared(folder, use, err))
+        return false;
+    uint64_t space = room_free_bytes(folder), most = room_most_shared_bytes(use);
+    if (worker->ranks > 1 && space < most)
+        log_line("warning: %s has %s free, and %d ranks may come to need %s, or die. Enlarge it; in Docker, "
+                 "with --shm-size",
+                 folder, size_text(space).text, local_ranks, size_text(most).text);
+    return true;
+}
+
 bool launch_plan_make(const Settings *settings, const char *socket_folder, LaunchPlan *out, Error *err) {
     out->coordinator = *settings;
     if (socket_folder) {
@@ -117,7 +143,7 @@ bool launch_plan_make(const Settings *settings, const char *socket_folder, Launc
 
     Path folder;
     if (!model_folder_find(settings->model, &folder, err) || !choose_hosts(out, err) ||
-        !programs_find(&out->programs, err) ||
+        !check_room(out, err) || !programs_find(&out->programs, err) ||
         !network_choose(settings, &out->hosts, out->programs.mpirun.text, &out->network, err) ||
         !route_workers(out, err) || !secrets_make(&out->coordinator, &out->secrets, err))
         return false;

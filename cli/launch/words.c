@@ -46,3 +46,7 @@ void words_free(Words *words) {
         free(words->variables[i]);
     *words = (Words){0};
 }
+
+bool words_start_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}

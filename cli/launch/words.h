@@ -7,7 +7,7 @@
 typedef struct {
     char *items[512]; /* NULL follows the last */
     size_t count;
-    char *variables[8]; /* "NAME=value", for the secrets that a command line would show to all */
+    char *variables[8]; /* "NAME=value"; secrets go here, since a command line shows to all */
     size_t variable_count;
     bool incomplete;
 } Words;
@@ -20,3 +20,5 @@ void words_add_variable(Words *words, const char *name, const char *value);
 void words_add_settings(Words *words, const Settings *settings, SettingSet wanted);
 
 void words_free(Words *words);
+
+bool words_start_with(const char *text, const char *start);

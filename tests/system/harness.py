@@ -10,9 +10,11 @@ Keyword arguments become flags: `n=4, max_tokens=8, ignore_eos=True, prompt_ids=
 """
 
 import contextlib
+import functools
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -32,6 +34,32 @@ TINY = ROOT / "models" / "tiny"
 SANITIZE = os.environ.get("TEST_SANITIZE", "")
 TIMEOUT = 180
 SANITIZER_REPORT = re.compile(r"(Address|Leak|Thread|UndefinedBehavior)Sanitizer|: runtime error: ")
+
+
+def _built_mpirun():
+    cache = BUILD / "CMakeCache.txt"
+    found = re.search("^LLM_MPIRUN:FILEPATH=(.*)", cache.read_text() if cache.exists() else "", re.MULTILINE)
+    return Path(found[1] if found else shutil.which("mpirun"))
+
+
+MPIRUN = _built_mpirun()
+# The tests call Open MPI's programs as version 4 does.
+PROCESS_NAMES = {"mpirun.openmpi": "mpirun", "prterun": "mpirun", "prted": "orted"}
+
+
+@functools.cache
+def mpi_version():
+    """Such as "4.1.4"."""
+    return re.search(r"\) (\S+)", subprocess.check_output([MPIRUN, "--version"], text=True))[1]
+
+
+def with_mpirun(folder, script):
+    """Returns a copy of llm-cluster whose mpirun is a shell script, in which $MPIRUN is the real one."""
+    (folder / "mpirun").write_text(f"#!/bin/sh\nMPIRUN={shlex.quote(str(MPIRUN))}\n{script}\n")
+    (folder / "mpirun").chmod(0o755)
+    for name in ("llm-coordinator", "llm-worker"):
+        (folder / name).symlink_to(BIN / name)
+    return shutil.copy(BIN / "llm-cluster", folder)
 
 
 def flags(**options):
@@ -130,7 +158,8 @@ class Process:
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 if self.mark.encode() in (entry / "environ").read_bytes():
-                    found[int(entry.name)] = (entry / "comm").read_text().strip()
+                    name = (entry / "comm").read_text().strip()
+                    found[int(entry.name)] = PROCESS_NAMES.get(name, name)
         return found
 
     def pids(self, name):
@@ -139,6 +168,9 @@ class Process:
     def files(self):
         """Its temporary files."""
         scratch = [Path(parent).glob(f"llm-cluster-{self.pid}-*") for parent in ("/dev/shm", "/tmp")]
+        for folder in self.tmp.glob("ompi.*") if not self.running and mpi_version() >= "5" else []:
+            with contextlib.suppress(OSError):
+                folder.rmdir()  # a rank that had no mpirun leaves it behind, empty
         return [path for paths in [*scratch, self.tmp.iterdir()] for path in paths]
 
     def signal(self, number):
@@ -173,9 +205,9 @@ class Process:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def start(*words, stdin=b"", env=None, cwd=None, under=(), **options):
+def start(*words, stdin=b"", env=None, cwd=None, under=(), program=BIN / "llm-cluster", **options):
     """Starts llm-cluster in the background, as an argument of the command `under`."""
-    return Process([*under, BIN / "llm-cluster", *words, *flags(**options)], stdin=stdin, env=env, cwd=cwd)
+    return Process([*under, program, *words, *flags(**options)], stdin=stdin, env=env, cwd=cwd)
 
 
 def cli(*words, expect=0, **options):
@@ -229,9 +261,11 @@ class Cluster:
             "orte_tmpdir_base": self.folder,
             "btl_vader_backing_directory": self.folder,
         }
-        mpirun = ["mpirun", "-q", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", n]
+        quiet = ["-q"] if mpi_version() < "5" else []
+        mpirun = [MPIRUN, *quiet, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", n]
         worker = [BIN / "llm-worker", *flags(model=model, coordinator=self.endpoint, **settings)]
-        env = {f"OMPI_MCA_{name}": value for name, value in parameters.items()} | (env or {})
+        mca = {f"OMPI_MCA_{name}": value for name, value in parameters.items()}
+        env = mca | {"PRTE_MCA_plm": "ssh"} | (env or {})
         self.replicas.append(Process([*under, *mpirun, *wrapper, *worker], env=env))
         return self.replicas[-1]
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from harness import BIN, Process, flags
+from harness import BIN, Process, flags, mpi_version
 
 ADDRESSES = {"node-a": "10.77.0.1", "node-b": "10.77.0.2"}
 IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or "ip"
@@ -51,6 +51,14 @@ class Hosts:
         """Has each later login run a command first, such as a mount."""
         with open(self.folder / host / "boot", "a") as boot:
             boot.write(shlex.join(map(str, words)) + "\n")
+
+    def sweep_after_cut(self, host):
+        """Open MPI 5's daemon leaves its files on a host that is cut off. Version 4's does not."""
+        for path in (self.folder / host).glob("*/*") if mpi_version() >= "5" else []:
+            if path.name.startswith("prted."):
+                shutil.rmtree(path)
+            elif path.name.startswith("sm_segment."):
+                path.unlink()
 
     def add_docker0(self):
         """A network that leads nowhere, with one address on both hosts."""

@@ -1,5 +1,6 @@
 """Two hosts: the same bits as one rank, hosts that differ, a cut link, and `llm-cluster doctor`."""
 
+import os
 import re
 import shutil
 import signal
@@ -7,8 +8,8 @@ import time
 
 import pytest
 from folders import read_tensors, write_tensors
-from harness import BIN, BUILD, GPUSIM, TINY, cli, refusal, wait_for
-from hosts import two_hosts
+from harness import BIN, BUILD, GPUSIM, MPIRUN, TINY, cli, mpi_version, refusal, wait_for, with_mpirun
+from hosts import IP, two_hosts
 
 PROMPT = "Once upon a time, there was a little fox. " * 30  # enough rows for a sum of several rounds
 REPLICA = {"dtype": "int8", "device": "cpu"}
@@ -56,8 +57,10 @@ def test_the_same_bits_despite_docker0(hosts, answer, slots, split, logged):
 
 def test_plain_mpirun(hosts, answer):
     coordinator = hosts.start("node-a", program=BIN / "llm-coordinator", http="off")
-    words = ["--allow-run-as-root", "--hostfile", hosts.hostfile(2, 1), BIN / "llm-worker", TINY]
-    job = hosts.start("node-a", *words, program="mpirun", interface="link0", **REPLICA)
+    words = ["--allow-run-as-root", "--mca", "plm_rsh_agent", hosts.agent, "--hostfile", hosts.hostfile(2, 1)]
+    job = hosts.start(
+        "node-a", *words, BIN / "llm-worker", TINY, program=MPIRUN, interface="link0", **REPLICA
+    )
     assert hosts.start("node-a", "generate", **REQUEST).wait().stdout == answer
     coordinator.signal(signal.SIGUSR1)
     assert (job.wait(linger=10).status, coordinator.wait().status) == (0, 0)
@@ -85,6 +88,20 @@ def test_a_host_that_cannot_be_entered_gets_a_short_message(hosts):
     result = hosts.start("node-a", "run", TINY, hostfile=hosts.hostfile(1, 1), quiet=True, prompt="a").wait()
     cause, advice = result.stderr.splitlines()
     assert result.status == 1 and cause == "Permission denied" and "llm-cluster doctor" in advice
+
+
+@pytest.mark.parametrize(
+    ("listed", "planned"),
+    [("node-a\nnode-b:2", "1 on node-a, 2 on node-b"), ("10.77.0.2:3", "3 on 10.77.0.2")],
+)
+def test_ranks_that_land_on_other_hosts_than_planned_are_refused(hosts, tmp_path, listed, planned):
+    """This mpirun keeps every rank to itself, as one does that knows Slurm's nodes by other names."""
+    (tmp_path / "hosts").write_text(listed)
+    script = 'until [ "$1" = -np ]; do shift; done; exec "$MPIRUN" --allow-run-as-root --oversubscribe "$@"'
+    options = {"program": with_mpirun(tmp_path, script), "hostfile": tmp_path / "hosts", "quiet": True}
+    result = hosts.start("node-a", "run", TINY, prompt="a", **options).wait(linger=10)
+    (message,) = result.stderr.splitlines()
+    assert result.status == 2 and f"{planned}, but mpirun started 3 on node-a." in message
 
 
 def test_an_unknown_interface_is_refused():
@@ -165,7 +182,8 @@ def test_doctor_finds_a_small_dev_shm_and_a_missing_model(hosts):
     hosts.on_boot("node-b", "mount", "-t", "tmpfs", "-o", "size=20M", "small", "/dev/shm")
     hosts.on_boot("node-b", "mount", "-t", "tmpfs", "empty", TINY)
     _, checks = doctor(hosts, TINY, slots=(1, 8))
-    assert re.match("failed: .* 8 ranks need 40.0 MiB", checks["node-b", "shared memory"])
+    need = 40 if mpi_version().startswith("4.") else 136
+    assert re.match(f"failed: .* 8 ranks need {need}.0 MiB", checks["node-b", "shared memory"])
     assert re.match("failed: .*config.json", checks["node-b", "model"])
 
 
@@ -190,15 +208,74 @@ def test_doctor_counts_gpus(tmp_path):
     assert re.search("localhost +GPUs +failed +2 for 3 slots", table)
 
 
-# ---- A cut link ----
+def test_a_small_dev_shm_on_the_second_host_gets_one_message(hosts):
+    hosts.on_boot("node-b", "mount", "-t", "tmpfs", "-o", "size=2M", "small", "/dev/shm")
+    options = {"hostfile": hosts.hostfile(1, 3), "quiet": True, "prompt": "a"}
+    (message,) = hosts.start("node-a", "run", TINY, **options).wait(linger=10).stderr.splitlines()
+    assert "on node-b: /dev/shm has 2.0 MiB free" in message
 
 
-def test_a_cut_link_ends_the_job_on_both_hosts_and_service_returns(hosts, answer):
+# ---- Failing over ----
+
+LONG = {"prompt": "Once", "max_tokens": 400, "ignore_eos": True}
+
+
+@pytest.fixture(scope="module")
+def long_answer():
+    return cli("run", TINY, **REPLICA, **LONG).stdout
+
+
+def read_status(hosts):
+    return hosts.start("node-a", "status", json=True).wait().json
+
+
+@pytest.mark.parametrize(
+    ("slots", "shape"),
+    [((2, 2), {}), ((1, 1), {"tp": 2}), ((2, 2), {"n": 2, "replicas": 2})],
+    ids=["stages", "tensor", "replicas"],
+)
+def test_a_rank_on_the_second_host_is_killed_and_the_answer_goes_on(hosts, long_answer, slots, shape):
+    server = serve(hosts, hostfile=hosts.hostfile(*slots), replica_wait=300, silence_timeout=60, **shape)
+    replicas = read_status(hosts)["replicas"]
+    victim = [rank["pid"] for replica in replicas for rank in replica["ranks"] if rank["host"] == "node-b"][
+        -1
+    ]
+    os.kill(victim, signal.SIGSTOP)  # so that its request cannot end first
+    clients = [hosts.start("node-a", "generate", **LONG) for _ in replicas]  # equal replicas take turns
+
+    def has_a_request():
+        busy = [replica for replica in read_status(hosts)["replicas"] if replica["active_requests"]]
+        return victim in [rank["pid"] for replica in busy for rank in replica["ranks"]]
+
+    wait_for(has_a_request, "a request to reach it")
+    os.kill(victim, signal.SIGKILL)
+    assert [client.wait().stdout for client in clients] == [long_answer] * len(clients)
+    wait_for(lambda: server.stderr.count(" is ready") > len(replicas), "the replica to be back")
+    assert read_status(hosts)["failovers"] > 0 and "signal 9" in server.stderr, server.stderr
+    stop(server)
+
+
+def test_a_start_that_a_cut_link_leaves_hanging_is_tried_again(hosts, answer, tmp_path):
+    """The stand-in for ssh gets through, and then what it has started finds the link dead."""
+    server = serve(hosts, hostfile=hosts.hostfile(1, 1), silence_timeout=3)
+    hosts.on_boot(
+        "node-b", "sh", "-c", f"if rm {tmp_path}/cut 2>/dev/null; then {IP} link set link0 down; fi"
+    )
+    (tmp_path / "cut").touch()
+    os.kill(read_status(hosts)["replicas"][0]["ranks"][1]["pid"], signal.SIGKILL)
+    wait_for(lambda: server.stderr.count("restarting") >= 2, "the start to be given up")
+    hosts.ip("node-b", "link", "set", "link0", "up")
+    wait_for(lambda: server.stderr.count(" is ready") == 2, "the replica to be back")
+    assert hosts.start("node-a", "generate", **REQUEST).wait().stdout == answer
+    stop(server)
+    hosts.sweep_after_cut("node-b")
+
+
+def test_a_cut_link_ends_the_job_on_both_hosts_and_service_returns(hosts, answer, long_answer):
     server = serve(hosts, hostfile=hosts.hostfile(2, 2), tp=4, replica_wait=300)
     job = {pid for pid, name in server.family().items() if name in ("llm-worker", "orted", "mpirun")}
     files = [path for path in hosts.shared_files() if path.is_file()]
-    long = {"prompt": "Once", "max_tokens": 400, "ignore_eos": True}
-    client = hosts.start("node-a", "generate", **long)
+    client = hosts.start("node-a", "generate", **LONG)
     wait_for(lambda: client.stdout, "the first token")
 
     hosts.ip("node-b", "link", "set", "link0", "down")
@@ -208,9 +285,10 @@ def test_a_cut_link_ends_the_job_on_both_hosts_and_service_returns(hosts, answer
         lambda: re.search("has lost node-b|on node-b has said nothing", server.stderr), "the message", 30
     )
     assert files and time.monotonic() - cut < 30
+    hosts.sweep_after_cut("node-b")
     wait_for(lambda: not any(path.exists() for path in files), "its files to go", timeout=5)
 
     hosts.ip("node-b", "link", "set", "link0", "up")
-    assert client.wait().stdout == cli("run", TINY, **REPLICA, **long).stdout
+    assert client.wait().stdout == long_answer
     assert hosts.start("node-a", "generate", **REQUEST).wait().stdout == answer
     stop(server)

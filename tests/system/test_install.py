@@ -102,8 +102,10 @@ def test_systemd_accepts_the_units(prefix, tmp_path):
 
 
 def test_the_slurm_script_gives_a_slot_for_each_task(tmp_path):
-    (tmp_path / "srun").write_text("#!/bin/sh\nhostname; hostname; hostname")
+    """Slurm's name for this node is not its hostname."""
+    (tmp_path / "srun").write_text('#!/bin/sh\n"$@"; "$@"; "$@"')
     (tmp_path / "srun").chmod(0o755)
     command = ["bash", ROOT / "deploy/llm-cluster.sbatch", "run", TINY, *flags(**PROMPT)]
-    result = Process(command, env={"PATH": f"{tmp_path}:{BIN}:{os.environ['PATH']}"}).wait()
+    env = {"PATH": f"{tmp_path}:{BIN}:{os.environ['PATH']}", "SLURMD_NODENAME": "n1"}
+    result = Process(command, env=env).wait()
     assert result.status == 0 and "on 3 ranks" in result.stderr, result.stderr

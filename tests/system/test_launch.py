@@ -11,9 +11,23 @@ import socket
 import subprocess
 
 import pytest
-from harness import SANITIZE, TINY, Cluster, cli, refusal, start, wait_for
+from harness import (
+    BIN,
+    MPIRUN,
+    SANITIZE,
+    TINY,
+    Cluster,
+    Process,
+    cli,
+    mpi_version,
+    refusal,
+    start,
+    wait_for,
+    with_mpirun,
+)
 from served import free_endpoint, start_serving
 
+IS_SYSTEM_MPI = str(MPIRUN.parent) == "/usr/bin"
 PROMPT = {"prompt": "Once upon a time", "max_tokens": 8}
 ENDLESS = '{"prompt": "Once", "ignore_eos": true}\n' * 500
 
@@ -24,31 +38,46 @@ def start_endless_run():
     return process
 
 
-@pytest.fixture
-def fake_mpirun(tmp_path):
-    """Returns a function that puts a shell script in mpirun's place, and gives the environment to use."""
-
-    def install(script):
-        (tmp_path / "mpirun").write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / "mpirun").chmod(0o755)
-        return {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
-
-    return install
-
-
 # ---- Starting ----
 
 
 def test_needs_no_ssh_and_no_shell_and_takes_any_path(tmp_path):
     model = tmp_path / "a model; $(false) 'x' \"y\" é"
     shutil.copytree(TINY, model)
-    (tmp_path / "mpirun").symlink_to(shutil.which("mpirun"))
+    (tmp_path / "mpirun").symlink_to(MPIRUN)
     result = cli("run", model, n=os.cpu_count() % 8 + 3, env={"PATH": tmp_path}, **PROMPT)
     assert result.stdout == cli("run", TINY, **PROMPT).stdout
 
 
-def test_a_missing_mpirun_is_named(tmp_path):
-    assert "Install Open MPI" in cli("run", TINY, env={"PATH": tmp_path}, expect=1, **PROMPT).stderr
+def test_with_no_mpirun_on_the_path_it_is_named_or_the_built_one_is_used(tmp_path):
+    result = cli("run", TINY, env={"PATH": tmp_path}, expect=int(IS_SYSTEM_MPI), **PROMPT)
+    assert ("Install Open MPI" in result.stderr) == IS_SYSTEM_MPI
+
+
+@pytest.mark.parametrize(
+    "version", ["HYDRA build details:\n    Version:    4.0.2", "mpirun (Open MPI) 3.1.6"]
+)
+def test_another_mpis_mpirun_is_passed_over_or_refused(tmp_path, version):
+    (tmp_path / "mpirun").write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo "{version}"\n')
+    (tmp_path / "mpirun").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    assert "on 2 ranks" in cli("run", TINY, n=2, env=env, **PROMPT).stderr
+    if IS_SYSTEM_MPI:
+        message = refusal("run", TINY, n=2, env={"PATH": tmp_path}, **PROMPT)
+        assert " ".join(version.split()) in message and f"Open MPI {mpi_version()}" in message
+
+
+def test_ranks_refuse_another_mpis_mpirun():
+    """These are the variables that MPICH's gives each process."""
+    ranks = [Process([BIN / "llm-worker", TINY], env={"PMI_SIZE": 2, "PMI_RANK": rank}) for rank in range(2)]
+    first, second = (rank.wait(60, linger=10) for rank in ranks)
+    assert (first.status, second.status, second.stderr) == (2, 2, "")
+    assert re.fullmatch(f".*MPICH.* 2 processes.*Open MPI v{mpi_version()}.*\n", first.stderr)
+
+
+def test_it_needs_no_home():
+    assert "on 2 ranks" in cli("run", TINY, n=2, under=["env", "-u", "HOME"], **PROMPT).stderr
+    assert Process(["env", "-u", "HOME", BIN / "llm-worker", "--help"]).wait(linger=10).status == 0
 
 
 def test_the_split_gives_the_rank_count():
@@ -62,15 +91,16 @@ def test_a_workers_refusal_is_the_only_message(tmp_path, command):
     assert "abacus" in refusal(command, tmp_path, n=3, **options)
 
 
-def test_mpiruns_own_complaint_is_shown(fake_mpirun):
-    env = fake_mpirun(f"printf '%s\\n' {'-' * 74} 'Out of pipes.' {'-' * 74}; exit 1")
-    log = cli("run", TINY, env=env, expect=1, quiet=True, **PROMPT).stderr
+def test_mpiruns_own_complaint_is_shown(tmp_path):
+    program = with_mpirun(tmp_path, f"printf '%s\\n' {'-' * 74} 'Out of pipes.' {'-' * 74}; exit 1")
+    log = cli("run", TINY, program=program, expect=1, quiet=True, **PROMPT).stderr
     assert log == "Out of pipes.\nllm-cluster: the replica ended with status 1\n"
 
 
 # ---- Hostfiles ----
 
 
+@pytest.mark.skipif(mpi_version() >= "5", reason="Open MPI 5 does not launch over loopback")
 def test_ranks_run_on_a_second_host(tmp_path):
     """The second host is this one under another name, reached through a stand-in for ssh."""
     if subprocess.run(["unshare", "--uts", "true"], capture_output=True).returncode:
@@ -91,6 +121,14 @@ def test_ranks_run_on_a_second_host(tmp_path):
     assert result.stdout == cli("run", TINY, **PROMPT).stdout
 
 
+def test_under_slurm_replicas_may_share_nodes(tmp_path):
+    (tmp_path / "hosts").write_text("n1\nn2\n")
+    program = with_mpirun(tmp_path, 'echo "overlap=$SLURM_OVERLAP $*"; exit 1')
+    env = {"SLURM_JOB_ID": 7, "SLURMD_NODENAME": "n2", "OMPI_MCA_oob_tcp_if_include": "lo"}
+    log = cli("run", TINY, hostfile=tmp_path / "hosts", program=program, env=env, expect=1, **PROMPT).stderr
+    assert "overlap=1 " in log and "--host n2:1,n1:1 " in log  # this node goes first
+
+
 def test_a_hostfile_as_windows_saves_it(tmp_path):
     text = f"# ours\r\n\r\nLOCALHOST Slots = 2 # two\r\n{socket.gethostname()}\r\n"
     (tmp_path / "hosts").write_bytes(text.encode("utf-8-sig"))
@@ -101,12 +139,16 @@ def test_a_hostfile_as_windows_saves_it(tmp_path):
     ("ranks", "placement"),
     [(None, "localhost:2,b:3,c:1 -np 6"), (3, "localhost:2,b:1 -np 3"), (9, "localhost:4,b:4,c:1 -np 9")],
 )
-def test_ranks_fill_the_slots_in_order(tmp_path, fake_mpirun, ranks, placement):
+def test_ranks_fill_the_slots_in_order(tmp_path, ranks, placement):
     (tmp_path / "hosts").write_text("b:2\nlocalhost slots=2\nc\nb\n")
-    env = fake_mpirun('echo "$@"; exit 1') | {"OMPI_MCA_oob_tcp_if_include": "lo"}  # so no name is looked up
-    log = cli("run", TINY, hostfile=tmp_path / "hosts", n=ranks, env=env, expect=1, **PROMPT).stderr
+    program = with_mpirun(tmp_path, 'echo "$@"; exit 1')
+    env = {"OMPI_MCA_oob_tcp_if_include": "lo"}  # so no name is looked up
+    log = cli(
+        "run", TINY, hostfile=tmp_path / "hosts", n=ranks, program=program, env=env, expect=1, **PROMPT
+    ).stderr
     assert f"--host {placement} " in log and "--bind-to none" in log
-    assert not re.search("--mca (pml|btl|mtl|osc) |if_include", log)  # InfiniBand stays on
+    assert log.count("oob_tcp_if_include") == log.count("oob_tcp_if_include lo")
+    assert not re.search("--mca (pml|btl|mtl|osc) |btl_tcp_if_include", log)  # InfiniBand stays on
 
 
 @pytest.mark.parametrize(
@@ -122,10 +164,10 @@ def test_ranks_fill_the_slots_in_order(tmp_path, fake_mpirun, ranks, placement):
     ],
     ids=range(7),
 )
-def test_bad_hostfiles(tmp_path, fake_mpirun, text, message):
+def test_bad_hostfiles(tmp_path, text, message):
     (tmp_path / "hosts").write_text(text)
     assert message in refusal(
-        "run", TINY, hostfile=tmp_path / "hosts", n=3, env=fake_mpirun("exit 1"), **PROMPT
+        "run", TINY, hostfile=tmp_path / "hosts", n=3, program=with_mpirun(tmp_path, "exit 1"), **PROMPT
     )
 
 
