@@ -5,16 +5,17 @@
 #include "common/gpus.h"
 #include "common/host.h"
 #include "common/interface.h"
+#include "common/room.h"
 #include "kernels/cuda/plugin.h"
 #include "worker/edition.h"
+#include "worker/identity.h"
 #include "worker/world.h"
 #include "json/json.h"
 
 #include <glob.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/statvfs.h>
+#include <unistd.h>
 
 #define PORTS "/sys/class/infiniband/*/ports/*/"
 
@@ -47,11 +48,30 @@ static json_t *describe_failure(const Error *err) {
     return text ? text : json_string("its message is not UTF-8");
 }
 
+static json_t *describe_traits(const Traits *traits) {
+    json_t *object = json_object();
+    for (int i = 0; i < traits->count; i++)
+        json_object_set_new(object, traits->items[i].name, json_string(traits->items[i].value));
+    return object;
+}
+
+/* Any host may get a replica's rank 0, so its text files count too. */
+static bool read_traits(const Checkpoint *checkpoint, const char *folder, Traits *out, Error *err) {
+    Model model = *checkpoint_model(checkpoint);
+    TextFiles files = {0};
+    bool ok = identity_describe(folder, &model, &files, out, err);
+    if (ok)
+        traits_add_digest(out, "sample of the weights", checkpoint_fingerprint(checkpoint));
+    text_files_free(&files);
+    return ok;
+}
+
 static void add_model(json_t *facts, const char *folder) {
     Error err;
+    Traits traits;
     Checkpoint *checkpoint = checkpoint_open(folder, &err);
-    if (checkpoint)
-        json_object_set_new(facts, "model", json_sprintf("%016" PRIx64, checkpoint_fingerprint(checkpoint)));
+    if (checkpoint && read_traits(checkpoint, folder, &traits, &err))
+        json_object_set_new(facts, "traits", describe_traits(&traits));
     else
         json_object_set_new(facts, "model_error", describe_failure(&err));
     checkpoint_close(checkpoint);
@@ -99,12 +119,11 @@ int probe_host(const char *model, const char *interface) {
     char mpi[MPI_MAX_LIBRARY_VERSION_STRING];
     int length;
     MPI_Get_library_version(mpi, &length);
-    struct statvfs shared = {0};
-    statvfs("/dev/shm", &shared);
+    uint64_t shared_bytes = access("/dev/shm", F_OK) == 0 ? room_free_bytes("/dev/shm") : 0;
     json_t *facts =
         json_pack("{s:s, s:s%, s:i, s:I, s:I}", "version", EDITION.text, "mpi", mpi, strcspn(mpi, ","),
                   "cores", host_usable_cores(""), "free_bytes", (json_int_t)host_free_memory(""),
-                  "shared_bytes", (json_int_t)shared.f_bavail * (json_int_t)shared.f_frsize);
+                  "shared_bytes", (json_int_t)MIN(shared_bytes, INT64_MAX));
     add_gpus(facts);
     add_networks(facts, interface);
     if (strcmp(model, "-") != 0)

@@ -1,11 +1,11 @@
 #include "cli/doctor/verdicts.h"
 
 #include "cli/output.h"
+#include "common/room.h"
 
 #include <stdarg.h>
 #include <string.h>
 
-#define SHARED_BYTES_A_RANK (5 * MIB)  /* Open MPI's segment, and ours */
 #define SHARED_BYTES_A_GPU (128 * MIB) /* with room for NCCL's buffers */
 #define SLOW_SECONDS 100e-6
 #define SLOW_BYTES_PER_SECOND 5e8
@@ -91,8 +91,9 @@ static void judge_memory(const Case *c) {
     else
         say(c, "memory", OK, "%s free, and %d cores", memory.text, cores);
     uint64_t shared = number_of(c->facts, "shared_bytes");
-    uint64_t need =
-        (uint64_t)slots * (number_of(c->facts, "usable_gpus") ? SHARED_BYTES_A_GPU : SHARED_BYTES_A_RANK);
+    uint64_t need = number_of(c->facts, "usable_gpus")
+                        ? (uint64_t)slots * SHARED_BYTES_A_GPU
+                        : room_most_shared_bytes((SharedUse){.mpi_major = LLM_MPI_MAJOR, .ranks = slots});
     if (shared < need)
         say(c, "shared memory", FAILED,
             "/dev/shm has %s free, and %d ranks need %s. Enlarge it; in Docker, with --shm-size",
@@ -102,13 +103,21 @@ static void judge_memory(const Case *c) {
 }
 
 static void judge_model(const Case *c, const char *model) {
-    if (*text_of(c->facts, "model_error"))
+    if (*text_of(c->facts, "model_error")) {
         say(c, "model", FAILED, "%s", text_of(c->facts, "model_error"));
-    else if (differs(c, "model") && *text_of(c->first, "model"))
-        say(c, "model", FAILED, "%s is not the same model as on %s. Copy it again", model,
-            c->first_host->name);
-    else
-        say(c, "model", OK, "%s", model);
+        return;
+    }
+    const char *name;
+    json_t *value;
+    json_object_foreach(json_member(c->first, "traits"), name, value) {
+        const char *here = text_of(json_member(c->facts, "traits"), name), *there = json_string_value(value);
+        if (!*here || !there || strcmp(here, there) == 0) /* versions differ in what they list */
+            continue;
+        say(c, "model", FAILED, "%s is not the same model as on %s (%s: %s against %s). Copy it again", model,
+            c->first_host->name, name, here, there);
+        return;
+    }
+    say(c, "model", OK, "%s", model);
 }
 
 static bool judge_network(const Case *c, const Network *network) {

@@ -1,5 +1,6 @@
 """Two hosts: the same bits as one rank, hosts that differ, a cut link, and `llm-cluster doctor`."""
 
+import json
 import os
 import re
 import shutil
@@ -151,6 +152,22 @@ def test_a_host_that_differs_is_named(hosts, tmp_path, change, check, words):
 
 
 # ---- doctor ----
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "named"),
+    [
+        ("config.json", {"hidden_act": "gelu"}, "activation"),
+        ("tokenizer_config.json", {"chat_template": "{{ messages[0].content }}"}, "chat template"),
+        ("config.json", {"transformers_version": "1.0"}, None),
+    ],
+)
+def test_doctor_compares_what_decides_a_models_answers(hosts, tmp_path, file, change, named):
+    other = shutil.copytree(TINY, tmp_path / "other")
+    (other / file).write_text(json.dumps(json.loads((other / file).read_text()) | change))
+    hosts.on_boot("node-b", "mount", "--bind", other, TINY)
+    verdict = doctor(hosts, TINY)[1]["node-b", "model"]
+    assert re.match(rf"failed: .*not the same model as on node-a \({named}: " if named else "ok", verdict)
 
 
 def test_doctor_measures_the_link_and_warns_of_docker0(hosts):
