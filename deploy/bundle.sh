@@ -7,7 +7,8 @@ usage() {
 Usage: deploy/bundle.sh [--cuda] [--build FOLDER] OUT.tar.gz
 
 Packs the programs, the client library, Open MPI and the other libraries into one folder that runs anywhere,
-without root. It takes them from this system, which must be Debian or derived from it.
+without root. It takes them from this system, which must be Debian or derived from it. The Open MPI is
+the one that the build found: version 4 or 5, from Debian or from conda.
 
   --cuda          add the CUDA plug-in, and NVIDIA's cudart, cuBLAS and NCCL
   --build FOLDER  pack what is built there (default: install what is missing, and build in build/)
@@ -47,6 +48,13 @@ work=$(mktemp -d)
 trap 'rm -rf "$work" "$out.part"' EXIT
 top=$("$build/bin/llm-cluster" --version | tr ' ' -)
 root=$work/$top
+mpirun=$(sed -n 's/^LLM_MPIRUN:[A-Z]*=//p' "$build/CMakeCache.txt")
+[[ -x $mpirun ]] || fail "the build's mpirun, '$mpirun', is gone. Build again."
+mpi_programs=${mpirun%/*}
+mpi_folder() { "$mpi_programs/ompi_info" --path "$1" --parsable | cut -d: -f3; }
+mpi_prefix=$(mpi_folder prefix)
+mpi_libraries=$(mpi_folder libdir)
+mpi_major=$("$mpirun" --version | sed -nE '1s/.*\) ([0-9]+).*/\1/p')
 
 # Copies a file of this system's, and notes it for its licence.
 take() {
@@ -64,11 +72,17 @@ add_programs() {
 # Of the fabrics' components only UCX's is kept; the others are for other hardware, or for MPI's files.
 add_open_mpi() {
     local components data pmix file
-    components=$(ompi_info --path pkglibdir --parsable | cut -d: -f3)
-    data=$(ompi_info --path pkgdatadir --parsable | cut -d: -f3)
-    pmix=$(realpath "$(libraries_of "$components"/mca_pmix_ext*.so | grep /libpmix)")
-    take "$(command -v orterun)" libexec/mpirun 755
-    take "$(command -v orted)" libexec/orted 755
+    components=$(mpi_folder pkglibdir)
+    data=$(mpi_folder pkgdatadir)
+    take "$mpirun" libexec/mpirun 755
+    if ((mpi_major < 5)); then
+        take "$mpi_programs/orted" libexec/orted 755
+    else
+        take "$mpi_programs/prterun" libexec/prterun 755
+        take "$mpi_programs/prted" libexec/prted 755
+        for file in "$data"/../prte/help-*.txt; do take "$file" "share/prte/${file##*/}"; done
+    fi
+    pmix=$(realpath "$(libraries_of "$mpirun" "$components"/mca_pmix_ext*.so | grep /libpmix)")
     for file in "$components"/mca_*.so; do
         [[ ${file##*/} =~ _(ofi|openib|uct|mtl|io|fbtl|fcoll|fs|sharedfp|atomic|memheap|scoll|spml|sshmem|osc_ucx|monitoring)[_.] ]] ||
             take "$file" "lib/openmpi/${file##*/}"
@@ -79,11 +93,12 @@ add_open_mpi() {
     install -D -m 644 -t "$root/etc" "$source/deploy/bundle/openmpi-mca-params.conf"
 }
 
-libraries_of() { ldd "$@" | sed -nE 's/.* => (.+) \(0x[0-9a-f]+\)$/\1/p' | sort -u; }
+# Where the system has a library that Open MPI brings too, Open MPI's is taken.
+libraries_of() { LD_LIBRARY_PATH=$mpi_libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} ldd "$@" | sed -nE 's/.* => (.+) \(0x[0-9a-f]+\)$/\1/p' | sort -u; }
 
 binaries() { find "$root/libexec" "$root/lib" -type f \( -path "$root/libexec/*" -o -name '*.so*' \) "$@"; }
 
-# glibc stays the host's, and so does UCX.
+# glibc stays the host's, and so does UCX unless Open MPI itself is linked to it.
 add_libraries() {
     local needing file
     mapfile -t needing < <(binaries ! -name '*_ucx.so')
@@ -104,6 +119,20 @@ make_relocatable() {
     done
 }
 
+# conda lists each package's files in a record, which also says where its licences were unpacked.
+add_conda_licences() {
+    local record package unpacked
+    awk -v prefix="$mpi_prefix/" 'index($0, prefix) == 1 { print "\"" substr($0, length(prefix) + 1) "\"" }' \
+        "$work/taken" >"$work/conda"
+    grep -lFf "$work/conda" "$mpi_prefix"/conda-meta/*.json | while read -r record; do
+        package=$(basename "$record" .json)
+        unpacked=$(sed -nE 's/^ *"extracted_package_dir": "(.*)",?$/\1/p' "$record")
+        [[ -d $unpacked/info ]] || fail "conda's cache has lost $package, and its licence with it. Install it again."
+        find "$unpacked" -type f -path '*/licenses/*' -exec cat {} + >"$root/licenses/$package"
+        printf '%s is from conda, under %s\n' "$package" "$(sed -nE 's/^ *"license": "(.*)",?$/\1/p' "$record")"
+    done >>"$root/licenses/SOURCES"
+}
+
 add_licences() {
     local file package
     mkdir "$root/licenses"
@@ -115,6 +144,11 @@ add_licences() {
         # shellcheck disable=SC2016 # these are dpkg's variables
         dpkg-query --show --showformat='${Package} is from the source package ${source:Package} ${source:Version}\n' "$package"
     done >"$root/licenses/SOURCES"
+    if [[ -d $mpi_prefix/conda-meta ]]; then
+        add_conda_licences
+    elif ! dpkg-query --search "$(realpath "$mpirun")" >/dev/null 2>&1; then
+        echo "bundle.sh: warning: no package owns $mpirun. Add Open MPI's licences before you pass the bundle on." >&2
+    fi
     [[ $cuda ]] || return 0
     file=$(grep -m1 /libcublas "$work/taken")
     find "${file%/*}/.." /usr/share/doc -maxdepth 4 -type f -regextype posix-extended \
@@ -128,7 +162,8 @@ add_launchers() {
     minor=$(binaries -exec objdump -p {} + | sed -nE 's/.* GLIBC_2\.([0-9]+).*/\1/p' | sort -n | tail -n 1)
     mkdir "$root/bin"
     for file in "$root"/libexec/*; do
-        sed "s/@GLIBC_MINOR@/$minor/g" "$source/deploy/bundle/launch.sh" >"$root/bin/${file##*/}"
+        [[ $file == */prterun ]] ||
+            sed "s/@GLIBC_MINOR@/$minor/g; s/@MPI_MAJOR@/$mpi_major/" "$source/deploy/bundle/launch.sh" >"$root/bin/${file##*/}"
     done
     chmod 755 "$root"/bin/*
     sed "s/@GLIBC_MINOR@/$minor/g" "$source/deploy/bundle/README.txt" >"$root/README.txt"

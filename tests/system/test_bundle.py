@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import BUILD, FIXTURES, ROOT, SANITIZE, TINY, Process, cli, flags, wait_for
+from harness import BUILD, FIXTURES, MPIRUN, ROOT, SANITIZE, TINY, Process, cli, flags, mpi_version, wait_for
 from hosts import two_hosts
 
 pytestmark = [
@@ -17,7 +17,9 @@ pytestmark = [
     pytest.mark.skipif(not shutil.which("patchelf"), reason="run deploy/packages.sh package"),
 ]
 PROMPT = {"prompt": "Once upon a time", "max_tokens": 8, "n": 3}
+IS_CONDA = (MPIRUN.parents[1] / "conda-meta").exists()
 SYSTEM_MPI = [*Path("/usr/lib").glob("*/openmpi"), *Path("/usr/lib").glob("*/pmix2"), "/usr/share/openmpi"]
+BUILT_MPI = [MPIRUN.parents[1]] if IS_CONDA else SYSTEM_MPI
 
 
 def output(*words, **options):
@@ -29,7 +31,7 @@ def bundle():
     with tempfile.TemporaryDirectory(prefix="llm-test-") as scratch:
         archive, folder = Path(scratch, "bundle.tar.gz"), Path(scratch, "our  (new) $tools é's")
         output(ROOT / "deploy/bundle.sh", "--build", BUILD, archive)
-        assert archive.stat().st_size < 25 << 20
+        assert archive.stat().st_size < (50 if IS_CONDA else 25) << 20  # conda's hwloc needs ICU
         folder.mkdir()
         output("tar", "-xzf", archive, "-C", folder)
         (top,) = folder.iterdir()
@@ -44,7 +46,8 @@ def answer():
 def test_it_has_checksums_and_licences(bundle):
     listed = output("sha256sum", "--check", "SHA256SUMS", cwd=bundle).count(": OK\n")
     assert listed == sum(path.is_file() and not path.is_symlink() for path in bundle.rglob("*")) - 1
-    assert {"libopenmpi3", "libzmq5", "libstdc++6"} <= {path.name for path in (bundle / "licenses").iterdir()}
+    for package in ("openmpi", "libzmq5", "libstdc"):
+        assert any(path.stat().st_size for path in (bundle / "licenses").glob(f"*{package}*")), package
 
 
 def test_it_runs_without_root_on_a_host_that_has_only_glibc(bundle, answer, tmp_path):
@@ -91,14 +94,14 @@ def test_eight_deepspeed_shards_on_sixteen_ranks_across_two_hosts(bundle):
     program = bundle / "bin/llm-cluster"
     with two_hosts() as hosts:
         for host in ("node-a", "node-b"):
-            for folder in SYSTEM_MPI:
+            for folder in BUILT_MPI:
                 hosts.on_boot(host, "mount", "-t", "tmpfs", "hidden", folder)
         options = {"n": 16, "hostfile": hosts.hostfile(8, 8), "http": "off"}
         server = hosts.start("node-a", "serve", model, program=program, **options)
         wait_for(lambda: "serving at" in server.stderr or not server.running, "the cluster")
         assert "int8" in server.stderr and "16 ranks (tp 8, pp 2)" in server.stderr, server.stderr
-        daemons = [os.readlink(f"/proc/{pid}/exe") for pid in server.pids("orted")]
-        assert daemons == [str(bundle / "libexec/orted")]
+        daemons = {os.readlink(f"/proc/{pid}/exe") for pid in server.pids("orted")}
+        assert daemons == {str(bundle / "libexec" / ("orted" if mpi_version() < "5" else "prted"))}
         found = hosts.start("node-a", "generate", program=program, **request).wait().stdout
         server.signal(signal.SIGINT)
         assert server.wait(linger=10).status == 0
