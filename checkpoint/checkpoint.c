@@ -148,7 +148,7 @@ static bool read_block(const void *context, TensorId tensor, Rect rect, const Ma
     bool as_stored = dtype_is_quantized(shape->dtype)
                          ? model_storage(&checkpoint->model, tensor).dtype == shape->dtype
                          : index_is_stored_as(index, tensor, shape->dtype);
-    if (model_is_matrix(tensor) && as_stored)
+    if (tensor_is_matrix(tensor) && as_stored)
         return index_copy(index, tensor, rect, shape, out, err);
     const StoredTensor *stored = index_first_piece(index, tensor)->stored;
     if (!index_read(index, tensor, rect, out->scratch, err) ||

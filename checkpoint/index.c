@@ -63,16 +63,16 @@ static bool check_tensor(PieceList *list, Rect whole, Error *err) {
            error_input(err, "the pieces of %s leave a gap. Is a shard missing?", list->pieces->stored->name);
 }
 
-/* `tensor` is the last of its stack. */
+/* Gives all the parts of the tensor's stack the one form that holds them. */
 static bool set_storage(const Index *index, Model *model, TensorId tensor, Error *err) {
     Stack stack = {0};
-    Part last = tensor.part;
-    for (tensor.part = stack_first(last); tensor.part <= last; tensor.part++) {
+    Range parts = part_stack(tensor.part);
+    for (tensor.part = (Part)parts.begin; range_has(parts, tensor.part); tensor.part++) {
         const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
         for (size_t i = 0; i < list->count; i++)
             stack_add(&stack, &list->pieces[i]);
     }
-    for (tensor.part = stack_first(last); tensor.part <= last; tensor.part++)
+    for (tensor.part = (Part)parts.begin; range_has(parts, tensor.part); tensor.part++)
         if (!model_set_storage(model, tensor, &stack.storage))
             return error_input(
                 err, "the layers are stored in more than %d different forms, which is not supported",
@@ -90,7 +90,8 @@ bool index_check(Index *index, Model *model, Error *err) {
             continue;
         if (!check_tensor(&index->tensors[slot], model_rect(model, tensor), err))
             return false;
-        if (!tensor.bias && stack_is_last(tensor.part) && !set_storage(index, model, tensor, err))
+        bool ends_stack = !range_has(part_stack(tensor.part), tensor.part + 1);
+        if (!tensor.bias && ends_stack && !set_storage(index, model, tensor, err))
             return false;
     }
     return true;

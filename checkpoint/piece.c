@@ -42,19 +42,19 @@ size_t rect_offset(Rect whole, Rect part) {
 /* Rows or columns. The steps are in bytes. */
 typedef struct {
     size_t count, file_step, out_step;
-} Axis;
+} Direction;
 
 /* Where a rectangle lies in an open file: `lines` of elements along `line`, the way that the file runs. */
 typedef struct {
     const StoredTensor *stored;
     int descriptor;
     uint64_t offset;
-    Axis line, lines;
+    Direction line, lines;
 } Walk;
 
 static bool read_line(const Walk *walk, uint64_t offset, char *out, char *chunk, Error *err) {
     const StoredTensor *stored = walk->stored;
-    Axis line = walk->line;
+    Direction line = walk->line;
     size_t size = stored->element_size;
     if (line.file_step == size && line.out_step == size)
         return checked_read(stored, walk->descriptor, offset, line.count * size, out, err);
@@ -108,10 +108,10 @@ bool piece_read(const Piece *piece, Rect rect, void *out, size_t pitch, Error *e
     size_t size = stored->element_size;
     int64_t first = piece->first + (rect.rows.begin - piece->rect.rows.begin) * piece->row_stride +
                     (rect.columns.begin - piece->rect.columns.begin) * piece->column_stride;
-    Axis rows = {(size_t)rect.rows.count, (size_t)piece->row_stride * size, pitch * size};
-    Axis columns = {(size_t)rect.columns.count, (size_t)piece->column_stride * size, size};
+    Direction rows = {(size_t)rect.rows.count, (size_t)piece->row_stride * size, pitch * size};
+    Direction columns = {(size_t)rect.columns.count, (size_t)piece->column_stride * size, size};
     bool by_rows = rows.count == 1 || (columns.count > 1 && columns.file_step <= rows.file_step);
-    Axis line = by_rows ? columns : rows, lines = by_rows ? rows : columns;
+    Direction line = by_rows ? columns : rows, lines = by_rows ? rows : columns;
     if (lines.file_step == line.count * line.file_step && lines.out_step == line.count * line.out_step) {
         line.count *= lines.count;
         lines.count = 1;

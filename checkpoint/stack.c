@@ -2,14 +2,6 @@
 
 #include "checkpoint/encodings/quantized.h"
 
-bool stack_is_last(Part part) {
-    return part != PART_QUERY && part != PART_KEY && part != PART_GATE;
-}
-
-Part stack_first(Part last) {
-    return last == PART_VALUE ? PART_QUERY : last == PART_UP ? PART_GATE : last;
-}
-
 static Storage storage_of(const Piece *piece) {
     if (piece->divisors)
         return (Storage){.dtype = DTYPE_FP32};

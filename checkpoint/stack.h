@@ -5,9 +5,6 @@
 #include "checkpoint/piece.h"
 #include "model/model.h"
 
-bool stack_is_last(Part part);
-Part stack_first(Part last);
-
 /* Starts as {0}. */
 typedef struct {
     Storage storage; /* fp32 if no quantized form holds them all */

@@ -33,9 +33,9 @@ static bool is_gated(const Model *model) {
     return model_has(model, (TensorId){.part = PART_GATE});
 }
 
-static bool normalize(Forward *forward, const Norm *norm, Buffer *output) {
+static bool normalize(Forward *forward, const Weight *norm, Buffer *output) {
     return RUN(norm, NormOp, .rows = forward->rows, .kind = forward->model->family->norm,
-               .epsilon = forward->model->norm_epsilon, .input = forward->residual, .weight = norm->weight,
+               .epsilon = forward->model->norm_epsilon, .input = forward->residual, .weight = norm->values,
                .bias = norm->bias, .output = output);
 }
 
@@ -43,23 +43,24 @@ void forward_watch(Forward *forward, Watcher watcher) {
     forward->watcher = watcher;
 }
 
-static void show(const Forward *forward, const Linear *linear, const Buffer *input) {
+static void show(const Forward *forward, Part part, const Buffer *input) {
     if (forward->watcher.see)
-        forward->watcher.see(forward->watcher.context, linear, input, forward->rows);
+        forward->watcher.see(forward->watcher.context, part, input, forward->rows);
 }
 
 /* With a matrix that is cut by rows. */
-static bool project(Forward *forward, const Linear *linear, Buffer *output) {
-    show(forward, linear, forward->normed);
-    return RUN(matmul, MatmulOp, .rows = forward->rows, .matrix = linear->matrix, .input = forward->normed,
-               .bias = linear->bias, .output = output);
+static bool project(Forward *forward, const Weight *weights, Part part, Buffer *output) {
+    show(forward, part, forward->normed);
+    return RUN(matmul, MatmulOp, .rows = forward->rows, .matrix = weights[part].matrix,
+               .input = forward->normed, .bias = weights[part].bias, .output = output);
 }
 
 /* With a matrix that is cut by columns. Its bias waits for add_to_residual. */
-static bool contribute(Forward *forward, const Linear *linear, const Buffer *input, bool accumulate) {
-    show(forward, linear, input);
+static bool contribute(Forward *forward, const Weight *weights, Part part, const Buffer *input,
+                       bool accumulate) {
+    show(forward, part, input);
     int units = forward->model->heads + CEIL_DIV(forward->model->mlp, MLP_UNIT);
-    return RUN(matmul, MatmulOp, .rows = forward->rows, .matrix = linear->matrix, .input = input,
+    return RUN(matmul, MatmulOp, .rows = forward->rows, .matrix = weights[part].matrix, .input = input,
                .output = forward->partial, .accumulate = accumulate, .total_units = units);
 }
 
@@ -73,22 +74,23 @@ static bool add_to_residual(Forward *forward, AddOp op) {
 }
 
 static bool embed(Forward *forward) {
-    const Weights *weights = forward->weights;
-    return RUN(embed, EmbedOp, .table = weights->embedding, .first_token = forward->shard->vocabulary.begin,
-               .output = forward->partial) &&
-           add_to_residual(forward, (AddOp){.overwrite = true, .positions = weights->positions}) &&
-           (!weights->embedding_norm.weight ||
-            normalize(forward, &weights->embedding_norm, forward->residual));
+    const Weight *weights = forward->weights->ends.of;
+    return RUN(embed, EmbedOp, .table = weights[PART_EMBEDDING].matrix,
+               .first_token = forward->shard->vocabulary.begin, .output = forward->partial) &&
+           add_to_residual(forward,
+                           (AddOp){.overwrite = true, .positions = weights[PART_POSITIONS].values}) &&
+           (!weights[PART_EMBEDDING_NORM].values ||
+            normalize(forward, &weights[PART_EMBEDDING_NORM], forward->residual));
 }
 
-static bool attention(Forward *forward, const LayerWeights *weights, int index) {
+static bool attention(Forward *forward, const Weight *weights, int index) {
     const Model *model = forward->model;
     Range heads = forward->shard->heads;
     int layer = forward->shard->layers.begin + index, group = model->heads / model->kv_heads;
-    return normalize(forward, &weights->attention_norm, forward->normed) &&
-           project(forward, &weights->qkv, forward->qkv) &&
+    return normalize(forward, &weights[PART_ATTENTION_NORM], forward->normed) &&
+           project(forward, weights, PART_QUERY, forward->qkv) &&
            RUN(store, StoreOp, .qkv = forward->qkv, .heads = heads.count,
-               .query_norm = weights->query_norm.weight, .key_norm = weights->key_norm.weight,
+               .query_norm = weights[PART_QUERY_NORM].values, .key_norm = weights[PART_KEY_NORM].values,
                .epsilon = model->norm_epsilon, .angles = forward->angles, .pairing = model->family->pairing,
                .cache = forward->caches[index]) &&
            RUN(attend, AttendOp, .qkv = forward->qkv, .heads = heads.count, .group = group,
@@ -98,12 +100,12 @@ static bool attention(Forward *forward, const LayerWeights *weights, int index) 
 }
 
 /* A layer with no second norm feeds the MLP from its first. */
-static bool mlp(Forward *forward, const LayerWeights *weights, bool accumulate) {
-    return (!weights->mlp_norm.weight || normalize(forward, &weights->mlp_norm, forward->normed)) &&
-           project(forward, &weights->up, forward->expanded) &&
+static bool mlp(Forward *forward, const Weight *weights, bool accumulate) {
+    return (!weights[PART_MLP_NORM].values || normalize(forward, &weights[PART_MLP_NORM], forward->normed)) &&
+           project(forward, weights, PART_UP, forward->expanded) &&
            RUN(activate, ActivateOp, .rows = forward->rows, .function = forward->model->activation,
                .gated = is_gated(forward->model), .input = forward->expanded, .output = forward->activated) &&
-           contribute(forward, &weights->down, forward->activated, accumulate);
+           contribute(forward, weights, PART_DOWN, forward->activated, accumulate);
 }
 
 /* After the model's last attention, only the rows that give a token matter. */
@@ -118,22 +120,24 @@ static bool drop_other_rows(Forward *forward) {
 }
 
 static bool run_layer(Forward *forward, int index) {
-    const LayerWeights *weights = &forward->weights->layers[index];
+    const Weight *weights = forward->weights->layers[index].of;
     bool final = forward->shard->layers.begin + index == forward->model->layers - 1;
     if (!attention(forward, weights, index) || (final && !drop_other_rows(forward)) ||
-        !contribute(forward, &weights->output, forward->attended, false))
+        !contribute(forward, weights, PART_OUTPUT, forward->attended, false))
         return false;
     if (forward->model->parallel_residual)
         return mlp(forward, weights, true) &&
-               add_to_residual(forward, (AddOp){.biases = {weights->output.bias, weights->down.bias}});
-    return add_to_residual(forward, (AddOp){.biases = {weights->output.bias}}) &&
-           mlp(forward, weights, false) && add_to_residual(forward, (AddOp){.biases = {weights->down.bias}});
+               add_to_residual(forward,
+                               (AddOp){.biases = {weights[PART_OUTPUT].bias, weights[PART_DOWN].bias}});
+    return add_to_residual(forward, (AddOp){.biases = {weights[PART_OUTPUT].bias}}) &&
+           mlp(forward, weights, false) &&
+           add_to_residual(forward, (AddOp){.biases = {weights[PART_DOWN].bias}});
 }
 
 static bool choose_tokens(Forward *forward) {
-    const Linear *head = &forward->weights->head;
+    const Weight *weights = forward->weights->ends.of, *head = &weights[PART_HEAD];
     Collectives *collectives = forward->collectives;
-    bool ok = normalize(forward, &forward->weights->final_norm, forward->normed);
+    bool ok = normalize(forward, &weights[PART_FINAL_NORM], forward->normed);
     for (int first = 0; ok && first < forward->rows; first += LOGIT_ROWS) {
         int rows = MIN(LOGIT_ROWS, forward->rows - first);
         ok = RUN(matmul, MatmulOp, .first_row = first, .rows = rows, .matrix = head->matrix,

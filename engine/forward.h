@@ -17,10 +17,11 @@ Forward *forward_create(const Placement *placement, const Weights *weights, cons
 /* Accepts NULL. */
 void forward_free(Forward *forward);
 
-/* Sees the input of each of the layers' matrices just before it is multiplied. */
+/* Sees the input of each of the layers' matrices just before it is multiplied. It hears of Q, K and V as
+ * PART_QUERY, and of gate and up as PART_UP. */
 typedef struct {
     void *context;
-    void (*see)(void *context, const Linear *linear, const Buffer *input, int rows);
+    void (*see)(void *context, Part matrix, const Buffer *input, int rows);
 } Watcher;
 
 /* Only for a backend that has done each operation when its call returns. */

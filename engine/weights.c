@@ -19,114 +19,78 @@ typedef struct {
     Buffer *buffer;
     Transfer transfer; /* of the tensor in hand */
     int offset;        /* where its first row goes */
-} Stack;
+} Target;
 
 static bool write_block(void *context, const WeightBlock *block, Error *err) {
-    const Stack *stack = context;
-    Backend *backend = stack->backend;
+    const Target *target = context;
+    Backend *backend = target->backend;
     WeightBlock placed = *block;
-    placed.rows.begin += stack->offset;
-    if (stack->matrix)
-        return backend->matrix_write(backend, stack->matrix, &placed, err);
-    if (model_is_vector(stack->transfer.tensor))
-        return backend->buffer_write(backend, stack->buffer, 0, placed.rows, placed.values, err);
+    placed.rows.begin += target->offset;
+    if (target->matrix)
+        return backend->matrix_write(backend, target->matrix, &placed, err);
+    if (tensor_is_vector(target->transfer.tensor))
+        return backend->buffer_write(backend, target->buffer, 0, placed.rows, placed.values, err);
     const float *values = placed.values;
-    Range columns = stack->transfer.rect.columns;
+    Range columns = target->transfer.rect.columns;
     for (int i = 0; i < placed.rows.count; i++, values += columns.count)
-        if (!backend->buffer_write(backend, stack->buffer, placed.rows.begin + i, columns, values, err))
+        if (!backend->buffer_write(backend, target->buffer, placed.rows.begin + i, columns, values, err))
             return false;
     return true;
 }
 
-/* Loads one tensor under those already in the stack. */
-static bool load_tensor(Loader *loader, Stack *stack, TensorId tensor) {
-    stack->transfer = (Transfer){.tensor = tensor,
-                                 .rect = shard_rect(loader->model, loader->shard, tensor),
-                                 .shape = shard_shape(loader->model, loader->shard, tensor, loader->dtype),
-                                 .context = stack,
-                                 .write = write_block};
-    bool ok = stream_move(loader->stream, &stack->transfer, loader->err);
-    stack->offset += stack->transfer.rect.rows.count;
+/* Loads one tensor under those already in the target. */
+static bool load_tensor(Loader *loader, Target *target, TensorId tensor) {
+    target->transfer = (Transfer){.tensor = tensor,
+                                  .rect = shard_rect(loader->model, loader->shard, tensor),
+                                  .shape = shard_shape(loader->model, loader->shard, tensor, loader->dtype),
+                                  .context = target,
+                                  .write = write_block};
+    bool ok = stream_move(loader->stream, &target->transfer, loader->err);
+    target->offset += target->transfer.rect.rows.count;
     return ok;
 }
 
-/* Loads the weights or the biases of parts `first` to `last`, those that the model has, one under another. */
-static bool load_stack(Loader *loader, Part first, Part last, bool bias, Stack *stack) {
+/* Loads the weights or the biases of some parts, those that the rank holds, one under another. */
+static bool load_parts(Loader *loader, Range parts, bool bias, Target *target) {
     TensorId tensors[PART_COUNT];
     int count = 0, rows = 0;
-    for (Part part = first; part <= last; part++) {
-        tensors[count] = (TensorId){.part = part, .layer = loader->layer, .bias = bias};
-        if (model_has(loader->model, tensors[count]))
-            rows += shard_rect(loader->model, loader->shard, tensors[count++]).rows.count;
+    for (Part part = (Part)parts.begin; range_has(parts, part); part++) {
+        TensorId tensor = {.part = part, .layer = loader->layer, .bias = bias};
+        if (shard_holds(loader->model, loader->shard, tensor)) {
+            tensors[count++] = tensor;
+            rows += shard_rect(loader->model, loader->shard, tensor).rows.count;
+        }
     }
-    *stack = (Stack){.backend = loader->backend};
+    Backend *backend = loader->backend;
+    *target = (Target){.backend = backend};
     if (count == 0)
         return true;
 
-    Backend *backend = loader->backend;
-    if (model_is_vector(tensors[0])) {
-        stack->buffer = backend->buffer_create(backend, BUFFER_FLOAT, 1, rows, loader->err);
-    } else if (first == PART_POSITIONS) {
-        stack->buffer =
-            backend->buffer_create(backend, BUFFER_FLOAT, rows, loader->model->hidden, loader->err);
-    } else {
-        MatrixShape shape = shard_shape(loader->model, loader->shard, tensors[0], loader->dtype);
-        shape.rows = rows;
-        stack->matrix = backend->matrix_create(backend, &shape, loader->err);
-    }
-    bool ok = stack->buffer || stack->matrix;
+    MatrixShape shape = shard_shape(loader->model, loader->shard, tensors[0], loader->dtype);
+    shape.rows = rows;
+    if (tensor_is_matrix(tensors[0]))
+        target->matrix = backend->matrix_create(backend, &shape, loader->err);
+    else if (tensor_is_vector(tensors[0]))
+        target->buffer = backend->buffer_create(backend, BUFFER_FLOAT, 1, rows, loader->err);
+    else
+        target->buffer = backend->buffer_create(backend, BUFFER_FLOAT, rows, shape.columns, loader->err);
+    bool ok = target->buffer || target->matrix;
     for (int i = 0; ok && i < count; i++)
-        ok = load_tensor(loader, stack, tensors[i]);
+        ok = load_tensor(loader, target, tensors[i]);
     return ok;
 }
 
-static bool load_buffer(Loader *loader, Part first, Part last, bool bias, Buffer **out) {
-    Stack stack;
-    bool ok = load_stack(loader, first, last, bias, &stack);
-    *out = stack.buffer;
-    return ok;
-}
-
-static bool load_matrix(Loader *loader, Part first, Part last, Matrix **out) {
-    Stack stack;
-    bool ok = load_stack(loader, first, last, false, &stack);
-    *out = stack.matrix;
-    return ok;
-}
-
-static bool load_linear(Loader *loader, Part first, Part last, Linear *out) {
-    return load_matrix(loader, first, last, &out->matrix) &&
-           load_buffer(loader, first, last, true, &out->bias);
-}
-
-static bool load_norm(Loader *loader, Part part, Norm *out) {
-    return load_buffer(loader, part, part, false, &out->weight) &&
-           load_buffer(loader, part, part, true, &out->bias);
-}
-
-static bool load_layer(Loader *loader, LayerWeights *out) {
-    return load_norm(loader, PART_ATTENTION_NORM, &out->attention_norm) &&
-           load_linear(loader, PART_QUERY, PART_VALUE, &out->qkv) &&
-           load_norm(loader, PART_QUERY_NORM, &out->query_norm) &&
-           load_norm(loader, PART_KEY_NORM, &out->key_norm) &&
-           load_linear(loader, PART_OUTPUT, PART_OUTPUT, &out->output) &&
-           load_norm(loader, PART_MLP_NORM, &out->mlp_norm) &&
-           load_linear(loader, PART_GATE, PART_UP, &out->up) &&
-           load_linear(loader, PART_DOWN, PART_DOWN, &out->down);
-}
-
-static bool load_ends(Loader *loader, Weights *out) {
-    bool first = loader->shard->first, last = loader->shard->last, tied = loader->model->tied;
-    if ((first || (last && tied)) && !load_matrix(loader, PART_EMBEDDING, PART_EMBEDDING, &out->embedding))
-        return false;
-    if (first && !(load_buffer(loader, PART_POSITIONS, PART_POSITIONS, false, &out->positions) &&
-                   load_norm(loader, PART_EMBEDDING_NORM, &out->embedding_norm)))
-        return false;
-    if (last && !(load_norm(loader, PART_FINAL_NORM, &out->final_norm) &&
-                  load_linear(loader, PART_HEAD, PART_HEAD, &out->head)))
-        return false;
-    if (last && tied)
-        out->head.matrix = out->embedding;
+static bool load_place(Loader *loader, PartPlace place, WeightSet *out) {
+    for (Part first = 0; first < PART_COUNT; first++) {
+        if (PARTS[first].place != place || PARTS[first].stacked)
+            continue;
+        Range parts = part_stack(first);
+        Target weights, biases;
+        if (!load_parts(loader, parts, false, &weights) || !load_parts(loader, parts, true, &biases))
+            return false;
+        for (Part part = first; range_has(parts, part); part++)
+            out->of[part] = (Weight){weights.matrix, weights.buffer, biases.buffer};
+    }
     return true;
 }
 
@@ -142,10 +106,12 @@ bool weights_load(const Placement *placement, Stream *stream, Weights *out, Erro
     if (!out->layers)
         return error_no_memory(err);
     bool ok = stream_open(stream, shard_weight_bytes(loader.model, loader.shard, loader.dtype), err) &&
-              load_ends(&loader, out);
+              load_place(&loader, BEFORE_LAYERS, &out->ends) && load_place(&loader, AFTER_LAYERS, &out->ends);
+    if (loader.model->tied && loader.shard->last)
+        out->ends.of[PART_HEAD].matrix = out->ends.of[PART_EMBEDDING].matrix;
     for (int i = 0; ok && i < layers.count; i++) {
         loader.layer = layers.begin + i;
-        ok = load_layer(&loader, &out->layers[i]);
+        ok = load_place(&loader, IN_LAYER, &out->layers[i]);
     }
     stream_close(stream);
     return ok;

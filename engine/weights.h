@@ -5,28 +5,21 @@
 #include "model/plan.h"
 #include "model/stream.h"
 
-/* Whatever the model or the rank lacks is NULL. */
+/* A part, as a backend holds it. Whatever the model or the rank lacks is NULL. The parts of a stack, such as
+ * Q, K and V, all name the one matrix and the one bias that hold them. */
 typedef struct {
-    Matrix *matrix;
+    Matrix *matrix; /* for ROLE_MATRIX */
+    Buffer *values; /* for the other roles */
     Buffer *bias;
-} Linear;
+} Weight;
 
 typedef struct {
-    Buffer *weight, *bias;
-} Norm;
+    Weight of[PART_COUNT];
+} WeightSet;
 
 typedef struct {
-    Norm attention_norm, query_norm, key_norm, mlp_norm;
-    Linear qkv, output;
-    Linear up, down; /* `up` has the gate's rows first, if there is one */
-} LayerWeights;
-
-typedef struct {
-    Matrix *embedding;
-    Buffer *positions;
-    Norm embedding_norm, final_norm;
-    Linear head;
-    LayerWeights *layers; /* the shard's, from 0 */
+    WeightSet ends;    /* the parts before and after the layers. A tied head names the embedding's matrix */
+    WeightSet *layers; /* the shard's, from 0 */
 } Weights;
 
 /* A rank's part of a model, and what it runs on. All of it must outlive whatever is made from it. */

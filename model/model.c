@@ -3,11 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-static bool is_norm(Part part) {
-    return part == PART_EMBEDDING_NORM || part == PART_FINAL_NORM || part == PART_ATTENTION_NORM ||
-           part == PART_QUERY_NORM || part == PART_KEY_NORM || part == PART_MLP_NORM;
-}
-
 Storage model_storage(const Model *model, TensorId tensor) {
     int exception = model->exceptions[tensor.layer][tensor.part];
     return exception ? model->other_storage[exception - 1] : model->storage[tensor.part];
@@ -43,8 +38,8 @@ bool model_layers_alike(const Model *model, int layer, int other) {
 }
 
 Dtype model_stored_dtype(const Model *model) {
-    for (Part part = PART_DOWN; part >= PART_FIRST_OF_LAYER; part--)
-        if (dtype_is_quantized(model->storage[part].dtype))
+    for (int part = PART_COUNT - 1; part >= 0; part--)
+        if (part_is_in_layer((Part)part) && dtype_is_quantized(model->storage[part].dtype))
             return model->storage[part].dtype;
     for (int i = 0; i < MODEL_MAX_OTHER_STORAGE; i++)
         if (dtype_is_quantized(model->other_storage[i].dtype))
@@ -53,39 +48,30 @@ Dtype model_stored_dtype(const Model *model) {
 }
 
 bool model_has(const Model *model, TensorId tensor) {
-    if (!model->family->names->parts[tensor.part] || (tensor.part < PART_FIRST_OF_LAYER && tensor.layer > 0))
+    Part part = tensor.part;
+    if (!model->family->names->parts[part] || (!part_is_in_layer(part) && tensor.layer > 0))
         return false;
     if (!tensor.bias)
-        return tensor.part != PART_HEAD || !model->tied;
-    return is_norm(tensor.part) ? model->family->norm == NORM_LAYER : model->biases & PART_BIT(tensor.part);
+        return part != PART_HEAD || !model->tied;
+    return PARTS[part].role == ROLE_NORM ? model->family->norm == NORM_LAYER : model->biases & PART_BIT(part);
 }
 
-bool model_is_vector(TensorId tensor) {
-    return tensor.bias || is_norm(tensor.part);
-}
-
-bool model_is_matrix(TensorId tensor) {
-    return !model_is_vector(tensor) && tensor.part != PART_POSITIONS;
+Range model_axis(const Model *model, Axis axis) {
+    switch (axis) {
+    case AXIS_HIDDEN: return (Range){0, model->hidden};
+    case AXIS_POSITIONS: return (Range){0, model->context};
+    case AXIS_HEAD: return (Range){0, model->head_size};
+    case AXIS_VOCABULARY: return (Range){0, model->vocabulary};
+    case AXIS_QUERIES: return (Range){0, model->heads * model->head_size};
+    case AXIS_KEYS: return (Range){0, model->kv_heads * model->head_size};
+    case AXIS_MLP: return (Range){0, model->mlp};
+    case AXIS_NONE: break;
+    }
+    return (Range){0, 1};
 }
 
 Rect model_rect(const Model *model, TensorId tensor) {
-    int rows = model->hidden, columns = model->hidden;
-    switch (tensor.part) {
-    case PART_EMBEDDING:
-    case PART_HEAD: rows = model->vocabulary; break;
-    case PART_POSITIONS: rows = model->context; break;
-    case PART_QUERY: rows = model->heads * model->head_size; break;
-    case PART_KEY:
-    case PART_VALUE: rows = model->kv_heads * model->head_size; break;
-    case PART_QUERY_NORM:
-    case PART_KEY_NORM: rows = model->head_size; break;
-    case PART_OUTPUT: columns = model->heads * model->head_size; break;
-    case PART_GATE:
-    case PART_UP: rows = model->mlp; break;
-    case PART_DOWN: columns = model->mlp; break;
-    default: break;
-    }
-    return (Rect){.rows = {0, rows}, .columns = {0, model_is_vector(tensor) ? 1 : columns}};
+    return (Rect){model_axis(model, PARTS[tensor.part].rows), model_axis(model, tensor_columns(tensor))};
 }
 
 int model_tensor_slots(const Model *model) {

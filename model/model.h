@@ -74,11 +74,8 @@ Dtype model_stored_dtype(const Model *model);
 /* A tied model has no PART_HEAD weight. */
 bool model_has(const Model *model, TensorId tensor);
 
-/* A bias or a norm's weight. */
-bool model_is_vector(TensorId tensor);
-
-/* Neither a vector nor the learned positions: what --dtype applies to. */
-bool model_is_matrix(TensorId tensor);
+/* All the indices of an axis. */
+Range model_axis(const Model *model, Axis axis);
 
 /* The whole of a tensor. */
 Rect model_rect(const Model *model, TensorId tensor);

@@ -164,34 +164,32 @@ static Range channels_of(const Model *model, Range heads) {
     return (Range){heads.begin * model->head_size, heads.count * model->head_size};
 }
 
+Range shard_axis(const Model *model, const Shard *shard, Axis axis) {
+    switch (axis) {
+    case AXIS_VOCABULARY: return shard->vocabulary;
+    case AXIS_QUERIES: return channels_of(model, shard->heads);
+    case AXIS_KEYS: return channels_of(model, shard->kv_heads);
+    case AXIS_MLP: return shard->mlp;
+    default: return model_axis(model, axis);
+    }
+}
+
 Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor) {
-    Rect rect = model_rect(model, tensor);
-    Part part = tensor.part;
-    if (part == PART_EMBEDDING || part == PART_HEAD)
-        rect.rows = shard->vocabulary;
-    else if (part == PART_QUERY)
-        rect.rows = channels_of(model, shard->heads);
-    else if (part == PART_KEY || part == PART_VALUE)
-        rect.rows = channels_of(model, shard->kv_heads);
-    else if (part == PART_GATE || part == PART_UP)
-        rect.rows = shard->mlp;
-    else if (part == PART_OUTPUT && !tensor.bias)
-        rect.columns = channels_of(model, shard->heads);
-    else if (part == PART_DOWN && !tensor.bias)
-        rect.columns = shard->mlp;
-    return rect;
+    return (Rect){shard_axis(model, shard, PARTS[tensor.part].rows),
+                  shard_axis(model, shard, tensor_columns(tensor))};
 }
 
 int plan_unit(const Model *model, TensorId tensor) {
-    return tensor.bias                  ? 0
-           : tensor.part == PART_OUTPUT ? model->head_size
-           : tensor.part == PART_DOWN   ? MLP_UNIT
-                                        : 0;
+    switch (tensor_columns(tensor)) {
+    case AXIS_QUERIES: return model->head_size;
+    case AXIS_MLP: return MLP_UNIT;
+    default: return 0;
+    }
 }
 
 MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype) {
     Rect rect = shard_rect(model, shard, tensor);
-    if (!model_is_matrix(tensor))
+    if (!tensor_is_matrix(tensor))
         return (MatrixShape){.dtype = DTYPE_FP32, .rows = rect.rows.count, .columns = rect.columns.count};
     Storage form = dtype == DTYPE_AUTO ? model_storage(model, tensor) : precision_form(model, tensor, dtype);
     MatrixShape shape = {.dtype = form.dtype,
@@ -207,15 +205,14 @@ MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor,
 }
 
 bool shard_holds(const Model *model, const Shard *shard, TensorId tensor) {
-    Part part = tensor.part;
     if (!model_has(model, tensor))
         return false;
-    if (part >= PART_FIRST_OF_LAYER)
-        return tensor.layer >= shard->layers.begin &&
-               tensor.layer < shard->layers.begin + shard->layers.count;
-    if (part == PART_EMBEDDING)
-        return shard->first || (shard->last && model->tied);
-    return part == PART_FINAL_NORM || part == PART_HEAD ? shard->last : shard->first;
+    if (part_is_in_layer(tensor.part))
+        return range_has(shard->layers, tensor.layer);
+    if (PARTS[tensor.part].place == AFTER_LAYERS)
+        return shard->last;
+    bool serves_as_head = tensor.part == PART_EMBEDDING && model->tied;
+    return shard->first || (shard->last && serves_as_head);
 }
 
 Rect plan_own_rect(const Model *model, const Plan *plan, int rank, TensorId tensor) {
@@ -236,24 +233,31 @@ Rect plan_own_rect(const Model *model, const Plan *plan, int rank, TensorId tens
     return rect;
 }
 
-/* Of the parts from `first`, and before `end`. */
-static uint64_t parts_bytes(const Model *model, const Shard *shard, Dtype dtype, TensorId first, Part end) {
+static uint64_t held_bytes(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype) {
+    if (!shard_holds(model, shard, tensor))
+        return 0;
+    MatrixShape shape = shard_shape(model, shard, tensor, dtype);
+    return matrix_bytes(&shape);
+}
+
+/* What a rank holds of the parts in one place. `layer` is 0 outside the layers. */
+static uint64_t place_bytes(const Model *model, const Shard *shard, PartPlace place, int layer, Dtype dtype) {
     uint64_t bytes = 0;
-    for (TensorId tensor = first; tensor.part < end; tensor.part += tensor.bias, tensor.bias = !tensor.bias) {
-        if (!shard_holds(model, shard, tensor))
-            continue;
-        MatrixShape shape = shard_shape(model, shard, tensor, dtype);
-        bytes += matrix_bytes(&shape);
+    for (Part part = 0; part < PART_COUNT; part++) {
+        TensorId weight = {part, layer, .bias = false}, bias = {part, layer, .bias = true};
+        if (PARTS[part].place == place)
+            bytes += held_bytes(model, shard, weight, dtype) + held_bytes(model, shard, bias, dtype);
     }
     return bytes;
 }
 
 uint64_t shard_weight_bytes(const Model *model, const Shard *shard, Dtype dtype) {
-    uint64_t bytes = parts_bytes(model, shard, dtype, (TensorId){0}, PART_FIRST_OF_LAYER), layer_bytes = 0;
-    for (int i = 0, layer = shard->layers.begin; i < shard->layers.count; i++, layer++) {
-        if (i == 0 || !model_layers_alike(model, layer, layer - 1))
-            layer_bytes = parts_bytes(model, shard, dtype,
-                                      (TensorId){.part = PART_FIRST_OF_LAYER, .layer = layer}, PART_COUNT);
+    uint64_t bytes = place_bytes(model, shard, BEFORE_LAYERS, 0, dtype) +
+                     place_bytes(model, shard, AFTER_LAYERS, 0, dtype);
+    uint64_t layer_bytes = 0;
+    for (int layer = shard->layers.begin; range_has(shard->layers, layer); layer++) {
+        if (layer == shard->layers.begin || !model_layers_alike(model, layer, layer - 1))
+            layer_bytes = place_bytes(model, shard, IN_LAYER, layer, dtype);
         bytes += layer_bytes;
     }
     return bytes;

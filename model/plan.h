@@ -42,6 +42,9 @@ void plan_free(Plan *plan);
 /* That of a replica's only rank. */
 Shard shard_of_everything(const Model *model);
 
+/* The indices of an axis that a rank holds. */
+Range shard_axis(const Model *model, const Shard *shard, Axis axis);
+
 /* The part of a tensor that a rank holds if its stage uses it. */
 Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor);
 

@@ -49,7 +49,7 @@ Storage precision_form(const Model *model, TensorId tensor, Dtype dtype) {
     if (!dtype_is_quantized(dtype))
         return (Storage){.dtype = dtype};
     Storage stored = model_storage(model, tensor);
-    bool is_table = tensor.part < PART_FIRST_OF_LAYER;
+    bool is_table = !part_is_in_layer(tensor.part);
     Storage form = {.dtype = dtype == model_stored_dtype(model) ? natural_dtype(stored.dtype)
                              : is_table                         ? table_dtype(model, tensor.part)
                                                                 : dtype};

@@ -24,12 +24,12 @@ static RowRuns runs_of(const Model *model, TensorId tensor) {
 }
 
 static bool is_packed(TensorId tensor) {
-    return tensor.part >= PART_FIRST_OF_LAYER && model_is_matrix(tensor);
+    return part_is_in_layer(tensor.part) && tensor_is_matrix(tensor);
 }
 
 /* Like the next two, this gives the offsets again once they are listed. */
 static uint64_t list_floats(TensorFile *file, const Model *model, TensorId tensor) {
-    int columns = model_is_vector(tensor) ? 0 : model_rect(model, tensor).columns.count;
+    int columns = tensor_is_vector(tensor) ? 0 : model_rect(model, tensor).columns.count;
     return tensor_file_list(file, module_name(model, tensor).text, tensor.bias ? "bias" : "weight", "F16",
                             (int)runs_of(model, tensor).stored, columns);
 }
@@ -60,7 +60,7 @@ static uint64_t list_activation(TensorFile *file, const Model *model, int layer)
 static bool next_tensor(const Model *model, int layer, int *slot, TensorId *out) {
     while (++*slot < 2 * PART_COUNT) {
         *out = (TensorId){(Part)(*slot / 2), MAX(layer, 0), *slot % 2};
-        if ((out->part < PART_FIRST_OF_LAYER) == (layer == ENDS) && model_has(model, *out))
+        if ((!part_is_in_layer(out->part)) == (layer == ENDS) && model_has(model, *out))
             return true;
     }
     return false;

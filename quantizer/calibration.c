@@ -58,13 +58,8 @@ static bool send_residual(Collectives *collectives, const Buffer *buffer, int ro
     return true;
 }
 
-static void record(void *context, const Linear *linear, const Buffer *buffer, int rows) {
+static void record(void *context, Part matrix, const Buffer *buffer, int rows) {
     Run *run = context;
-    const LayerWeights *layer = run->weights.layers;
-    Part matrix = linear == &layer->qkv      ? PART_QUERY
-                  : linear == &layer->output ? PART_OUTPUT
-                  : linear == &layer->up     ? PART_UP
-                                             : PART_DOWN;
     Part feeder = calibration_feeder(run->model, matrix);
     if (matrix == PART_UP && feeder == PART_ATTENTION_NORM)
         return; /* attention has had the same */

@@ -6,10 +6,10 @@
 #include <stdlib.h>
 
 bool layer_read(Layer *layer, Error *err) {
-    for (Part part = PART_FIRST_OF_LAYER; part < PART_COUNT; part++) {
+    for (Part part = 0; part < PART_COUNT; part++) {
         for (int bias = 0; bias < 2; bias++) {
             TensorId tensor = {part, layer->number, bias};
-            if (!model_has(layer->model, tensor))
+            if (!part_is_in_layer(part) || !model_has(layer->model, tensor))
                 continue;
             Rect rect = model_rect(layer->model, tensor);
             float *values = (bias ? layer->biases : layer->weights)[part] =
@@ -38,7 +38,7 @@ static Rect rect_of(const Layer *layer, Part part) {
 
 /* The part's rows if it is a matrix that `feeder` feeds, or else 0. */
 static int rows_fed(const Layer *layer, Part part, Part feeder) {
-    bool fed = layer->weights[part] && model_is_matrix((TensorId){.part = part}) &&
+    bool fed = layer->weights[part] && tensor_is_matrix((TensorId){.part = part}) &&
                calibration_feeder(layer->model, part) == feeder;
     return fed ? rect_of(layer, part).rows.count : 0;
 }

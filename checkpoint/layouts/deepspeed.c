@@ -116,7 +116,7 @@ static Spread locate(const void *context, TensorId tensor) {
         [PART_DOWN] = "mlp.output_",
     };
     int degree = ((const Manifest *)context)->degree;
-    if (tensor.part < PART_FIRST_OF_LAYER)
+    if (!part_is_in_layer(tensor.part))
         return (Spread){
             {degree, 1}, {"transformer. "}, STEMS[tensor.part], tensor.bias ? "bias" : "weight", ROWS_PLAIN};
     /* From DeepSpeed 0.7.3 a matrix is a list of itself and its scales. */
@@ -203,9 +203,9 @@ static bool read_config(const char *folder, Model *out, Error *err) {
         return error_input(
             err, "%s: DeepSpeed's shards are read only for bloom, not for %s. Use the Hugging Face files",
             manifest.path.text, out->family->model_type);
-    for (Part part = PART_FIRST_OF_LAYER; manifest.int8 && part < PART_COUNT; part++) {
+    for (Part part = 0; manifest.int8 && part < PART_COUNT; part++) {
         int columns = part == PART_OUTPUT ? out->hidden : part == PART_DOWN ? out->mlp : 0;
-        if (model_is_matrix((TensorId){.part = part}))
+        if (part_is_in_layer(part) && PARTS[part].role == ROLE_MATRIX)
             out->storage[part] = (Storage){.dtype = DTYPE_INT8, .scale_columns = columns / manifest.degree};
     }
     return true;

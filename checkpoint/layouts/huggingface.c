@@ -12,7 +12,7 @@
 ModuleName huggingface_module(const Model *model, TensorId tensor, const char *part) {
     const TensorNames *names = model->family->names;
     char layer[48] = "";
-    if (tensor.part >= PART_FIRST_OF_LAYER)
+    if (part_is_in_layer(tensor.part))
         snprintf(layer, sizeof layer, "%s%d.", names->layers, tensor.layer);
     ModuleName name;
     snprintf(name.text, sizeof name.text, "%s%s%s", tensor.part != PART_HEAD ? names->base : "", layer, part);
@@ -48,7 +48,7 @@ static Found find_tensor(const Indexer *indexer, TensorId tensor) {
     for (int bare = 0; bare <= (tensor.part != PART_HEAD) && !found.stored; bare++) {
         found.bare = bare;
         Module module = module_of(indexer, &found);
-        if (!model_is_vector(tensor))
+        if (!tensor_is_vector(tensor))
             found.stored = quantization_find(&indexer->quantization, &module);
         found.quantized = found.stored;
         if (!found.stored)
@@ -85,7 +85,7 @@ static bool add_tensor(const Indexer *indexer, TensorId tensor, const Found *fou
     const Model *model = indexer->model;
     Slice slice = {.piece = {.rect = model_rect(model, tensor), .stored = found->stored},
                    .order = slice_family_order(model, tensor.part),
-                   .transposed = model->family->transposed && tensor.part >= PART_FIRST_OF_LAYER,
+                   .transposed = model->family->transposed && part_is_in_layer(tensor.part),
                    .config = "config.json"};
     if (!find_divisors(indexer, tensor, *found, &slice.piece))
         return false;
@@ -133,8 +133,9 @@ static bool check_for_surplus_under(const Indexer *indexer, const char *module, 
 /* The text model is the layers, and the modules at its two ends. */
 static bool check_for_surplus(const Indexer *indexer) {
     const TensorNames *names = indexer->model->family->names;
-    for (Part part = 0; part < PART_FIRST_OF_LAYER; part++)
-        if (names->parts[part] && !check_for_surplus_under(indexer, names->parts[part], "."))
+    for (Part part = 0; part < PART_COUNT; part++)
+        if (names->parts[part] && !part_is_in_layer(part) &&
+            !check_for_surplus_under(indexer, names->parts[part], "."))
             return false;
     return check_for_surplus_under(indexer, names->layers, "");
 }

@@ -137,7 +137,7 @@ static Spread spread_at(const Run *run, Seat seat, TensorId tensor) {
     char root[24] = "model";
     if (run->chunks)
         snprintf(root, sizeof root, "model%d", seat.chunk);
-    if (part < PART_FIRST_OF_LAYER)
+    if (!part_is_in_layer(part))
         snprintf(spread.prefixes.text, sizeof spread.prefixes.text, "%s. %s.language_model.", root, root);
     else
         snprintf(spread.prefixes.text, sizeof spread.prefixes.text,
@@ -149,7 +149,7 @@ static Spread spread_at(const Run *run, Seat seat, TensorId tensor) {
 
 static Spread locate(const void *context, TensorId tensor) {
     const Run *run = context;
-    if (tensor.part >= PART_FIRST_OF_LAYER)
+    if (part_is_in_layer(tensor.part))
         return spread_at(run, run->seats[tensor.layer], tensor);
     Seat last = {.stage = run->pp - 1, .chunk = MAX(run->chunks - 1, 0)};
     return spread_at(run, tensor.part == PART_FINAL_NORM || tensor.part == PART_HEAD ? last : (Seat){0},

@@ -37,9 +37,9 @@ static Spread locate(const void *context, TensorId tensor) {
         [PART_DOWN] = "mlp.dense_4h_to_h.",
     };
     const Pipeline *pipeline = context;
-    int module = tensor.part >= PART_FIRST_OF_LAYER ? MODULE_FIRST_LAYER + tensor.layer
-                 : tensor.part == PART_FINAL_NORM   ? MODULE_FIRST_LAYER + pipeline->layers
-                                                    : MODULE_EMBEDDING;
+    int module = part_is_in_layer(tensor.part)    ? MODULE_FIRST_LAYER + tensor.layer
+                 : tensor.part == PART_FINAL_NORM ? MODULE_FIRST_LAYER + pipeline->layers
+                                                  : MODULE_EMBEDDING;
     return (Spread){.shards = {module * pipeline->degree, pipeline->degree},
                     .stems = STEMS[tensor.part],
                     .suffixes = tensor.bias ? "bias" : "weight",

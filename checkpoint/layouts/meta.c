@@ -43,7 +43,7 @@ static Spread locate(const void *context, TensorId tensor) {
                      .suffixes = tensor.bias ? "bias" : "weight",
                      .order = tensor.part == PART_QUERY || tensor.part == PART_KEY ? ROWS_ADJACENT_PAIRS
                                                                                    : ROWS_PLAIN};
-    if (tensor.part >= PART_FIRST_OF_LAYER)
+    if (part_is_in_layer(tensor.part))
         snprintf(spread.prefixes.text, sizeof spread.prefixes.text, "layers.%d.", tensor.layer);
     return spread;
 }

@@ -75,11 +75,11 @@ static json_t *read_manifest(const char *folder, Error *err) {
 /* False where the manifest has none that can be read. */
 static bool find_form(const json_t *manifest, TensorId tensor, MatrixShape *out) {
     *out = (MatrixShape){.dtype = DTYPE_FP32};
-    if (!model_is_matrix(tensor))
+    if (!tensor_is_matrix(tensor))
         return true;
     const json_t *forms = json_member(manifest, "forms");
     const json_t *own = json_member(forms, saved_tensor_name(tensor).text);
-    return saved_form_from_json(own ? own : json_member(forms, saved_part_name(tensor.part)), out);
+    return saved_form_from_json(own ? own : json_member(forms, PARTS[tensor.part].name), out);
 }
 
 static bool read_config(const char *folder, Model *out, Error *err) {
@@ -88,7 +88,7 @@ static bool read_config(const char *folder, Model *out, Error *err) {
     for (int slot = 0; ok && slot < model_tensor_slots(out); slot++) {
         TensorId tensor = model_slot_tensor(slot);
         MatrixShape form;
-        if (!model_has(out, tensor) || !model_is_matrix(tensor) || !find_form(manifest, tensor, &form))
+        if (!model_has(out, tensor) || !tensor_is_matrix(tensor) || !find_form(manifest, tensor, &form))
             continue;
         Storage storage = {.dtype = form.dtype,
                            .scale_columns = form.scale_columns,

@@ -117,7 +117,7 @@ static bool are_alike(const Sample *a, const Sample *b, bool drifts) {
 
 static bool add_copies(const Placing *placing) {
     int count = placing->spread.shards.count;
-    bool drifts = placing->sharding->drifts, mean = drifts && count > 1 && model_is_vector(placing->tensor);
+    bool drifts = placing->sharding->drifts, mean = drifts && count > 1 && tensor_is_vector(placing->tensor);
     Error *err = placing->err;
     Slice first, slice;
     Sample expected, sample;
@@ -148,20 +148,24 @@ typedef struct {
     int width;
 } Cut;
 
+static bool is_cut_by_columns(Part part) {
+    return PARTS[part].columns == AXIS_QUERIES || PARTS[part].columns == AXIS_MLP;
+}
+
 static bool plan_cut(const Placing *placing, const StoredTensor *first, Cut *out) {
     const Model *model = placing->model;
     Part part = placing->tensor.part;
     Rect whole = model_rect(model, placing->tensor);
     int degree = placing->spread.shards.count;
-    bool shared = (part == PART_KEY || part == PART_VALUE) && placing->spread.order < ROWS_QKV_STACKED &&
+    bool shared = PARTS[part].rows == AXIS_KEYS && placing->spread.order < ROWS_QKV_STACKED &&
                   degree % model->kv_heads == 0;
-    *out = (Cut){.by_columns = part == PART_OUTPUT || part == PART_DOWN ||
+    *out = (Cut){.by_columns = is_cut_by_columns(part) ||
                                (part == PART_EMBEDDING && degree > 1 &&
                                 (uint64_t)first->shape[1] * (uint64_t)degree == (uint64_t)model->hidden),
                  .slices = shared ? model->kv_heads : degree};
     int length = out->by_columns ? whole.columns.count : whole.rows.count;
     out->width = CEIL_DIV(length, out->slices);
-    if (placing->sharding->padded && !out->by_columns && part < PART_FIRST_OF_LAYER) {
+    if (placing->sharding->padded && !out->by_columns && !part_is_in_layer(part)) {
         out->width = (int)MAX(out->width, MIN(first->shape[0], 2 * MODEL_MAX_VOCABULARY / degree));
         return true;
     }
@@ -183,7 +187,7 @@ static bool add_slices(const Placing *placing) {
     if (!find_slice(placing, 0, &slice) || !plan_cut(placing, slice.piece.stored, &cut))
         return false;
     const StoredTensor *first = slice.piece.stored;
-    bool adjusts = sharding->adjust && placing->tensor.part >= PART_FIRST_OF_LAYER && !placing->tensor.bias;
+    bool adjusts = sharding->adjust && part_is_in_layer(placing->tensor.part) && !placing->tensor.bias;
     for (int rank = 0; rank < placing->spread.shards.count; rank++) /* takes the copies of a KV head too */
         find_in_shard(&placing->index->store, &placing->spread, placing->spread.shards.begin + rank);
     for (int i = 0; i < cut.slices; i++) {
@@ -204,9 +208,7 @@ static bool add_slices(const Placing *placing) {
 }
 
 static bool is_copied(TensorId tensor) {
-    return tensor.bias && (tensor.part == PART_OUTPUT || tensor.part == PART_DOWN)
-               ? true
-               : !model_is_matrix((TensorId){.part = tensor.part});
+    return PARTS[tensor.part].role != ROLE_MATRIX || (tensor.bias && is_cut_by_columns(tensor.part));
 }
 
 static bool place(const Sharding *sharding, const Model *model, Index *index, TensorId tensor, Error *err) {
@@ -237,7 +239,7 @@ static bool check_layer_for_surplus(const Sharding *sharding, const Store *store
 bool sharding_index(const Sharding *sharding, Model *model, Index *index, Error *err) {
     for (int slot = 0; slot < model_tensor_slots(model); slot++) {
         TensorId tensor = model_slot_tensor(slot);
-        if ((tensor.layer == 0 || tensor.part >= PART_FIRST_OF_LAYER) &&
+        if ((tensor.layer == 0 || part_is_in_layer(tensor.part)) &&
             !place(sharding, model, index, tensor, err))
             return false;
     }

@@ -17,10 +17,10 @@ RowRuns slice_runs(const Model *model, Part part, RowOrder order, int rows) {
         return (RowRuns){2 * (int64_t)rows, part == PART_UP ? rows : 0, rows, 0, 1};
     if (order < ROWS_QKV_STACKED)
         return (RowRuns){rows, 0, rows, 0, 1};
-    /* In shares the size of K's: */
+    /* Sizes are counted in shares as large as K's: Q has `queries` of them, and K and V one each. */
     int64_t queries = model->heads / model->kv_heads, own = part == PART_QUERY ? queries : 1;
-    int64_t before =
-        part == PART_QUERY ? 0 : queries + ((part == PART_KEY) == (order == ROWS_QKV_FOUR_BLOCKS));
+    Part last = order == ROWS_QKV_FOUR_BLOCKS ? PART_KEY : PART_VALUE;
+    int64_t before = part == PART_QUERY ? 0 : part == last ? queries + 1 : queries;
     int64_t key_rows = rows / own, stored = (queries + 2) * key_rows;
     if (order == ROWS_QKV_INTERLEAVED)
         return (RowRuns){stored, before, rows, 0, 3};
@@ -54,7 +54,7 @@ bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error 
     if (stored->dtype == DTYPE_AUTO || (stored->dtype == DTYPE_INT8 && !piece->codes.dtype))
         return error_input(err, "%s in %s has the type %s; only F32, F16 and BF16 are read", stored->name,
                            stored->path, stored->type_name);
-    bool vector = model_is_vector(tensor), transposed = slice->transposed && !vector;
+    bool vector = tensor_is_vector(tensor), transposed = slice->transposed && !vector;
     int64_t shape[2];
     shape[transposed] = slice_runs(model, tensor.part, slice->order, piece->rect.rows.count).stored;
     shape[!transposed] = piece->rect.columns.count;
@@ -69,7 +69,7 @@ bool slice_place(Index *index, const Model *model, TensorId tensor, const Slice 
     Piece piece = slice->piece;
     Range rows = range_overlap(piece.rect.rows, model_rect(model, tensor).rows);
     RowRuns runs = slice_runs(model, tensor.part, slice->order, piece.rect.rows.count);
-    bool vector = model_is_vector(tensor), transposed = slice->transposed && !vector;
+    bool vector = tensor_is_vector(tensor), transposed = slice->transposed && !vector;
     bool pairs = slice->order == ROWS_ADJACENT_PAIRS;
     int64_t stride = piece.stored->strides[transposed];
     int length = pairs ? model->head_size / 2 : (int)runs.length;

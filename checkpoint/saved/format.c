@@ -7,32 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const PART_NAMES[PART_COUNT] = {
-    [PART_EMBEDDING] = "embedding",
-    [PART_POSITIONS] = "positions",
-    [PART_EMBEDDING_NORM] = "embedding_norm",
-    [PART_FINAL_NORM] = "final_norm",
-    [PART_HEAD] = "head",
-    [PART_ATTENTION_NORM] = "attention_norm",
-    [PART_QUERY] = "query",
-    [PART_KEY] = "key",
-    [PART_VALUE] = "value",
-    [PART_QUERY_NORM] = "query_norm",
-    [PART_KEY_NORM] = "key_norm",
-    [PART_OUTPUT] = "output",
-    [PART_MLP_NORM] = "mlp_norm",
-    [PART_GATE] = "gate",
-    [PART_UP] = "up",
-    [PART_DOWN] = "down",
-};
-
 /* By kind, and then a bias. */
 static const char *const ARRAY_NAMES[ARRAY_KINDS + 1] = {"weight", "codes",  "scales",
                                                          "zeros",  "groups", "bias"};
-
-const char *saved_part_name(Part part) {
-    return PART_NAMES[part];
-}
 
 ArrayShape saved_array_shape(const MatrixShape *piece, ArrayKind kind) {
     Dtype dtype = piece->dtype;
@@ -56,10 +33,10 @@ ArrayShape saved_array_shape(const MatrixShape *piece, ArrayKind kind) {
 
 SavedName saved_tensor_name(TensorId tensor) {
     SavedName name;
-    if (tensor.part >= PART_FIRST_OF_LAYER)
-        snprintf(name.text, sizeof name.text, "layers.%d.%s", tensor.layer, PART_NAMES[tensor.part]);
+    if (part_is_in_layer(tensor.part))
+        snprintf(name.text, sizeof name.text, "layers.%d.%s", tensor.layer, PARTS[tensor.part].name);
     else
-        snprintf(name.text, sizeof name.text, "%s", PART_NAMES[tensor.part]);
+        snprintf(name.text, sizeof name.text, "%s", PARTS[tensor.part].name);
     return name;
 }
 
@@ -86,6 +63,13 @@ static int take_word(const char **text, const char *const *words, int count) {
     return -1;
 }
 
+static int take_part(const char **text) {
+    for (int part = 0; part < PART_COUNT; part++)
+        if (take_word(text, &PARTS[part].name, 1) == 0)
+            return part;
+    return -1;
+}
+
 static int take_number(const char **text, long limit) {
     char *end;
     long number = strtol(*text, &end, 10);
@@ -102,7 +86,7 @@ static bool take_range(const char **text, long limit, Range *out) {
 bool saved_parse_array_name(const char *name, ArrayId *out) {
     const char *at = name;
     int layer = take_word(&at, (const char *[]){"layers"}, 1) == 0 ? take_number(&at, MODEL_MAX_LAYERS) : 0;
-    int part = take_word(&at, PART_NAMES, PART_COUNT);
+    int part = take_part(&at);
     int kind = take_word(&at, ARRAY_NAMES, COUNT_OF(ARRAY_NAMES));
     if (layer < 0 || part < 0 || kind < 0)
         return false;

@@ -49,7 +49,6 @@ SavedName saved_checksums_name(int file_number);
 SavedName saved_hex(uint64_t checksum);
 
 /* Such as "query" and "layers.3.query". */
-const char *saved_part_name(Part part);
 SavedName saved_tensor_name(TensorId tensor);
 
 /* A form is all of a shape but its sizes and its place. */

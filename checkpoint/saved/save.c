@@ -73,15 +73,14 @@ static bool add_forms(const Saving *saving, json_t *forms, Error *err) {
     Shard whole = shard_of_everything(saving->model);
     for (int slot = 0; slot < model_tensor_slots(saving->model); slot++) {
         TensorId tensor = model_slot_tensor(slot);
-        if (!model_has(saving->model, tensor) || !model_is_matrix(tensor))
+        if (!model_has(saving->model, tensor) || !tensor_is_matrix(tensor))
             continue;
         MatrixShape shape = shard_shape(saving->model, &whole, tensor, saving->dtype);
         SavedName own = saved_tensor_name(tensor);
-        json_t *form = saved_form_to_json(&shape),
-               *usual = json_object_get(forms, saved_part_name(tensor.part));
+        json_t *form = saved_form_to_json(&shape), *usual = json_object_get(forms, PARTS[tensor.part].name);
         if (json_equal(form, usual))
             json_decref(form);
-        else if (json_object_set_new(forms, usual ? own.text : saved_part_name(tensor.part), form))
+        else if (json_object_set_new(forms, usual ? own.text : PARTS[tensor.part].name, form))
             return error_no_memory(err);
     }
     return true;

@@ -22,7 +22,7 @@ static const Limits LIMITS = {.vocabulary = VOCABULARY,
 static bool read_random(const void *context, TensorId tensor, Rect rect, const MatrixShape *shape,
                         WeightBlock *out, Error *err) {
     (void)context, (void)err;
-    float *value = out->scratch, size = model_is_vector(tensor) ? 2 : 0.3f;
+    float *value = out->scratch, size = tensor_is_vector(tensor) ? 2 : 0.3f;
     for (int row = rect.rows.begin; row < rect.rows.begin + rect.rows.count; row++) {
         uint64_t key = random_mix((uint64_t)model_tensor_slot(tensor), (uint64_t)row);
         for (int column = 0; column < rect.columns.count; column++)

@@ -45,9 +45,8 @@ static void deepspeed_s_int8_is_kept_at_any_degree(void **state) {
         Plan plan;
         assert_ok(plan_make(model, &(PlanInput){.ranks = RANKS[i], .hosts = HOSTS}, &plan, &err), err);
         for (int rank = 0; rank < RANKS[i]; rank++)
-            for (TensorId tensor = {.part = PART_FIRST_OF_LAYER, .layer = 1}; tensor.part < PART_COUNT;
-                 tensor.part++)
-                if (model_has(model, tensor) && model_is_matrix(tensor))
+            for (TensorId tensor = {.part = 0, .layer = 1}; tensor.part < PART_COUNT; tensor.part++)
+                if (model_has(model, tensor) && tensor_is_matrix(tensor))
                     check_exact(checkpoint, &plan.shards[rank], tensor);
         plan_free(&plan);
     }
