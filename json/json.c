@@ -2,13 +2,12 @@
 
 #include "common/file.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Each respelling makes Jansson start again. This bounds the bytes that it reads twice, beyond a few passes
- * that a text of any size may have. */
-#define MAX_REREAD_BYTES (8 * MIB)
-enum { FREE_PASSES = 4 };
+/* Jansson reads the value at the start of a text, and tells where that ends. */
+#define FIRST_VALUE (JSON_ALLOW_NUL | JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK)
 
 /* An object, with its table, the table's growth, its key and its place in the parent. */
 enum { MOST_ALLOCATIONS_PER_VALUE = 6 };
@@ -57,49 +56,73 @@ static size_t feed_jansson(void *buffer, size_t capacity, void *context) {
 
 /* ---- What Jansson stops at ---- */
 
-/* The bytes from `begin` to `end` are to become `with`, which is NULL where nothing would help. */
-typedef struct {
-    size_t begin, end;
-    const char *with;
-} Respelling;
+static bool starts_with(Bytes text, const char *start) {
+    return text.size >= strlen(start) && memcmp(text.data, start, strlen(start)) == 0;
+}
+
+static void advance(Bytes *rest, size_t size) {
+    *rest = (Bytes){rest->data + size, rest->size - size};
+}
+
+/* Moves past any of `bytes`, and tells whether there were some. */
+static bool skip(Bytes *rest, const char *bytes) {
+    size_t size = 0;
+    while (size < rest->size && rest->data[size] && strchr(bytes, rest->data[size]))
+        size++;
+    advance(rest, size);
+    return size > 0;
+}
 
 static bool stopped_because(const json_error_t *problem, const char *cause) {
     return strncmp(problem->text, cause, strlen(cause)) == 0;
 }
 
-static Respelling find_respelling(Bytes text, const json_error_t *problem, JsonExtras extras) {
-    static const char *const WORDS[][2] = {{"Infinity", "1e308"}, {"NaN", "\"NaN\""}};
-    size_t at = MIN((size_t)problem->position, text.size);
-    if (extras >= JSON_HUGE_INTEGERS && stopped_because(problem, "too big"))
-        return (Respelling){at, at, ".0"};
-    if (extras < JSON_PYTHON_WORDS || !stopped_because(problem, "invalid token"))
-        return (Respelling){0};
-    for (size_t i = 0; i < COUNT_OF(WORDS); i++) {
-        /* Jansson stops after the word, or after a minus sign before it. */
-        size_t length = strlen(WORDS[i][0]), end = at > 0 && text.data[at - 1] == '-' ? at + length : at;
-        if (end >= length && end <= text.size && memcmp(text.data + end - length, WORDS[i][0], length) == 0)
-            return (Respelling){end - length, end, WORDS[i][1]};
-    }
-    return (Respelling){0};
+static bool may_be_extra(const json_error_t *problem, JsonExtras extras) {
+    return (extras >= JSON_HUGE_INTEGERS && stopped_because(problem, "too big")) ||
+           (extras >= JSON_PYTHON_WORDS && stopped_because(problem, "invalid token"));
 }
 
-/* Points `text` at a new `*copy`, and frees the one before. */
-static bool respell(Bytes *text, char **copy, Respelling change, Error *err) {
-    size_t added = strlen(change.with), after = text->size - change.end;
-    char *fresh = malloc(change.begin + added + after);
-    if (!fresh)
-        return error_no_memory(err);
-    memcpy(mempcpy(mempcpy(fresh, text->data, change.begin), change.with, added), text->data + change.end,
-           after);
-    free(*copy);
-    *copy = fresh;
-    *text = (Bytes){fresh, change.begin + added + after};
+/* Moves a string, a number or a word to `out`, in a spelling that Jansson takes. False if there is none. */
+static bool respell_scalar(Bytes *rest, JsonExtras extras, FILE *out) {
+    static const char *const WORDS[][2] = {
+        {"Infinity", "1e308"}, {"-Infinity", "-1e308"}, {"NaN", "\"NaN\""}};
+    for (size_t i = 0; extras >= JSON_PYTHON_WORDS && i < COUNT_OF(WORDS); i++) {
+        if (starts_with(*rest, WORDS[i][0])) {
+            fputs(WORDS[i][1], out);
+            advance(rest, strlen(WORDS[i][0]));
+            return true;
+        }
+    }
+    json_error_t problem;
+    json_t *value = json_loadb(rest->data, rest->size, FIRST_VALUE, &problem);
+    bool is_huge = !value && stopped_because(&problem, "too big");
+    if (!value && !is_huge)
+        return false;
+    json_decref(value);
+    fwrite(rest->data, 1, (size_t)problem.position, out);
+    fputs(is_huge ? ".0" : "", out);
+    advance(rest, (size_t)problem.position);
     return true;
 }
 
+/* Copies the text with its extras respelled, on the same lines. From any damage on, it is copied as it is.
+ * The caller frees `out`, even on failure. */
+static bool respell(Bytes rest, JsonExtras extras, Bytes *out, Error *err) {
+    FILE *copy = open_memstream(&out->data, &out->size);
+    if (!copy)
+        return error_no_memory(err);
+    for (const char *gap = rest.data; skip(&rest, " \t\r\n:,[]{}"); gap = rest.data) {
+        fwrite(gap, 1, (size_t)(rest.data - gap), copy);
+        if (!respell_scalar(&rest, extras, copy))
+            break;
+    }
+    fwrite(rest.data, 1, rest.size, copy);
+    bool is_whole = !ferror(copy);
+    return (fclose(copy) == 0 && is_whole) || error_no_memory(err);
+}
+
 static bool refuse(Bytes text, const char *name, const json_error_t *problem, Error *err) {
-    static const char LFS[] = "version https://git-lfs";
-    if (text.size >= strlen(LFS) && memcmp(text.data, LFS, strlen(LFS)) == 0)
+    if (starts_with(text, "version https://git-lfs"))
         return error_input(err, "%s is a Git LFS pointer, not the file itself. Run `git lfs pull`", name);
     if (text.size > 0 && memchr(text.data, '\n', text.size))
         return error_input(err, "%s is not valid JSON: %s, on line %d", name, problem->text, problem->line);
@@ -116,41 +139,30 @@ static bool too_many_containers(const char *name, const JsonRules *rules, Error 
                        rules->most_containers);
 }
 
-/* With `used`, it reads only the first value, which may be of any type, and tells how many bytes that took.
- */
-static json_t *load(Bytes text, const char *name, const JsonRules *rules, size_t *used, Error *err) {
-    size_t flags = JSON_ALLOW_NUL | (used ? JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK : 0);
-    size_t first_size = text.size;
-    size_t reread_left = MAX_REREAD_BYTES + FREE_PASSES * text.size;
+static json_t *load(Bytes text, const char *name, const JsonRules *rules, Error *err) {
     size_t most_allocations =
         rules->most_values ? MOST_ALLOCATIONS_PER_VALUE * rules->most_values + 64 : SIZE_MAX;
-    char *copy = NULL;
-    json_t *value = NULL;
-    for (bool again = true; again;) {
-        Feed feed = {text.data, text.size, 0, most_allocations, rules->most_containers, false};
-        json_error_t problem;
-        allocations = allocated_bytes = 0;
-        value = json_load_callback(feed_jansson, &feed, flags, &problem);
-        if (value && used)
-            *used = (size_t)problem.position + first_size - text.size;
-        if (value && !feed.is_cut_off)
-            break;
+    Feed feed = {text.data, text.size, 0, most_allocations, rules->most_containers, false};
+    json_error_t problem;
+    allocations = allocated_bytes = 0;
+    json_t *value = json_load_callback(feed_jansson, &feed, JSON_ALLOW_NUL, &problem);
+    if (feed.is_cut_off) {
         json_decref(value);
-        value = NULL;
-        Respelling change = find_respelling(text, &problem, rules->extras);
-        if (feed.is_cut_off)
-            again =
-                (allocations > most_allocations ? too_many_values : too_many_containers)(name, rules, err);
-        else if (!change.with)
-            again = refuse(text, name, &problem, err);
-        else if (text.size > reread_left)
-            again = error_input(err, "%s has too many numbers that are not finite or are past 64 bits", name);
-        else {
-            reread_left -= text.size;
-            again = respell(&text, &copy, change, err);
-        }
+        (allocations > most_allocations ? too_many_values : too_many_containers)(name, rules, err);
+        return NULL;
     }
-    free(copy);
+    if (value)
+        return value;
+    if (!may_be_extra(&problem, rules->extras)) {
+        refuse(text, name, &problem, err);
+        return NULL;
+    }
+    JsonRules strict = *rules;
+    strict.extras = JSON_NO_EXTRAS;
+    Bytes respelled = {0};
+    if (respell(text, rules->extras, &respelled, err))
+        value = load(respelled, name, &strict, err);
+    free(respelled.data);
     return value;
 }
 
@@ -175,50 +187,42 @@ static bool count_values(json_t *value, int depth, const char *name, JsonRules *
 }
 
 json_t *json_parse(const char *text, size_t size, const char *name, Error *err) {
-    return load((Bytes){(char *)text, size}, name, &(JsonRules){.extras = JSON_PYTHON_WORDS}, NULL, err);
+    return load((Bytes){(char *)text, size}, name, &(JsonRules){.extras = JSON_PYTHON_WORDS}, err);
 }
 
 json_t *json_parse_within(const char *text, size_t size, const char *name, JsonRules *rules, Error *err) {
-    json_t *value = load((Bytes){(char *)text, size}, name, rules, NULL, err);
+    json_t *value = load((Bytes){(char *)text, size}, name, rules, err);
     if (!value || count_values(value, 0, name, rules, err))
         return value;
     json_decref(value);
     return NULL;
 }
 
-/* Moves `rest` past white space and the punctuation between an object's keys and values. */
-static void skip_punctuation(Bytes *rest) {
-    while (rest->size > 0 && strchr(" \t\r\n:,", *rest->data)) {
-        rest->data++;
-        rest->size--;
-    }
-}
-
-/* Takes a key or a value off the front of `rest`. */
-static json_t *take_value(Bytes *rest, Bytes *spelling, Error *err) {
-    *spelling = (Bytes){rest->data, 0};
-    json_t *value = load(*rest, "the JSON", &(JsonRules){.extras = JSON_HUGE_INTEGERS}, &spelling->size, err);
-    *rest = (Bytes){rest->data + spelling->size, rest->size - spelling->size};
-    skip_punctuation(rest);
+/* Takes a key or a value off the front of `rest`. As a real, no integer is too large. */
+static json_t *take_value(Bytes *rest, Bytes *spelling) {
+    json_error_t problem;
+    json_t *value = json_loadb(rest->data, rest->size, FIRST_VALUE | JSON_DECODE_INT_AS_REAL, &problem);
+    *spelling = (Bytes){rest->data, value ? (size_t)problem.position : 0};
+    advance(rest, spelling->size);
+    skip(rest, " \t\r\n:,");
     return value;
 }
 
 bool json_find_text(Bytes object, const char *key, Bytes *out, Error *err) {
     *out = (Bytes){object.data, 0};
-    skip_punctuation(&object);
-    Bytes rest = {object.data + 1, object.size - 1}, spelling;
-    skip_punctuation(&rest);
+    Bytes rest = object, spelling;
+    skip(&rest, " \t\r\n{");
     bool ok = true;
-    while (ok && *rest.data == '"') {
-        json_t *name = take_value(&rest, &spelling, err);
-        json_t *value = name ? take_value(&rest, &spelling, err) : NULL;
+    while (ok && starts_with(rest, "\"")) {
+        json_t *name = take_value(&rest, &spelling);
+        json_t *value = name ? take_value(&rest, &spelling) : NULL;
         ok = value != NULL;
         if (ok && strcmp(json_string_value(name), key) == 0)
             *out = spelling; /* of two with one key the last counts, as in the tree */
         json_decref(value);
         json_decref(name);
     }
-    return ok;
+    return ok || error_no_memory(err);
 }
 
 json_t *json_read_object(const char *path, size_t limit, Error *err) {

@@ -12,19 +12,18 @@ typedef enum {
     JSON_PYTHON_WORDS,  /* `Infinity` and `-Infinity` become ±1e308, and `NaN` becomes the string "NaN" */
 } JsonExtras;
 
-/* Parses a file's UTF-8 text, with JSON_PYTHON_WORDS. Jansson refuses nesting deeper than 2,048. Each extra
- * costs a pass over the text, so a text may have four, and as many more as make 8 MiB. `name` is for
- * messages. The caller owns the result. */
+/* Parses a file's UTF-8 text, with JSON_PYTHON_WORDS. Jansson refuses nesting deeper than 2,048. `name` is
+ * for messages. The caller owns the result. */
 json_t *json_parse(const char *text, size_t size, const char *name, Error *err);
 
 typedef struct {
     JsonExtras extras;
     size_t most_values; /* above 0 */
     int most_depth;
-    size_t
-        most_containers; /* lists and objects, which take the most memory; 0 leaves them to `most_values` */
-    size_t values,
-        containers; /* counted so far: texts that are parsed under one JsonRules share its limits */
+    /* Lists and objects, which take the most memory. 0 leaves them to `most_values`. */
+    size_t most_containers;
+    /* Counted so far: texts that are parsed under one JsonRules share its limits. */
+    size_t values, containers;
 } JsonRules;
 
 /* The same for what a client sends. The memory that it takes is bounded by the text's size and by

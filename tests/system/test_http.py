@@ -299,6 +299,13 @@ def test_a_large_seed_is_told_from_others_like_it(site):
     assert site.last_submit()["seed"] == str(2**64 - 4)
 
 
+def test_a_long_body_may_have_many_numbers_past_64_bits(site):
+    """As the schemas of tools have, for their unsigned members."""
+    body = {"prompt": "a", "user": "x" * 1_000_000, "model": [2**64 - 1] * 1000, "seed": 2**64 - 5}
+    assert site.post("/v1/completions", body).status == 200
+    assert site.last_submit()["seed"] == str(2**64 - 5)
+
+
 # ---- Tokens ----
 
 

@@ -99,12 +99,20 @@ static void values_and_depth_are_limited(void **state) {
     free(text);
 }
 
-static void respelling_is_bounded(void **state) {
-    char *text = open_list("NaN", 100000);
-    assert_refused(parse(text), err, "too many numbers");
+static void any_number_of_extras_is_read(void **state) {
+    enum { COUNT = 20000 };
+    char *text = open_list("NaN, {\"NaN\\\"\":-Infinity}, 100000000000000000000,\n7", COUNT);
+    text[strlen(text) - 1] = ']';
+    json_t *list = parse(text);
+    json_t *expected = json_pack("[s {sf} f i]", "NaN", "NaN\"", -1e308, 1e20, 7);
+    assert_int_equal(json_array_size(list), 4 * COUNT);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        assert_true(json_equal(json_array_get(list, i), json_array_get(expected, i % 4)));
+    json_decref(expected);
+    json_decref(list);
     free(text);
-    assert_refused(parse("[0.0Infinity]"), err, "not valid JSON");
-    assert_refused(parse("[-NaN]"), err, "not valid JSON");
+    assert_refused(parse("[NaN, 0.0Infinity]"), err, "not valid JSON");
+    assert_refused(parse("[NaN,\n-NaN]"), err, "on line 2");
 }
 
 static void byte_order_marks_are_dropped(void **state) {
@@ -127,7 +135,7 @@ int main(void) {
         cmocka_unit_test(values_and_depth_are_limited),
         cmocka_unit_test(containers_have_a_limit_of_their_own),
         cmocka_unit_test(a_member_is_found_as_it_is_written),
-        cmocka_unit_test(respelling_is_bounded),
+        cmocka_unit_test(any_number_of_extras_is_read),
         cmocka_unit_test(byte_order_marks_are_dropped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
