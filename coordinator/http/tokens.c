@@ -83,28 +83,25 @@ static size_t measure_token(Span token, Span rest) {
 /* `frame` is what the model puts around every text, and has no place in it. A token that has a part of a
  * character gets the place of the whole. */
 static void write_places(const Tokenizer *tokenizer, Span text, TokenIds ids, TokenIds frame, Writer *out) {
-    size_t opening = 0, at = 0, characters = 0;
+    size_t opening = 0, at = 0;
     while (opening < MIN(frame.count, ids.count) && ids.ids[opening] == frame.ids[opening])
         opening++;
     writer_text(out, "[");
     for (size_t i = 0; i < ids.count && !is_full(out); i++) {
-        size_t begin = 0, end = 0, start = 0, stop = 0;
+        size_t begin = 0, end = 0;
         if (i >= opening && ids.count - i > frame.count - opening) {
             size_t size =
                 measure_token(text_stream_token(tokenizer, ids.ids[i]), span_slice(text, at, text.size));
-            start = characters - !begins_character(text, at);
             for (begin = at; begin > 0 && !begins_character(text, begin);)
                 begin--;
             /* A space that the tokenizer put first counts as a part of the character after it. */
             for (end = MIN(at + MAX(size, 1), text.size); !begins_character(text, end);)
                 end++;
-            stop = start + tokens_count_characters(span_slice(text, begin, end));
-            characters += tokens_count_characters(span_slice(text, at, at + size));
             at += size;
         }
         writer_format(out, "%s{\"id\":%d,\"text\":", i ? "," : "", ids.ids[i]);
         writer_string(out, span_slice(text, begin, end));
-        writer_format(out, ",\"start\":%zu,\"stop\":%zu}", start, stop);
+        writer_format(out, ",\"start\":%zu,\"stop\":%zu}", begin, end);
     }
     writer_text(out, "]");
 }

@@ -325,12 +325,12 @@ def test_tokenize_and_detokenize(site):
 
 
 def test_tgi_gives_each_tokens_place(site):
-    """The ids and places are those of the tokenizers library."""
+    """The ids and places are those of the tokenizers library in Rust, which counts bytes."""
     text = "Zoë saw 猫</s>"
     ids = [0, 676, 129, 106, 664, 222, 165, 236, 106, 1]
-    places = [(0, 0), (0, 2), (2, 3), (2, 3), (3, 7), (7, 8), (8, 9), (8, 9), (8, 9), (9, 13)]
+    places = [(0, 0), (0, 2), (2, 4), (2, 4), (4, 8), (8, 9), (9, 12), (9, 12), (9, 12), (12, 16)]
     assert site.post("/tokenize", tgi(text)).json == [
-        {"id": id, "text": text[start:stop], "start": start, "stop": stop}
+        {"id": id, "text": text.encode()[start:stop].decode(), "start": start, "stop": stop}
         for id, (start, stop) in zip(ids, places, strict=True)
     ]
 
