@@ -38,6 +38,7 @@ def answers(name, dtype, **layout):
             (17, {"temperature": 0.7, "top_k": 9, "repetition_penalty": 1.3}),
             (33, {"temperature": 1.2, "top_p": 0.8, "frequency_penalty": 0.5, "presence_penalty": 0.2}),
             (6, {}),
+            (9, {"temperature": 0.9, "typical_p": 0.6}),
         ]
     ]
     options = {"max_tokens": 20, "ignore_eos": True, "prompt_logprobs": True, "top_logprobs": 2}
