@@ -170,23 +170,32 @@ bool job_prepare(Job *job, const Tokenizer *tokenizer, int vocabulary, Error *er
     return job->stream != NULL;
 }
 
+static bool refuse_prompt(size_t count, const Wire__Limits *limits, size_t context_room, Error *err) {
+    size_t most_input = (size_t)limits->max_input_tokens;
+    /* Unless it is set lower, the limit on input follows the context. */
+    bool input_binds = count > most_input && limits->max_input_tokens < limits->max_context;
+    const char *settings = !input_binds           ? "--max-context if the model allows"
+                           : count > context_room ? "--max-input-tokens and --max-context if the model allows"
+                                                  : "--max-input-tokens";
+    return error_input(
+        err, "the prompt has %zu tokens and the limit is %zu, in a context of %d; shorten it, or raise %s",
+        count, MIN(most_input, context_room), limits->max_context, settings);
+}
+
 bool job_fits(const Job *job, const Wire__Limits *limits, Error *err) {
     size_t count = job->prompt.count;
     int max_tokens = job->options.max_tokens;
-    size_t most = (size_t)MIN(limits->max_input_tokens, limits->max_context - (max_tokens != 0));
-    if (count > most)
-        return err &&
-               error_input(err,
-                           "the prompt has %zu tokens and the limit is %zu, in a context of %d; shorten "
-                           "it, or raise --max-input-tokens and --max-context if the model allows",
-                           count, most, limits->max_context);
+    size_t context_room = (size_t)(limits->max_context - (max_tokens != 0));
+    if (count > MIN((size_t)limits->max_input_tokens, context_room))
+        return err && refuse_prompt(count, limits, context_room, err);
     int room = limits->max_context - (int)count;
     if (max_tokens > room)
         return err &&
                error_input(err,
                            "the prompt's %zu tokens and max_tokens %d do not fit in the context of %d; "
-                           "ask for %d at most, or shorten the prompt",
-                           count, max_tokens, limits->max_context, room);
+                           "ask for %d at most%s",
+                           count, max_tokens, limits->max_context, room,
+                           max_tokens < limits->max_context ? ", or shorten the prompt" : "");
     if (job->generated > room)
         return err &&
                error_runtime(err, "the answer so far does not fit in the context of %d", limits->max_context);

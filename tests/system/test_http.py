@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import TINY, wait_for
-from web import EOS_ID, FAILING_ID, GOLDEN, STORY, echo_site, read_reply
+from web import EOS_ID, FAILING_ID, GOLDEN, STORY, Site, echo_site, read_reply
 
 PROMPT, PROMPT_IDS = STORY["prompt"], STORY["prompt_ids"]  # "<s>", "Once", " upon", " a", " time"
 CHAT = {"messages": [{"role": "user", "content": "Hi"}]}
@@ -289,6 +289,19 @@ def test_an_overflow_of_the_context_has_its_code(site, members):
     assert "context of 4096" in reply.openai_error(400)
     assert json.loads(reply.text)["error"]["code"] == "context_length_exceeded"
     assert json.loads(site.post("/v1/completions", {"prompt": [5000]}).text)["error"]["code"] is None
+
+
+def test_an_overflow_of_the_context_advises_only_what_would_help():
+    cures = ["shorten", "--max-input-tokens", "--max-context", "ask for"]
+    with Site(TINY, threads=1, max_context=64, max_input_tokens=32) as site:
+        for prompt, max_tokens, expected in [
+            (33, 1, ["shorten", "--max-input-tokens"]),
+            (64, 1, ["shorten", "--max-input-tokens", "--max-context"]),
+            (2, 63, ["shorten", "ask for"]),
+            (2, 64, ["ask for"]),
+        ]:
+            reply = site.post("/v1/completions", {"prompt": [5] * prompt, "max_tokens": max_tokens})
+            assert [cure for cure in cures if cure in reply.openai_error(400)] == expected
 
 
 def test_a_large_seed_is_told_from_others_like_it(site):
