@@ -228,11 +228,24 @@ static void apply_defaults(const Router *router, Job *job) {
     job->left_out = 0;
 }
 
+/* A replica of version 0.1, which lists no traits, would sample as if typical_p were not there. */
+static bool check_typical_p(const Fleet *fleet, const Job *job, Error *err) {
+    if (job->options.temperature == 0 || job->options.typical_p == 1)
+        return true;
+    const Replica *replica;
+    TAILQ_FOREACH(replica, &fleet->replicas, link) {
+        if (replica->description->n_traits == 0)
+            return error_input(err, "%s is too old for typical_p; leave that out, or upgrade llm-worker",
+                               replica->name);
+    }
+    return true;
+}
+
 static bool admit(const Router *router, Job *job, Error *err) {
     if (router->uses_defaults)
         apply_defaults(router, job);
     job->overflows = !fleet_admits(router->fleet, job, err);
-    return !job->overflows;
+    return !job->overflows && check_typical_p(router->fleet, job, err);
 }
 
 /* For a job whose prompt is ids by now. */

@@ -186,6 +186,17 @@ def test_tgi_sampling_reaches_the_replica(site, parameters, expected):
     assert site.last_submit().items() >= expected.items()
 
 
+def test_typical_p_is_refused_while_a_replica_would_pass_over_it():
+    with echo_site() as site:
+        old = site.add_echo("--no-traits")
+        site.wait_until_ready()
+        assert "typical_p" in site.post("/generate", tgi(typical_p=0.5)).tgi_error(422, "validation")
+        for harmless in [{"typical_p": 1}, {"typical_p": 0.5, "temperature": 0}]:
+            assert site.post("/v1/completions", {"prompt": PROMPT} | harmless).status == 200
+        old.close()
+        wait_for(lambda: site.post("/generate", tgi(typical_p=0.5)).status == 200, "the replica to go")
+
+
 @pytest.mark.parametrize("seed", [0, 2**53 + 1, 2**63 - 1, 2**63, 2**63 + 1, 2**64 - 1, -1, -(2**63)])
 def test_a_seed_keeps_all_its_bits(site, seed):
     assert site.post("/v1/completions", {"prompt": '"seed": 1', "seed": seed}).status == 200

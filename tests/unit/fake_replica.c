@@ -35,7 +35,8 @@ static volatile sig_atomic_t caught;
 static const int32_t END_TOKENS[] = {EOS_ID};
 static LinkRank ranks[] = {{"node-a", 0, 0, 3, {0, 5}, {0, 7}, 1000, 200},
                            {"node-b", 42, 1, 4, {5, 6}, {1, 2}, 5000000000, 300}};
-static LinkReplica replica = {.family = "echo",
+static LinkReplica replica = {.traits = {.items = {{"activation", "silu"}}, .count = 1},
+                              .family = "echo",
                               .dtype = "fp16",
                               .device = "cpu",
                               .end_tokens = END_TOKENS,
@@ -152,19 +153,13 @@ static bool serve(Error *err) {
 static Settings settings = {.silence_timeout = 10};
 
 static void read_flags(int argc, char **argv) {
-    static const struct option FLAGS[] = {{"coordinator", 1, NULL, 'c'},
-                                          {"model", 1, NULL, 'm'},
-                                          {"dtype", 1, NULL, 'd'},
-                                          {"fingerprint", 1, NULL, 'f'},
-                                          {"context", 1, NULL, 'x'},
-                                          {"step-ms", 1, NULL, 's'},
-                                          {"pause-at", 1, NULL, 'p'},
-                                          {"gather", 1, NULL, 'g'},
-                                          {"hold", 0, NULL, 'h'},
-                                          {"silence-timeout", 1, NULL, 't'},
-                                          {"key-file", 1, NULL, 'k'},
-                                          {"weights", 1, NULL, 'w'},
-                                          {0}};
+    static const struct option FLAGS[] = {{"coordinator", 1, NULL, 'c'}, {"model", 1, NULL, 'm'},
+                                          {"dtype", 1, NULL, 'd'},       {"fingerprint", 1, NULL, 'f'},
+                                          {"context", 1, NULL, 'x'},     {"step-ms", 1, NULL, 's'},
+                                          {"pause-at", 1, NULL, 'p'},    {"gather", 1, NULL, 'g'},
+                                          {"hold", 0, NULL, 'h'},        {"silence-timeout", 1, NULL, 't'},
+                                          {"key-file", 1, NULL, 'k'},    {"weights", 1, NULL, 'w'},
+                                          {"no-traits", 0, NULL, 'n'},   {0}};
     for (int flag; (flag = getopt_long(argc, argv, "", FLAGS, NULL)) != -1;)
         switch (flag) {
         case 'c': snprintf(settings.coordinator, sizeof settings.coordinator, "%s", optarg); break;
@@ -178,6 +173,7 @@ static void read_flags(int argc, char **argv) {
         case 's': step_ms = (int)strtol(optarg, NULL, 10); break;
         case 'p': pause_at = (int)strtol(optarg, NULL, 10); break;
         case 'g': gather = (int)strtol(optarg, NULL, 10); break;
+        case 'n': replica.traits.count = 0; break; /* as version 0.1 */
         case 'h': holds = true; break;
         default: abort();
         }
