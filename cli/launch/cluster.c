@@ -18,6 +18,7 @@
 
 /* Words of Open MPI's banners. */
 #define LOST_HOST "Remote daemon:"
+#define LOST_RANK "occurred in Socket closed"
 #define NO_FILES "system limit on number of "
 #define NO_SLOTS "are already filled"
 #define NO_START_IN_4 "unable to reliably start"
@@ -189,7 +190,8 @@ static bool explain_end(Cluster *cluster, int index, Error *err) {
     if ((status == ERROR_INPUT || status == ERROR_RUNTIME) && member->child.explained)
         return error_reported(err, (ErrorKind)status);
     const char *lost = strstr(member->child.held, LOST_HOST);
-    if (lost && (lost = strstr(lost, " on node "))) {
+    bool was_launched = roll_call_is_complete(&member->roll);
+    if (lost && was_launched && (lost = strstr(lost, " on node "))) {
         lost += strlen(" on node ");
         return error_runtime(err, "%s has lost %.*s: that host is down or cut off", member->name,
                              (int)strcspn(lost, " \n"), lost);
@@ -201,13 +203,17 @@ static bool explain_end(Cluster *cluster, int index, Error *err) {
                            "mpirun finds no room for %s on the hostfile's hosts. Under Slurm, list nodes of "
                            "the job, each by its NodeName",
                            member->name);
-    if (strstr(member->child.held, NO_START_IN_4) || strstr(member->child.held, NO_START_IN_5))
+    if ((lost && !was_launched) || strstr(member->child.held, NO_START_IN_4) ||
+        strstr(member->child.held, NO_START_IN_5))
         return error_runtime(err, "%s could not be started on every host. `llm-cluster doctor` tells why",
                              member->name);
     int signal = status - KEEPER_SIGNAL_BASE;
     if (signal > 0 && signal < NSIG)
         return error_runtime(err, "%s ended on signal %d (%s)%s", member->name, signal, strsignal(signal),
                              index == COORDINATOR ? "" : advice_on_signal(signal));
+    if (strstr(member->child.held, LOST_RANK)) /* Open MPI 5's other ranks may notice before mpirun does */
+        return error_runtime(err, "%s has lost a rank, which crashed or was killed%s", member->name,
+                             advice_on_signal(SIGKILL));
     if (!member->child.explained)
         child_show_held(&member->child);
     return error_runtime(err, "%s ended with status %d", member->name, status);

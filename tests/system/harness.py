@@ -169,8 +169,8 @@ class Process:
         """Its temporary files."""
         scratch = [Path(parent).glob(f"llm-cluster-{self.pid}-*") for parent in ("/dev/shm", "/tmp")]
         for folder in self.tmp.glob("ompi.*") if not self.running and mpi_version() >= "5" else []:
-            with contextlib.suppress(OSError):
-                folder.rmdir()  # a rank that had no mpirun leaves it behind, empty
+            if not any(map(Path.is_file, folder.rglob("*"))):
+                shutil.rmtree(folder)  # a rank that had no mpirun leaves empty folders behind
         return [path for paths in [*scratch, self.tmp.iterdir()] for path in paths]
 
     def signal(self, number):

@@ -59,6 +59,9 @@ def test_it_runs_without_root_on_a_host_that_has_only_glibc(bundle, answer, tmp_
     for path in [Path("/bin/sh"), *filter(Path.is_file, glibc)]:
         (tmp_path / path.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, tmp_path / path.relative_to("/"))
+    for name in ("lib", "lib64"):  # Debian 13 lists its files under /usr
+        if not (tmp_path / name).exists():
+            (tmp_path / name).symlink_to(f"usr/{name}")
     shutil.copytree(bundle, tmp_path / "a b", symlinks=True)
     for name in ("", "dev", "proc", "sys", "tmp"):
         (tmp_path / name).mkdir(exist_ok=True)
@@ -100,8 +103,8 @@ def test_eight_deepspeed_shards_on_sixteen_ranks_across_two_hosts(bundle):
         server = hosts.start("node-a", "serve", model, program=program, **options)
         wait_for(lambda: "serving at" in server.stderr or not server.running, "the cluster")
         assert "int8" in server.stderr and "16 ranks (tp 8, pp 2)" in server.stderr, server.stderr
-        daemons = {os.readlink(f"/proc/{pid}/exe") for pid in server.pids("orted")}
-        assert daemons == {str(bundle / "libexec" / ("orted" if mpi_version() < "5" else "prted"))}
+        daemon = bundle / "libexec" / ("orted" if mpi_version() < "5" else "prted")
+        assert {daemon.samefile(f"/proc/{pid}/exe") for pid in server.pids("orted")} == {True}
         found = hosts.start("node-a", "generate", program=program, **request).wait().stdout
         server.signal(signal.SIGINT)
         assert server.wait(linger=10).status == 0

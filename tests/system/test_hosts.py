@@ -268,7 +268,8 @@ def test_a_rank_on_the_second_host_is_killed_and_the_answer_goes_on(hosts, long_
     os.kill(victim, signal.SIGKILL)
     assert [client.wait().stdout for client in clients] == [long_answer] * len(clients)
     wait_for(lambda: server.stderr.count(" is ready") > len(replicas), "the replica to be back")
-    assert read_status(hosts)["failovers"] > 0 and "signal 9" in server.stderr, server.stderr
+    assert read_status(hosts)["failovers"] > 0
+    assert re.search("signal 9|has lost a rank", server.stderr), server.stderr
     stop(server)
 
 

@@ -12,7 +12,7 @@ import time
 
 import pytest
 from folders import read_tensors, write_tensors
-from harness import BIN, TINY, Cluster, Process, cli, flags, refusal, start, wait_for, with_mpirun
+from harness import BIN, SANITIZE, TINY, Cluster, Process, cli, flags, refusal, start, wait_for, with_mpirun
 from hosts import two_hosts
 from served import SHORT, expect_undisturbed, free_endpoint, start_answers, start_serving, undisturbed
 
@@ -253,6 +253,7 @@ def test_under_plain_mpirun_a_rank_names_the_limit():
     assert result.status == 2 and result.stderr.count("ulimit -n") == 1, result.stderr
 
 
+@pytest.mark.skipif(bool(SANITIZE), reason="sanitizers take shadow memory for the whole KV cache")
 def test_two_clusters_that_plan_on_the_same_memory_are_told(tmp_path):
     """Its heads are so many that the KV cache is as large as memory allows. None of that is touched."""
     config = json.loads((TINY / "config.json").read_text())
