@@ -76,8 +76,12 @@ def test_ranks_refuse_another_mpis_mpirun():
 
 
 def test_it_needs_no_home():
-    assert "on 2 ranks" in cli("run", TINY, n=2, under=["env", "-u", "HOME"], **PROMPT).stderr
-    assert Process(["env", "-u", "HOME", BIN / "llm-worker", "--help"]).wait(linger=10).status == 0
+    """Nor an entry in /etc/passwd, where Open MPI would find one. A service may have neither."""
+    nameless = ["unshare", "--user", "--map-user=54321", "env", "-u", "HOME"]
+    if subprocess.run([*nameless, "true"], capture_output=True).returncode:
+        pytest.skip("this user cannot make a namespace")
+    assert "on 2 ranks" in cli("run", TINY, n=2, under=nameless, **PROMPT).stderr
+    assert Process([*nameless, BIN / "llm-worker", "--help"]).wait(linger=10).status == 0
 
 
 def test_the_split_gives_the_rank_count():
