@@ -23,7 +23,6 @@ llm_library(llm_checkpoint
           encodings/rounding.c
           encodings/table.c
           index.c
-          keys.c
           layouts/deepspeed.c
           layouts/folder.c
           layouts/huggingface.c
@@ -46,4 +45,4 @@ llm_library(llm_checkpoint
           stamp.c
           store.c
           surplus.c
-  LINK llm_json llm_model PkgConfig::XXHASH ZLIB::ZLIB)
+  LINK llm_families PkgConfig::XXHASH ZLIB::ZLIB)

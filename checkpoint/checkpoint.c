@@ -40,10 +40,10 @@ static bool take_fingerprint(Checkpoint *checkpoint, Error *err) {
     }
     for (int pair = 0; pair < model->rope.channels / 2; pair++)
         hash = random_mix(hash, float_bits(model_rotary_frequency(model, pair)));
-    for (int layer = 0; layer < model->layers; layer++)
-        hash = random_mix(hash, (uint64_t)model->windows[layer]);
+    for (int layer = 0; layer < model->layer_count; layer++)
+        hash = random_mix(hash, (uint64_t)model->layers[layer].window);
     checkpoint->fingerprint =
-        random_mix(random_mix(hash, (uint64_t)model->heads), float_bits(model->norm_epsilon));
+        random_mix(random_mix(hash, (uint64_t)model->layers[0].heads), float_bits(model->norm_epsilon));
     return true;
 }
 

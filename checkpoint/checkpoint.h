@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checkpoint/store.h"
+#include "model/families/family.h"
 #include "model/model.h"
 #include "model/stream.h"
 

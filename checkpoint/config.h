@@ -2,7 +2,7 @@
  * out gets transformers' default, but for the main sizes, which it must give. */
 #pragma once
 
-#include "model/model.h"
+#include "model/families/family.h"
 #include "json/json.h"
 
 #define CONFIG_MAX_BYTES (16 * MIB)

@@ -101,11 +101,11 @@ static json_t *describe(const Checkpoint *checkpoint) {
                   layout.name, "dtype", dtype_name(model_stored_dtype(model)), "shards",
                   layout.tp * layout.pp, "tp", layout.tp, "pp", layout.pp, "files", layout.files);
     output_set(&object, "parameters", json_integer((json_int_t)model_parameters(model)));
-    output_set(&object, "layers", json_integer(model->layers));
+    output_set(&object, "layers", json_integer(model->layer_count));
     output_set(&object, "hidden", json_integer(model->hidden));
-    output_set(&object, "mlp", json_integer(model->mlp));
-    output_set(&object, "heads", json_integer(model->heads));
-    output_set(&object, "kv_heads", json_integer(model->kv_heads));
+    output_set(&object, "mlp", json_integer(model->layers[0].mlp));
+    output_set(&object, "heads", json_integer(model->layers[0].heads));
+    output_set(&object, "kv_heads", json_integer(model->layers[0].kv_heads));
     output_set(&object, "vocabulary", json_integer(model->vocabulary));
     output_set(&object, "context", json_integer(model->context));
     output_set(&object, "passed_over", list_passed_over(checkpoint));
@@ -118,8 +118,8 @@ static void print_description(const Checkpoint *checkpoint) {
     printf("family      %s\n", model->family->model_type);
     printf("parameters  %" PRIu64 "\n", model_parameters(model));
     printf("sizes       %d layers, hidden %d, MLP %d, %d heads (%d KV), vocabulary %d, context %d\n",
-           model->layers, model->hidden, model->mlp, model->heads, model->kv_heads, model->vocabulary,
-           model->context);
+           model->layer_count, model->hidden, model->layers[0].mlp, model->layers[0].heads,
+           model->layers[0].kv_heads, model->vocabulary, model->context);
     printf("layout      %s\n", layout.name);
     printf("shards      %d (tp %d, pp %d) in %d file%s\n", layout.tp * layout.pp, layout.tp, layout.pp,
            layout.files, layout.files == 1 ? "" : "s");

@@ -76,12 +76,12 @@ static const char *device_of(const Budget *budget) {
 static json_t *describe_rank(const Verdict *verdict, int rank) {
     const Shard *shard = &verdict->fit.plan.shards[rank];
     Holding holding = holding_of(verdict, rank);
+    Range heads = shard_heads(verdict->budget.model, shard);
     return json_pack("{s:i, s:o, s:i, s:i, s:i, s:i, s:i, s:I, s:I, s:I}", "rank", rank, "host",
                      output_string(verdict->budget.ranks[rank].host_name), "stage", shard->stage,
                      "first_layer", shard->layers.begin, "layer_count", shard->layers.count, "first_head",
-                     shard->heads.begin, "head_count", shard->heads.count, "weight_bytes",
-                     (json_int_t)holding.weights, "kv_bytes", (json_int_t)holding.cache, "work_bytes",
-                     (json_int_t)holding.work);
+                     heads.begin, "head_count", heads.count, "weight_bytes", (json_int_t)holding.weights,
+                     "kv_bytes", (json_int_t)holding.cache, "work_bytes", (json_int_t)holding.work);
 }
 
 static json_t *describe(const Verdict *verdict) {
@@ -116,7 +116,8 @@ static void print_table(const Verdict *verdict) {
         Holding holding = holding_of(verdict, rank);
         printf("%4d %5d", rank, shard->stage);
         output_span(shard->layers.begin, shard->layers.count);
-        output_span(shard->heads.begin, shard->heads.count);
+        Range heads = shard_heads(budget->model, shard);
+        output_span(heads.begin, heads.count);
         printf(" %10s %10s %10s %10s  %s\n", size_text(holding.weights).text, size_text(holding.cache).text,
                size_text(holding.work).text, size_text(holding.total).text, budget->ranks[rank].host_name);
     }

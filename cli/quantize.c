@@ -115,7 +115,7 @@ static bool run_job(const Settings *settings, Quantizing job, Error *err) {
     interrupt_catch();
     signal(SIGXFSZ, SIG_IGN); /* a limit on a file's size then fails as a full disk does */
     double start = clock_seconds();
-    Pace pace = {.layers = checkpoint_model(job.checkpoint)->layers, .quiet = settings->quiet};
+    Pace pace = {.layers = checkpoint_model(job.checkpoint)->layer_count, .quiet = settings->quiet};
     job.progress = (Progress){&pace, show_progress};
     job.pool = pool_create(settings->threads ? settings->threads : host_usable_cores(""), err);
     bool ok = job.pool && quantizer_run(&job, err);

@@ -1,1 +1,16 @@
-llm_library(llm_engine SOURCES advice.c budget.c forward.c pages.c scheduler.c sequence.c step.c weights.c LINK llm_model)
+llm_library(llm_engine
+  SOURCES advice.c
+          blocks/attention.c
+          blocks/block.c
+          blocks/mlp.c
+          budget.c
+          collectives.c
+          footprint.c
+          forward.c
+          pages.c
+          pass.c
+          scheduler.c
+          sequence.c
+          step.c
+          weights.c
+  LINK llm_model)

@@ -1,6 +1,6 @@
 #include "engine/budget.h"
 
-#include "engine/forward.h"
+#include "engine/footprint.h"
 #include "kernels/cuda/plugin.h"
 #include "model/stream.h"
 
@@ -27,14 +27,12 @@ Wishes budget_wishes(const Settings *settings) {
 
 Need budget_need(const Budget *budget, const Fit *fit, int rank) {
     const Shard *shard = &fit->plan.shards[rank];
+    const RankResources *own = &budget->ranks[rank];
     Need need = {.weights = shard_weight_bytes(budget->model, shard, budget->dtype),
-                 .work = forward_work_bytes(budget->model, shard, &fit->limits, budget->ranks[rank].threads),
-                 .page = shard_page_bytes(budget->model, shard, budget->dtype)};
-    if (budget->ranks[rank].gpu.present) {
-        uint64_t size = (uint64_t)budget->model->head_size, padded = ROUND_UP(size, PANEL_ROWS);
+                 .work = footprint_work_bytes(budget->model, shard, &fit->limits, own->threads),
+                 .page = footprint_page_bytes(budget->model, shard, budget->dtype, own->gpu.present)};
+    if (own->gpu.present)
         need.work += GPU_SCRATCH_BYTES;
-        need.page = need.page / (size + padded) * 2 * padded; /* a GPU pads the keys too */
-    }
     return need;
 }
 
@@ -142,7 +140,7 @@ static bool make_plan(const Budget *budget, Plan *out, Error *err) {
 
 static bool check_wishes(const Model *model, const Wishes *wishes, Error *err) {
     /* ALiBi has no table of positions to run off. */
-    int longest = model->family->position == POSITION_ALIBI ? MODEL_MAX_CONTEXT : model->context;
+    int longest = model->position == POSITION_ALIBI ? MODEL_MAX_CONTEXT : model->context;
     int context = wishes->max_context ? wishes->max_context : model->context;
     int needed = MAX(wishes->max_context, wishes->max_input_tokens);
     if (wishes->max_context > longest)

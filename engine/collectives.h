@@ -16,3 +16,6 @@ struct Collectives {
     bool (*receive_residual)(Collectives *, Buffer *residual, int rows, Error *);
     bool (*send_residual)(Collectives *, const Buffer *residual, int rows, Error *);
 };
+
+/* Those of a rank that has its stage to itself. They pass no residual on. */
+Collectives *collectives_alone(void);

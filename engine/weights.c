@@ -80,9 +80,9 @@ static bool load_parts(Loader *loader, Range parts, bool bias, Target *target) {
     return ok;
 }
 
-static bool load_place(Loader *loader, PartPlace place, WeightSet *out) {
+static bool load_block(Loader *loader, BlockKind block, WeightSet *out) {
     for (Part first = 0; first < PART_COUNT; first++) {
-        if (PARTS[first].place != place || PARTS[first].stacked)
+        if (PARTS[first].block != block || PARTS[first].stacked)
             continue;
         Range parts = part_stack(first);
         Target weights, biases;
@@ -106,12 +106,14 @@ bool weights_load(const Placement *placement, Stream *stream, Weights *out, Erro
     if (!out->layers)
         return error_no_memory(err);
     bool ok = stream_open(stream, shard_weight_bytes(loader.model, loader.shard, loader.dtype), err) &&
-              load_place(&loader, BEFORE_LAYERS, &out->ends) && load_place(&loader, AFTER_LAYERS, &out->ends);
+              load_block(&loader, BLOCK_ENTRY, &out->ends) && load_block(&loader, BLOCK_EXIT, &out->ends);
     if (loader.model->tied && loader.shard->last)
         out->ends.of[PART_HEAD].matrix = out->ends.of[PART_EMBEDDING].matrix;
     for (int i = 0; ok && i < layers.count; i++) {
         loader.layer = layers.begin + i;
-        ok = load_place(&loader, IN_LAYER, &out->layers[i]);
+        const Layer *layer = &loader.model->layers[loader.layer];
+        ok = load_block(&loader, layer->mixer, &out->layers[i]) &&
+             load_block(&loader, layer->feed_forward, &out->layers[i]);
     }
     stream_close(stream);
     return ok;

@@ -1,2 +1,2 @@
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
-llm_library(llm_json SOURCES json.c LINK llm_common PkgConfig::JANSSON)
+llm_library(llm_json SOURCES json.c reader.c LINK llm_common PkgConfig::JANSSON)

@@ -3,6 +3,12 @@
 #include <math.h>
 #include <string.h>
 
+void model_set_layers(Model *model, int count, Layer layer) {
+    model->layer_count = count;
+    for (int number = 0; number < count; number++)
+        model->layers[number] = layer;
+}
+
 Storage model_storage(const Model *model, TensorId tensor) {
     int exception = model->exceptions[tensor.layer][tensor.part];
     return exception ? model->other_storage[exception - 1] : model->storage[tensor.part];
@@ -34,7 +40,8 @@ bool model_set_storage(Model *model, TensorId tensor, const Storage *storage) {
 }
 
 bool model_layers_alike(const Model *model, int layer, int other) {
-    return memcmp(model->exceptions[layer], model->exceptions[other], sizeof *model->exceptions) == 0;
+    return layer_has_shape_of(&model->layers[layer], &model->layers[other]) &&
+           memcmp(model->exceptions[layer], model->exceptions[other], sizeof *model->exceptions) == 0;
 }
 
 Dtype model_stored_dtype(const Model *model) {
@@ -47,35 +54,44 @@ Dtype model_stored_dtype(const Model *model) {
     return model->storage[PART_UP].dtype;
 }
 
+static bool has_block_of(const Model *model, TensorId tensor) {
+    if (!part_is_in_layer(tensor.part))
+        return tensor.layer == 0;
+    const Layer *layer = &model->layers[tensor.layer];
+    return PARTS[tensor.part].block == layer->mixer || PARTS[tensor.part].block == layer->feed_forward;
+}
+
 bool model_has(const Model *model, TensorId tensor) {
     Part part = tensor.part;
-    if (!model->family->names->parts[part] || (!part_is_in_layer(part) && tensor.layer > 0))
+    if (!(model->parts & PART_BIT(part)) || !has_block_of(model, tensor))
         return false;
     if (!tensor.bias)
         return part != PART_HEAD || !model->tied;
-    return PARTS[part].role == ROLE_NORM ? model->family->norm == NORM_LAYER : model->biases & PART_BIT(part);
+    return PARTS[part].role == ROLE_NORM ? model->norm == NORM_LAYER : model->biases & PART_BIT(part);
 }
 
-Range model_axis(const Model *model, Axis axis) {
+Range model_axis(const Model *model, int layer, Axis axis) {
+    const Layer *sizes = &model->layers[layer];
     switch (axis) {
     case AXIS_HIDDEN: return (Range){0, model->hidden};
     case AXIS_POSITIONS: return (Range){0, model->context};
-    case AXIS_HEAD: return (Range){0, model->head_size};
+    case AXIS_HEAD: return (Range){0, sizes->head_size};
     case AXIS_VOCABULARY: return (Range){0, model->vocabulary};
-    case AXIS_QUERIES: return (Range){0, model->heads * model->head_size};
-    case AXIS_KEYS: return (Range){0, model->kv_heads * model->head_size};
-    case AXIS_MLP: return (Range){0, model->mlp};
+    case AXIS_QUERIES: return (Range){0, sizes->heads * sizes->head_size};
+    case AXIS_KEYS: return (Range){0, sizes->kv_heads * sizes->head_size};
+    case AXIS_MLP: return (Range){0, sizes->mlp};
     case AXIS_NONE: break;
     }
     return (Range){0, 1};
 }
 
 Rect model_rect(const Model *model, TensorId tensor) {
-    return (Rect){model_axis(model, PARTS[tensor.part].rows), model_axis(model, tensor_columns(tensor))};
+    return (Rect){model_axis(model, tensor.layer, PARTS[tensor.part].rows),
+                  model_axis(model, tensor.layer, tensor_columns(tensor))};
 }
 
 int model_tensor_slots(const Model *model) {
-    return model->layers * PART_COUNT * 2;
+    return model->layer_count * PART_COUNT * 2;
 }
 
 int model_tensor_slot(TensorId tensor) {
@@ -113,11 +129,6 @@ bool model_add_eos(Model *model, int64_t token) {
     return true;
 }
 
-float model_attention_scale(const Model *model, int layer) {
-    double scale = model->unscaled_attention ? 1 : 1 / sqrt(model->head_size);
-    return (float)(model->scale_by_layer ? scale / (layer + 1) : scale);
-}
-
 /* Llama 3 slows the long waves by `factor`, keeps the short ones, and blends those between. */
 static double llama3_frequency(const Rope *rope, double frequency) {
     double turns = rope->original_context * frequency / (2 * M_PI);
@@ -134,12 +145,4 @@ float model_rotary_frequency(const Model *model, int pair) {
     if (rope->scaling == ROPE_LLAMA3)
         return (float)llama3_frequency(rope, frequency);
     return rope->scaling == ROPE_LINEAR ? (float)(frequency / rope->factor) : frequency;
-}
-
-float model_alibi_slope(const Model *model, int head) {
-    int power = 1;
-    while (power * 2 <= model->heads)
-        power *= 2;
-    double steps = head < power ? head + 1 : head - power + 0.5;
-    return (float)exp2(-8 * steps / power);
 }

@@ -1,8 +1,11 @@
-/* What a model is: its family and its sizes. Nothing here knows about files or devices. */
+/* What a model is: a list of layers, between an embedding and a head. Nothing here knows about files or
+ * devices. */
 #pragma once
 
+#include "common/maths.h"
 #include "common/weights.h"
-#include "model/family.h"
+#include "model/layer.h"
+#include "model/tensor.h"
 
 /* Far above any real model, and low enough that no product of two sizes passes 64 bits. */
 enum {
@@ -16,10 +19,13 @@ enum {
     MODEL_MAX_OTHER_STORAGE = 31,
 };
 
+typedef enum { POSITION_ROTARY, POSITION_ALIBI, POSITION_LEARNED } PositionKind;
+
 typedef enum { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3 } RopeScaling;
 
 typedef struct {
     int channels; /* of each head that rotate; 0 for none */
+    RotaryPairing pairing;
     double theta;
     RopeScaling scaling;
     double factor;
@@ -36,19 +42,25 @@ typedef struct {
     float levels[LEVELS];
 } Storage;
 
+typedef struct Family Family; /* see families/family.h */
+
 typedef struct {
     const Family *family;
-    int layers, hidden, mlp, vocabulary, context;
-    int heads, kv_heads, head_size;
+    int hidden, vocabulary, context;
+    int layer_count;
+    Layer layers[MODEL_MAX_LAYERS];
     int prediction_layers; /* stored after the others, to guess further tokens. They are not run */
+
+    PartSet parts;  /* a layer has those of them that belong to its blocks */
+    PartSet biases; /* of matrices. A layer norm always has one, and an RMS norm never */
+    NormKind norm;
     float norm_epsilon;
-    Activation activation;
-    PartSet biases;
-    bool parallel_residual; /* attention and the MLP both read the layer's input */
-    bool tied;              /* the head is the embedding */
-    bool unscaled_attention, scale_by_layer;
+    PositionKind position;
     Rope rope;
-    int windows[MODEL_MAX_LAYERS]; /* positions that each layer sees, its own included; 0 for all */
+    Activation activation;
+    bool parallel_residual; /* both blocks of a layer read the layer's input */
+    bool tied;              /* the head is the embedding */
+
     int32_t eos[MODEL_MAX_EOS];
     int eos_count;
     int group_size; /* of weights that are quantized while loading; 0 for the dtype's default */
@@ -59,12 +71,15 @@ typedef struct {
     uint8_t exceptions[MODEL_MAX_LAYERS][PART_COUNT]; /* 0, or a place in `other_storage`, counted from 1 */
 } Model;
 
+/* Gives the model `count` copies of a layer. */
+void model_set_layers(Model *model, int count, Layer layer);
+
 Storage model_storage(const Model *model, TensorId tensor);
 
 /* Layer 0 comes first. False if the model has too many different forms. */
 bool model_set_storage(Model *model, TensorId tensor, const Storage *storage);
 
-/* Whether two layers are stored in the same forms. */
+/* Whether two layers have the same shapes, and are stored in the same forms. */
 bool model_layers_alike(const Model *model, int layer, int other);
 
 /* The type that the layers' matrices are stored in: a quantized one, if any of them is. DTYPE_AUTO where it
@@ -74,8 +89,8 @@ Dtype model_stored_dtype(const Model *model);
 /* A tied model has no PART_HEAD weight. */
 bool model_has(const Model *model, TensorId tensor);
 
-/* All the indices of an axis. */
-Range model_axis(const Model *model, Axis axis);
+/* All the indices of an axis, in one layer. */
+Range model_axis(const Model *model, int layer, Axis axis);
 
 /* The whole of a tensor. */
 Rect model_rect(const Model *model, TensorId tensor);
@@ -93,10 +108,5 @@ bool model_is_eos(const Model *model, int32_t token);
 /* An id outside the vocabulary can never be made, so it is left out. False past MODEL_MAX_EOS. */
 bool model_add_eos(Model *model, int64_t token);
 
-/* What multiplies a query's product with a key. */
-float model_attention_scale(const Model *model, int layer);
-
 /* Radians a position, for a pair of channels below rope.channels / 2. */
 float model_rotary_frequency(const Model *model, int pair);
-
-float model_alibi_slope(const Model *model, int head);

@@ -2,25 +2,25 @@
 
 // clang-format off
 const PartInfo PARTS[PART_COUNT] = {
-    /*                        name              place          role         rows             columns       stacked */
-    [PART_EMBEDDING]      = {"embedding",      BEFORE_LAYERS, ROLE_MATRIX, AXIS_VOCABULARY, AXIS_HIDDEN,  false},
-    [PART_POSITIONS]      = {"positions",      BEFORE_LAYERS, ROLE_LOOKUP, AXIS_POSITIONS,  AXIS_HIDDEN,  false},
-    [PART_EMBEDDING_NORM] = {"embedding_norm", BEFORE_LAYERS, ROLE_NORM,   AXIS_HIDDEN,     AXIS_NONE,    false},
-    [PART_FINAL_NORM]     = {"final_norm",     AFTER_LAYERS,  ROLE_NORM,   AXIS_HIDDEN,     AXIS_NONE,    false},
-    [PART_HEAD]           = {"head",           AFTER_LAYERS,  ROLE_MATRIX, AXIS_VOCABULARY, AXIS_HIDDEN,  false},
+    /*                        name              block            role         rows             columns       stacked */
+    [PART_EMBEDDING]      = {"embedding",      BLOCK_ENTRY,     ROLE_MATRIX, AXIS_VOCABULARY, AXIS_HIDDEN,  false},
+    [PART_POSITIONS]      = {"positions",      BLOCK_ENTRY,     ROLE_LOOKUP, AXIS_POSITIONS,  AXIS_HIDDEN,  false},
+    [PART_EMBEDDING_NORM] = {"embedding_norm", BLOCK_ENTRY,     ROLE_NORM,   AXIS_HIDDEN,     AXIS_NONE,    false},
+    [PART_FINAL_NORM]     = {"final_norm",     BLOCK_EXIT,      ROLE_NORM,   AXIS_HIDDEN,     AXIS_NONE,    false},
+    [PART_HEAD]           = {"head",           BLOCK_EXIT,      ROLE_MATRIX, AXIS_VOCABULARY, AXIS_HIDDEN,  false},
 
-    [PART_ATTENTION_NORM] = {"attention_norm", IN_LAYER,      ROLE_NORM,   AXIS_HIDDEN,     AXIS_NONE,    false},
-    [PART_QUERY]          = {"query",          IN_LAYER,      ROLE_MATRIX, AXIS_QUERIES,    AXIS_HIDDEN,  false},
-    [PART_KEY]            = {"key",            IN_LAYER,      ROLE_MATRIX, AXIS_KEYS,       AXIS_HIDDEN,  true},
-    [PART_VALUE]          = {"value",          IN_LAYER,      ROLE_MATRIX, AXIS_KEYS,       AXIS_HIDDEN,  true},
-    [PART_QUERY_NORM]     = {"query_norm",     IN_LAYER,      ROLE_NORM,   AXIS_HEAD,       AXIS_NONE,    false},
-    [PART_KEY_NORM]       = {"key_norm",       IN_LAYER,      ROLE_NORM,   AXIS_HEAD,       AXIS_NONE,    false},
-    [PART_OUTPUT]         = {"output",         IN_LAYER,      ROLE_MATRIX, AXIS_HIDDEN,     AXIS_QUERIES, false},
+    [PART_ATTENTION_NORM] = {"attention_norm", BLOCK_ATTENTION, ROLE_NORM,   AXIS_HIDDEN,     AXIS_NONE,    false},
+    [PART_QUERY]          = {"query",          BLOCK_ATTENTION, ROLE_MATRIX, AXIS_QUERIES,    AXIS_HIDDEN,  false},
+    [PART_KEY]            = {"key",            BLOCK_ATTENTION, ROLE_MATRIX, AXIS_KEYS,       AXIS_HIDDEN,  true},
+    [PART_VALUE]          = {"value",          BLOCK_ATTENTION, ROLE_MATRIX, AXIS_KEYS,       AXIS_HIDDEN,  true},
+    [PART_QUERY_NORM]     = {"query_norm",     BLOCK_ATTENTION, ROLE_NORM,   AXIS_HEAD,       AXIS_NONE,    false},
+    [PART_KEY_NORM]       = {"key_norm",       BLOCK_ATTENTION, ROLE_NORM,   AXIS_HEAD,       AXIS_NONE,    false},
+    [PART_OUTPUT]         = {"output",         BLOCK_ATTENTION, ROLE_MATRIX, AXIS_HIDDEN,     AXIS_QUERIES, false},
 
-    [PART_MLP_NORM]       = {"mlp_norm",       IN_LAYER,      ROLE_NORM,   AXIS_HIDDEN,     AXIS_NONE,    false},
-    [PART_GATE]           = {"gate",           IN_LAYER,      ROLE_MATRIX, AXIS_MLP,        AXIS_HIDDEN,  false},
-    [PART_UP]             = {"up",             IN_LAYER,      ROLE_MATRIX, AXIS_MLP,        AXIS_HIDDEN,  true},
-    [PART_DOWN]           = {"down",           IN_LAYER,      ROLE_MATRIX, AXIS_HIDDEN,     AXIS_MLP,     false},
+    [PART_MLP_NORM]       = {"mlp_norm",       BLOCK_MLP,       ROLE_NORM,   AXIS_HIDDEN,     AXIS_NONE,    false},
+    [PART_GATE]           = {"gate",           BLOCK_MLP,       ROLE_MATRIX, AXIS_MLP,        AXIS_HIDDEN,  false},
+    [PART_UP]             = {"up",             BLOCK_MLP,       ROLE_MATRIX, AXIS_MLP,        AXIS_HIDDEN,  true},
+    [PART_DOWN]           = {"down",           BLOCK_MLP,       ROLE_MATRIX, AXIS_HIDDEN,     AXIS_MLP,     false},
 };
 // clang-format on
 

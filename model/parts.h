@@ -25,6 +25,13 @@ typedef enum {
     PART_COUNT,
 } Part;
 
+typedef unsigned PartSet;
+#define PART_BIT(part) (1u << (part))
+#define PARTS_QKV (PART_BIT(PART_QUERY) | PART_BIT(PART_KEY) | PART_BIT(PART_VALUE))
+#define PARTS_ATTENTION (PARTS_QKV | PART_BIT(PART_OUTPUT))
+#define PARTS_MLP (PART_BIT(PART_GATE) | PART_BIT(PART_UP) | PART_BIT(PART_DOWN))
+_Static_assert(PART_COUNT <= 8 * sizeof(PartSet), "a PartSet has a bit for each part");
+
 /* What the rows or the columns of a tensor stand for. */
 typedef enum {
     AXIS_NONE, /* the one column of a vector */
@@ -38,7 +45,13 @@ typedef enum {
     AXIS_MLP,
 } Axis;
 
-typedef enum { BEFORE_LAYERS, IN_LAYER, AFTER_LAYERS } PartPlace;
+typedef enum {
+    BLOCK_ENTRY, /* turns tokens into the first layer's input */
+    BLOCK_EXIT,  /* turns the last layer's output into logits */
+    /* Layers are made of these: */
+    BLOCK_ATTENTION,
+    BLOCK_MLP,
+} BlockKind;
 
 typedef enum {
     ROLE_MATRIX, /* held in the form that --dtype asks for */
@@ -48,7 +61,7 @@ typedef enum {
 
 typedef struct {
     const char *name; /* in saved shards, so it never changes */
-    PartPlace place;
+    BlockKind block;
     PartRole role;
     Axis rows, columns;
     /* A rank holds its rows right under those of the part before, so that one matmul serves both. */
@@ -58,7 +71,7 @@ typedef struct {
 extern const PartInfo PARTS[PART_COUNT];
 
 static inline bool part_is_in_layer(Part part) {
-    return PARTS[part].place == IN_LAYER;
+    return PARTS[part].block != BLOCK_ENTRY && PARTS[part].block != BLOCK_EXIT;
 }
 
 /* The parts that a rank holds in one matrix with this one, itself included. */

@@ -42,7 +42,7 @@ bool precision_choose(Model *model, Dtype *dtype, int group_size, Error *err) {
  * in int8, GPT-2's head alone adds 6% to its perplexity, and all its layers 0.1%. */
 static Dtype table_dtype(const Model *model, Part part) {
     bool is_head = part == PART_HEAD || model->tied;
-    return is_head && model->family->norm == NORM_LAYER ? DTYPE_FP16 : DTYPE_INT8;
+    return is_head && model->norm == NORM_LAYER ? DTYPE_FP16 : DTYPE_INT8;
 }
 
 Storage precision_form(const Model *model, TensorId tensor, Dtype dtype) {

@@ -27,20 +27,29 @@ void traits_add_digest(Traits *traits, const char *name, uint64_t digest) {
 }
 
 static void add_sizes(Traits *traits, const Model *model) {
-    add(traits, "layers", "%d", model->layers);
+    add(traits, "layers", "%d", model->layer_count);
     add(traits, "hidden size", "%d", model->hidden);
-    add(traits, "MLP size", "%d", model->mlp);
-    add(traits, "heads", "%d of %d channels, %d for keys", model->heads, model->head_size, model->kv_heads);
+    const Layer *first = &model->layers[0];
+    add(traits, "MLP size", "%d", first->mlp);
+    add(traits, "heads", "%d of %d channels, %d for keys", first->heads, first->head_size, first->kv_heads);
+    uint64_t digest = 0;
+    for (const Layer *layer = first; layer < first + model->layer_count; layer++) {
+        int shape[] = {(int)layer->mixer, (int)layer->feed_forward, layer->heads,
+                       layer->kv_heads,   layer->head_size,         layer->mlp};
+        for (size_t i = 0; i < COUNT_OF(shape); i++)
+            digest = random_mix(digest, (uint64_t)shape[i]);
+    }
+    traits_add_digest(traits, "shapes of the layers", digest);
     add(traits, "vocabulary", "%d", model->vocabulary);
 }
 
 /* Configs spell the same frequencies in several ways, so it is the frequencies that count. */
 static void add_positions(Traits *traits, const Model *model) {
-    if (model->family->position != POSITION_ROTARY) {
-        add(traits, "positions", "%s", model->family->position == POSITION_ALIBI ? "ALiBi" : "learned");
+    if (model->position != POSITION_ROTARY) {
+        add(traits, "positions", "%s", model->position == POSITION_ALIBI ? "ALiBi" : "learned");
         return;
     }
-    uint64_t digest = model->family->pairing;
+    uint64_t digest = model->rope.pairing;
     for (int pair = 0; pair < model->rope.channels / 2; pair++)
         digest = random_mix(digest, float_bits(model_rotary_frequency(model, pair)));
     add(traits, "positions", "RoPE " DIGEST, digest);
@@ -49,16 +58,16 @@ static void add_positions(Traits *traits, const Model *model) {
 static void add_attention(Traits *traits, const Model *model) {
     uint64_t digest = 0;
     int widest = 0;
-    for (int layer = 0; layer < model->layers; layer++) {
-        digest = random_mix(digest, (uint64_t)model->windows[layer]);
-        widest = MAX(widest, model->windows[layer]);
+    for (int layer = 0; layer < model->layer_count; layer++) {
+        digest = random_mix(digest, (uint64_t)model->layers[layer].window);
+        widest = MAX(widest, model->layers[layer].window);
     }
     if (widest)
         add(traits, "sliding windows", "up to %d, " DIGEST, widest, digest);
     else
         add(traits, "sliding windows", "none");
     add(traits, "attention scale", "%.9g in the first layer, %.9g in the last",
-        model_attention_scale(model, 0), model_attention_scale(model, model->layers - 1));
+        model->layers[0].attention_scale, model->layers[model->layer_count - 1].attention_scale);
 }
 
 Traits traits_of_maths(const Model *model) {
@@ -69,8 +78,7 @@ Traits traits_of_maths(const Model *model) {
     Traits traits = {0};
     add_sizes(&traits, model);
     add(&traits, "activation", "%s", ACTIVATIONS[model->activation]);
-    add(&traits, "norm", "%s, epsilon %.9g", model->family->norm == NORM_RMS ? "RMS" : "layer",
-        model->norm_epsilon);
+    add(&traits, "norm", "%s, epsilon %.9g", model->norm == NORM_RMS ? "RMS" : "layer", model->norm_epsilon);
     add(&traits, "residual", "%s", model->parallel_residual ? "parallel" : "sequential");
     add_positions(&traits, model);
     add_attention(&traits, model);

@@ -19,7 +19,7 @@ static ModuleName module_name(const Model *model, TensorId tensor) {
 }
 
 static RowRuns runs_of(const Model *model, TensorId tensor) {
-    return slice_runs(model, tensor.part, slice_family_order(model, tensor.part),
+    return slice_runs(model, tensor, slice_family_order(model, tensor.part),
                       model_rect(model, tensor).rows.count);
 }
 
@@ -53,7 +53,7 @@ static PackedOffsets list_packed(TensorFile *file, const Quantizing *job, Tensor
 static uint64_t list_activation(TensorFile *file, const Model *model, int layer) {
     ModuleName name =
         huggingface_module(model, (TensorId){PART_DOWN, layer, false}, model->family->names->activation);
-    return tensor_file_list(file, name.text, "scales", "F16", model->mlp, 0);
+    return tensor_file_list(file, name.text, "scales", "F16", model->layers[layer].mlp, 0);
 }
 
 /* Steps through the tensors of a layer, or of the ENDS. Start with `*slot` at -1. */
@@ -69,7 +69,8 @@ static bool next_tensor(const Model *model, int layer, int *slot, TensorId *out)
 static void list_file(const Quantizing *job, int layer, TensorFile *file) {
     const Model *model = checkpoint_model(job->checkpoint);
     *file = (TensorFile){0};
-    snprintf(file->name, sizeof file->name, "model-%05d-of-%05d.safetensors", layer + 2, model->layers + 1);
+    snprintf(file->name, sizeof file->name, "model-%05d-of-%05d.safetensors", layer + 2,
+             model->layer_count + 1);
     TensorId tensor;
     for (int slot = -1; next_tensor(model, layer, &slot, &tensor);)
         if (is_packed(tensor))
@@ -142,7 +143,7 @@ bool awq_files_write_ends(const Quantizing *job, const Destination *destination,
     return tensor_file_close(&file, ok, err);
 }
 
-static bool write_vector(const Layer *layer, TensorFile *file, TensorId tensor, const float *values,
+static bool write_vector(const FloatLayer *layer, TensorFile *file, TensorId tensor, const float *values,
                          Error *err) {
     RowRuns runs = runs_of(layer->model, tensor);
     uint64_t offset = list_floats(file, layer->model, tensor);
@@ -154,7 +155,7 @@ static bool write_vector(const Layer *layer, TensorFile *file, TensorId tensor, 
 }
 
 /* A fused Q, K and V are written when V's turn comes. */
-static bool write_matrix(const Layer *layer, TensorFile *file, TensorId tensor, Error *err) {
+static bool write_matrix(const FloatLayer *layer, TensorFile *file, TensorId tensor, Error *err) {
     bool fused = slice_family_order(layer->model, tensor.part) != ROWS_PLAIN;
     if (fused && tensor.part != PART_VALUE)
         return true;
@@ -180,8 +181,8 @@ static bool write_matrix(const Layer *layer, TensorFile *file, TensorId tensor, 
 
 /* The layout has scales for some families' activations. Ours are all 1, so a reader needs no step for them.
  */
-static bool write_activation(const Layer *layer, TensorFile *file, Error *err) {
-    size_t count = (size_t)layer->model->mlp;
+static bool write_activation(const FloatLayer *layer, TensorFile *file, Error *err) {
+    size_t count = (size_t)layer->model->layers[layer->number].mlp;
     float *ones = calloc(count, sizeof *ones);
     for (size_t i = 0; ones && i < count; i++)
         ones[i] = 1;
@@ -191,7 +192,7 @@ static bool write_activation(const Layer *layer, TensorFile *file, Error *err) {
     return ok;
 }
 
-bool awq_files_write_layer(const Layer *layer, const Destination *destination, Error *err) {
+bool awq_files_write_layer(const FloatLayer *layer, const Destination *destination, Error *err) {
     TensorFile file;
     list_file(layer->job, layer->number, &file);
     bool ok = tensor_file_create(&file, destination, err);
@@ -224,7 +225,7 @@ bool awq_files_finish(const Quantizing *job, Destination *destination, Error *er
     json_t *map = json_object();
     json_int_t total = 0;
     bool ok = true;
-    for (int layer = ENDS; layer < checkpoint_model(job->checkpoint)->layers; layer++) {
+    for (int layer = ENDS; layer < checkpoint_model(job->checkpoint)->layer_count; layer++) {
         TensorFile file;
         list_file(job, layer, &file);
         total += (json_int_t)file.data_bytes;

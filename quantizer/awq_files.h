@@ -13,7 +13,7 @@ bool awq_files_exist(const Quantizing *job, const Destination *destination, int 
 
 bool awq_files_write_ends(const Quantizing *job, const Destination *destination, Error *err);
 
-bool awq_files_write_layer(const Layer *layer, const Destination *destination, Error *err);
+bool awq_files_write_layer(const FloatLayer *layer, const Destination *destination, Error *err);
 
 /* And the tokenizer. */
 bool awq_files_write_config(const Quantizing *job, const Destination *destination, Error *err);

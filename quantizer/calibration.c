@@ -37,11 +37,6 @@ static float *residual_row(const Run *run, int row) {
     return run->residual + (size_t)(run->first_token + row) * (size_t)run->model->hidden;
 }
 
-static bool reduce_alone(Collectives *collectives, Buffer *partial, int rows, Error *err) {
-    (void)collectives, (void)partial, (void)rows, (void)err;
-    return true;
-}
-
 static bool receive_residual(Collectives *collectives, Buffer *buffer, int rows, Error *err) {
     (void)err;
     for (int row = 0; row < rows; row++)
@@ -78,13 +73,14 @@ static void record(void *context, Part matrix, const Buffer *buffer, int rows) {
     }
 }
 
-static bool create_inputs(const Run *run, Error *err) {
+static bool create_inputs(const Run *run, int layer, Error *err) {
     static const Part MATRICES[] = {PART_QUERY, PART_OUTPUT, PART_UP, PART_DOWN};
     for (size_t i = 0; i < COUNT_OF(MATRICES); i++) {
         Inputs *inputs = &run->inputs[calibration_feeder(run->model, MATRICES[i])];
         if (inputs->sample)
             continue;
-        inputs->columns = model_rect(run->model, (TensorId){.part = MATRICES[i]}).columns.count;
+        inputs->columns =
+            model_rect(run->model, (TensorId){.part = MATRICES[i], .layer = layer}).columns.count;
         inputs->rows = MIN(run->job->token_count, SAMPLE_ROWS);
         inputs->sample = calloc((size_t)inputs->rows * (size_t)inputs->columns, sizeof *inputs->sample);
         inputs->magnitudes = calloc((size_t)inputs->columns, sizeof *inputs->magnitudes);
@@ -126,7 +122,7 @@ static bool run_windows(Run *run, Forward *forward, int layer, Error *err) {
 bool calibration_run(const Quantizing *job, int layer, float *residual, Inputs inputs[PART_COUNT],
                      Error *err) {
     const Model *model = checkpoint_model(job->checkpoint);
-    Run run = {.table = {.all_reduce = reduce_alone,
+    Run run = {.table = {.all_reduce = collectives_alone()->all_reduce,
                          .receive_residual = receive_residual,
                          .send_residual = send_residual},
                .job = job,
@@ -146,7 +142,7 @@ bool calibration_run(const Quantizing *job, int layer, float *residual, Inputs i
                      .max_batch_tokens = job->window,
                      .max_requests = 1,
                      .kv_pages = CEIL_DIV(job->window, PAGE_TOKENS)};
-    Forward *forward = create_inputs(&run, err) && weights_load(&placement, &stream, &run.weights, err)
+    Forward *forward = create_inputs(&run, layer, err) && weights_load(&placement, &stream, &run.weights, err)
                            ? forward_create(&placement, &run.weights, &limits, &run.table, err)
                            : NULL;
     if (forward)

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-bool layer_read(Layer *layer, Error *err) {
+bool layer_read(FloatLayer *layer, Error *err) {
     for (Part part = 0; part < PART_COUNT; part++) {
         for (int bias = 0; bias < 2; bias++) {
             TensorId tensor = {part, layer->number, bias};
@@ -23,7 +23,7 @@ bool layer_read(Layer *layer, Error *err) {
     return true;
 }
 
-void layer_free(Layer *layer) {
+void layer_free(FloatLayer *layer) {
     for (Part part = 0; part < PART_COUNT; part++) {
         free(layer->weights[part]);
         free(layer->biases[part]);
@@ -32,19 +32,19 @@ void layer_free(Layer *layer) {
     }
 }
 
-static Rect rect_of(const Layer *layer, Part part) {
-    return model_rect(layer->model, (TensorId){.part = part});
+static Rect rect_of(const FloatLayer *layer, Part part) {
+    return model_rect(layer->model, (TensorId){.part = part, .layer = layer->number});
 }
 
 /* The part's rows if it is a matrix that `feeder` feeds, or else 0. */
-static int rows_fed(const Layer *layer, Part part, Part feeder) {
+static int rows_fed(const FloatLayer *layer, Part part, Part feeder) {
     bool fed = layer->weights[part] && tensor_is_matrix((TensorId){.part = part}) &&
                calibration_feeder(layer->model, part) == feeder;
     return fed ? rect_of(layer, part).rows.count : 0;
 }
 
 /* Evenly, as if the matrices were one. */
-static void sample_rows(const Layer *layer, Part feeder, Scaling *scaling) {
+static void sample_rows(const FloatLayer *layer, Part feeder, Scaling *scaling) {
     int64_t total = 0, place = 0;
     for (Part part = feeder; part < PART_COUNT; part++)
         total += rows_fed(layer, part, feeder);
@@ -57,16 +57,16 @@ static void sample_rows(const Layer *layer, Part feeder, Scaling *scaling) {
 
 /* The first input column that a row of the feeder reaches. A value head reaches one for each of its queries.
  */
-static int first_column(const Model *model, Part feeder, int row) {
-    int queries = feeder == PART_VALUE ? model->heads / model->kv_heads : 1;
-    return row / model->head_size * queries * model->head_size + row % model->head_size;
+static int first_column(const Layer *sizes, Part feeder, int row) {
+    int queries = feeder == PART_VALUE ? sizes->heads / sizes->kv_heads : 1;
+    return row / sizes->head_size * queries * sizes->head_size + row % sizes->head_size;
 }
 
 /* Columns that come from one row of V must get one scale. */
-static void pool_shared_heads(const Model *model, double *magnitudes) {
-    int size = model->head_size, queries = model->heads / model->kv_heads;
-    for (int row = 0; row < model->kv_heads * size; row++) {
-        double *first = magnitudes + first_column(model, PART_VALUE, row);
+static void pool_shared_heads(const Layer *sizes, double *magnitudes) {
+    int size = sizes->head_size, queries = sizes->heads / sizes->kv_heads;
+    for (int row = 0; row < sizes->kv_heads * size; row++) {
+        double *first = magnitudes + first_column(sizes, PART_VALUE, row);
         for (int query = 1; query < queries; query++)
             *first += first[query * size];
         for (int query = 1; query < queries; query++)
@@ -74,7 +74,7 @@ static void pool_shared_heads(const Model *model, double *magnitudes) {
     }
 }
 
-static void fold(Layer *layer, Part feeder, const float *scales) {
+static void fold(FloatLayer *layer, Part feeder, const float *scales) {
     Inputs *inputs = &layer->inputs[feeder];
     for (Part part = feeder; part < PART_COUNT; part++) {
         float *weight = layer->weights[part];
@@ -88,7 +88,7 @@ static void fold(Layer *layer, Part feeder, const float *scales) {
             *input++ /= scales[column];
     Rect own = rect_of(layer, feeder);
     for (int row = 0; row < own.rows.count; row++) {
-        float scale = scales[first_column(layer->model, feeder, row)];
+        float scale = scales[first_column(&layer->model->layers[layer->number], feeder, row)];
         for (int column = 0; column < own.columns.count; column++)
             *weight++ /= scale;
         if (layer->biases[feeder])
@@ -96,11 +96,11 @@ static void fold(Layer *layer, Part feeder, const float *scales) {
     }
 }
 
-static bool scale_inputs(Layer *layer, Part feeder, Error *err) {
+static bool scale_inputs(FloatLayer *layer, Part feeder, Error *err) {
     Scaling scaling = {.inputs = &layer->inputs[feeder]};
     sample_rows(layer, feeder, &scaling);
     if (feeder == PART_VALUE)
-        pool_shared_heads(layer->model, layer->inputs[feeder].magnitudes);
+        pool_shared_heads(&layer->model->layers[layer->number], layer->inputs[feeder].magnitudes);
     float *scales = calloc((size_t)scaling.inputs->columns, sizeof *scales);
     bool ok = scales ? scaling_search(layer->job, &scaling, scales, err) : error_no_memory(err);
     if (ok)
@@ -109,7 +109,7 @@ static bool scale_inputs(Layer *layer, Part feeder, Error *err) {
     return ok;
 }
 
-bool layer_scale(Layer *layer, Error *err) {
+bool layer_scale(FloatLayer *layer, Error *err) {
     static const Part FEEDERS[] = {PART_ATTENTION_NORM, PART_VALUE, PART_MLP_NORM, PART_UP};
     /* A scale passes from up to down only if it goes around the activation, or the activation is linear in
      * it. */

@@ -10,12 +10,12 @@ typedef struct {
     int number;
     Inputs inputs[PART_COUNT]; /* see calibration_run */
     float *weights[PART_COUNT], *biases[PART_COUNT];
-} Layer;
+} FloatLayer;
 
-bool layer_read(Layer *layer, Error *err);
+bool layer_read(FloatLayer *layer, Error *err);
 
 /* Scales the matrices' columns, and divides both their inputs and the parts that feed them. The layer
  * computes what it did before. */
-bool layer_scale(Layer *layer, Error *err);
+bool layer_scale(FloatLayer *layer, Error *err);
 
-void layer_free(Layer *layer);
+void layer_free(FloatLayer *layer);

@@ -32,19 +32,20 @@ static void pack_group(void *context, int group, int thread) {
     }
 }
 
-bool packing_add(const Layer *layer, Part part, const Packed *packed, Error *err) {
+bool packing_add(const FloatLayer *layer, Part part, const Packed *packed, Error *err) {
     const Model *model = layer->model;
+    TensorId tensor = {.part = part, .layer = layer->number};
     const Quantizing *job = layer->job;
     /* An error in a query or a key counts by its product with the other, which the search does not see. */
     Clipping matrix = {.weights = layer->weights[part],
-                       .rows = model_rect(model, (TensorId){.part = part}).rows.count,
+                       .rows = model_rect(model, tensor).rows.count,
                        .inputs = &layer->inputs[calibration_feeder(model, part)],
                        .may_clip = part != PART_QUERY && part != PART_KEY};
     int groups = matrix.inputs->columns / job->group_size;
     Grid *grids = calloc((size_t)groups * (size_t)matrix.rows, sizeof *grids);
     bool ok = grids ? clipping_search(job, &matrix, grids, err) : error_no_memory(err);
     Packer packer = {&matrix, job->group_size, grids,
-                     slice_runs(model, part, slice_family_order(model, part), matrix.rows), packed};
+                     slice_runs(model, tensor, slice_family_order(model, part), matrix.rows), packed};
     if (ok)
         pool_run(job->pool, groups, pack_group, &packer);
     free(grids);

@@ -14,4 +14,4 @@ typedef struct {
 } Packed;
 
 /* Fills the rows that belong to the part. */
-bool packing_add(const Layer *layer, Part part, const Packed *packed, Error *err);
+bool packing_add(const FloatLayer *layer, Part part, const Packed *packed, Error *err);

@@ -8,9 +8,14 @@
 enum { SMALLEST_GROUP = 16 };
 
 bool quantizer_choose_group_size(const Model *model, int *group_size, Error *err) {
-    int widths = model->hidden | model->mlp | model->heads * model->head_size;
+    int widths = model->hidden, key_rows = 0;
+    const Layer *first = model->layers;
+    for (const Layer *layer = first; layer < first + model->layer_count; layer++) {
+        widths |= layer->mlp | layer->heads * layer->head_size;
+        key_rows |= layer->kv_heads * layer->head_size;
+    }
     int largest = MIN(widths & -widths, SEGMENT_COLUMNS); /* the largest power of 2 that divides them all */
-    if (largest < SMALLEST_GROUP || model->kv_heads * model->head_size % AWQ_WORD_ROWS)
+    if (largest < SMALLEST_GROUP || key_rows % AWQ_WORD_ROWS)
         return error_input(
             err,
             "the AWQ layout cannot hold this model: its matrices need inputs in multiples of %d, "
@@ -19,14 +24,14 @@ bool quantizer_choose_group_size(const Model *model, int *group_size, Error *err
     if (*group_size > largest)
         return error_input(
             err, "in the AWQ layout, --group-size must divide the widths %d, %d and %d. Give %d or less",
-            model->hidden, model->heads * model->head_size, model->mlp, largest);
+            model->hidden, first->heads * first->head_size, first->mlp, largest);
     *group_size = *group_size ? *group_size : largest;
     return true;
 }
 
 /* The calibration lets go of the layer's weights before they are read again to be changed. */
 static bool quantize_layer(const Quantizing *job, const Destination *destination, State *state, Error *err) {
-    Layer layer = {.job = job, .model = checkpoint_model(job->checkpoint), .number = state->layers_done};
+    FloatLayer layer = {.job = job, .model = checkpoint_model(job->checkpoint), .number = state->layers_done};
     bool ok = calibration_run(job, layer.number, state->residual, layer.inputs, err) &&
               layer_read(&layer, err) && layer_scale(&layer, err) &&
               awq_files_write_layer(&layer, destination, err);
@@ -52,7 +57,7 @@ bool quantizer_run(const Quantizing *job, Error *err) {
                                          .last = "model.safetensors.index.json",
                                          .files = "@(" AWQ_FILES "|" STATE_FILES ")",
                                          .resumes = true};
-    int layers = checkpoint_model(job->checkpoint)->layers;
+    int layers = checkpoint_model(job->checkpoint)->layer_count;
     Destination destination;
     State state = {0};
     bool ok = destination_open(job->to, &KIND, &destination, err) &&

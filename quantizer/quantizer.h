@@ -24,7 +24,7 @@ bool quantizer_run(const Quantizing *job, Error *err);
 
 /* For the quantizer's own parts: `share` is of one layer's work. */
 static inline bool quantizer_report(const Quantizing *job, int layer, double share, Error *err) {
-    int layers = checkpoint_model(job->checkpoint)->layers;
+    int layers = checkpoint_model(job->checkpoint)->layer_count;
     return !job->progress.hear || job->progress.hear(job->progress.context, (layer + share) / layers, err);
 }
 

@@ -46,7 +46,7 @@ bool state_load(const Quantizing *job, const Destination *destination, State *ou
     bool sound = store_read_file(descriptor, path.text, 0, sizeof header, &header, &ignored) &&
                  header.checksum == header_checksum(&header);
     bool foreign = sound && header.job != out->job;
-    if (sound && !foreign && header.layers_done <= (uint64_t)model->layers &&
+    if (sound && !foreign && header.layers_done <= (uint64_t)model->layer_count &&
         store_read_file(descriptor, path.text, sizeof header, bytes, out->residual, &ignored) &&
         header.residual_checksum == checksum_of(out->residual, bytes, 0))
         out->layers_done = (int)header.layers_done;

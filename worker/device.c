@@ -15,12 +15,15 @@ static bool check_settings(const Settings *settings, Error *err) {
 }
 
 static bool check_model(const Model *model, Error *err) {
-    if (model->head_size > GPU_MAX_HEAD_SIZE || model->hidden > GPU_MAX_HIDDEN)
+    int head_size = 0;
+    for (int layer = 0; layer < model->layer_count; layer++)
+        head_size = MAX(head_size, model->layers[layer].head_size);
+    if (head_size > GPU_MAX_HEAD_SIZE || model->hidden > GPU_MAX_HIDDEN)
         return error_input(
             err,
             "GPUs take a head size up to %d and a hidden size up to %d, but the model has %d and "
             "%d. Use --device cpu",
-            GPU_MAX_HEAD_SIZE, GPU_MAX_HIDDEN, model->head_size, model->hidden);
+            GPU_MAX_HEAD_SIZE, GPU_MAX_HIDDEN, head_size, model->hidden);
     return true;
 }
 

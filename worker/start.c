@@ -7,6 +7,7 @@
 #include "common/log.h"
 #include "common/model_folder.h"
 #include "engine/advice.h"
+#include "engine/footprint.h"
 #include "kernels/cpu/cpu.h"
 #include "model/precision.h"
 #include "worker/identity.h"
@@ -239,13 +240,14 @@ static bool open_link(Worker *worker, Error *err) {
         return error_no_memory(err);
     for (int rank = 0; rank < worker->world.size; rank++) {
         const Shard *shard = &worker->plan.shards[rank];
-        uint64_t page_bytes = shard_page_bytes(placement->model, shard, placement->dtype);
+        uint64_t page_bytes =
+            footprint_page_bytes(placement->model, shard, placement->dtype, worker->gpu.backend);
         ranks[rank] =
             (LinkRank){.pid = worker->ranks[rank].pid,
                        .stage = shard->stage,
                        .threads = worker->ranks[rank].threads,
                        .layers = shard->layers,
-                       .heads = shard->heads,
+                       .heads = shard_heads(placement->model, shard),
                        .weight_bytes = shard_weight_bytes(placement->model, shard, placement->dtype),
                        .kv_bytes = page_bytes * (uint64_t)worker->limits.kv_pages};
         memcpy(ranks[rank].host, worker->ranks[rank].host_name, sizeof ranks[rank].host);

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "checkpoint/encodings/codes.h"
-#include "checkpoint/keys.h"
 #include "model/model.h"
+#include "json/reader.h"
 
 typedef struct Method Method;
 

@@ -4,10 +4,10 @@
 #include "checkpoint/encodings/floats.h"
 #include "checkpoint/encodings/rounding.h"
 #include "checkpoint/encodings/table.h"
-#include "checkpoint/keys.h"
 #include "checkpoint/layouts/folder.h"
 #include "checkpoint/layouts/huggingface.h"
 #include "checkpoint/layouts/sharding.h"
+#include "json/reader.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -199,12 +199,12 @@ static bool read_config(const char *folder, Model *out, Error *err) {
     json_decref(manifest.root);
     if (!ok || manifest.degree == 0)
         return ok;
-    if (out->family != family_find("bloom"))
+    if (out->family != &FAMILY_BLOOM)
         return error_input(
             err, "%s: DeepSpeed's shards are read only for bloom, not for %s. Use the Hugging Face files",
             manifest.path.text, out->family->model_type);
     for (Part part = 0; manifest.int8 && part < PART_COUNT; part++) {
-        int columns = part == PART_OUTPUT ? out->hidden : part == PART_DOWN ? out->mlp : 0;
+        int columns = part == PART_OUTPUT ? out->hidden : part == PART_DOWN ? out->layers[0].mlp : 0;
         if (part_is_in_layer(part) && PARTS[part].role == ROLE_MATRIX)
             out->storage[part] = (Storage){.dtype = DTYPE_INT8, .scale_columns = columns / manifest.degree};
     }

@@ -67,10 +67,10 @@ static bool find_divisors(const Indexer *indexer, TensorId tensor, Found found, 
     Module module = module_of(indexer, &found);
     if (!module_find(&module, "scales"))
         return true;
-    const StoredTensor *scales =
-        module_need(&module, (Expected){"scales", FLOAT_TYPES, 1, {model->mlp}}, indexer->err);
+    const StoredTensor *scales = module_need(
+        &module, (Expected){"scales", FLOAT_TYPES, 1, {model->layers[tensor.layer].mlp}}, indexer->err);
     bool all_ones;
-    if (!scales || !module_is_constant(scales, model->mlp, 1, &all_ones, indexer->err))
+    if (!scales || !module_is_constant(scales, model->layers[tensor.layer].mlp, 1, &all_ones, indexer->err))
         return false;
     piece->divisors = all_ones ? NULL : scales;
     return true;
@@ -78,7 +78,7 @@ static bool find_divisors(const Indexer *indexer, TensorId tensor, Found found, 
 
 static int stored_rows(const Model *model, TensorId tensor) {
     RowOrder order = slice_family_order(model, tensor.part);
-    return (int)slice_runs(model, tensor.part, order, model_rect(model, tensor).rows.count).stored;
+    return (int)slice_runs(model, tensor, order, model_rect(model, tensor).rows.count).stored;
 }
 
 static bool add_tensor(const Indexer *indexer, TensorId tensor, const Found *found) {
@@ -123,7 +123,7 @@ static bool check_for_surplus_under(const Indexer *indexer, const char *module, 
     for (size_t i = 0; i < COUNT_OF(bases); i++) {
         ModuleName prefix;
         snprintf(prefix.text, sizeof prefix.text, "%s%s%s", bases[i], module, separator);
-        SurplusScope scope = {{0, 1}, prefix.text, {model->layers, model->prediction_layers}};
+        SurplusScope scope = {{0, 1}, prefix.text, {model->layer_count, model->prediction_layers}};
         if (!surplus_check(&indexer->index->store, scope, "config.json", indexer->err))
             return false;
     }

@@ -176,14 +176,14 @@ static bool seat_layers(Run *run, const Store *store, const Model *model, const 
     count_chunks(run, store);
     for (int turn = 0; turn < MAX(run->chunks, 1) * run->pp; turn++)
         for (Seat seat = {turn % run->pp, turn / run->pp, 0};
-             run->layers <= model->layers && has_layer(run, store, seat); seat.number++)
+             run->layers <= model->layer_count && has_layer(run, store, seat); seat.number++)
             run->seats[run->layers++] = seat;
-    if (run->layers < model->layers)
+    if (run->layers < model->layer_count)
         return error_input(
             err, "%s and the other ranks' files hold %d layers, but %s calls for %d. Are they of one model?",
-            run->first.text, run->layers, config, model->layers);
-    if (run->layers == model->layers)
-        run->seats[model->layers].number = -1;
+            run->first.text, run->layers, config, model->layer_count);
+    if (run->layers == model->layer_count)
+        run->seats[model->layer_count].number = -1;
     return true;
 }
 
@@ -194,7 +194,7 @@ static bool index_run(Run *run, const char *config, Model *model, Index *index, 
     index->tp = run->tp;
     index->pp = run->pp;
     run->gated = model_has(model, (TensorId){.part = PART_GATE});
-    if (model->heads != model->kv_heads)
+    if (model->layers[0].heads != model->layers[0].kv_heads)
         run->qkv = ROWS_QKV_GROUPED; /* came after the other orders */
     Sharding sharding = {.context = run, .locate = locate, .config = config, .padded = true};
     Path surplus;

@@ -70,12 +70,12 @@ static bool find_step(const char *folder, Path *out, Error *err) {
 }
 
 static bool index_folder(const char *folder, Model *model, Index *index, Error *err) {
-    Pipeline pipeline = {.layers = model->layers};
+    Pipeline pipeline = {.layers = model->layer_count};
     Path path;
     if (!find_step(folder, &pipeline.folder, err) || !measure_degree(&pipeline, model, err))
         return false;
     int degree = index->tp = pipeline.degree;
-    for (int shard = 0; shard < (model->layers + 2) * degree; shard++)
+    for (int shard = 0; shard < (model->layer_count + 2) * degree; shard++)
         if (!module_path(&pipeline, shard / degree, shard % degree, &path, err) ||
             !sharding_scan(path.text, shard, &index->store, err))
             return false;
@@ -89,7 +89,7 @@ static bool index_folder(const char *folder, Model *model, Index *index, Error *
 static bool read_config(const char *folder, Model *out, Error *err) {
     if (!config_read(folder, out, err))
         return false;
-    return out->family == family_find("bloom") || out->family == family_find("gpt2") ||
+    return out->family == &FAMILY_BLOOM || out->family == &FAMILY_GPT2 ||
            error_input(err,
                        "%s: Megatron-DeepSpeed's files are read only for bloom and gpt2, not for %s. Use the "
                        "Hugging Face files",

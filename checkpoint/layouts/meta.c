@@ -55,9 +55,9 @@ static bool index_folder(const char *folder, Model *model, Index *index, Error *
     if (!scan_shard(folder, 0, store, err))
         return false;
     bool single = find_single(folder, &path);
-    index->tp =
-        single ? 1
-               : sharding_degree(store_find(store, FIRST_QUERY), (int64_t)model->heads * model->head_size);
+    index->tp = single ? 1
+                       : sharding_degree(store_find(store, FIRST_QUERY),
+                                         (int64_t)model->layers[0].heads * model->layers[0].head_size);
     for (int shard = 1; shard < index->tp; shard++)
         if (!scan_shard(folder, shard, store, err))
             return false;

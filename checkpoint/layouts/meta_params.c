@@ -1,7 +1,7 @@
 #include "checkpoint/layouts/meta_params.h"
 
 #include "checkpoint/config.h"
-#include "checkpoint/keys.h"
+#include "json/reader.h"
 
 #include <math.h>
 

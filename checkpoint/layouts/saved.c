@@ -204,7 +204,7 @@ static Codes describe_codes(const MatrixShape *shape, const StoredTensor *const 
 static bool add_piece(const json_t *manifest, const Model *model, const StoredTensor *lead, ArrayId id,
                       Index *index, Error *err) {
     MatrixShape shape;
-    if (id.tensor.layer >= model->layers || !model_has(model, id.tensor) ||
+    if (id.tensor.layer >= model->layer_count || !model_has(model, id.tensor) ||
         !find_form(manifest, id.tensor, &shape))
         return refuse_array(lead, err);
     if (shape.unit != plan_unit(model, id.tensor) && dtype_is_quantized(shape.dtype))

@@ -155,14 +155,15 @@ static bool is_cut_by_columns(Part part) {
 static bool plan_cut(const Placing *placing, const StoredTensor *first, Cut *out) {
     const Model *model = placing->model;
     Part part = placing->tensor.part;
+    const Layer *layer = &model->layers[placing->tensor.layer];
     Rect whole = model_rect(model, placing->tensor);
     int degree = placing->spread.shards.count;
     bool shared = PARTS[part].rows == AXIS_KEYS && placing->spread.order < ROWS_QKV_STACKED &&
-                  degree % model->kv_heads == 0;
+                  degree % layer->kv_heads == 0;
     *out = (Cut){.by_columns = is_cut_by_columns(part) ||
                                (part == PART_EMBEDDING && degree > 1 &&
                                 (uint64_t)first->shape[1] * (uint64_t)degree == (uint64_t)model->hidden),
-                 .slices = shared ? model->kv_heads : degree};
+                 .slices = shared ? layer->kv_heads : degree};
     int length = out->by_columns ? whole.columns.count : whole.rows.count;
     out->width = CEIL_DIV(length, out->slices);
     if (placing->sharding->padded && !out->by_columns && !part_is_in_layer(part)) {
@@ -170,8 +171,8 @@ static bool plan_cut(const Placing *placing, const StoredTensor *first, Cut *out
         return true;
     }
     bool fused_query = part == PART_QUERY && placing->spread.order >= ROWS_QKV_STACKED;
-    int units = fused_query                  ? model->kv_heads
-                : PARTS_QKV & PART_BIT(part) ? length / model->head_size
+    int units = fused_query                  ? layer->kv_heads
+                : PARTS_QKV & PART_BIT(part) ? length / layer->head_size
                                              : length;
     return units % out->slices == 0 ||
            error_input(placing->err,
@@ -213,7 +214,7 @@ static bool is_copied(TensorId tensor) {
 
 static bool place(const Sharding *sharding, const Model *model, Index *index, TensorId tensor, Error *err) {
     Placing placing = {sharding, model, index, tensor, sharding->locate(sharding->context, tensor), err};
-    if (tensor.layer < model->layers && model_has(model, tensor)) {
+    if (tensor.layer < model->layer_count && model_has(model, tensor)) {
         if (!placing.spread.stems || placing.spread.shards.count == 0)
             return error_input(err, "%s holds no place for all that %s calls for. Are they of one model?",
                                matching_file(&index->store, 0, NULL), sharding->config);
@@ -243,11 +244,11 @@ bool sharding_index(const Sharding *sharding, Model *model, Index *index, Error 
             !place(sharding, model, index, tensor, err))
             return false;
     }
-    for (int layer = 0; layer < model->layers; layer++)
+    for (int layer = 0; layer < model->layer_count; layer++)
         if (!check_layer_for_surplus(sharding, &index->store, layer, err))
             return false;
     bool has_head = index->tensors[model_tensor_slot((TensorId){.part = PART_HEAD})].count > 0;
-    return place(sharding, model, index, (TensorId){.part = PART_UP, .layer = model->layers}, err) &&
+    return place(sharding, model, index, (TensorId){.part = PART_UP, .layer = model->layer_count}, err) &&
            (!model->tied || !has_head || index_untie_if_different(index, model, err));
 }
 

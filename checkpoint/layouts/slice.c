@@ -12,19 +12,21 @@ RowOrder slice_family_order(const Model *model, Part part) {
     return PARTS_QKV & PART_BIT(part) ? ORDERS[model->family->qkv] : ROWS_PLAIN;
 }
 
-RowRuns slice_runs(const Model *model, Part part, RowOrder order, int rows) {
+RowRuns slice_runs(const Model *model, TensorId tensor, RowOrder order, int rows) {
+    Part part = tensor.part;
     if (order == ROWS_GATE_UP)
         return (RowRuns){2 * (int64_t)rows, part == PART_UP ? rows : 0, rows, 0, 1};
     if (order < ROWS_QKV_STACKED)
         return (RowRuns){rows, 0, rows, 0, 1};
     /* Sizes are counted in shares as large as K's: Q has `queries` of them, and K and V one each. */
-    int64_t queries = model->heads / model->kv_heads, own = part == PART_QUERY ? queries : 1;
+    int64_t queries = model->layers[tensor.layer].heads / model->layers[tensor.layer].kv_heads,
+            own = part == PART_QUERY ? queries : 1;
     Part last = order == ROWS_QKV_FOUR_BLOCKS ? PART_KEY : PART_VALUE;
     int64_t before = part == PART_QUERY ? 0 : part == last ? queries + 1 : queries;
     int64_t key_rows = rows / own, stored = (queries + 2) * key_rows;
     if (order == ROWS_QKV_INTERLEAVED)
         return (RowRuns){stored, before, rows, 0, 3};
-    int64_t share = order == ROWS_QKV_GROUPED       ? model->head_size
+    int64_t share = order == ROWS_QKV_GROUPED       ? model->layers[tensor.layer].head_size
                     : order == ROWS_QKV_FOUR_BLOCKS ? key_rows / 4
                                                     : key_rows;
     return (RowRuns){stored, before * share, own * share, (queries + 2) * share, 1};
@@ -56,7 +58,7 @@ bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error 
                            stored->path, stored->type_name);
     bool vector = tensor_is_vector(tensor), transposed = slice->transposed && !vector;
     int64_t shape[2];
-    shape[transposed] = slice_runs(model, tensor.part, slice->order, piece->rect.rows.count).stored;
+    shape[transposed] = slice_runs(model, tensor, slice->order, piece->rect.rows.count).stored;
     shape[!transposed] = piece->rect.columns.count;
     return slice_check_shape(stored, shape, vector ? 1 : 2, slice->config, err);
 }
@@ -68,15 +70,16 @@ bool slice_add(Index *index, const Model *model, TensorId tensor, const Slice *s
 bool slice_place(Index *index, const Model *model, TensorId tensor, const Slice *slice, Error *err) {
     Piece piece = slice->piece;
     Range rows = range_overlap(piece.rect.rows, model_rect(model, tensor).rows);
-    RowRuns runs = slice_runs(model, tensor.part, slice->order, piece.rect.rows.count);
+    RowRuns runs = slice_runs(model, tensor, slice->order, piece.rect.rows.count);
     bool vector = tensor_is_vector(tensor), transposed = slice->transposed && !vector;
     bool pairs = slice->order == ROWS_ADJACENT_PAIRS;
     int64_t stride = piece.stored->strides[transposed];
-    int length = pairs ? model->head_size / 2 : (int)runs.length;
+    int length = pairs ? model->layers[tensor.layer].head_size / 2 : (int)runs.length;
     piece.row_stride = stride * (pairs ? 2 : runs.step);
     piece.column_stride = vector ? 1 : piece.stored->strides[!transposed];
     for (int run = 0, done = 0; done < rows.count; run++, done += length) {
-        int64_t row = pairs ? run / 2 * model->head_size + run % 2 : runs.first + run * runs.period;
+        int64_t row = pairs ? run / 2 * model->layers[tensor.layer].head_size + run % 2
+                            : runs.first + run * runs.period;
         piece.rect.rows = (Range){rows.begin + done, MIN(length, rows.count - done)};
         piece.first = row * stride;
         piece.codes.first_row = (int)row;

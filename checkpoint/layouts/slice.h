@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checkpoint/index.h"
+#include "model/families/family.h"
 
 typedef enum {
     ROWS_PLAIN,
@@ -23,7 +24,7 @@ typedef struct {
 
 /* For `rows` of the part, in any order but ROWS_ADJACENT_PAIRS. Those of Q, K and V are whole KV heads'
  * worth. */
-RowRuns slice_runs(const Model *model, Part part, RowOrder order, int rows);
+RowRuns slice_runs(const Model *model, TensorId tensor, RowOrder order, int rows);
 
 static inline int64_t slice_stored_row(RowRuns runs, int row) {
     return runs.first + row / runs.length * runs.period + row % runs.length * runs.step;

@@ -6,10 +6,12 @@
 #include <stdlib.h>
 
 static bool has_same_sizes(const Model *a, const Model *b) {
-    return a->family == b->family && a->layers == b->layers && a->hidden == b->hidden && a->mlp == b->mlp &&
-           a->vocabulary == b->vocabulary && a->context == b->context && a->heads == b->heads &&
-           a->kv_heads == b->kv_heads && a->head_size == b->head_size && a->biases == b->biases &&
-           a->tied == b->tied;
+    bool same = a->family == b->family && a->layer_count == b->layer_count && a->hidden == b->hidden &&
+                a->vocabulary == b->vocabulary && a->context == b->context && a->biases == b->biases &&
+                a->tied == b->tied;
+    for (int layer = 0; same && layer < a->layer_count; layer++)
+        same = layer_has_shape_of(&a->layers[layer], &b->layers[layer]);
+    return same;
 }
 
 static bool has_same_maths(const Model *a, const Model *b) {
@@ -20,9 +22,9 @@ static bool has_same_maths(const Model *a, const Model *b) {
         same = model_is_eos(b, a->eos[i]);
     for (int pair = 0; same && pair < a->rope.channels / 2; pair++)
         same = model_rotary_frequency(a, pair) == model_rotary_frequency(b, pair);
-    for (int layer = 0; same && layer < a->layers; layer++)
-        same = a->windows[layer] == b->windows[layer] &&
-               model_attention_scale(a, layer) == model_attention_scale(b, layer);
+    for (int layer = 0; same && layer < a->layer_count; layer++)
+        same = a->layers[layer].window == b->layers[layer].window &&
+               a->layers[layer].attention_scale == b->layers[layer].attention_scale;
     return same;
 }
 
@@ -39,10 +41,10 @@ static bool describes(const json_t *config, const char *folder, const Model *mod
 static void set_rope(json_t *config, const Model *model) {
     const Rope *rope = &model->rope;
     SET("rope_theta", json_real(rope->theta));
-    if (model->family->pairing == ROTARY_ADJACENT)
+    if (model->rope.pairing == ROTARY_ADJACENT)
         SET("rotary_dim", json_integer(rope->channels));
     else if (model->family->qkv != QKV_APART) /* the half keeps the product from rounding down */
-        SET("rotary_pct", json_real(MIN((rope->channels + 0.5) / model->head_size, 1)));
+        SET("rotary_pct", json_real(MIN((rope->channels + 0.5) / model->layers[0].head_size, 1)));
     if (rope->scaling == ROPE_LINEAR)
         SET("rope_scaling", json_pack("{s:s, s:f}", "rope_type", "linear", "factor", rope->factor));
     if (rope->scaling == ROPE_LLAMA3)
@@ -59,18 +61,18 @@ static json_t *make_config(const Model *model) {
                                               [ACTIVATION_GELU_TANH] = "gelu_new",
                                               [ACTIVATION_RELU] = "relu"};
     const Family *family = model->family;
-    json_t *config =
-        json_pack("{s:s, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:b}", "model_type", family->model_type,
-                  "num_hidden_layers", model->layers, "hidden_size", model->hidden, "intermediate_size",
-                  model->mlp, "num_attention_heads", model->heads, "num_key_value_heads", model->kv_heads,
-                  "head_dim", model->head_size, "vocab_size", model->vocabulary, "max_position_embeddings",
-                  model->context, "tie_word_embeddings", model->tied);
+    json_t *config = json_pack(
+        "{s:s, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:b}", "model_type", family->model_type,
+        "num_hidden_layers", model->layer_count, "hidden_size", model->hidden, "intermediate_size",
+        model->layers[0].mlp, "num_attention_heads", model->layers[0].heads, "num_key_value_heads",
+        model->layers[0].kv_heads, "head_dim", model->layers[0].head_size, "vocab_size", model->vocabulary,
+        "max_position_embeddings", model->context, "tie_word_embeddings", model->tied);
     SET(family->norm == NORM_RMS ? "rms_norm_eps" : "layer_norm_epsilon", json_real(model->norm_epsilon));
     bool like_gpt2 = family->qkv == QKV_STACKED || family->qkv == QKV_FOUR_BLOCKS;
     SET(like_gpt2 ? "activation_function" : "hidden_act", json_string(ACTIVATIONS[model->activation]));
     SET("attention_bias", json_boolean(model->biases & PART_BIT(PART_OUTPUT)));
     SET("mlp_bias", json_boolean(model->biases & PART_BIT(PART_DOWN)));
-    SET("sliding_window", model->windows[0] ? json_integer(model->windows[0]) : json_null());
+    SET("sliding_window", model->layers[0].window ? json_integer(model->layers[0].window) : json_null());
     if (family->parallel_residual)
         SET("use_parallel_residual", json_boolean(model->parallel_residual));
     if (family->position == POSITION_ROTARY)

@@ -6,6 +6,7 @@
 #include "engine/forward.h"
 #include "engine/scheduler.h"
 #include "kernels/cpu/cpu.h"
+#include "tests/shapes.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,11 +37,6 @@ static void print_event(void *context, const RequestEvent *event) {
     (void)context;
     if (event->kind == EVENT_TOKEN || event->kind == EVENT_PROMPT_TOKEN)
         printf(" %d:%a", event->token.token, event->token.logprob);
-}
-
-static bool stay_alone(Collectives *collectives, Buffer *buffer, int rows, Error *err) {
-    (void)collectives, (void)buffer, (void)rows, (void)err;
-    return true;
 }
 
 static bool generate(const Model *model, Forward *forward, Error *err) {
@@ -74,35 +70,24 @@ static bool generate(const Model *model, Forward *forward, Error *err) {
     return ok;
 }
 
-static bool answer(const Family *family, Dtype dtype, const char *isa, Pool *pool, Error *err) {
-    Model model = {.family = family,
-                   .layers = 2,
-                   .hidden = 60,
-                   .mlp = 150,
-                   .vocabulary = VOCABULARY,
-                   .context = LIMITS.max_context,
-                   .heads = 3,
-                   .kv_heads = family->qkv == QKV_APART ? 1 : 3,
-                   .head_size = 20,
-                   .norm_epsilon = family->norm_epsilon,
-                   .activation = family->activation,
-                   .biases = family->biases,
-                   .parallel_residual = family->parallel_residual,
-                   .tied = family->tied,
-                   .windows = {9},
-                   .rope = {family->position == POSITION_ROTARY ? 12 : 0, .theta = 10000}};
+static bool answer(const Maths *maths, Dtype dtype, const char *isa, Pool *pool, Error *err) {
+    Model model = model_like(maths, 12);
+    model.hidden = 60;
+    model.vocabulary = VOCABULARY;
+    model.context = LIMITS.max_context;
+    model_set_layers(&model, 2, layer_dense(3, maths->norm == NORM_RMS ? 1 : 3, 20, 150));
+    model.layers[0].window = 9;
     Shard shard = shard_of_everything(&model);
     shard.leader = true;
     Placement placement = {&model, &shard, dtype, cpu_backend_create(isa, pool, err)};
     if (!placement.backend)
         return false;
-    Collectives alone = {.all_reduce = stay_alone, .gather_logits = stay_alone};
     Stream stream = {.source = {.read = read_random}, .pool = pool, .buffer_bytes = MIB};
     Weights weights;
     Forward *forward = weights_load(&placement, &stream, &weights, err)
-                           ? forward_create(&placement, &weights, &LIMITS, &alone, err)
+                           ? forward_create(&placement, &weights, &LIMITS, collectives_alone(), err)
                            : NULL;
-    printf("%s %s", family->model_type, dtype_name(dtype));
+    printf("%s %s", maths->name, dtype_name(dtype));
     bool ok = forward && generate(&model, forward, err);
     putchar('\n');
     forward_free(forward);
@@ -116,9 +101,9 @@ int main(int argc, char **argv) {
     Error err;
     Pool *pool = pool_create(2, &err);
     bool ok = pool && (argc == 2 || error_input(&err, "give what --cpu-isa takes"));
-    for (size_t family = 0; ok && family < FAMILY_COUNT; family++)
+    for (size_t family = 0; ok && family < COUNT_OF(ALL_MATHS); family++)
         for (Dtype dtype = DTYPE_FP32; ok && dtype <= DTYPE_FP4; dtype++)
-            ok = answer(&FAMILIES[family], dtype, argv[1], pool, &err);
+            ok = answer(&ALL_MATHS[family], dtype, argv[1], pool, &err);
     pool_destroy(pool);
     return ok ? 0 : log_failure(&err);
 }

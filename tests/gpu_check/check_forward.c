@@ -3,13 +3,13 @@
 #include "tests/gpu_check/synthetic.h"
 
 static const ModelSizes SMALL[] = {
-    {"a small Llama", "llama", 2, 72, 150, 101, 6, 2, 1},
-    {"a small BLOOM", "bloom", 2, 60, 240, 101, 3, 3, 1},
+    {"a small Llama", LLAMA_LIKE, 2, 72, 150, 101, 6, 2, 1},
+    {"a small BLOOM", BLOOM_LIKE, 2, 60, 240, 101, 3, 3, 1},
 };
 
 static const ModelSizes LARGE[] = {
-    {"a Llama", "llama", 4, 2048, 5632, 32000, 32, 4, 1},
-    {"a BLOOM", "bloom", 4, 2560, 10240, 50001, 32, 32, 1},
+    {"a Llama", LLAMA_LIKE, 4, 2048, 5632, 32000, 32, 4, 1},
+    {"a BLOOM", BLOOM_LIKE, 4, 2560, 10240, 50001, 32, 32, 1},
 };
 
 enum { SEQUENCES = 2, MOST_ROWS = 80 };

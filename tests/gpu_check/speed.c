@@ -6,13 +6,13 @@
 #include <stdlib.h>
 
 static const ModelSizes LARGE[] = {
-    {"Llama-2-7B", "llama", 32, 4096, 11008, 32000, 32, 32, 1},
-    {"BLOOM-176B, on one of 8 ranks", "bloom", 70, 14336, 57344, 250880, 112, 112, 8},
+    {"Llama-2-7B", LLAMA_LIKE, 32, 4096, 11008, 32000, 32, 32, 1},
+    {"BLOOM-176B, on one of 8 ranks", BLOOM_LIKE, 70, 14336, 57344, 250880, 112, 112, 8},
 };
 
 static const ModelSizes SMALL[] = {
-    {"A toy Llama", "llama", 1, 32, 64, 64, 1, 1, 1},
-    {"A toy BLOOM, on one of 2 ranks", "bloom", 1, 32, 256, 64, 2, 2, 2},
+    {"A toy Llama", LLAMA_LIKE, 1, 32, 64, 64, 1, 1, 1},
+    {"A toy BLOOM, on one of 2 ranks", BLOOM_LIKE, 1, 32, 256, 64, 2, 2, 2},
 };
 
 static const Dtype DTYPES[] = {DTYPE_FP16, DTYPE_BF16, DTYPE_INT8, DTYPE_INT4, DTYPE_NF4};
@@ -135,23 +135,26 @@ typedef struct {
     Buffer *residual, *partial, *weight, *normed, *qkv, *angles, *attended, *expanded, *activated, *logits;
     int copies;
     KvCache **caches;
-} Layer;
+} Workpiece;
+
+static LayerShare share_of(const Bench *bench) {
+    return shard_share(bench->shard, &bench->model->layers[0]);
+}
 
 static bool is_gated(const Model *model) {
     return model_has(model, (TensorId){.part = PART_GATE});
 }
 
 static void queue_kernel(Rig *rig, const void *context, int repeat) {
-    const Layer *layer = context;
+    const Workpiece *layer = context;
     const Model *model = layer->bench->model;
-    int rows = rig->batch.count.rows, heads = layer->bench->shard->heads.count;
+    int rows = rig->batch.count.rows, heads = share_of(layer->bench).heads.count;
     KvCache *cache = layer->caches[repeat % layer->copies];
     switch (layer->kernel) {
     case KERNEL_NORM:
         CALL(rig, add, &(AddOp){.rows = rows, .residual = layer->residual, .partial = layer->partial});
-        CALL(
-            rig, norm,
-            &(NormOp){rows, model->family->norm, 1e-5f, layer->residual, layer->weight, NULL, layer->normed});
+        CALL(rig, norm,
+             &(NormOp){rows, model->norm, 1e-5f, layer->residual, layer->weight, NULL, layer->normed});
         break;
     case KERNEL_STORE:
         CALL(rig, store,
@@ -159,8 +162,8 @@ static void queue_kernel(Rig *rig, const void *context, int repeat) {
         break;
     case KERNEL_ATTEND:
         CALL(rig, attend,
-             &(AttendOp){layer->qkv, heads, model->heads / model->kv_heads, .cache = cache, .scale = 1,
-                         .output = layer->attended});
+             &(AttendOp){layer->qkv, heads, model->layers[0].heads / model->layers[0].kv_heads,
+                         .cache = cache, .scale = 1, .output = layer->attended});
         break;
     case KERNEL_ACTIVATE:
         CALL(rig, activate,
@@ -171,7 +174,8 @@ static void queue_kernel(Rig *rig, const void *context, int repeat) {
 }
 
 static double kv_bytes(const Bench *bench, int positions) {
-    return 2.0 * sizeof(uint16_t) * positions * bench->shard->kv_heads.count * bench->model->head_size;
+    return 2.0 * sizeof(uint16_t) * positions * share_of(bench).kv_heads.count *
+           bench->model->layers[0].head_size;
 }
 
 static double bytes_in(const Buffer *buffer, int rows) {
@@ -179,7 +183,7 @@ static double bytes_in(const Buffer *buffer, int rows) {
 }
 
 /* The least that it must read and write. */
-static double kernel_bytes(const Layer *layer, BatchCounts count) {
+static double kernel_bytes(const Workpiece *layer, BatchCounts count) {
     int rows = count.rows;
     switch (layer->kernel) {
     case KERNEL_NORM: return 3 * bytes_in(layer->residual, rows) + bytes_in(layer->normed, rows);
@@ -192,29 +196,29 @@ static double kernel_bytes(const Layer *layer, BatchCounts count) {
     }
 }
 
-static Layer make_layer(Rig *rig, const Bench *bench, Kernel kernel) {
+static Workpiece make_layer(Rig *rig, const Bench *bench, Kernel kernel) {
     const Model *model = bench->model;
-    const Shard *shard = bench->shard;
-    int rows = rig->limits.batch.rows, sequences = rig->limits.batch.sequences, size = model->head_size;
-    int queries = shard->heads.count * size, mlp = shard->mlp.count;
+    int rows = rig->limits.batch.rows, sequences = rig->limits.batch.sequences,
+        size = model->layers[0].head_size;
+    int queries = share_of(bench).heads.count * size, mlp = share_of(bench).mlp.count;
     uint64_t cache_bytes = (uint64_t)kv_bytes(bench, sequences * bench->context);
-    Layer layer = {.kernel = kernel,
-                   .bench = bench,
-                   .residual = rig_buffer(rig, BUFFER_FLOAT, rows, model->hidden),
-                   .partial = rig_noise(rig, BUFFER_PARTIAL, rows, model->hidden, 1),
-                   .weight = rig_noise(rig, BUFFER_FLOAT, 1, model->hidden, 2),
-                   .normed = rig_buffer(rig, BUFFER_ACTIVATION, rows, model->hidden),
-                   .qkv =
-                       rig_noise(rig, BUFFER_ACTIVATION, rows, queries + 2 * shard->kv_heads.count * size, 3),
-                   .angles = model->rope.channels ? rig_noise(rig, BUFFER_FLOAT, rows, size, 4) : NULL,
-                   .attended = rig_buffer(rig, BUFFER_ACTIVATION, rows, queries),
-                   .expanded = rig_noise(rig, BUFFER_ACTIVATION, rows, mlp * (1 + is_gated(model)), 5),
-                   .activated = rig_buffer(rig, BUFFER_ACTIVATION, rows, mlp),
-                   .logits = rig_noise(rig, BUFFER_FLOAT, sequences, model->vocabulary, 6),
-                   .copies = copies_to_pass_cache(cache_bytes, bench->small)};
+    Workpiece layer = {.kernel = kernel,
+                       .bench = bench,
+                       .residual = rig_buffer(rig, BUFFER_FLOAT, rows, model->hidden),
+                       .partial = rig_noise(rig, BUFFER_PARTIAL, rows, model->hidden, 1),
+                       .weight = rig_noise(rig, BUFFER_FLOAT, 1, model->hidden, 2),
+                       .normed = rig_buffer(rig, BUFFER_ACTIVATION, rows, model->hidden),
+                       .qkv = rig_noise(rig, BUFFER_ACTIVATION, rows,
+                                        queries + 2 * share_of(bench).kv_heads.count * size, 3),
+                       .angles = model->rope.channels ? rig_noise(rig, BUFFER_FLOAT, rows, size, 4) : NULL,
+                       .attended = rig_buffer(rig, BUFFER_ACTIVATION, rows, queries),
+                       .expanded = rig_noise(rig, BUFFER_ACTIVATION, rows, mlp * (1 + is_gated(model)), 5),
+                       .activated = rig_buffer(rig, BUFFER_ACTIVATION, rows, mlp),
+                       .logits = rig_noise(rig, BUFFER_FLOAT, sequences, model->vocabulary, 6),
+                       .copies = copies_to_pass_cache(cache_bytes, bench->small)};
     layer.caches = must_allocate((size_t)layer.copies, sizeof(KvCache *));
     for (int i = 0; i < layer.copies; i++)
-        layer.caches[i] = rig_cache(rig, shard->kv_heads.count, size);
+        layer.caches[i] = rig_cache(rig, share_of(bench).kv_heads.count, size);
     return layer;
 }
 
@@ -223,7 +227,7 @@ static void time_kernel(const Bench *bench, Kernel kernel, int batch) {
     int rows = bench->batches[batch], sequences = batch == BATCHES - 1 ? 1 : rows;
     Rig rig = rig_open_gpu(0, DTYPE_FP16, true);
     rig_prepare(&rig, rows, sequences, bench->context, bench->model->vocabulary);
-    Layer layer = make_layer(&rig, bench, kernel);
+    Workpiece layer = make_layer(&rig, bench, kernel);
     if (sequences == rows)
         rig_describe_decode(&rig, rows, bench->context - 1);
     else

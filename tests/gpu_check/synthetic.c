@@ -97,22 +97,12 @@ Matrix *synthetic_matrix(Rig *rig, MatrixShape shape) {
 
 SyntheticModel *synthetic_plan(const ModelSizes *sizes) {
     SyntheticModel *made = must_allocate(1, sizeof *made);
-    const Family *family = family_find(sizes->family);
     int head_size = sizes->hidden / sizes->heads;
-    made->model = (Model){.family = family,
-                          .layers = sizes->layers,
-                          .hidden = sizes->hidden,
-                          .mlp = sizes->mlp,
-                          .vocabulary = sizes->vocabulary,
-                          .context = family->context,
-                          .heads = sizes->heads,
-                          .kv_heads = sizes->kv_heads,
-                          .head_size = head_size,
-                          .norm_epsilon = family->norm_epsilon,
-                          .activation = family->activation,
-                          .biases = family->biases,
-                          .tied = family->tied,
-                          .rope = {family->position == POSITION_ROTARY ? head_size : 0, .theta = 10000}};
+    Model *model = &made->model;
+    *model = model_like(sizes->maths, head_size);
+    model->hidden = sizes->hidden;
+    model->vocabulary = sizes->vocabulary;
+    model_set_layers(model, sizes->layers, layer_dense(sizes->heads, sizes->kv_heads, head_size, sizes->mlp));
     int *hosts = must_allocate((size_t)sizes->ranks, sizeof *hosts);
     PlanInput input = {.ranks = sizes->ranks, .hosts = hosts, .dtype = DTYPE_FP16};
     MUST(plan_make(&made->model, &input, &made->plan, &failure));
@@ -120,13 +110,7 @@ SyntheticModel *synthetic_plan(const ModelSizes *sizes) {
     return made;
 }
 
-static bool stay_alone(Collectives *collectives, Buffer *buffer, int rows, Error *err) {
-    (void)collectives, (void)buffer, (void)rows, (void)err;
-    return true;
-}
-
 void synthetic_load(SyntheticModel *model, Rig *rig) {
-    static Collectives alone = {.all_reduce = stay_alone, .gather_logits = stay_alone};
     Placement placement = {
         .model = &model->model, .shard = model->plan.shards, .dtype = rig->dtype, .backend = rig->backend};
     Limits limits = {.max_context = rig->limits.context,
@@ -135,7 +119,7 @@ void synthetic_load(SyntheticModel *model, Rig *rig) {
                      .kv_pages = rig_pages(rig)};
     Stream stream = make_stream();
     MUST(weights_load(&placement, &stream, &model->weights, &failure));
-    model->forward = forward_create(&placement, &model->weights, &limits, &alone, &failure);
+    model->forward = forward_create(&placement, &model->weights, &limits, collectives_alone(), &failure);
     MUST(model->forward);
 }
 

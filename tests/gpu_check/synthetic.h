@@ -3,6 +3,7 @@
 
 #include "engine/forward.h"
 #include "tests/gpu_check/rig.h"
+#include "tests/shapes.h"
 
 /* A thread for each core. */
 Pool *synthetic_pool(void);
@@ -11,7 +12,8 @@ Pool *synthetic_pool(void);
 Matrix *synthetic_matrix(Rig *rig, MatrixShape shape);
 
 typedef struct {
-    const char *name, *family;
+    const char *name;
+    const Maths *maths;
     int layers, hidden, mlp, vocabulary, heads, kv_heads;
     int ranks; /* that share it. Only the first is run */
 } ModelSizes;

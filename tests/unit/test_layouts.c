@@ -97,8 +97,8 @@ static void params_json_of_real_models(void **state) {
     static Model model;
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         assert_ok(read_params(CASES[i].members, &model), err);
-        if (model.mlp != CASES[i].mlp || model.context != CASES[i].context ||
-            model.windows[0] != CASES[i].window || model.rope.theta != CASES[i].theta ||
+        if (model.layers[0].mlp != CASES[i].mlp || model.context != CASES[i].context ||
+            model.layers[0].window != CASES[i].window || model.rope.theta != CASES[i].theta ||
             (model.rope.scaling == ROPE_LLAMA3 ? model.rope.factor : 0) != CASES[i].factor)
             fail_msg("%s is misread", CASES[i].name);
     }

@@ -1,4 +1,4 @@
-#include "checkpoint/keys.h"
+#include "json/reader.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,0 +1,23 @@
+/* What the forward pass holds on a rank besides its weights, known before anything is created. */
+#pragma once
+
+#include "engine/blocks/block.h"
+#include "engine/request.h"
+
+typedef struct {
+    BlockNeeds mixer, feed_forward;
+} LayerNeeds;
+
+LayerNeeds footprint_of_layer(const Model *model, const Shard *shard, int layer);
+
+/* The nearest earlier layer of the shard that has the same shape, and whose buffers this one uses; or -1. */
+int footprint_twin(const Model *model, const Shard *shard, int layer);
+
+/* The width of a rank's logits: a leader gathers its peers'. */
+int footprint_logits(const Model *model, const Shard *shard);
+
+/* About what a rank needs besides its weights and its KV cache. */
+uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limits *limits, int threads);
+
+/* One page of the KV cache, in all the rank's layers. */
+uint64_t footprint_page_bytes(const Model *model, const Shard *shard, Dtype dtype, bool on_gpu);

@@ -1,0 +1,43 @@
+#include "engine/pass.h"
+
+void pass_normalize(Pass *pass, const Weight *norm, Buffer *output) {
+    PASS_RUN(pass, norm, NormOp, .rows = pass->rows, .kind = pass->model->norm,
+             .epsilon = pass->model->norm_epsilon, .input = pass->residual, .weight = norm->values,
+             .bias = norm->bias, .output = output);
+}
+
+void pass_multiply(Pass *pass, const WeightSet *weights, Part part, MatmulOp op) {
+    if (!pass->ok)
+        return;
+    if (pass->watcher.see)
+        pass->watcher.see(pass->watcher.context, part, op.input, pass->rows);
+    op.rows = pass->rows;
+    op.matrix = weights->of[part].matrix;
+    op.bias = op.output == pass->partial ? NULL : weights->of[part].bias;
+    pass->ok = pass->backend->matmul(pass->backend, &op, pass->err);
+}
+
+void pass_add_partials(Pass *pass, AddOp op) {
+    op.rows = pass->rows;
+    op.residual = pass->residual;
+    op.partial = pass->partial;
+    pass->ok = pass->ok &&
+               pass->collectives->all_reduce(pass->collectives, pass->partial, pass->rows, pass->err) &&
+               pass->backend->add(pass->backend, &op, pass->err);
+}
+
+void pass_keep_outputs(Pass *pass, Buffer *own) {
+    if (pass->rows == pass->batch->count.outputs)
+        return;
+    pass->rows = pass->batch->count.outputs;
+    Buffer *buffers[] = {pass->residual, pass->normed, own};
+    for (size_t i = 0; pass->ok && i < COUNT_OF(buffers); i++)
+        pass->ok = pass->backend->keep_outputs(pass->backend, buffers[i], pass->err);
+}
+
+Buffer *pass_constants(const Pass *pass, const float *values, int count, Error *err) {
+    Backend *backend = pass->backend;
+    Buffer *buffer = backend->buffer_create(backend, BUFFER_FLOAT, 1, count, err);
+    return buffer && backend->buffer_write(backend, buffer, 0, (Range){0, count}, values, err) ? buffer
+                                                                                               : NULL;
+}

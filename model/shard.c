@@ -1,0 +1,141 @@
+#include "model/shard.h"
+
+#include "model/precision.h"
+
+#include <string.h>
+
+Range range_deal(int total, int shares, int index) {
+    int each = total / shares, extra = total % shares;
+    return (Range){index * each + MIN(index, extra), each + (index < extra)};
+}
+
+/* The same with the last shares the larger, to offset range_deal. */
+static Range deal_backwards(int total, int shares, int index) {
+    Range mirrored = range_deal(total, shares, shares - 1 - index);
+    return (Range){total - mirrored.begin - mirrored.count, mirrored.count};
+}
+
+/* The indices below `total` in a run of units. */
+static Range units_to_indices(Range units, int unit, int total) {
+    int begin = MIN(units.begin * unit, total), end = MIN((units.begin + units.count) * unit, total);
+    return (Range){begin, end - begin};
+}
+
+LayerShare shard_share(const Shard *shard, const Layer *layer) {
+    int width = shard->peers.count;
+    LayerShare share = {.heads = range_deal(layer->heads, width, shard->place)};
+    if (share.heads.count > 0) {
+        int group = layer->heads / layer->kv_heads, first = share.heads.begin / group;
+        share.kv_heads = (Range){first, CEIL_DIV(share.heads.begin + share.heads.count, group) - first};
+    }
+    Range mlp_units = deal_backwards(CEIL_DIV(layer->mlp, MLP_UNIT), width, shard->place);
+    share.mlp = units_to_indices(mlp_units, MLP_UNIT, layer->mlp);
+    return share;
+}
+
+Range shard_heads(const Model *model, const Shard *shard) {
+    return shard_share(shard, &model->layers[shard->layers.begin]).heads;
+}
+
+Shard shard_in_stage(const Model *model, Shard stage, int place) {
+    Range panels = range_deal(CEIL_DIV(model->vocabulary, PANEL_ROWS), stage.peers.count, place);
+    stage.vocabulary = units_to_indices(panels, PANEL_ROWS, model->vocabulary);
+    stage.place = place;
+    stage.leader = place == 0;
+    return stage;
+}
+
+Shard shard_of_everything(const Model *model) {
+    Shard stage = {.peers = {0, 1}, .layers = {0, model->layer_count}, .first = true, .last = true};
+    return shard_in_stage(model, stage, 0);
+}
+
+static Range channels_of(const Layer *layer, Range heads) {
+    return (Range){heads.begin * layer->head_size, heads.count * layer->head_size};
+}
+
+static Range shard_axis(const Model *model, const Shard *shard, int layer, Axis axis) {
+    const Layer *sizes = &model->layers[layer];
+    switch (axis) {
+    case AXIS_VOCABULARY: return shard->vocabulary;
+    case AXIS_QUERIES: return channels_of(sizes, shard_share(shard, sizes).heads);
+    case AXIS_KEYS: return channels_of(sizes, shard_share(shard, sizes).kv_heads);
+    case AXIS_MLP: return shard_share(shard, sizes).mlp;
+    default: return model_axis(model, layer, axis);
+    }
+}
+
+Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor) {
+    return (Rect){shard_axis(model, shard, tensor.layer, PARTS[tensor.part].rows),
+                  shard_axis(model, shard, tensor.layer, tensor_columns(tensor))};
+}
+
+int plan_unit(const Model *model, TensorId tensor) {
+    switch (tensor_columns(tensor)) {
+    case AXIS_QUERIES: return model->layers[tensor.layer].head_size;
+    case AXIS_MLP: return MLP_UNIT;
+    default: return 0;
+    }
+}
+
+MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype) {
+    Rect rect = shard_rect(model, shard, tensor);
+    if (!tensor_is_matrix(tensor))
+        return (MatrixShape){.dtype = DTYPE_FP32, .rows = rect.rows.count, .columns = rect.columns.count};
+    Storage form = dtype == DTYPE_AUTO ? model_storage(model, tensor) : precision_form(model, tensor, dtype);
+    MatrixShape shape = {.dtype = form.dtype,
+                         .rows = rect.rows.count,
+                         .columns = rect.columns.count,
+                         .unit = plan_unit(model, tensor),
+                         .first_column = rect.columns.begin,
+                         .scale_columns = form.scale_columns,
+                         .zero_points = form.zero_points,
+                         .scattered_groups = form.scattered_groups};
+    memcpy(shape.levels, form.levels, sizeof shape.levels);
+    return shape;
+}
+
+bool shard_holds(const Model *model, const Shard *shard, TensorId tensor) {
+    if (!model_has(model, tensor))
+        return false;
+    if (part_is_in_layer(tensor.part))
+        return range_has(shard->layers, tensor.layer);
+    if (PARTS[tensor.part].block == BLOCK_EXIT)
+        return shard->last;
+    bool serves_as_head = tensor.part == PART_EMBEDDING && model->tied;
+    return shard->first || (shard->last && serves_as_head);
+}
+
+static uint64_t held_bytes(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype) {
+    if (!shard_holds(model, shard, tensor))
+        return 0;
+    MatrixShape shape = shard_shape(model, shard, tensor, dtype);
+    return matrix_bytes(&shape);
+}
+
+static uint64_t block_bytes(const Model *model, const Shard *shard, BlockKind block, int layer, Dtype dtype) {
+    uint64_t bytes = 0;
+    for (Part part = 0; part < PART_COUNT; part++) {
+        TensorId weight = {part, layer, .bias = false}, bias = {part, layer, .bias = true};
+        if (PARTS[part].block == block)
+            bytes += held_bytes(model, shard, weight, dtype) + held_bytes(model, shard, bias, dtype);
+    }
+    return bytes;
+}
+
+uint64_t shard_weight_bytes(const Model *model, const Shard *shard, Dtype dtype) {
+    uint64_t bytes =
+        block_bytes(model, shard, BLOCK_ENTRY, 0, dtype) + block_bytes(model, shard, BLOCK_EXIT, 0, dtype);
+    uint64_t layer_bytes = 0;
+    for (int layer = shard->layers.begin; range_has(shard->layers, layer); layer++) {
+        if (layer == shard->layers.begin || !model_layers_alike(model, layer, layer - 1))
+            layer_bytes = block_bytes(model, shard, model->layers[layer].mixer, layer, dtype) +
+                          block_bytes(model, shard, model->layers[layer].feed_forward, layer, dtype);
+        bytes += layer_bytes;
+    }
+    return bytes;
+}
+
+Dtype plan_kv_dtype(Dtype dtype) {
+    return dtype == DTYPE_FP32 ? DTYPE_FP32 : DTYPE_FP16;
+}
