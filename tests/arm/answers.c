@@ -48,13 +48,14 @@ static bool generate(const Model *model, Forward *forward, Error *err) {
     for (int i = 0; i < PROMPT; i++)
         prompt[i] = i * 37 % VOCABULARY;
     Request scored = {1, prompt, PROMPT, PROMPT, NEW_TOKENS, SAMPLING_GREEDY, .prompt_logprobs = true};
-    Request sampled = {2,
-                       prompt + 1,
-                       2,
-                       2,
-                       NEW_TOKENS,
-                       {.seed = 7, .temperature = 0.8f, .top_p = 0.9f, .repetition_penalty = 1.1f},
-                       .no_cache = true};
+    Request sampled = {
+        2,
+        prompt + 1,
+        2,
+        2,
+        NEW_TOKENS,
+        {.seed = 7, .temperature = 0.8f, .top_p = 0.9f, .typical_p = 0.9f, .repetition_penalty = 1.1f},
+        .no_cache = true};
     if (ok) {
         scheduler_submit(scheduler, &scored);
         scheduler_submit(scheduler, &sampled);
