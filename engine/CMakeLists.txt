@@ -4,6 +4,7 @@ llm_library(llm_engine
           blocks/block.c
           blocks/mlp.c
           budget.c
+          chunk.c
           collectives.c
           footprint.c
           forward.c

@@ -1,26 +1,17 @@
 #include "engine/scheduler.h"
 
-#include "engine/sequence.h"
+#include "engine/chunk.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* Stages stand idle while a prompt's first chunk fills the pipeline and its last drains it, so there are
  * many. But below LEAST_CHUNK tokens, matmuls wait for memory. */
 enum { LEAST_CHUNK = 36, CHUNKS_A_HANDOVER = 16 };
 
-/* One sequence's part of a step. */
-typedef struct {
-    Sequence *sequence;
-    Range positions;
-    Range scores; /* the prompt positions that it scores */
-    bool chooses; /* the token after its last */
-} Chunk;
-
+/* A step on its way through the stages. */
 typedef struct {
     Chunk *chunks;
-    int count, rows;
-    int numbers_left; /* of the step's room for page tables and histories */
+    BatchCounts count;
 } Flight;
 
 struct Scheduler {
@@ -195,35 +186,17 @@ static bool has_work(const Sequence *sequence) {
     return !sequence->ended && sequence->scheduled < sequence_inputs(sequence);
 }
 
-static bool has_penalties(const Sequence *sequence) {
-    const Sampling *sampling = &sequence->request.sampling;
-    return sampling->repetition_penalty != 1 || sampling->frequency_penalty != 0 ||
-           sampling->presence_penalty != 0;
-}
-
-static int numbers_needed(const Sequence *sequence) {
-    return CEIL_DIV(sequence_inputs(sequence), PAGE_TOKENS) + (has_penalties(sequence) ? sequence->count : 0);
-}
-
-/* Only sequences that share pages can run out of numbers. */
-static bool can_join(const Flight *flight, const Sequence *sequence, int most_rows) {
-    return sequence && has_work(sequence) && flight->rows < most_rows &&
-           numbers_needed(sequence) <= flight->numbers_left;
+static bool can_join(const Scheduler *scheduler, const Flight *flight, const Sequence *sequence,
+                     int most_rows) {
+    return sequence && has_work(sequence) && flight->count.rows < most_rows &&
+           chunk_has_room(sequence, flight->count, step_capacity(&scheduler->limits));
 }
 
 static void add_chunk(Flight *flight, Sequence *sequence, int most) {
-    Range positions = {sequence->scheduled, MIN(most, sequence_inputs(sequence) - sequence->scheduled)};
-    int end = positions.begin + positions.count;
-    /* The row at one position scores the token at the next. */
-    int first_score = MAX(positions.begin + 1, sequence->scored);
-    int score_end = MIN(end + 1, sequence->request.prompt_count);
-    flight->chunks[flight->count++] = (Chunk){.sequence = sequence,
-                                              .positions = positions,
-                                              .scores = {first_score, MAX(score_end - first_score, 0)},
-                                              .chooses = end == sequence->count};
-    flight->rows += positions.count;
-    flight->numbers_left -= numbers_needed(sequence);
-    sequence->scheduled = end;
+    Chunk *chunk = &flight->chunks[flight->count.sequences];
+    *chunk = chunk_next(sequence, most);
+    chunk_add_counts(chunk, &flight->count);
+    sequence->scheduled += chunk->positions.count;
     sequence->steps_in_flight++;
 }
 
@@ -236,7 +209,7 @@ static bool add_decodes(Scheduler *scheduler, Flight *flight) {
     }
     int share = MIN(CEIL_DIV(decoding, scheduler->stages), scheduler->limits.max_batch_tokens);
     TAILQ_FOREACH(sequence, &scheduler->running, link) {
-        if (!can_join(flight, sequence, share) || !sequence_is_decoding(sequence))
+        if (!can_join(scheduler, flight, sequence, share) || !sequence_is_decoding(sequence))
             continue;
         if (!make_room(scheduler, sequence))
             return sequence == TAILQ_LAST(&scheduler->running, SequenceList);
@@ -257,75 +230,28 @@ static int prompt_budget(const Scheduler *scheduler) {
 
 static void add_prompts(Scheduler *scheduler, Flight *flight) {
     int budget = prompt_budget(scheduler),
-        limit = MIN(flight->rows + budget, scheduler->limits.max_batch_tokens);
+        limit = MIN(flight->count.rows + budget, scheduler->limits.max_batch_tokens);
     Sequence *sequence;
     TAILQ_FOREACH(sequence, &scheduler->running, link) {
-        if (can_join(flight, sequence, limit) && !sequence_is_decoding(sequence))
-            add_chunk(flight, sequence, limit - flight->rows);
+        if (can_join(scheduler, flight, sequence, limit) && !sequence_is_decoding(sequence))
+            add_chunk(flight, sequence, limit - flight->count.rows);
     }
-    while (can_join(flight, TAILQ_FIRST(&scheduler->waiting), limit) && (sequence = admit(scheduler)))
-        add_chunk(flight, sequence, limit - flight->rows);
-}
-
-static int chunk_pages(const Chunk *chunk) {
-    return CEIL_DIV(chunk->positions.begin + chunk->positions.count, PAGE_TOKENS);
-}
-
-static int32_t append_numbers(Batch *batch, const int32_t *numbers, int count) {
-    memcpy(batch->numbers + batch->count.numbers, numbers, (size_t)count * sizeof *numbers);
-    batch->count.numbers += count;
-    return batch->count.numbers - count;
-}
-
-static void describe_chunk(const Chunk *chunk, Batch *batch) {
-    const Sequence *sequence = chunk->sequence;
-    const Request *request = &sequence->request;
-    Range positions = chunk->positions;
-    int row = batch->count.rows;
-    memcpy(batch->tokens + row, sequence->tokens + positions.begin,
-           (size_t)positions.count * sizeof(int32_t));
-    batch->count.rows += positions.count;
-    batch->sequences[batch->count.sequences++] = (BatchSequence){
-        row, positions.count, positions.begin, append_numbers(batch, sequence->pages, chunk_pages(chunk))};
-
-    for (int i = 0; i < chunk->scores.count + chunk->chooses; i++) {
-        bool chosen = i == chunk->scores.count;
-        int position = chosen ? sequence->count : chunk->scores.begin + i;
-        batch->outputs[batch->count.outputs++] = (BatchOutput){
-            .sampling = request->sampling,
-            .row = row + position - 1 - positions.begin,
-            .position = position,
-            .forced = chosen ? -1 : sequence->tokens[position],
-            .top_count = request->top_logprobs,
-            .result = batch->count.results,
-            .history =
-                chosen && has_penalties(sequence) ? append_numbers(batch, sequence->tokens, position) : -1,
-            .prompt_count = request->prompt_count};
-        batch->count.results += 1 + request->top_logprobs;
-    }
+    while (can_join(scheduler, flight, TAILQ_FIRST(&scheduler->waiting), limit) &&
+           (sequence = admit(scheduler)))
+        add_chunk(flight, sequence, limit - flight->count.rows);
 }
 
 bool scheduler_next(Scheduler *scheduler, Step *step) {
     if (scheduler->in_flight == scheduler->stages)
         return false;
     Flight *flight = &scheduler->flights[(scheduler->oldest + scheduler->in_flight) % scheduler->stages];
-    flight->count = flight->rows = 0;
-    flight->numbers_left = step_capacity(&scheduler->limits).numbers;
+    flight->count = (BatchCounts){0};
     if (add_decodes(scheduler, flight))
         add_prompts(scheduler, flight);
-    if (flight->count == 0)
+    if (flight->count.rows == 0)
         return false;
     scheduler->in_flight++;
-
-    /* These three counts place the arrays; describe_chunk then counts everything afresh. */
-    step->count = (BatchCounts){.rows = flight->rows, .sequences = flight->count};
-    for (int i = 0; i < flight->count; i++)
-        step->count.outputs += flight->chunks[i].scores.count + flight->chunks[i].chooses;
-    Batch batch = step_batch(step);
-    batch.count = (BatchCounts){0};
-    for (int i = 0; i < flight->count; i++)
-        describe_chunk(&flight->chunks[i], &batch);
-    step->count = batch.count;
+    chunks_pack(flight->chunks, flight->count, step);
     return true;
 }
 
@@ -364,9 +290,9 @@ void scheduler_finish(Scheduler *scheduler, const TokenLogprob *results) {
     const Flight *flight = &scheduler->flights[scheduler->oldest];
     scheduler->oldest = (scheduler->oldest + 1) % scheduler->stages;
     scheduler->in_flight--;
-    for (const Chunk *chunk = flight->chunks; chunk < flight->chunks + flight->count; chunk++) {
+    for (const Chunk *chunk = flight->chunks; chunk < flight->chunks + flight->count.sequences; chunk++) {
         Sequence *sequence = chunk->sequence;
-        for (int i = 0; i < chunk->scores.count + chunk->chooses; i++) {
+        for (int i = 0; i < chunk_outputs(chunk); i++) {
             if (!sequence->ended)
                 take_result(scheduler, sequence, i == chunk->scores.count, results);
             results += 1 + sequence->request.top_logprobs;

@@ -16,8 +16,8 @@ typedef struct Sequence {
     int scored;     /* the next prompt position to report; prompt_count where none is left */
     int32_t *pages; /* room for `capacity` tokens */
     int page_count;
-    int known_pages; /* its first, which the prefix cache has seen, and: */
-    Prefix prefix;
+    int known_pages;   /* how many of its first pages the prefix cache has seen */
+    Prefix prefix;     /* the cache's name for the tokens in those pages */
     int cached_tokens; /* -1 until it first runs */
     int steps_in_flight;
     bool ended; /* and waiting for those steps */

@@ -2,25 +2,42 @@
 
 #include "common/maths.h"
 
+/* Without the prefix cache, the running sequences' tokens fit the KV cache. Those that share pages may have
+ * more, and the scheduler then spreads them over several steps. Page tables get as much room as histories,
+ * which allows for every page being shared PAGE_TOKENS times. */
 BatchCounts step_capacity(const Limits *limits) {
-    int rows = limits->max_batch_tokens;
+    int rows = limits->max_batch_tokens, cached_tokens = limits->kv_pages * PAGE_TOKENS;
     return (BatchCounts){.rows = rows,
                          .sequences = MIN(rows, limits->max_requests),
                          .outputs = rows,
-                         .numbers = limits->kv_pages * (1 + PAGE_TOKENS), /* every page, and its tokens */
-                         .results = rows * (1 + MAX_TOP_LOGPROBS)};
+                         .results = rows * (1 + MAX_TOP_LOGPROBS),
+                         .pages = cached_tokens,
+                         .history_tokens = cached_tokens};
+}
+
+size_t step_bytes_without_sampling(BatchCounts count) {
+    size_t integers = (size_t)count.rows + (size_t)count.pages + (size_t)count.outputs;
+    size_t bytes =
+        sizeof(Step) + (size_t)count.sequences * sizeof(BatchSequence) + integers * sizeof(int32_t);
+    return ROUND_UP(bytes, _Alignof(BatchOutput));
 }
 
 size_t step_bytes(BatchCounts count) {
-    return sizeof(Step) + (size_t)count.outputs * sizeof(BatchOutput) +
-           (size_t)count.sequences * sizeof(BatchSequence) +
-           ((size_t)count.rows + (size_t)count.numbers) * sizeof(int32_t);
+    return step_bytes_without_sampling(count) + (size_t)count.outputs * sizeof(BatchOutput) +
+           (size_t)count.history_tokens * sizeof(int32_t);
+}
+
+Batch step_batch_without_sampling(Step *step) {
+    Batch batch = {.count = step->count, .sequences = (BatchSequence *)step->arrays};
+    batch.tokens = (int32_t *)(batch.sequences + batch.count.sequences);
+    batch.page_tables = batch.tokens + batch.count.rows;
+    batch.output_rows = batch.page_tables + batch.count.pages;
+    return batch;
 }
 
 Batch step_batch(Step *step) {
-    Batch batch = {.count = step->count, .outputs = (BatchOutput *)step->arrays};
-    batch.sequences = (BatchSequence *)(batch.outputs + batch.count.outputs);
-    batch.tokens = (int32_t *)(batch.sequences + batch.count.sequences);
-    batch.numbers = batch.tokens + batch.count.rows;
+    Batch batch = step_batch_without_sampling(step);
+    batch.outputs = (BatchOutput *)((char *)step + step_bytes_without_sampling(step->count));
+    batch.histories = (int32_t *)(batch.outputs + batch.count.outputs);
     return batch;
 }

@@ -1,18 +1,24 @@
-/* A Batch in one block of memory, which ranks send to each other as it is. */
+/* A Batch in one block of memory, which ranks send to each other as it is. What only the sampler needs comes
+ * last, so that other ranks are sent the block without it. */
 #pragma once
 
 #include "engine/request.h"
 #include "kernels/batch.h"
 
+typedef enum { STEP_COMPUTE, STEP_STOP } StepKind;
+
 typedef struct {
+    StepKind kind;
     BatchCounts count;
-    uint64_t arrays[]; /* outputs, sequences, tokens, numbers */
+    uint64_t arrays[];
 } Step;
 
 /* The most that a step can hold under these limits. */
 BatchCounts step_capacity(const Limits *limits);
 
 size_t step_bytes(BatchCounts count);
+size_t step_bytes_without_sampling(BatchCounts count);
 
-/* Points into the step, by its counts. */
+/* These point into the step, by its counts. */
 Batch step_batch(Step *step);
+Batch step_batch_without_sampling(Step *step);

@@ -6,31 +6,38 @@
 typedef struct {
     int32_t row, count; /* its new tokens. Sequences fill the rows in order */
     int32_t position;   /* of the first of them */
-    int32_t pages;      /* where its page table starts in Batch.numbers */
+    int32_t pages;      /* where its page table starts in Batch.page_tables */
 } BatchSequence;
 
-/* A row whose logits are wanted. Outputs are in the order of their rows. */
+/* What to make of a row's logits. */
 typedef struct {
     Sampling sampling;
-    int32_t row;
-    int32_t position;     /* of the token to choose */
-    int32_t forced;       /* the token to score instead of choosing one, or -1 */
-    int32_t top_count;    /* alternatives to report */
-    int32_t result;       /* where its 1 + top_count results start: the token, then the alternatives */
-    int32_t history;      /* where the `position` tokens before it start in Batch.numbers; -1: no penalties */
+    int32_t position;  /* of the token to choose */
+    int32_t forced;    /* the token to score instead of choosing one, or -1 */
+    int32_t top_count; /* alternatives to report */
+    int32_t result;    /* where its 1 + top_count results start: the token, then the alternatives */
+    int32_t history;   /* where the `position` tokens before it start in Batch.histories; -1: no penalties */
     int32_t prompt_count; /* how many of those are the prompt */
 } BatchOutput;
 
 typedef struct {
-    int32_t rows, sequences, outputs, numbers, results;
+    int32_t rows, sequences, outputs, results;
+    int32_t pages;          /* in all the page tables */
+    int32_t history_tokens; /* in all the histories */
 } BatchCounts;
 
 typedef struct {
     BatchCounts count;
+
+    /* Every rank has these: */
     int32_t *tokens; /* [rows] */
     BatchSequence *sequences;
+    int32_t *page_tables;
+    int32_t *output_rows; /* [outputs]: the rows whose logits are wanted, in rising order */
+
+    /* These are NULL on a rank that does not sample: */
     BatchOutput *outputs;
-    int32_t *numbers; /* page tables and histories */
+    int32_t *histories;
 } Batch;
 
 /* The result's token where the logits were not finite. */

@@ -93,19 +93,18 @@ static bool create_inputs(const Run *run, int layer, Error *err) {
 /* Every row is named as an output, or the last layer would drop it before its MLP. */
 static bool run_windows(Run *run, Forward *forward, int layer, Error *err) {
     const Quantizing *job = run->job;
-    int32_t *pages = calloc((size_t)job->window, sizeof *pages);
-    BatchOutput *outputs = calloc((size_t)job->window, sizeof *outputs);
-    bool ok = (pages && outputs) || error_no_memory(err);
+    int32_t *counting = calloc((size_t)job->window, sizeof *counting); /* 0, 1, 2 and so on */
+    bool ok = counting || error_no_memory(err);
     for (int i = 0; ok && i < job->window; i++)
-        pages[i] = outputs[i].row = i;
+        counting[i] = i;
     for (; ok && run->first_token < job->token_count; run->first_token += job->window) {
         int rows = MIN(job->window, job->token_count - run->first_token);
         Batch batch = {
-            .count = {.rows = rows, .sequences = 1, .outputs = rows, .numbers = CEIL_DIV(rows, PAGE_TOKENS)},
+            .count = {.rows = rows, .sequences = 1, .outputs = rows, .pages = CEIL_DIV(rows, PAGE_TOKENS)},
             .tokens = (int32_t *)job->tokens + run->first_token,
             .sequences = &(BatchSequence){.count = rows},
-            .outputs = outputs,
-            .numbers = pages};
+            .page_tables = counting,
+            .output_rows = counting};
         ok = forward_step(forward, &batch, NULL, err) &&
              (!run->overflowed ||
               error_input(err,
@@ -114,8 +113,7 @@ static bool run_windows(Run *run, Forward *forward, int layer, Error *err) {
                           job->from, layer)) &&
              quantizer_report(job, layer, SHARE_SCALING * (run->first_token + rows) / job->token_count, err);
     }
-    free(pages);
-    free(outputs);
+    free(counting);
     return ok;
 }
 

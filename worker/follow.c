@@ -8,7 +8,7 @@ static bool follow(Worker *worker, TokenLogprob *results, Error *err) {
     for (;;) {
         if (!pipeline_await_step(pipeline, err))
             return false;
-        if (pipeline->step->count.rows == 0)
+        if (pipeline->step->kind == STEP_STOP)
             return pipeline_pass_step(pipeline, err);
         if (!worker_compute(worker, results, err) ||
             (results && !pipeline_send_results(pipeline, results, err)))

@@ -109,7 +109,7 @@ static bool serve(Leader *leader, Error *err) {
         if (!finish_steps(leader, true, err))
             return false;
     link_flush(worker->link);
-    pipeline->step->count = (BatchCounts){0};
+    *pipeline->step = (Step){.kind = STEP_STOP};
     return pipeline_announce(pipeline, err) && pipeline_pass_step(pipeline, err);
 }
 

@@ -30,9 +30,15 @@ static Range next_stage(const Pipeline *pipeline) {
 }
 
 static bool send_step(Pipeline *pipeline, Range ranks, bool awaited, Error *err) {
-    int bytes = (int)step_bytes(pipeline->step->count);
-    Message message = {pipeline->step, bytes, MPI_BYTE, TAG_STEP, "another rank's call for work", awaited};
-    return send_downstream(pipeline, ranks, &message, err);
+    if (ranks.count == 0)
+        return true;
+    BatchCounts count = pipeline->step->count;
+    Message whole = {pipeline->step, (int)step_bytes(count),         MPI_BYTE,
+                     TAG_STEP,       "another rank's call for work", awaited};
+    Message brief = whole;
+    brief.count = (int)step_bytes_without_sampling(count);
+    Range leader = {ranks.begin, 1}, others = {ranks.begin + 1, ranks.count - 1};
+    return send_downstream(pipeline, leader, &whole, err) && send_downstream(pipeline, others, &brief, err);
 }
 
 bool pipeline_announce(Pipeline *pipeline, Error *err) {

@@ -2,7 +2,8 @@
  *
  * Every rank but 0 hears of each step from one rank: in the first stage from rank 0, and otherwise from a
  * rank of the stage before, which sends the residual right after it. The last stage's leader returns the
- * results to rank 0. A step with no rows tells ranks to stop. Between GPUs, tensors go by NCCL. */
+ * results to rank 0. Only leaders are sent the sampler's part of a step, and each passes it to the next.
+ * Between GPUs, tensors go by NCCL. */
 #pragma once
 
 #include "engine/collectives.h"
@@ -36,7 +37,8 @@ bool pipeline_announce(Pipeline *pipeline, Error *err);
 /* Other ranks: sleeps until there is a step in hand. */
 bool pipeline_await_step(Pipeline *pipeline, Error *err);
 
-/* Hands the step on to the next stage, if there is one. The forward pass does this for steps with rows. */
+/* Hands the step on to the next stage, if there is one. The forward pass does this for the steps that it
+ * computes. */
 bool pipeline_pass_step(Pipeline *pipeline, Error *err);
 
 /* The rank that makes the results. */

@@ -48,7 +48,8 @@ bool worker_start(Worker *worker, bool ok, Error *err);
 
 /* Runs the rank's share of the step in hand. */
 static inline bool worker_compute(Worker *worker, TokenLogprob *results, Error *err) {
-    Batch batch = step_batch(worker->pipeline.step);
+    Step *step = worker->pipeline.step;
+    Batch batch = results ? step_batch(step) : step_batch_without_sampling(step);
     trace_set_rows(worker->world.trace, batch.count.rows);
     Activity before = trace_enter(worker->world.trace, ACTIVITY_COMPUTE);
     bool ok = forward_step(worker->forward, &batch, results, err);

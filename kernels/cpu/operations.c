@@ -36,7 +36,7 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
             cpu->runs[cpu->run_count++] =
                 (RowRun){{sequence->row + i, MIN(MAX_TILE_ROWS, sequence->count - i)},
                          sequence->position + i,
-                         batch->numbers + sequence->pages};
+                         batch->page_tables + sequence->pages};
     }
     return true;
 }
@@ -160,8 +160,8 @@ static bool keep_outputs(Backend *backend, Buffer *buffer, Error *err) {
     (void)err;
     const Batch *batch = ((Cpu *)backend)->batch;
     for (int i = 0; i < batch->count.outputs; i++)
-        if (batch->outputs[i].row != i)
-            memcpy(buffer_floats(buffer, i), buffer_floats(buffer, batch->outputs[i].row),
+        if (batch->output_rows[i] != i)
+            memcpy(buffer_floats(buffer, i), buffer_floats(buffer, batch->output_rows[i]),
                    (size_t)buffer->columns * sizeof(float));
     return true;
 }
@@ -171,8 +171,8 @@ static void sample_task(void *context, int row, int thread) {
     const Cpu *cpu = job->cpu;
     const SampleOp *op = job->op;
     const BatchOutput *output = &cpu->batch->outputs[op->outputs.begin + row];
-    sample_row(cpu->kernels, buffer_floats(op->logits, row), op->logits->columns, output, cpu->batch->numbers,
-               &cpu->scratch[thread].sample, cpu->results + output->result);
+    sample_row(cpu->kernels, buffer_floats(op->logits, row), op->logits->columns, output,
+               cpu->batch->histories, &cpu->scratch[thread].sample, cpu->results + output->result);
 }
 
 static bool sample(Backend *backend, const SampleOp *op, Error *err) {

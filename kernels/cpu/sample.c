@@ -128,7 +128,8 @@ static void enter(Field *field, const float *logits, const float *keys, int voca
     field->count = count;
 }
 
-/* A logit that `count` tokens reach at least: the least of that many stretches' largest. */
+/* Finds, cheaply, a logit that at least `count` tokens reach. The vocabulary is cut into `count` stretches.
+ * Each holds a token that reaches its own maximum, so the smallest of those maxima will do. */
 static float reached_by(const CpuKernels *kernels, const float *logits, int vocabulary, int count) {
     int stretch = vocabulary / count / LANES * LANES;
     float least = stretch ? INFINITY : -INFINITY;
@@ -235,7 +236,7 @@ static int32_t choose(const CpuKernels *kernels, const float *logits, int vocabu
 }
 
 void sample_row(const CpuKernels *kernels, const float *logits, int vocabulary, const BatchOutput *output,
-                const int32_t *numbers, const SampleScratch *scratch, TokenLogprob *results) {
+                const int32_t *histories, const SampleScratch *scratch, TokenLogprob *results) {
     float best = kernels->maximum(logits, vocabulary);
     if (isnan(best)) {
         results[0] = (TokenLogprob){.token = TOKEN_NOT_FINITE};
@@ -249,7 +250,7 @@ void sample_row(const CpuKernels *kernels, const float *logits, int vocabulary, 
         const float *adjusted = logits;
         if (output->history >= 0) {
             adjusted = memcpy(scratch->adjusted, logits, (size_t)vocabulary * sizeof *logits);
-            penalize(scratch->adjusted, output, numbers + output->history, scratch->counts);
+            penalize(scratch->adjusted, output, histories + output->history, scratch->counts);
         }
         ranked[0].token = choose(kernels, adjusted, vocabulary, output, scratch, plain);
     }

@@ -15,6 +15,6 @@ typedef struct {
     Candidate *candidates;
 } SampleScratch;
 
-/* Writes 1 + output->top_count results. `numbers` is the batch's. */
+/* Writes 1 + output->top_count results. `histories` are the batch's. */
 void sample_row(const CpuKernels *kernels, const float *logits, int vocabulary, const BatchOutput *output,
-                const int32_t *numbers, const SampleScratch *scratch, TokenLogprob *results);
+                const int32_t *histories, const SampleScratch *scratch, TokenLogprob *results);

@@ -58,15 +58,16 @@ typedef struct {
 
 typedef struct {
     int32_t token, position;
-    int32_t pages; /* where its sequence's page table starts in `numbers` */
+    int32_t pages; /* where its sequence's page table starts in `page_tables` */
 } StepRow;
 
 /* The batch. Where its arrays lie depends only on its counts of rows, runs and outputs. */
 typedef struct {
-    const BatchOutput *outputs;
     const StepRow *rows;
     const Range *runs; /* of rows: first the sequences that have one, then the others cut to RUN_ROWS */
-    const int32_t *numbers;
+    const int32_t *output_rows, *page_tables;
+    const BatchOutput *outputs;
+    const int32_t *histories;
 } StepView;
 
 typedef struct {

@@ -1,4 +1,4 @@
-/* A step: one copy to the GPU, its operations, one copy back, and one wait.
+/* A step: one copy to the GPU (and a second for penalties), its operations, one copy back, and one wait.
  *
  * Kernels read positions and page tables from the copy, and a decode step's launches depend only on its
  * number of rows. So the first with each number is captured as a graph, and the others replay it. All ranks
@@ -11,18 +11,24 @@
  * is not a graph waits on the way. */
 enum { MOST_QUEUED = 256 };
 
-/* Offsets in the copy. */
+/* Offsets in the copy, which starts with the outputs. */
 typedef struct {
-    size_t rows, runs, numbers, end;
+    size_t rows, runs, output_rows, page_tables, end;
 } Layout;
 
 /* There are never more runs than rows. */
 static Layout lay_out(BatchCounts count) {
     Layout layout = {.rows = (size_t)count.outputs * sizeof(BatchOutput)};
     layout.runs = layout.rows + (size_t)count.rows * sizeof(StepRow);
-    layout.numbers = layout.runs + (size_t)count.rows * sizeof(Range);
-    layout.end = layout.numbers + (size_t)count.numbers * sizeof(int32_t);
+    layout.output_rows = layout.runs + (size_t)count.rows * sizeof(Range);
+    layout.page_tables = layout.output_rows + (size_t)count.outputs * sizeof(int32_t);
+    layout.end = layout.page_tables + (size_t)count.pages * sizeof(int32_t);
     return layout;
+}
+
+/* They lie past the longest page tables, so that a graph always finds them in one place. */
+static size_t histories_offset(const Cuda *cuda) {
+    return lay_out(cuda->limits.batch).end;
 }
 
 static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
@@ -35,7 +41,9 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
     for (size_t i = 0; i < COUNT_OF(needs); i++)
         cuda->scratch_bytes = MAX(cuda->scratch_bytes, needs[i]);
 
-    size_t step = lay_out(limits->batch).end, results = (size_t)limits->batch.results * sizeof(TokenLogprob);
+    size_t history_tokens = limits->vocabulary ? (size_t)limits->batch.history_tokens : 0;
+    size_t step = histories_offset(cuda) + history_tokens * sizeof(int32_t);
+    size_t results = (size_t)limits->batch.results * sizeof(TokenLogprob);
     size_t arrivals = BLOCKS_WANTED * (size_t)queue->multiprocessors * sizeof *queue->arrivals;
 #define ALLOCATE(pointer, kind, bytes) ((pointer) = cuda_allocate(cuda, kind, bytes, err))
     return ALLOCATE(queue->scratch, MEMORY_DEVICE, cuda->scratch_bytes) &&
@@ -70,6 +78,21 @@ static Mode choose_mode(const Cuda *cuda, BatchCounts count) {
     return cuda->graphs[count.rows] ? MODE_REPLAYING : MODE_TO_CAPTURE;
 }
 
+static bool copy_to_device(Cuda *cuda, size_t offset, size_t bytes, Error *err) {
+    return cuda_ok(cuda,
+                   cudaMemcpyAsync(cuda->device_step + offset, cuda->host_step + offset, bytes,
+                                   cudaMemcpyHostToDevice, cuda->queue.stream),
+                   "receiving a step", err);
+}
+
+static bool send_histories(Cuda *cuda, const Batch *batch, Error *err) {
+    size_t bytes = (size_t)batch->count.history_tokens * sizeof *batch->histories;
+    if (!batch->histories || bytes == 0)
+        return true;
+    memcpy(cuda->host_step + histories_offset(cuda), batch->histories, bytes);
+    return copy_to_device(cuda, histories_offset(cuda), bytes, err);
+}
+
 static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     Layout layout = lay_out(batch->count);
@@ -77,15 +100,18 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
     cuda->batch = batch;
     cuda->queued = 0;
     cuda->mode = choose_mode(cuda, batch->count);
-    cuda->view = (StepView){(BatchOutput *)device, (StepRow *)(device + layout.rows),
-                            (Range *)(device + layout.runs), (int32_t *)(device + layout.numbers)};
-    if (batch->count.outputs > 0)
+    cuda->view = (StepView){.rows = (StepRow *)(device + layout.rows),
+                            .runs = (Range *)(device + layout.runs),
+                            .output_rows = (int32_t *)(device + layout.output_rows),
+                            .page_tables = (int32_t *)(device + layout.page_tables),
+                            .outputs = (BatchOutput *)device,
+                            .histories = (int32_t *)(device + histories_offset(cuda))};
+    if (batch->outputs)
         memcpy(host, batch->outputs, layout.rows);
     describe_rows(cuda, (StepRow *)(host + layout.rows), (Range *)(host + layout.runs));
-    memcpy(host + layout.numbers, batch->numbers, layout.end - layout.numbers);
-    return cuda_ok(cuda,
-                   cudaMemcpyAsync(device, host, layout.end, cudaMemcpyHostToDevice, cuda->queue.stream),
-                   "receiving a step", err);
+    memcpy(host + layout.output_rows, batch->output_rows, layout.page_tables - layout.output_rows);
+    memcpy(host + layout.page_tables, batch->page_tables, layout.end - layout.page_tables);
+    return copy_to_device(cuda, 0, layout.end, err) && send_histories(cuda, batch, err);
 }
 
 bool cuda_begin_operation(Cuda *cuda, Error *err) {

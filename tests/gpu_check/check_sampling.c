@@ -58,10 +58,10 @@ static void sample(Rig *rig, const void *sizes) {
         batch->count.results += 1 + output->top_count;
         if (output->sampling.repetition_penalty == 1 && output->sampling.frequency_penalty == 0)
             continue;
-        output->history = batch->count.numbers;
+        output->history = batch->count.history_tokens;
         output->prompt_count = row;
         for (int i = 0; i < HISTORY; i++)
-            batch->numbers[batch->count.numbers++] = (i * i + row) % 37 * 3 % vocabulary;
+            batch->histories[batch->count.history_tokens++] = (i * i + row) % 37 * 3 % vocabulary;
     }
     TokenLogprob results[ROWS * (1 + MAX_TOP_LOGPROBS)];
     sample_rows(rig, vocabulary, results);

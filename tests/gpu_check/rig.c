@@ -60,7 +60,9 @@ void rig_close(Rig *rig) {
     free(rig->batch.tokens);
     free(rig->batch.sequences);
     free(rig->batch.outputs);
-    free(rig->batch.numbers);
+    free(rig->batch.page_tables);
+    free(rig->batch.output_rows);
+    free(rig->batch.histories);
 }
 
 /* ---- Batches ---- */
@@ -71,12 +73,16 @@ int rig_pages(const Rig *rig) {
 
 void rig_reserve(Rig *rig, int rows, int sequences, int context, int vocabulary) {
     rig->limits = (StepLimits){{.rows = rows, .sequences = sequences, .outputs = rows}, context, vocabulary};
-    rig->limits.batch.numbers = rig_pages(rig) * (1 + PAGE_TOKENS);
+    rig->limits.batch.pages = rig_pages(rig);
+    rig->limits.batch.history_tokens = rig_pages(rig) * PAGE_TOKENS;
     rig->limits.batch.results = rows * (1 + MAX_TOP_LOGPROBS);
-    rig->batch = (Batch){.tokens = must_allocate((size_t)rows, sizeof(int32_t)),
-                         .sequences = must_allocate((size_t)sequences, sizeof(BatchSequence)),
-                         .outputs = must_allocate((size_t)rows, sizeof(BatchOutput)),
-                         .numbers = must_allocate((size_t)rig->limits.batch.numbers, sizeof(int32_t))};
+    rig->batch =
+        (Batch){.tokens = must_allocate((size_t)rows, sizeof(int32_t)),
+                .sequences = must_allocate((size_t)sequences, sizeof(BatchSequence)),
+                .outputs = must_allocate((size_t)rows, sizeof(BatchOutput)),
+                .page_tables = must_allocate((size_t)rig->limits.batch.pages, sizeof(int32_t)),
+                .output_rows = must_allocate((size_t)rows, sizeof(int32_t)),
+                .histories = must_allocate((size_t)rig->limits.batch.history_tokens, sizeof(int32_t))};
 }
 
 void rig_prepare(Rig *rig, int rows, int sequences, int context, int vocabulary) {
@@ -90,13 +96,14 @@ void rig_describe(Rig *rig, const Range *positions, int sequences) {
     for (int s = 0; s < sequences; s++) {
         int end = positions[s].begin + positions[s].count;
         batch->sequences[s] =
-            (BatchSequence){count.rows, positions[s].count, positions[s].begin, count.numbers};
+            (BatchSequence){count.rows, positions[s].count, positions[s].begin, count.pages};
         for (int page = 0; page < CEIL_DIV(end, PAGE_TOKENS); page++)
-            batch->numbers[count.numbers++] = rig_pages(rig) - 1 - page * rig->limits.batch.sequences - s;
+            batch->page_tables[count.pages++] = rig_pages(rig) - 1 - page * rig->limits.batch.sequences - s;
         for (int position = positions[s].begin; position < end; position++)
             batch->tokens[count.rows++] = (7 * position + 31 * s) % MAX(rig->limits.vocabulary, 1);
-        batch->outputs[s] = (BatchOutput){SAMPLING_GREEDY, .row = count.rows - 1, .position = end,
-                                          .forced = -1,    .result = s,           .history = -1};
+        batch->output_rows[s] = count.rows - 1;
+        batch->outputs[s] =
+            (BatchOutput){SAMPLING_GREEDY, .position = end, .forced = -1, .result = s, .history = -1};
     }
     batch->count = count;
 }

@@ -62,7 +62,7 @@ static void feed(Rig *rig, const Case *c, KvCache *cache, int chunk, int32_t *pa
     for (int position = 0, end = out ? TOKENS : chunk; position < end; position += chunk) {
         BatchSequence sequence = {.count = MIN(chunk, end - position), .position = position};
         Batch batch = {
-            .count = {.rows = sequence.count, .sequences = 1}, .sequences = &sequence, .numbers = pages};
+            .count = {.rows = sequence.count, .sequences = 1}, .sequences = &sequence, .page_tables = pages};
         for (int row = 0; row < sequence.count; row++)
             for (int column = 0; column < qkv->columns; column++)
                 floats_at(qkv, row)[column] = out ? qkv_at(position + row, column) : NAN;

@@ -45,12 +45,13 @@ static TokenLogprob answer(const Model *model, const Model *nonzero) {
     Forward *forward = forward_create(&placement, &weights, &limits, collectives_alone(), &err);
     require(forward);
 
-    BatchOutput output = {SAMPLING_GREEDY, .row = ROWS - 1, .position = ROWS, .forced = -1, .history = -1};
-    Batch batch = {.count = {.rows = ROWS, .sequences = 1, .outputs = 1, .numbers = 1, .results = 1},
+    BatchOutput output = {SAMPLING_GREEDY, .position = ROWS, .forced = -1, .history = -1};
+    Batch batch = {.count = {.rows = ROWS, .sequences = 1, .outputs = 1, .pages = 1, .results = 1},
                    .tokens = (int32_t[ROWS]){3, 1, 4, 15, 9, 26, 5},
                    .sequences = &(BatchSequence){.count = ROWS},
                    .outputs = &output,
-                   .numbers = (int32_t[]){0}};
+                   .output_rows = (int32_t[]){ROWS - 1},
+                   .page_tables = (int32_t[]){0}};
     TokenLogprob result;
     assert_ok(forward_step(forward, &batch, &result, &err), err);
     forward_free(forward);

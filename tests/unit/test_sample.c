@@ -32,7 +32,7 @@ static BatchOutput output_of(Sampling sampling) {
 
 static int32_t sample(Sampler *sampler, BatchOutput output, int32_t *history) {
     Batch batch = {
-        .count = {.outputs = 1, .results = 1 + output.top_count}, .outputs = &output, .numbers = history};
+        .count = {.outputs = 1, .results = 1 + output.top_count}, .outputs = &output, .histories = history};
     CALL(&sampler->rig, begin_step, &batch);
     CALL(&sampler->rig, sample, &(SampleOp){.outputs = {0, 1}, .logits = sampler->buffer});
     CALL(&sampler->rig, end_step, sampler->results);

@@ -99,24 +99,27 @@ static bool toy_start_step(Toy *toy) {
     Batch batch = step_batch(toy->step);
     assert_in_range(batch.count.rows, 1, toy->limits.max_batch_tokens);
     assert_in_range(batch.count.sequences, 1, toy->limits.max_requests);
-    assert_in_range(batch.count.numbers, 1, step_capacity(&toy->limits).numbers);
+    assert_in_range(batch.count.pages, 1, step_capacity(&toy->limits).pages);
+    assert_in_range(batch.count.history_tokens, 0, step_capacity(&toy->limits).history_tokens);
     toy->rows_computed += batch.count.rows;
     const BatchOutput *output = batch.outputs, *outputs_end = output + batch.count.outputs;
     for (const BatchSequence *s = batch.sequences; s < batch.sequences + batch.count.sequences; s++) {
         int32_t seen[CONTEXT] = {0};
         for (int position = 0; position < s->position + s->count; position++) {
-            int page = batch.numbers[s->pages + position / PAGE_TOKENS];
+            int page = batch.page_tables[s->pages + position / PAGE_TOKENS];
             assert_in_range(page, 0, toy->limits.kv_pages - 1);
             if (position >= s->position)
                 toy->cache[page][position % PAGE_TOKENS] = batch.tokens[s->row + position - s->position];
             seen[position] = toy->cache[page][position % PAGE_TOKENS];
         }
-        for (; output < outputs_end && output->row < s->row + s->count; output++) {
-            assert_int_equal(output->position, s->position + output->row - s->row + 1);
+        for (; output < outputs_end && batch.output_rows[output - batch.outputs] < s->row + s->count;
+             output++) {
+            assert_int_equal(output->position,
+                             s->position + batch.output_rows[output - batch.outputs] - s->row + 1);
             assert_int_equal(output->history >= 0,
                              output->forced < 0 && output->sampling.presence_penalty != 0);
             if (output->history >= 0)
-                assert_memory_equal(batch.numbers + output->history, seen, output->position * sizeof *seen);
+                assert_memory_equal(batch.histories + output->history, seen, output->position * sizeof *seen);
             int32_t token = next_token(seen, output->position);
             toy->results[toy->started % MOST_STAGES][output->result] =
                 (TokenLogprob){output->forced < 0 ? token : output->forced, (float)token};

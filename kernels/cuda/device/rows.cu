@@ -167,7 +167,7 @@ static __global__ void rotate_store(StepView step, const RotateStore op) {
         return;
     bool is_query = index < op.heads, is_value = index >= op.heads + cache.heads;
     StepRow where = step.rows[row];
-    size_t page = step.numbers[where.pages + where.position / PAGE_TOKENS];
+    size_t page = step.page_tables[where.pages + where.position / PAGE_TOKENS];
 
     float *head = heads[threadIdx.x / WARP], squares = 0;
     for (int c = lane; c < size; c += WARP) {
@@ -229,8 +229,8 @@ cudaError_t launch_activate(const Queue *queue, int rows, Activation function, b
 static __global__ void keep_outputs(StepView step, int outputs, uint4 *rows, int width) {
     int column = own_column(1);
     for (int i = 0; column < width && i < outputs; i++)
-        if (step.outputs[i].row != i)
-            rows[(size_t)i * width + column] = rows[(size_t)step.outputs[i].row * width + column];
+        if (step.output_rows[i] != i)
+            rows[(size_t)i * width + column] = rows[(size_t)step.output_rows[i] * width + column];
 }
 
 cudaError_t launch_keep_outputs(const Queue *queue, StepView step, int outputs, Rows buffer) {

@@ -218,7 +218,7 @@ static __global__ void __launch_bounds__(MAX_THREADS)
         Logits adjusted = logits;
         chosen = token_of(top);
         if (output.history >= 0) {
-            adjusted = penalize(logits, output, step.numbers + output.history,
+            adjusted = penalize(logits, output, step.histories + output.history,
                                 scratch + (size_t)blockIdx.x * rows.stride);
             chosen = token_of(best_below(adjusted, ~Rank(0)));
         }
