@@ -137,7 +137,9 @@ static bool check_for_surplus(const Indexer *indexer) {
         if (names->parts[part] && !part_is_in_layer(part) &&
             !check_for_surplus_under(indexer, names->parts[part], "."))
             return false;
-    return check_for_surplus_under(indexer, names->layers, "");
+    /* PEFT puts this before the name of each module that an adapter changes. */
+    return check_for_surplus_under(indexer, "base_model.model", ".") &&
+           check_for_surplus_under(indexer, names->layers, "");
 }
 
 bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Error *err) {

@@ -32,6 +32,7 @@ def test_qwen3_s_weights_are_no_llama(tmp_path):
         ("codellama", "model.layers.1.self_attn.sinks"),
         ("codellama", "model.layers.0.mlp.up_proj.weight_scale_inv"),
         ("codellama", "model.layers.0.mlp.up_proj.lora_A.weight"),
+        ("codellama", "base_model.model.model.layers.0.self_attn.q_proj.lora_A.weight"),
         ("codellama", "layers.0.post_feedforward_layernorm.weight"),
         ("codellama", "model.layers.7.input_layernorm.weight"),
         ("codellama", "model.embed_tokens.weight_scale"),
