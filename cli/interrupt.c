@@ -1,6 +1,5 @@
 #include "cli/interrupt.h"
 
-#include "cli/output.h"
 #include "common/thread.h"
 
 #include <signal.h>

@@ -6,12 +6,6 @@
 #define OPTION_JSON(type) \
     { .name = "json", OPTION_FIELD(type, json), .kind = OPTION_SWITCH, .help = "print JSON" }
 
-/* Fails with an empty message, for when the user has been told already. */
-static inline bool error_reported(Error *err, ErrorKind kind) {
-    *err = (Error){.kind = kind};
-    return false;
-}
-
 /* Logs the error unless it was reported, and returns its exit status. */
 int output_failure(const Error *err);
 

@@ -20,7 +20,7 @@ llm_library(llm_common
           room.c
           sampling.c
           settings.c
-          settings_table.c
+          settings_read.c
           spool.c
           thread.c
           tokenizer_file.c

@@ -31,3 +31,9 @@ void error_add_context(Error *err, const char *format, ...) PRINTF_LIKE(2);
 static inline bool error_false(void) {
     return false;
 }
+
+/* Fails with an empty message, for when the user has been told already. */
+static inline bool error_reported(Error *err, ErrorKind kind) {
+    *err = (Error){.kind = kind};
+    return false;
+}

@@ -1,35 +1,278 @@
 #include "common/settings.h"
 
-#include "common/importer.h"
-#include "common/lines.h"
-#include "common/log.h"
-
-#include <assert.h>
 #include <ctype.h>
-#include <stdlib.h>
-#include <string.h>
-#include <strings.h>
-#include <unistd.h>
+#include <stdio.h>
 
-#define VARIABLE_PREFIX "LLM_"
+#define FIELD(member) OPTION_FIELD(Settings, member)
+#define COUNT_UP_TO(limit) .kind = OPTION_INT, .min = 1, .max = (limit), .placeholder = "N"
+#define SECONDS_OVER(least) .kind = OPTION_FLOAT, .min = (least), .max = 1000000, .placeholder = "SECONDS"
 
-enum { PREFIX_LENGTH = sizeof VARIABLE_PREFIX - 1, MAX_OWN_OPTIONS = 32, NOT_FOUND = -1 };
+enum {
+    MAX_RANKS = 4096,
+    MAX_REPLICAS = 64,
+    MAX_THREADS = 1024,
+    MAX_QUEUE = 200000,
+    MAX_TOKENS = 1 << 30,
+    MAX_REQUESTS = 1 << 16
+};
 
-/* The text that wins for each setting is found first and parsed last, so that a value which is overridden,
- * or which is meant for another program, cannot fail. */
-typedef struct {
-    const Usage *usage;
-    Settings *settings;
-    void *options;
-    const char *texts[SETTING_COUNT];
-    int file_lines[SETTING_COUNT];
-    bool option_given[MAX_OWN_OPTIONS];
-    Importer importer;
-} Reader;
+_Static_assert(sizeof(Dtype) == sizeof(int) && sizeof(Device) == sizeof(int) && sizeof(CpuIsa) == sizeof(int),
+               "OPTION_CHOICE stores an int");
 
-/* ---- Names ---- */
+static const Choice DTYPES[] = {{"auto", DTYPE_AUTO},    {"fp32", DTYPE_FP32},     {"float32", DTYPE_FP32},
+                                {"f32", DTYPE_FP32},     {"float", DTYPE_FP32},    {"fp16", DTYPE_FP16},
+                                {"float16", DTYPE_FP16}, {"f16", DTYPE_FP16},      {"half", DTYPE_FP16},
+                                {"bf16", DTYPE_BF16},    {"bfloat16", DTYPE_BF16}, {"int8", DTYPE_INT8},
+                                {"i8", DTYPE_INT8},      {"int4", DTYPE_INT4},     {"i4", DTYPE_INT4},
+                                {"nf4", DTYPE_NF4},      {"fp4", DTYPE_FP4},       {NULL, 0}};
 
-static VariableName variable_name(const char *setting_name) {
+static const Choice GROUP_SIZES[] = {{"auto", 0}, {"16", 16},   {"32", 32},
+                                     {"64", 64},  {"128", 128}, {NULL, 0}};
+
+static const Choice SAMPLING_DEFAULTS[] = {
+    {"api", SAMPLING_DEFAULTS_API}, {"model", SAMPLING_DEFAULTS_MODEL}, {NULL, 0}};
+static const Choice DEVICES[] = {
+    {"auto", DEVICE_AUTO}, {"cpu", DEVICE_CPU}, {"cuda", DEVICE_CUDA}, {NULL, 0}};
+
+static const Choice CPU_ISAS[] = {{"auto", CPU_ISA_AUTO},
+                                  {"avx512", CPU_ISA_AVX512},
+                                  {"avx-512", CPU_ISA_AVX512},
+                                  {"avx2", CPU_ISA_AVX2},
+                                  {"portable", CPU_ISA_PORTABLE},
+                                  {"neon", CPU_ISA_NEON},
+                                  {NULL, 0}};
+
+static const Option TABLE[SETTING_COUNT] = {
+    [SETTING_MODEL] = {.name = "model",
+                       FIELD(model),
+                       .kind = OPTION_TEXT,
+                       .placeholder = "MODEL",
+                       .help = "a folder, or org/name in the local Hugging Face cache"},
+    [SETTING_RANKS] =
+        {.name = "ranks",
+         .letter = "n",
+         FIELD(ranks),
+         COUNT_UP_TO(MAX_RANKS),
+         .help = "ranks in a replica (default: the hostfile's slots, else one a GPU, else tp x pp)"},
+    [SETTING_REPLICAS] = {.name = "replicas",
+                          FIELD(replicas),
+                          COUNT_UP_TO(MAX_REPLICAS),
+                          .initial = "1",
+                          .help = "copies of the model, each an MPI job"},
+    [SETTING_HOSTFILE] = {.name = "hostfile",
+                          FIELD(hostfile),
+                          .kind = OPTION_TEXT,
+                          .placeholder = "FILE",
+                          .help = "the hosts to run on, one \"NAME slots=N\" a line"},
+    [SETTING_TP] = {.name = "tp",
+                    FIELD(tp),
+                    COUNT_UP_TO(MAX_RANKS),
+                    .help = "ranks that share each layer (default: those of one host)"},
+    [SETTING_PP] = {.name = "pp",
+                    FIELD(pp),
+                    COUNT_UP_TO(MAX_RANKS),
+                    .help = "pipeline stages (default: one a host)"},
+    [SETTING_DTYPE] = {.name = "dtype",
+                       FIELD(dtype),
+                       .kind = OPTION_CHOICE,
+                       .choices = DTYPES,
+                       .initial = "auto",
+                       .placeholder = "TYPE",
+                       .help = "how weights are held"},
+    [SETTING_GROUP_SIZE] = {.name = "group-size",
+                            FIELD(group_size),
+                            .kind = OPTION_CHOICE,
+                            .choices = GROUP_SIZES,
+                            .placeholder = "N",
+                            .help = "weights that share a scale, when they are quantized"},
+    [SETTING_DEVICE] = {.name = "device",
+                        FIELD(device),
+                        .kind = OPTION_CHOICE,
+                        .choices = DEVICES,
+                        .initial = "auto",
+                        .placeholder = "NAME",
+                        .help = "what computes"},
+    [SETTING_CPU_ISA] = {.name = "cpu-isa",
+                         FIELD(cpu_isa),
+                         .kind = OPTION_CHOICE,
+                         .choices = CPU_ISAS,
+                         .initial = "auto",
+                         .placeholder = "NAME",
+                         .help = "which CPU kernels"},
+    [SETTING_THREADS] = {.name = "threads",
+                         FIELD(threads),
+                         COUNT_UP_TO(MAX_THREADS),
+                         .help = "threads in a rank (default: the host's cores over its ranks)"},
+    [SETTING_MEMORY] = {.name = "memory",
+                        FIELD(memory),
+                        .kind = OPTION_SIZE,
+                        .placeholder = "SIZE",
+                        .help = "a rank's budget, such as 24G (default: a share of 90% of what is free)"},
+    [SETTING_MAX_CONTEXT] = {.name = "max-context",
+                             FIELD(max_context),
+                             COUNT_UP_TO(MAX_TOKENS),
+                             .help = "the most tokens in a prompt and its answer together"},
+    [SETTING_MAX_INPUT_TOKENS] = {.name = "max-input-tokens",
+                                  FIELD(max_input_tokens),
+                                  COUNT_UP_TO(MAX_TOKENS),
+                                  .help = "the most tokens in a prompt"},
+    [SETTING_MAX_BATCH_TOKENS] = {.name = "max-batch-tokens",
+                                  FIELD(max_batch_tokens),
+                                  COUNT_UP_TO(MAX_TOKENS),
+                                  .help = "the most tokens in one step; a longer prompt is done in chunks"},
+    [SETTING_MAX_REQUESTS] = {.name = "max-requests",
+                              FIELD(max_requests),
+                              COUNT_UP_TO(MAX_REQUESTS),
+                              .help = "the most requests that a replica runs at once"},
+    [SETTING_KV_TOKENS] = {.name = "kv-tokens",
+                           FIELD(kv_tokens),
+                           COUNT_UP_TO(MAX_TOKENS),
+                           .help = "the size of the KV cache in tokens (default: from the memory)"},
+    [SETTING_INTERFACE] =
+        {.name = "interface",
+         FIELD(interface),
+         .kind = OPTION_TEXT,
+         .placeholder = "NAME",
+         .help = "the network between hosts: an interface such as eth0, or a subnet such as 10.0.0.0/24"},
+    [SETTING_TRACE] = {.name = "trace",
+                       FIELD(trace),
+                       .kind = OPTION_TEXT,
+                       .placeholder = "FILE",
+                       .help = "on stopping, write a timeline of each rank's work that Perfetto opens"},
+    [SETTING_STEP_TIMEOUT] = {.name = "step-timeout",
+                              FIELD(step_timeout),
+                              .kind = OPTION_FLOAT,
+                              .max = 1000000,
+                              .initial = "300",
+                              .placeholder = "SECONDS",
+                              .help = "a replica ends if one step takes longer"},
+    [SETTING_FIRST_GPU] = {.name = "first-gpu",
+                           FIELD(first_gpu),
+                           .kind = OPTION_INT,
+                           .max = MAX_RANKS,
+                           .placeholder = "N",
+                           .help = "GPUs on rank 0's host to leave to other replicas"},
+    [SETTING_HOST_RANKS] = {.name = "host-ranks",
+                            FIELD(host_ranks),
+                            .kind = OPTION_TEXT,
+                            .placeholder = "N,N",
+                            .help =
+                                "the ranks of all replicas on each of this one's hosts, which they share"},
+    [SETTING_REPLICA_NAME] = {.name = "replica-name",
+                              FIELD(replica_name),
+                              .kind = OPTION_TEXT,
+                              .placeholder = "NAME",
+                              .help = "what `llm-cluster status` calls this replica"},
+    [SETTING_SILENCE_TIMEOUT] = {.name = "silence-timeout",
+                                 FIELD(silence_timeout),
+                                 SECONDS_OVER(1),
+                                 .initial = "10",
+                                 .help = "a process that says nothing for this long is taken for frozen"},
+    [SETTING_DRAIN_TIMEOUT] = {.name = "drain-timeout",
+                               FIELD(drain_timeout),
+                               SECONDS_OVER(0),
+                               .initial = "25",
+                               .help = "how long requests in flight may go on after SIGTERM or SIGHUP"},
+    [SETTING_KEY_FILE] = {.name = "key-file",
+                          FIELD(key_file),
+                          .kind = OPTION_TEXT,
+                          .placeholder = "FILE",
+                          .help = "this program's key from `llm-cluster keygen`, to encrypt ZeroMQ"},
+    [SETTING_COORDINATOR] = {.name = "coordinator",
+                             FIELD(coordinator),
+                             .kind = OPTION_TEXT,
+                             .initial = "127.0.0.1:5555",
+                             .placeholder = "WHERE",
+                             .help = "HOST:PORT or a ZeroMQ endpoint"},
+    [SETTING_REPLICA_ADDRESS] =
+        {.name = "replica-address",
+         FIELD(replica_address),
+         .kind = OPTION_TEXT,
+         .placeholder = "WHERE",
+         .help = "a second HOST:PORT to listen on, which always needs keys; serve picks one if it needs it"},
+    [SETTING_MAX_QUEUE] = {.name = "max-queue",
+                           FIELD(max_queue),
+                           COUNT_UP_TO(MAX_QUEUE),
+                           .initial = "10000",
+                           .help = "the most requests that may wait for a replica; more are refused"},
+    [SETTING_MAX_CONCURRENT_REQUESTS] =
+        {.name = "max-concurrent-requests",
+         FIELD(max_concurrent_requests),
+         COUNT_UP_TO(MAX_QUEUE),
+         .help = "the most requests that may run or wait, in all; more are refused"},
+    [SETTING_REPLICA_WAIT] = {.name = "replica-wait",
+                              FIELD(replica_wait),
+                              SECONDS_OVER(0),
+                              .initial = "30",
+                              .help = "how long a request waits while no replica is ready or loading"},
+    [SETTING_SAMPLING_DEFAULTS] = {.name = "sampling-defaults",
+                                   FIELD(sampling_defaults),
+                                   .kind = OPTION_CHOICE,
+                                   .choices = SAMPLING_DEFAULTS,
+                                   .initial = "api",
+                                   .placeholder = "FROM",
+                                   .help = "whose sampling applies where a request names none"},
+    [SETTING_HTTP] = {.name = "http",
+                      FIELD(http),
+                      .kind = OPTION_TEXT,
+                      .initial = "127.0.0.1:8080",
+                      .placeholder = "WHERE",
+                      .help = "HOST:PORT for the OpenAI, TGI and SageMaker routes, or off"},
+    [SETTING_API_KEY] = {.name = "api-key",
+                         FIELD(api_key),
+                         .kind = OPTION_TEXT,
+                         .secret = true,
+                         .placeholder = "KEY",
+                         .help = "HTTP clients must send it as a bearer token; best given as LLM_API_KEY"},
+    [SETTING_TLS_CERT] = {.name = "tls-cert",
+                          FIELD(tls_cert),
+                          .kind = OPTION_TEXT,
+                          .placeholder = "FILE",
+                          .help = "serve HTTPS with this PEM certificate, followed by its chain"},
+    [SETTING_TLS_KEY] = {.name = "tls-key",
+                         FIELD(tls_key),
+                         .kind = OPTION_TEXT,
+                         .placeholder = "FILE",
+                         .help = "the certificate's private key"},
+    [SETTING_MAX_CONNECTIONS] = {.name = "max-connections",
+                                 FIELD(max_connections),
+                                 COUNT_UP_TO(1 << 20),
+                                 .initial = "2048",
+                                 .help = "past this many HTTP connections, requests get status 429"},
+    [SETTING_INSECURE] = {.name = "insecure",
+                          FIELD(insecure),
+                          .kind = OPTION_SWITCH,
+                          .help = "let the coordinator listen beyond loopback, open to all who reach it"},
+    [SETTING_QUIET] = {.name = "quiet",
+                       .letter = "q",
+                       FIELD(quiet),
+                       .kind = OPTION_SWITCH,
+                       .help = "log only warnings and errors"},
+    [SETTING_CONFIG] = {.name = "config",
+                        FIELD(config),
+                        .kind = OPTION_TEXT,
+                        .placeholder = "FILE",
+                        .help = "read settings from FILE, one \"key = value\" a line"},
+};
+
+const Option *settings_option(SettingId id) {
+    return &TABLE[id];
+}
+
+const char *cpu_isa_name(CpuIsa isa) {
+    const Choice *choice = CPU_ISAS;
+    while (choice->value != (int)isa)
+        choice++;
+    return choice->name;
+}
+
+const char *settings_cpu_only(const Settings *settings) {
+    if (settings->dtype == DTYPE_FP32)
+        return "--dtype fp32";
+    return settings->cpu_isa != CPU_ISA_AUTO ? "--cpu-isa" : NULL;
+}
+
+VariableName settings_variable_of(const char *setting_name) {
     VariableName name;
     snprintf(name.text, sizeof name.text, VARIABLE_PREFIX "%s", setting_name);
     for (char *at = name.text; *at; at++)
@@ -38,390 +281,5 @@ static VariableName variable_name(const char *setting_name) {
 }
 
 VariableName settings_variable(SettingId id) {
-    return variable_name(settings_option(id)->name);
-}
-
-static bool takes(const Usage *usage, SettingId id) {
-    return (usage->settings | usage->without_model | SETTINGS_OF_ALL) & SETTING_BIT(id);
-}
-
-/* What `usage` takes once it is known whether there is a model. */
-static bool honours(const Usage *usage, const Settings *settings, SettingId id) {
-    bool lacks_model = usage->without_model && settings->origins[SETTING_MODEL] == ORIGIN_DEFAULT;
-    return ((lacks_model ? usage->without_model : usage->settings) | SETTINGS_OF_ALL) & SETTING_BIT(id);
-}
-
-static int find_setting(const char *name, size_t length) {
-    for (SettingId id = 0; id < SETTING_COUNT; id++)
-        if (option_is_named(settings_option(id), name, length))
-            return (int)id;
-    return NOT_FOUND;
-}
-
-static const Option *find_flag(const Usage *usage, const char *name, size_t length) {
-    for (size_t i = 0; i < usage->option_count; i++)
-        if (option_is_named(&usage->options[i], name, length))
-            return &usage->options[i];
-    int id = find_setting(name, length);
-    return id == NOT_FOUND ? NULL : settings_option((SettingId)id);
-}
-
-static Suggestion suggest_setting(const char *name, size_t length) {
-    Suggestion suggestion = {.name = name, .length = length};
-    for (SettingId id = 0; id < SETTING_COUNT; id++)
-        suggestion_offer(&suggestion, settings_option(id)->name);
-    return suggestion;
-}
-
-static bool gives_setting(const char *entry) {
-    for (SettingId id = 0; id < SETTING_COUNT; id++) {
-        VariableName name = variable_name(settings_option(id)->name);
-        if (strncmp(entry, name.text, strlen(name.text)) == 0 && entry[strlen(name.text)] == '=')
-            return true;
-    }
-    return false;
-}
-
-/* The setting that a variable misspells, or NULL. Other software has variables that start with LLM_ too, so
- * only near misses count. */
-static const char *find_misspelt(const char *entry) {
-    if (strncmp(entry, VARIABLE_PREFIX, PREFIX_LENGTH) != 0 || gives_setting(entry))
-        return NULL;
-    Suggestion suggestion = suggest_setting(entry + PREFIX_LENGTH, strcspn(entry, "=") - PREFIX_LENGTH);
-    return suggestion.distance <= 2 ? suggestion.nearest : NULL;
-}
-
-bool settings_is_variable(const char *entry) {
-    const Alias *alias = alias_find(entry, strcspn(entry, "="), ORIGIN_VARIABLE);
-    return gives_setting(entry) || find_misspelt(entry) || (alias && alias->target == SETTING_API_KEY);
-}
-
-/* ---- Flags ---- */
-
-static const char *skip_dashes(const char *flag) {
-    return flag + strspn(flag, "-");
-}
-
-static bool refuse_flag(const Usage *usage, const char *flag, Error *err) {
-    const char *name = skip_dashes(flag);
-    Suggestion suggestion = {.name = name, .length = strcspn(name, "=")};
-    for (size_t i = 0; i < usage->option_count; i++)
-        suggestion_offer(&suggestion, usage->options[i].name);
-    for (SettingId id = 0; id < SETTING_COUNT; id++) {
-        if (takes(usage, id)) {
-            suggestion_offer(&suggestion, settings_option(id)->letter);
-            suggestion_offer(&suggestion, settings_option(id)->name);
-        }
-    }
-    AliasName aliases[MAX_ALIASES];
-    for (size_t i = 0; usage->takes_aliases && ALIASES[i].name; i++) {
-        aliases[i] = alias_name(&ALIASES[i], ORIGIN_FLAG);
-        if (aliases[i].text[0])
-            suggestion_offer(&suggestion, skip_dashes(aliases[i].text));
-    }
-    int shown = (int)MIN(strcspn(flag, "="), 80);
-    if (suggestion.nearest)
-        return error_input(err, "unknown flag %.*s. Did you mean %s%s?", shown, flag,
-                           suggestion.nearest[1] ? "--" : "-", suggestion.nearest);
-    return error_input(err, "unknown flag %.*s. See `%s --help`", shown, flag, usage->name);
-}
-
-static bool refuse_repeat(const Option *option, Error *err) {
-    return error_input(err, "--%s is given twice. Keep one", option->name);
-}
-
-static bool give_setting(Reader *reader, SettingId id, const char *text, Error *err) {
-    const Option *option = settings_option(id);
-    if (!takes(reader->usage, id))
-        return error_input(err, "--%s does not apply to %s. See `%s --help`", option->name,
-                           reader->usage->name, reader->usage->name);
-    if (reader->texts[id] && (option->secret || strcmp(reader->texts[id], text) != 0))
-        return refuse_repeat(option, err);
-    reader->texts[id] = text;
-    reader->settings->origins[id] = ORIGIN_FLAG;
-    return true;
-}
-
-static bool give_flag(Reader *reader, const Option *option, const char *text, Error *err) {
-    int id = find_setting(option->name, strlen(option->name));
-    if (id != NOT_FOUND)
-        return give_setting(reader, (SettingId)id, text, err);
-    bool *given = &reader->option_given[option - reader->usage->options];
-    if (*given && option->kind != OPTION_LIST)
-        return refuse_repeat(option, err);
-    *given = true;
-    option_mark_given(option, reader->options);
-    return option_parse(option, text, reader->options, err) || error_context(err, "--%s", option->name);
-}
-
-static const Option *find_positional(const Usage *usage) {
-    for (size_t i = 0; i < usage->option_count; i++)
-        if (usage->options[i].positional)
-            return &usage->options[i];
-    return NULL;
-}
-
-static bool give_argument(Reader *reader, const char *argument, Error *err) {
-    const Option *second = find_positional(reader->usage);
-    bool model_is_due = takes(reader->usage, SETTING_MODEL) && !reader->texts[SETTING_MODEL];
-    if (second && !model_is_due && !reader->option_given[second - reader->usage->options])
-        return give_flag(reader, second, argument, err);
-    if (!model_is_due)
-        return error_input(
-            err, "unexpected argument \"%.200s\". Quote a value that has spaces, or see `%s --help`",
-            argument, reader->usage->name);
-    return give_setting(reader, SETTING_MODEL, argument, err);
-}
-
-static bool read_alias_flag(Reader *reader, int argc, char **argv, int *at, Error *err) {
-    const char *flag = argv[*at], *name = skip_dashes(flag);
-    size_t length = strcspn(name, "=");
-    const Alias *alias = reader->usage->takes_aliases ? alias_find(name, length, ORIGIN_FLAG) : NULL;
-    if (!alias)
-        return refuse_flag(reader->usage, flag, err);
-    const char *text = name[length] == '=' ? name + length + 1 : alias->is_switch ? "true" : NULL;
-    if (!text)
-        text = ++*at < argc && strncmp(argv[*at], "--", 2) != 0 ? argv[*at] : "";
-    return importer_add_flag(&reader->importer, alias, text, err);
-}
-
-/* Takes the flag at argv[*at] and its value, leaving `*at` on the last word used. */
-static bool read_flag(Reader *reader, int argc, char **argv, int *at, Error *err) {
-    const char *flag = argv[*at], *name = skip_dashes(flag);
-    size_t length = strcspn(name, "=");
-    const Option *option = find_flag(reader->usage, name, length);
-    if (!option)
-        return read_alias_flag(reader, argc, argv, at, err);
-    if (name[length] == '=')
-        return give_flag(reader, option, name + length + 1, err);
-    if (option->kind == OPTION_SWITCH)
-        return give_flag(reader, option, "true", err);
-
-    const char *value = ++*at < argc ? argv[*at] : NULL;
-    if (!value || (strncmp(value, "--", 2) == 0 && find_flag(reader->usage, value + 2, strlen(value + 2))))
-        return error_input(err, "--%s needs a value: --%s %s", option->name, option->name,
-                           option->placeholder);
-    return give_flag(reader, option, value, err);
-}
-
-static bool read_flags(Reader *reader, int argc, char **argv, Error *err) {
-    for (int at = 1; at < argc; at++) {
-        if (strcmp(argv[at], "--help") == 0 || strcmp(argv[at], "-h") == 0) {
-            reader->settings->help = true;
-            return true;
-        }
-        bool ok = argv[at][0] == '-' ? read_flag(reader, argc, argv, &at, err)
-                                     : give_argument(reader, argv[at], err);
-        if (!ok)
-            return false;
-    }
-    return true;
-}
-
-/* ---- Variables and the file ---- */
-
-static void offer_text(Reader *reader, SettingId id, const char *text, SettingOrigin origin) {
-    if (text && *text && !reader->texts[id]) {
-        reader->texts[id] = text;
-        reader->settings->origins[id] = origin;
-    }
-}
-
-/* Drops the quotes around a value and a comment after it. NULL if the quotes don't enclose it all. */
-static char *bare_value(char *value) {
-    if (*value == '"' || *value == '\'') {
-        char *close = strchr(value + 1, *value);
-        if (!close)
-            return NULL;
-        *close = '\0';
-        const char *rest = line_trim(close + 1);
-        return *rest == '\0' || *rest == '#' ? value + 1 : NULL;
-    }
-    for (char *at = value; *at; at++) {
-        if (*at == '#' && (at == value || isblank((unsigned char)at[-1]))) {
-            *at = '\0';
-            break;
-        }
-    }
-    return line_trim(value);
-}
-
-static bool refuse_key(const char *key, Error *err) {
-    const char *nearest = suggest_setting(key, strlen(key)).nearest;
-    if (nearest)
-        return error_input(err, "unknown key \"%.80s\". Did you mean %s?", key, nearest);
-    return error_input(err, "unknown key \"%.80s\". The keys are the settings that --help lists", key);
-}
-
-static bool read_file_line(Reader *reader, char *line, int number, Error *err) {
-    char *separator = strpbrk(line, "=:");
-    if (!separator)
-        return error_input(err, "\"%.80s\" is not of the form key = value", line);
-    *separator = '\0';
-    const char *key = skip_dashes(line_trim(line));
-    if (strncasecmp(key, VARIABLE_PREFIX, PREFIX_LENGTH) == 0)
-        key += PREFIX_LENGTH;
-    int id = find_setting(key, strlen(key));
-    if (id == NOT_FOUND)
-        return refuse_key(key, err);
-    if (id == SETTING_CONFIG)
-        return error_input(err, "one settings file cannot name another");
-    if (reader->file_lines[id])
-        return error_input(err, "%s is set on line %d too. Keep one", key, reader->file_lines[id]);
-    const char *value = bare_value(line_trim(separator + 1));
-    if (!value)
-        return error_input(err, "the quotes must enclose the whole value of %s", key);
-    if (!*value)
-        return error_input(err, "%s has no value. Give one, or remove the line", key);
-    reader->file_lines[id] = number;
-    offer_text(reader, (SettingId)id, value, ORIGIN_FILE);
-    return true;
-}
-
-/* The caller frees `text`, into which the reader then points. */
-static bool read_file(Reader *reader, const char *path, Bytes *text, Error *err) {
-    Lines lines;
-    if (!file_read_text(path, MIB, text, err) || !lines_start(*text, path, &lines, err))
-        return false;
-    if (importer_is_properties(path, text->data))
-        return importer_read_properties(&reader->importer, path, *text, err);
-    for (char *line; (line = lines_next(&lines));)
-        if (*line != '#' && *line != ';' && !read_file_line(reader, line, lines.number, err))
-            return error_context(err, "%s line %d", path, lines.number);
-    return true;
-}
-
-/* ---- Values ---- */
-
-/* Any user of the host can read a command line. */
-static void wipe_secret_flags(const Reader *reader) {
-    for (SettingId id = 0; id < SETTING_COUNT; id++)
-        if (settings_option(id)->secret && reader->settings->origins[id] == ORIGIN_FLAG)
-            explicit_bzero((char *)reader->texts[id], strlen(reader->texts[id]));
-}
-
-static bool parse_setting(const Reader *reader, SettingId id, Error *err) {
-    const Option *option = settings_option(id);
-    bool is_used = honours(reader->usage, reader->settings, id);
-    if (!is_used && reader->settings->origins[id] == ORIGIN_FLAG)
-        return error_input(err, "--%s does not apply to %s %s a model. See `%s --help`", option->name,
-                           reader->usage->name, reader->texts[SETTING_MODEL] ? "with" : "without",
-                           reader->usage->name);
-    const char *text = reader->texts[id] && is_used ? reader->texts[id] : option->initial;
-    if (!text || option_parse(option, text, reader->settings, err))
-        return true;
-    if (reader->settings->aliases[id].text[0])
-        return error_context(err, "%s", reader->settings->aliases[id].text);
-    switch (reader->settings->origins[id]) {
-    case ORIGIN_VARIABLE: return error_context(err, "%s", variable_name(option->name).text);
-    case ORIGIN_FILE:
-        return error_context(err, "%s line %d: %s", reader->texts[SETTING_CONFIG], reader->file_lines[id],
-                             option->name);
-    default: return error_context(err, "--%s", option->name);
-    }
-}
-
-bool settings_read(const Usage *usage, int argc, char **argv, Settings *out, void *options, Error *err) {
-    assert(usage->option_count <= MAX_OWN_OPTIONS);
-    memset(out, 0, sizeof *out); /* padding too, since the bytes are sent to other ranks */
-    for (size_t i = 0; i < usage->option_count; i++)
-        if (usage->options[i].initial &&
-            !option_parse(&usage->options[i], usage->options[i].initial, options, err))
-            return false;
-
-    Reader reader = {.usage = usage, .settings = out, .options = options};
-    reader.importer = (Importer){.usage = usage, .settings = out, .texts = reader.texts};
-    if (!read_flags(&reader, argc, argv, err))
-        return false;
-    if (out->help)
-        return true;
-    if (!importer_read_flags(&reader.importer, err))
-        return false;
-    for (SettingId id = 0; id < SETTING_COUNT; id++)
-        offer_text(&reader, id, getenv(variable_name(settings_option(id)->name).text), ORIGIN_VARIABLE);
-
-    Bytes file = {0};
-    bool ok = importer_read_variables(&reader.importer, err) && parse_setting(&reader, SETTING_CONFIG, err) &&
-              (!out->config[0] || read_file(&reader, out->config, &file, err)) &&
-              importer_finish(&reader.importer, err);
-    for (SettingId id = 0; ok && id < SETTING_COUNT; id++)
-        ok = parse_setting(&reader, id, err);
-    free(file.data);
-    importer_free(&reader.importer);
-    wipe_secret_flags(&reader);
-    if (ok && honours(usage, out, SETTING_MODEL) && !out->model[0])
-        return error_input(err, "no model is given. Name its folder: `%s /models/NAME`, --model or LLM_MODEL",
-                           usage->name);
-    return ok;
-}
-
-/* ---- Telling the user ---- */
-
-int settings_print_help(const Usage *usage) {
-    const Option *second = find_positional(usage);
-    printf("Usage: %s%s%s%s [FLAG]...\n\n%s\n", usage->name,
-           usage->without_model          ? " [MODEL]"
-           : takes(usage, SETTING_MODEL) ? " MODEL"
-                                         : "",
-           second ? " " : "", second ? second->placeholder : "", usage->summary);
-    if (usage->option_count > 0)
-        printf("\nOptions:\n");
-    for (size_t i = 0; i < usage->option_count; i++)
-        option_print_help(&usage->options[i], stdout);
-    printf(
-        "\nSettings (--some-name is also the variable LLM_SOME_NAME, and the key some-name in --config):\n");
-    for (SettingId id = 0; id < SETTING_COUNT; id++)
-        if (takes(usage, id))
-            option_print_help(settings_option(id), stdout);
-    printf("\nExample:\n  %s\n", usage->example);
-    return 0;
-}
-
-typedef struct {
-    char text[1800];
-} List;
-
-/* Appends "name=value (origin)", or "name (origin)" where `value` is NULL. */
-static void list_setting(List *list, const Settings *settings, SettingId id, const char *value) {
-    const char *name = settings_option(id)->name;
-    VariableName variable = variable_name(name);
-    const char *origins[] = {[ORIGIN_DEFAULT] = "default",
-                             [ORIGIN_FILE] = "file",
-                             [ORIGIN_VARIABLE] = variable.text,
-                             [ORIGIN_FLAG] = "flag"};
-    size_t used = strlen(list->text);
-    snprintf(list->text + used, sizeof list->text - used, "%s%s%s%.300s (%s)", used ? ", " : "", name,
-             value ? "=" : "", value ? value : "",
-             settings->aliases[id].text[0] ? settings->aliases[id].text : origins[settings->origins[id]]);
-}
-
-void settings_warn(const Usage *usage, const Settings *settings) {
-    List unused = {{0}};
-    for (SettingId id = 0; id < SETTING_COUNT; id++)
-        if (!honours(usage, settings, id) && settings->origins[id] != ORIGIN_DEFAULT)
-            list_setting(&unused, settings, id, NULL);
-    if (unused.text[0])
-        log_line("warning: %s does not use %s", usage->name, unused.text);
-    for (const char *note = settings->notes; *note; note += strcspn(note, "\n") + 1)
-        log_line("warning: %.*s", (int)strcspn(note, "\n"), note);
-    for (char **entry = environ; *entry; entry++) {
-        const char *meant = find_misspelt(*entry);
-        if (meant)
-            log_line("warning: %.*s is not a setting. Did you mean %s?", (int)strcspn(*entry, "="), *entry,
-                     variable_name(meant).text);
-    }
-}
-
-void settings_log(const Usage *usage, const Settings *settings) {
-    List in_force = {{0}};
-    for (SettingId id = 0; id < SETTING_COUNT; id++) {
-        const Option *option = settings_option(id);
-        OptionScratch scratch;
-        if (honours(usage, settings, id) && (option->initial || settings->origins[id] != ORIGIN_DEFAULT))
-            list_setting(&in_force, settings, id,
-                         option->secret ? NULL : option_format(option, settings, &scratch));
-    }
-    if (!settings->quiet)
-        log_line("settings: %s", in_force.text);
-    settings_warn(usage, settings);
+    return settings_variable_of(settings_option(id)->name);
 }

@@ -28,6 +28,7 @@ llm_library(llm_coordinator
           lanes.c
           listener.c
           metrics.c
+          metrics_page.c
           model.c
           prefixes.c
           router.c

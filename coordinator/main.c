@@ -1,4 +1,5 @@
 #include "common/log.h"
+#include "common/settings_read.h"
 #include "common/thread.h"
 #include "coordinator/server.h"
 

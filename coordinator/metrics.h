@@ -3,9 +3,10 @@
 
 #include "common/error.h"
 
-typedef struct Router Router;
-
 enum { HISTOGRAM_BUCKETS = 18 };
+
+/* The last bucket has no bound. */
+extern const double HISTOGRAM_BOUNDS[HISTOGRAM_BUCKETS - 1];
 
 /* Of seconds. */
 typedef struct {
@@ -23,6 +24,3 @@ typedef struct {
 } Metrics;
 
 void histogram_add(Histogram *histogram, double seconds);
-
-/* In Prometheus's text format. The caller frees `out->data`. */
-bool metrics_render(const Router *router, Bytes *out, Error *err);

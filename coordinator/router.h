@@ -15,7 +15,7 @@
 
 #define ROUTER_MAX_BYTES GIB /* of prompts and stop strings, over all jobs */
 
-struct Router {
+typedef struct Router {
     Fleet *fleet;
     Encoder *encoder;
     IdMap jobs;
@@ -30,7 +30,7 @@ struct Router {
     bool uses_defaults;      /* the model's, for what a request leaves out */
     bool draining;           /* no new job is taken */
     Metrics metrics;
-};
+} Router;
 
 /* Call router_close even on failure. */
 bool router_open(Router *router, Fleet *fleet, const Settings *settings, Error *err);

@@ -1,7 +1,6 @@
 #include "engine/budget.h"
 
 #include "engine/footprint.h"
-#include "kernels/cuda/plugin.h"
 #include "model/stream.h"
 
 #include <stdlib.h>

@@ -39,6 +39,9 @@ typedef struct {
     int context, vocabulary;
 } StepLimits;
 
+/* About the most that a GPU's `prepare` allocates, for any model. */
+#define GPU_SCRATCH_BYTES (128 * MIB)
+
 /* output[row] = table[token - first_token], or zero where another rank has the token. */
 typedef struct {
     const Matrix *table;

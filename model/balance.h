@@ -2,7 +2,8 @@
  * it weighs, and so do the embedding and the head. */
 #pragma once
 
-#include "model/plan.h"
+#include "model/shard.h"
 
-/* Sets each stage's `layers` from its `peers`, `first` and `last`. There are no more stages than layers. */
-void balance_layers(const Model *model, const PlanInput *input, Shard *stages, int count);
+/* Sets each stage's `layers` from its `peers`, `first` and `last`. There are no more stages than layers.
+ * `memory` has each rank's bytes, or is NULL where they are equal. */
+void balance_layers(const Model *model, Dtype dtype, const uint64_t *memory, Shard *stages, int count);

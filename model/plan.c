@@ -59,7 +59,7 @@ bool plan_make(const Model *model, const PlanInput *input, Plan *out, Error *err
     }
     stages[0].first = stages[out->pp - 1].last = true;
     choose_peers(input, stages, out->pp);
-    balance_layers(model, input, stages, out->pp);
+    balance_layers(model, input->dtype, input->memory, stages, out->pp);
 
     for (int number = 0; number < out->pp; number++) {
         Shard *stage = &stages[number];

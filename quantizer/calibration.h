@@ -1,7 +1,7 @@
 /* Runs the calibration text through one unquantized layer, and records what its matrices are given. */
 #pragma once
 
-#include "quantizer/quantizer.h"
+#include "quantizer/job.h"
 
 typedef struct {
     int columns, rows;

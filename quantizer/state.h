@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint/saved/destination.h"
-#include "quantizer/quantizer.h"
+#include "quantizer/job.h"
 
 #define STATE_FILE "calibration.state"
 #define STATE_FILES STATE_FILE "*"

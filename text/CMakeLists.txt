@@ -25,8 +25,10 @@ llm_library(llm_text
           oniguruma.c
           pattern.c
           pretokenizer.c
-          recipe.c
+          quote.c
+          recipe_build.c
           recipe_model.c
+          recipe_read.c
           recipe_tokens.c
           sentencepiece.c
           stream.c

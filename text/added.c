@@ -1,6 +1,7 @@
 #include "text/added.h"
 
 #include "text/digest.h"
+#include "text/quote.h"
 
 #include <stdlib.h>
 

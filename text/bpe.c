@@ -1,6 +1,7 @@
 #include "text/bpe.h"
 
 #include "text/digest.h"
+#include "text/quote.h"
 #include "text/unicode.h"
 
 #include <stdio.h>

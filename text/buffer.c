@@ -1,8 +1,5 @@
 #include "text/buffer.h"
 
-#include "text/unicode.h"
-
-#include <stdio.h>
 #include <stdlib.h>
 
 bool buffer_reserve(Buffer *buffer, size_t extra, Error *err) {
@@ -39,20 +36,4 @@ bool buffer_append_replacing(Buffer *buffer, Span text, Span from, Span to, Erro
 
 bool buffer_append_id(Buffer *buffer, int32_t id, Error *err) {
     return buffer_append(buffer, (Span){(const char *)&id, sizeof id}, err);
-}
-
-Quoted span_quote(Span span) {
-    char shown[80] = {0};
-    size_t size = 0;
-    while (size < span.size && size + UTF8_MAX_BYTES < sizeof shown) {
-        Utf8Char next = utf8_at(span, size);
-        if (next.code < ' ' || (next.code >= 0x7f && next.code < 0xa0))
-            memset(shown + size, '?', next.size);
-        else
-            memcpy(shown + size, span.data + size, next.size);
-        size += next.size;
-    }
-    Quoted out;
-    snprintf(out.text, sizeof out.text, "\"%s%s\"", shown, size < span.size ? "..." : "");
-    return out;
 }

@@ -48,10 +48,3 @@ static inline bool span_starts_with(Span span, Span start) {
 static inline bool span_equals(Span span, Span other) {
     return span.size == other.size && span_starts_with(span, other);
 }
-
-/* Text from a file as a message may show it: in quotes, short, and with no control characters. Use as
- * `span_quote(span).text`. */
-typedef struct {
-    char text[96];
-} Quoted;
-Quoted span_quote(Span span);

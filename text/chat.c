@@ -5,6 +5,7 @@
 #include "text/chat_source.h"
 #include "text/digest.h"
 #include "text/fields.h"
+#include "text/quote.h"
 #include "text/recipe_tokens.h"
 
 #include <stdatomic.h>

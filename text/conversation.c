@@ -1,6 +1,7 @@
 #include "text/conversation.h"
 
 #include "text/fields.h"
+#include "text/quote.h"
 #include "text/template/characters.h"
 
 #include <stdlib.h>

@@ -1,5 +1,7 @@
 #include "text/fields.h"
 
+#include "text/quote.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,6 +2,7 @@
 
 #include "common/tokenizer_file.h"
 #include "text/buffer.h"
+#include "text/quote.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,5 +1,6 @@
 #include "text/frame.h"
 
+#include "text/quote.h"
 #include "text/recipe_tokens.h"
 
 static bool add_id(FrameSide *side, int32_t id, Error *err) {

@@ -1,6 +1,7 @@
 #include "text/oniguruma.h"
 
 #include "text/fields.h"
+#include "text/quote.h"
 
 #include <ctype.h>
 

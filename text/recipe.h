@@ -1,4 +1,4 @@
-/* Gathers what a folder's several files say about its tokenizer into one description. */
+/* One description of a tokenizer, whichever files it came from. */
 #pragma once
 
 #include "text/files.h"
@@ -13,8 +13,3 @@ typedef struct {
     bool add_bos, add_eos; /* put the config's bos_token and eos_token around a prompt */
     bool guesses_eos; /* no file names the config's eos_token: it is the default of the tokenizer's kind */
 } Recipe;
-
-/* Call recipe_free after a failure too. */
-bool recipe_read(Recipe *recipe, const TextFiles *files, Error *err);
-
-void recipe_free(Recipe *recipe);

@@ -1,5 +1,7 @@
 #include "text/recipe_tokens.h"
 
+#include "text/quote.h"
+
 #include <stdlib.h>
 
 typedef struct {

@@ -37,9 +37,8 @@ static bool add_whole(Recipe *recipe, Span text, Error *err) {
 }
 
 static bool add_unknown(Recipe *recipe, Span text, Error *err) {
-    return recipe_model_add_special(recipe, text, "unk_token", err) &&
-           recipe_model_set_stages(recipe, json_pack("{s{ss%}}", "model", "unk_token", text.data, text.size),
-                                   err);
+    return recipe_add_special(recipe, text, "unk_token", err) &&
+           recipe_set_stages(recipe, json_pack("{s{ss%}}", "model", "unk_token", text.data, text.size), err);
 }
 
 static bool add_piece(Recipe *recipe, const Spm__Model *model, int id, Error *err) {
@@ -49,14 +48,14 @@ static bool add_piece(Recipe *recipe, const Spm__Model *model, int id, Error *er
         return error_damaged(err, "piece %d is malformed", id);
     if (text.size > RECIPE_MODEL_MAX_TOKEN_BYTES)
         return error_unsupported(err, "a piece of more than %d bytes", RECIPE_MODEL_MAX_TOKEN_BYTES);
-    if (!recipe_model_add_token(recipe, text, piece->type == TYPE_NORMAL ? rank_of(piece->score) : 0, err))
+    if (!recipe_add_token(recipe, text, piece->type == TYPE_NORMAL ? rank_of(piece->score) : 0, err))
         return false;
     const char *role = id == model->trainer->bos_id   ? "bos_token"
                        : id == model->trainer->eos_id ? "eos_token"
                                                       : NULL;
     switch (piece->type) {
     case TYPE_UNKNOWN: return add_unknown(recipe, text, err);
-    case TYPE_CONTROL: return recipe_model_add_special(recipe, text, role, err);
+    case TYPE_CONTROL: return recipe_add_special(recipe, text, role, err);
     case TYPE_USER_DEFINED: return add_whole(recipe, text, err);
     default: return true;
     }
@@ -104,8 +103,8 @@ static bool read_model(Recipe *recipe, const Spm__Model *model, Error *err) {
         !field_flag(recipe->config, "legacy", &legacy, err))
         return error_context(err, "its tokenizer_config.json");
     return check_settings(model->trainer, model->normalizer, err) && add_pieces(recipe, model, err) &&
-           recipe_model_set_stages(recipe, describe_spaces(prefix, legacy), err) &&
-           recipe_model_set_stages(recipe, describe_rest(prefix, model->trainer->byte_fallback), err);
+           recipe_set_stages(recipe, describe_spaces(prefix, legacy), err) &&
+           recipe_set_stages(recipe, describe_rest(prefix, model->trainer->byte_fallback), err);
 }
 
 /* `context` counts the bytes asked for. */

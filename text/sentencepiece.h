@@ -1,7 +1,7 @@
 /* SentencePiece's tokenizer.model, for BPE: a protobuf message of pieces with scores, and the settings. */
 #pragma once
 
-#include "text/recipe_model.h"
+#include "text/recipe_build.h"
 
 #define SENTENCEPIECE_MAX_PIECES (1 << 20)
 

@@ -66,7 +66,7 @@ static bool read_tokens(Recipe *recipe, Span rest, Buffer *spelling, Error *err)
             return error_damaged(err, "it lacks token %d of the %d that Llama 3 has", id, LLAMA3_TOKENS);
         spelling->size = 0;
         if (!byte_level_spell((Span){token.bytes, token.size}, spelling, err) ||
-            !recipe_model_add_token(recipe, buffer_span(spelling), (uint32_t)id + 1, err))
+            !recipe_add_token(recipe, buffer_span(spelling), (uint32_t)id + 1, err))
             return false;
     }
     return next_word(&rest).size == 0 ||
@@ -95,7 +95,7 @@ static bool add_specials(Recipe *recipe, Error *err) {
             snprintf(content, sizeof content, "<|%s|>", KNOWN[i].name);
         else
             snprintf(content, sizeof content, "<|reserved_special_token_%d|>", reserved++);
-        if (!recipe_model_add_special(recipe, span_of(content), KNOWN[i].role, err))
+        if (!recipe_add_special(recipe, span_of(content), KNOWN[i].role, err))
             return false;
     }
     return true;
@@ -118,5 +118,5 @@ bool tiktoken_read(Recipe *recipe, Span file, Error *err) {
     free(spelling.data);
     recipe->guesses_eos = !json_member(recipe->config, "eos_token");
     return ok && (json_member(recipe->config, "added_tokens_decoder") || add_specials(recipe, err)) &&
-           recipe_model_set_stages(recipe, describe_stages(), err);
+           recipe_set_stages(recipe, describe_stages(), err);
 }

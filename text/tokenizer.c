@@ -7,6 +7,7 @@
 #include "text/digest.h"
 #include "text/frame.h"
 #include "text/pretokenizer.h"
+#include "text/recipe_read.h"
 #include "text/recipe_tokens.h"
 
 #include <stdlib.h>

@@ -1,5 +1,7 @@
 #include "text/vocabulary.h"
 
+#include "text/quote.h"
+
 #include <stdlib.h>
 #include <sys/random.h>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proto/wire.h"
-#include "worker/link.h"
+#include "worker/link_replica.h"
 
 /* Encodes the Join that introduces `replica`, having checked its tokenizer. On success the caller closes
  * `frame`. */

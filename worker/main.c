@@ -1,5 +1,6 @@
 #include "common/host.h"
 #include "common/log.h"
+#include "common/settings_read.h"
 #include "common/thread.h"
 #include "worker/edition.h"
 #include "worker/launcher.h"
@@ -79,7 +80,7 @@ static bool check_editions(const World *world, Error *err) {
 static bool serve(Worker *worker, Error *err) {
     bool ok = worker->world.rank == 0 ? worker_lead(worker, err) : worker_follow(worker, err);
     if (worker->world.trace && !worker->out_of_step)
-        ok = trace_write(&worker->world, err) && ok;
+        ok = trace_write(worker->world.trace, err) && ok;
     return ok;
 }
 

@@ -342,8 +342,10 @@ static bool go_through_phases(Worker *worker, Error *err) {
         return false;
     warn_of_contested_memory(worker);
     return connect_gpus(worker, err) &&
-           (!worker->settings.trace[0] ||
-            agree(worker, trace_open(&worker->world, worker->settings.trace, err), err)) &&
+           (!worker->settings.trace[0] || agree(worker,
+                                                trace_open(worker->world.all, worker->world.host_name,
+                                                           worker->settings.trace, &worker->world.trace, err),
+                                                err)) &&
            agree(worker, worker->world.rank > 0 || open_link(worker, err), err) && load(worker, err);
 }
 

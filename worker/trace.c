@@ -18,6 +18,8 @@ typedef struct {
 } Mark;
 
 struct Trace {
+    MPI_Comm ranks;
+    int rank, size;
     const char *path;
     FILE *file; /* rank 0's */
     double start;
@@ -27,20 +29,28 @@ struct Trace {
     Mark marks[];
 };
 
-bool trace_open(World *world, const char *path, Error *err) {
-    int capacity = MOST_MARKS / world->size;
-    Trace *trace = world->trace = calloc(1, sizeof *trace + (size_t)capacity * sizeof(Mark));
-    MPI_Barrier(world->all); /* hosts' clocks differ, so each counts from here */
+bool trace_open(MPI_Comm ranks, const char *host, const char *path, Trace **out, Error *err) {
+    int rank, size;
+    MPI_Comm_rank(ranks, &rank);
+    MPI_Comm_size(ranks, &size);
+    int capacity = MOST_MARKS / size;
+    Trace *trace = *out = calloc(1, sizeof *trace + (size_t)capacity * sizeof(Mark));
+    MPI_Barrier(ranks); /* hosts' clocks differ, so each counts from here */
     if (!trace)
         return error_no_memory(err);
-    *trace = (Trace){.path = path, .start = clock_seconds(), .capacity = capacity};
-    memcpy(trace->host, world->host_name, sizeof trace->host);
+    *trace = (Trace){.ranks = ranks,
+                     .rank = rank,
+                     .size = size,
+                     .path = path,
+                     .start = clock_seconds(),
+                     .capacity = capacity};
+    snprintf(trace->host, sizeof trace->host, "%s", host);
     for (char *at = trace->host; *at; at++)
         if (*at < ' ' || *at > '~' || strchr("\"\\", *at))
             *at = '?';
-    if (world->rank == 0)
+    if (trace->rank == 0)
         trace->file = fopen(path, "we");
-    return world->rank > 0 || trace->file ||
+    return trace->rank > 0 || trace->file ||
            error_input(err, "cannot write the trace %s: %s", path, strerror(errno));
 }
 
@@ -84,22 +94,21 @@ static void print_rank(FILE *file, int rank, const char *host, const Mark *marks
     }
 }
 
-bool trace_write(const World *world, Error *err) {
-    Trace *trace = world->trace;
+bool trace_write(Trace *trace, Error *err) {
     trace_enter(trace, ACTIVITY_IDLE);
-    if (world->rank > 0) {
-        MPI_Send(trace->host, sizeof trace->host, MPI_BYTE, 0, TAG_MARKS, world->all);
-        MPI_Send(trace->marks, trace->count * (int)sizeof(Mark), MPI_BYTE, 0, TAG_MARKS, world->all);
+    if (trace->rank > 0) {
+        MPI_Send(trace->host, sizeof trace->host, MPI_BYTE, 0, TAG_MARKS, trace->ranks);
+        MPI_Send(trace->marks, trace->count * (int)sizeof(Mark), MPI_BYTE, 0, TAG_MARKS, trace->ranks);
         return true;
     }
     bool is_full = false;
     fputs("{\"traceEvents\":[\n", trace->file);
-    for (int rank = 0, bytes; rank < world->size; rank++) {
+    for (int rank = 0, bytes; rank < trace->size; rank++) {
         if (rank > 0) {
             MPI_Status status;
-            MPI_Recv(trace->host, sizeof trace->host, MPI_BYTE, rank, TAG_MARKS, world->all, &status);
-            MPI_Recv(trace->marks, trace->capacity * (int)sizeof(Mark), MPI_BYTE, rank, TAG_MARKS, world->all,
-                     &status);
+            MPI_Recv(trace->host, sizeof trace->host, MPI_BYTE, rank, TAG_MARKS, trace->ranks, &status);
+            MPI_Recv(trace->marks, trace->capacity * (int)sizeof(Mark), MPI_BYTE, rank, TAG_MARKS,
+                     trace->ranks, &status);
             MPI_Get_count(&status, MPI_BYTE, &bytes);
             trace->count = bytes / (int)sizeof(Mark);
         }

@@ -1,7 +1,11 @@
 /* --trace: what each rank was doing, as a file in the Trace Event Format. A rank does one thing at a time. */
 #pragma once
 
-#include "worker/world.h"
+#include "common/error.h"
+
+#include <mpi.h>
+
+typedef struct Trace Trace;
 
 typedef enum {
     ACTIVITY_IDLE,
@@ -15,8 +19,8 @@ typedef enum {
 } Activity;
 
 /* Every rank calls these two at the same time. Rank 0 creates the file at once, and fills it at the end. */
-bool trace_open(World *world, const char *path, Error *err);
-bool trace_write(const World *world, Error *err);
+bool trace_open(MPI_Comm ranks, const char *host, const char *path, Trace **out, Error *err);
+bool trace_write(Trace *trace, Error *err);
 
 /* These three accept NULL. The first returns what the rank was doing. */
 Activity trace_enter(Trace *trace, Activity activity);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "common/error.h"
+#include "worker/trace.h"
 
 #include <mpi.h>
 #include <stdatomic.h>
@@ -15,8 +16,6 @@ typedef struct {
     _Alignas(64) atomic_uint rings;
     atomic_uint sleepers;
 } Doorbell;
-
-typedef struct Trace Trace;
 
 typedef struct {
     MPI_Comm all; /* in which each host's ranks are adjacent */

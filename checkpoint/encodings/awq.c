@@ -1,5 +1,5 @@
 /* AutoAWQ's GEMM layout. Every table is [inputs or groups][outputs], with eight outputs in a word. */
-#include "checkpoint/encodings/module.h"
+#include "checkpoint/encodings/method.h"
 #include "checkpoint/encodings/table.h"
 
 #include <strings.h>

@@ -1,5 +1,5 @@
 /* bitsandbytes: int8 with a scale for each row, or 4-bit levels in blocks that run on from row to row. */
-#include "checkpoint/encodings/module.h"
+#include "checkpoint/encodings/method.h"
 #include "checkpoint/encodings/rounding.h"
 #include "checkpoint/encodings/table.h"
 

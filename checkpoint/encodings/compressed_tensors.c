@@ -1,5 +1,5 @@
 /* compressed-tensors' integer formats. Every table is [outputs][inputs or groups]. */
-#include "checkpoint/encodings/module.h"
+#include "checkpoint/encodings/method.h"
 #include "checkpoint/encodings/table.h"
 
 #include <string.h>

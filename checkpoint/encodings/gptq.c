@@ -1,6 +1,6 @@
 /* GPTQ. Every table is [inputs or groups][outputs]. Codes are packed along the inputs, and zero points along
  * the outputs. */
-#include "checkpoint/encodings/module.h"
+#include "checkpoint/encodings/method.h"
 #include "checkpoint/encodings/table.h"
 
 #include <strings.h>

@@ -2,34 +2,14 @@
  * says where a linear layer's codes are. A variant that is not built is refused by name. */
 #pragma once
 
-#include "checkpoint/encodings/codes.h"
-#include "model/model.h"
+#include "checkpoint/encodings/module.h"
 #include "json/reader.h"
-
-typedef struct Method Method;
-
-/* What the config says. */
-typedef struct {
-    const Method *method; /* NULL if the folder is not quantized */
-    Storage storage;      /* of the layers' matrices; the files have the last word */
-    int group_size;       /* 0 for a whole row */
-    bool varies;          /* some layers have other bits or groups */
-    bool zeros_less_one;  /* GPTQ's first format */
-    bool scatters;        /* activation order */
-} Quantization;
 
 /* Looks in config.json, and then in the files of their own that older tools wrote. */
 bool quantization_read(const char *folder, Quantization *out, Error *err);
 
 /* Sets the storage of the layers' matrices to what the config claims. */
 void quantization_claim(const Quantization *quantization, Model *model);
-
-/* A linear layer, whose tensors' names all start with `name`. */
-typedef struct {
-    const Store *store;
-    const char *name;
-    int rows, columns; /* outputs and inputs */
-} Module;
 
 struct Method {
     const char *name; /* as "quant_method" spells it */

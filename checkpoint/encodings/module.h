@@ -1,7 +1,15 @@
 /* Finds and checks the tensors of one quantized linear layer. */
 #pragma once
 
-#include "checkpoint/encodings/method.h"
+#include "checkpoint/encodings/codes.h"
+#include "checkpoint/encodings/quantization.h"
+
+/* A linear layer, whose tensors' names all start with `name`. */
+typedef struct {
+    const Store *store;
+    const char *name;
+    int rows, columns; /* outputs and inputs */
+} Module;
 
 /* NULL where absent. */
 const StoredTensor *module_find(const Module *module, const char *suffix);

@@ -1,7 +1,7 @@
 #include "checkpoint/layouts/layout.h"
 
 #include "checkpoint/config.h"
-#include "checkpoint/encodings/module.h"
+#include "checkpoint/encodings/method.h"
 #include "checkpoint/layouts/huggingface.h"
 #include "checkpoint/layouts/slice.h"
 #include "checkpoint/surplus.h"

@@ -2,6 +2,7 @@
 
 #include "common/option.h"
 #include "coordinator/http/limits.h"
+#include "text/quote.h"
 
 #include <errno.h>
 #include <math.h>

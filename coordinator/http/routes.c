@@ -2,6 +2,8 @@
 
 #include "coordinator/http/limits.h"
 #include "coordinator/metrics.h"
+#include "coordinator/metrics_page.h"
+#include "text/quote.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

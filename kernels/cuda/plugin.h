@@ -4,9 +4,6 @@
 
 #include "kernels/backend.h"
 
-/* About the most that `prepare` allocates, for any model. */
-#define GPU_SCRATCH_BYTES (128 * MIB)
-
 enum { GPU_MAX_HEAD_SIZE = 256, GPU_MAX_HIDDEN = 24576 };
 
 typedef struct {

@@ -5,6 +5,7 @@
  * Whatever happens, each answer must come in order and end once, and the client library must be able to read
  * whatever is sent. */
 #include "client/translate.h"
+#include "coordinator/metrics_page.h"
 #include "coordinator/server.h"
 #include "proto/convert.h"
 #include "tests/fuzz/fuzz.h"

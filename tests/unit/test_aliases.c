@@ -4,6 +4,7 @@
 #include "common/aliases.h"
 #include "common/file.h"
 #include "common/properties.h"
+#include "common/settings_read.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

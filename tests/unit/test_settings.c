@@ -1,6 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include "common/settings.h"
+#include "common/settings_read.h"
 
 #include <unistd.h>
 

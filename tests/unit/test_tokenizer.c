@@ -1,5 +1,6 @@
 /* Each style of tokenizer against what transformers gave; see fixtures/tokenizers/make_tokenizers.py. */
 #include "tests/unit/text_fixtures.h"
+#include "text/quote.h"
 
 #include <pthread.h>
 

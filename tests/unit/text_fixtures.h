@@ -4,6 +4,7 @@
 #include "common/file.h"
 #include "tests/unit/unit.h"
 #include "text/fields.h"
+#include "text/quote.h"
 #include "text/stream.h"
 
 #define TOKENIZERS FIXTURES "/tokenizers"

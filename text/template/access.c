@@ -1,5 +1,6 @@
 #include "text/template/access.h"
 
+#include "text/quote.h"
 #include "text/template/builtin.h"
 
 static Value loop_attribute(Value loop, Span name) {

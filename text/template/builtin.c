@@ -1,5 +1,6 @@
 #include "text/template/builtin.h"
 
+#include "text/quote.h"
 #include "text/template/operators.h"
 
 const Builtin *builtin_find(const Builtin *table, Span name) {

@@ -6,11 +6,6 @@
 enum { MAX_PARAMETERS = 4 };
 
 typedef struct {
-    Value positional; /* a list */
-    Value keywords;   /* a map */
-} Arguments;
-
-typedef struct {
     Run *run;
     const struct Builtin *builtin;
     Value self;                 /* what a filter, test or method is applied to */

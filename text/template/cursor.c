@@ -1,5 +1,7 @@
 #include "text/template/cursor.h"
 
+#include "text/quote.h"
+
 enum { MAX_NESTING = 200 };
 
 bool lexeme_is(const Lexeme *lexeme, const char *word) {

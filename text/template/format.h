@@ -1,7 +1,7 @@
 /* Python's two ways to put values in a string. A pattern that is markup escapes what is put in it. */
 #pragma once
 
-#include "text/template/builtin.h"
+#include "text/template/value.h"
 
 /* pattern % values */
 bool format_percent(Run *run, Value pattern, Value values, Value *out);

@@ -1,5 +1,6 @@
 /* Fields such as {}, {0.role!r} and {name:>{width}.2f}. As in Jinja's sandbox, a field reaches into a value
  * just as the template itself would. */
+#include "text/quote.h"
 #include "text/template/access.h"
 #include "text/template/format.h"
 #include "text/template/layout.h"

@@ -1,4 +1,5 @@
 /* Fields such as %s, %5.2f and %(name)s. */
+#include "text/quote.h"
 #include "text/template/format.h"
 #include "text/template/layout.h"
 #include "text/template/print.h"

@@ -1,5 +1,7 @@
 #include "text/template/lexer.h"
 
+#include "text/quote.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 #include <utf8proc.h>

@@ -1,5 +1,6 @@
 #include "text/template/parser.h"
 
+#include "text/quote.h"
 #include "text/template/expression.h"
 
 #include <stdio.h>

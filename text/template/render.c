@@ -1,6 +1,7 @@
 #include "text/template/render.h"
 
 #include "common/file.h"
+#include "text/quote.h"
 #include "text/template/access.h"
 #include "text/template/builtin.h"
 #include "text/template/print.h"

@@ -3,18 +3,12 @@
 #pragma once
 
 #include "text/buffer.h"
+#include "text/template/limits.h"
 #include "json/json.h"
 
 #define TEMPLATE_MAX_SOURCE_BYTES (1 * MIB)
 
 typedef struct Template Template;
-
-/* Bounds on one rendering. */
-typedef struct {
-    size_t steps;        /* a step is a tag, an operation, an item visited or 16 bytes of text handled */
-    size_t memory_bytes; /* for the values that it makes */
-    size_t output_bytes;
-} TemplateLimits;
 
 /* Keeps nothing of `source`. */
 Template *template_parse(Span source, Error *err);

@@ -1,5 +1,7 @@
 #include "text/template/value.h"
 
+#include "text/quote.h"
+
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>

@@ -4,6 +4,7 @@
 
 #include "text/template/characters.h"
 #include "text/template/run.h"
+#include "json/json.h"
 
 typedef enum {
     VALUE_ABSENT,    /* an argument that was not given */
@@ -161,3 +162,9 @@ Scope *scope_create(Run *run, Scope *parent);
 
 /* Forgets the names, and keeps their memory for the next. */
 void scope_clear(Scope *scope);
+
+/* Those of a call. */
+typedef struct {
+    Value positional; /* a list */
+    Value keywords;   /* a map */
+} Arguments;

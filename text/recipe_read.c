@@ -1,5 +1,6 @@
-#include "text/recipe.h"
+#include "text/recipe_read.h"
 
+#include "text/quote.h"
 #include "text/recipe_model.h"
 #include "text/recipe_tokens.h"
 #include "text/unicode.h"
