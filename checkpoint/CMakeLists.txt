@@ -27,6 +27,7 @@ llm_library(llm_checkpoint
           layouts/folder.c
           layouts/huggingface.c
           layouts/huggingface_files.c
+          layouts/huggingface_names.c
           layouts/megatron.c
           layouts/megatron_args.c
           layouts/megatron_deepspeed.c

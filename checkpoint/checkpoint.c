@@ -27,19 +27,19 @@ static bool take_fingerprint(Checkpoint *checkpoint, Error *err) {
     const Model *model = &checkpoint->model;
     uint64_t hash = 0;
     for (int slot = 0; slot < model_tensor_slots(model); slot++) {
-        TensorId tensor = model_slot_tensor(slot);
-        if (!model_has(model, tensor))
+        TensorId tensor = model_slot_tensor(model, slot);
+        if (!model_has(model, tensor) || tensor.expert > 0)
             continue;
         Rect whole = model_rect(model, tensor), corner = {{0, 1}, {0, MIN(whole.columns.count, SAMPLE)}};
         float values[SAMPLE];
         if (!index_read(&checkpoint->index, tensor, corner, values, err))
             return false;
-        hash = random_mix(random_mix(hash, (uint64_t)slot), (uint64_t)whole.rows.count);
+        hash = random_mix(random_mix(hash, tensor_key(tensor)), (uint64_t)whole.rows.count);
         for (int i = 0; i < corner.columns.count; i++)
             hash = random_mix(hash, float_bits(values[i]));
     }
-    for (int pair = 0; pair < model->rope.channels / 2; pair++)
-        hash = random_mix(hash, float_bits(model_rotary_frequency(model, pair)));
+    for (int pair = 0; pair < model->ropes[0].channels / 2; pair++)
+        hash = random_mix(hash, float_bits(rope_frequency(&model->ropes[0], pair)));
     for (int layer = 0; layer < model->layer_count; layer++)
         hash = random_mix(hash, (uint64_t)model->layers[layer].window);
     checkpoint->fingerprint =
@@ -160,7 +160,7 @@ static bool read_block(const void *context, TensorId tensor, Rect rect, const Ma
 
 WeightSource checkpoint_source(const Checkpoint *checkpoint) {
     const Index *index = &checkpoint->index;
-    const Piece *piece = index_first_piece(index, (TensorId){.part = PART_UP});
+    const Piece *piece = index_first_piece(index, (TensorId){.part = checkpoint->model.layers[0].mlp ? PART_UP : PART_EXPERT_UP});
     const Table *codes = &piece->codes.values;
     bool transposed =
         codes->stored ? codes->column_stride > codes->row_stride : piece->column_stride > piece->row_stride;

@@ -20,8 +20,9 @@ static void read_eos(ConfigReader *reader, Model *model) {
 /* What the config claims; the files have the last word. */
 static void read_storage(const ConfigReader *reader, Model *model) {
     const char *name = json_string_value(key_find(reader, "dtype torch_dtype"));
-    Dtype dtype = !name                           ? DTYPE_AUTO
-                  : strcmp(name, "float32") == 0  ? DTYPE_FP32
+    if (!name)
+        return;
+    Dtype dtype = strcmp(name, "float32") == 0  ? DTYPE_FP32
                   : strcmp(name, "float16") == 0  ? DTYPE_FP16
                   : strcmp(name, "bfloat16") == 0 ? DTYPE_BF16
                                                   : DTYPE_AUTO;
@@ -42,7 +43,9 @@ static bool read_generation(const char *path, Model *model, Error *err) {
 bool config_parse(const char *folder, const json_t *config, const char *source, Model *out, Error *err) {
     ConfigReader reader = {.object = config, .err = err, .ok = true};
     family_read_config(&reader, out);
-    if (reader.ok) {
+    const json_t *places[] = {family_text_config(config), config};
+    for (size_t i = 0; reader.ok && i < COUNT_OF(places); i++) {
+        reader.object = places[i];
         read_storage(&reader, out);
         read_eos(&reader, out);
     }

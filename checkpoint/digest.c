@@ -49,10 +49,10 @@ static bool read_and_add(const void *context, TensorId tensor, Rect rect, const 
         return false;
     Rect counted = rect_overlap(rect, plan_own_rect(digest->model, digest->plan, digest->rank, tensor));
     size_t row_groups = (size_t)matrix_groups(shape);
-    uint64_t sum = 0, tensor_key = random_mix(random_mix(tensor.part, tensor.bias), (uint64_t)tensor.layer);
+    uint64_t sum = 0, identity = tensor_key(tensor);
     for (Unit unit = {0}; unit.columns.begin + unit.columns.count < counted.columns.count;) {
         unit = unit_after(shape, unit);
-        uint64_t key = random_mix(tensor_key, (uint64_t)rect.columns.begin + (uint64_t)unit.columns.begin);
+        uint64_t key = random_mix(random_mix(0, identity), (uint64_t)rect.columns.begin + (uint64_t)unit.columns.begin);
         sum += sum_unit(shape, out, counted.rows, rect.rows.begin, unit, row_groups, key);
     }
     atomic_fetch_add(&digest->sum, sum);

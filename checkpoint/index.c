@@ -9,14 +9,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+static PieceList *pieces_of(const Index *index, TensorId tensor) {
+    return &index->tensors[model_tensor_slot(index->model, tensor)];
+}
+
 bool index_add(Index *index, const Model *model, TensorId tensor, const Piece *piece, Error *err) {
     if (!index->tensors) {
         index->tensors = calloc((size_t)model_tensor_slots(model), sizeof *index->tensors);
         if (!index->tensors)
             return error_no_memory(err);
+        index->model = model;
         index->slots = model_tensor_slots(model);
     }
-    PieceList *list = &index->tensors[model_tensor_slot(tensor)];
+    PieceList *list = pieces_of(index, tensor);
     if (list->count == list->capacity) {
         Piece *grown = realloc(list->pieces, (2 * list->capacity + 1) * sizeof *grown);
         if (!grown)
@@ -31,7 +36,7 @@ bool index_add(Index *index, const Model *model, TensorId tensor, const Piece *p
 bool index_add_copy(Index *index, const Model *model, TensorId tensor, const Piece *piece, Error *err) {
     if (!index_add(index, model, tensor, piece, err))
         return false;
-    index->tensors[model_tensor_slot(tensor)].copies = true;
+    pieces_of(index, tensor)->copies = true;
     return true;
 }
 
@@ -63,15 +68,21 @@ static bool check_tensor(PieceList *list, Rect whole, Error *err) {
            error_input(err, "the pieces of %s leave a gap. Is a shard missing?", list->pieces->stored->name);
 }
 
-/* Gives all the parts of the tensor's stack the one form that holds them. */
+static void add_to_stack(const Index *index, TensorId tensor, Range parts, Stack *stack) {
+    stack_begin_matrix(stack);
+    for (tensor.part = (Part)parts.begin; range_has(parts, tensor.part); tensor.part++) {
+        const PieceList *list = pieces_of(index, tensor);
+        for (size_t i = 0; i < list->count; i++)
+            stack_add(stack, &list->pieces[i]);
+    }
+}
+
+/* Gives all the parts of the tensor's stack, in all its layer's experts, the one form that holds them. */
 static bool set_storage(const Index *index, Model *model, TensorId tensor, Error *err) {
     Stack stack = {0};
     Range parts = part_stack(tensor.part);
-    for (tensor.part = (Part)parts.begin; range_has(parts, tensor.part); tensor.part++) {
-        const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
-        for (size_t i = 0; i < list->count; i++)
-            stack_add(&stack, &list->pieces[i]);
-    }
+    for (TensorId member = tensor; model_has(model, member); member.expert++)
+        add_to_stack(index, member, parts, &stack);
     for (tensor.part = (Part)parts.begin; range_has(parts, tensor.part); tensor.part++)
         if (!model_set_storage(model, tensor, &stack.storage))
             return error_input(
@@ -85,20 +96,21 @@ bool index_check(Index *index, Model *model, Error *err) {
     memset(model->other_storage, 0, sizeof model->other_storage);
     memset(model->exceptions, 0, sizeof model->exceptions);
     for (int slot = 0; slot < index->slots; slot++) {
-        TensorId tensor = model_slot_tensor(slot);
-        if (!model_has(model, tensor))
-            continue;
-        if (!check_tensor(&index->tensors[slot], model_rect(model, tensor), err))
+        TensorId tensor = model_slot_tensor(model, slot);
+        if (model_has(model, tensor) && !check_tensor(&index->tensors[slot], model_rect(model, tensor), err))
             return false;
-        bool ends_stack = !range_has(part_stack(tensor.part), tensor.part + 1);
-        if (!tensor.bias && ends_stack && !set_storage(index, model, tensor, err))
+    }
+    for (int slot = 0; slot < index->slots; slot++) {
+        TensorId tensor = model_slot_tensor(model, slot);
+        bool ends_stack = !tensor.bias && tensor.expert == 0 && !range_has(part_stack(tensor.part), tensor.part + 1);
+        if (ends_stack && model_has(model, tensor) && !set_storage(index, model, tensor, err))
             return false;
     }
     return true;
 }
 
 const Piece *index_first_piece(const Index *index, TensorId tensor) {
-    return index->tensors[model_tensor_slot(tensor)].pieces;
+    return pieces_of(index, tensor)->pieces;
 }
 
 /* The sums are doubles, so the mean of equal copies is exact. */
@@ -137,7 +149,7 @@ static bool divide_columns(const Piece *piece, Rect rect, float *out, size_t pit
 }
 
 bool index_read(const Index *index, TensorId tensor, Rect rect, float *out, Error *err) {
-    const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
+    const PieceList *list = pieces_of(index, tensor);
     if (list->copies)
         return read_mean(list, rect.rows, out, err);
     size_t pitch = (size_t)rect.columns.count;
@@ -169,7 +181,7 @@ bool index_untie_if_different(const Index *index, Model *model, Error *err) {
 }
 
 bool index_is_stored_as(const Index *index, TensorId tensor, Dtype dtype) {
-    const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
+    const PieceList *list = pieces_of(index, tensor);
     for (size_t i = 0; i < list->count; i++)
         if (list->pieces[i].stored->dtype != dtype || list->pieces[i].codes.dtype || list->pieces[i].divisors)
             return false;
@@ -178,7 +190,7 @@ bool index_is_stored_as(const Index *index, TensorId tensor, Dtype dtype) {
 
 bool index_copy(const Index *index, TensorId tensor, Rect rect, const MatrixShape *shape, WeightBlock *out,
                 Error *err) {
-    const PieceList *list = &index->tensors[model_tensor_slot(tensor)];
+    const PieceList *list = pieces_of(index, tensor);
     for (const Piece *piece = list->pieces; piece < list->pieces + list->count; piece++)
         if (!(piece->codes.dtype ? quantized_copy(piece, rect, shape, out, err)
                                  : floats_copy(piece, rect, out->values, err)))

@@ -14,6 +14,7 @@ typedef struct {
 /* Starts as {0}. A layout fills the store first, and then adds pieces. */
 typedef struct {
     Store store;
+    const Model *model; /* whose slots these are: */
     PieceList *tensors; /* by model_tensor_slot */
     int slots;
     int tp, pp; /* that the files were written for; 0 means 1 */

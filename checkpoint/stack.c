@@ -17,10 +17,17 @@ static bool can_share(const Storage *a, const Storage *b) {
            a->scattered_groups == b->scattered_groups;
 }
 
+void stack_begin_matrix(Stack *stack) {
+    stack->has_map = false;
+}
+
 void stack_add(Stack *stack, const Piece *piece) {
     Storage *all = &stack->storage, own = storage_of(piece);
+    if (!stack->has_map)
+        stack->map_hash = piece->codes.map_hash;
+    stack->has_map = true;
     if (all->dtype == DTYPE_AUTO) {
-        *stack = (Stack){own, piece->codes.map_hash};
+        *all = own;
     } else if (can_share(all, &own) && stack->map_hash == piece->codes.map_hash) {
         all->dtype = own.dtype == DTYPE_INT8 ? DTYPE_INT8 : all->dtype; /* whose codes include int4's */
         all->scale_columns = (int)greatest_divisor(all->scale_columns, own.scale_columns);

@@ -8,7 +8,11 @@
 /* Starts as {0}. */
 typedef struct {
     Storage storage; /* fp32 if no quantized form holds them all */
-    uint64_t map_hash;
+    bool has_map;
+    uint64_t map_hash; /* of the matrix in hand */
 } Stack;
+
+/* Call before each matrix's pieces. Experts share a form, but each may scatter its groups in its own way. */
+void stack_begin_matrix(Stack *stack);
 
 void stack_add(Stack *stack, const Piece *piece);

@@ -39,7 +39,7 @@ static bool read_weights(const Checkpoint *checkpoint, int threads, Error *err) 
                      .buffer_bytes = STREAM_MAX_BYTES};
     bool ok = stream.pool && stream_open(&stream, shard_weight_bytes(model, &whole, DTYPE_AUTO), err);
     for (int slot = 0; ok && slot < model_tensor_slots(model); slot++) {
-        TensorId tensor = model_slot_tensor(slot);
+        TensorId tensor = model_slot_tensor(model, slot);
         if (model_has(model, tensor))
             ok = stream_move(&stream,
                              &(Transfer){.tensor = tensor,
@@ -93,6 +93,13 @@ static void print_passed_over(const Checkpoint *checkpoint) {
     json_decref(counts);
 }
 
+static int expert_width(const Model *model) {
+    int width = 0;
+    for (int layer = 0; layer < model->layer_count; layer++)
+        width = MAX(width, model->layers[layer].expert_mlp);
+    return width;
+}
+
 static json_t *describe(const Checkpoint *checkpoint) {
     const Model *model = checkpoint_model(checkpoint);
     StoredLayout layout = checkpoint_layout(checkpoint);
@@ -104,6 +111,14 @@ static json_t *describe(const Checkpoint *checkpoint) {
     output_set(&object, "layers", json_integer(model->layer_count));
     output_set(&object, "hidden", json_integer(model->hidden));
     output_set(&object, "mlp", json_integer(model->layers[0].mlp));
+    if (model->most_experts > 0) {
+        output_set(&object, "experts", json_integer(model->most_experts));
+        output_set(&object, "chosen_experts", json_integer(model->routing.chosen));
+        output_set(&object, "expert_mlp", json_integer(expert_width(model)));
+        output_set(&object, "active_parameters", json_integer((json_int_t)model_active_parameters(model)));
+    }
+    if (model->wrapper)
+        output_set(&object, "text_model_of", json_string(model->wrapper));
     output_set(&object, "heads", json_integer(model->layers[0].heads));
     output_set(&object, "kv_heads", json_integer(model->layers[0].kv_heads));
     output_set(&object, "vocabulary", json_integer(model->vocabulary));
@@ -115,11 +130,17 @@ static json_t *describe(const Checkpoint *checkpoint) {
 static void print_description(const Checkpoint *checkpoint) {
     const Model *model = checkpoint_model(checkpoint);
     StoredLayout layout = checkpoint_layout(checkpoint);
-    printf("family      %s\n", model->family->model_type);
+    printf("family      %s", model->family->model_type);
+    if (model->wrapper)
+        printf(", the text model of %s. The rest is not served", model->wrapper);
+    putchar('\n');
     printf("parameters  %" PRIu64 "\n", model_parameters(model));
     printf("sizes       %d layers, hidden %d, MLP %d, %d heads (%d KV), vocabulary %d, context %d\n",
            model->layer_count, model->hidden, model->layers[0].mlp, model->layers[0].heads,
            model->layers[0].kv_heads, model->vocabulary, model->context);
+    if (model->most_experts > 0)
+        printf("experts     %d of width %d. A token uses %d, and %" PRIu64 " parameters in all\n", model->most_experts,
+               expert_width(model), model->routing.chosen, model_active_parameters(model));
     printf("layout      %s\n", layout.name);
     printf("shards      %d (tp %d, pp %d) in %d file%s\n", layout.tp * layout.pp, layout.tp, layout.pp,
            layout.files, layout.files == 1 ? "" : "s");

@@ -154,6 +154,7 @@ static bool show_plan(const Settings *settings, const void *values, Error *err) 
               precision_choose(&model, &dtype, settings->group_size, err) &&
               site_describe(settings, &options->site, &site, err);
     if (ok) {
+        model_extend_context(&model, settings->max_context);
         verdict.budget = (Budget){&model, dtype, site.ranks, site.rank_count, budget_wishes(settings)};
         ok = budget_fit(&verdict.budget, &verdict.fit, err);
     }

@@ -2,12 +2,14 @@ llm_library(llm_engine
   SOURCES advice.c
           blocks/attention.c
           blocks/block.c
+          blocks/experts.c
           blocks/mlp.c
           budget.c
           chunk.c
           collectives.c
           footprint.c
           forward.c
+          layer_pass.c
           pages.c
           pass.c
           scheduler.c

@@ -28,7 +28,7 @@ Need budget_need(const Budget *budget, const Fit *fit, int rank) {
     const Shard *shard = &fit->plan.shards[rank];
     const RankResources *own = &budget->ranks[rank];
     Need need = {.weights = shard_weight_bytes(budget->model, shard, budget->dtype),
-                 .work = footprint_work_bytes(budget->model, shard, &fit->limits, own->threads),
+                 .work = footprint_work_bytes(budget->model, shard, &fit->limits, own->threads, own->gpu.present),
                  .page = footprint_page_bytes(budget->model, shard, budget->dtype, own->gpu.present)};
     if (own->gpu.present)
         need.work += GPU_SCRATCH_BYTES;
@@ -139,7 +139,7 @@ static bool make_plan(const Budget *budget, Plan *out, Error *err) {
 
 static bool check_wishes(const Model *model, const Wishes *wishes, Error *err) {
     /* ALiBi has no table of positions to run off. */
-    int longest = model->position == POSITION_ALIBI ? MODEL_MAX_CONTEXT : model->context;
+    int longest = model->position == POSITION_ALIBI ? MODEL_MAX_CONTEXT : MAX(model->context, model->longest_context);
     int context = wishes->max_context ? wishes->max_context : model->context;
     int needed = MAX(wishes->max_context, wishes->max_input_tokens);
     if (wishes->max_context > longest)

@@ -10,8 +10,11 @@ enum {
 LayerNeeds footprint_of_layer(const Model *model, const Shard *shard, int layer) {
     const Layer *sizes = &model->layers[layer];
     LayerShare share = shard_share(shard, sizes);
-    return (LayerNeeds){block_type(sizes->mixer)->needs(model, sizes, share),
-                        block_type(sizes->feed_forward)->needs(model, sizes, share)};
+    BlockList list = layer_blocks(sizes);
+    LayerNeeds needs = {0};
+    for (int i = 0; i < list.count; i++)
+        needs.blocks[i] = block_type(list.kinds[i])->needs(model, sizes, share);
+    return needs;
 }
 
 int footprint_twin(const Model *model, const Shard *shard, int layer) {
@@ -27,17 +30,53 @@ int footprint_logits(const Model *model, const Shard *shard) {
     return shard->leader ? model->vocabulary : shard->vocabulary.count;
 }
 
-uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limits *limits, int threads) {
+int footprint_branches(const Model *model) {
+    if (model->parts & PART_BIT(PART_MLP_OUTPUT_NORM))
+        return 2;
+    return model->parts & (PART_BIT(PART_MIXED_NORM) | PART_BIT(PART_FED_NORM)) ? 1 : 0;
+}
+
+ExpertLimits footprint_experts(const Model *model, const Shard *shard) {
+    ExpertLimits most = {0};
+    for (int layer = shard->layers.begin; model->most_experts && range_has(shard->layers, layer); layer++) {
+        LayerNeeds needs = footprint_of_layer(model, shard, layer);
+        for (int i = 0; i < MAX_LAYER_BLOCKS; i++) {
+            ExpertLimits own = needs.blocks[i].experts;
+            most = (ExpertLimits){MAX(most.chosen, own.chosen), MAX(most.hidden, own.hidden), MAX(most.width, own.width)};
+        }
+    }
+    return most;
+}
+
+/* For each expert that a row chooses, a GPU keeps three activations and an output. A CPU keeps one activation, which
+ * it may quantize, and each of its threads has room for the rows in hand. */
+static uint64_t expert_bytes(ExpertLimits experts, uint64_t rows, int threads, bool on_gpu) {
+    uint64_t pairs = rows * (uint64_t)experts.chosen, width = (uint64_t)experts.width, hidden = (uint64_t)experts.hidden;
+    if (on_gpu)
+        return pairs * (3 * width * sizeof(uint16_t) + hidden * sizeof(float));
+    uint64_t thread_bytes = MIN(rows, CPU_EXPERT_ROWS) * (hidden + 2 * MIN(width, CPU_EXPERT_COLUMNS)) * sizeof(float);
+    return pairs * width * (sizeof(float) + QUANTIZED_INPUT_BYTES) + (uint64_t)threads * thread_bytes;
+}
+
+static uint64_t buffer_bytes(const BlockNeeds *needs) {
+    uint64_t bytes = 0;
+    for (const BufferNeed *buffer = needs->buffers; buffer < needs->buffers + needs->buffer_count; buffer++)
+        bytes += (uint64_t)buffer->columns * (buffer->kind == BUFFER_PARTIAL ? sizeof(double) : sizeof(float));
+    return bytes;
+}
+
+uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limits *limits, int threads, bool on_gpu) {
     uint64_t hidden = (uint64_t)model->hidden, widest_input = hidden;
-    uint64_t row_bytes = hidden * (2 * sizeof(float) + sizeof(double)); /* residual, normed and partial */
+    uint64_t floats = 2 + (uint64_t)footprint_branches(model); /* with the residual and the normed input */
+    uint64_t row_bytes = hidden * (floats * sizeof(float) + sizeof(double));
     for (int layer = shard->layers.begin; range_has(shard->layers, layer); layer++) {
         if (footprint_twin(model, shard, layer) >= 0)
             continue;
         LayerNeeds needs = footprint_of_layer(model, shard, layer);
-        for (int i = 0; i < BLOCK_BUFFERS; i++)
-            row_bytes += (uint64_t)(needs.mixer.widths[i] + needs.feed_forward.widths[i]) * sizeof(float);
-        int input = MAX(needs.mixer.widths[BLOCK_BUFFERS - 1], needs.feed_forward.widths[BLOCK_BUFFERS - 1]);
-        widest_input = MAX(widest_input, (uint64_t)input);
+        for (int i = 0; i < MAX_LAYER_BLOCKS; i++) {
+            row_bytes += buffer_bytes(&needs.blocks[i]);
+            widest_input = MAX(widest_input, (uint64_t)needs.blocks[i].widest_input);
+        }
     }
     row_bytes += widest_input * QUANTIZED_INPUT_BYTES;
 
@@ -46,7 +85,8 @@ uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limi
     uint64_t sampler = shard->last && shard->leader ? (uint64_t)model->vocabulary * SAMPLER_BYTES : 0;
     uint64_t panel = widest_input * PANEL_ROWS * sizeof(float);
     uint64_t scores = (uint64_t)limits->max_context * SCORE_BYTES;
-    return rows * row_bytes + logits + (uint64_t)threads * (panel + scores + sampler);
+    uint64_t experts = expert_bytes(footprint_experts(model, shard), rows, threads, on_gpu);
+    return rows * row_bytes + logits + experts + (uint64_t)threads * (panel + scores + sampler);
 }
 
 /* Values are padded to whole panels, and a GPU pads the keys too. */
@@ -60,7 +100,7 @@ uint64_t footprint_page_bytes(const Model *model, const Shard *shard, Dtype dtyp
     for (int layer = shard->layers.begin; range_has(shard->layers, layer); layer++) {
         if (layer == shard->layers.begin || footprint_twin(model, shard, layer) != layer - 1) {
             LayerNeeds needs = footprint_of_layer(model, shard, layer);
-            of_layer = cached_elements(&needs.mixer, on_gpu);
+            of_layer = cached_elements(&needs.blocks[0], on_gpu);
         }
         elements += of_layer;
     }

@@ -5,7 +5,7 @@
 #include "engine/request.h"
 
 typedef struct {
-    BlockNeeds mixer, feed_forward;
+    BlockNeeds blocks[MAX_LAYER_BLOCKS]; /* as layer_blocks lists them; the rest need nothing */
 } LayerNeeds;
 
 LayerNeeds footprint_of_layer(const Model *model, const Shard *shard, int layer);
@@ -16,8 +16,13 @@ int footprint_twin(const Model *model, const Shard *shard, int layer);
 /* The width of a rank's logits: a leader gathers its peers'. */
 int footprint_logits(const Model *model, const Shard *shard);
 
+/* How many of the pass's two branches the model uses. */
+int footprint_branches(const Model *model);
+
+ExpertLimits footprint_experts(const Model *model, const Shard *shard);
+
 /* About what a rank needs besides its weights and its KV cache. */
-uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limits *limits, int threads);
+uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limits *limits, int threads, bool on_gpu);
 
 /* One page of the KV cache, in all the rank's layers. */
 uint64_t footprint_page_bytes(const Model *model, const Shard *shard, Dtype dtype, bool on_gpu);

@@ -1,21 +1,18 @@
 #include "engine/forward.h"
 
 #include "engine/footprint.h"
+#include "engine/layer_pass.h"
 #include "engine/step.h"
 
 #include <stdlib.h>
-
-typedef struct {
-    LayerBlock mixer, feed_forward;
-} LayerBlocks;
 
 struct Forward {
     Pass pass;
     const Shard *shard;
     const WeightSet *ends;
-    Buffer *frequencies;  /* RoPE's; NULL where the model has none */
+    Buffer *frequencies[MODEL_MAX_ROPES];
     Buffer *logits;       /* [up to LOGIT_ROWS][footprint_logits] */
-    LayerBlocks layers[]; /* the shard's, from 0 */
+    LayerPass layers[]; /* the shard's, from 0 */
 };
 
 /* ---- A step ---- */
@@ -26,32 +23,32 @@ static void embed(Forward *forward) {
     const Weight *weights = forward->ends->of;
     PASS_RUN(pass, embed, EmbedOp, .table = weights[PART_EMBEDDING].matrix,
              .first_token = forward->shard->vocabulary.begin, .output = pass->partial);
-    pass_add_partials(pass, (AddOp){.overwrite = true, .positions = weights[PART_POSITIONS].values});
+    pass_add_partials(pass, (AddOp){.residual = pass->residual, .overwrite = true, .multiplier = pass->model->embedding_multiplier, .positions = weights[PART_POSITIONS].values});
     if (weights[PART_EMBEDDING_NORM].values)
-        pass_normalize(pass, &weights[PART_EMBEDDING_NORM], pass->residual);
+        pass_normalize(pass, pass->residual, &weights[PART_EMBEDDING_NORM], pass->residual);
 }
 
-static const Buffer *last_bias(const LayerBlock *block) {
-    return block->weights->of[block->type->last_matrix].bias;
+static void make_angles(Forward *forward) {
+    Pass *pass = &forward->pass;
+    for (int i = 0; i < MODEL_MAX_ROPES; i++)
+        if (pass->angles[i])
+            PASS_RUN(pass, angles, AnglesOp, .frequencies = forward->frequencies[i], .angles = pass->angles[i],
+                     .magnitude = pass->model->ropes[i].magnitude);
 }
 
-static void run_layer(Pass *pass, const LayerBlocks *layer) {
-    const LayerBlock *mixer = &layer->mixer, *feed_forward = &layer->feed_forward;
-    mixer->type->run(pass, mixer);
-    if (pass->model->parallel_residual) {
-        feed_forward->type->run(pass, feed_forward);
-        pass_add_partials(pass, (AddOp){.biases = {last_bias(mixer), last_bias(feed_forward)}});
-    } else {
-        pass_add_partials(pass, (AddOp){.biases = {last_bias(mixer)}});
-        feed_forward->type->run(pass, feed_forward);
-        pass_add_partials(pass, (AddOp){.biases = {last_bias(feed_forward)}});
-    }
+static void sample(Forward *forward, Range outputs) {
+    Pass *pass = &forward->pass;
+    const Model *model = pass->model;
+    if (multiplier_or_one(model->logit_multiplier) != 1 || model->logit_cap != 0)
+        PASS_RUN(pass, scale, ScaleOp, .rows = outputs.count, .values = forward->logits,
+                 .multiplier = model->logit_multiplier, .cap = model->logit_cap);
+    PASS_RUN(pass, sample, SampleOp, .outputs = outputs, .logits = forward->logits);
 }
 
 static void choose_tokens(Forward *forward) {
     Pass *pass = &forward->pass;
     const Weight *head = &forward->ends->of[PART_HEAD];
-    pass_normalize(pass, &forward->ends->of[PART_FINAL_NORM], pass->normed);
+    pass_normalize(pass, pass->residual, &forward->ends->of[PART_FINAL_NORM], pass->normed);
     for (int first = 0; first < pass->rows; first += LOGIT_ROWS) {
         int rows = MIN(LOGIT_ROWS, pass->rows - first);
         PASS_RUN(pass, matmul, MatmulOp, .first_row = first, .rows = rows, .matrix = head->matrix,
@@ -59,7 +56,7 @@ static void choose_tokens(Forward *forward) {
         pass->ok =
             pass->ok && pass->collectives->gather_logits(pass->collectives, forward->logits, rows, pass->err);
         if (forward->shard->leader)
-            PASS_RUN(pass, sample, SampleOp, .outputs = {first, rows}, .logits = forward->logits);
+            sample(forward, (Range){first, rows});
     }
 }
 
@@ -74,12 +71,11 @@ bool forward_step(Forward *forward, const Batch *batch, TokenLogprob *results, E
     pass->ok = pass->backend->begin_step(pass->backend, batch, err);
     if (!shard->first)
         pass->ok = pass->ok && collectives->receive_residual(collectives, pass->residual, pass->rows, err);
-    if (pass->angles)
-        PASS_RUN(pass, angles, AnglesOp, .frequencies = forward->frequencies, .angles = pass->angles);
+    make_angles(forward);
     if (shard->first)
         embed(forward);
     for (int index = 0; index < shard->layers.count; index++)
-        run_layer(pass, &forward->layers[index]);
+        layer_pass_run(pass, &forward->layers[index]);
     if (shard->last)
         choose_tokens(forward);
     else
@@ -109,36 +105,36 @@ static bool create_buffer(const Builder *builder, BufferKind kind, int rows, int
 static bool create_shared_buffers(const Builder *builder) {
     Forward *forward = builder->forward;
     Pass *pass = &forward->pass;
-    int rows = builder->limits->max_batch_tokens, hidden = pass->model->hidden;
-    return create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->residual) &&
+    int rows = builder->limits->max_batch_tokens, hidden = pass->model->hidden, branches = footprint_branches(pass->model);
+    return (branches < 1 || create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->branch)) &&
+           (branches < 2 || create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->side_branch)) && create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->residual) &&
            create_buffer(builder, BUFFER_ACTIVATION, rows, hidden, &pass->normed) &&
            create_buffer(builder, BUFFER_PARTIAL, rows, hidden, &pass->partial) &&
            create_buffer(builder, BUFFER_FLOAT, MIN(rows, LOGIT_ROWS),
                          footprint_logits(pass->model, forward->shard), &forward->logits);
 }
 
-static bool create_rope(const Builder *builder) {
+static bool create_rope(const Builder *builder, int number) {
     Forward *forward = builder->forward;
     Pass *pass = &forward->pass;
-    int channels = pass->model->rope.channels;
-    if (channels == 0)
+    const Rope *rope = &pass->model->ropes[number];
+    if (rope->channels == 0)
         return true;
-    float frequencies[MODEL_MAX_HEAD_SIZE / 2];
-    for (int pair = 0; pair < channels / 2; pair++)
-        frequencies[pair] = model_rotary_frequency(pass->model, pair);
-    forward->frequencies = pass_constants(pass, frequencies, channels / 2, builder->err);
-    return forward->frequencies &&
-           create_buffer(builder, BUFFER_FLOAT, builder->limits->max_batch_tokens, channels, &pass->angles);
+    float frequencies[ROPE_MAX_PAIRS];
+    for (int pair = 0; pair < rope->channels / 2; pair++)
+        frequencies[pair] = rope_frequency(rope, pair);
+    forward->frequencies[number] = pass_constants(pass, frequencies, rope->channels / 2, builder->err);
+    return forward->frequencies[number] &&
+           create_buffer(builder, BUFFER_FLOAT, builder->limits->max_batch_tokens, rope->channels, &pass->angles[number]);
 }
 
 /* Gives a block what it needs. It uses the buffers of `twin`, unless that is NULL. */
 static bool equip(const Builder *builder, LayerBlock *block, const BlockNeeds *needs,
                   const LayerBlock *twin) {
-    for (int i = 0; i < BLOCK_BUFFERS; i++) {
+    for (int i = 0; i < needs->buffer_count; i++) {
         if (twin)
             block->buffers[i] = twin->buffers[i];
-        else if (!create_buffer(builder, BUFFER_ACTIVATION, builder->limits->max_batch_tokens,
-                                needs->widths[i], &block->buffers[i]))
+        else if (!create_buffer(builder, needs->buffers[i].kind, builder->limits->max_batch_tokens, needs->buffers[i].columns, &block->buffers[i]))
             return false;
     }
     if (needs->has_cache) {
@@ -156,22 +152,28 @@ static bool create_layer(const Builder *builder, int number, const WeightSet *we
     const Model *model = builder->placement->model;
     const Shard *shard = builder->placement->shard;
     const Layer *layer = &model->layers[number];
+    BlockList list = layer_blocks(layer);
     LayerNeeds needs = footprint_of_layer(model, shard, number);
-    LayerBlocks *all = builder->forward->layers, *own = &all[number - shard->layers.begin];
-    own->mixer = own->feed_forward =
-        (LayerBlock){.layer = layer,
-                     .share = shard_share(shard, layer),
-                     .weights = weights,
-                     .total_units = needs.mixer.units + needs.feed_forward.units};
-    own->mixer.type = block_type(layer->mixer);
-    own->mixer.is_last_mixer = number == model->layer_count - 1;
-    own->feed_forward.type = block_type(layer->feed_forward);
-    own->feed_forward.accumulates = model->parallel_residual;
+    int total_units = 0;
+    for (int i = 0; i < list.count; i++)
+        total_units += needs.blocks[i].units;
 
+    LayerPass *all = builder->forward->layers, *own = &all[number - shard->layers.begin];
     int twin_number = footprint_twin(model, shard, number);
-    const LayerBlocks *twin = twin_number >= 0 ? &all[twin_number - shard->layers.begin] : NULL;
-    return equip(builder, &own->mixer, &needs.mixer, twin ? &twin->mixer : NULL) &&
-           equip(builder, &own->feed_forward, &needs.feed_forward, twin ? &twin->feed_forward : NULL);
+    const LayerPass *twin = twin_number >= 0 ? &all[twin_number - shard->layers.begin] : NULL;
+    *own = (LayerPass){.weights = weights, .count = list.count};
+    for (int i = 0; i < list.count; i++) {
+        own->blocks[i] = (LayerBlock){.type = block_type(list.kinds[i]),
+                                      .layer = layer,
+                                      .share = shard_share(shard, layer),
+                                      .weights = weights,
+                                      .total_units = total_units,
+                                      .is_last_mixer = i == 0 && number == model->layer_count - 1};
+        if (!equip(builder, &own->blocks[i], &needs.blocks[i], twin ? &twin->blocks[i] : NULL))
+            return false;
+    }
+    layer_pass_link(own, model);
+    return true;
 }
 
 Forward *forward_create(const Placement *placement, const Weights *weights, const Limits *limits,
@@ -188,11 +190,13 @@ Forward *forward_create(const Placement *placement, const Weights *weights, cons
     forward->ends = &weights->ends;
 
     Builder builder = {forward, placement, limits, err};
-    bool ok = create_shared_buffers(&builder) && create_rope(&builder);
+    bool ok = create_shared_buffers(&builder);
+    for (int i = 0; ok && i < MODEL_MAX_ROPES; i++)
+        ok = create_rope(&builder, i);
     for (int index = 0; ok && index < shard->layers.count; index++)
         ok = create_layer(&builder, shard->layers.begin + index, &weights->layers[index]);
     StepLimits most = {step_capacity(limits), limits->max_context,
-                       shard->last && shard->leader ? placement->model->vocabulary : 0};
+                       shard->last && shard->leader ? placement->model->vocabulary : 0, footprint_experts(placement->model, shard)};
     if (ok && backend->prepare(backend, &most, err))
         return forward;
     free(forward);

@@ -1,8 +1,8 @@
 #include "engine/pass.h"
 
-void pass_normalize(Pass *pass, const Weight *norm, Buffer *output) {
+void pass_normalize(Pass *pass, const Buffer *input, const Weight *norm, Buffer *output) {
     PASS_RUN(pass, norm, NormOp, .rows = pass->rows, .kind = pass->model->norm,
-             .epsilon = pass->model->norm_epsilon, .input = pass->residual, .weight = norm->values,
+             .epsilon = pass->model->norm_epsilon, .input = input, .weight = norm->values,
              .bias = norm->bias, .output = output);
 }
 
@@ -17,13 +17,15 @@ void pass_multiply(Pass *pass, const WeightSet *weights, Part part, MatmulOp op)
     pass->ok = pass->backend->matmul(pass->backend, &op, pass->err);
 }
 
+void pass_sum_over_ranks(Pass *pass, Buffer *partial) {
+    pass->ok = pass->ok && pass->collectives->all_reduce(pass->collectives, partial, pass->rows, pass->err);
+}
+
 void pass_add_partials(Pass *pass, AddOp op) {
     op.rows = pass->rows;
-    op.residual = pass->residual;
     op.partial = pass->partial;
-    pass->ok = pass->ok &&
-               pass->collectives->all_reduce(pass->collectives, pass->partial, pass->rows, pass->err) &&
-               pass->backend->add(pass->backend, &op, pass->err);
+    pass_sum_over_ranks(pass, pass->partial);
+    pass->ok = pass->ok && pass->backend->add(pass->backend, &op, pass->err);
 }
 
 void pass_keep_outputs(Pass *pass, Buffer *own) {

@@ -23,7 +23,8 @@ typedef struct {
     Buffer *residual; /* [rows][hidden]: every rank of a stage has all of it */
     Buffer *normed;   /* [rows][hidden]: a block's input */
     Buffer *partial;  /* [rows][hidden]: this rank's share of a block's output */
-    Buffer *angles;   /* [rows][rotating channels]; NULL where the model has no RoPE */
+    Buffer *branch, *side_branch; /* [rows][hidden] of floats: outputs that are normalized; NULL where none is */
+    Buffer *angles[MODEL_MAX_ROPES];   /* [rows][rotating channels]; NULL where the model has no such RoPE */
 
     /* The step in hand: */
     const Batch *batch;
@@ -36,14 +37,17 @@ typedef struct {
 #define PASS_RUN(pass, function, Op, ...) \
     ((pass)->ok = (pass)->ok && (pass)->backend->function((pass)->backend, &(Op){__VA_ARGS__}, (pass)->err))
 
-/* output = norm(residual) */
-void pass_normalize(Pass *pass, const Weight *norm, Buffer *output);
+/* output = norm(input), which is a float buffer. */
+void pass_normalize(Pass *pass, const Buffer *input, const Weight *norm, Buffer *output);
 
 /* Multiplies by the matrix `part` of a layer's weights. `op` needs only its input, its output and, for a
  * partial, the fields for that. A partial takes no bias: that waits for pass_add_partials. */
 void pass_multiply(Pass *pass, const WeightSet *weights, Part part, MatmulOp op);
 
-/* Sums the partial over the stage's ranks, and adds it to the residual with whatever else `op` names. */
+/* Replaces a partial buffer with its sum over the stage's ranks. */
+void pass_sum_over_ranks(Pass *pass, Buffer *partial);
+
+/* Does that for the pass's partial, and adds it to the op's `residual` with whatever else the op names. */
 void pass_add_partials(Pass *pass, AddOp op);
 
 /* Keeps only the rows that give a token: of the residual, of the normed input and of `own`. */

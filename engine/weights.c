@@ -19,6 +19,7 @@ typedef struct {
     Buffer *buffer;
     Transfer transfer; /* of the tensor in hand */
     int offset;        /* where its first row goes */
+    bool adds_one;     /* to each element of a vector */
 } Target;
 
 static bool write_block(void *context, const WeightBlock *block, Error *err) {
@@ -28,9 +29,12 @@ static bool write_block(void *context, const WeightBlock *block, Error *err) {
     placed.rows.begin += target->offset;
     if (target->matrix)
         return backend->matrix_write(backend, target->matrix, &placed, err);
-    if (tensor_is_vector(target->transfer.tensor))
-        return backend->buffer_write(backend, target->buffer, 0, placed.rows, placed.values, err);
-    const float *values = placed.values;
+    float *values = placed.values;
+    for (int i = 0; target->adds_one && i < placed.rows.count; i++)
+        values[i] += 1;
+    TensorId tensor = target->transfer.tensor;
+    if (tensor_is_vector(tensor))
+        return backend->buffer_write(backend, target->buffer, tensor.expert, placed.rows, values, err);
     Range columns = target->transfer.rect.columns;
     for (int i = 0; i < placed.rows.count; i++, values += columns.count)
         if (!backend->buffer_write(backend, target->buffer, placed.rows.begin + i, columns, values, err))
@@ -68,7 +72,9 @@ static bool load_parts(Loader *loader, Range parts, bool bias, Target *target) {
 
     MatrixShape shape = shard_shape(loader->model, loader->shard, tensors[0], loader->dtype);
     shape.rows = rows;
-    if (tensor_is_matrix(tensors[0]))
+    PartRole role = PARTS[tensors[0].part].role;
+    target->adds_one = role == ROLE_NORM && loader->model->norms_add_one;
+    if (!bias && (role == ROLE_MATRIX || role == ROLE_ROUTER))
         target->matrix = backend->matrix_create(backend, &shape, loader->err);
     else if (tensor_is_vector(tensors[0]))
         target->buffer = backend->buffer_create(backend, BUFFER_FLOAT, 1, rows, loader->err);
@@ -80,18 +86,61 @@ static bool load_parts(Loader *loader, Range parts, bool bias, Target *target) {
     return ok;
 }
 
-static bool load_block(Loader *loader, BlockKind block, WeightSet *out) {
-    for (Part first = 0; first < PART_COUNT; first++) {
-        if (PARTS[first].block != block || PARTS[first].stacked)
-            continue;
-        Range parts = part_stack(first);
-        Target weights, biases;
-        if (!load_parts(loader, parts, false, &weights) || !load_parts(loader, parts, true, &biases))
-            return false;
-        for (Part part = first; range_has(parts, part); part++)
-            out->of[part] = (Weight){weights.matrix, weights.buffer, biases.buffer};
-    }
+static bool load_stack(Loader *loader, Range parts, WeightSet *out) {
+    Target weights, biases;
+    if (!load_parts(loader, parts, false, &weights) || !load_parts(loader, parts, true, &biases))
+        return false;
+    for (Part part = (Part)parts.begin; range_has(parts, part); part++)
+        out->of[part] = (Weight){.matrix = weights.matrix, .values = weights.buffer, .bias = biases.buffer};
     return true;
+}
+
+/* Creates the matrices of one part for all the layer's experts, and room for their biases if they have any. */
+static bool create_experts(Loader *loader, TensorId tensor, Weight *out) {
+    Backend *backend = loader->backend;
+    int experts = loader->model->layers[tensor.layer].experts, most_rows = 0;
+    MatrixShape *shapes = calloc((size_t)experts, sizeof *shapes);
+    if (!shapes)
+        return error_no_memory(loader->err);
+    for (tensor.expert = 0; tensor.expert < experts; tensor.expert++) {
+        shapes[tensor.expert] = shard_shape(loader->model, loader->shard, tensor, loader->dtype);
+        most_rows = MAX(most_rows, shapes[tensor.expert].rows);
+    }
+    out->group = backend->group_create(backend, shapes, experts, loader->err);
+    free(shapes);
+    if (!out->group || !(loader->model->biases & PART_BIT(tensor.part)))
+        return out->group;
+    out->bias = backend->buffer_create(backend, BUFFER_FLOAT, experts, most_rows, loader->err);
+    return out->bias;
+}
+
+static bool load_experts(Loader *loader, Part part, Weight *out) {
+    TensorId weight = {.part = part, .layer = loader->layer};
+    if (!shard_holds(loader->model, loader->shard, weight))
+        return true;
+    bool ok = create_experts(loader, weight, out);
+    for (; ok && weight.expert < out->group->count; weight.expert++) {
+        TensorId bias = weight;
+        bias.bias = true;
+        Target of_weight = {.backend = loader->backend, .matrix = out->group->members[weight.expert]};
+        Target of_bias = {.backend = loader->backend, .buffer = out->bias};
+        ok = load_tensor(loader, &of_weight, weight) && (!out->bias || load_tensor(loader, &of_bias, bias));
+    }
+    return ok;
+}
+
+/* Loads the parts of the loader's layer, or else those at the model's two ends. */
+static bool load_set(Loader *loader, bool in_layer, WeightSet *out) {
+    bool ok = true;
+    for (Part part = 0; ok && part < PART_COUNT; part++) {
+        if (part_is_in_layer(part) != in_layer)
+            continue;
+        if (part_is_per_expert(part))
+            ok = load_experts(loader, part, &out->of[part]);
+        else if (!PARTS[part].stacked)
+            ok = load_stack(loader, part_stack(part), out);
+    }
+    return ok;
 }
 
 bool weights_load(const Placement *placement, Stream *stream, Weights *out, Error *err) {
@@ -106,14 +155,12 @@ bool weights_load(const Placement *placement, Stream *stream, Weights *out, Erro
     if (!out->layers)
         return error_no_memory(err);
     bool ok = stream_open(stream, shard_weight_bytes(loader.model, loader.shard, loader.dtype), err) &&
-              load_block(&loader, BLOCK_ENTRY, &out->ends) && load_block(&loader, BLOCK_EXIT, &out->ends);
+              load_set(&loader, false, &out->ends);
     if (loader.model->tied && loader.shard->last)
         out->ends.of[PART_HEAD].matrix = out->ends.of[PART_EMBEDDING].matrix;
     for (int i = 0; ok && i < layers.count; i++) {
         loader.layer = layers.begin + i;
-        const Layer *layer = &loader.model->layers[loader.layer];
-        ok = load_block(&loader, layer->mixer, &out->layers[i]) &&
-             load_block(&loader, layer->feed_forward, &out->layers[i]);
+        ok = load_set(&loader, true, &out->layers[i]);
     }
     stream_close(stream);
     return ok;

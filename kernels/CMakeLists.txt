@@ -1,4 +1,4 @@
-llm_library(llm_cpu SOURCES cpu/backend.c cpu/matrix.c cpu/operations.c cpu/sample.c LINK llm_common)
+llm_library(llm_cpu SOURCES cpu/backend.c cpu/experts.c cpu/matrix.c cpu/operations.c cpu/route.c cpu/sample.c LINK llm_common)
 
 # Compiles the kernels once more, for one instruction set. The backend picks among them at run time.
 function(llm_cpu_isa name)

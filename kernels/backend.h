@@ -28,15 +28,32 @@ typedef struct {
     size_t element_size;
 } Buffer;
 
+/* One matrix for each of a layer's experts, all in one form and one allocation. */
+typedef struct {
+    int count;
+    Matrix **members;
+    void *table; /* the backend's own */
+} MatrixGroup;
+
 typedef struct {
     Dtype dtype; /* fp16 or fp32 */
     int pages, heads, head_size;
 } KvShape;
 
+/* The most that any ExpertsOp will ask; all 0 where there is none. */
+typedef struct {
+    int chosen, hidden;
+    int width; /* that the rank has of one expert */
+} ExpertLimits;
+
+/* A CPU's thread takes an expert's rows, and the columns that it has of it, at most so many at a time. */
+enum { CPU_EXPERT_ROWS = 96, CPU_EXPERT_COLUMNS = 1024 };
+
 /* The most that any step will ask. */
 typedef struct {
     BatchCounts batch;
     int context, vocabulary;
+    ExpertLimits experts;
 } StepLimits;
 
 /* About the most that a GPU's `prepare` allocates, for any model. */
@@ -49,14 +66,24 @@ typedef struct {
     Buffer *output; /* partial */
 } EmbedOp;
 
-/* residual += partial, then each bias, then positions[the row's position]. */
+/* residual += partial, then each bias, all times the multiplier; and then positions[the row's position]. */
 typedef struct {
     int rows;
     Buffer *residual;
     bool overwrite; /* take the residual to be zero */
-    const Buffer *partial;
+    const Buffer *partial; /* or a float buffer */
     const Buffer *biases[2], *positions; /* each may be NULL */
+    float multiplier; /* 0 for none */
 } AddOp;
+
+/* Multiplies a float buffer in place. Then, unless the cap is 0, x becomes cap × tanh(x / cap). */
+typedef struct {
+    int rows;
+    Buffer *values;
+    float multiplier; /* 0 for none */
+    const Buffer *by; /* a second multiplier, of one element; may be NULL */
+    float cap;
+} ScaleOp;
 
 typedef struct {
     int rows;
@@ -64,11 +91,11 @@ typedef struct {
     float epsilon;
     const Buffer *input;         /* float */
     const Buffer *weight, *bias; /* the bias may be NULL */
-    Buffer *output;              /* an activation, or the input itself */
+    Buffer *output;              /* an activation or a float buffer, which may be the input */
 } NormOp;
 
 /* output = input × matrixᵀ + bias, for `rows` rows of the input from `first_row`, into the output's first.
- * A matrix with units gives a partial and takes no bias. */
+ * A matrix with units gives a partial and takes no bias. A router, which is fp32 on any backend, takes and gives floats. */
 typedef struct {
     int first_row, rows;
     const Matrix *matrix;
@@ -83,7 +110,22 @@ typedef struct {
 typedef struct {
     const Buffer *frequencies;
     Buffer *angles; /* float, twice as wide */
+    float magnitude; /* multiplies them all; 0 for none */
 } AnglesOp;
+
+/* An RMS norm over all of a row's query heads together, and another over all its KV heads, though the rank has only
+ * some. square_heads puts the sum of the squares of each of the rank's heads in its place in `squares`, and 0 in the
+ * others. The ranks add those up, which is exact, and norm_heads then normalizes in place. */
+typedef struct {
+    Buffer *qkv; /* as in StoreOp */
+    int head_size;
+    Range heads, kv_heads; /* the rank's, of: */
+    int all_heads, all_kv_heads;
+    bool copies_first_kv_head; /* so another rank gives its sum */
+    Buffer *squares; /* partial: [rows][all_heads + all_kv_heads] */
+    const Buffer *query_norm, *key_norm; /* the weights of the rank's channels */
+    float epsilon;
+} WideNormOp;
 
 /* A row of `qkv` is the rank's query heads, then its keys, then its values. This normalizes and rotates the
  * queries in place, and puts the keys, treated likewise, and the values in the cache. */
@@ -95,6 +137,7 @@ typedef struct {
     const Buffer *angles; /* NULL for no rotation */
     RotaryPairing pairing;
     KvCache *cache;
+    bool norms_values; /* with an RMS norm that has no weights */
 } StoreOp;
 
 /* Causal attention over the cache. Query head h uses KV head (group_offset + h) / group. */
@@ -106,6 +149,7 @@ typedef struct {
     int window;           /* positions that a query sees, its own included; 0 for all */
     const Buffer *slopes; /* ALiBi, for each head; may be NULL */
     Buffer *output;       /* activation: [rows][heads × head_size] */
+    const Buffer *sinks; /* for each head, a score that joins the softmax and has no value; may be NULL */
 } AttendOp;
 
 /* output = f(input), or where gated, f(the input's first half) × its second half. */
@@ -115,7 +159,30 @@ typedef struct {
     bool gated;
     const Buffer *input;
     Buffer *output;
+    float limit; /* where gated, clamps the first half from above and the second from both sides; 0 for none */
 } ActivateOp;
+
+/* Each row chooses some experts by its logits. For each of them,
+ *     output += weight × (down × activate(gate × input + gate's bias, up × input + up's bias) + down's bias).
+ * A rank holds some units of each expert, or none, and the one with an expert's first unit adds down's bias. A row whose
+ * logits are not finite comes out as NaN. */
+typedef struct {
+    int rows;
+    Routing routing;
+    const Buffer *logits;     /* float: [rows][experts] */
+    const Buffer *correction; /* added to the scores, for the choice alone; may be NULL */
+    const Buffer *scales;     /* multiply the weights; may be NULL */
+
+    const Buffer *input; /* activation */
+    const MatrixGroup *gate, *up, *down;
+    const Buffer *gate_bias, *up_bias, *down_bias; /* a row for each expert; may be NULL */
+    Activation function;
+    float limit; /* as in ActivateOp */
+
+    Buffer *output; /* partial; and as in MatmulOp: */
+    bool accumulate;
+    int total_units;
+} ExpertsOp;
 
 /* Logits are made for this many rows at a time, which bounds their memory when a prompt is scored. */
 enum { LOGIT_ROWS = 64 };
@@ -134,6 +201,8 @@ struct Backend {
     /* Sets `count` adjacent elements of a float buffer's row. */
     bool (*buffer_write)(Backend *, Buffer *, int row, Range columns, const float *values, Error *);
     Matrix *(*matrix_create)(Backend *, const MatrixShape *, Error *);
+    /* The shapes differ at most in their rows, their columns and their first column. */
+    MatrixGroup *(*group_create)(Backend *, const MatrixShape *shapes, int count, Error *);
     /* Several threads may write different rows at once. */
     bool (*matrix_write)(Backend *, Matrix *, const WeightBlock *, Error *);
     KvCache *(*cache_create)(Backend *, const KvShape *, Error *);
@@ -144,12 +213,16 @@ struct Backend {
     bool (*begin_step)(Backend *, const Batch *, Error *);
     bool (*embed)(Backend *, const EmbedOp *, Error *);
     bool (*add)(Backend *, const AddOp *, Error *);
+    bool (*scale)(Backend *, const ScaleOp *, Error *);
     bool (*norm)(Backend *, const NormOp *, Error *);
     bool (*matmul)(Backend *, const MatmulOp *, Error *);
     bool (*angles)(Backend *, const AnglesOp *, Error *);
+    bool (*square_heads)(Backend *, const WideNormOp *, Error *);
+    bool (*norm_heads)(Backend *, const WideNormOp *, Error *);
     bool (*store)(Backend *, const StoreOp *, Error *);
     bool (*attend)(Backend *, const AttendOp *, Error *);
     bool (*activate)(Backend *, const ActivateOp *, Error *);
+    bool (*experts)(Backend *, const ExpertsOp *, Error *);
     /* Moves the rows of the batch's outputs to the top of the buffer. */
     bool (*keep_outputs)(Backend *, Buffer *, Error *);
     bool (*sample)(Backend *, const SampleOp *, Error *);

@@ -1,12 +1,31 @@
 #include "model/model.h"
 
-#include <math.h>
 #include <string.h>
 
 void model_set_layers(Model *model, int count, Layer layer) {
     model->layer_count = count;
     for (int number = 0; number < count; number++)
         model->layers[number] = layer;
+}
+
+void model_set_experts(Model *model, int layer, int experts, int width) {
+    model->layers[layer].experts = experts;
+    model->layers[layer].expert_mlp = width;
+    model->most_experts = MAX(model->most_experts, experts);
+}
+
+bool model_extend_context(Model *model, int wanted) {
+    if (wanted <= model->context || wanted > model->longest_context)
+        return false;
+    model->context = wanted;
+    bool changed = false;
+    for (Rope *rope = model->ropes; rope < model->ropes + MODEL_MAX_ROPES; rope++) {
+        if (rope_follows_length(rope) && wanted > rope->original_context) {
+            rope->length = wanted;
+            changed = true;
+        }
+    }
+    return changed;
 }
 
 Storage model_storage(const Model *model, TensorId tensor) {
@@ -51,14 +70,15 @@ Dtype model_stored_dtype(const Model *model) {
     for (int i = 0; i < MODEL_MAX_OTHER_STORAGE; i++)
         if (dtype_is_quantized(model->other_storage[i].dtype))
             return model->other_storage[i].dtype;
-    return model->storage[PART_UP].dtype;
+    return model->storage[model->layers[0].mlp ? PART_UP : PART_EXPERT_UP].dtype;
 }
 
 static bool has_block_of(const Model *model, TensorId tensor) {
     if (!part_is_in_layer(tensor.part))
-        return tensor.layer == 0;
+        return tensor.layer == 0 && tensor.expert == 0;
     const Layer *layer = &model->layers[tensor.layer];
-    return PARTS[tensor.part].block == layer->mixer || PARTS[tensor.part].block == layer->feed_forward;
+    int copies = part_is_per_expert(tensor.part) ? layer->experts : 1;
+    return layer_has_block(layer, PARTS[tensor.part].block) && tensor.expert < copies;
 }
 
 bool model_has(const Model *model, TensorId tensor) {
@@ -76,10 +96,13 @@ Range model_axis(const Model *model, int layer, Axis axis) {
     case AXIS_HIDDEN: return (Range){0, model->hidden};
     case AXIS_POSITIONS: return (Range){0, model->context};
     case AXIS_HEAD: return (Range){0, sizes->head_size};
+    case AXIS_EXPERTS: return (Range){0, sizes->experts};
+    case AXIS_HEADS: return (Range){0, sizes->heads};
     case AXIS_VOCABULARY: return (Range){0, model->vocabulary};
     case AXIS_QUERIES: return (Range){0, sizes->heads * sizes->head_size};
     case AXIS_KEYS: return (Range){0, sizes->kv_heads * sizes->head_size};
     case AXIS_MLP: return (Range){0, sizes->mlp};
+    case AXIS_EXPERT_MLP: return (Range){0, sizes->expert_mlp};
     case AXIS_NONE: break;
     }
     return (Range){0, 1};
@@ -90,27 +113,52 @@ Rect model_rect(const Model *model, TensorId tensor) {
                   model_axis(model, tensor.layer, tensor_columns(tensor))};
 }
 
+/* A layer has a place for every part, and then the further experts' parts, one expert after another. Each place
+ * has two slots: a weight's and a bias's. */
+static int places_in_layer(const Model *model) {
+    return PART_COUNT + MAX(model->most_experts - 1, 0) * EXPERT_PARTS.count;
+}
+
 int model_tensor_slots(const Model *model) {
-    return model->layer_count * PART_COUNT * 2;
+    return model->layer_count * places_in_layer(model) * 2;
 }
 
-int model_tensor_slot(TensorId tensor) {
-    return (tensor.layer * PART_COUNT + (int)tensor.part) * 2 + tensor.bias;
+int model_tensor_slot(const Model *model, TensorId tensor) {
+    int place = (int)tensor.part;
+    if (tensor.expert > 0)
+        place = PART_COUNT + (tensor.expert - 1) * EXPERT_PARTS.count + (place - EXPERT_PARTS.begin);
+    return (tensor.layer * places_in_layer(model) + place) * 2 + tensor.bias;
 }
 
-TensorId model_slot_tensor(int slot) {
-    return (TensorId){
-        .part = (Part)(slot / 2 % PART_COUNT), .layer = slot / 2 / PART_COUNT, .bias = slot % 2};
+TensorId model_slot_tensor(const Model *model, int slot) {
+    int place = slot / 2 % places_in_layer(model);
+    TensorId tensor = {.part = (Part)place, .layer = slot / 2 / places_in_layer(model), .bias = slot % 2};
+    if (place >= PART_COUNT) {
+        tensor.part = (Part)(EXPERT_PARTS.begin + (place - PART_COUNT) % EXPERT_PARTS.count);
+        tensor.expert = 1 + (place - PART_COUNT) / EXPERT_PARTS.count;
+    }
+    return tensor;
+}
+
+static uint64_t count_parameters(const Model *model, int experts) {
+    uint64_t count = 0;
+    for (int slot = 0; slot < model_tensor_slots(model); slot++) {
+        TensorId tensor = model_slot_tensor(model, slot);
+        bool is_copy = tensor.part == PART_VALUE && model->layers[tensor.layer].values_are_keys;
+        if (!model_has(model, tensor) || tensor.expert >= experts || is_copy)
+            continue;
+        Rect whole = model_rect(model, tensor);
+        count += (uint64_t)whole.rows.count * (uint64_t)whole.columns.count;
+    }
+    return count;
 }
 
 uint64_t model_parameters(const Model *model) {
-    uint64_t count = 0;
-    for (int slot = 0; slot < model_tensor_slots(model); slot++) {
-        TensorId tensor = model_slot_tensor(slot);
-        Rect whole = model_rect(model, tensor);
-        count += model_has(model, tensor) ? (uint64_t)whole.rows.count * (uint64_t)whole.columns.count : 0;
-    }
-    return count;
+    return count_parameters(model, MAX_EXPERTS);
+}
+
+uint64_t model_active_parameters(const Model *model) {
+    return count_parameters(model, MAX(model->routing.chosen, 1));
 }
 
 bool model_is_eos(const Model *model, int32_t token) {
@@ -127,22 +175,4 @@ bool model_add_eos(Model *model, int64_t token) {
         return false;
     model->eos[model->eos_count++] = (int32_t)token;
     return true;
-}
-
-/* Llama 3 slows the long waves by `factor`, keeps the short ones, and blends those between. */
-static double llama3_frequency(const Rope *rope, double frequency) {
-    double turns = rope->original_context * frequency / (2 * M_PI);
-    double kept = (turns - rope->low_factor) / (rope->high_factor - rope->low_factor);
-    kept = fmin(fmax(kept, 0), 1);
-    return frequency * (kept + (1 - kept) / rope->factor);
-}
-
-float model_rotary_frequency(const Model *model, int pair) {
-    const Rope *rope = &model->rope;
-    /* Rounded where the models' training code rounds: at long contexts an ulp of frequency shows. */
-    float exponent = (float)(2 * pair) / (float)rope->channels;
-    float frequency = 1 / (float)pow(rope->theta, exponent);
-    if (rope->scaling == ROPE_LLAMA3)
-        return (float)llama3_frequency(rope, frequency);
-    return rope->scaling == ROPE_LINEAR ? (float)(frequency / rope->factor) : frequency;
 }

@@ -5,6 +5,7 @@
 #include "common/maths.h"
 #include "common/weights.h"
 #include "model/layer.h"
+#include "model/rope.h"
 #include "model/tensor.h"
 
 /* Far above any real model, and low enough that no product of two sizes passes 64 bits. */
@@ -12,28 +13,17 @@ enum {
     MODEL_MAX_LAYERS = 1024,
     MODEL_MAX_WIDTH = 1 << 20, /* hidden or MLP */
     MODEL_MAX_HEADS = 1024,
-    MODEL_MAX_HEAD_SIZE = 1024,
+    MODEL_MAX_HEAD_SIZE = 2 * ROPE_MAX_PAIRS,
     MODEL_MAX_VOCABULARY = 1 << 22,
     MODEL_MAX_CONTEXT = 1 << 24,
     MODEL_MAX_EOS = 64,
+    MODEL_MAX_ROPES = 2,
     MODEL_MAX_OTHER_STORAGE = 31,
 };
 
 typedef enum { POSITION_ROTARY, POSITION_ALIBI, POSITION_LEARNED } PositionKind;
 
-typedef enum { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3 } RopeScaling;
-
-typedef struct {
-    int channels; /* of each head that rotate; 0 for none */
-    RotaryPairing pairing;
-    double theta;
-    RopeScaling scaling;
-    double factor;
-    double low_factor, high_factor; /* ROPE_LLAMA3, and: */
-    int original_context;
-} Rope;
-
-/* How a weight is held. A layer's Q, K and V are alike, and so are its gate and up. */
+/* How a weight is held. A layer's Q, K and V are alike, and so are its gate and up, and all its experts. */
 typedef struct {
     Dtype dtype; /* DTYPE_AUTO where it is not known */
     /* If it is quantized, as in MatrixShape: */
@@ -46,8 +36,12 @@ typedef struct Family Family; /* see families/family.h */
 
 typedef struct {
     const Family *family;
-    int hidden, vocabulary, context;
+    const char *wrapper; /* the multimodal model's type, of which this is the text model; or NULL */
+    int hidden, vocabulary;
+    int context;         /* that is served, unless the user or the memory says otherwise */
+    int longest_context; /* that the user may ask for, if that is more; or 0 */
     int layer_count;
+    int most_experts; /* in any layer */
     Layer layers[MODEL_MAX_LAYERS];
     int prediction_layers; /* stored after the others, to guess further tokens. They are not run */
 
@@ -55,11 +49,21 @@ typedef struct {
     PartSet biases; /* of matrices. A layer norm always has one, and an RMS norm never */
     NormKind norm;
     float norm_epsilon;
+    bool norms_add_one; /* to their stored weights */
+    bool norms_values;  /* attention scales each head's value to a mean square of 1 */
     PositionKind position;
-    Rope rope;
+    Rope ropes[MODEL_MAX_ROPES];
     Activation activation;
+    float activation_limit; /* clamps a gate from above, and what it gates from both sides; 0 for none */
+    Routing routing;
     bool parallel_residual; /* both blocks of a layer read the layer's input */
     bool tied;              /* the head is the embedding */
+
+    /* In each of these, 0 leaves the values as they are. */
+    float embedding_multiplier;
+    float branch_multiplier; /* of what a layer adds to the residual */
+    float logit_multiplier;
+    float logit_cap; /* a logit x becomes cap × tanh(x / cap) */
 
     int32_t eos[MODEL_MAX_EOS];
     int eos_count;
@@ -73,6 +77,13 @@ typedef struct {
 
 /* Gives the model `count` copies of a layer. */
 void model_set_layers(Model *model, int count, Layer layer);
+
+/* Gives a layer experts. It keeps its MLP. */
+void model_set_experts(Model *model, int layer, int experts, int width);
+
+/* Settles the frequencies of a RoPE that follows the context's length, given --max-context or 0. Returns whether
+ * they are now those of a long context, which changes short answers too. */
+bool model_extend_context(Model *model, int wanted);
 
 Storage model_storage(const Model *model, TensorId tensor);
 
@@ -95,18 +106,18 @@ Range model_axis(const Model *model, int layer, Axis axis);
 /* The whole of a tensor. */
 Rect model_rect(const Model *model, TensorId tensor);
 
-/* Numbers every TensorId from 0, whether or not the model has it. */
+/* Numbers every TensorId from 0, layer by layer, whether or not the model has it. */
 int model_tensor_slots(const Model *model);
-int model_tensor_slot(TensorId tensor);
-TensorId model_slot_tensor(int slot);
+int model_tensor_slot(const Model *model, TensorId tensor);
+TensorId model_slot_tensor(const Model *model, int slot);
 
 /* A tied head is counted once. */
 uint64_t model_parameters(const Model *model);
+
+/* The same, with only as many experts in each layer as a token chooses. */
+uint64_t model_active_parameters(const Model *model);
 
 bool model_is_eos(const Model *model, int32_t token);
 
 /* An id outside the vocabulary can never be made, so it is left out. False past MODEL_MAX_EOS. */
 bool model_add_eos(Model *model, int64_t token);
-
-/* Radians a position, for a pair of channels below rope.channels / 2. */
-float model_rotary_frequency(const Model *model, int pair);

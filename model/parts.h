@@ -4,7 +4,8 @@
 
 #include "common/base.h"
 
-/* Each of these has a weight, and may have a bias. */
+/* Each of these has a weight, and may have a bias. Digests of models take in these numbers, so a new part goes
+ * at the end. */
 typedef enum {
     PART_EMBEDDING,
     PART_POSITIONS,
@@ -15,47 +16,75 @@ typedef enum {
     PART_QUERY,
     PART_KEY,
     PART_VALUE,
-    PART_QUERY_NORM,
+    PART_QUERY_NORM, /* over each head by itself */
     PART_KEY_NORM,
     PART_OUTPUT,
-    PART_MLP_NORM,
+    PART_MLP_NORM, /* the input of all of a layer's feed-forward blocks */
     PART_GATE,
     PART_UP,
     PART_DOWN,
+    PART_WIDE_QUERY_NORM, /* over all heads together */
+    PART_WIDE_KEY_NORM,
+    PART_SINKS,
+    PART_MIXED_NORM,  /* the mixer's output */
+    PART_FED_NORM,    /* the sum of the feed-forward blocks' outputs */
+    PART_LAYER_SCALE, /* multiplies the residual after the layer */
+    PART_MLP_OUTPUT_NORM,
+    PART_ROUTER_NORM, /* in place of PART_MLP_NORM, for the router */
+    PART_ROUTER,
+    PART_ROUTER_CORRECTION, /* added to the scores for the choice, but not for the weights */
+    PART_ROUTER_SCALES,     /* multiply the weights */
+    PART_EXPERTS_NORM,      /* in place of PART_MLP_NORM, for the experts */
+    PART_EXPERT_GATE,
+    PART_EXPERT_UP,
+    PART_EXPERT_DOWN,
+    PART_EXPERTS_OUTPUT_NORM,
     PART_COUNT,
 } Part;
 
-typedef unsigned PartSet;
-#define PART_BIT(part) (1u << (part))
+typedef uint64_t PartSet;
+#define PART_BIT(part) ((PartSet)1 << (part))
 #define PARTS_QKV (PART_BIT(PART_QUERY) | PART_BIT(PART_KEY) | PART_BIT(PART_VALUE))
 #define PARTS_ATTENTION (PARTS_QKV | PART_BIT(PART_OUTPUT))
 #define PARTS_MLP (PART_BIT(PART_GATE) | PART_BIT(PART_UP) | PART_BIT(PART_DOWN))
+#define PARTS_EXPERT (PART_BIT(PART_EXPERT_GATE) | PART_BIT(PART_EXPERT_UP) | PART_BIT(PART_EXPERT_DOWN))
 _Static_assert(PART_COUNT <= 8 * sizeof(PartSet), "a PartSet has a bit for each part");
+
+/* The parts of which each expert has its own. */
+#define EXPERT_PARTS ((Range){PART_EXPERT_GATE, PART_EXPERT_DOWN + 1 - PART_EXPERT_GATE})
 
 /* What the rows or the columns of a tensor stand for. */
 typedef enum {
-    AXIS_NONE, /* the one column of a vector */
+    AXIS_NONE, /* one index, such as the column of a vector */
     AXIS_HIDDEN,
     AXIS_POSITIONS,
     AXIS_HEAD, /* the channels of one head */
+    AXIS_EXPERTS,
     /* The ranks of a stage share these out: */
     AXIS_VOCABULARY,
+    AXIS_HEADS, /* one index for each query head */
     AXIS_QUERIES, /* the channels of all query heads */
     AXIS_KEYS,    /* the channels of all KV heads */
     AXIS_MLP,
+    AXIS_EXPERT_MLP, /* the width of one expert */
 } Axis;
 
 typedef enum {
     BLOCK_ENTRY, /* turns tokens into the first layer's input */
     BLOCK_EXIT,  /* turns the last layer's output into logits */
+    BLOCK_LAYER, /* what a layer does between its blocks */
     /* Layers are made of these: */
     BLOCK_ATTENTION,
     BLOCK_MLP,
+    BLOCK_EXPERTS,
+    BLOCK_KINDS,
 } BlockKind;
 
 typedef enum {
     ROLE_MATRIX, /* held in the form that --dtype asks for */
+    ROLE_ROUTER, /* a matrix that stays in fp32, since the least error can change a choice */
     ROLE_NORM,   /* a vector, in fp32 */
+    ROLE_VECTOR, /* any other. It has no bias */
     ROLE_LOOKUP, /* rows that are only ever added to the residual, in fp32 */
 } PartRole;
 
@@ -64,7 +93,8 @@ typedef struct {
     BlockKind block;
     PartRole role;
     Axis rows, columns;
-    /* A rank holds its rows right under those of the part before, so that one matmul serves both. */
+    /* It reads the same input as the part before, and a rank holds the two in one form. Outside the experts they
+     * are one matrix, so that one matmul serves both. */
     bool stacked;
 } PartInfo;
 
@@ -74,5 +104,9 @@ static inline bool part_is_in_layer(Part part) {
     return PARTS[part].block != BLOCK_ENTRY && PARTS[part].block != BLOCK_EXIT;
 }
 
-/* The parts that a rank holds in one matrix with this one, itself included. */
+static inline bool part_is_per_expert(Part part) {
+    return range_has(EXPERT_PARTS, part);
+}
+
+/* The parts that are stacked with this one, itself included. */
 Range part_stack(Part part);

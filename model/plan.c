@@ -83,8 +83,8 @@ Rect plan_own_rect(const Model *model, const Plan *plan, int rank, TensorId tens
     if (!shard_holds(model, shard, tensor) || is_tied_copy)
         return (Rect){0};
     Rect rect = shard_rect(model, shard, tensor);
-    if (plan_unit(model, tensor) > 0)
-        return rect; /* no column is held twice */
+    if (plan_unit(model, tensor) > 0 || PARTS[tensor.part].rows == AXIS_EXPERT_MLP)
+        return rect; /* none of it is held twice */
     /* A stage deals rows in order, so only the nearest earlier rank that has any can reach into these. */
     Range earlier = {0};
     for (int other = rank - 1; other >= shard->peers.begin && earlier.count == 0; other--)

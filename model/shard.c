@@ -27,10 +27,22 @@ LayerShare shard_share(const Shard *shard, const Layer *layer) {
     if (share.heads.count > 0) {
         int group = layer->heads / layer->kv_heads, first = share.heads.begin / group;
         share.kv_heads = (Range){first, CEIL_DIV(share.heads.begin + share.heads.count, group) - first};
+        share.copies_first_kv_head = share.heads.begin % group != 0;
     }
     Range mlp_units = deal_backwards(CEIL_DIV(layer->mlp, MLP_UNIT), width, shard->place);
     share.mlp = units_to_indices(mlp_units, MLP_UNIT, layer->mlp);
+    int expert_units = CEIL_DIV(CEIL_DIV(layer->expert_mlp, MLP_UNIT), width);
+    share.widest_expert = MIN(expert_units * MLP_UNIT, layer->expert_mlp);
     return share;
+}
+
+/* Each expert is cut as evenly as can be, so the ranks have about the same work whichever a token chooses. The
+ * units that are left over go round the ranks, on from where the last expert's ended. */
+Range shard_expert_columns(const Shard *shard, const Layer *layer, int expert) {
+    int width = shard->peers.count, units = CEIL_DIV(layer->expert_mlp, MLP_UNIT);
+    int first_rank = expert * (units % width) % width;
+    Range own = range_deal(units, width, (shard->place - first_rank + width) % width);
+    return units_to_indices(own, MLP_UNIT, layer->expert_mlp);
 }
 
 Range shard_heads(const Model *model, const Shard *shard) {
@@ -54,26 +66,29 @@ static Range channels_of(const Layer *layer, Range heads) {
     return (Range){heads.begin * layer->head_size, heads.count * layer->head_size};
 }
 
-static Range shard_axis(const Model *model, const Shard *shard, int layer, Axis axis) {
-    const Layer *sizes = &model->layers[layer];
+static Range shard_axis(const Model *model, const Shard *shard, TensorId tensor, Axis axis) {
+    const Layer *sizes = &model->layers[tensor.layer];
     switch (axis) {
     case AXIS_VOCABULARY: return shard->vocabulary;
+    case AXIS_HEADS: return shard_share(shard, sizes).heads;
     case AXIS_QUERIES: return channels_of(sizes, shard_share(shard, sizes).heads);
     case AXIS_KEYS: return channels_of(sizes, shard_share(shard, sizes).kv_heads);
     case AXIS_MLP: return shard_share(shard, sizes).mlp;
-    default: return model_axis(model, layer, axis);
+    case AXIS_EXPERT_MLP: return shard_expert_columns(shard, sizes, tensor.expert);
+    default: return model_axis(model, tensor.layer, axis);
     }
 }
 
 Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor) {
-    return (Rect){shard_axis(model, shard, tensor.layer, PARTS[tensor.part].rows),
-                  shard_axis(model, shard, tensor.layer, tensor_columns(tensor))};
+    return (Rect){shard_axis(model, shard, tensor, PARTS[tensor.part].rows),
+                  shard_axis(model, shard, tensor, tensor_columns(tensor))};
 }
 
 int plan_unit(const Model *model, TensorId tensor) {
     switch (tensor_columns(tensor)) {
     case AXIS_QUERIES: return model->layers[tensor.layer].head_size;
-    case AXIS_MLP: return MLP_UNIT;
+    case AXIS_MLP:
+    case AXIS_EXPERT_MLP: return MLP_UNIT;
     default: return 0;
     }
 }
@@ -113,24 +128,35 @@ static uint64_t held_bytes(const Model *model, const Shard *shard, TensorId tens
     return matrix_bytes(&shape);
 }
 
-static uint64_t block_bytes(const Model *model, const Shard *shard, BlockKind block, int layer, Dtype dtype) {
+static uint64_t part_bytes(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype) {
+    TensorId bias = tensor;
+    bias.bias = true;
+    return held_bytes(model, shard, tensor, dtype) + held_bytes(model, shard, bias, dtype);
+}
+
+/* The dealing of the experts repeats after as many of them as the stage has ranks. */
+static uint64_t experts_bytes(const Model *model, const Shard *shard, TensorId tensor, Dtype dtype) {
+    int experts = model->layers[tensor.layer].experts, period = shard->peers.count;
     uint64_t bytes = 0;
-    for (Part part = 0; part < PART_COUNT; part++) {
-        TensorId weight = {part, layer, .bias = false}, bias = {part, layer, .bias = true};
-        if (PARTS[part].block == block)
-            bytes += held_bytes(model, shard, weight, dtype) + held_bytes(model, shard, bias, dtype);
-    }
+    for (tensor.expert = 0; tensor.expert < MIN(experts, period); tensor.expert++)
+        bytes += part_bytes(model, shard, tensor, dtype) * (uint64_t)CEIL_DIV(experts - tensor.expert, period);
+    return bytes;
+}
+
+/* Of the parts that are in a layer, or else of those at the two ends. */
+static uint64_t parts_bytes(const Model *model, const Shard *shard, bool in_layer, int layer, Dtype dtype) {
+    uint64_t bytes = 0;
+    for (TensorId tensor = {.layer = layer}; tensor.part < PART_COUNT; tensor.part++)
+        if (part_is_in_layer(tensor.part) == in_layer)
+            bytes += (part_is_per_expert(tensor.part) ? experts_bytes : part_bytes)(model, shard, tensor, dtype);
     return bytes;
 }
 
 uint64_t shard_weight_bytes(const Model *model, const Shard *shard, Dtype dtype) {
-    uint64_t bytes =
-        block_bytes(model, shard, BLOCK_ENTRY, 0, dtype) + block_bytes(model, shard, BLOCK_EXIT, 0, dtype);
-    uint64_t layer_bytes = 0;
+    uint64_t bytes = parts_bytes(model, shard, false, 0, dtype), layer_bytes = 0;
     for (int layer = shard->layers.begin; range_has(shard->layers, layer); layer++) {
         if (layer == shard->layers.begin || !model_layers_alike(model, layer, layer - 1))
-            layer_bytes = block_bytes(model, shard, model->layers[layer].mixer, layer, dtype) +
-                          block_bytes(model, shard, model->layers[layer].feed_forward, layer, dtype);
+            layer_bytes = parts_bytes(model, shard, true, layer, dtype);
         bytes += layer_bytes;
     }
     return bytes;

@@ -4,7 +4,7 @@
 
 #include "model/model.h"
 
-enum { MLP_UNIT = 128 }; /* the MLP is dealt in this many columns */
+enum { MLP_UNIT = 128 }; /* an MLP or an expert is dealt in this many columns */
 
 typedef struct {
     int stage;
@@ -19,6 +19,8 @@ typedef struct {
 typedef struct {
     Range heads, kv_heads; /* a KV head is copied to every rank that has one of its queries */
     Range mlp;
+    bool copies_first_kv_head; /* an earlier rank has it too */
+    int widest_expert;         /* the most columns that it has of any */
 } LayerShare;
 
 /* Share `index` of `total` things that are dealt as evenly as can be. The first shares are the larger. */
@@ -31,6 +33,9 @@ Shard shard_in_stage(const Model *model, Shard stage, int place);
 Shard shard_of_everything(const Model *model);
 
 LayerShare shard_share(const Shard *shard, const Layer *layer);
+
+/* The columns that a rank has of one expert. */
+Range shard_expert_columns(const Shard *shard, const Layer *layer, int expert);
 
 /* For a summary of the plan: the heads that a rank has of its first layer. */
 Range shard_heads(const Model *model, const Shard *shard);

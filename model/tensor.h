@@ -8,11 +8,11 @@ typedef struct {
     Part part;
     int layer; /* 0 outside the layers */
     bool bias;
+    int expert; /* 0 for a part that is not per expert */
 } TensorId;
 
-/* A bias or a norm's weight. */
 static inline bool tensor_is_vector(TensorId tensor) {
-    return tensor.bias || PARTS[tensor.part].role == ROLE_NORM;
+    return tensor.bias || PARTS[tensor.part].columns == AXIS_NONE;
 }
 
 /* What --dtype applies to. */
@@ -22,6 +22,13 @@ static inline bool tensor_is_matrix(TensorId tensor) {
 
 static inline Axis tensor_columns(TensorId tensor) {
     return tensor.bias ? AXIS_NONE : PARTS[tensor.part].columns;
+}
+
+/* Differs between any two tensors, and stays the same from release to release. */
+static inline uint64_t tensor_key(TensorId tensor) {
+    enum { PARTS_A_BANK = 16 };
+    uint64_t low = ((uint64_t)tensor.layer * PARTS_A_BANK + tensor.part % PARTS_A_BANK) * 2 + tensor.bias;
+    return (uint64_t)tensor.expert << 40 | (uint64_t)(tensor.part / PARTS_A_BANK) << 32 | low;
 }
 
 typedef struct {

@@ -34,8 +34,7 @@ static void add_sizes(Traits *traits, const Model *model) {
     add(traits, "heads", "%d of %d channels, %d for keys", first->heads, first->head_size, first->kv_heads);
     uint64_t digest = 0;
     for (const Layer *layer = first; layer < first + model->layer_count; layer++) {
-        int shape[] = {(int)layer->mixer, (int)layer->feed_forward, layer->heads,
-                       layer->kv_heads,   layer->head_size,         layer->mlp};
+        int shape[] = {(int)layer->mixer, layer->heads, layer->kv_heads, layer->head_size, layer->mlp, layer->experts, layer->expert_mlp};
         for (size_t i = 0; i < COUNT_OF(shape); i++)
             digest = random_mix(digest, (uint64_t)shape[i]);
     }
@@ -44,14 +43,23 @@ static void add_sizes(Traits *traits, const Model *model) {
 }
 
 /* Configs spell the same frequencies in several ways, so it is the frequencies that count. */
+static uint64_t rope_digest(const Rope *rope) {
+    uint64_t digest = random_mix(rope->pairing, float_bits(multiplier_or_one(rope->magnitude)));
+    for (int pair = 0; pair < rope->channels / 2; pair++)
+        digest = random_mix(digest, float_bits(rope_frequency(rope, pair)));
+    return digest;
+}
+
 static void add_positions(Traits *traits, const Model *model) {
     if (model->position != POSITION_ROTARY) {
         add(traits, "positions", "%s", model->position == POSITION_ALIBI ? "ALiBi" : "learned");
         return;
     }
-    uint64_t digest = model->rope.pairing;
-    for (int pair = 0; pair < model->rope.channels / 2; pair++)
-        digest = random_mix(digest, float_bits(model_rotary_frequency(model, pair)));
+    uint64_t of_ropes[MODEL_MAX_ROPES], digest = 0;
+    for (int i = 0; i < MODEL_MAX_ROPES; i++)
+        of_ropes[i] = rope_digest(&model->ropes[i]);
+    for (int layer = 0; layer < model->layer_count; layer++)
+        digest = random_mix(digest, of_ropes[model->layers[layer].rope]);
     add(traits, "positions", "RoPE " DIGEST, digest);
 }
 
@@ -70,18 +78,33 @@ static void add_attention(Traits *traits, const Model *model) {
         model->layers[0].attention_scale, model->layers[model->layer_count - 1].attention_scale);
 }
 
+static void add_routing(Traits *traits, const Routing *routing) {
+    add(traits, "experts chosen", "%d, from %d of %d groups", routing->chosen, routing->kept_groups, routing->groups);
+    add(traits, "experts' weights", "%s of %.9g x, %s, times %.9g", routing->scoring == SCORE_SOFTMAX ? "softmax" : "sigmoid",
+        routing->logit_scale, routing->normalized ? "normalized" : "not normalized", routing->weight_scale);
+}
+
+static void add_multipliers(Traits *traits, const Model *model) {
+    add(traits, "multipliers", "embedding %.9g, branches %.9g, logits %.9g", multiplier_or_one(model->embedding_multiplier),
+        multiplier_or_one(model->branch_multiplier), multiplier_or_one(model->logit_multiplier));
+    add(traits, "limits", "activations %.9g, logits %.9g", model->activation_limit, model->logit_cap);
+}
+
 Traits traits_of_maths(const Model *model) {
     static const char *const ACTIVATIONS[] = {[ACTIVATION_SILU] = "silu",
                                               [ACTIVATION_GELU_ERF] = "gelu",
                                               [ACTIVATION_GELU_TANH] = "gelu_new",
-                                              [ACTIVATION_RELU] = "relu"};
+                                              [ACTIVATION_RELU] = "relu", [ACTIVATION_OSS] = "gpt-oss's"};
     Traits traits = {0};
     add_sizes(&traits, model);
     add(&traits, "activation", "%s", ACTIVATIONS[model->activation]);
-    add(&traits, "norm", "%s, epsilon %.9g", model->norm == NORM_RMS ? "RMS" : "layer", model->norm_epsilon);
+    add(&traits, "norm", "%s, epsilon %.9g%s%s", model->norm == NORM_RMS ? "RMS" : "layer", model->norm_epsilon,
+        model->norms_add_one ? ", 1 + weight" : "", model->norms_values ? ", on values too" : "");
     add(&traits, "residual", "%s", model->parallel_residual ? "parallel" : "sequential");
     add_positions(&traits, model);
     add_attention(&traits, model);
+    add_routing(&traits, &model->routing);
+    add_multipliers(&traits, model);
     return traits;
 }
 

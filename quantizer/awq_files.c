@@ -52,14 +52,14 @@ static PackedOffsets list_packed(TensorFile *file, const Quantizing *job, Tensor
 
 static uint64_t list_activation(TensorFile *file, const Model *model, int layer) {
     ModuleName name =
-        huggingface_module(model, (TensorId){PART_DOWN, layer, false}, model->family->names->activation);
+        huggingface_module(model, (TensorId){.part = PART_DOWN, .layer = layer}, model->family->names->activation);
     return tensor_file_list(file, name.text, "scales", "F16", model->layers[layer].mlp, 0);
 }
 
 /* Steps through the tensors of a layer, or of the ENDS. Start with `*slot` at -1. */
 static bool next_tensor(const Model *model, int layer, int *slot, TensorId *out) {
     while (++*slot < 2 * PART_COUNT) {
-        *out = (TensorId){(Part)(*slot / 2), MAX(layer, 0), *slot % 2};
+        *out = (TensorId){.part = (Part)(*slot / 2), .layer = MAX(layer, 0), .bias = *slot % 2};
         if ((!part_is_in_layer(out->part)) == (layer == ENDS) && model_has(model, *out))
             return true;
     }

@@ -8,7 +8,7 @@
 bool layer_read(FloatLayer *layer, Error *err) {
     for (Part part = 0; part < PART_COUNT; part++) {
         for (int bias = 0; bias < 2; bias++) {
-            TensorId tensor = {part, layer->number, bias};
+            TensorId tensor = {.part = part, .layer = layer->number, .bias = bias};
             if (!part_is_in_layer(part) || !model_has(layer->model, tensor))
                 continue;
             Rect rect = model_rect(layer->model, tensor);

@@ -7,7 +7,20 @@
 
 enum { SMALLEST_GROUP = 16 };
 
+/* NULL for a model that can be quantized. AWQ moves scales into the norm or the matrix before each matrix. */
+static const char *find_obstacle(const Model *model) {
+    if (model->most_experts > 0)
+        return "experts";
+    if (model->parts & PART_BIT(PART_MIXED_NORM))
+        return "norms after its blocks";
+    return model->wrapper ? "parts besides its text model" : NULL;
+}
+
 bool quantizer_choose_group_size(const Model *model, int *group_size, Error *err) {
+    const char *obstacle = find_obstacle(model);
+    if (obstacle)
+        return error_input(err, "`quantize` does not handle %s, which has %s. Serve it with --dtype int4, or save that with `llm-cluster reshard`",
+                           model->wrapper ? model->wrapper : model->family->model_type, obstacle);
     int widths = model->hidden, key_rows = 0;
     const Layer *first = model->layers;
     for (const Layer *layer = first; layer < first + model->layer_count; layer++) {

@@ -42,6 +42,20 @@ static const Maths ALL_MATHS[] = {
 #define LLAMA_LIKE (&ALL_MATHS[0])
 #define BLOOM_LIKE (&ALL_MATHS[3])
 
+/* Turns a Llama whose layers are set into a model with all the maths that the families with experts have
+ * among them. */
+static inline void model_add_experts(Model *model, int experts, int width) {
+    model->parts |= ~(PART_BIT(PART_WIDE_QUERY_NORM) - 1) & (PART_BIT(PART_COUNT) - 1);
+    model->biases |= PART_BIT(PART_ROUTER) | PARTS_EXPERT;
+    model->activation = ACTIVATION_OSS;
+    model->activation_limit = model->logit_cap = 3;
+    model->norms_values = true;
+    model->branch_multiplier = 0.7f;
+    model->routing = (Routing){2, SCORE_SIGMOID, 0.9f, experts / 2, 2, true, 1.5f};
+    for (int layer = 0; layer < model->layer_count; layer++)
+        model_set_experts(model, layer, experts, width);
+}
+
 /* It still needs its sizes and its layers. */
 static inline Model model_like(const Maths *maths, int rotating_channels) {
     return (Model){.parts = maths->parts,
@@ -49,9 +63,9 @@ static inline Model model_like(const Maths *maths, int rotating_channels) {
                    .norm = maths->norm,
                    .norm_epsilon = maths->norm == NORM_RMS ? 1e-6f : 1e-5f,
                    .position = maths->position,
-                   .rope = {.channels = maths->position == POSITION_ROTARY ? rotating_channels : 0,
-                            .pairing = maths->pairing,
-                            .theta = 10000},
+                   .ropes[0] = {.channels = maths->position == POSITION_ROTARY ? rotating_channels : 0,
+                                .pairing = maths->pairing,
+                                .theta = 10000},
                    .activation = maths->activation,
                    .parallel_residual = maths->parallel_residual,
                    .tied = maths->tied};

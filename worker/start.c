@@ -135,6 +135,9 @@ static bool meet_other_ranks(Worker *worker, Introduction *all, Error *err) {
 
 static bool choose_precision(Worker *worker, Error *err) {
     worker->model = *checkpoint_model(worker->checkpoint);
+    if (model_extend_context(&worker->model, worker->settings.max_context) && worker->world.rank == 0)
+        log_line("warning: --max-context %d is past the model's unscaled context of %d, so every request, however short, gets the RoPE frequencies of that length",
+                 worker->settings.max_context, checkpoint_model(worker->checkpoint)->context);
     worker->placement.dtype = worker->settings.dtype;
     return precision_choose(&worker->model, &worker->placement.dtype, worker->settings.group_size, err);
 }
@@ -283,6 +286,8 @@ static void log_plan(const Worker *worker) {
                  placement->model->context);
     if (settings->quiet)
         return;
+    if (placement->model->wrapper)
+        log_line("%s is multimodal: only its text model is served", placement->model->wrapper);
     log_line("loading %s in %s on %s: ranks %d, tp %d, pp %d, threads a rank %d",
              placement->model->family->model_type, precision_name(placement->model, placement->dtype).text,
              placement->backend->name, worker->world.size, worker->plan.tp, worker->plan.pp,

@@ -58,10 +58,13 @@ bool quantization_read(const char *folder, Quantization *out, Error *err) {
 
 void quantization_claim(const Quantization *quantization, Model *model) {
     for (Part part = 0; quantization->method && part < PART_COUNT; part++) {
-        if (!((PARTS_ATTENTION | PARTS_MLP) & PART_BIT(part)))
+        if (!((PARTS_ATTENTION | PARTS_MLP | PARTS_EXPERT) & PART_BIT(part)))
             continue;
         Storage *storage = &model->storage[part];
-        int columns = model_rect(model, (TensorId){.part = part}).columns.count,
+        TensorId tensor = {.part = part};
+        while (tensor.layer + 1 < model->layer_count && !model_has(model, tensor))
+            tensor.layer++;
+        int columns = model_rect(model, tensor).columns.count,
             group = quantization->group_size;
         *storage = quantization->storage;
         if (group == 0 || group >= columns)

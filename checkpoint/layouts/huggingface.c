@@ -9,16 +9,6 @@
 #include <stdio.h>
 #include <string.h>
 
-ModuleName huggingface_module(const Model *model, TensorId tensor, const char *part) {
-    const TensorNames *names = model->family->names;
-    char layer[48] = "";
-    if (part_is_in_layer(tensor.part))
-        snprintf(layer, sizeof layer, "%s%d.", names->layers, tensor.layer);
-    ModuleName name;
-    snprintf(name.text, sizeof name.text, "%s%s%s", tensor.part != PART_HEAD ? names->base : "", layer, part);
-    return name;
-}
-
 typedef struct {
     Model *model;
     Index *index;
@@ -29,50 +19,69 @@ typedef struct {
 typedef struct {
     const StoredTensor *stored; /* NULL where absent */
     bool quantized;             /* `stored` is then just one of the module's tensors */
-    bool bare;                  /* its name lacks the base */
+    bool stacked; /* it holds all of a layer's experts */
     ModuleName module;
 } Found;
 
-static const char *suffix_of(TensorId tensor) {
-    return tensor.bias ? "bias" : "weight";
+/* What follows a module's name. */
+static const char *suffix_of(TensorId tensor, bool stacked) {
+    if (stacked)
+        return tensor.bias ? "_bias" : "";
+    return PARTS[tensor.part].role == ROLE_VECTOR ? "" : tensor.bias ? ".bias" : ".weight";
 }
 
 static Module module_of(const Indexer *indexer, const Found *found) {
-    size_t skipped = found->bare ? strlen(indexer->model->family->names->base) : 0;
-    return (Module){.store = &indexer->index->store, .name = found->module.text + skipped};
+    return (Module){.store = &indexer->index->store, .name = found->module.text};
 }
 
-static Found find_tensor(const Indexer *indexer, TensorId tensor) {
-    const Model *model = indexer->model;
-    Found found = {.module = huggingface_module(model, tensor, model->family->names->parts[tensor.part])};
-    for (int bare = 0; bare <= (tensor.part != PART_HEAD) && !found.stored; bare++) {
-        found.bare = bare;
+/* Tries each of `names`. Where the files have none, the result has the first, for a message. */
+static Found find_named(const Indexer *indexer, TensorId tensor, const char *names, bool stacked) {
+    Found found = {.stacked = stacked};
+    for (int i = 0; !found.stored && huggingface_spell(indexer->model, tensor, names, i, &found.module); i++) {
         Module module = module_of(indexer, &found);
-        if (!tensor_is_vector(tensor))
+        if (!tensor_is_vector(tensor) && !stacked)
             found.stored = quantization_find(&indexer->quantization, &module);
         found.quantized = found.stored;
+        char name[sizeof found.module.text + sizeof ".weight"];
+        snprintf(name, sizeof name, "%s%s", found.module.text, suffix_of(tensor, stacked));
         if (!found.stored)
-            found.stored = module_find(&module, suffix_of(tensor));
+            found.stored = store_take(module.store, 0, name);
     }
+    if (!found.stored)
+        found.module = huggingface_module(indexer->model, tensor, names);
     return found;
 }
 
+static Found find_tensor(const Indexer *indexer, TensorId tensor) {
+    const TensorNames *names = indexer->model->family->names;
+    bool is_key = tensor.part == PART_VALUE && indexer->model->layers[tensor.layer].values_are_keys;
+    const char *own_names = names->parts[is_key ? PART_KEY : tensor.part];
+    Found alone = find_named(indexer, tensor, own_names, false);
+    if (alone.stored || !part_is_per_expert(tensor.part))
+        return alone;
+    const char *stacked_names = tensor.part == PART_EXPERT_DOWN ? names->stacked.down : names->stacked.gate_up;
+    Found stacked = find_named(indexer, tensor, stacked_names, true);
+    return stacked.stored || !own_names ? stacked : alone;
+}
+
 /* AutoAWQ divides an ungated MLP's activations by scales, which is to divide the next matrix's columns. */
-static bool find_divisors(const Indexer *indexer, TensorId tensor, Found found, Piece *piece) {
+static bool find_divisors(const Indexer *indexer, TensorId tensor, Piece *piece) {
     const Model *model = indexer->model;
-    const char *activation = model->family->names->activation;
-    if (tensor.part != PART_DOWN || tensor.bias || !activation)
+    if (tensor.part != PART_DOWN || tensor.bias)
         return true;
-    found.module = huggingface_module(model, tensor, activation);
-    Module module = module_of(indexer, &found);
-    if (!module_find(&module, "scales"))
-        return true;
-    const StoredTensor *scales = module_need(
-        &module, (Expected){"scales", FLOAT_TYPES, 1, {model->layers[tensor.layer].mlp}}, indexer->err);
-    bool all_ones;
-    if (!scales || !module_is_constant(scales, model->layers[tensor.layer].mlp, 1, &all_ones, indexer->err))
-        return false;
-    piece->divisors = all_ones ? NULL : scales;
+    int width = model->layers[tensor.layer].mlp;
+    ModuleName name;
+    for (int i = 0; huggingface_spell(model, tensor, model->family->names->activation, i, &name); i++) {
+        Module module = {.store = &indexer->index->store, .name = name.text};
+        if (!module_find(&module, "scales"))
+            continue;
+        const StoredTensor *scales = module_need(&module, (Expected){"scales", FLOAT_TYPES, 1, {width}}, indexer->err);
+        bool all_ones;
+        if (!scales || !module_is_constant(scales, width, 1, &all_ones, indexer->err))
+            return false;
+        piece->divisors = all_ones ? NULL : scales;
+        break;
+    }
     return true;
 }
 
@@ -87,7 +96,13 @@ static bool add_tensor(const Indexer *indexer, TensorId tensor, const Found *fou
                    .order = slice_family_order(model, tensor.part),
                    .transposed = model->family->transposed && part_is_in_layer(tensor.part),
                    .config = "config.json"};
-    if (!find_divisors(indexer, tensor, *found, &slice.piece))
+    if (found->stacked) {
+        const StackedNames *stacked = &model->family->names->stacked;
+        slice.order = tensor.part == PART_EXPERT_DOWN ? ROWS_PLAIN : slice_gate_up_order(stacked->order);
+        slice.transposed = stacked->transposed;
+        slice.stacked = true;
+    }
+    if (!find_divisors(indexer, tensor, &slice.piece))
         return false;
     if (!found->quantized)
         return slice_add(indexer->index, model, tensor, &slice, indexer->err);
@@ -119,10 +134,10 @@ static bool refuse_bias(const Indexer *indexer, TensorId tensor) {
 /* `module` is the start of some tensors' names, after the base. Files may leave the base out. */
 static bool check_for_surplus_under(const Indexer *indexer, const char *module, const char *separator) {
     const Model *model = indexer->model;
-    const char *bases[] = {model->family->names->base, ""};
-    for (size_t i = 0; i < COUNT_OF(bases); i++) {
+    NamePrefix writers;
+    for (int i = 0; huggingface_prefix(model, i, &writers); i++) {
         ModuleName prefix;
-        snprintf(prefix.text, sizeof prefix.text, "%s%s%s", bases[i], module, separator);
+        snprintf(prefix.text, sizeof prefix.text, "%s%s%s", writers.base, module, separator);
         SurplusScope scope = {{0, 1}, prefix.text, {model->layer_count, model->prediction_layers}};
         if (!surplus_check(&indexer->index->store, scope, "config.json", indexer->err))
             return false;
@@ -148,10 +163,12 @@ bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Err
         return false;
     Found head = find_tensor(&indexer, (TensorId){.part = PART_HEAD});
     for (int slot = 0; slot < model_tensor_slots(model); slot++) {
-        TensorId tensor = model_slot_tensor(slot);
+        TensorId tensor = model_slot_tensor(model, slot);
         if (!model_has(model, tensor)) {
-            bool has_weight = model_has(model, (TensorId){.part = tensor.part, .layer = tensor.layer});
-            if (has_weight && !refuse_bias(&indexer, tensor))
+            TensorId weight = tensor;
+            weight.bias = false;
+            bool could_have_bias = model_has(model, weight) && PARTS[tensor.part].role != ROLE_VECTOR;
+            if (could_have_bias && !refuse_bias(&indexer, tensor))
                 return false;
             continue;
         }
@@ -160,8 +177,8 @@ bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Err
             found = head; /* a writer may keep either name of a tied pair */
         if (!found.stored)
             return error_input(
-                err, "the weights in %s lack %s.%s, which config.json calls for. Are they of one model?",
-                folder, found.module.text, suffix_of(tensor));
+                err, "the weights in %s lack %s%s, which config.json calls for. Are they of one model?",
+                folder, found.module.text, suffix_of(tensor, found.stacked));
         if (!add_tensor(&indexer, tensor, &found))
             return false;
     }

@@ -2,14 +2,9 @@
 #pragma once
 
 #include "checkpoint/index.h"
+#include "checkpoint/layouts/huggingface_names.h"
 
 #define HUGGINGFACE_UNFINISHED "quantize.unfinished" /* marks a folder that we are still writing */
-
-/* Of the module that holds a tensor, without ".weight" or ".bias". `part` is one of the family's names. */
-typedef struct {
-    char text[160];
-} ModuleName;
-ModuleName huggingface_module(const Model *model, TensorId tensor, const char *part);
 
 /* Whether the folder has any of the files that hold weights. An index alone does not count. */
 bool huggingface_detect(const char *folder);

@@ -57,13 +57,19 @@ static const char *activation(ConfigReader *facts) {
                : "gelu";
 }
 
+static int read_context(ConfigReader *facts) {
+    return key_integer(facts, "args.max_position_embeddings args.seq_length", KEY_REQUIRED, 1, MODEL_MAX_CONTEXT);
+}
+
 static json_t *rope_scaling(ConfigReader *facts) {
     if (key_flag(facts, "args.use_rope_scaling", false))
         return json_pack("{ss sf si si si}", "rope_type", "llama3", "factor",
                          key_positive(facts, "args.rope_scaling_factor", 8, false), "low_freq_factor", 1,
                          "high_freq_factor", 4, "original_max_position_embeddings", 8192);
     double factor = key_positive(facts, "args.rotary_seq_len_interpolation_factor", 1, false);
-    return factor == 1 ? json_null() : json_pack("{ss sf}", "rope_type", "linear", "factor", factor);
+    /* Megatron's context is the one that the factor has already extended. */
+    int unscaled = (int)MAX(read_context(facts) / MAX(factor, 1), 1);
+    return factor == 1 ? json_null() : json_pack("{ss sf si}", "rope_type", "linear", "factor", factor, "original_max_position_embeddings", unscaled);
 }
 
 json_t *megatron_args_translate(ConfigReader *facts) {
@@ -85,8 +91,7 @@ json_t *megatron_args_translate(ConfigReader *facts) {
         "head_dim", key_integer(facts, "args.kv_channels", hidden / heads, 1, MODEL_MAX_HEAD_SIZE),
         "intermediate_size", key_integer(facts, "args.ffn_hidden_size", 4 * hidden, 1, MODEL_MAX_WIDTH),
         "vocab_size", key_integer(facts, "args.vocab_size args.padded_vocab_size", KEY_REQUIRED, 1, MODEL_MAX_VOCABULARY),
-        "max_position_embeddings",
-            key_integer(facts, "args.max_position_embeddings args.seq_length", KEY_REQUIRED, 1, MODEL_MAX_CONTEXT),
+        "max_position_embeddings", read_context(facts),
         "rms_norm_eps", epsilon,
         "layer_norm_epsilon", epsilon,
         "hidden_act", activation(facts),

@@ -86,9 +86,9 @@ static bool read_config(const char *folder, Model *out, Error *err) {
     json_t *manifest = read_manifest(folder, err);
     bool ok = manifest && config_read(folder, out, err);
     for (int slot = 0; ok && slot < model_tensor_slots(out); slot++) {
-        TensorId tensor = model_slot_tensor(slot);
+        TensorId tensor = model_slot_tensor(out, slot);
         MatrixShape form;
-        if (!model_has(out, tensor) || !tensor_is_matrix(tensor) || !find_form(manifest, tensor, &form))
+        if (!model_has(out, tensor) || !tensor_is_matrix(tensor) || tensor.expert > 0 || !find_form(manifest, tensor, &form))
             continue;
         Storage storage = {.dtype = form.dtype,
                            .scale_columns = form.scale_columns,
@@ -224,7 +224,7 @@ static bool add_piece(const json_t *manifest, const Model *model, const StoredTe
 /* The files are known to be whole by now, so a tensor that is short is the config's fault. */
 static bool check_against_config(const char *folder, const Model *model, const Index *index, Error *err) {
     for (int slot = 0; slot < model_tensor_slots(model); slot++) {
-        TensorId tensor = model_slot_tensor(slot);
+        TensorId tensor = model_slot_tensor(model, slot);
         Rect whole = model_rect(model, tensor);
         int64_t held = 0;
         for (size_t i = 0; index->tensors && i < index->tensors[slot].count; i++)

@@ -239,7 +239,7 @@ static bool check_layer_for_surplus(const Sharding *sharding, const Store *store
 
 bool sharding_index(const Sharding *sharding, Model *model, Index *index, Error *err) {
     for (int slot = 0; slot < model_tensor_slots(model); slot++) {
-        TensorId tensor = model_slot_tensor(slot);
+        TensorId tensor = model_slot_tensor(model, slot);
         if ((tensor.layer == 0 || part_is_in_layer(tensor.part)) &&
             !place(sharding, model, index, tensor, err))
             return false;
@@ -247,7 +247,7 @@ bool sharding_index(const Sharding *sharding, Model *model, Index *index, Error 
     for (int layer = 0; layer < model->layer_count; layer++)
         if (!check_layer_for_surplus(sharding, &index->store, layer, err))
             return false;
-    bool has_head = index->tensors[model_tensor_slot((TensorId){.part = PART_HEAD})].count > 0;
+    bool has_head = index->tensors[model_tensor_slot(model, (TensorId){.part = PART_HEAD})].count > 0;
     return place(sharding, model, index, (TensorId){.part = PART_UP, .layer = model->layer_count}, err) &&
            (!model->tied || !has_head || index_untie_if_different(index, model, err));
 }

@@ -4,18 +4,28 @@
 #include <stdio.h>
 #include <string.h>
 
+RowOrder slice_gate_up_order(GateUpOrder order) {
+    static const RowOrder ORDERS[] = {[GATE_UP_APART] = ROWS_PLAIN, [GATE_UP_STACKED] = ROWS_GATE_UP, [GATE_UP_INTERLEAVED] = ROWS_GATE_UP_INTERLEAVED};
+    return ORDERS[order];
+}
+
 RowOrder slice_family_order(const Model *model, Part part) {
     static const RowOrder ORDERS[] = {[QKV_APART] = ROWS_PLAIN,
                                       [QKV_STACKED] = ROWS_QKV_STACKED,
                                       [QKV_PER_HEAD] = ROWS_QKV_GROUPED,
                                       [QKV_FOUR_BLOCKS] = ROWS_QKV_FOUR_BLOCKS};
+    if (part == PART_GATE || part == PART_UP)
+        return slice_gate_up_order(model->family->gate_up);
     return PARTS_QKV & PART_BIT(part) ? ORDERS[model->family->qkv] : ROWS_PLAIN;
 }
 
 RowRuns slice_runs(const Model *model, TensorId tensor, RowOrder order, int rows) {
     Part part = tensor.part;
+    bool is_up = part == PART_UP || part == PART_EXPERT_UP;
     if (order == ROWS_GATE_UP)
-        return (RowRuns){2 * (int64_t)rows, part == PART_UP ? rows : 0, rows, 0, 1};
+        return (RowRuns){2 * (int64_t)rows, is_up ? rows : 0, rows, 0, 1};
+    if (order == ROWS_GATE_UP_INTERLEAVED)
+        return (RowRuns){2 * (int64_t)rows, is_up, rows, 0, 2};
     if (order < ROWS_QKV_STACKED)
         return (RowRuns){rows, 0, rows, 0, 1};
     /* Sizes are counted in shares as large as K's: Q has `queries` of them, and K and V one each. */
@@ -57,10 +67,10 @@ bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error 
         return error_input(err, "%s in %s has the type %s; only F32, F16 and BF16 are read", stored->name,
                            stored->path, stored->type_name);
     bool vector = tensor_is_vector(tensor), transposed = slice->transposed && !vector;
-    int64_t shape[2];
+    int64_t whole[3] = {model->layers[tensor.layer].experts}, *shape = whole + slice->stacked;
     shape[transposed] = slice_runs(model, tensor, slice->order, piece->rect.rows.count).stored;
     shape[!transposed] = piece->rect.columns.count;
-    return slice_check_shape(stored, shape, vector ? 1 : 2, slice->config, err);
+    return slice_check_shape(stored, whole, slice->stacked + (vector ? 1 : 2), slice->config, err);
 }
 
 bool slice_add(Index *index, const Model *model, TensorId tensor, const Slice *slice, Error *err) {
@@ -73,15 +83,16 @@ bool slice_place(Index *index, const Model *model, TensorId tensor, const Slice 
     RowRuns runs = slice_runs(model, tensor, slice->order, piece.rect.rows.count);
     bool vector = tensor_is_vector(tensor), transposed = slice->transposed && !vector;
     bool pairs = slice->order == ROWS_ADJACENT_PAIRS;
-    int64_t stride = piece.stored->strides[transposed];
+    const int64_t *strides = piece.stored->strides + slice->stacked;
+    int64_t stride = strides[transposed], start = slice->stacked ? tensor.expert * piece.stored->strides[0] : 0;
     int length = pairs ? model->layers[tensor.layer].head_size / 2 : (int)runs.length;
     piece.row_stride = stride * (pairs ? 2 : runs.step);
-    piece.column_stride = vector ? 1 : piece.stored->strides[!transposed];
+    piece.column_stride = vector ? 1 : strides[!transposed];
     for (int run = 0, done = 0; done < rows.count; run++, done += length) {
         int64_t row = pairs ? run / 2 * model->layers[tensor.layer].head_size + run % 2
                             : runs.first + run * runs.period;
         piece.rect.rows = (Range){rows.begin + done, MIN(length, rows.count - done)};
-        piece.first = row * stride;
+        piece.first = start + row * stride;
         piece.codes.first_row = (int)row;
         if (!index_add(index, model, tensor, &piece, err))
             return false;

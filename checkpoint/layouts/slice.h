@@ -8,6 +8,7 @@ typedef enum {
     ROWS_PLAIN,
     ROWS_ADJACENT_PAIRS,  /* a head's rows i and i + half are its rows 2i and 2i + 1 */
     ROWS_GATE_UP,         /* [gate, up][row] */
+    ROWS_GATE_UP_INTERLEAVED, /* [row][gate, up] */
     ROWS_QKV_STACKED,     /* [q, k, v][head][channel] */
     ROWS_QKV_GROUPED,     /* [KV head][its q heads, k, v][channel] */
     ROWS_QKV_INTERLEAVED, /* [head][channel][q, k, v] */
@@ -16,6 +17,7 @@ typedef enum {
 
 /* The order in which Hugging Face stores a part. */
 RowOrder slice_family_order(const Model *model, Part part);
+RowOrder slice_gate_up_order(GateUpOrder order);
 
 /* Of the `stored` rows, a part has runs of `length`. Row i of run k is row first + k × period + i × step. */
 typedef struct {
@@ -34,6 +36,7 @@ typedef struct {
     Piece piece; /* give its rectangle and its stored tensor, and its codes if it is quantized */
     RowOrder order;
     bool transposed;    /* a matrix is stored [inputs][outputs] */
+    bool stacked; /* the stored tensor has a first dimension more, for the experts */
     const char *config; /* the file that the model's sizes came from, for messages */
 } Slice;
 

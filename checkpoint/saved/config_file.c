@@ -2,8 +2,10 @@
 
 #include "checkpoint/config.h"
 #include "checkpoint/saved/format.h"
+#include "model/traits.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static bool has_same_sizes(const Model *a, const Model *b) {
     bool same = a->family == b->family && a->layer_count == b->layer_count && a->hidden == b->hidden &&
@@ -15,16 +17,12 @@ static bool has_same_sizes(const Model *a, const Model *b) {
 }
 
 static bool has_same_maths(const Model *a, const Model *b) {
-    bool same = a->norm_epsilon == b->norm_epsilon && a->activation == b->activation &&
-                a->parallel_residual == b->parallel_residual && a->rope.channels == b->rope.channels &&
-                a->eos_count == b->eos_count;
-    for (int i = 0; same && i < a->eos_count; i++)
-        same = model_is_eos(b, a->eos[i]);
-    for (int pair = 0; same && pair < a->rope.channels / 2; pair++)
-        same = model_rotary_frequency(a, pair) == model_rotary_frequency(b, pair);
-    for (int layer = 0; same && layer < a->layer_count; layer++)
-        same = a->layers[layer].window == b->layers[layer].window &&
-               a->layers[layer].attention_scale == b->layers[layer].attention_scale;
+    Traits of_a = traits_of_maths(a), of_b = traits_of_maths(b);
+    traits_add_end_tokens(&of_a, a);
+    traits_add_end_tokens(&of_b, b);
+    bool same = true;
+    for (int i = 0; same && i < of_a.count; i++)
+        same = strcmp(of_a.items[i].value, of_b.items[i].value) == 0;
     return same;
 }
 
@@ -39,18 +37,18 @@ static bool describes(const json_t *config, const char *folder, const Model *mod
 #define SET(key, value) json_object_set_new(config, key, value)
 
 static void set_rope(json_t *config, const Model *model) {
-    const Rope *rope = &model->rope;
+    const Rope *rope = &model->ropes[0];
     SET("rope_theta", json_real(rope->theta));
-    if (model->rope.pairing == ROTARY_ADJACENT)
+    if (rope->pairing == ROTARY_ADJACENT)
         SET("rotary_dim", json_integer(rope->channels));
     else if (model->family->qkv != QKV_APART) /* the half keeps the product from rounding down */
         SET("rotary_pct", json_real(MIN((rope->channels + 0.5) / model->layers[0].head_size, 1)));
     if (rope->scaling == ROPE_LINEAR)
-        SET("rope_scaling", json_pack("{s:s, s:f}", "rope_type", "linear", "factor", rope->factor));
+        SET("rope_scaling", json_pack("{s:s, s:f, s:i}", "rope_type", "linear", "factor", rope->factor, "original_max_position_embeddings", rope->original_context));
     if (rope->scaling == ROPE_LLAMA3)
         SET("rope_scaling",
             json_pack("{s:s, s:f, s:f, s:f, s:i}", "rope_type", "llama3", "factor", rope->factor,
-                      "low_freq_factor", rope->low_factor, "high_freq_factor", rope->high_factor,
+                      "low_freq_factor", rope->slow_turns, "high_freq_factor", rope->fast_turns,
                       "original_max_position_embeddings", rope->original_context));
 }
 
@@ -59,7 +57,7 @@ static json_t *make_config(const Model *model) {
     static const char *const ACTIVATIONS[] = {[ACTIVATION_SILU] = "silu",
                                               [ACTIVATION_GELU_ERF] = "gelu",
                                               [ACTIVATION_GELU_TANH] = "gelu_new",
-                                              [ACTIVATION_RELU] = "relu"};
+                                              [ACTIVATION_RELU] = "relu", [ACTIVATION_OSS] = "silu"};
     const Family *family = model->family;
     json_t *config = json_pack(
         "{s:s, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:b}", "model_type", family->model_type,

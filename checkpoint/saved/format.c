@@ -44,6 +44,8 @@ SavedName saved_array_name(ArrayId array) {
     Range rows = array.rect.rows, columns = array.rect.columns;
     SavedName name = saved_tensor_name(array.tensor);
     size_t used = strlen(name.text);
+    if (part_is_per_expert(array.tensor.part))
+        used += (size_t)snprintf(name.text + used, sizeof name.text - used, ".%d", array.tensor.expert);
     snprintf(name.text + used, sizeof name.text - used, ".%s[%d:%d,%d:%d]",
              ARRAY_NAMES[array.tensor.bias ? ARRAY_KINDS : array.kind], rows.begin, rows.begin + rows.count,
              columns.begin, columns.begin + columns.count);
@@ -87,10 +89,11 @@ bool saved_parse_array_name(const char *name, ArrayId *out) {
     const char *at = name;
     int layer = take_word(&at, (const char *[]){"layers"}, 1) == 0 ? take_number(&at, MODEL_MAX_LAYERS) : 0;
     int part = take_part(&at);
+    int expert = part_is_per_expert((Part)part) ? take_number(&at, MAX_EXPERTS) : 0;
     int kind = take_word(&at, ARRAY_NAMES, COUNT_OF(ARRAY_NAMES));
-    if (layer < 0 || part < 0 || kind < 0)
+    if (layer < 0 || part < 0 || expert < 0 || kind < 0)
         return false;
-    *out = (ArrayId){.tensor = {(Part)part, layer, kind == ARRAY_KINDS},
+    *out = (ArrayId){.tensor = {(Part)part, layer, kind == ARRAY_KINDS, expert},
                      .kind = (ArrayKind)(kind % ARRAY_KINDS)};
     return take_range(&at, MODEL_MAX_CONTEXT, &out->rect.rows) &&
            take_range(&at, MODEL_MAX_WIDTH, &out->rect.columns) &&

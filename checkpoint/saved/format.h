@@ -34,7 +34,7 @@ typedef struct {
     char text[96];
 } SavedName;
 
-/* Such as "layers.3.query.scales[256:512,0:4096]". */
+/* Such as "layers.3.query.scales[256:512,0:4096]". An expert's number follows the part's name. */
 SavedName saved_array_name(ArrayId array);
 
 /* False for a name that saved_array_name does not give, or with a number past a model's limits. */
@@ -48,7 +48,7 @@ SavedName saved_checksums_name(int file_number);
 /* A checksum as JSON holds it. */
 SavedName saved_hex(uint64_t checksum);
 
-/* Such as "query" and "layers.3.query". */
+/* Such as "query" and "layers.3.query". It is the same for all of a layer's experts. */
 SavedName saved_tensor_name(TensorId tensor);
 
 /* A form is all of a shape but its sizes and its place. */

@@ -43,7 +43,7 @@ static bool create_files(Saver *saver, Error *err) {
     saver->files = calloc((size_t)saver->plan.ranks, sizeof *saver->files);
     bool ok = saver->files || error_no_memory(err);
     for (int slot = 0; ok && slot < model_tensor_slots(model); slot++)
-        ok = add_tensor(saver, model_slot_tensor(slot), err);
+        ok = add_tensor(saver, model_slot_tensor(model, slot), err);
     for (int rank = 0; ok && rank < saver->plan.ranks; rank++) {
         saver->files[rank].number = rank;
         ok = shard_file_create(&saver->files[rank], &saver->destination, err);
@@ -62,7 +62,7 @@ static bool write_weights(Saver *saver, Error *err) {
     bool ok = stream_open(&stream, shard_weight_bytes(saving->model, &whole, saving->dtype), err);
     for (int slot = 0; ok && slot < model_tensor_slots(saving->model); slot++)
         for (int rank = 0; ok && rank < saver->plan.ranks; rank++)
-            ok = shard_file_write(&saver->files[rank], &saver->destination, model_slot_tensor(slot), &stream,
+            ok = shard_file_write(&saver->files[rank], &saver->destination, model_slot_tensor(saving->model, slot), &stream,
                                   err);
     stream_close(&stream);
     return ok;
@@ -72,8 +72,8 @@ static bool write_weights(Saver *saver, Error *err) {
 static bool add_forms(const Saving *saving, json_t *forms, Error *err) {
     Shard whole = shard_of_everything(saving->model);
     for (int slot = 0; slot < model_tensor_slots(saving->model); slot++) {
-        TensorId tensor = model_slot_tensor(slot);
-        if (!model_has(saving->model, tensor) || !tensor_is_matrix(tensor))
+        TensorId tensor = model_slot_tensor(saving->model, slot);
+        if (!model_has(saving->model, tensor) || !tensor_is_matrix(tensor) || tensor.expert > 0)
             continue;
         MatrixShape shape = shard_shape(saving->model, &whole, tensor, saving->dtype);
         SavedName own = saved_tensor_name(tensor);

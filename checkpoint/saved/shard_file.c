@@ -189,7 +189,7 @@ static void sum_run(void *context, int run, int thread) {
 bool shard_file_write(ShardFile *file, const Destination *destination, TensorId tensor, Stream *stream,
                       Error *err) {
     if (file->written == file->count ||
-        model_tensor_slot(file->pieces[file->written].tensor) != model_tensor_slot(tensor))
+        tensor_key(file->pieces[file->written].tensor) != tensor_key(tensor))
         return true;
     const FilePiece *piece = &file->pieces[file->written++];
     Writer writer = {.file = file, .piece = piece, .err = err};

@@ -2,9 +2,10 @@
 #include "engine/blocks/block.h"
 
 static BlockNeeds needs(const Model *model, const Layer *layer, LayerShare share) {
-    (void)model;
+    bool has_wide_norms = model->parts & PART_BIT(PART_WIDE_QUERY_NORM);
     int queries = share.heads.count * layer->head_size, keys = share.kv_heads.count * layer->head_size;
-    return (BlockNeeds){.widths = {queries + 2 * keys, queries},
+    return (BlockNeeds){.buffers = {{BUFFER_ACTIVATION, queries + 2 * keys}, {BUFFER_ACTIVATION, queries}, {BUFFER_PARTIAL, layer->heads + layer->kv_heads}},
+.buffer_count = has_wide_norms ? 3 : 2, .widest_input = queries,
                         .has_cache = true,
                         .kv_heads = share.kv_heads.count,
                         .head_size = layer->head_size,
@@ -23,6 +24,24 @@ static bool prepare(const Pass *pass, LayerBlock *block, Error *err) {
     return block->constants;
 }
 
+static void normalize_across_heads(Pass *pass, const LayerBlock *block) {
+    const Weight *weights = block->weights->of;
+    WideNormOp op = {.qkv = block->buffers[0],
+                     .head_size = block->layer->head_size,
+                     .heads = block->share.heads,
+                     .kv_heads = block->share.kv_heads,
+                     .all_heads = block->layer->heads,
+                     .all_kv_heads = block->layer->kv_heads,
+                     .copies_first_kv_head = block->share.copies_first_kv_head,
+                     .squares = block->buffers[2],
+                     .query_norm = weights[PART_WIDE_QUERY_NORM].values,
+                     .key_norm = weights[PART_WIDE_KEY_NORM].values,
+                     .epsilon = pass->model->norm_epsilon};
+    pass->ok = pass->ok && pass->backend->square_heads(pass->backend, &op, pass->err);
+    pass_sum_over_ranks(pass, op.squares);
+    pass->ok = pass->ok && pass->backend->norm_heads(pass->backend, &op, pass->err);
+}
+
 static void run(Pass *pass, const LayerBlock *block) {
     const Layer *layer = block->layer;
     const Weight *weights = block->weights->of;
@@ -31,19 +50,20 @@ static void run(Pass *pass, const LayerBlock *block) {
     Range heads = block->share.heads;
     int group = layer->heads / layer->kv_heads;
 
-    pass_normalize(pass, &weights[PART_ATTENTION_NORM], pass->normed);
     pass_multiply(pass, block->weights, PART_QUERY, (MatmulOp){.input = pass->normed, .output = qkv});
+    if (weights[PART_WIDE_QUERY_NORM].values)
+        normalize_across_heads(pass, block);
     PASS_RUN(pass, store, StoreOp, .qkv = qkv, .heads = heads.count,
              .query_norm = weights[PART_QUERY_NORM].values, .key_norm = weights[PART_KEY_NORM].values,
-             .epsilon = pass->model->norm_epsilon, .angles = pass->angles,
-             .pairing = pass->model->rope.pairing, .cache = block->cache);
+             .epsilon = pass->model->norm_epsilon, .norms_values = pass->model->norms_values, .angles = pass->angles[layer->rope],
+             .pairing = pass->model->ropes[layer->rope].pairing, .cache = block->cache);
     PASS_RUN(pass, attend, AttendOp, .qkv = qkv, .heads = heads.count, .group = group,
              .group_offset = heads.begin % group, .cache = block->cache, .scale = layer->attention_scale,
-             .window = layer->window, .slopes = block->constants, .output = attended);
+             .window = layer->window, .slopes = block->constants, .sinks = weights[PART_SINKS].values, .output = attended);
     if (block->is_last_mixer)
         pass_keep_outputs(pass, attended);
-    block_contribute(pass, block);
+    block_contribute(pass, block, attended);
 }
 
 const BlockType ATTENTION_BLOCK = {
-    .last_matrix = PART_OUTPUT, .needs = needs, .prepare = prepare, .run = run};
+    .last_matrix = PART_OUTPUT, .output_norm = NO_PART, .needs = needs, .prepare = prepare, .run = run};

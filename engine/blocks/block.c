@@ -1,13 +1,23 @@
 #include "engine/blocks/block.h"
 
 const BlockType *block_type(BlockKind kind) {
-    static const BlockType *const TYPES[] = {[BLOCK_ATTENTION] = &ATTENTION_BLOCK, [BLOCK_MLP] = &MLP_BLOCK};
+    static const BlockType *const TYPES[] = {[BLOCK_ATTENTION] = &ATTENTION_BLOCK, [BLOCK_MLP] = &MLP_BLOCK, [BLOCK_EXPERTS] = &EXPERTS_BLOCK};
     return TYPES[kind];
 }
 
-void block_contribute(Pass *pass, const LayerBlock *block) {
+const Buffer *block_last_bias(const LayerBlock *block) {
+    Part part = block->type->last_matrix;
+    return part != NO_PART ? block->weights->of[part].bias : NULL;
+}
+
+const Weight *block_output_norm(const LayerBlock *block) {
+    Part part = block->type->output_norm;
+    return part != NO_PART && block->weights->of[part].values ? &block->weights->of[part] : NULL;
+}
+
+void block_contribute(Pass *pass, const LayerBlock *block, const Buffer *input) {
     pass_multiply(pass, block->weights, block->type->last_matrix,
-                  (MatmulOp){.input = block->buffers[BLOCK_BUFFERS - 1],
+                  (MatmulOp){.input = input,
                              .output = pass->partial,
                              .accumulate = block->accumulates,
                              .total_units = block->total_units});

@@ -1,18 +1,27 @@
-/* A block is one half of a layer. It reads the residual, and leaves this rank's share of its output in the
+/* A block is one step of a layer. It reads the pass's normed input, and leaves this rank's share of its output in the
  * pass's partial. Each kind is one file in this folder, which says what it needs and runs itself. Its tensors
  * are rows of model/parts.c. */
 #pragma once
 
 #include "engine/pass.h"
 
-enum { BLOCK_BUFFERS = 2 };
+enum { BLOCK_BUFFERS = 3 };
+
+/* It has a row for each of a step's. */
+typedef struct {
+    BufferKind kind;
+    int columns;
+} BufferNeed;
 
 /* What a block needs on one rank, besides its weights. */
 typedef struct {
-    int widths[BLOCK_BUFFERS]; /* of its activation buffers. Its last matrix reads the last of them */
-    bool has_cache;            /* and then it keeps keys and values for: */
+    BufferNeed buffers[BLOCK_BUFFERS];
+    int buffer_count;
+    int widest_input; /* of its matrices, leaving out those that read the normed input */
+    ExpertLimits experts;
+    bool has_cache; /* and then it keeps keys and values for: */
     int kv_heads, head_size;
-    int units; /* that all ranks together add into the partial */
+    int units; /* that all ranks together add into a row of the partial */
 } BlockNeeds;
 
 typedef struct BlockType BlockType;
@@ -27,22 +36,30 @@ typedef struct {
     KvCache *cache;
     Buffer *constants; /* whatever `prepare` made */
 
-    int total_units;    /* of both blocks of its layer */
-    bool accumulates;   /* the partial already holds the other block's output */
+    int total_units;    /* of all the blocks of its layer */
+    bool accumulates;   /* the partial already holds an earlier block's output */
     bool is_last_mixer; /* of the model. After it, no row looks at another */
 } LayerBlock;
 
+/* In place of a part that a kind of block never has. */
+#define NO_PART PART_COUNT
+
 struct BlockType {
     Part last_matrix; /* its bias is added once, after the ranks' sum */
+    Part output_norm; /* where the model has it, the block's output is summed and normalized by itself */
     BlockNeeds (*needs)(const Model *, const Layer *, LayerShare);
     bool (*prepare)(const Pass *, LayerBlock *, Error *); /* may be NULL */
     void (*run)(Pass *, const LayerBlock *);
 };
 
-extern const BlockType ATTENTION_BLOCK, MLP_BLOCK;
+extern const BlockType ATTENTION_BLOCK, MLP_BLOCK, EXPERTS_BLOCK;
 
 /* `kind` is one that layers are made of. */
 const BlockType *block_type(BlockKind kind);
 
-/* Ends a block: partial (+)= its last buffer × its last matrix. */
-void block_contribute(Pass *pass, const LayerBlock *block);
+/* Each is NULL where the block has none. */
+const Buffer *block_last_bias(const LayerBlock *block);
+const Weight *block_output_norm(const LayerBlock *block);
+
+/* Ends a block: partial (+)= `input` × its last matrix. */
+void block_contribute(Pass *pass, const LayerBlock *block, const Buffer *input);

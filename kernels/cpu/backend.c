@@ -33,18 +33,20 @@ static void *allocate(Cpu *cpu, size_t count, size_t size, Error *err) {
     return align_up(allocation + 1, CACHE_LINE);
 }
 
+static bool allocate_rows(Cpu *cpu, BufferKind kind, int rows, int columns, Buffer *out, Error *err) {
+    *out = (Buffer){.kind = kind,
+                    .rows = rows,
+                    .columns = columns,
+                    .stride = ROUND_UP(columns, PANEL_ROWS),
+                    .element_size = kind == BUFFER_PARTIAL ? sizeof(double) : sizeof(float)};
+    out->data = allocate(cpu, (size_t)rows * (size_t)out->stride, out->element_size, err);
+    return out->data;
+}
+
 static Buffer *buffer_create(Backend *backend, BufferKind kind, int rows, int columns, Error *err) {
     Cpu *cpu = (Cpu *)backend;
     Buffer *buffer = allocate(cpu, 1, sizeof *buffer, err);
-    if (!buffer)
-        return NULL;
-    *buffer = (Buffer){.kind = kind,
-                       .rows = rows,
-                       .columns = columns,
-                       .stride = ROUND_UP(columns, PANEL_ROWS),
-                       .element_size = kind == BUFFER_PARTIAL ? sizeof(double) : sizeof(float)};
-    buffer->data = allocate(cpu, (size_t)rows * (size_t)buffer->stride, buffer->element_size, err);
-    return buffer->data ? buffer : NULL;
+    return buffer && allocate_rows(cpu, kind, rows, columns, buffer, err) ? buffer : NULL;
 }
 
 static bool buffer_write(Backend *backend, Buffer *buffer, int row, Range columns, const float *values,
@@ -68,8 +70,8 @@ static void prefer_huge_pages(Cpu *cpu, char *data, size_t size) {
         pool_run(cpu->pool, (int)pages, touch_huge_page, begin);
 }
 
-static Matrix *matrix_create(Backend *backend, const MatrixShape *shape, Error *err) {
-    Cpu *cpu = (Cpu *)backend;
+/* All of a matrix but its data. */
+static Matrix *describe_matrix(Cpu *cpu, const MatrixShape *shape, Error *err) {
     Matrix *matrix = allocate(cpu, 1, sizeof *matrix, err);
     Segment *segments = matrix ? allocate(cpu, (size_t)matrix_segments(shape), sizeof *segments, err) : NULL;
     size_t scattered = shape->scattered_groups ? (size_t)shape->columns : 0;
@@ -77,13 +79,50 @@ static Matrix *matrix_create(Backend *backend, const MatrixShape *shape, Error *
     if (!column_groups)
         return NULL;
     matrix_lay_out(matrix, shape, segments, column_groups);
-    matrix->data = allocate(cpu, (size_t)matrix->panels, matrix->panel_bytes, err);
-    if (!matrix->data)
-        return NULL;
-    prefer_huge_pages(cpu, matrix->data, (size_t)matrix->panels * matrix->panel_bytes);
     if (matrix->kernel == MATMUL_INTEGER)
         cpu->most_groups = MAX(cpu->most_groups, matrix->group_count);
     return matrix;
+}
+
+static size_t data_bytes(const Matrix *matrix) {
+    return ROUND_UP((size_t)matrix->panels * matrix->panel_bytes, CACHE_LINE);
+}
+
+/* One allocation, since an expert is often smaller than a huge page. */
+static bool allocate_data(Cpu *cpu, Matrix *const *matrices, int count, Error *err) {
+    size_t bytes = 0;
+    for (int i = 0; i < count; i++)
+        bytes += data_bytes(matrices[i]);
+    char *data = allocate(cpu, 1, bytes, err);
+    if (!data)
+        return false;
+    prefer_huge_pages(cpu, data, bytes);
+    for (int i = 0; i < count; data += data_bytes(matrices[i++]))
+        matrices[i]->data = data;
+    return true;
+}
+
+static Matrix *matrix_create(Backend *backend, const MatrixShape *shape, Error *err) {
+    Cpu *cpu = (Cpu *)backend;
+    Matrix *matrix = describe_matrix(cpu, shape, err);
+    return matrix && allocate_data(cpu, &matrix, 1, err) ? matrix : NULL;
+}
+
+static MatrixGroup *group_create(Backend *backend, const MatrixShape *shapes, int count, Error *err) {
+    Cpu *cpu = (Cpu *)backend;
+    MatrixGroup *group = allocate(cpu, 1, sizeof *group, err);
+    Matrix **members = group ? allocate(cpu, (size_t)count, sizeof(Matrix *), err) : NULL;
+    if (!members)
+        return NULL;
+    for (int i = 0; i < count; i++) {
+        members[i] = describe_matrix(cpu, &shapes[i], err);
+        if (!members[i])
+            return NULL;
+        if (shapes[i].unit > 0 && members[i]->kernel == MATMUL_INTEGER)
+            cpu->experts.most_groups = MAX(cpu->experts.most_groups, members[i]->group_count);
+    }
+    *group = (MatrixGroup){.count = count, .members = members};
+    return allocate_data(cpu, members, count, err) ? group : NULL;
 }
 
 static bool matrix_write(Backend *backend, Matrix *matrix, const WeightBlock *block, Error *err) {
@@ -107,6 +146,22 @@ static KvCache *cache_create(Backend *backend, const KvShape *shape, Error *err)
 
 #define ALLOCATE(array, count) ((array) = allocate(cpu, (size_t)(count), sizeof *(array), err))
 
+static bool prepare_experts(Cpu *cpu, ExpertLimits limits, int rows, Error *err) {
+    ExpertScratch *experts = &cpu->experts;
+    int pairs = rows * limits.chosen, chunk_rows = MIN(rows, CPU_EXPERT_ROWS);
+    experts->groups = allocate(cpu, (size_t)pairs * (size_t)experts->most_groups, cpu->kernels->group_bytes, err);
+    bool ok = experts->groups && ALLOCATE(experts->choices, pairs) && ALLOCATE(experts->rows, pairs) &&
+              ALLOCATE(experts->weights, pairs) && ALLOCATE(experts->chunks, pairs) &&
+              allocate_rows(cpu, BUFFER_ACTIVATION, pairs, limits.width, &experts->activated, err);
+    /* A quantized row is smaller than its floats, unless its groups are tiny. Up's last panel may pass its columns. */
+    int input_floats = MAX(limits.hidden, (int)CEIL_DIV((size_t)cpu->most_groups * cpu->kernels->group_bytes, sizeof(float)));
+    int expanded_floats = 2 * MIN(limits.width, CPU_EXPERT_COLUMNS) + LANES;
+    for (ThreadScratch *own = cpu->scratch; ok && own < cpu->scratch + pool_threads(cpu->pool); own++)
+        ok = allocate_rows(cpu, BUFFER_ACTIVATION, chunk_rows, input_floats, &own->gathered, err) &&
+             allocate_rows(cpu, BUFFER_ACTIVATION, chunk_rows, expanded_floats, &own->expanded, err);
+    return ok;
+}
+
 static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
     Cpu *cpu = (Cpu *)backend;
     int rows = limits->batch.rows, threads = pool_threads(cpu->pool);
@@ -121,7 +176,7 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
              ALLOCATE(sample->weights, tokens) && ALLOCATE(sample->counts, tokens) &&
              ALLOCATE(sample->candidates, tokens);
     }
-    return ok;
+    return ok && (limits->experts.chosen == 0 || prepare_experts(cpu, limits->experts, rows, err));
 }
 
 static void destroy(Backend *backend) {
@@ -169,6 +224,7 @@ Backend *cpu_backend_create(const char *isa, Pool *pool, Error *err) {
     cpu->table = (Backend){.buffer_create = buffer_create,
                            .buffer_write = buffer_write,
                            .matrix_create = matrix_create,
+                           .group_create = group_create,
                            .matrix_write = matrix_write,
                            .cache_create = cache_create,
                            .prepare = prepare,

@@ -50,14 +50,15 @@ static inline int code_bias(Dtype dtype) {
     return dtype == DTYPE_INT8 ? 128 : dtype == DTYPE_INT4 ? 8 : 0;
 }
 
-/* Where a segment's column lies among its words, and in its word. Bytes hold columns 0 to 3; with 4 bits,
- * their high halves hold columns 4 to 7. */
+/* Where a segment's column lies among its words, and in its word. A word's four bytes hold four columns. With 4-bit
+ * codes, their high halves hold the next four. */
 static inline size_t word_offset(int column, int bits) {
     return (size_t)(column * bits) / 32 * WORD_BYTES;
 }
 
 static inline int code_shift(int column, int bits) {
-    return (column & 3) * 8 + (column & bits & 4);
+    int byte = column & (QUAD - 1), high_half = bits == 4 ? column & QUAD : 0;
+    return byte * 8 + high_half;
 }
 
 /* Where a group's scales lie in a panel. */
@@ -85,7 +86,19 @@ typedef struct {
     const MatmulOp *op;
     void *groups;
     float *widened; /* the thread's room for WIDENED_FLOATS */
+    /* For an expert, whose rows are some of the step's, and whose task is followed by another matrix's: */
+    const int32_t *partial_rows; /* where each row goes in a partial; NULL for its own place */
+    ptrdiff_t next_weights; /* bytes from this task's weights to the next's; 0 if they follow in each run */
 } MatmulJob;
+
+/* The same rows, from one of them on. */
+static inline Buffer buffer_from(const Buffer *buffer, int row, int column) {
+    Buffer view = *buffer;
+    view.data = (char *)buffer->data + ((size_t)row * (size_t)buffer->stride + (size_t)column) * buffer->element_size;
+    view.rows -= row;
+    view.columns -= column;
+    return view;
+}
 
 /* Some adjacent rows of one sequence. */
 typedef struct {
@@ -101,6 +114,8 @@ typedef struct {
 
     /* Quantizes the rows from `first_row`, a multiple of integer_tile_rows, that fill one tile. */
     void (*quantize)(const MatmulJob *, int first_row);
+    /* Lays out some rows that were each quantized alone, in `groups_a_row` groups, as `quantize` would have. */
+    void (*gather)(const void *quantized, int groups_a_row, const int32_t *rows, int count, void *out);
     void (*matmul[MATMUL_KERNELS])(const MatmulJob *, Range of_each_run);
 
     void (*store)(const StoreOp *, const RowRun *);
@@ -108,13 +123,17 @@ typedef struct {
     void (*attend)(const AttendOp *, const RowRun *, int kv_head, float *scores);
 
     void (*add)(const AddOp *, int row, int position);
+    void (*scale)(const ScaleOp *, int row);
     void (*norm)(const NormOp *, int row);
+    void (*square_heads)(const WideNormOp *, int row);
+    void (*norm_heads)(const WideNormOp *, int row);
     void (*activate)(const ActivateOp *, int row);
 
     /* Both arrays are padded to whole vectors. */
     float (*maximum)(const float *values, int count); /* NaN if any value is not finite */
     /* out = exp((values - shift) × scale), which must be at most 1. Returns the sum. */
     double (*exponentials)(const float *values, int count, float shift, float scale, float *out);
+    void (*sigmoids)(const float *values, int count, float scale, float *out); /* of values × scale */
     float (*sum_below)(const float *values, int count, float limit); /* its padding must be 0 */
 } CpuKernels;
 
@@ -126,6 +145,13 @@ static inline float *buffer_floats(const Buffer *buffer, int row) {
 
 static inline double *buffer_doubles(const Buffer *buffer, int row) {
     return (double *)buffer->data + (size_t)row * (size_t)buffer->stride;
+}
+
+/* A power of two that makes a unit's sum, in multiples of 2^-26, overflow a float if the total might not be exact. */
+static inline float unit_guard(int total_units) {
+    _Static_assert(UNIT_FRACTION_BITS + UNIT_INTEGER_BITS + 75 == 128, "floats overflow at 2^128");
+    int unit_bits = total_units > 1 ? 32 - __builtin_clz((unsigned)total_units - 1) : 0;
+    return (float)(1u << unit_bits) * 0x1p75f;
 }
 
 static inline size_t attention_stride(int positions) {

@@ -5,9 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-/* A task's weights stay in L2 while the rows go by, beside those that it prefetches for the next. */
-#define TASK_WEIGHT_BYTES (256 * KIB)
-enum { LEAST_TASKS_A_THREAD = 16 };
+enum { LEAST_TASKS_A_THREAD = 16, BAND_ROWS = 4 * MAX_TILE_ROWS };
 
 /* What a task sees of its operation. */
 typedef struct {
@@ -67,6 +65,16 @@ static bool add(Backend *backend, const AddOp *op, Error *err) {
     return run(backend, op, op->rows, add_task, err);
 }
 
+static void scale_task(void *context, int row, int thread) {
+    (void)thread;
+    const Job *job = context;
+    job->cpu->kernels->scale(job->op, row);
+}
+
+static bool scale(Backend *backend, const ScaleOp *op, Error *err) {
+    return run(backend, op, op->rows, scale_task, err);
+}
+
 static void norm_task(void *context, int row, int thread) {
     (void)thread;
     const Job *job = context;
@@ -81,16 +89,28 @@ static void quantize_task(void *context, int tile, int thread) {
     (void)thread;
     const Job *job = context;
     const CpuKernels *kernels = job->cpu->kernels;
-    kernels->quantize(&(MatmulJob){job->op, job->cpu->groups, NULL}, tile * kernels->integer_tile_rows);
+    kernels->quantize(&(MatmulJob){.op = job->op, .groups = job->cpu->groups}, tile * kernels->integer_tile_rows);
 }
 
 static void matmul_task(void *context, int task, int thread) {
     const Job *job = context;
-    MatmulJob matmul = {job->op, job->cpu->groups, job->cpu->scratch[thread].widened};
+    MatmulJob matmul = {.op = job->op, .groups = job->cpu->groups, .widened = job->cpu->scratch[thread].widened};
     const Matrix *matrix = matmul.op->matrix;
     int first = task * job->task_panels;
     Range panels = {first, MIN(job->task_panels, matrix_run(matrix) - first)};
     job->cpu->kernels->matmul[matrix->kernel](&matmul, panels);
+}
+
+/* A router has too few panels to share out, so each task takes all of them through a band of the rows. */
+static void band_task(void *context, int band, int thread) {
+    const Job *job = context;
+    MatmulOp op = *(const MatmulOp *)job->op;
+    Buffer output = buffer_from(op.output, band * BAND_ROWS, 0);
+    op.first_row += band * BAND_ROWS;
+    op.rows = MIN(op.rows - band * BAND_ROWS, BAND_ROWS);
+    op.output = &output;
+    MatmulJob matmul = {.op = &op, .widened = job->cpu->scratch[thread].widened};
+    job->cpu->kernels->matmul[MATMUL_FLOAT](&matmul, (Range){0, matrix_run(op.matrix)});
 }
 
 static bool matmul(Backend *backend, const MatmulOp *op, Error *err) {
@@ -98,6 +118,9 @@ static bool matmul(Backend *backend, const MatmulOp *op, Error *err) {
     const Matrix *matrix = op->matrix;
     if (op->rows == 0 || matrix->panels == 0)
         return true;
+    int bands = CEIL_DIV(op->rows, BAND_ROWS);
+    if (matrix->shape.dtype == DTYPE_FP32 && bands > matrix_run(matrix))
+        return run(backend, op, bands, band_task, err);
     if (matrix->kernel == MATMUL_INTEGER)
         run(backend, op, CEIL_DIV(op->rows, cpu->kernels->integer_tile_rows), quantize_task, err);
     int cached = (int)(TASK_WEIGHT_BYTES / MAX(MAX_TILE_PANELS * matrix->panel_bytes, 1));
@@ -112,16 +135,36 @@ static void angles_task(void *context, int row, int thread) {
     const Job *job = context;
     const AnglesOp *op = job->op;
     int pairs = op->frequencies->columns;
-    float *out = buffer_floats(op->angles, row);
+    float *out = buffer_floats(op->angles, row), magnitude = multiplier_or_one(op->magnitude);
     for (int i = 0; i < pairs; i++) {
         double angle = (float)job->cpu->positions[row] * buffer_floats(op->frequencies, 0)[i];
-        out[i] = (float)cos(angle);
-        out[pairs + i] = (float)sin(angle);
+        out[i] = (float)cos(angle) * magnitude;
+        out[pairs + i] = (float)sin(angle) * magnitude;
     }
 }
 
 static bool angles(Backend *backend, const AnglesOp *op, Error *err) {
     return run(backend, op, ((Cpu *)backend)->batch->count.rows, angles_task, err);
+}
+
+static void square_heads_task(void *context, int row, int thread) {
+    (void)thread;
+    const Job *job = context;
+    job->cpu->kernels->square_heads(job->op, row);
+}
+
+static bool square_heads(Backend *backend, const WideNormOp *op, Error *err) {
+    return run(backend, op, ((Cpu *)backend)->batch->count.rows, square_heads_task, err);
+}
+
+static void norm_heads_task(void *context, int row, int thread) {
+    (void)thread;
+    const Job *job = context;
+    job->cpu->kernels->norm_heads(job->op, row);
+}
+
+static bool norm_heads(Backend *backend, const WideNormOp *op, Error *err) {
+    return run(backend, op, ((Cpu *)backend)->batch->count.rows, norm_heads_task, err);
 }
 
 static void store_task(void *context, int task, int thread) {
@@ -154,6 +197,12 @@ static void activate_task(void *context, int row, int thread) {
 
 static bool activate(Backend *backend, const ActivateOp *op, Error *err) {
     return run(backend, op, op->rows, activate_task, err);
+}
+
+static bool experts(Backend *backend, const ExpertsOp *op, Error *err) {
+    (void)err;
+    cpu_run_experts((Cpu *)backend, op);
+    return true;
 }
 
 static bool keep_outputs(Backend *backend, Buffer *buffer, Error *err) {
@@ -191,12 +240,16 @@ void cpu_set_operations(Backend *table) {
     table->begin_step = begin_step;
     table->embed = embed;
     table->add = add;
+    table->scale = scale;
     table->norm = norm;
     table->matmul = matmul;
     table->angles = angles;
+    table->square_heads = square_heads;
+    table->norm_heads = norm_heads;
     table->store = store;
     table->attend = attend;
     table->activate = activate;
+    table->experts = experts;
     table->keep_outputs = keep_outputs;
     table->sample = sample;
     table->end_step = end_step;

@@ -1,15 +1,41 @@
-/* What the CPU backend's two halves share: backend.c holds memory, and operations.c deals out the work. */
+/* What the CPU backend's files share: backend.c holds memory, and operations.c and experts.c deal out the work. */
 #pragma once
 
 #include "common/pool.h"
+#include "kernels/cpu/route.h"
 #include "kernels/cpu/sample.h"
+
+#include <stdatomic.h>
 
 typedef struct Allocation Allocation;
 
 typedef struct {
     float *scores, *widened;
     SampleScratch sample;
+    Buffer gathered; /* an expert's input, for the rows in hand; in floats, or quantized */
+    Buffer expanded; /* what its gate and up make of them */
 } ThreadScratch;
+
+/* Some of the pairs of one expert. A pair is a row and an expert that it chose. */
+typedef struct {
+    int expert;
+    Range pairs;
+    atomic_int unfinished; /* tasks that have yet to activate their columns */
+} ExpertChunk;
+
+typedef struct {
+    int most_groups; /* in a row of any expert's down matrix */
+    Choice *choices; /* [rows][chosen] */
+
+    /* The pairs of the experts that the rank has a part of, sorted by expert and then by row: */
+    int32_t *rows;
+    float *weights;
+    Buffer activated; /* [pairs][the expert's columns] */
+    char *groups;     /* the same, quantized */
+
+    ExpertChunk *chunks;
+    int chunk_count;
+} ExpertScratch;
 
 typedef struct {
     Backend table; /* first, so that a Backend is a Cpu */
@@ -20,6 +46,7 @@ typedef struct {
     int most_groups; /* in a row of any matrix of the integer kernel's */
     void *groups;    /* a matmul's quantized input */
     ThreadScratch *scratch;
+    ExpertScratch experts;
 
     const Batch *batch;
     int32_t *positions; /* of each row */
@@ -27,6 +54,11 @@ typedef struct {
     int run_count;
     TokenLogprob *results;
 } Cpu;
+
+/* A task's weights stay in L2 while the rows go by, beside those that it prefetches for the next. */
+#define TASK_WEIGHT_BYTES (256 * KIB)
+
+void cpu_run_experts(Cpu *cpu, const ExpertsOp *op);
 
 /* Fills in the table's functions from begin_step to end_step. */
 void cpu_set_operations(Backend *table);

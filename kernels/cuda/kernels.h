@@ -89,13 +89,28 @@ cudaError_t launch_embed(const Queue *, StepView, int rows, PackedMatrix table, 
 typedef struct {
     Rows residual, partial, biases[2], positions;
     bool overwrite;
+    float multiplier;
     Rows weight, bias, output;
     NormKind kind;
     float epsilon;
 } AddNorm;
 cudaError_t launch_add_norm(const Queue *, StepView, int rows, const AddNorm *);
 
-cudaError_t launch_angles(const Queue *, StepView, int rows, Rows frequencies, Rows angles);
+/* `by` may be absent. */
+cudaError_t launch_scale(const Queue *, int rows, Rows values, float multiplier, Rows by, float cap);
+
+cudaError_t launch_angles(const Queue *, StepView, int rows, Rows frequencies, float magnitude, Rows angles);
+
+/* A WideNormOp. */
+typedef struct {
+    Rows qkv, squares, query_norm, key_norm;
+    Range heads, kv_heads;
+    int head_size, all_heads, all_kv_heads;
+    bool copies_first_kv_head;
+    float epsilon;
+} WideNorm;
+cudaError_t launch_square_heads(const Queue *, int rows, const WideNorm *);
+cudaError_t launch_norm_heads(const Queue *, int rows, const WideNorm *);
 
 typedef struct {
     Rows qkv, query_norm, key_norm, angles;
@@ -103,10 +118,11 @@ typedef struct {
     int heads;
     float epsilon;
     RotaryPairing pairing;
+    bool norms_values;
 } RotateStore;
 cudaError_t launch_rotate_store(const Queue *, StepView, int rows, const RotateStore *);
 
-cudaError_t launch_activate(const Queue *, int rows, Activation, bool gated, Rows input, Rows output);
+cudaError_t launch_activate(const Queue *, int rows, Activation, bool gated, float limit, Rows input, Rows output);
 cudaError_t launch_keep_outputs(const Queue *, StepView, int outputs, Rows buffer);
 
 /* Copies the input's columns, which are floats. With a stride of 0, every row gets the same. */
@@ -124,16 +140,77 @@ cudaError_t launch_place_scales(const Queue *, PackedMatrix, size_t first, int c
 typedef struct {
     PackedMatrix matrix;
     Rows input, bias, output;
-    int rows; /* at most MATMUL_MAX_ROWS */
+    int rows; /* at most MATMUL_MAX_ROWS, unless the matrix is fp32 */
     bool accumulate;
 } Matmul;
 cudaError_t launch_matmul(const Queue *, const Matmul *);
 size_t matmul_scratch_bytes(const Queue *);
 
-/* ---- attention.cu ---- */
+/* ---- route.cu and experts.cu ---- */
+
+/* A pair is a row and an expert that it chose. Its number is row × chosen + the place of that choice. */
+typedef struct {
+    int32_t expert;
+    float weight;
+} PairChoice;
+
+/* Some of the pairs of one expert. */
+typedef struct {
+    int32_t expert;
+    Range places; /* in `sorted`; none in a tile that the step does not need */
+} PairTile;
+
+/* Where the rows go. It stays on the GPU, so that a graph can replay a step whatever the rows choose. */
+typedef struct {
+    int chosen;
+    PairChoice *choices; /* by pair */
+    int32_t *sorted;     /* the pairs of the experts that the rank has a part of, by expert */
+    PairTile *tiles;
+    int tile_count, tile_pairs; /* enough for any choices, and the most in one */
+} Routes;
 
 typedef struct {
-    Rows qkv, slopes, output;
+    Routing routing;
+    Rows logits, correction, scales;
+} Router;
+
+/* The rank's part of an expert's matrix. */
+typedef struct {
+    PackedMatrix packed;
+    bool begins; /* it has the matrix's first column */
+} PackedExpert;
+
+cudaError_t launch_route(const Queue *, int rows, const Router *, Routes);
+cudaError_t launch_sort_pairs(const Queue *, int rows, const PackedExpert *downs, int experts, Routes);
+
+enum { FEW_TILE_PAIRS = 8, MANY_TILE_PAIRS = 32 };
+
+/* For each pair, and each of one or two groups: output[pair][from group × width] = its expert's matrix × its input +
+ * bias, and then zeros up to `width`. */
+typedef struct {
+    const PackedExpert *groups[2];
+    Rows biases[2];
+    int group_count, width;
+    PackedMatrix form; /* its dtype, whether it is mixed, and the widest stride */
+    Rows input, output;
+    bool input_by_pair; /* or else by row */
+} GroupedMatmul;
+cudaError_t launch_grouped_matmul(const Queue *, Routes, const GroupedMatmul *);
+
+/* output[row] (+)= the weighted sum of its pairs' `products` and their experts' biases. */
+typedef struct {
+    const PackedExpert *downs;
+    Rows products, bias, output;
+    bool accumulate;
+} Combination;
+cudaError_t launch_combine(const Queue *, int rows, Routes, const Combination *);
+
+/* ---- attention.cu and attention_wide.cu ---- */
+
+enum { TENSOR_CORE_HEAD_SIZE = 256 }; /* a warp's registers hold the sums of no larger head */
+
+typedef struct {
+    Rows qkv, slopes, sinks, output;
     PagedCache cache;
     int heads, group, group_offset, window;
     float scale;
@@ -142,6 +219,8 @@ cudaError_t attention_prepare(void);
 /* `context` is the longest that any step will have. */
 cudaError_t launch_attend_decode(const Queue *, StepView, Range runs, int context, const Attention *);
 cudaError_t launch_attend_prefill(const Queue *, StepView, Range runs, const Attention *);
+/* For larger heads, in prefill and in decode. */
+cudaError_t launch_attend_wide(const Queue *, StepView, int rows, const Attention *);
 size_t attention_scratch_bytes(const Queue *);
 
 /* ---- sample.cu ---- */

@@ -21,61 +21,29 @@ static int lane_columns(Dtype dtype) {
     return LANE_BITS / dtype_bits(dtype);
 }
 
-static bool tabulate_segments(Cuda *cuda, Matrix *matrix, Error *err) {
-    const MatrixShape *shape = &matrix->shape;
-    int32_t *groups = malloc((size_t)shape->columns * sizeof *groups);
-    if (!groups)
-        return error_no_memory(err);
-    for (int group = 0, column = 0; column < shape->columns; group++) {
-        matrix->packed.mixed |= column % lane_columns(shape->dtype) != 0;
-        for (int end = matrix_segment_end(shape, column); column < end; column++)
-            groups[column] = group;
-    }
-    bool ok = cuda_upload_bytes(cuda, matrix->packed.column_groups, groups,
-                                (size_t)shape->columns * sizeof *groups, err);
-    free(groups);
-    return ok;
-}
-
-static bool map_groups(Cuda *cuda, Matrix *matrix, Error *err) {
-    const MatrixShape *shape = &matrix->shape;
-    PackedMatrix *packed = &matrix->packed;
-    packed->mixed = shape->scattered_groups > 0;
-    for (int width = SEGMENT_COLUMNS; !packed->mixed && width >= lane_columns(shape->dtype); width /= 2) {
-        if (segments_have_width(shape, width)) {
-            packed->group_shift = __builtin_ctz((unsigned)width);
-            return true;
-        }
-    }
-    packed->column_groups = cuda_allocate(cuda, MEMORY_DEVICE, (size_t)packed->stride * sizeof(int32_t), err);
-    return packed->column_groups && (shape->scattered_groups || tabulate_segments(cuda, matrix, err));
-}
-
-static bool create_scales(Cuda *cuda, Matrix *matrix, Error *err) {
-    PackedMatrix *packed = &matrix->packed;
-    size_t rows = (size_t)packed->rows;
-    size_t as_fp16 = rows * (size_t)packed->stride * dtype_size(DTYPE_FP16);
-    cuda->scratch_bytes = MAX(cuda->scratch_bytes, MIN(as_fp16, GPU_SCRATCH_BYTES));
-    for (int code = 0; code < LEVELS; code++) {
-        uint32_t level = fp16_from_float(matrix->shape.levels[code]);
-        packed->level_bytes[0][code / 4] |= (level & 0xff) << code % 4 * 8;
-        packed->level_bytes[1][code / 4] |= (level >> 8) << code % 4 * 8;
-    }
-    packed->groups = matrix_groups(&matrix->shape);
-    packed->scales =
-        cuda_allocate(cuda, MEMORY_DEVICE, rows * (size_t)packed->groups * sizeof(PackedScale), err);
-    return packed->scales && map_groups(cuda, matrix, err);
-}
-
 static size_t row_bytes(const PackedMatrix *packed) {
     return (size_t)packed->stride * (size_t)dtype_bits(packed->dtype) / 8;
 }
 
-/* Tensor cores need both operands in one type, so the bf16 parts of a quantized model are held in fp16. */
-Matrix *cuda_matrix_create(Backend *backend, const MatrixShape *shape, Error *err) {
-    Cuda *cuda = (Cuda *)backend;
+/* Sets the shift that gives a column's group. It stays 0 where only a table can. */
+static void describe_groups(const MatrixShape *shape, PackedMatrix *packed) {
+    packed->groups = matrix_groups(shape);
+    packed->mixed = shape->scattered_groups > 0;
+    for (int width = SEGMENT_COLUMNS; !packed->mixed && width >= lane_columns(shape->dtype); width /= 2) {
+        if (segments_have_width(shape, width)) {
+            packed->group_shift = __builtin_ctz((unsigned)width);
+            return;
+        }
+    }
+    for (int column = 0; column < shape->columns; column = matrix_segment_end(shape, column))
+        packed->mixed |= column % lane_columns(shape->dtype) != 0;
+}
+
+/* All of a matrix but its memory. Tensor cores need both operands in one type, so the bf16 parts of a quantized model
+ * are held in fp16. */
+static Matrix *describe_matrix(Cuda *cuda, const MatrixShape *shape, Error *err) {
     Dtype activations = cuda_buffer_dtype(cuda, BUFFER_ACTIVATION);
-    if (shape->dtype == DTYPE_FP32 || (activations == DTYPE_BF16 && shape->dtype != DTYPE_BF16)) {
+    if (activations == DTYPE_BF16 && shape->dtype != DTYPE_BF16 && shape->dtype != DTYPE_FP32) {
         error_input(err, "a GPU cannot hold a matrix in %s with --dtype %s", dtype_name(shape->dtype),
                     dtype_name(cuda->options.dtype));
         return NULL;
@@ -84,13 +52,129 @@ Matrix *cuda_matrix_create(Backend *backend, const MatrixShape *shape, Error *er
     if (!matrix)
         return NULL;
     bool quantized = dtype_is_quantized(shape->dtype);
-    PackedMatrix packed = {.dtype = quantized ? shape->dtype : activations,
+    PackedMatrix packed = {.dtype = quantized || shape->dtype == DTYPE_FP32 ? shape->dtype : activations,
                            .rows = ROUND_UP(shape->rows, PANEL_ROWS),
                            .columns = shape->columns,
                            .stride = ROUND_UP(shape->columns, MAX(PANEL_ROWS, lane_columns(shape->dtype)))};
-    packed.values = cuda_allocate(cuda, MEMORY_DEVICE, (size_t)packed.rows * row_bytes(&packed), err);
+    if (quantized)
+        describe_groups(shape, &packed);
+    for (int code = 0; code < LEVELS; code++) {
+        uint32_t level = fp16_from_float(shape->levels[code]);
+        packed.level_bytes[0][code / 4] |= (level & 0xff) << code % 4 * 8;
+        packed.level_bytes[1][code / 4] |= (level >> 8) << code % 4 * 8;
+    }
     *matrix = (Matrix){*shape, packed};
-    return packed.values && (!quantized || create_scales(cuda, matrix, err)) ? matrix : NULL;
+    return matrix;
+}
+
+typedef enum { ARRAY_VALUES, ARRAY_SCALES, ARRAY_GROUPS, ARRAY_KINDS } ArrayKind;
+
+static bool has_array(const PackedMatrix *packed, ArrayKind kind) {
+    bool quantized = dtype_is_quantized(packed->dtype);
+    return kind == ARRAY_GROUPS ? quantized && (packed->mixed || packed->group_shift == 0) : kind == ARRAY_VALUES || quantized;
+}
+
+/* Each is a multiple of 64, so arrays that follow one another stay aligned. */
+static size_t array_bytes(const PackedMatrix *packed, ArrayKind kind) {
+    size_t rows = (size_t)packed->rows;
+    return kind == ARRAY_VALUES   ? ROUND_UP(rows * row_bytes(packed), 64)
+           : kind == ARRAY_SCALES ? rows * (size_t)packed->groups * sizeof(PackedScale)
+                                  : (size_t)packed->stride * sizeof(int32_t);
+}
+
+/* The driver rounds a large allocation up to 2 MiB, which would waste much of each expert. So they share one. */
+static bool allocate_arrays(Cuda *cuda, Matrix *const *matrices, int count, ArrayKind kind, Error *err) {
+    size_t bytes = 0;
+    bool wanted = false;
+    for (int i = 0; i < count; i++) {
+        wanted |= has_array(&matrices[i]->packed, kind);
+        bytes += array_bytes(&matrices[i]->packed, kind);
+    }
+    if (!wanted)
+        return true;
+    char *next = cuda_allocate(cuda, MEMORY_DEVICE, bytes, err);
+    if (!next)
+        return false;
+    for (int i = 0; i < count; next += array_bytes(&matrices[i++]->packed, kind)) {
+        PackedMatrix *packed = &matrices[i]->packed;
+        if (kind == ARRAY_VALUES)
+            packed->values = next;
+        else if (kind == ARRAY_SCALES)
+            packed->scales = (PackedScale *)next;
+        else
+            packed->column_groups = (int32_t *)next;
+    }
+    return true;
+}
+
+/* Scattered groups get their table with their weights instead. */
+static bool tabulate_segments(Cuda *cuda, const Matrix *matrix, Error *err) {
+    const MatrixShape *shape = &matrix->shape;
+    if (!matrix->packed.column_groups || shape->scattered_groups || shape->columns == 0)
+        return true;
+    int32_t *groups = malloc((size_t)shape->columns * sizeof *groups);
+    if (!groups)
+        return error_no_memory(err);
+    for (int group = 0, column = 0; column < shape->columns; group++)
+        for (int end = matrix_segment_end(shape, column); column < end; column++)
+            groups[column] = group;
+    bool ok = cuda_upload_bytes(cuda, matrix->packed.column_groups, groups,
+                                (size_t)shape->columns * sizeof *groups, err);
+    free(groups);
+    return ok;
+}
+
+static bool allocate_matrices(Cuda *cuda, Matrix *const *matrices, int count, Error *err) {
+    bool ok = true;
+    for (ArrayKind kind = 0; ok && kind < ARRAY_KINDS; kind++)
+        ok = allocate_arrays(cuda, matrices, count, kind, err);
+    for (int i = 0; ok && i < count; i++)
+        ok = tabulate_segments(cuda, matrices[i], err);
+    return ok;
+}
+
+Matrix *cuda_matrix_create(Backend *backend, const MatrixShape *shape, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    Matrix *matrix = describe_matrix(cuda, shape, err);
+    if (!matrix || !allocate_matrices(cuda, &matrix, 1, err))
+        return NULL;
+    size_t as_fp16 = (size_t)matrix->packed.rows * (size_t)matrix->packed.stride * dtype_size(DTYPE_FP16);
+    if (matrix->packed.scales)
+        cuda->scratch_bytes = MAX(cuda->scratch_bytes, MIN(as_fp16, GPU_SCRATCH_BYTES));
+    return matrix;
+}
+
+/* One kernel serves all the members, so if the groups of any are mixed, all count as mixed. */
+static bool make_table(Cuda *cuda, const MatrixGroup *group, GroupTable *table, Error *err) {
+    size_t bytes = (size_t)group->count * sizeof *table->members;
+    PackedExpert *members = cuda_allocate(cuda, MEMORY_HOST, bytes, err);
+    table->members = members ? cuda_allocate(cuda, MEMORY_DEVICE, bytes, err) : NULL;
+    if (!table->members)
+        return false;
+    for (int i = 0; i < group->count; i++) {
+        const Matrix *matrix = group->members[i];
+        members[i] = (PackedExpert){matrix->packed, matrix->shape.first_column == 0};
+        table->form.dtype = matrix->packed.dtype;
+        table->form.mixed |= matrix->packed.mixed;
+        table->form.stride = MAX(table->form.stride, matrix->packed.stride);
+    }
+    return cuda_upload_bytes(cuda, table->members, members, bytes, err);
+}
+
+MatrixGroup *cuda_group_create(Backend *backend, const MatrixShape *shapes, int count, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    MatrixGroup *group = cuda_allocate(cuda, MEMORY_HOST, sizeof *group, err);
+    Matrix **members = group ? cuda_allocate(cuda, MEMORY_HOST, (size_t)count * sizeof(Matrix *), err) : NULL;
+    GroupTable *table = members ? cuda_allocate(cuda, MEMORY_HOST, sizeof *table, err) : NULL;
+    if (!table)
+        return NULL;
+    *group = (MatrixGroup){count, members, table};
+    for (int i = 0; i < count; i++) {
+        members[i] = describe_matrix(cuda, &shapes[i], err);
+        if (!members[i])
+            return NULL;
+    }
+    return allocate_matrices(cuda, members, count, err) && make_table(cuda, group, table, err) ? group : NULL;
 }
 
 /* ---- Writing ---- */

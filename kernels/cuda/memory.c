@@ -139,6 +139,7 @@ bool cuda_open_memory(Cuda *cuda, Error *err) {
     cuda->table.buffer_create = buffer_create;
     cuda->table.buffer_write = buffer_write;
     cuda->table.matrix_create = cuda_matrix_create;
+    cuda->table.group_create = cuda_group_create;
     cuda->table.matrix_write = cuda_matrix_write;
     cuda->table.cache_create = cache_create;
     cuda->upload = cuda_allocate(cuda, MEMORY_PINNED, UPLOAD_BYTES, err);

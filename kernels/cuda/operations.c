@@ -1,10 +1,6 @@
 /* Turns each operation into launches. */
 #include "kernels/cuda/state.h"
 
-/* Queues `launch(queue, arguments...)`, with the caller's `cuda` and `err`. */
-#define LAUNCH(doing, launch, ...) \
-    CUDA_QUEUE(cuda, cuda_ok(cuda, launch(&cuda->queue, __VA_ARGS__), doing, err), err)
-
 static bool embed(Backend *backend, const EmbedOp *op, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     int rows = cuda->batch->count.rows;
@@ -21,7 +17,8 @@ static bool add(Backend *backend, const AddOp *op, Error *err) {
                            .partial = cuda_rows(cuda, op->partial),
                            .biases = {cuda_rows(cuda, op->biases[0]), cuda_rows(cuda, op->biases[1])},
                            .positions = cuda_rows(cuda, op->positions),
-                           .overwrite = op->overwrite};
+                           .overwrite = op->overwrite,
+.multiplier = multiplier_or_one(op->multiplier)};
     cuda->held_rows = op->rows;
     return true;
 }
@@ -42,6 +39,12 @@ static bool norm(Backend *backend, const NormOp *op, Error *err) {
     held->kind = op->kind;
     held->epsilon = op->epsilon;
     return true;
+}
+
+static bool scale(Backend *backend, const ScaleOp *op, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    return op->rows == 0 || LAUNCH("scaling", launch_scale, op->rows, cuda_rows(cuda, op->values),
+                                   multiplier_or_one(op->multiplier), cuda_rows(cuda, op->by), op->cap);
 }
 
 static cudaDataType blas_type(Dtype dtype) {
@@ -94,6 +97,8 @@ static bool matmul(Backend *backend, const MatmulOp *op, Error *err) {
                     .accumulate = op->accumulate};
     if (whole.matrix.rows == 0)
         return true;
+    if (whole.matrix.dtype == DTYPE_FP32)
+        return op->rows == 0 || LAUNCH("routing", launch_matmul, &whole);
     if (op->rows > MATMUL_MAX_ROWS * (whole.matrix.scales ? 2 : 1) && whole.matrix.stride > 0)
         return CUDA_QUEUE(cuda, multiply_with_blas(cuda, &whole, err), err);
     for (int first = 0; first < op->rows; first += MATMUL_MAX_ROWS) {
@@ -111,8 +116,36 @@ static bool angles(Backend *backend, const AnglesOp *op, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     int rows = cuda->batch->count.rows;
     return rows == 0 || op->frequencies->columns == 0 ||
-           LAUNCH("making angles", launch_angles, cuda->view, rows, cuda_rows(cuda, op->frequencies),
+           LAUNCH("making angles", launch_angles, cuda->view, rows, cuda_rows(cuda, op->frequencies), multiplier_or_one(op->magnitude),
                   cuda_rows(cuda, op->angles));
+}
+
+static WideNorm describe_wide_norm(const Cuda *cuda, const WideNormOp *op) {
+    return (WideNorm){.qkv = cuda_rows(cuda, op->qkv),
+                      .squares = cuda_rows(cuda, op->squares),
+                      .query_norm = cuda_rows(cuda, op->query_norm),
+                      .key_norm = cuda_rows(cuda, op->key_norm),
+                      .heads = op->heads,
+                      .kv_heads = op->kv_heads,
+                      .head_size = op->head_size,
+                      .all_heads = op->all_heads,
+                      .all_kv_heads = op->all_kv_heads,
+                      .copies_first_kv_head = op->copies_first_kv_head,
+                      .epsilon = op->epsilon};
+}
+
+static bool square_heads(Backend *backend, const WideNormOp *op, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    int rows = cuda->batch->count.rows;
+    WideNorm work = describe_wide_norm(cuda, op);
+    return rows == 0 || LAUNCH("normalizing heads", launch_square_heads, rows, &work);
+}
+
+static bool norm_heads(Backend *backend, const WideNormOp *op, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    int rows = cuda->batch->count.rows;
+    WideNorm work = describe_wide_norm(cuda, op);
+    return rows == 0 || op->heads.count == 0 || LAUNCH("normalizing heads", launch_norm_heads, rows, &work);
 }
 
 static bool store(Backend *backend, const StoreOp *op, Error *err) {
@@ -125,7 +158,8 @@ static bool store(Backend *backend, const StoreOp *op, Error *err) {
                         .cache = op->cache->paged,
                         .heads = op->heads,
                         .epsilon = op->epsilon,
-                        .pairing = op->pairing};
+                        .pairing = op->pairing,
+.norms_values = op->norms_values};
     return rows == 0 || op->heads == 0 ||
            LAUNCH("storing keys and values", launch_rotate_store, cuda->view, rows, &work);
 }
@@ -134,6 +168,7 @@ static bool attend(Backend *backend, const AttendOp *op, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     Attention work = {.qkv = cuda_rows(cuda, op->qkv),
                       .slopes = cuda_rows(cuda, op->slopes),
+.sinks = cuda_rows(cuda, op->sinks),
                       .output = cuda_rows(cuda, op->output),
                       .cache = op->cache->paged,
                       .heads = op->heads,
@@ -143,6 +178,8 @@ static bool attend(Backend *backend, const AttendOp *op, Error *err) {
                       .scale = op->scale};
     if (op->heads == 0)
         return true;
+    if (work.cache.head_size > TENSOR_CORE_HEAD_SIZE)
+        return cuda->batch->count.rows == 0 || LAUNCH("attending", launch_attend_wide, cuda->view, cuda->batch->count.rows, &work);
     Range decodes = cuda->decode_runs, prefills = cuda->prefill_runs;
     return (decodes.count == 0 ||
             LAUNCH("attending", launch_attend_decode, cuda->view, decodes, cuda->limits.context, &work)) &&
@@ -152,7 +189,7 @@ static bool attend(Backend *backend, const AttendOp *op, Error *err) {
 static bool activate(Backend *backend, const ActivateOp *op, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     return op->rows == 0 || op->output->columns == 0 ||
-           LAUNCH("activating", launch_activate, op->rows, op->function, op->gated,
+           LAUNCH("activating", launch_activate, op->rows, op->function, op->gated, op->limit,
                   cuda_rows(cuda, op->input), cuda_rows(cuda, op->output));
 }
 
@@ -172,12 +209,16 @@ static bool sample(Backend *backend, const SampleOp *op, Error *err) {
 void cuda_set_operations(Backend *table) {
     table->embed = embed;
     table->add = add;
+    table->scale = scale;
     table->norm = norm;
     table->matmul = matmul;
     table->angles = angles;
+    table->square_heads = square_heads;
+    table->norm_heads = norm_heads;
     table->store = store;
     table->attend = attend;
     table->activate = activate;
+    table->experts = cuda_experts;
     table->keep_outputs = keep_outputs;
     table->sample = sample;
 }

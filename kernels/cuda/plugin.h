@@ -4,7 +4,7 @@
 
 #include "kernels/backend.h"
 
-enum { GPU_MAX_HEAD_SIZE = 256, GPU_MAX_HIDDEN = 24576 };
+enum { GPU_MAX_HEAD_SIZE = 512, GPU_MAX_HIDDEN = 24576 };
 
 typedef struct {
     int index;   /* among the visible GPUs */

@@ -29,6 +29,18 @@ typedef enum {
     MODE_REPLAYING, /* they are dropped, for a graph has them */
 } Mode;
 
+/* A MatrixGroup's table. */
+typedef struct {
+    PackedExpert *members; /* on the GPU */
+    PackedMatrix form;     /* as in GroupedMatmul */
+} GroupTable;
+
+/* Between the kernels of an ExpertsOp. Each has a row for each pair. */
+typedef struct {
+    Routes routes;
+    Rows expanded, activated, products;
+} ExpertRoom;
+
 typedef struct Allocation Allocation;
 typedef struct Groups Groups;
 
@@ -55,6 +67,7 @@ typedef struct {
     StepLimits limits;
     char *host_step, *device_step;
     TokenLogprob *host_results, *device_results;
+    ExpertRoom experts;
     cudaGraphExec_t graphs[MAX_GRAPH_ROWS + 1]; /* by rows */
 
     /* The step in hand: */
@@ -114,6 +127,7 @@ Rows rows_skip(Rows from, int rows, int columns);
 /* ---- matrix.c ---- */
 
 Matrix *cuda_matrix_create(Backend *, const MatrixShape *, Error *err);
+MatrixGroup *cuda_group_create(Backend *, const MatrixShape *shapes, int count, Error *err);
 bool cuda_matrix_write(Backend *, Matrix *, const WeightBlock *, Error *err);
 
 /* ---- step.c ---- */
@@ -127,7 +141,16 @@ bool cuda_begin_operation(Cuda *, Error *err);
 #define CUDA_QUEUE(cuda, work, err) \
     (cuda_begin_operation(cuda, err) && ((cuda)->mode == MODE_REPLAYING || (work)))
 
+/* Queues `launch(queue, arguments...)`, with the caller's `cuda` and `err`. */
+#define LAUNCH(doing, launch, ...) \
+    CUDA_QUEUE(cuda, cuda_ok(cuda, launch(&cuda->queue, __VA_ARGS__), doing, err), err)
+
 bool cuda_launch(Backend *, Error *err);
+
+/* ---- experts.c ---- */
+
+bool cuda_prepare_experts(Cuda *, ExpertLimits limits, int rows, Error *err);
+bool cuda_experts(Backend *, const ExpertsOp *, Error *err);
 
 /* ---- operations.c and collectives.c ---- */
 

@@ -51,7 +51,8 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
            ALLOCATE(cuda->host_step, MEMORY_PINNED, step) &&
            ALLOCATE(cuda->device_step, MEMORY_DEVICE, step) &&
            ALLOCATE(cuda->host_results, MEMORY_PINNED, results) &&
-           ALLOCATE(cuda->device_results, MEMORY_DEVICE, results) && cuda_wait(cuda, "loading", err);
+           ALLOCATE(cuda->device_results, MEMORY_DEVICE, results) &&
+ cuda_prepare_experts(cuda, limits->experts, limits->batch.rows, err) && cuda_wait(cuda, "loading", err);
 }
 
 static void describe_rows(Cuda *cuda, StepRow *rows, Range *runs) {

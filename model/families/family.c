@@ -3,18 +3,42 @@
 #include <stdio.h>
 #include <strings.h>
 
-static const Family *const FAMILIES[] = {&FAMILY_LLAMA, &FAMILY_MISTRAL, &FAMILY_QWEN2, &FAMILY_QWEN3,
-                                         &FAMILY_BLOOM, &FAMILY_CODEGEN, &FAMILY_GPT2,  &FAMILY_GPT_NEOX};
+static const Family *const FAMILIES[] = {
+#define FAMILY(NAME) &FAMILY_##NAME,
+#include "model/families/list.h"
+#undef FAMILY
+};
 
-static const Family *read_family(ConfigReader *reader) {
-    const char *type = key_text(reader, "model_type", NULL);
+/* Multimodal models, whose "text_config" describes a text model. */
+typedef struct {
+    const char *model_type;
+    const char *text_type; /* unless that config names its own */
+} Wrapper;
+
+static const Wrapper WRAPPERS[] = {{"gemma3", "gemma3_text"}, {"gemma4", "gemma4_text"}, {"mistral3", "mistral"}};
+
+static const Wrapper *find_wrapper(const json_t *config) {
+    const char *type = json_string_value(json_member(config, "model_type"));
+    for (size_t i = 0; type && i < COUNT_OF(WRAPPERS); i++)
+        if (strcasecmp(WRAPPERS[i].model_type, type) == 0)
+            return &WRAPPERS[i];
+    return NULL;
+}
+
+const json_t *family_text_config(const json_t *config) {
+    return find_wrapper(config) ? json_member(config, "text_config") : config;
+}
+
+static const Family *read_family(ConfigReader *reader, const char *usual_type) {
+    const char *type = key_text(reader, "model_type", usual_type);
     for (size_t i = 0; type && i < COUNT_OF(FAMILIES); i++)
         if (strcasecmp(FAMILIES[i]->model_type, type) == 0)
             return FAMILIES[i];
-    char known[256] = "";
-    for (size_t i = 0, used = 0; i < COUNT_OF(FAMILIES) && used < sizeof known; i++)
-        used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "",
-                                 FAMILIES[i]->model_type);
+    char known[400] = "";
+    for (size_t i = 0, used = 0; i < COUNT_OF(FAMILIES) + COUNT_OF(WRAPPERS) && used < sizeof known; i++) {
+        const char *name = i < COUNT_OF(FAMILIES) ? FAMILIES[i]->model_type : WRAPPERS[i - COUNT_OF(FAMILIES)].model_type;
+        used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", name);
+    }
     if (type)
         key_fail(reader, "the model type \"%s\" is not supported. These are: %s", type, known);
     else
@@ -31,11 +55,11 @@ static void read_sizes(ConfigReader *reader, Model *model) {
     model->vocabulary = key_integer(reader, "vocab_size", KEY_REQUIRED, 1, MODEL_MAX_VOCABULARY);
     model->context = key_integer(reader, "max_position_embeddings n_positions seq_length", family->context, 1,
                                  MODEL_MAX_CONTEXT);
-    bool gated = model->parts & PART_BIT(PART_GATE);
+    bool gated = model->parts & (PART_BIT(PART_GATE) | PART_BIT(PART_EXPERT_GATE));
     int mlp = key_integer(reader, "intermediate_size n_inner", gated ? KEY_REQUIRED : 4 * model->hidden, 1,
                           MODEL_MAX_WIDTH);
     int kv_heads = heads, head_size = model->hidden / heads;
-    if (family->qkv == QKV_APART) {
+    if (family->groups_queries) {
         int usual_size = family->head_size ? family->head_size : head_size;
         kv_heads = key_integer(reader, "num_key_value_heads", heads, 1, heads);
         head_size = key_integer(reader, "head_dim", usual_size, 1, MODEL_MAX_HEAD_SIZE);
@@ -45,16 +69,20 @@ static void read_sizes(ConfigReader *reader, Model *model) {
     if (head_size < 1 || head_size > MODEL_MAX_HEAD_SIZE)
         key_fail(reader, "heads have %d channels; from 1 to %d are supported", head_size,
                  MODEL_MAX_HEAD_SIZE);
-    if (heads % kv_heads)
-        key_fail(reader, "the %d heads are not a multiple of the %d in \"num_key_value_heads\"", heads,
-                 kv_heads);
     model_set_layers(model, layers, layer_dense(heads, kv_heads, head_size, mlp));
 }
 
-void family_read_config(ConfigReader *reader, Model *model) {
-    const Family *family = read_family(reader);
-    if (!family)
-        return;
+static void check_layer(ConfigReader *reader, const Model *model, const Layer *layer) {
+    int channels = model->ropes[layer->rope].channels;
+    if (layer->heads % layer->kv_heads)
+        key_fail(reader, "the %d heads are not a multiple of the %d in \"num_key_value_heads\"", layer->heads,
+                 layer->kv_heads);
+    if (channels % 2 || channels > layer->head_size)
+        key_fail(reader, "%d of a head's %d channels are to rotate; that must be even, and no more than all",
+                 channels, layer->head_size);
+}
+
+static void read_model(ConfigReader *reader, const Family *family, Model *model) {
     *model = (Model){.family = family,
                      .norm = family->norm,
                      .position = family->position,
@@ -64,14 +92,40 @@ void family_read_config(ConfigReader *reader, Model *model) {
                      .tied = key_flag(reader, "tie_word_embeddings", family->tied)};
     for (Part part = 0; part < PART_COUNT; part++)
         model->parts |= family->names->parts[part] ? PART_BIT(part) : 0;
+    model->parts |= family->names->stacked.gate_up ? PARTS_EXPERT : 0;
     const char *epsilon = family->norm == NORM_RMS ? "rms_norm_eps" : "layer_norm_epsilon layer_norm_eps";
     model->norm_epsilon = (float)key_positive(reader, epsilon, family->norm_epsilon, true);
     read_sizes(reader, model);
     if (reader->ok)
         family->read_config(reader, model);
-    for (const Layer *layer = model->layers; layer < model->layers + model->layer_count; layer++)
-        if (model->rope.channels % 2 || model->rope.channels > layer->head_size)
-            key_fail(reader,
-                     "%d of a head's %d channels are to rotate; that must be even, and no more than all",
-                     model->rope.channels, layer->head_size);
+    for (int layer = 0; reader->ok && layer < model->layer_count; layer++)
+        check_layer(reader, model, &model->layers[layer]);
+}
+
+/* The caller releases the result. NULL if memory runs out. */
+static json_t *with_defaults(const json_t *config, const Family *family) {
+    json_t *merged = json_loads(family->defaults ? family->defaults : "{}", 0, NULL);
+    if (merged && json_object_update(merged, (json_t *)config) == 0)
+        return merged;
+    json_decref(merged);
+    return NULL;
+}
+
+void family_read_config(ConfigReader *reader, Model *model) {
+    const Wrapper *wrapper = find_wrapper(reader->object);
+    ConfigReader text = *reader;
+    text.object = family_text_config(reader->object);
+    if (!json_is_object(text.object))
+        key_fail(&text, "\"text_config\" is missing, or is not an object. Use the config that came with the weights");
+    const Family *family = text.ok ? read_family(&text, wrapper ? wrapper->text_type : NULL) : NULL;
+    json_t *merged = family ? with_defaults(text.object, family) : NULL;
+    text.object = merged;
+    if (merged)
+        read_model(&text, family, model);
+    reader->ok = text.ok && (merged || error_no_memory(reader->err));
+    json_decref(merged);
+    if (reader->ok && wrapper) {
+        model->wrapper = wrapper->model_type;
+        model->tied = key_flag(reader, "tie_word_embeddings", model->tied);
+    }
 }

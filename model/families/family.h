@@ -13,21 +13,48 @@ typedef enum {
     QKV_FOUR_BLOCKS, /* [4][q, v, k][a quarter of the channels] */
 } QkvOrder;
 
-/* Hugging Face's names. A tensor is [base][layers N.]part.weight; files may leave the base out, and the head
- * never has it. The family has exactly the parts that are named. */
+/* The same for an MLP's gate and up, or for each expert's. */
+typedef enum {
+    GATE_UP_APART,
+    GATE_UP_STACKED,     /* [gate, up][row] */
+    GATE_UP_INTERLEAVED, /* [row][gate, up] */
+} GateUpOrder;
+
+/* Where all of a layer's experts are one tensor, [expert][rows][columns]. These are whole names within a layer, and
+ * a bias has "_bias" after its matrix's. */
+typedef struct {
+    const char *gate_up, *down;
+    GateUpOrder order;
+    bool transposed; /* each expert is [inputs][outputs] */
+} StackedNames;
+
+/* Hugging Face's names. A tensor is [base][layers N.]part.weight, or [base][layers N.]part for ROLE_VECTOR. Files
+ * may leave the base out, and the head never has it. The family has the parts that are named, unless its config
+ * takes some away.
+ *
+ * A name may list several spellings, separated by spaces, with the published one first. A # in it stands for an
+ * expert's number. */
 typedef struct {
     const char *base, *layers;
     const char *parts[PART_COUNT];
+    StackedNames stacked;
     const char *activation; /* the MLP's, where AWQ gives it scales */
 } TensorNames;
 
 #define FUSED_QKV(name) [PART_QUERY] = (name), [PART_KEY] = (name), [PART_VALUE] = (name)
 
+#define JSON_TEXT(...) #__VA_ARGS__
+
 struct Family {
     const char *model_type;
     const TensorNames *names;
     QkvOrder qkv;
+    GateUpOrder gate_up;
+    bool groups_queries; /* its config may give fewer KV heads than heads, and their size */
     bool transposed; /* the layers' matrices are stored [inputs][outputs] */
+
+    /* JSON: what transformers takes a key to be where a config leaves it out. May be NULL. */
+    const char *defaults;
 
     /* A Model starts with these, and its config may change them: */
     NormKind norm;
@@ -44,8 +71,13 @@ struct Family {
     void (*read_config)(ConfigReader *, Model *);
 };
 
-extern const Family FAMILY_LLAMA, FAMILY_MISTRAL, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_BLOOM, FAMILY_CODEGEN,
-    FAMILY_GPT2, FAMILY_GPT_NEOX;
+/* The build lists the families: see CMakeLists.txt. */
+#define FAMILY(NAME) extern const Family FAMILY_##NAME;
+#include "model/families/list.h"
+#undef FAMILY
+
+/* The part of a multimodal model's config that describes its text model, or else all of `config`. */
+const json_t *family_text_config(const json_t *config);
 
 /* Fills `model` by the family that "model_type" names, but for its end tokens and its storage. */
 void family_read_config(ConfigReader *reader, Model *model);

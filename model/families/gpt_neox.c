@@ -1,5 +1,6 @@
 /* GPT-NeoX and Pythia: a part of each head rotates. */
 #include "model/families/options.h"
+#include "model/families/rope_options.h"
 
 static const TensorNames NAMES = {
     .base = "gpt_neox.",

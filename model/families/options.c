@@ -1,5 +1,6 @@
 #include "model/families/options.h"
 
+#include <string.h>
 #include <strings.h>
 
 void config_read_activation(ConfigReader *reader, const char *key, Model *model) {
@@ -25,56 +26,69 @@ void config_read_activation(ConfigReader *reader, const char *key, Model *model)
     key_fail(reader, "\"%s\": \"%s\" is not supported; silu, gelu, gelu_new and relu are", key, name);
 }
 
-static void read_rope_scaling(ConfigReader *reader, Model *model) {
-    Rope *rope = &model->rope;
-    const char *type = key_text(reader, "rope_type type", "default");
-    if (strcasecmp(type, "linear") == 0) {
-        rope->scaling = ROPE_LINEAR;
-    } else if (strcasecmp(type, "llama3") == 0) {
-        rope->scaling = ROPE_LLAMA3;
-        rope->low_factor = key_positive(reader, "low_freq_factor", KEY_REQUIRED, false);
-        rope->high_factor = key_positive(reader, "high_freq_factor", KEY_REQUIRED, false);
-        rope->original_context =
-            key_integer(reader, "original_max_position_embeddings", model->context, 1, MODEL_MAX_CONTEXT);
-        if (rope->high_factor < rope->low_factor)
-            key_fail(reader, "\"high_freq_factor\" must not be below \"low_freq_factor\"");
-    } else if (strcasecmp(type, "default") != 0) {
-        key_fail(reader, "RoPE scaling of type \"%s\" is not supported; linear and llama3 are", type);
-    } else if (key_find(reader, "full_attention sliding_attention")) {
-        key_fail(reader, "\"rope_parameters\" that differ by layer type are not supported");
-    } else if (key_find(reader, "factor") && !key_find(reader, "rope_type type")) {
-        key_fail(reader, "RoPE scaling has a \"factor\" but no \"rope_type\". Add linear or llama3");
-    }
-    if (rope->scaling != ROPE_PLAIN)
-        rope->factor = key_positive(reader, "factor", KEY_REQUIRED, false);
-}
-
-double config_read_rope(ConfigReader *reader, double usual_share, Model *model) {
-    double theta = key_positive(reader, "rope_theta rotary_emb_base", 10000, false);
-    double share = key_positive(reader, "rotary_pct partial_rotary_factor", usual_share, true);
-    ConfigReader inner = *reader;
-    inner.object = key_find(reader, "rope_scaling rope_parameters");
-    if (inner.object && !json_is_object(inner.object))
-        key_fail(&inner, "\"rope_scaling\" and \"rope_parameters\" must be objects");
-    read_rope_scaling(&inner, model);
-    /* A config that transformers 5 saved keeps these in "rope_parameters" even if scaling was added by hand.
-     */
-    inner.object = key_find(reader, "rope_parameters rope_scaling");
-    model->rope.theta = key_positive(&inner, "rope_theta", theta, false);
-    share = key_positive(&inner, "partial_rotary_factor", share, true);
-    reader->ok = inner.ok;
-    model->rope.channels = (int)(model->layers[0].head_size * MIN(share, 2));
-    return share;
-}
-
 void config_read_bias(ConfigReader *reader, const char *key, PartSet parts, Model *model) {
     bool present = key_flag(reader, key, model->biases & parts);
     model->biases = present ? model->biases | parts : model->biases & ~parts;
 }
 
-int config_read_window(ConfigReader *reader) {
-    int fallback = json_object_get(reader->object, "sliding_window") ? 0 : 4096;
+int config_read_window(ConfigReader *reader, int usual) {
+    int fallback = json_object_get(reader->object, "sliding_window") ? 0 : usual;
     return key_integer(reader, "sliding_window", fallback, 1, INT32_MAX);
+}
+
+bool config_layer_slides(ConfigReader *reader, const Model *model, int layer, bool usually) {
+    const json_t *types = key_find(reader, "layer_types");
+    if (!types)
+        return usually;
+    if (json_array_size(types) != (size_t)model->layer_count)
+        key_fail(reader, "\"layer_types\" must list the %d layers", model->layer_count);
+    const char *type = json_string_value(json_array_get(types, (size_t)layer));
+    bool slides = type && strcmp(type, "sliding_attention") == 0;
+    if (!slides && (!type || strcmp(type, "full_attention") != 0))
+        key_fail(reader, "\"layer_types\" has \"%s\"; only full_attention and sliding_attention are supported",
+                 type ? type : "something that is no string");
+    return slides;
+}
+
+void config_set_windows(ConfigReader *reader, int window, Model *model) {
+    for (int layer = 0; layer < model->layer_count; layer++)
+        model->layers[layer].window = config_layer_slides(reader, model, layer, true) ? window : 0;
+}
+
+float config_read_multiplier(ConfigReader *reader, const char *key, double usual) {
+    double value = key_positive(reader, key, usual, false);
+    if (value != usual && (value < 1e-20 || value > 1e20))
+        key_fail(reader, "\"%s\" must be from 1e-20 to 1e20", key);
+    return (float)value;
+}
+
+int config_read_routing(ConfigReader *reader, Scoring scoring, Model *model) {
+    int experts = key_integer(reader, "num_experts num_local_experts n_routed_experts", KEY_REQUIRED, 1, MAX_EXPERTS);
+    model->routing = (Routing){.chosen = key_integer(reader, "num_experts_per_tok top_k_experts", KEY_REQUIRED, 1,
+                                                     MIN(experts, MAX_CHOSEN_EXPERTS)),
+                               .scoring = scoring,
+                               .logit_scale = 1,
+                               .groups = 1,
+                               .kept_groups = 1,
+                               .normalized = true,
+                               .weight_scale = 1};
+    const char *own = scoring == SCORE_SOFTMAX ? "softmax" : "sigmoid", *named = key_text(reader, "scoring_func", own);
+    if (strcasecmp(named, own) != 0)
+        key_fail(reader, "\"scoring_func\": \"%s\" is not supported for %s; %s is", named, model->family->model_type, own);
+    return experts;
+}
+
+void config_replace_mlps(int experts, Model *model) {
+    for (int layer = 0; layer < model->layer_count; layer++) {
+        model_set_experts(model, layer, experts, model->layers[layer].mlp);
+        model->layers[layer].mlp = 0;
+    }
+}
+
+void config_refuse_number(ConfigReader *reader, const char *key) {
+    const json_t *value = key_find(reader, key);
+    if (value && !(json_is_number(value) && json_number_value(value) == 0))
+        key_fail(reader, "\"%s\" is not supported for this family, unless it is 0 or null", key);
 }
 
 void config_refuse_flag(ConfigReader *reader, const char *key) {

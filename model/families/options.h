@@ -5,14 +5,27 @@
 
 void config_read_activation(ConfigReader *reader, const char *key, Model *model);
 
-/* Returns the share of each head that rotates, which is `usual_share` unless the config gives one. */
-double config_read_rope(ConfigReader *reader, double usual_share, Model *model);
-
 /* `key` is a flag that gives these parts biases, or takes them away. */
 void config_read_bias(ConfigReader *reader, const char *key, PartSet parts, Model *model);
 
-/* As in transformers, an absent "sliding_window" is 4096, and a null one is none, which gives 0. */
-int config_read_window(ConfigReader *reader);
+/* As in transformers, an absent "sliding_window" is `usual`, and a null one is none, which gives 0. */
+int config_read_window(ConfigReader *reader, int usual);
 
-/* For a flag that switches on something which is not built. */
+/* Whether "layer_types" gives the layer a window. Without that list, `usually`. */
+bool config_layer_slides(ConfigReader *reader, const Model *model, int layer, bool usually);
+
+/* Gives the window to every layer, or to those that "layer_types" says. */
+void config_set_windows(ConfigReader *reader, int window, Model *model);
+
+/* A positive number that a float holds well. `usual` may be 0, for none. */
+float config_read_multiplier(ConfigReader *reader, const char *key, double usual);
+
+/* Sets the simplest routing: no groups, and weights that add up to 1. Returns the number of experts. */
+int config_read_routing(ConfigReader *reader, Scoring scoring, Model *model);
+
+/* Puts experts of the same width in place of each layer's MLP. */
+void config_replace_mlps(int experts, Model *model);
+
+/* For a flag, or a number other than 0, that switches on something which is not built. */
 void config_refuse_flag(ConfigReader *reader, const char *key);
+void config_refuse_number(ConfigReader *reader, const char *key);

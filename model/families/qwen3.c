@@ -4,7 +4,7 @@
 static const TensorNames NAMES = {
     .base = "model.",
     .layers = "layers.",
-    .parts = {LLAMA_PARTS, [PART_QUERY_NORM] = "self_attn.q_norm", [PART_KEY_NORM] = "self_attn.k_norm"},
+    .parts = {LLAMA_PARTS, HEAD_NORMS},
 };
 
 static void read_config(ConfigReader *reader, Model *model) {

@@ -25,7 +25,7 @@ static bool read_random(const void *context, TensorId tensor, Rect rect, const M
     (void)context, (void)err;
     float *value = out->scratch, size = tensor_is_vector(tensor) ? 2 : 0.3f;
     for (int row = rect.rows.begin; row < rect.rows.begin + rect.rows.count; row++) {
-        uint64_t key = random_mix((uint64_t)model_tensor_slot(tensor), (uint64_t)row);
+        uint64_t key = random_mix(tensor_key(tensor), (uint64_t)row);
         for (int column = 0; column < rect.columns.count; column++)
             *value++ = size * (float)(random_uniform(key, (uint32_t)column) - 0.45);
     }
@@ -71,13 +71,15 @@ static bool generate(const Model *model, Forward *forward, Error *err) {
     return ok;
 }
 
-static bool answer(const Maths *maths, Dtype dtype, const char *isa, Pool *pool, Error *err) {
+static bool answer(const Maths *maths, bool experts, Dtype dtype, const char *isa, Pool *pool, Error *err) {
     Model model = model_like(maths, 12);
     model.hidden = 60;
     model.vocabulary = VOCABULARY;
     model.context = LIMITS.max_context;
     model_set_layers(&model, 2, layer_dense(3, maths->norm == NORM_RMS ? 1 : 3, 20, 150));
     model.layers[0].window = 9;
+    if (experts)
+        model_add_experts(&model, 6, 140);
     Shard shard = shard_of_everything(&model);
     shard.leader = true;
     Placement placement = {&model, &shard, dtype, cpu_backend_create(isa, pool, err)};
@@ -88,7 +90,7 @@ static bool answer(const Maths *maths, Dtype dtype, const char *isa, Pool *pool,
     Forward *forward = weights_load(&placement, &stream, &weights, err)
                            ? forward_create(&placement, &weights, &LIMITS, collectives_alone(), err)
                            : NULL;
-    printf("%s %s", maths->name, dtype_name(dtype));
+    printf("%s %s", experts ? "experts" : maths->name, dtype_name(dtype));
     bool ok = forward && generate(&model, forward, err);
     putchar('\n');
     forward_free(forward);
@@ -104,7 +106,9 @@ int main(int argc, char **argv) {
     bool ok = pool && (argc == 2 || error_input(&err, "give what --cpu-isa takes"));
     for (size_t family = 0; ok && family < COUNT_OF(ALL_MATHS); family++)
         for (Dtype dtype = DTYPE_FP32; ok && dtype <= DTYPE_FP4; dtype++)
-            ok = answer(&ALL_MATHS[family], dtype, argv[1], pool, &err);
+            ok = answer(&ALL_MATHS[family], false, dtype, argv[1], pool, &err);
+    for (Dtype dtype = DTYPE_FP32; ok && dtype <= DTYPE_FP4; dtype++)
+        ok = answer(LLAMA_LIKE, true, dtype, argv[1], pool, &err);
     pool_destroy(pool);
     return ok ? 0 : log_failure(&err);
 }

@@ -11,7 +11,7 @@ typedef struct {
     int window;
     int rotary; /* channels */
     RotaryPairing pairing;
-    bool alibi, norms, large;
+    bool alibi, norms, sinks, large;
 } Case;
 
 static const Case CASES[] = {
@@ -24,6 +24,10 @@ static const Case CASES[] = {
     {"a group of 19 with ALiBi", DTYPE_BF16, 19, 19, 0, 8, 280, .alibi = true},
     {"a window of 5 and heads of 7", DTYPE_FP16, 2, 2, 0, 7, 90, .window = 5},
     {"a window of 200", DTYPE_FP16, 2, 2, 0, 48, 555, .window = 200, .rotary = 48},
+    {"sinks", DTYPE_FP16, 4, 2, 0, 64, 270, .rotary = 64, .sinks = true},
+    {"heads of 512, with norms and sinks", DTYPE_FP16, 2, 2, 0, 512, 20, .rotary = 512, .norms = true,
+     .sinks = true},
+    {"heads of 300 in a window, with ALiBi", DTYPE_BF16, 1, 1, 0, 300, 40, .window = 11, .alibi = true},
     {"a long context", DTYPE_FP16, 32, 4, 0, 128, 8000, .rotary = 128, .large = true},
     {"a long context with ALiBi", DTYPE_BF16, 14, 1, 0, 128, 2040, .alibi = true, .large = true},
     {"a long window", DTYPE_FP16, 8, 8, 0, 256, 6000, .window = 4096, .large = true},
@@ -85,6 +89,7 @@ static Work make_work(Rig *rig, const Case *own) {
                   .epsilon = 0.01f,
                   .angles = own->rotary ? rig_noise(rig, BUFFER_FLOAT, MOST_ROWS, own->rotary, 3) : NULL,
                   .pairing = own->pairing,
+                  .norms_values = own->norms,
                   .cache = cache},
         .attend = {.qkv = qkv,
                    .heads = own->heads,
@@ -94,6 +99,7 @@ static Work make_work(Rig *rig, const Case *own) {
                    .scale = 5 / sqrtf((float)size), /* so that a few positions matter most */
                    .window = own->window,
                    .slopes = own->alibi ? slopes : NULL,
+                   .sinks = own->sinks ? rig_noise(rig, BUFFER_FLOAT, 1, own->heads, 5) : NULL,
                    .output = rig_noise(rig, BUFFER_ACTIVATION, MOST_ROWS, own->heads * size, 4)}};
 }
 

@@ -38,7 +38,12 @@ static void add_and_normalize(Rig *rig, const void *sizes) {
             bool layer = *op == 'l' || *op == 'i';
             if (*op == 'a')
                 CALL(rig, add,
-                     &(AddOp){ROWS, residual, false, partial, {vectors[0], s % 2 ? NULL : vectors[1]}, NULL});
+                     &(AddOp){ROWS,
+                              residual,
+                              false,
+                              partial,
+                              {vectors[0], s % 2 ? NULL : vectors[1]},
+                              .multiplier = s % 3 ? 0 : 0.22f});
             else if (*op == 'o')
                 CALL(rig, add, &(AddOp){ROWS, residual, true, partial, .positions = positions});
             else
@@ -64,12 +69,28 @@ static void activate(Rig *rig, const void *sizes) {
         Buffer *input = rig_buffer(rig, BUFFER_ACTIVATION, ROWS, columns * (1 + gated));
         Buffer *output = rig_noise(rig, BUFFER_ACTIVATION, ROWS + 1, columns, 1);
         rig_fill(rig, input, widening, 2);
-        for (Activation function = ACTIVATION_SILU; function <= ACTIVATION_RELU; function++) {
+        for (Activation function = ACTIVATION_SILU; function <= ACTIVATION_OSS; function++) {
             begin_rows(rig);
-            CALL(rig, activate, &(ActivateOp){ROWS, function, gated, input, output});
+            CALL(rig, activate,
+                 &(ActivateOp){ROWS, function, gated, input, output,
+                               .limit = function == ACTIVATION_OSS ? 3 : 0});
             rig_end(rig);
             record_buffer(rig, output, 1e-4 + rounding(rig));
         }
+    }
+}
+
+static void scale(Rig *rig, const void *sizes) {
+    Buffer *values = rig_buffer(rig, BUFFER_FLOAT, ROWS + 1, *(const int *)sizes);
+    const Buffer *by = rig_noise(rig, BUFFER_FLOAT, 1, 1, 1);
+    rig_prepare(rig, ROWS, 3, CONTEXT, 0);
+    ScaleOp ops[] = {{ROWS, values, .by = by}, {ROWS, values, .multiplier = 0.3f, .cap = 5}};
+    for (size_t i = 0; i < COUNT_OF(ops); i++) {
+        rig_fill(rig, values, residual_at, i);
+        begin_rows(rig);
+        CALL(rig, scale, &ops[i]);
+        rig_end(rig);
+        record_buffer(rig, values, FLOAT_TOLERANCE);
     }
 }
 
@@ -82,6 +103,29 @@ static void keep_outputs(Rig *rig, const void *sizes) {
         rig_end(rig);
         record_buffer(rig, buffer, 0);
     }
+}
+
+/* The rank has heads 2 to 4 of 8, and so all of KV head 1 and a copy of KV head 0. */
+static void norm_across_heads(Rig *rig, const void *sizes) {
+    int size = *(const int *)sizes;
+    WideNormOp op = {.qkv = rig_noise(rig, BUFFER_ACTIVATION, ROWS + 1, (3 + 2 + 2) * size, 1),
+                     .head_size = size,
+                     .heads = {2, 3},
+                     .kv_heads = {0, 2},
+                     .all_heads = 8,
+                     .all_kv_heads = 2,
+                     .copies_first_kv_head = true,
+                     .squares = rig_noise(rig, BUFFER_PARTIAL, ROWS, 8 + 2, 2),
+                     .query_norm = rig_noise(rig, BUFFER_FLOAT, 1, 3 * size, 3),
+                     .key_norm = rig_noise(rig, BUFFER_FLOAT, 1, 2 * size, 4),
+                     .epsilon = 0.01f};
+    rig_prepare(rig, ROWS, 3, CONTEXT, 0);
+    begin_rows(rig);
+    CALL(rig, square_heads, &op);
+    CALL(rig, norm_heads, &op);
+    rig_end(rig);
+    record_buffer(rig, op.squares, FLOAT_TOLERANCE);
+    record_buffer(rig, op.qkv, FLOAT_TOLERANCE + rounding(rig));
 }
 
 static float frequency_at(uint64_t seed, int row, int column) {
@@ -98,7 +142,7 @@ static void make_angles(Rig *rig, const void *sizes) {
     rig_prepare(rig, ROWS, 2, FAR + 1, 0);
     rig_describe(rig, (Range[]){{0, 3}, {FAR - 1, 2}}, 2);
     rig_begin(rig);
-    CALL(rig, angles, &(AnglesOp){frequencies, angles});
+    CALL(rig, angles, &(AnglesOp){frequencies, angles, .magnitude = pairs % 2 ? 1.25f : 0});
     rig_end(rig);
     record_buffer(rig, angles, FLOAT_TOLERANCE);
 }
@@ -115,13 +159,16 @@ bool check_rows(bool small) {
         for (size_t i = 0; i < COUNT_OF(WIDTHS); i++) {
             check("add and norm", dtype, add_and_normalize, WIDTHS[i]);
             check("activate", dtype, activate, WIDTHS[i]);
+            check("scale", dtype, scale, WIDTHS[i]);
             check("keep_outputs", dtype, keep_outputs, WIDTHS[i]);
         }
         if (!small)
             check("activate", dtype, activate, 28672);
     }
     check("add and norm", DTYPE_FP16, add_and_normalize, GPU_MAX_HIDDEN - 1);
+    check("norm across heads", DTYPE_FP16, norm_across_heads, 10);
+    check("norm across heads", DTYPE_BF16, norm_across_heads, 128);
     check("angles", DTYPE_FP16, make_angles, 3);
     check("angles", DTYPE_FP16, make_angles, GPU_MAX_HEAD_SIZE / 2);
-    return compare_report("add, norm, activate, angles and keep_outputs");
+    return compare_report("add, scale, norm, activate, angles and keep_outputs");
 }

@@ -30,5 +30,6 @@ double rounding(const Rig *rig);
 bool check_matmul(bool small);
 bool check_rows(bool small);
 bool check_attention(bool small);
+bool check_experts(bool small);
 bool check_sampling(bool small);
 bool check_forward(bool small);

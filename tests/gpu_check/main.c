@@ -40,7 +40,8 @@ static bool find_gpus(Job *job, int rank) {
 
 static bool check_operations(Job *job, int rank) {
     (void)rank;
-    bool (*const checks[])(bool) = {check_matmul, check_rows, check_attention, check_sampling, check_forward};
+    bool (*const checks[])(bool) = {check_matmul,  check_rows,     check_attention,
+                                    check_experts, check_sampling, check_forward};
     bool passed = true;
     for (size_t i = 0; i < COUNT_OF(checks); i++)
         passed = checks[i](job->small) && passed;

@@ -72,7 +72,8 @@ int rig_pages(const Rig *rig) {
 }
 
 void rig_reserve(Rig *rig, int rows, int sequences, int context, int vocabulary) {
-    rig->limits = (StepLimits){{.rows = rows, .sequences = sequences, .outputs = rows}, context, vocabulary};
+    rig->limits = (StepLimits){
+        {.rows = rows, .sequences = sequences, .outputs = rows}, context, vocabulary, rig->limits.experts};
     rig->limits.batch.pages = rig_pages(rig);
     rig->limits.batch.history_tokens = rig_pages(rig) * PAGE_TOKENS;
     rig->limits.batch.results = rows * (1 + MAX_TOP_LOGPROBS);

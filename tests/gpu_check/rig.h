@@ -26,7 +26,7 @@ typedef struct {
     const CudaPlugin *plugin; /* NULL on the CPU */
     CudaFacts facts;
     Dtype dtype;
-    StepLimits limits;
+    StepLimits limits; /* set `experts` before reserving room, if there are any */
     Batch batch;
 } Rig;
 

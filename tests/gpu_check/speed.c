@@ -167,7 +167,8 @@ static void queue_kernel(Rig *rig, const void *context, int repeat) {
         break;
     case KERNEL_ACTIVATE:
         CALL(rig, activate,
-             &(ActivateOp){rows, model->activation, is_gated(model), layer->expanded, layer->activated});
+             &(ActivateOp){rows, model->activation, is_gated(model), layer->expanded, layer->activated,
+                           .limit = 0});
         break;
     default: CALL(rig, sample, &(SampleOp){{0, rig->batch.count.outputs}, layer->logits});
     }
@@ -202,20 +203,21 @@ static Workpiece make_layer(Rig *rig, const Bench *bench, Kernel kernel) {
         size = model->layers[0].head_size;
     int queries = share_of(bench).heads.count * size, mlp = share_of(bench).mlp.count;
     uint64_t cache_bytes = (uint64_t)kv_bytes(bench, sequences * bench->context);
-    Workpiece layer = {.kernel = kernel,
-                       .bench = bench,
-                       .residual = rig_buffer(rig, BUFFER_FLOAT, rows, model->hidden),
-                       .partial = rig_noise(rig, BUFFER_PARTIAL, rows, model->hidden, 1),
-                       .weight = rig_noise(rig, BUFFER_FLOAT, 1, model->hidden, 2),
-                       .normed = rig_buffer(rig, BUFFER_ACTIVATION, rows, model->hidden),
-                       .qkv = rig_noise(rig, BUFFER_ACTIVATION, rows,
-                                        queries + 2 * share_of(bench).kv_heads.count * size, 3),
-                       .angles = model->rope.channels ? rig_noise(rig, BUFFER_FLOAT, rows, size, 4) : NULL,
-                       .attended = rig_buffer(rig, BUFFER_ACTIVATION, rows, queries),
-                       .expanded = rig_noise(rig, BUFFER_ACTIVATION, rows, mlp * (1 + is_gated(model)), 5),
-                       .activated = rig_buffer(rig, BUFFER_ACTIVATION, rows, mlp),
-                       .logits = rig_noise(rig, BUFFER_FLOAT, sequences, model->vocabulary, 6),
-                       .copies = copies_to_pass_cache(cache_bytes, bench->small)};
+    Workpiece layer = {
+        .kernel = kernel,
+        .bench = bench,
+        .residual = rig_buffer(rig, BUFFER_FLOAT, rows, model->hidden),
+        .partial = rig_noise(rig, BUFFER_PARTIAL, rows, model->hidden, 1),
+        .weight = rig_noise(rig, BUFFER_FLOAT, 1, model->hidden, 2),
+        .normed = rig_buffer(rig, BUFFER_ACTIVATION, rows, model->hidden),
+        .qkv =
+            rig_noise(rig, BUFFER_ACTIVATION, rows, queries + 2 * share_of(bench).kv_heads.count * size, 3),
+        .angles = model->ropes[0].channels ? rig_noise(rig, BUFFER_FLOAT, rows, size, 4) : NULL,
+        .attended = rig_buffer(rig, BUFFER_ACTIVATION, rows, queries),
+        .expanded = rig_noise(rig, BUFFER_ACTIVATION, rows, mlp * (1 + is_gated(model)), 5),
+        .activated = rig_buffer(rig, BUFFER_ACTIVATION, rows, mlp),
+        .logits = rig_noise(rig, BUFFER_FLOAT, sequences, model->vocabulary, 6),
+        .copies = copies_to_pass_cache(cache_bytes, bench->small)};
     layer.caches = must_allocate((size_t)layer.copies, sizeof(KvCache *));
     for (int i = 0; i < layer.copies; i++)
         layer.caches[i] = rig_cache(rig, share_of(bench).kv_heads.count, size);

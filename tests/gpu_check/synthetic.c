@@ -49,8 +49,7 @@ static bool read_rows(const void *context, TensorId tensor, Rect rect, const Mat
     int groups = matrix_groups(shape);
     size_t row_bytes = (size_t)shape->columns * dtype_size(shape->dtype);
     for (int row = 0, at = 0; row < rect.rows.count; row++) {
-        uint64_t key =
-            random_mix((uint64_t)model_tensor_slot(tensor), (uint64_t)rect.rows.begin + (uint64_t)row);
+        uint64_t key = random_mix(tensor_key(tensor), (uint64_t)rect.rows.begin + (uint64_t)row);
         fill_values(shape, key, size, (char *)out->values + (size_t)row * row_bytes);
         for (int group = 0; group < groups; group++, at++) {
             out->scales[at] = size * (1.5f + noise(key, 1, group)) / largest_code;
@@ -78,12 +77,16 @@ static bool write_rows(void *context, const WeightBlock *block, Error *err) {
     return target->backend->matrix_write(target->backend, target->matrix, block, err);
 }
 
-Matrix *synthetic_matrix(Rig *rig, MatrixShape shape) {
-    for (int code = 0; dtype_has_levels(shape.dtype) && code < LEVELS; code++)
-        shape.levels[code] = sinf(0.19f * (float)code - 1.4f);
-    Target target = {rig->backend, rig->backend->matrix_create(rig->backend, &shape, &failure)};
-    MUST(target.matrix);
-    Transfer transfer = {.rect = {{0, shape.rows}, {0, shape.columns}},
+static void set_levels(MatrixShape *shape) {
+    for (int code = 0; dtype_has_levels(shape->dtype) && code < LEVELS; code++)
+        shape->levels[code] = sinf(0.19f * (float)code - 1.4f);
+}
+
+/* The weights depend on `tensor`. */
+static void fill_matrix(Rig *rig, Matrix *matrix, MatrixShape shape, TensorId tensor) {
+    Target target = {rig->backend, matrix};
+    Transfer transfer = {.tensor = tensor,
+                         .rect = {{0, shape.rows}, {0, shape.columns}},
                          .shape = shape,
                          .context = &target,
                          .write = write_rows};
@@ -92,7 +95,24 @@ Matrix *synthetic_matrix(Rig *rig, MatrixShape shape) {
         stream.buffer_bytes = 40 * (uint64_t)shape.columns;
     MUST(stream_open(&stream, 0, &failure) && stream_move(&stream, &transfer, &failure));
     stream_close(&stream);
-    return target.matrix;
+}
+
+Matrix *synthetic_matrix(Rig *rig, MatrixShape shape) {
+    set_levels(&shape);
+    Matrix *matrix = rig->backend->matrix_create(rig->backend, &shape, &failure);
+    MUST(matrix);
+    fill_matrix(rig, matrix, shape, (TensorId){0});
+    return matrix;
+}
+
+MatrixGroup *synthetic_group(Rig *rig, Part part, MatrixShape *shapes, int count) {
+    for (int i = 0; i < count; i++)
+        set_levels(&shapes[i]);
+    MatrixGroup *group = rig->backend->group_create(rig->backend, shapes, count, &failure);
+    MUST(group);
+    for (int i = 0; i < count; i++)
+        fill_matrix(rig, group->members[i], shapes[i], (TensorId){.part = part, .expert = i});
+    return group;
 }
 
 SyntheticModel *synthetic_plan(const ModelSizes *sizes) {

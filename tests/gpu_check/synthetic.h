@@ -10,6 +10,7 @@ Pool *synthetic_pool(void);
 
 /* Its products are about as large as its inputs. Levels are filled in. */
 Matrix *synthetic_matrix(Rig *rig, MatrixShape shape);
+MatrixGroup *synthetic_group(Rig *rig, Part part, MatrixShape *shapes, int count);
 
 typedef struct {
     const char *name;

@@ -24,7 +24,7 @@ static bool read_padded(const void *context, TensorId tensor, Rect rect, const M
     Rect inside = model_rect(context, tensor);
     float *value = out->values;
     for (int row = rect.rows.begin; range_has(rect.rows, row); row++) {
-        uint64_t key = random_mix(model_tensor_slot(tensor), row);
+        uint64_t key = random_mix(tensor_key(tensor), row);
         for (int column = 0; column < rect.columns.count; column++) {
             bool is_inside = range_has(inside.rows, row) && range_has(inside.columns, column);
             *value++ = is_inside ? (float)random_uniform(key, column) - 0.5f : 0;

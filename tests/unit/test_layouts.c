@@ -98,8 +98,8 @@ static void params_json_of_real_models(void **state) {
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         assert_ok(read_params(CASES[i].members, &model), err);
         if (model.layers[0].mlp != CASES[i].mlp || model.context != CASES[i].context ||
-            model.layers[0].window != CASES[i].window || model.rope.theta != CASES[i].theta ||
-            (model.rope.scaling == ROPE_LLAMA3 ? model.rope.factor : 0) != CASES[i].factor)
+            model.layers[0].window != CASES[i].window || model.ropes[0].theta != CASES[i].theta ||
+            (model.ropes[0].scaling == ROPE_LLAMA3 ? model.ropes[0].factor : 0) != CASES[i].factor)
             fail_msg("%s is misread", CASES[i].name);
     }
     assert_refused(read_params("'dim': 64, 'n_heads': 2, 'moe': {}", &model), err,

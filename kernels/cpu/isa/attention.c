@@ -57,9 +57,13 @@ void KERNEL(store)(const StoreOp *op, const RowRun *run) {
                 KERNEL(rms_norm)(head, buffer_floats(norm, 0), size, op->epsilon, head);
             if (op->angles)
                 rotate(head, buffer_floats(op->angles, row), op->angles->columns / 2, op->pairing);
-            if (h >= op->heads)
-                store_head(op->cache, cache_head(op->cache, run->pages[position / LANES], h - op->heads),
-                           position % LANES, head, head + kv_heads * size);
+            if (h < op->heads)
+                continue;
+            float *value = head + kv_heads * size;
+            if (op->norms_values)
+                KERNEL(rms_norm)(value, NULL, size, op->epsilon, value);
+            store_head(op->cache, cache_head(op->cache, run->pages[position / LANES], h - op->heads),
+                           position % LANES, head, value);
         }
     }
 }
@@ -69,7 +73,7 @@ typedef struct {
     float *scores; /* by absolute position */
     float *output;
     int begin, end; /* the positions that it sees */
-    float slope;
+    float slope, sink; /* the latter is minus infinity for none */
 } Query;
 
 /* Queries that share a KV head, in order of position. */
@@ -106,7 +110,7 @@ INLINE void multiply_keys(const QueryTile *tile, int panels, int rows, Dtype dty
 /* Turns a query's scores into weights, which are 0 where it does not see. Returns their sum. */
 static float softmax(const QueryTile *tile, const Query *query) {
     int begin = tile->begin / LANES * LANES;
-    Lanes unseen = lanes_set(-INFINITY), largest = unseen, scale = lanes_set(tile->op->scale);
+    Lanes unseen = lanes_set(-INFINITY), largest = lanes_set(query->sink), scale = lanes_set(tile->op->scale);
     for (int at = begin; at < tile->end; at += LANES) {
         Lanes distance = lanes_count_from(at - (query->end - 1));
         Lanes score = lanes_multiply(lanes_load(query->scores + at), scale);
@@ -125,7 +129,9 @@ static float softmax(const QueryTile *tile, const Query *query) {
         lanes_store(query->scores + at, weight);
         total = lanes_add(total, weight);
     }
-    return lanes_sum(total);
+    if (!tile->op->sinks)
+        return lanes_sum(total);
+    return lanes_sum(total) + lanes_largest(lanes_exp(lanes_subtract(lanes_set(query->sink), shift)));
 }
 
 /* A page may hold another request's leftovers past `end`, so those are never multiplied, even by 0. */
@@ -182,7 +188,8 @@ void KERNEL(attend)(const AttendOp *op, const RowRun *run, int kv_head, float *s
                                       .output = buffer_floats(op->output, row) + head * size,
                                       .begin = op->window ? MAX(end - op->window, 0) : 0,
                                       .end = end,
-                                      .slope = op->slopes ? buffer_floats(op->slopes, 0)[head] : 0};
+                                      .slope = op->slopes ? buffer_floats(op->slopes, 0)[head] : 0,
+ .sink = op->sinks ? buffer_floats(op->sinks, 0)[head] : -INFINITY};
         }
         tile.begin = tile.queries[0].begin;
         tile.end = tile.queries[count - 1].end;

@@ -17,17 +17,22 @@ bool KERNEL(can_widen)(const Matrix *matrix);
 void KERNEL(matmul_widened)(const MatmulJob *job, Range task, WidenSegment *widen);
 
 void KERNEL(quantize)(const MatmulJob *job, int first_row);
+void KERNEL(gather)(const void *quantized, int groups_a_row, const int32_t *rows, int count, void *out);
 void KERNEL(matmul_dequantize)(const MatmulJob *job, Range task);
 void KERNEL(matmul_integer)(const MatmulJob *job, Range task);
 void KERNEL(matmul_float)(const MatmulJob *job, Range task);
 void KERNEL(store)(const StoreOp *op, const RowRun *run);
 void KERNEL(attend)(const AttendOp *op, const RowRun *run, int kv_head, float *scores);
 void KERNEL(add)(const AddOp *op, int row, int position);
+void KERNEL(scale)(const ScaleOp *op, int row);
 void KERNEL(norm)(const NormOp *op, int row);
+void KERNEL(square_heads)(const WideNormOp *op, int row);
+void KERNEL(norm_heads)(const WideNormOp *op, int row);
 void KERNEL(activate)(const ActivateOp *op, int row);
 float KERNEL(maximum)(const float *values, int count);
 double KERNEL(exponentials)(const float *values, int count, float shift, float scale, float *out);
+void KERNEL(sigmoids)(const float *values, int count, float scale, float *out);
 float KERNEL(sum_below)(const float *values, int count, float limit);
 
-/* out = in / its root mean square × weight. `out` may be `in`. */
+/* out = in / its root mean square × weight. `weight` may be NULL, and `out` may be `in`. */
 void KERNEL(rms_norm)(const float *in, const float *weight, int count, float epsilon, float *out);

@@ -8,11 +8,12 @@ typedef struct {
     const MatmulOp *op;
     int first_row;
     int panel, run; /* panels panel, panel + run, ... */
-    float guard;    /* a power of two that makes a unit's sum overflow if the total might not be exact */
+    float guard; /* see unit_guard */
+    const int32_t *partial_rows;
     /* While the task's weights are in cache, memory would idle. So each of its passes over them prefetches
      * a part of the next task's: `ahead` bytes past each of the tile's panels, at `pace` sixteenths of the
      * rate at which it reads. */
-    size_t ahead, pace;
+    ptrdiff_t ahead, pace;
 } Tile;
 
 enum { PENDING_UNITS = 8 };
@@ -25,18 +26,17 @@ typedef struct {
     bool accumulate; /* to what the output holds */
 } Units;
 
-INLINE Tile tile_first(const MatmulOp *op, int first_row, int most_rows, Range task) {
-    int unit_bits = op->total_units > 1 ? 32 - __builtin_clz((unsigned)op->total_units - 1) : 0;
-    _Static_assert(UNIT_FRACTION_BITS + UNIT_INTEGER_BITS + 75 == 128, "floats overflow at 2^128");
-    size_t bytes = op->matrix->panel_bytes, pace = (size_t)CEIL_DIV(16, CEIL_DIV(op->rows, most_rows));
-    size_t done = (size_t)(first_row / most_rows) * pace;
+INLINE Tile tile_first(const MatmulJob *job, int first_row, int most_rows, Range task) {
+    const MatmulOp *op = job->op;
+    ptrdiff_t bytes = (ptrdiff_t)op->matrix->panel_bytes, pace = CEIL_DIV(16, CEIL_DIV(op->rows, most_rows));
+    ptrdiff_t done = first_row / most_rows * pace, next = job->next_weights ? job->next_weights : task.count * bytes;
     return (Tile){.op = op,
                   .first_row = first_row,
                   .panel = task.begin,
                   .run = matrix_run(op->matrix),
-                  .guard = (float)(1u << unit_bits) * 0x1p75f,
-                  .ahead = op->rows <= most_rows ? PREFETCH_BYTES(1)
-                                                 : (size_t)task.count * bytes + done * bytes / 16,
+                  .guard = unit_guard(op->total_units),
+                  .partial_rows = job->partial_rows,
+                  .ahead = op->rows <= most_rows ? (ptrdiff_t)PREFETCH_BYTES(1) : next + done * bytes / 16,
                   .pace = done < 16 ? pace : 0};
 }
 
@@ -57,20 +57,27 @@ INLINE const char *tile_weights(const Tile *tile, int p) {
 /* Prefetches what goes with reading `bytes` of each panel from `offset`. */
 INLINE void tile_prefetch(const Tile *tile, const char *const *weights, size_t offset, size_t bytes,
                           int panels) {
-    size_t end = tile->ahead + (offset + bytes) * tile->pace / 16;
-    for (size_t at = tile->ahead + offset * tile->pace / 16; at < end; at += CACHE_LINE)
+    size_t pace = (size_t)tile->pace;
+    ptrdiff_t end = tile->ahead + (ptrdiff_t)((offset + bytes) * pace / 16);
+    for (ptrdiff_t at = tile->ahead + (ptrdiff_t)(offset * pace / 16); at < end; at += CACHE_LINE)
         FOR_PANELS(p) __builtin_prefetch(weights[p] + at, 0, 2);
+}
+
+INLINE int tile_output_row(const Tile *tile, int r) {
+    return tile->partial_rows ? tile->partial_rows[tile->first_row + r] : tile->first_row + r;
 }
 
 /* The output's lines are scattered, so fetching them only when they are written would stall. */
 INLINE void tile_prefetch_output(const Tile *tile, int panels, int rows) {
     const Buffer *output = tile->op->output;
     size_t bytes = LANES * output->element_size, stride = (size_t)output->stride * output->element_size;
-    const char *first = (const char *)output->data + (size_t)tile->first_row * stride;
-    FOR_PANELS(p) FOR_ROWS(r) {
-        const char *at = first + (size_t)r * stride + (size_t)(tile->panel + p * tile->run) * bytes;
-        __builtin_prefetch(at, 1, 2);
-        __builtin_prefetch(at + bytes - 1, 1, 2);
+    FOR_ROWS(r) {
+        const char *row = (const char *)output->data + (size_t)tile_output_row(tile, r) * stride;
+        FOR_PANELS(p) {
+            const char *at = row + (size_t)(tile->panel + p * tile->run) * bytes;
+            __builtin_prefetch(at, 1, 2);
+            __builtin_prefetch(at + bytes - 1, 1, 2);
+        }
     }
 }
 
@@ -92,7 +99,7 @@ static __attribute__((noinline)) void units_flush(Units *units, const Tile *tile
                 Lanes whole = lanes_round(lanes_multiply(units->sums[p][r][i], up));
                 lanes_add_to_doubles(total, lanes_multiply(whole, guard));
             }
-            double *restrict out = buffer_doubles(op->output, tile->first_row + r) + panel * LANES;
+            double *restrict out = buffer_doubles(op->output, tile_output_row(tile, r)) + panel * LANES;
             for (int i = 0; i < LANES; i++)
                 out[i] = total[i] * down + (accumulate ? out[i] : 0);
         }

@@ -98,15 +98,15 @@ INLINE void multiply_tile(const Tile *tile, int panels, int rows) {
         tile_store(sums, tile, op->bias, panels, rows);
 }
 
-INLINE void multiply_rows(const MatmulOp *op, Range task, int first_row, int rows) {
-    Tile tile = tile_first(op, first_row, MAX_TILE_ROWS, task);
+INLINE void multiply_rows(const MatmulJob *job, Range task, int first_row, int rows) {
+    Tile tile = tile_first(job, first_row, MAX_TILE_ROWS, task);
     do
         multiply_tile(&tile, DEQUANTIZE_TILE_PANELS(rows), rows);
     while (tile_next(&tile, task, DEQUANTIZE_TILE_PANELS(rows)));
 }
 
 void KERNEL(matmul_dequantize)(const MatmulJob *job, Range task) {
-#define MULTIPLY_ROWS(rows) multiply_rows(job->op, task, row, rows)
+#define MULTIPLY_ROWS(rows) multiply_rows(job, task, row, rows)
     if (job->op->rows >= WIDEN_ROWS && KERNEL(can_widen)(job->op->matrix)) {
         KERNEL(matmul_widened)(job, task, widen);
         return;

@@ -52,17 +52,17 @@ INLINE void multiply_tile(const Tile *tile, int panels, int rows, Dtype dtype) {
     units_end(&units, tile, panels, rows);
 }
 
-INLINE void multiply_rows(const MatmulOp *op, Range task, int first_row, int rows, Dtype dtype) {
-    Tile tile = tile_first(op, first_row, MAX_TILE_ROWS, task);
+INLINE void multiply_rows(const MatmulJob *job, Range task, int first_row, int rows, Dtype dtype) {
+    Tile tile = tile_first(job, first_row, MAX_TILE_ROWS, task);
     do
         multiply_tile(&tile, FLOAT_TILE_PANELS(rows), rows, dtype);
     while (tile_next(&tile, task, FLOAT_TILE_PANELS(rows)));
 }
 
-INLINE void multiply(const MatmulOp *op, Range task, Dtype dtype) {
-#define MULTIPLY_ROWS(rows) multiply_rows(op, task, row, rows, dtype)
-    for (int row = 0; row < op->rows; row += MAX_TILE_ROWS)
-        WITH_CONSTANT_ROWS(op->rows - row, MULTIPLY_ROWS);
+INLINE void multiply(const MatmulJob *job, Range task, Dtype dtype) {
+#define MULTIPLY_ROWS(rows) multiply_rows(job, task, row, rows, dtype)
+    for (int row = 0; row < job->op->rows; row += MAX_TILE_ROWS)
+        WITH_CONSTANT_ROWS(job->op->rows - row, MULTIPLY_ROWS);
 }
 
 static void widen(const Matrix *matrix, const Segment *segment, const char *panel, float *out) {
@@ -79,9 +79,9 @@ void KERNEL(matmul_float)(const MatmulJob *job, Range task) {
     if (widening_pays(job->op))
         KERNEL(matmul_widened)(job, task, widen);
     else if (dtype == DTYPE_FP16)
-        multiply(job->op, task, DTYPE_FP16);
+        multiply(job, task, DTYPE_FP16);
     else if (dtype == DTYPE_BF16)
-        multiply(job->op, task, DTYPE_BF16);
+        multiply(job, task, DTYPE_BF16);
     else
-        multiply(job->op, task, DTYPE_FP32);
+        multiply(job, task, DTYPE_FP32);
 }

@@ -53,6 +53,18 @@ void KERNEL(quantize)(const MatmulJob *job, int first_row) {
     }
 }
 
+void KERNEL(gather)(const void *quantized, int groups_a_row, const int32_t *rows, int count, void *out) {
+    for (int first = 0; first < count; first += INTEGER_TILE_ROWS) {
+        int tile_rows = MIN(count - first, INTEGER_TILE_ROWS);
+        Group *tile = (Group *)out + (size_t)first * (size_t)groups_a_row;
+        for (int r = 0; r < tile_rows; r++) {
+            const Group *from = (const Group *)quantized + (size_t)rows[first + r] * (size_t)groups_a_row;
+            for (int group = 0; group < groups_a_row; group++)
+                tile[group * tile_rows + r] = from[group];
+        }
+    }
+}
+
 typedef Ints TileDots[MAX_TILE_PANELS][MAX_TILE_ROWS];
 
 INLINE void dot_int8(TileDots dots, const char *const *weights, size_t offset, const Group *groups, int words,
@@ -159,7 +171,7 @@ INLINE void multiply_tile(const Tile *tile, const Group *groups, int panels, int
 INLINE void multiply_rows(const MatmulJob *job, Range task, int first_row, int rows, int bits) {
     if (rows > INTEGER_TILE_ROWS)
         return; /* never called, so not compiled */
-    Tile tile = tile_first(job->op, first_row, INTEGER_TILE_ROWS, task);
+    Tile tile = tile_first(job, first_row, INTEGER_TILE_ROWS, task);
     do
         multiply_tile(&tile, tile_groups(job, first_row), INTEGER_TILE_PANELS(rows), rows, bits);
     while (tile_next(&tile, task, INTEGER_TILE_PANELS(rows)));

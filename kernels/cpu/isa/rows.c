@@ -1,36 +1,97 @@
 /* The kernels that work on one row at a time. */
 #include "kernels/cpu/isa/isa.h"
 
-static void add_floats(float *restrict sums, const float *restrict terms, int count) {
+static void add_floats(float *restrict sums, const float *restrict terms, int count, float multiplier) {
     for (int i = 0; i < count; i++)
-        sums[i] += terms[i];
+        sums[i] += terms[i] * multiplier;
 }
 
 void KERNEL(add)(const AddOp *op, int row, int position) {
     int count = op->residual->columns;
-    float *residual = buffer_floats(op->residual, row);
-    const double *partial = buffer_doubles(op->partial, row);
+    float *residual = buffer_floats(op->residual, row), multiplier = multiplier_or_one(op->multiplier);
     if (op->overwrite)
         memset(residual, 0, (size_t)count * sizeof *residual);
-    for (int i = 0; i < count; i++)
-        residual[i] += (float)partial[i];
+    if (op->partial->kind == BUFFER_PARTIAL) {
+        const double *partial = buffer_doubles(op->partial, row);
+        for (int i = 0; i < count; i++)
+            residual[i] += (float)partial[i] * multiplier;
+    } else {
+        add_floats(residual, buffer_floats(op->partial, row), count, multiplier);
+    }
     for (size_t b = 0; b < COUNT_OF(op->biases); b++)
         if (op->biases[b])
-            add_floats(residual, buffer_floats(op->biases[b], 0), count);
+            add_floats(residual, buffer_floats(op->biases[b], 0), count, multiplier);
     if (op->positions)
-        add_floats(residual, buffer_floats(op->positions, position), count);
+        add_floats(residual, buffer_floats(op->positions, position), count, 1);
+}
+
+/* An infinity gives NaN, so that a cap cannot hide an overflow. */
+INLINE Lanes hyperbolic_tangent(Lanes x) {
+    Lanes small = lanes_exp(lanes_multiply(lanes_magnitude(x), lanes_set(-2))), one = lanes_set(1);
+    Lanes size = lanes_divide(lanes_subtract(one, small), lanes_add(one, small));
+    return lanes_add(lanes_if_less(x, lanes_set(0), lanes_negate(size), size), lanes_subtract(x, x));
+}
+
+void KERNEL(scale)(const ScaleOp *op, int row) {
+    float *values = buffer_floats(op->values, row);
+    Lanes factor = lanes_set(multiplier_or_one(op->multiplier) * (op->by ? *buffer_floats(op->by, 0) : 1));
+    Lanes cap = lanes_set(op->cap);
+    for (int i = 0; i < op->values->columns; i += LANES) {
+        Lanes x = lanes_multiply(lanes_load(values + i), factor);
+        lanes_store(values + i, op->cap != 0 ? lanes_multiply(hyperbolic_tangent(lanes_divide(x, cap)), cap) : x);
+    }
+}
+
+static float sum_of_squares(const float *values, int count) {
+    Lanes squares = lanes_set(0);
+    for (int i = 0; i < count; i += LANES) {
+        Lanes x = lanes_load_first(values + i, count - i);
+        squares = lanes_fma(x, x, squares);
+    }
+    return lanes_sum(squares);
+}
+
+/* An overflow must not turn into zeros, which would hide it. */
+static float inverse_root(float squares, int count, float epsilon) {
+    float mean_square = squares / (float)count;
+    return isfinite(mean_square) ? 1 / sqrtf(mean_square + epsilon) : NAN;
+}
+
+static void scale_and_weigh(const float *in, float scale, const float *weight, int count, float *out) {
+    for (int i = 0; weight && i < count; i++)
+        out[i] = in[i] * scale * weight[i];
+    for (int i = 0; !weight && i < count; i++)
+        out[i] = in[i] * scale;
 }
 
 void KERNEL(rms_norm)(const float *in, const float *weight, int count, float epsilon, float *out) {
-    Lanes squares = lanes_set(0);
-    for (int i = 0; i < count; i += LANES) {
-        Lanes x = lanes_load_first(in + i, count - i);
-        squares = lanes_fma(x, x, squares);
-    }
-    float mean_square = lanes_sum(squares) / (float)count;
-    float scale = isfinite(mean_square) ? 1 / sqrtf(mean_square + epsilon) : NAN;
-    for (int i = 0; i < count; i++)
-        out[i] = in[i] * scale * weight[i];
+    scale_and_weigh(in, inverse_root(sum_of_squares(in, count), count, epsilon), weight, count, out);
+}
+
+void KERNEL(square_heads)(const WideNormOp *op, int row) {
+    const float *queries = buffer_floats(op->qkv, row), *keys = queries + op->heads.count * op->head_size;
+    double *squares = buffer_doubles(op->squares, row);
+    memset(squares, 0, (size_t)op->squares->columns * sizeof *squares);
+    for (int h = 0; h < op->heads.count; h++)
+        squares[op->heads.begin + h] = sum_of_squares(queries + h * op->head_size, op->head_size);
+    for (int h = op->copies_first_kv_head; h < op->kv_heads.count; h++)
+        squares[op->all_heads + op->kv_heads.begin + h] = sum_of_squares(keys + h * op->head_size, op->head_size);
+}
+
+/* `values` are the rank's channels of `heads` heads, whose sums of squares are given. */
+static void norm_across(const WideNormOp *op, const double *squares, int heads, const Buffer *weight, float *values) {
+    double total = 0;
+    for (int h = 0; h < heads; h++)
+        total += squares[h];
+    float scale = inverse_root((float)total, heads * op->head_size, op->epsilon);
+    scale_and_weigh(values, scale, buffer_floats(weight, 0), weight->columns, values);
+}
+
+void KERNEL(norm_heads)(const WideNormOp *op, int row) {
+    float *queries = buffer_floats(op->qkv, row), *keys = queries + op->heads.count * op->head_size;
+    const double *squares = buffer_doubles(op->squares, row);
+    norm_across(op, squares, op->all_heads, op->query_norm, queries);
+    norm_across(op, squares + op->all_heads, op->all_kv_heads, op->key_norm, keys);
 }
 
 void KERNEL(norm)(const NormOp *op, int row) {
@@ -48,7 +109,7 @@ void KERNEL(norm)(const NormOp *op, int row) {
     }
     KERNEL(rms_norm)(in, buffer_floats(op->weight, 0), count, op->epsilon, out);
     if (op->bias)
-        add_floats(out, buffer_floats(op->bias, 0), count);
+        add_floats(out, buffer_floats(op->bias, 0), count, 1);
 }
 
 INLINE Lanes sigmoid(Lanes x) {
@@ -69,6 +130,8 @@ INLINE Lanes cumulative(Lanes x) {
 INLINE Lanes apply(Activation function, Lanes x) {
     if (function == ACTIVATION_SILU)
         return lanes_multiply(x, sigmoid(x));
+    if (function == ACTIVATION_OSS)
+        return lanes_multiply(x, sigmoid(lanes_multiply(x, lanes_set(OSS_SLOPE))));
     if (function == ACTIVATION_GELU_ERF)
         return lanes_multiply(x, cumulative(x));
     if (function == ACTIVATION_RELU)
@@ -78,16 +141,38 @@ INLINE Lanes apply(Activation function, Lanes x) {
     return lanes_multiply(x, sigmoid(lanes_multiply(cubic, lanes_set((float)(M_2_SQRTPI * M_SQRT2)))));
 }
 
+/* Each of these keeps a NaN. */
+INLINE Lanes at_most(Lanes x, Lanes limit) {
+    return lanes_if_less(limit, x, limit, x);
+}
+
+INLINE Lanes at_least(Lanes x, Lanes limit) {
+    return lanes_if_less(x, limit, limit, x);
+}
+
+INLINE Lanes apply_gate(const ActivateOp *op, Lanes gate, Lanes up) {
+    if (op->limit != 0) {
+        gate = at_most(gate, lanes_set(op->limit));
+        up = at_least(at_most(up, lanes_set(op->limit)), lanes_set(-op->limit));
+    }
+    if (op->function == ACTIVATION_OSS)
+        up = lanes_add(up, lanes_set(1));
+    return lanes_multiply(apply(op->function, gate), up);
+}
+
 void KERNEL(activate)(const ActivateOp *op, int row) {
     int count = op->output->columns;
     const float *in = buffer_floats(op->input, row);
     float *out = buffer_floats(op->output, row);
     for (int i = 0; i < count; i += LANES) {
-        Lanes y = apply(op->function, lanes_load_first(in + i, count - i));
-        if (op->gated)
-            y = lanes_multiply(y, lanes_load_first(in + count + i, count - i));
-        lanes_store(out + i, y);
+        Lanes x = lanes_load_first(in + i, count - i);
+        lanes_store(out + i, op->gated ? apply_gate(op, x, lanes_load_first(in + count + i, count - i)) : apply(op->function, x));
     }
+}
+
+void KERNEL(sigmoids)(const float *values, int count, float scale, float *out) {
+    for (int i = 0; i < count; i += LANES)
+        lanes_store(out + i, sigmoid(lanes_multiply(lanes_load(values + i), lanes_set(scale))));
 }
 
 /* The 16 values at `at`, with `padding` in place of those from `count` on. */

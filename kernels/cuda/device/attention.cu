@@ -54,6 +54,11 @@ DEVICE float slope_of(const Attention &op, int head) {
     return op.slopes.data ? *element<float>(op.slopes, 0, head) * LOG2_E : 0;
 }
 
+/* What a head's sink adds to a total whose weights are relative to the `largest` score. */
+DEVICE float sink_weight(const Attention &op, int head, float largest) {
+    return op.sinks.data ? exp2f(*element<float>(op.sinks, 0, head) * LOG2_E - largest) : 0;
+}
+
 /* `count` queries, of adjacent heads in decode and adjacent rows in prefill. */
 template <int SIZE, bool DECODE>
 DEVICE void stage_queries(Tiles<SIZE, DECODE> &tiles, const Attention &op, int row, int head, int count) {
@@ -206,7 +211,7 @@ static __global__ void __launch_bounds__(THREADS, SIZE <= 128 ? 3 : 2)
     /* Through shared memory, so that the output is written in whole lines. */
     auto *staged = reinterpret_cast<Tiles<SIZE, false> *>(shared_memory)->queries;
     UNROLLED(half, 2) {
-        float inverse = 1 / running.total[half];
+        float inverse = 1 / (running.total[half] + sink_weight(op, head, running.largest[half]));
         UNROLLED(n, SIZE / 8) {
             *reinterpret_cast<uint32_t *>(&staged[query + 8 * half][8 * n + lane % 4 * 2]) =
                 pack(op.output.dtype, running.output[n][2 * half] * inverse,
@@ -241,6 +246,13 @@ DEVICE Merged merge(const Partial<SIZE> *parts, int count, int channel, Load loa
     return merged;
 }
 
+/* `index` counts channels from the first of `head`, on into the next heads. */
+DEVICE void store_merged(const Attention &op, int row, int head, int index, Merged merged) {
+    int size = op.cache.head_size;
+    float total = merged.total + sink_weight(op, head + index / size, merged.largest);
+    store_one(op.output, row, head * size + index, merged.output / total);
+}
+
 /* Merges the block's warps and then, if there are several `splits`, the blocks. */
 template <int SIZE>
 DEVICE void finish_decode(const Running<SIZE> &running, const Attention &op, int row, int head, int count,
@@ -263,7 +275,7 @@ DEVICE void finish_decode(const Running<SIZE> &running, const Attention &op, int
         int query = i / size, channel = i % size;
         Merged merged = merge(of_warps + query, WARPS, channel, [](const float *at) { return *at; });
         if (splits == 1) {
-            store_one(op.output, row, head * size + i, merged.output / merged.total);
+            store_merged(op, row, head, i, merged);
             continue;
         }
         Partial<SIZE> &own = of_blocks[blockIdx.z * WARP_QUERIES + query];
@@ -276,7 +288,7 @@ DEVICE void finish_decode(const Running<SIZE> &running, const Attention &op, int
     for (int i = threadIdx.x; i < count * size; i += THREADS) {
         Merged merged =
             merge(of_blocks + i / size, splits, i % size, [](const float *at) { return __ldcg(at); });
-        store_one(op.output, row, head * size + i, merged.output / merged.total);
+        store_merged(op, row, head, i, merged);
     }
 }
 
@@ -322,7 +334,7 @@ template <int SIZE>
 constexpr Variant VARIANT = {SIZE, attend_prefill<SIZE>, attend_decode<SIZE>, sizeof(Tiles<SIZE, false>),
                              sizeof(Tiles<SIZE, true>)};
 
-static const Variant VARIANTS[] = {VARIANT<64>, VARIANT<96>, VARIANT<128>, VARIANT<GPU_MAX_HEAD_SIZE>};
+static const Variant VARIANTS[] = {VARIANT<64>, VARIANT<96>, VARIANT<128>, VARIANT<TENSOR_CORE_HEAD_SIZE>};
 
 static const Variant &variant_for(const Attention *op) {
     const Variant *variant = VARIANTS;
@@ -363,5 +375,5 @@ cudaError_t launch_attend_decode(const Queue *queue, StepView step, Range runs, 
 
 /* Rounding the splits up can double the blocks. */
 size_t attention_scratch_bytes(const Queue *queue) {
-    return sizeof(Partial<GPU_MAX_HEAD_SIZE>) * WARP_QUERIES * 2 * BLOCKS_WANTED * queue->multiprocessors;
+    return sizeof(Partial<TENSOR_CORE_HEAD_SIZE>) * WARP_QUERIES * 2 * BLOCKS_WANTED * queue->multiprocessors;
 }

@@ -168,6 +168,28 @@ template <Dtype DTYPE, bool MIXED> struct CodeFormat {
     }
 };
 
+enum { TILE_TOKENS = 8 };
+
+template <typename Format> constexpr int LANE_COLUMNS = 8 * Format::VECTORS;
+template <typename Format> constexpr int COLUMNS = 4 * LANE_COLUMNS<Format>; /* in a slab */
+
+template <Dtype DTYPE, typename Launch> static cudaError_t launch_in_codes(bool mixed, const Launch &launch) {
+    return mixed ? launch.template with<CodeFormat<DTYPE, true>>() : launch.template with<CodeFormat<DTYPE, false>>();
+}
+
+/* Calls `launch.with<Format>()`, for the matrix's format. */
+template <typename Launch> static cudaError_t launch_in_format(const PackedMatrix &matrix, const Launch &launch) {
+    switch (matrix.dtype) {
+    case DTYPE_FP16: return launch.template with<FloatFormat<DTYPE_FP16>>();
+    case DTYPE_BF16: return launch.template with<FloatFormat<DTYPE_BF16>>();
+    case DTYPE_INT8: return launch_in_codes<DTYPE_INT8>(matrix.mixed, launch);
+    case DTYPE_INT4: return launch_in_codes<DTYPE_INT4>(matrix.mixed, launch);
+    case DTYPE_NF4:
+    case DTYPE_FP4: return launch_in_codes<DTYPE_NF4>(matrix.mixed, launch);
+    default: return cudaErrorInvalidValue;
+    }
+}
+
 /* Adds a slab's products, for PANELS adjacent panels and `tiles` tiles of 8 tokens. `input(tile, vector)`
  * gives 8 columns of the lane's token. */
 template <typename Format, int PANELS, int TILES, typename Input>

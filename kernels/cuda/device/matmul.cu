@@ -3,8 +3,6 @@
 #include "kernels/cuda/device/formats.cuh"
 
 enum {
-    TILE_TOKENS = 8,
-
     NARROW_WARPS = 8,
 
     WIDE_WARPS = 4,
@@ -13,9 +11,6 @@ enum {
     WIDE_ROWS = WIDE_WARPS * WIDE_PANELS * PANEL_ROWS,
     WIDE_LEAST_STAGES = 4, /* that are worth a block */
 };
-
-template <typename Format> constexpr int LANE_COLUMNS = 8 * Format::VECTORS;
-template <typename Format> constexpr int COLUMNS = 4 * LANE_COLUMNS<Format>; /* in a slab */
 
 DEVICE void finish(const Matmul &op, int token, int row, float sum) {
     if (op.bias.data)
@@ -186,34 +181,41 @@ static int choose_splits(const Queue *queue, int blocks, int stages) {
     return best;
 }
 
-template <typename Format> static cudaError_t launch(const Queue *queue, const Matmul &op) {
-    if (op.rows <= TILE_TOKENS) {
-        matmul_narrow<Format><<<op.matrix.rows / PANEL_ROWS, NARROW_WARPS * WARP, 0, queue->stream>>>(op);
-    } else {
-        int blocks = CEIL_DIV(op.matrix.rows, WIDE_ROWS);
-        int stages = CEIL_DIV(op.matrix.stride, InputStage<Format>::WIDTH);
-        int splits = choose_splits(queue, blocks, stages);
-        matmul_wide<Format><<<dim3(blocks, splits), WIDE_WARPS * WARP, 0, queue->stream>>>(
-            op, CEIL_DIV(stages, splits), static_cast<float4 *>(queue->scratch), queue->arrivals);
-    }
-    return cudaGetLastError();
-}
+struct LaunchMatmul {
+    const Queue *queue;
+    const Matmul &op;
 
-template <Dtype DTYPE> static cudaError_t launch_codes(const Queue *queue, const Matmul &op) {
-    return op.matrix.mixed ? launch<CodeFormat<DTYPE, true>>(queue, op)
-                           : launch<CodeFormat<DTYPE, false>>(queue, op);
+    template <typename Format> cudaError_t with() const {
+        if (op.rows <= TILE_TOKENS) {
+            matmul_narrow<Format><<<op.matrix.rows / PANEL_ROWS, NARROW_WARPS * WARP, 0, queue->stream>>>(op);
+        } else {
+            int blocks = CEIL_DIV(op.matrix.rows, WIDE_ROWS);
+            int stages = CEIL_DIV(op.matrix.stride, InputStage<Format>::WIDTH);
+            int splits = choose_splits(queue, blocks, stages);
+            matmul_wide<Format><<<dim3(blocks, splits), WIDE_WARPS * WARP, 0, queue->stream>>>(
+                op, CEIL_DIV(stages, splits), static_cast<float4 *>(queue->scratch), queue->arrivals);
+        }
+        return cudaGetLastError();
+    }
+};
+
+/* For a router: fp32 throughout, so no tensor cores. A warp makes one number. */
+static __global__ void matmul_exact(const Matmul op) {
+    int token = blockIdx.x, row = blockIdx.y * NARROW_WARPS + threadIdx.x / WARP;
+    Rows weights = {op.matrix.values, DTYPE_FP32, op.matrix.columns, op.matrix.stride};
+    float4 sums = {};
+    for (int column = threadIdx.x % WARP * 4; column < weights.stride; column += WARP * 4)
+        sums = sums + load_floats(weights, row, column) * load_floats(op.input, token, column);
+    float sum = lanes_reduce<WARP>((sums.x + sums.y) + (sums.z + sums.w), Sum());
+    if (threadIdx.x % WARP == 0)
+        finish(op, token, row, sum);
 }
 
 cudaError_t launch_matmul(const Queue *queue, const Matmul *op) {
-    switch (op->matrix.dtype) {
-    case DTYPE_FP16: return launch<FloatFormat<DTYPE_FP16>>(queue, *op);
-    case DTYPE_BF16: return launch<FloatFormat<DTYPE_BF16>>(queue, *op);
-    case DTYPE_INT8: return launch_codes<DTYPE_INT8>(queue, *op);
-    case DTYPE_INT4: return launch_codes<DTYPE_INT4>(queue, *op);
-    case DTYPE_NF4:
-    case DTYPE_FP4: return launch_codes<DTYPE_NF4>(queue, *op);
-    default: return cudaErrorInvalidValue;
-    }
+    if (op->matrix.dtype != DTYPE_FP32)
+        return launch_in_format(op->matrix, LaunchMatmul{queue, *op});
+    matmul_exact<<<dim3(op->rows, op->matrix.rows / NARROW_WARPS), NARROW_WARPS * WARP, 0, queue->stream>>>(*op);
+    return cudaGetLastError();
 }
 
 size_t matmul_scratch_bytes(const Queue *queue) {

@@ -70,10 +70,10 @@ cudaError_t launch_place_scales(const Queue *queue, PackedMatrix matrix, size_t 
 DEVICE float4 sum_residual(const StepView &step, const AddNorm &op, int row, int column) {
     float4 sum = op.overwrite ? float4{} : load_floats(op.residual, row, column);
     if (op.partial.data)
-        sum = sum + load_floats(op.partial, row, column);
+        sum = sum + load_floats(op.partial, row, column) * splat(op.multiplier);
     UNROLLED(b, 2) {
         if (op.biases[b].data)
-            sum = sum + load_floats(op.biases[b], 0, column);
+            sum = sum + load_floats(op.biases[b], 0, column) * splat(op.multiplier);
     }
     if (op.positions.data)
         sum = sum + load_floats(op.positions, step.rows[row].position, column);
@@ -131,20 +131,87 @@ cudaError_t launch_add_norm(const Queue *queue, StepView step, int rows, const A
     return cudaGetLastError();
 }
 
+/* An infinity gives NaN, so that a cap cannot hide an overflow. */
+DEVICE float capped(float x, float cap) {
+    float small = __expf(-2 * fabsf(x) / cap);
+    return copysignf(cap * (1 - small) / (1 + small), x) + (x - x);
+}
+
+static __global__ void scale_rows(Rows values, float multiplier, Rows by, float cap) {
+    int column = own_column(1);
+    if (column >= values.columns)
+        return;
+    float *value = element<float>(values, blockIdx.x, column);
+    float x = *value * (by.data ? multiplier * *element<float>(by, 0, 0) : multiplier);
+    *value = cap != 0 ? capped(x, cap) : x;
+}
+
+cudaError_t launch_scale(const Queue *queue, int rows, Rows values, float multiplier, Rows by, float cap) {
+    return launch_across(scale_rows, queue, rows, values.columns, 1, values, multiplier, by, cap);
+}
+
+/* ---- A norm across all heads ---- */
+
+/* A warp takes one head of the whole layer, which the rank may not have. */
+static __global__ void square_heads(const WideNorm op) {
+    int row = blockIdx.x, lane = threadIdx.x % WARP, head = own_column(1) / WARP;
+    if (head >= op.all_heads + op.all_kv_heads)
+        return;
+    bool is_query = head < op.all_heads;
+    int index = is_query ? head - op.heads.begin : head - op.all_heads - op.kv_heads.begin;
+    bool counts = is_query ? index >= 0 && index < op.heads.count : index >= op.copies_first_kv_head && index < op.kv_heads.count;
+    int first = (is_query ? index : op.heads.count + index) * op.head_size;
+    float squares = 0;
+    for (int c = lane; counts && c < op.head_size; c += WARP) {
+        float x = load_activation(op.qkv, row, first + c);
+        squares += x * x;
+    }
+    squares = lanes_reduce<WARP>(squares, Sum());
+    if (lane == 0)
+        *element<float>(op.squares, row, head) = squares;
+}
+
+cudaError_t launch_square_heads(const Queue *queue, int rows, const WideNorm *op) {
+    return launch_across(square_heads, queue, rows, (op->all_heads + op->all_kv_heads) * WARP, 1, *op);
+}
+
+/* A warp takes one of the rank's heads. */
+static __global__ void norm_heads(const WideNorm op) {
+    int row = blockIdx.x, lane = threadIdx.x % WARP, index = own_column(1) / WARP;
+    if (index >= op.heads.count + op.kv_heads.count)
+        return;
+    bool is_query = index < op.heads.count;
+    int heads = is_query ? op.all_heads : op.all_kv_heads;
+    float squares = 0;
+    for (int head = lane; head < heads; head += WARP)
+        squares += *element<float>(op.squares, row, (is_query ? 0 : op.all_heads) + head);
+    float scale = inverse_root(lanes_reduce<WARP>(squares, Sum()), heads * op.head_size, op.epsilon);
+    const float *weights = is_query ? element<float>(op.query_norm, 0, index * op.head_size)
+                                    : element<float>(op.key_norm, 0, (index - op.heads.count) * op.head_size);
+    for (int c = lane, column = index * op.head_size + lane; c < op.head_size; c += WARP, column += WARP)
+        store_one(op.qkv, row, column, load_activation(op.qkv, row, column) * scale * weights[c]);
+}
+
+cudaError_t launch_norm_heads(const Queue *queue, int rows, const WideNorm *op) {
+    return launch_across(norm_heads, queue, rows, (op->heads.count + op->kv_heads.count) * WARP, 1, *op);
+}
+
 /* ---- Rotation and the cache ---- */
 
-static __global__ void tabulate_angles(StepView step, Rows frequencies, Rows angles) {
+static __global__ void tabulate_angles(StepView step, Rows frequencies, float magnitude, Rows angles) {
     int row = blockIdx.x, pair = own_column(1), pairs = frequencies.columns;
     if (pair >= pairs)
         return;
     /* The angle is rounded to fp32, as models were trained. Its whole turns are dropped in fp64. */
     double turns = (double)(step.rows[row].position * *element<float>(frequencies, 0, pair)) * (M_1_PI / 2);
-    sincospif(2 * (float)(turns - rint(turns)), element<float>(angles, row, pairs + pair),
-              element<float>(angles, row, pair));
+    float sine, cosine;
+    sincospif(2 * (float)(turns - rint(turns)), &sine, &cosine);
+    *element<float>(angles, row, pair) = cosine * magnitude;
+    *element<float>(angles, row, pairs + pair) = sine * magnitude;
 }
 
-cudaError_t launch_angles(const Queue *queue, StepView step, int rows, Rows frequencies, Rows angles) {
-    return launch_across(tabulate_angles, queue, rows, frequencies.columns, 1, step, frequencies, angles);
+cudaError_t launch_angles(const Queue *queue, StepView step, int rows, Rows frequencies, float magnitude, Rows angles) {
+    return launch_across(tabulate_angles, queue, rows, frequencies.columns, 1, step, frequencies, magnitude, angles);
 }
 
 DEVICE float rotated(const RotateStore &op, int row, const float *head, int channel) {
@@ -175,10 +242,10 @@ static __global__ void rotate_store(StepView step, const RotateStore op) {
         squares += head[c] * head[c];
     }
     const float *norm = static_cast<float *>(is_query ? op.query_norm.data : op.key_norm.data);
-    if (norm && !is_value) {
+    if (is_value ? op.norms_values : norm != nullptr) {
         float scale = inverse_root(lanes_reduce<WARP>(squares, Sum()), size, op.epsilon);
         for (int c = lane; c < size; c += WARP)
-            head[c] *= scale * norm[c];
+            head[c] *= is_value ? scale : scale * norm[c];
     }
     __syncwarp();
 
@@ -206,23 +273,32 @@ DEVICE float apply(Activation function, float x) {
         return 0.5f * x * (1 + erff(x * (float)M_SQRT1_2));
     /* (1 + tanh u) / 2 is the sigmoid of 2u */
     float gate =
-        function == ACTIVATION_SILU ? x : (float)(M_2_SQRTPI * M_SQRT2) * (x + 0.044715f * x * x * x);
+        function == ACTIVATION_SILU ? x : function == ACTIVATION_OSS ? OSS_SLOPE * x : (float)(M_2_SQRTPI * M_SQRT2) * (x + 0.044715f * x * x * x);
     return __fdividef(x, 1 + __expf(-gate));
 }
 
-static __global__ void activate(Activation function, bool gated, Rows input, Rows output) {
+/* The comparisons keep a NaN, which fminf would drop. */
+DEVICE float apply_gate(Activation function, float limit, float gate, float up) {
+    if (limit != 0) {
+        gate = gate > limit ? limit : gate;
+        up = up > limit ? limit : up < -limit ? -limit : up;
+    }
+    return apply(function, gate) * (function == ACTIVATION_OSS ? up + 1 : up);
+}
+
+static __global__ void activate(Activation function, bool gated, float limit, Rows input, Rows output) {
     int row = blockIdx.x, column = own_column(8), left = output.columns - column;
     if (left <= 0)
         return;
     Eight x = load_activations(input, row, column, left);
     Eight factors = gated ? load_activations(input, row, output.columns + column, left) : Eight{};
-    UNROLLED(i, 8) x.of[i] = apply(function, x.of[i]) * (gated ? factors.of[i] : 1);
+    UNROLLED(i, 8) x.of[i] = gated ? apply_gate(function, limit, x.of[i], factors.of[i]) : apply(function, x.of[i]);
     *reinterpret_cast<uint4 *>(element<uint16_t>(output, row, column)) = pack_eight(output.dtype, x);
 }
 
-cudaError_t launch_activate(const Queue *queue, int rows, Activation function, bool gated, Rows input,
+cudaError_t launch_activate(const Queue *queue, int rows, Activation function, bool gated, float limit, Rows input,
                             Rows output) {
-    return launch_across(activate, queue, rows, output.columns, 8, function, gated, input, output);
+    return launch_across(activate, queue, rows, output.columns, 8, function, gated, limit, input, output);
 }
 
 /* Rows only move up, so a thread that takes its column from the top overwrites nothing that it needs. */

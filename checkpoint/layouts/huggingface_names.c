@@ -1,0 +1,48 @@
+#include "checkpoint/layouts/huggingface_names.h"
+
+#include <stdio.h>
+#include <string.h>
+
+bool huggingface_prefix(const Model *model, int number, NamePrefix *out) {
+    /* As transformers 4 saved a multimodal model, as transformers 5 does, and the same without a head. */
+    static const NamePrefix WRAPPED[] = {{"language_model.", "language_model.model."}, {"", "model.language_model."}, {"", "language_model."}};
+    int wrapped = model->wrapper ? (int)COUNT_OF(WRAPPED) : 0;
+    if (number < wrapped)
+        *out = WRAPPED[number];
+    else
+        *out = (NamePrefix){"", number == wrapped ? model->family->names->base : ""};
+    return number < wrapped + 2;
+}
+
+static int count_spellings(const char *names) {
+    int count = 1;
+    for (const char *space = strchr(names, ' '); space; space = strchr(space + 1, ' '))
+        count++;
+    return count;
+}
+
+bool huggingface_spell(const Model *model, TensorId tensor, const char *names, int number, ModuleName *out) {
+    NamePrefix prefix;
+    if (!names || !huggingface_prefix(model, number / count_spellings(names), &prefix))
+        return false;
+    for (int skipped = number % count_spellings(names); skipped > 0; skipped--)
+        names = strchr(names, ' ') + 1;
+
+    char layer[48] = "", expert[16] = "";
+    if (part_is_in_layer(tensor.part))
+        snprintf(layer, sizeof layer, "%s%d.", model->family->names->layers, tensor.layer);
+    int before = (int)strcspn(names, " #");
+    const char *rest = names + before;
+    if (*rest == '#') {
+        snprintf(expert, sizeof expert, "%d", tensor.expert);
+        rest++;
+    }
+    snprintf(out->text, sizeof out->text, "%s%s%.*s%s%.*s", tensor.part == PART_HEAD ? prefix.head : prefix.base, layer, before, names, expert, (int)strcspn(rest, " "), rest);
+    return true;
+}
+
+ModuleName huggingface_module(const Model *model, TensorId tensor, const char *names) {
+    ModuleName name = {""};
+    huggingface_spell(model, tensor, names, 0, &name);
+    return name;
+}

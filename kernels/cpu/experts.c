@@ -1,0 +1,279 @@
+/* A layer's experts, in three rounds of tasks however many experts there are:
+ *   1. Each row chooses its experts. Then one thread sorts the pairs by expert, and cuts them into chunks.
+ *   2. A task takes a chunk's rows through some columns of its expert's gate and up, and activates them.
+ *   3. A task takes some columns of the output through every chunk's down, so no two threads add to one number.
+ * The matmuls are those of a dense MLP, whose bits do not depend on the other rows. */
+#include "kernels/cpu/state.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    UNIT_PANELS = SEGMENT_COLUMNS / LANES,
+    EXPAND_TASKS_A_THREAD = 8,
+    CONTRACT_TASKS_A_THREAD = 2,
+    PREFETCHED_BYTES = 512, /* of each stream, as the one before it begins */
+};
+
+typedef struct {
+    Cpu *cpu;
+    const ExpertsOp *op;
+    int splits;      /* of each chunk's columns, in round 2 */
+    int task_panels; /* of each run, in round 3 */
+} ExpertsJob;
+
+static Buffer row_of(const Buffer *biases, int expert, int column) {
+    return biases ? buffer_from(biases, expert, column) : (Buffer){0};
+}
+
+/* ---- Round 1 ---- */
+
+static void add_bias_as_unit(const ExpertsOp *op, Choice choice, double *restrict out) {
+    const float *restrict bias = buffer_floats(op->down_bias, choice.expert);
+    float up = (float)(1 << UNIT_FRACTION_BITS), guard = unit_guard(op->total_units);
+    double down = 1 / ((double)guard * up);
+    for (int i = 0; i < op->output->columns; i++)
+        out[i] += (rintf(bias[i] * choice.weight * up) * guard) * down;
+}
+
+static void route_task(void *context, int row, int thread) {
+    (void)thread;
+    const ExpertsJob *job = context;
+    const ExpertsOp *op = job->op;
+    const CpuKernels *kernels = job->cpu->kernels;
+    Choice *choices = job->cpu->experts.choices + row * op->routing.chosen;
+    route_row(kernels, op, row, choices);
+
+    double *out = buffer_doubles(op->output, row);
+    if (!op->accumulate)
+        memset(out, 0, (size_t)op->output->stride * sizeof *out);
+    for (int i = 0; op->down_bias && i < op->routing.chosen; i++) {
+        const MatrixShape *down = &op->down->members[choices[i].expert]->shape;
+        if (down->columns > 0 && down->first_column == 0)
+            add_bias_as_unit(op, choices[i], out);
+    }
+
+    /* Every gate and up has the same segments, so the row is quantized once for them all. */
+    const Matrix *gate = op->gate->members[0];
+    if (gate->kernel == MATMUL_INTEGER) {
+        MatmulOp alone = {.first_row = row, .rows = 1, .matrix = gate, .input = op->input};
+        char *groups = (char *)job->cpu->groups + (size_t)row * (size_t)gate->group_count * kernels->group_bytes;
+        kernels->quantize(&(MatmulJob){.op = &alone, .groups = groups}, 0);
+    }
+}
+
+/* Cuts an expert's pairs into even chunks of whole tiles. */
+static void add_chunks(ExpertScratch *scratch, int expert, Range pairs) {
+    int size = ROUND_UP(CEIL_DIV(pairs.count, CEIL_DIV(pairs.count, CPU_EXPERT_ROWS)), MAX_TILE_ROWS);
+    for (int done = 0; done < pairs.count; done += size) {
+        ExpertChunk *chunk = &scratch->chunks[scratch->chunk_count++];
+        chunk->expert = expert;
+        chunk->pairs = (Range){pairs.begin + done, MIN(size, pairs.count - done)};
+    }
+}
+
+static void sort_pairs(ExpertScratch *scratch, const ExpertsOp *op) {
+    int experts = op->down->count, pairs = op->rows * op->routing.chosen, counts[MAX_EXPERTS], next[MAX_EXPERTS];
+    memset(counts, 0, (size_t)experts * sizeof *counts);
+    for (int pair = 0; pair < pairs; pair++)
+        counts[scratch->choices[pair].expert]++;
+
+    scratch->chunk_count = 0;
+    for (int expert = 0, placed = 0; expert < experts; expert++) {
+        bool runs_here = counts[expert] > 0 && op->down->members[expert]->shape.columns > 0;
+        next[expert] = runs_here ? placed : -1;
+        if (runs_here) {
+            add_chunks(scratch, expert, (Range){placed, counts[expert]});
+            placed += counts[expert];
+        }
+    }
+    for (int pair = 0; pair < pairs; pair++) {
+        Choice choice = scratch->choices[pair];
+        if (next[choice.expert] < 0)
+            continue;
+        int place = next[choice.expert]++;
+        scratch->rows[place] = pair / op->routing.chosen;
+        scratch->weights[place] = choice.weight;
+    }
+}
+
+/* ---- Round 2 ---- */
+
+/* Some rows of a matrix, from a multiple of LANES, as a matrix. */
+static Matrix rows_of(const Matrix *matrix, Range rows) {
+    Matrix view = *matrix;
+    view.data += (size_t)(rows.begin / LANES) * matrix->panel_bytes;
+    view.shape.rows = rows.count;
+    view.panels = CEIL_DIV(rows.count, LANES);
+    return view;
+}
+
+/* With few rows, a kernel prefetches only within the runs that it reads. This has the next ones under way. */
+static void prefetch_runs(const Matrix *matrix, int first_panel) {
+    for (int panel = first_panel; panel < matrix->panels; panel += matrix_run(matrix))
+        for (size_t at = 0; at < PREFETCHED_BYTES; at += CACHE_LINE)
+            __builtin_prefetch(matrix->data + (size_t)panel * matrix->panel_bytes + at, 0, 2);
+}
+
+/* Returns the chunk's rows of the input in the form that the gate's kernel takes. */
+static void *gather_input(const ExpertsJob *job, const ExpertChunk *chunk, const Buffer *room) {
+    const Cpu *cpu = job->cpu;
+    const Matrix *gate = job->op->gate->members[chunk->expert];
+    const int32_t *rows = cpu->experts.rows + chunk->pairs.begin;
+    if (gate->kernel != MATMUL_INTEGER) {
+        for (int i = 0; i < chunk->pairs.count; i++)
+            memcpy(buffer_floats(room, i), buffer_floats(job->op->input, rows[i]), (size_t)gate->shape.columns * sizeof(float));
+    } else if (chunk->pairs.count == 1) {
+        return (char *)cpu->groups + (size_t)rows[0] * (size_t)gate->group_count * cpu->kernels->group_bytes;
+    } else {
+        cpu->kernels->gather(cpu->groups, gate->group_count, rows, chunk->pairs.count, room->data);
+    }
+    return room->data;
+}
+
+/* One task of round 2. */
+typedef struct {
+    const ExpertsJob *job;
+    const ExpertChunk *chunk;
+    ThreadScratch *room;
+    void *input;
+} Expansion;
+
+/* Writes the product with `matrix` to the thread's room, from that column on. `next` is what it will multiply next. */
+static void expand(const Expansion *task, const Matrix *matrix, const Buffer *bias, int column, const Matrix *next) {
+    Buffer output = buffer_from(&task->room->expanded, 0, column);
+    MatmulOp op = {.rows = task->chunk->pairs.count, .matrix = matrix, .input = &task->room->gathered, .bias = bias->data ? bias : NULL, .output = &output};
+    MatmulJob matmul = {.op = &op, .groups = task->input, .widened = task->room->widened, .next_weights = next->data - matrix->data};
+    prefetch_runs(next, 0);
+    task->job->cpu->kernels->matmul[matrix->kernel](&matmul, (Range){0, matrix_run(matrix)});
+}
+
+/* The routing weight goes in here, so that it is inside each unit's sum before that is rounded. */
+static void activate_and_weigh(const Expansion *task, Range columns) {
+    const ExpertsOp *op = task->job->op;
+    const ExpertScratch *scratch = &task->job->cpu->experts;
+    Range pairs = task->chunk->pairs;
+    Buffer output = buffer_from(&scratch->activated, pairs.begin, columns.begin);
+    output.columns = columns.count;
+    ActivateOp activate = {pairs.count, op->function, .gated = true, &task->room->expanded, &output, op->limit};
+    for (int i = 0; i < pairs.count; i++) {
+        task->job->cpu->kernels->activate(&activate, i);
+        float *values = buffer_floats(&output, i), weight = scratch->weights[pairs.begin + i];
+        for (int column = 0; column < columns.count; column++)
+            values[column] *= weight;
+    }
+}
+
+/* How many columns to take at a time. Many rows pass over the weights many times, so those must stay in cache. */
+static int choose_span(const Matrix *gate, int rows) {
+    size_t cached_units = TASK_WEIGHT_BYTES / (UNIT_PANELS * gate->panel_bytes);
+    return rows <= MAX_TILE_ROWS ? CPU_EXPERT_COLUMNS : (int)MIN(MAX(cached_units, 1) * SEGMENT_COLUMNS, CPU_EXPERT_COLUMNS);
+}
+
+/* The gate that this thread is likely to read after it has done the task's columns up to `end`. */
+static Matrix next_gate(const Expansion *task, int end, int span) {
+    const ExpertScratch *scratch = &task->job->cpu->experts;
+    const Matrix *gate = task->job->op->gate->members[task->chunk->expert];
+    if (end == gate->shape.rows) {
+        bool is_last = task->chunk + 1 == scratch->chunks + scratch->chunk_count;
+        gate = task->job->op->gate->members[task->chunk[!is_last].expert];
+        end = 0;
+    }
+    return rows_of(gate, (Range){end, MIN(span, gate->shape.rows - end)});
+}
+
+static void expand_columns(const Expansion *task, Range all) {
+    const ExpertsOp *op = task->job->op;
+    int expert = task->chunk->expert, end = all.begin + all.count;
+    int span = MIN(choose_span(op->gate->members[expert], task->chunk->pairs.count), all.count);
+    for (int begin = all.begin; begin < end; begin += span) {
+        Range columns = {begin, MIN(span, end - begin)};
+        Matrix gate = rows_of(op->gate->members[expert], columns), up = rows_of(op->up->members[expert], columns);
+        Matrix next = next_gate(task, begin + columns.count, span);
+        Buffer gate_bias = row_of(op->gate_bias, expert, begin), up_bias = row_of(op->up_bias, expert, begin);
+        expand(task, &gate, &gate_bias, 0, &up);
+        expand(task, &up, &up_bias, columns.count, &next);
+        activate_and_weigh(task, columns);
+    }
+}
+
+static MatmulOp contraction_of(const ExpertsJob *job, const ExpertChunk *chunk) {
+    return (MatmulOp){.first_row = chunk->pairs.begin,
+                      .rows = chunk->pairs.count,
+                      .matrix = job->op->down->members[chunk->expert],
+                      .input = &job->cpu->experts.activated,
+                      .output = job->op->output,
+                      .accumulate = true,
+                      .total_units = job->op->total_units};
+}
+
+static void *groups_of(const Cpu *cpu, const ExpertChunk *chunk) {
+    return cpu->experts.groups + (size_t)chunk->pairs.begin * (size_t)cpu->experts.most_groups * cpu->kernels->group_bytes;
+}
+
+static void expand_task(void *context, int number, int thread) {
+    const ExpertsJob *job = context;
+    const Cpu *cpu = job->cpu;
+    ExpertChunk *chunk = &cpu->experts.chunks[number / job->splits];
+    MatmulOp down = contraction_of(job, chunk);
+    int width = down.matrix->shape.columns, units = CEIL_DIV(width, SEGMENT_COLUMNS), split = number % job->splits;
+    int begin = units * split / job->splits * SEGMENT_COLUMNS;
+    int end = MIN(units * (split + 1) / job->splits * SEGMENT_COLUMNS, width);
+    if (begin < end) {
+        ThreadScratch *room = &cpu->scratch[thread];
+        Expansion task = {job, chunk, room, gather_input(job, chunk, &room->gathered)};
+        expand_columns(&task, (Range){begin, end - begin});
+    }
+    /* Whichever task finishes the chunk quantizes it, which saves a round. */
+    if (atomic_fetch_sub(&chunk->unfinished, 1) > 1 || down.matrix->kernel != MATMUL_INTEGER)
+        return;
+    for (int row = 0; row < down.rows; row += cpu->kernels->integer_tile_rows)
+        cpu->kernels->quantize(&(MatmulJob){.op = &down, .groups = groups_of(cpu, chunk)}, row);
+}
+
+/* ---- Round 3 ---- */
+
+static void contract_task(void *context, int number, int thread) {
+    const ExpertsJob *job = context;
+    const Cpu *cpu = job->cpu;
+    const ExpertChunk *end = cpu->experts.chunks + cpu->experts.chunk_count;
+    int first = number * job->task_panels;
+    Range panels = {first, MIN(job->task_panels, matrix_run(job->op->down->members[0]) - first)};
+    for (const ExpertChunk *chunk = cpu->experts.chunks; chunk < end; chunk++) {
+        MatmulOp op = contraction_of(job, chunk);
+        MatmulJob matmul = {.op = &op, .groups = groups_of(cpu, chunk), .widened = cpu->scratch[thread].widened, .partial_rows = cpu->experts.rows + chunk->pairs.begin};
+        if (chunk + 1 < end) {
+            const Matrix *next = job->op->down->members[chunk[1].expert];
+            matmul.next_weights = (next->data + (size_t)first * next->panel_bytes) - (op.matrix->data + (size_t)first * op.matrix->panel_bytes);
+            prefetch_runs(next, first);
+        }
+        cpu->kernels->matmul[op.matrix->kernel](&matmul, panels);
+    }
+}
+
+/* A task's weights for one expert, and its columns of the output for all the rows, should each stay in cache. */
+static int choose_task_panels(const Cpu *cpu, const ExpertsOp *op) {
+    const Matrix *down = op->down->members[cpu->experts.chunks->expert];
+    size_t output_bytes = (size_t)op->rows * LANES * sizeof(double);
+    int cached = (int)(2 * TASK_WEIGHT_BYTES / (MAX_TILE_PANELS * MAX(2 * down->panel_bytes, output_bytes)));
+    int shared = CEIL_DIV(matrix_run(down), pool_threads(cpu->pool) * CONTRACT_TASKS_A_THREAD);
+    return MAX(op->rows <= MAX_TILE_ROWS ? shared : MIN(cached, shared), 1);
+}
+
+void cpu_run_experts(Cpu *cpu, const ExpertsOp *op) {
+    ExpertScratch *scratch = &cpu->experts;
+    ExpertsJob job = {.cpu = cpu, .op = op};
+    pool_run(cpu->pool, op->rows, route_task, &job);
+    sort_pairs(scratch, op);
+    if (scratch->chunk_count == 0)
+        return;
+
+    int threads = pool_threads(cpu->pool), most_units = CEIL_DIV(scratch->activated.columns, SEGMENT_COLUMNS);
+    job.splits = threads == 1 ? 1 : MIN(CEIL_DIV(threads * EXPAND_TASKS_A_THREAD, scratch->chunk_count), most_units);
+    for (int i = 0; i < scratch->chunk_count; i++)
+        atomic_store_explicit(&scratch->chunks[i].unfinished, job.splits, memory_order_relaxed);
+    pool_run(cpu->pool, scratch->chunk_count * job.splits, expand_task, &job);
+
+    job.task_panels = choose_task_panels(cpu, op);
+    pool_run(cpu->pool, CEIL_DIV(matrix_run(op->down->members[0]), job.task_panels), contract_task, &job);
+}

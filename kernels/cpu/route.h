@@ -1,0 +1,12 @@
+/* Chooses one row's experts. */
+#pragma once
+
+#include "kernels/cpu/kernels.h"
+
+typedef struct {
+    int32_t expert;
+    float weight;
+} Choice;
+
+/* Gives routing.chosen different experts, whatever the logits are. If one is not finite, the weights are NaN. */
+void route_row(const CpuKernels *kernels, const ExpertsOp *op, int row, Choice *out);

@@ -1,0 +1,138 @@
+/* Chooses each row's experts, and sorts the pairs by expert. */
+#include "kernels/cuda/device/cooperate.cuh"
+
+enum { SORT_THREADS = 256 };
+
+struct Best {
+    float value;
+    int place;
+};
+
+/* The largest of some values in shared memory, for a whole warp. Ties go to the earliest. It becomes NaN there, which no
+ * later search takes. */
+DEVICE Best take_largest(float *values, int count) {
+    Best best = {-INFINITY, INT_MAX};
+    for (int i = threadIdx.x; i < count; i += WARP)
+        if (values[i] > best.value || (values[i] == best.value && i < best.place))
+            best = {values[i], i};
+    for (int distance = WARP / 2; distance > 0; distance /= 2) {
+        Best other = {__shfl_xor_sync(~0u, best.value, distance), __shfl_xor_sync(~0u, best.place, distance)};
+        if (other.value > best.value || (other.value == best.value && other.place < best.place))
+            best = other;
+    }
+    __syncwarp();
+    if (threadIdx.x == 0)
+        values[best.place] = NAN;
+    __syncwarp();
+    return best;
+}
+
+DEVICE void rule_out_groups(const Routing &routing, int experts, float *merits) {
+    __shared__ float of_groups[MAX_EXPERTS / 2];
+    int size = experts / routing.groups;
+    for (int group = threadIdx.x; group < routing.groups; group += WARP) {
+        float first = -INFINITY, second = -INFINITY;
+        for (int i = 0; i < size; i++) {
+            float merit = merits[group * size + i];
+            second = fmaxf(second, fminf(first, merit));
+            first = fmaxf(first, merit);
+        }
+        of_groups[group] = first + second;
+    }
+    __syncwarp();
+    for (int i = 0; i < routing.kept_groups; i++)
+        take_largest(of_groups, routing.groups);
+    for (int expert = threadIdx.x; expert < experts; expert += WARP)
+        if (!isnan(of_groups[expert / size]))
+            merits[expert] = -INFINITY;
+    __syncwarp();
+}
+
+/* A warp takes a row, and lane i ends with its ith choice. */
+static __global__ void route(const Router op, Routes routes) {
+    static_assert((int)MAX_CHOSEN_EXPERTS <= (int)WARP);
+    __shared__ float scores[MAX_EXPERTS], merits[MAX_EXPERTS];
+    const Routing &routing = op.routing;
+    int lane = threadIdx.x, experts = op.logits.columns;
+    const float *logits = element<float>(op.logits, blockIdx.x, 0);
+    PairChoice *out = routes.choices + blockIdx.x * routing.chosen;
+
+    float largest = -INFINITY, zero_if_finite = 0;
+    for (int i = lane; i < experts; i += WARP) {
+        largest = fmaxf(largest, logits[i]);
+        zero_if_finite += logits[i] - logits[i];
+    }
+    largest = lanes_reduce<WARP>(largest, Largest());
+    if (lanes_reduce<WARP>(zero_if_finite, Sum()) != 0) {
+        if (lane < routing.chosen)
+            out[lane] = {lane, NAN};
+        return;
+    }
+
+    bool softmax = routing.scoring == SCORE_SOFTMAX;
+    float sum = 0;
+    for (int i = lane; i < experts; i += WARP) {
+        scores[i] = softmax ? __expf((logits[i] - largest) * routing.logit_scale) : 1 / (1 + __expf(-logits[i] * routing.logit_scale));
+        sum += scores[i];
+    }
+    float divisor = softmax ? lanes_reduce<WARP>(sum, Sum()) : 1;
+    /* Scores follow the logits' order, but may round to the same. So the logits choose wherever they can. */
+    bool logits_choose = !op.correction.data && routing.groups == routing.kept_groups;
+    for (int i = lane; i < experts; i += WARP)
+        merits[i] = logits_choose ? logits[i] : scores[i] / divisor + (op.correction.data ? *element<float>(op.correction, 0, i) : 0);
+    __syncwarp();
+    if (routing.kept_groups < routing.groups)
+        rule_out_groups(routing, experts, merits);
+
+    int expert = 0;
+    for (int i = 0; i < routing.chosen; i++) {
+        int place = take_largest(merits, experts).place;
+        expert = lane == i ? place : expert;
+    }
+    float score = lane < routing.chosen ? scores[expert] : 0;
+    if (routing.normalized)
+        divisor = lanes_reduce<WARP>(score, Sum()) + 1e-20f;
+    float scale = routing.weight_scale * (op.scales.data ? *element<float>(op.scales, 0, expert) : 1);
+    if (lane < routing.chosen)
+        out[lane] = {expert, score / divisor * scale};
+}
+
+cudaError_t launch_route(const Queue *queue, int rows, const Router *op, Routes routes) {
+    route<<<rows, WARP, 0, queue->stream>>>(*op, routes);
+    return cudaGetLastError();
+}
+
+/* One block. The order of an expert's pairs may vary from run to run, and no product depends on it. */
+static __global__ void sort_pairs(int pairs, const PackedExpert *downs, int experts, Routes routes) {
+    __shared__ int counts[MAX_EXPERTS], next[MAX_EXPERTS];
+    auto runs_here = [&](int expert) { return downs[expert].packed.columns > 0; };
+    for (int expert = threadIdx.x; expert < experts; expert += SORT_THREADS)
+        counts[expert] = 0;
+    for (int tile = threadIdx.x; tile < routes.tile_count; tile += SORT_THREADS)
+        routes.tiles[tile].places.count = 0;
+    __syncthreads();
+    for (int pair = threadIdx.x; pair < pairs; pair += SORT_THREADS)
+        if (runs_here(routes.choices[pair].expert))
+            atomicAdd(&counts[routes.choices[pair].expert], 1);
+    __syncthreads();
+
+    for (int expert = threadIdx.x; expert < experts; expert += SORT_THREADS) {
+        int place = 0, tile = 0, count = counts[expert];
+        for (int earlier = 0; count > 0 && earlier < expert; earlier++) {
+            place += counts[earlier];
+            tile += CEIL_DIV(counts[earlier], routes.tile_pairs);
+        }
+        next[expert] = place;
+        for (int done = 0; done < count; done += routes.tile_pairs)
+            routes.tiles[tile++] = {expert, {place + done, min(count - done, routes.tile_pairs)}};
+    }
+    __syncthreads();
+    for (int pair = threadIdx.x; pair < pairs; pair += SORT_THREADS)
+        if (runs_here(routes.choices[pair].expert))
+            routes.sorted[atomicAdd(&next[routes.choices[pair].expert], 1)] = pair;
+}
+
+cudaError_t launch_sort_pairs(const Queue *queue, int rows, const PackedExpert *downs, int experts, Routes routes) {
+    sort_pairs<<<1, SORT_THREADS, 0, queue->stream>>>(rows * routes.chosen, downs, experts, routes);
+    return cudaGetLastError();
+}

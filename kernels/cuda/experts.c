@@ -1,0 +1,61 @@
+/* A layer's experts in six launches, however many experts there are. Their grids depend only on the number of rows. */
+#include "kernels/cuda/state.h"
+
+/* Every expert may leave one tile part empty. */
+static int most_tiles(int pairs, int experts, int tile_pairs) {
+    return MIN(pairs, experts + pairs / tile_pairs);
+}
+
+static bool allocate_rows(Cuda *cuda, BufferKind kind, int rows, int columns, Rows *out, Error *err) {
+    const Buffer *buffer = cuda->table.buffer_create(&cuda->table, kind, rows, columns, err);
+    *out = cuda_rows(cuda, buffer);
+    return buffer;
+}
+
+bool cuda_prepare_experts(Cuda *cuda, ExpertLimits limits, int rows, Error *err) {
+    if (limits.chosen == 0)
+        return true;
+    ExpertRoom *room = &cuda->experts;
+    Routes *routes = &room->routes;
+    int pairs = rows * limits.chosen, width = ROUND_UP(limits.width, PANEL_ROWS);
+#define ALLOCATE(array) ((array) = cuda_allocate(cuda, MEMORY_DEVICE, (size_t)pairs * sizeof *(array), err))
+    return ALLOCATE(routes->choices) && ALLOCATE(routes->sorted) && ALLOCATE(routes->tiles) &&
+           allocate_rows(cuda, BUFFER_ACTIVATION, pairs, 2 * width, &room->expanded, err) &&
+           allocate_rows(cuda, BUFFER_ACTIVATION, pairs, width, &room->activated, err) &&
+           allocate_rows(cuda, BUFFER_FLOAT, pairs, limits.hidden, &room->products, err);
+}
+
+bool cuda_experts(Backend *backend, const ExpertsOp *op, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    const ExpertRoom *room = &cuda->experts;
+    const GroupTable *gate = op->gate->table, *up = op->up->table, *down = op->down->table;
+    int experts = op->down->count, pairs = op->rows * op->routing.chosen;
+    Routes routes = room->routes;
+    routes.chosen = op->routing.chosen;
+    routes.tile_pairs = pairs > experts * FEW_TILE_PAIRS / 2 ? MANY_TILE_PAIRS : FEW_TILE_PAIRS;
+    routes.tile_count = most_tiles(pairs, experts, routes.tile_pairs);
+
+    Router router = {op->routing, cuda_rows(cuda, op->logits), cuda_rows(cuda, op->correction), cuda_rows(cuda, op->scales)};
+    GroupedMatmul expand = {.groups = {gate->members, up->members},
+                            .biases = {cuda_rows(cuda, op->gate_bias), cuda_rows(cuda, op->up_bias)},
+                            .group_count = 2,
+                            .width = room->activated.columns,
+                            .form = gate->form,
+                            .input = cuda_rows(cuda, op->input),
+                            .output = room->expanded};
+    GroupedMatmul contract = {.groups = {down->members},
+                              .group_count = 1,
+                              .width = room->products.stride,
+                              .form = down->form,
+                              .input = room->activated,
+                              .output = room->products,
+                              .input_by_pair = true};
+    Combination combine = {down->members, room->products, cuda_rows(cuda, op->down_bias), cuda_rows(cuda, op->output), op->accumulate};
+    return op->rows == 0 ||
+           (LAUNCH("routing", launch_route, op->rows, &router, routes) &&
+            LAUNCH("routing", launch_sort_pairs, op->rows, down->members, experts, routes) &&
+            LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &expand) &&
+            LAUNCH("activating", launch_activate, pairs, op->function, true, op->limit, room->expanded, room->activated) &&
+            LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &contract) &&
+            LAUNCH("adding up experts", launch_combine, op->rows, routes, &combine));
+}
