@@ -182,7 +182,7 @@ class Benchmark:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model", type=Path, help="a model of Llama's shape")
+    parser.add_argument("model", type=Path, help="a model whose layers are alike, and have gates")
     parser.add_argument("--peer", nargs=3, action="append", default=[], metavar=("NAME", "CASE", "COMMAND"))
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, metavar="CASE")
     parser.add_argument("--hostfile", help="two hosts with a slot each")

@@ -68,14 +68,21 @@ class Ours:
         return time.monotonic() - start, usage.ru_maxrss * 1024
 
     def work_of_a_token(self, dtype: str, prompt: int) -> tuple[float, float]:
-        """Operations in prefill, and bytes read in decode. The model has Llama's shape."""
+        """Operations in prefill, and bytes read in decode. The layers are alike, with a gated MLP or with experts."""
         config = json.loads((self.model / "config.json").read_text())
-        hidden, layers = config["hidden_size"], config["num_hidden_layers"]
-        keys = hidden * config["num_key_value_heads"] // config["num_attention_heads"]
-        weights = hidden * (2 * hidden + 2 * keys + 3 * config["intermediate_size"])
+        model = json.loads(call(self.build / "bin" / OURS, "inspect", self.model, "--quick", "--json"))
+        hidden, layers = model["hidden"], model["layers"]
+        queries = model["heads"] * (config.get("head_dim") or hidden // model["heads"])
+        tied = config["tie_word_embeddings"]
+        table = model["vocabulary"] * hidden
+        used = model.get("active_parameters", model["parameters"]) - table * (1 if tied else 2)
+
         held = json.loads(call(*self.command("plan", dtype=dtype)))["ranks"][0]["weight_bytes"]
-        unread = config["vocab_size"] * hidden * (2 if dtype == "fp16" else 1 + 4 / 128)  # the embedding
-        return 2 * layers * (weights + hidden * prompt), held - unread * (not config["tie_word_embeddings"])
+        table_bytes = table * (2 if dtype == "fp16" else 1 + 4 / 128)
+        router_bytes = layers * model.get("experts", 0) * hidden * 4
+        layer_bytes = held - table_bytes * (1 if tied else 2) - router_bytes
+        used_share = used / (model["parameters"] - table * (1 if tied else 2))
+        return 2 * (used + layers * queries * prompt), layer_bytes * used_share + router_bytes + table_bytes
 
 
 @dataclass

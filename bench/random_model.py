@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Writes a Llama with random fp16 weights and no tokenizer, for benchmarks and tests. Needs numpy.
+"""Writes a model with random fp16 weights and no tokenizer, for benchmarks and tests. Needs numpy.
 
   1.1b  the shape of TinyLlama-1.1B: 2.2 GB
   wide  two layers of Llama-70B's shape, with a tied vocabulary of 250,000: 7.5 GB
+  moe   eight layers of Qwen3-30B-A3B's shape, with 128 experts in each: 11.2 GB
 
 The same arguments always give the same bytes.
 
@@ -33,8 +34,24 @@ class Shape:
     mlp: int
     vocabulary: int
     tied: bool
+    experts: int = 0  # with any, it is a Qwen3 and `mlp` is the width of each; otherwise a Llama
+
+    @property
+    def head_size(self) -> int:
+        return 128 if self.experts else self.hidden // self.heads
 
     def config(self) -> dict[str, Any]:
+        qwen = {
+            "model_type": "qwen3_moe",
+            "head_dim": self.head_size,
+            "num_experts": self.experts,
+            "num_experts_per_tok": 8,
+            "moe_intermediate_size": self.mlp,
+            "norm_topk_prob": True,
+        }
+        return self.llama_config() | (qwen if self.experts else {})
+
+    def llama_config(self) -> dict[str, Any]:
         return {
             "model_type": "llama",
             "num_hidden_layers": self.layers,
@@ -51,18 +68,21 @@ class Shape:
         }
 
     def tensors(self) -> dict[str, tuple[int, ...]]:
-        keys = self.hidden // self.heads * self.kv_heads
+        queries, keys = self.head_size * self.heads, self.head_size * self.kv_heads
         layer = {
             "input_layernorm": (self.hidden,),
-            "self_attn.q_proj": (self.hidden, self.hidden),
+            "self_attn.q_proj": (queries, self.hidden),
             "self_attn.k_proj": (keys, self.hidden),
             "self_attn.v_proj": (keys, self.hidden),
-            "self_attn.o_proj": (self.hidden, self.hidden),
+            "self_attn.o_proj": (self.hidden, queries),
             "post_attention_layernorm": (self.hidden,),
-            "mlp.gate_proj": (self.mlp, self.hidden),
-            "mlp.up_proj": (self.mlp, self.hidden),
-            "mlp.down_proj": (self.hidden, self.mlp),
         }
+        for module in [f"mlp.experts.{i}" for i in range(self.experts)] or ["mlp"]:
+            layer[f"{module}.gate_proj"] = layer[f"{module}.up_proj"] = (self.mlp, self.hidden)
+            layer[f"{module}.down_proj"] = (self.hidden, self.mlp)
+        if self.experts:
+            layer["self_attn.q_norm"] = layer["self_attn.k_norm"] = (self.head_size,)
+            layer["mlp.gate"] = (self.experts, self.hidden)
         sizes = {f"model.layers.{i}.{name}": size for i in range(self.layers) for name, size in layer.items()}
         sizes["model.norm"] = (self.hidden,)
         for name in ["model.embed_tokens"] + ["lm_head"] * (not self.tied):
@@ -73,6 +93,9 @@ class Shape:
 SHAPES = {
     "1.1b": Shape(layers=22, hidden=2048, heads=32, kv_heads=4, mlp=5632, vocabulary=32_000, tied=False),
     "wide": Shape(layers=2, hidden=8192, heads=64, kv_heads=8, mlp=28_672, vocabulary=250_000, tied=True),
+    "moe": Shape(
+        layers=8, hidden=2048, heads=32, kv_heads=4, mlp=768, vocabulary=151_936, tied=False, experts=128
+    ),
 }
 
 
@@ -91,8 +114,12 @@ def write(shape: Shape, folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(shape.config(), indent=2) + "\n")
     with (folder / "model.safetensors").open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
-        for size in shape.tensors().values():
+        for name, size in shape.tensors().items():
             values = np.roll(period, dice.randint(PERIOD)) if len(size) == 2 else np.ones(size, "<f2")
+            if shape.experts and name == "model.embed_tokens.weight":
+                values = (
+                    values * 50
+                )  # or attention's output swamps the token, and all rows choose the same few experts
             for left in range(math.prod(size), 0, -len(values)):
                 file.write(values[:left].tobytes())
 
@@ -103,8 +130,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--vocabulary", type=int, metavar="TOKENS", help="in place of the shape's")
     parser.add_argument("--mlp", type=int, metavar="WIDTH", help="in place of the shape's")
+    parser.add_argument("--layers", type=int, metavar="COUNT", help="in place of the shape's")
     options = parser.parse_args()
-    sizes = {name: size for name in ("vocabulary", "mlp") if (size := getattr(options, name)) is not None}
+    sizes = {
+        name: size for name in ("vocabulary", "mlp", "layers") if (size := getattr(options, name)) is not None
+    }
     if any(size < 1 for size in sizes.values()):
         parser.error("a size is 1 at least")
     write(replace(SHAPES[options.shape], **sizes), options.folder)

@@ -284,10 +284,10 @@ static void log_plan(const Worker *worker) {
     if (!settings->max_context && !settings->kv_tokens && limits->max_context < placement->model->context)
         log_line("warning: memory holds a context of %d tokens, not the model's %d", limits->max_context,
                  placement->model->context);
+    if (placement->model->wrapper)
+        log_line("warning: %s is multimodal: only its text model is served", placement->model->wrapper);
     if (settings->quiet)
         return;
-    if (placement->model->wrapper)
-        log_line("%s is multimodal: only its text model is served", placement->model->wrapper);
     log_line("loading %s in %s on %s: ranks %d, tp %d, pp %d, threads a rank %d",
              placement->model->family->model_type, precision_name(placement->model, placement->dtype).text,
              placement->backend->name, worker->world.size, worker->plan.tp, worker->plan.pp,

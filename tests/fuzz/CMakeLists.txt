@@ -31,6 +31,7 @@ function(llm_fuzz_target name)
 endfunction()
 
 llm_fuzz_target(json LINK llm_json SEEDS tests/fixtures/models/*/config.json MAX_LENGTH 2048)
+llm_fuzz_target(config LINK llm_engine llm_families SEEDS tests/fixtures/models/*/config.json MAX_LENGTH 2048)
 llm_fuzz_target(safetensors LINK llm_checkpoint SEEDS tests/fixtures/torch/*.safetensors)
 llm_fuzz_target(torch LINK llm_checkpoint SEEDS tests/fixtures/torch/*.pt)
 llm_fuzz_target(checkpoint LINK llm_checkpoint RUNS 3000

@@ -1,12 +1,14 @@
 """Copies of the fixture models to change, and safetensors files by hand."""
 
 import json
+import math
 import shutil
 import struct
 
 from harness import MODELS
 
 FAMILIES = sorted(folder.name for folder in MODELS.iterdir() if folder.is_dir())
+WITH_EXPERTS = ["gemma4_moe", "glm4_moe", "gpt_oss", "granitemoe", "minimax_m2", "mixtral", "qwen3_moe"]
 
 
 def golden(name):
@@ -14,9 +16,10 @@ def golden(name):
 
 
 def copy_model(name, tmp_path, without=(), **config):
-    """Sets `config` in the copy's config.json, and removes the keys in `without`."""
+    """Sets `config` in the copy's config.json, or in its text_config, and removes the keys in `without`."""
     folder = shutil.copytree(MODELS / name, tmp_path / name)
-    settings = json.loads((folder / "config.json").read_text()) | config
+    settings = json.loads((folder / "config.json").read_text())
+    settings.get("text_config", settings).update(config)
     (folder / "config.json").write_text(json.dumps({k: v for k, v in settings.items() if k not in without}))
     return folder
 
@@ -40,3 +43,16 @@ def write_tensors(path, tensors):
         data += entry["data"]
     text = json.dumps(header).encode()
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def write_hollow(path, shapes):
+    """A file of fp32 tensors whose zeros take no room on the disk. Returns their bytes."""
+    header, end = {}, 0
+    for name, shape in shapes.items():
+        begin, end = end, end + 4 * math.prod(shape)
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [begin, end]}
+    text = json.dumps(header).encode()
+    with open(path, "wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        file.truncate(8 + len(text) + end)
+    return end

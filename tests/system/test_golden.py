@@ -4,7 +4,8 @@ import json
 
 import pytest
 from folders import FAMILIES, copy_model, golden, read_tensors, write_tensors
-from harness import MODELS, run
+from harness import MODELS, cli, refusal, run
+from layouts import renamed
 from pytest import approx
 
 
@@ -36,6 +37,86 @@ def test_smaller_types_stay_near(name, dtype, tolerance):
     (answer,) = answers(MODELS / name, [case], dtype=dtype)
     errors = [abs(a - b) for a, b in zip(answer["prompt_logprobs"], case["prompt_logprobs"], strict=True)]
     assert sum(errors) / len(errors) < tolerance
+
+
+@pytest.mark.parametrize(("name", "unscaled"), [("mixtral", 112), ("phi3", 112)])
+def test_a_longer_context_takes_that_length_s_frequencies_and_says_so(name, unscaled):
+    """transformers takes them from the prompt's length, which here is the context's."""
+    case = golden(name)["long"]
+    request = {"prompt_ids": case["prompt_ids"], "max_tokens": 0, "prompt_logprobs": True, "dtype": "fp32"}
+    assert cli("plan", MODELS / name, json=True).json["max_context"] == unscaled
+    assert str(unscaled) in refusal("run", MODELS / name, prompt_ids=case["prompt_ids"])
+    result = cli(
+        "run", MODELS / name, json=True, max_context=len(case["prompt_ids"]), max_batch_tokens=37, **request
+    )
+    assert result.json["prompt_logprobs"] == approx(case["prompt_logprobs"], abs=2e-4)
+    assert "RoPE frequencies of that length" in result.stderr
+
+
+def test_longrope_ends_at_the_context_that_its_config_states():
+    assert "the model's 512 positions" in refusal("plan", MODELS / "phi3", max_context=513)
+
+
+@pytest.mark.parametrize(
+    ("name", "context"),
+    [("codellama", 4 * 256), ("qwen3_moe", 4 * 256), ("granite", 256), ("gpt_oss", 256), ("gemma3", 256)],
+)
+def test_a_linear_or_yarn_factor_extends_the_context_unless_the_config_has(name, context):
+    assert cli("plan", MODELS / name, json=True).json["max_context"] == context
+
+
+GEMMA3_ROPES = {
+    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 900.0},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        (
+            "gemma3",
+            {
+                "rope_parameters": GEMMA3_ROPES,
+                "rope_scaling": None,
+                "rope_theta": None,
+                "rope_local_base_freq": None,
+            },
+        ),
+        (
+            "qwen3_moe",
+            {
+                "rope_parameters": {"rope_type": "yarn", "factor": 4, "rope_theta": 1000},
+                "rope_scaling": None,
+                "rope_theta": None,
+            },
+        ),
+        (
+            "phi3",
+            {"rope_scaling": {"type": "su", "short_factor": [1.0, 1.3, 1.9], "long_factor": [1.2, 2.9, 4.4]}},
+        ),
+        ("minimax_m2", {"rotary_dim": None, "partial_rotary_factor": 0.6}),
+        ("mistral3", {"model_type": "mistral"}),
+    ],
+)
+def test_other_spellings_of_a_config(name, changes, tmp_path):
+    check_exact(copy_model(name, tmp_path, **changes), name)
+
+
+@pytest.mark.parametrize(
+    ("name", "model_type"), [("gemma3", "gemma3"), ("gemma4_moe", "gemma4"), ("mistral3", "mistral3")]
+)
+def test_a_multimodal_folder_says_that_only_its_text_is_served(name, model_type):
+    log = cli("run", MODELS / name, prompt_ids=[5], max_tokens=1, json=True).stderr
+    assert f"{model_type} is multimodal: only its text model is served" in log
+    assert cli("inspect", MODELS / name, json=True).json["text_model_of"] == model_type
+
+
+def test_a_multimodal_folder_under_the_names_of_transformers_5(tmp_path):
+    path = copy_model("mistral3", tmp_path) / "model.safetensors"
+    renames = {"language_model.model.": "model.language_model.", "language_model.lm_head": "lm_head"}
+    write_tensors(path, {renamed(name, renames): tensor for name, tensor in read_tensors(path).items()})
+    check_exact(path.parent, "mistral3")
 
 
 def test_repetition_penalty_matches_transformers():

@@ -3,10 +3,10 @@
 import json
 import os
 import re
-import struct
 from pathlib import Path
 
 import pytest
+from folders import write_hollow
 from harness import BIN, BUILD, MODELS, SANITIZE, TINY, Cluster, Process, cli, flags, refusal, run
 from pytest import approx
 
@@ -185,14 +185,9 @@ def write_hollow_llama(folder, hidden, mlp, vocabulary):
     shapes |= {f"layers.0.self_attn.{name}_proj": [hidden, hidden] for name in "qkvo"}
     shapes |= {f"layers.0.mlp.{name}_proj": [mlp, hidden] for name in ("gate", "up")}
     shapes["layers.0.mlp.down_proj"] = [hidden, mlp]
-    header, end = {}, 0
-    for name, shape in shapes.items():
-        begin, end = end, end + 4 * shape[0] * (shape + [1])[1]
-        header[f"model.{name}.weight"] = {"dtype": "F32", "shape": shape, "data_offsets": [begin, end]}
-    text = json.dumps(header).encode()
-    with open(folder / "model.safetensors", "wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        file.truncate(8 + len(text) + end)
+    end = write_hollow(
+        folder / "model.safetensors", {f"model.{name}.weight": shape for name, shape in shapes.items()}
+    )
     sizes = {"hidden_size": hidden, "intermediate_size": mlp, "vocab_size": vocabulary}
     config = (
         CODELLAMA | sizes | {"num_hidden_layers": 1, "num_key_value_heads": 64, "tie_word_embeddings": True}

@@ -107,18 +107,37 @@ def write_codegen(bloom, folder):
     (folder / "config.json").write_text(json.dumps({"model_type": "codegen", **sizes}))
 
 
+def rewrite_llama(folder, family):
+    """As a Granite, with multipliers, or as a Phi-3, with fused matrices."""
+    config = json.loads((folder / "config.json").read_text()) | {"model_type": family}
+    tensors = read_tensors(folder / "model.safetensors")
+    if family == "granite":
+        config |= {"embedding_multiplier": 2, "residual_multiplier": 0.7, "attention_multiplier": 0.2}
+    for fused, parts in {"qkv": "qkv", "gate_up": ["gate", "up"]}.items() if family == "phi3" else ():
+        for name in [name for name in tensors if f".{parts[0]}_proj" in name]:
+            pieces = [tensors.pop(name.replace(f".{parts[0]}_proj", f".{part}_proj")) for part in parts]
+            shape = [sum(piece["shape"][0] for piece in pieces), pieces[0]["shape"][1]]
+            data = b"".join(piece["data"] for piece in pieces)
+            tensors[name.replace(f".{parts[0]}_proj", f".{fused}_proj")] = pieces[0] | {"shape": shape, "data": data}
+    write_tensors(folder / "model.safetensors", tensors)
+    (folder / "config.json").write_text(json.dumps(config))
+
+
 @pytest.mark.parametrize(
-    "family", ["llama", "mistral", "qwen2", "qwen3", "bloom", "codegen", "gpt2", "gpt_neox"]
+    "family", ["llama", "mistral", "qwen2", "qwen3", "granite", "phi3", "bloom", "codegen", "gpt2", "gpt_neox"]
 )
 def test_every_family_beats_plain_rounding_where_channels_stand_out(family, tmp_path):
     """A scale that is folded into the wrong rows would do far more harm than rounding."""
-    kv_heads = 2 if family in ("llama", "mistral", "qwen2", "qwen3") else 4
-    model = random_model(family.replace("codegen", "bloom"), 64, 4, 256, 2, 764, kv_heads)
+    like = {"codegen": "bloom", "granite": "llama", "phi3": "llama"}.get(family, family)
+    kv_heads = 2 if like in ("llama", "mistral", "qwen2", "qwen3") else 4
+    model = random_model(like, 64, 4, 256, 2, 764, kv_heads)
     for name, value in model.tensors.items():
         if re.search(r"\d\.(ln_\d|\w+_layernorm)\.", name):
             value *= np.where(np.arange(64) % 16 == 3, 4, 0.25).astype(value.dtype)
     folder = tmp_path / "model"
     (write_codegen if family == "codegen" else write_huggingface)(model, folder)
+    if family in ("granite", "phi3"):
+        rewrite_llama(folder, family)
     shutil.copy(TINY / "tokenizer.json", folder)
     out = quantize(folder, tmp_path / "out")
     exact, found = scores(folder, dtype="fp32"), scores(out, dtype="fp32", n=3)

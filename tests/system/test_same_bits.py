@@ -28,7 +28,8 @@ LAYOUTS = [
 
 
 def answers(name, dtype, **layout):
-    vocabulary = json.loads((MODELS / name / "config.json").read_text())["vocab_size"]
+    config = json.loads((MODELS / name / "config.json").read_text())
+    vocabulary = config.get("text_config", config)["vocab_size"]
     dice = random.Random(1)
     requests = [
         {"prompt_ids": dice.choices(range(vocabulary), k=length), "seed": length, **sampling}
@@ -62,6 +63,12 @@ def test_ranks_splits_threads_and_batches(name, dtype):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family(name, dtype):
     assert answers(name, dtype, n=5, pp=2, max_batch_tokens=29) == alone(name, dtype)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_on_one_stage_of_many_ranks(name):
+    for layout in [{"n": 3, "threads": 2}, {"n": 5, "max_batch_tokens": 11}, {"n": 16}]:
+        assert answers(name, "int8", **layout) == alone(name, "int8"), layout
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16", "int8"])
