@@ -55,7 +55,12 @@ bool room_claim_descriptors(int needed, Error *err) {
     setrlimit(RLIMIT_NOFILE, &limit);
     return limit.rlim_max >= (rlim_t)needed ||
            error_input(err,
-                       "a process may open only %llu files, and this needs %d. Raise the hard limit: "
+                       "a process may open only %llu files, and this may need %d. Raise the hard limit: "
                        "`ulimit -n`, LimitNOFILE= under systemd, or --ulimit nofile= in Docker",
                        (unsigned long long)limit.rlim_max, needed);
+}
+
+uint64_t room_most_descriptors(void) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_max : UINT64_MAX;
 }

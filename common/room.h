@@ -24,6 +24,8 @@ uint64_t room_free_bytes(const char *folder);
 /* Fails if `folder`, which is usually /dev/shm, has less than the least free. */
 bool room_check_shared(const char *folder, SharedUse use, Error *err);
 
-/* Raises the limit on descriptors, for this process and those that it starts, to well over `needed`. Fails if
- * the hard limit is below that number. */
+/* Raises the limit on descriptors, for this process and those that it starts, to well over `needed`. Fails,
+ * naming that number, if the hard limit is below it. */
 bool room_claim_descriptors(int needed, Error *err);
+
+uint64_t room_most_descriptors(void);

@@ -105,6 +105,17 @@ static bool route_workers(LaunchPlan *plan, Error *err) {
     return tell_workers(plan, coordinator->replica_address, err);
 }
 
+/* `needed` is enough for every Open MPI that we know. Some get by with a fifth less, so near it we only warn.
+ */
+static bool check_descriptors(int needed, Error *err) {
+    if (room_claim_descriptors(needed, err))
+        return true;
+    if (room_most_descriptors() < (uint64_t)needed * 2 / 3)
+        return false;
+    log_line("warning: %s", err->message);
+    return true;
+}
+
 /* Each rank checks its own host too, but only here are all replicas known, and one message given. */
 static bool check_room(const LaunchPlan *plan, Error *err) {
     enum { BASE_FILES = 32, FILES_A_REPLICA = 2, FILES_A_RANK = 5, FILES_A_HOST = 2 };
@@ -117,7 +128,7 @@ static bool check_room(const LaunchPlan *plan, Error *err) {
     const char *folder = room_chosen_shared_folder() ? room_chosen_shared_folder() : child_scratch_parent();
     SharedUse use = {.mpi_major = LLM_MPI_MAJOR, .ranks = local_ranks};
     use.launchers = getenv("SLURM_JOB_ID") ? 0 : MIN(worker->replicas, local_ranks); /* see keeper.c */
-    if (!room_claim_descriptors(BASE_FILES + MAX(ours, mpiruns), err) || !room_check_shared(folder, use, err))
+    if (!check_descriptors(BASE_FILES + MAX(ours, mpiruns), err) || !room_check_shared(folder, use, err))
         return false;
     uint64_t space = room_free_bytes(folder), most = room_most_shared_bytes(use);
     if (worker->ranks > 1 && space < most)

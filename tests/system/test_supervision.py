@@ -240,10 +240,15 @@ def test_a_dev_shm_that_may_fill_up_gets_one_warning():
 
 def test_a_low_limit_on_descriptors_is_raised_or_named():
     message = refusal("run", TINY, n=12, under=in_shell("ulimit -n 48"), **SHORT[0])
-    needed = re.search(r"only 48 files, and this needs (\d+)\..*ulimit -n", message)[1]
+    needed = re.search(r"only 48 files, and this may need (\d+)\..*ulimit -n", message)[1]
     for limit in ("-S -n 24", f"-n {needed}"):
         result = cli("run", TINY, n=12, json=True, under=in_shell(f"ulimit {limit}"), **SHORT[0])
-        assert result.json == undisturbed()[0]
+        assert result.json == undisturbed()[0] and "may open only" not in result.stderr
+
+
+def test_a_limit_on_descriptors_that_is_tight_but_will_do_gets_a_warning():
+    result = cli("run", TINY, n=12, json=True, under=in_shell("ulimit -n 90"), **SHORT[0])
+    assert result.json == undisturbed()[0] and "warning: a process may open only 90 files" in result.stderr
 
 
 def test_under_plain_mpirun_a_rank_names_the_limit():
