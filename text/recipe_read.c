@@ -152,20 +152,27 @@ static bool apply_prefix_space(Recipe *recipe, Error *err) {
     return json_object_set_new(last, "add_prefix_space", json_boolean(prefix)) == 0 || error_no_memory(err);
 }
 
+/* The tokens that a class gives to the roles that the config leaves out. Any of them may be NULL. */
+typedef struct {
+    const char *bos, *eos, *unk, *pad, *mask;
+} DefaultTokens;
+
+static const DefaultTokens LLAMA_TOKENS = {.bos = "<s>", .eos = "</s>", .unk = "<unk>"};
+static const DefaultTokens GEMMA_TOKENS = {
+    .bos = "<bos>", .eos = "<eos>", .unk = "<unk>", .pad = "<pad>", .mask = "<mask>"};
+
+static bool names_class(const Recipe *recipe, const char *name) {
+    return span_starts_with(field_span(json_member(recipe->config, "tokenizer_class")), span_of(name));
+}
+
 /* A default that the vocabulary lacks is left out: the model has no row for it. */
-static bool apply_default_tokens(Recipe *recipe, const TokenizerClass *class, Error *err) {
-    static const TokenizerClass LLAMA = {.bos = "<s>"};
-    Span name = field_span(json_member(recipe->config, "tokenizer_class"));
-    if (span_starts_with(name, span_of("LlamaTokenizer")) ||
-        span_starts_with(name, span_of("CodeLlamaTokenizer")))
-        class = &LLAMA;
-    if (!class)
-        return true;
-    recipe->guesses_eos = !json_member(recipe->config, "eos_token");
-    const char *const defaults[][2] = {{"bos_token", class->bos},
-                                       {"eos_token", class == &LLAMA ? "</s>" : END_OF_TEXT},
-                                       {"unk_token", class == &LLAMA ? "<unk>" : END_OF_TEXT},
-                                       {"pad_token", class->pad}};
+static bool fill_roles(Recipe *recipe, DefaultTokens tokens, Error *err) {
+    recipe->guesses_eos |= !json_member(recipe->config, "eos_token");
+    const char *const defaults[][2] = {{"bos_token", tokens.bos},
+                                       {"eos_token", tokens.eos},
+                                       {"unk_token", tokens.unk},
+                                       {"pad_token", tokens.pad},
+                                       {"mask_token", tokens.mask}};
     const json_t *vocabulary = json_member(json_member(recipe->pipeline, "model"), "vocab");
     for (size_t i = 0; i < COUNT_OF(defaults); i++) {
         const char *role = defaults[i][0], *token = defaults[i][1];
@@ -174,6 +181,17 @@ static bool apply_default_tokens(Recipe *recipe, const TokenizerClass *class, Er
             return error_no_memory(err);
     }
     return true;
+}
+
+static bool apply_default_tokens(Recipe *recipe, const TokenizerClass *class, Error *err) {
+    if (names_class(recipe, "LlamaTokenizer") || names_class(recipe, "CodeLlamaTokenizer"))
+        return fill_roles(recipe, LLAMA_TOKENS, err);
+    if (names_class(recipe, "GemmaTokenizer"))
+        return fill_roles(recipe, GEMMA_TOKENS, err);
+    if (!class)
+        return true;
+    DefaultTokens tokens = {.bos = class->bos, .eos = END_OF_TEXT, .unk = END_OF_TEXT, .pad = class->pad};
+    return fill_roles(recipe, tokens, err);
 }
 
 /* A config with an added_tokens_decoder supersedes the two older files, which are then not read. */
@@ -197,10 +215,12 @@ static bool read_config(Recipe *recipe, const TextFiles *files, json_t **legacy_
     return ok && parse_object(files, "added_tokens.json", legacy_ids, err);
 }
 
+/* The file names its own BOS, EOS and unknown token, so only Gemma's class has roles left to fill. */
 static bool read_model_file(Recipe *recipe, const TextFiles *files, const Bytes *file, Error *err) {
     json_t *legacy_ids = NULL;
     bool ok = read_config(recipe, files, &legacy_ids, err) &&
               recipe_model_read(recipe, (Span){file->data, file->size}, err) &&
+              (!names_class(recipe, "GemmaTokenizer") || fill_roles(recipe, GEMMA_TOKENS, err)) &&
               read_frame_flags(recipe, err) && recipe_gather_tokens(recipe, legacy_ids, err) &&
               recipe_model_finish(recipe, err);
     json_decref(legacy_ids);
