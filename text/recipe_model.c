@@ -39,10 +39,20 @@ bool recipe_model_read(Recipe *recipe, Span file, Error *err) {
     return read_either_form(recipe, file, err) || error_context(err, "%s", recipe->source);
 }
 
+/* The config may list a user-defined piece again and say that it is not normalized, as Gemma's does. But a
+ * piece that holds the mark for a space is found only once the normalizer has written that mark. */
+static bool needs_normalized_text(const json_t *token) {
+    return !json_is_true(json_member(token, "special")) &&
+           strstr(field_span(json_member(token, "content")).data, SENTENCEPIECE_SPACE);
+}
+
 bool recipe_model_finish(Recipe *recipe, Error *err) {
     for (size_t i = 0; i < json_array_size(recipe->added_tokens); i++) {
         json_t *token = json_array_get(recipe->added_tokens, i);
-        if (!json_member(token, "spelled") && json_object_set_new(token, "normalized", json_false()) != 0)
+        bool is_piece = json_member(token, "spelled") != NULL;
+        if (is_piece && !needs_normalized_text(token))
+            continue;
+        if (json_object_set_new(token, "normalized", json_boolean(is_piece)) != 0)
             return error_no_memory(err);
     }
     return true;

@@ -5,8 +5,6 @@
 
 #include <stdlib.h>
 
-#define SPACE "\u2581"
-
 /* This holds the most pieces that we take. A file of empty ones would ask for several times as much. */
 #define MAX_UNPACKED_BYTES (256 * MIB)
 
@@ -78,11 +76,11 @@ static bool add_pieces(Recipe *recipe, const Spm__Model *model, Error *err) {
  * transformers puts one only at the start of the whole. */
 static json_t *describe_spaces(bool prefix, bool legacy) {
     if (prefix && !legacy)
-        return json_pack("{s{ss ss ss sb}}", "pre_tokenizer", "type", "Metaspace", "replacement", SPACE,
-                         "prepend_scheme", "first", "split", false);
+        return json_pack("{s{ss ss ss sb}}", "pre_tokenizer", "type", "Metaspace", "replacement",
+                         SENTENCEPIECE_SPACE, "prepend_scheme", "first", "split", false);
     return json_pack("{s{ss s[{ss ss} {ss s{ss} ss}]}}", "normalizer", "type", "Sequence", "normalizers",
-                     "type", "Prepend", "prepend", prefix ? SPACE : "", "type", "Replace", "pattern",
-                     "String", " ", "content", SPACE);
+                     "type", "Prepend", "prepend", prefix ? SENTENCEPIECE_SPACE : "", "type", "Replace",
+                     "pattern", "String", " ", "content", SENTENCEPIECE_SPACE);
 }
 
 static json_t *describe_rest(bool prefix, bool byte_fallback) {
@@ -90,7 +88,7 @@ static json_t *describe_rest(bool prefix, bool byte_fallback) {
     return json_pack("{s{sb sb} s{ss s[{ss s{ss} ss} {ss} {ss} {ss ss si}]}}",
         "model", "fuse_unk", true, "byte_fallback", byte_fallback,
         "decoder", "type", "Sequence", "decoders",
-            "type", "Replace", "pattern", "String", SPACE, "content", " ",
+            "type", "Replace", "pattern", "String", SENTENCEPIECE_SPACE, "content", " ",
             "type", "ByteFallback",
             "type", "Fuse",
             "type", "Strip", "content", " ", "start", (int)prefix);

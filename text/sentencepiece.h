@@ -3,6 +3,7 @@
 
 #include "text/recipe_build.h"
 
+#define SENTENCEPIECE_SPACE "\u2581"
 #define SENTENCEPIECE_MAX_PIECES (1 << 20)
 
 /* A file that is no whole model is no error: `*is_model` is then false, and the recipe is as it was. */
