@@ -40,8 +40,7 @@ struct Chat {
 
 /* The text of the config's member `key` if it is a special token, such as bos_token; else empty. */
 static Span special_token(const char *key, const json_t *value) {
-    const char *last_word = strrchr(key, '_');
-    return last_word && strcmp(last_word, "_token") == 0 ? recipe_token_content(value) : span_of("");
+    return recipe_is_role(key) ? recipe_token_content(value) : span_of("");
 }
 
 static bool mentions(Span source, const char *word) {

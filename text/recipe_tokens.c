@@ -104,6 +104,23 @@ static bool put_special(Gathering *all, json_t *token, bool has_role) {
     return !listed || (described && !has_role) || mark_special(listed, all->err);
 }
 
+bool recipe_is_role(const char *key) {
+    const char *last_word = strrchr(key, '_');
+    return last_word && strcmp(last_word, "_token") == 0;
+}
+
+/* A multimodal model may name its own roles in "extra_special_tokens". They count as the config's members, so
+ * that a chat template can use them. */
+static bool adopt_extra_roles(json_t *config, Error *err) {
+    const char *key;
+    json_t *token;
+    json_object_foreach(json_member(config, "extra_special_tokens"), key, token) {
+        if (recipe_is_role(key) && json_object_set(config, key, token) != 0)
+            return error_no_memory(err);
+    }
+    return true;
+}
+
 static bool put_roles(Gathering *all, json_t *config) {
     static const char *const ROLES[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                         "pad_token", "cls_token", "mask_token"};
@@ -115,9 +132,7 @@ static bool put_roles(Gathering *all, json_t *config) {
     const char *key;
     json_t *token;
     json_object_foreach(config, key, token) { /* the model's own, such as image_token */
-        const char *last_word = strrchr(key, '_');
-        if (last_word && strcmp(last_word, "_token") == 0 && json_is_string(token) &&
-            !put_special(all, token, true))
+        if (recipe_is_role(key) && json_is_string(token) && !put_special(all, token, true))
             return false;
     }
     return true;
@@ -147,7 +162,7 @@ static bool gather(Gathering *all, const Recipe *recipe, json_t *legacy_ids) {
         return error_context(all->err, "tokenizer_config.json: added_tokens_decoder");
     if (!put_in_id_order(all, legacy_ids, false))
         return error_context(all->err, "added_tokens.json");
-    bool ok = put_roles(all, recipe->config);
+    bool ok = adopt_extra_roles(recipe->config, all->err) && put_roles(all, recipe->config);
     for (size_t i = 0; ok && i < COUNT_OF(EXTRAS); i++)
         ok = put_extras(all, json_member(recipe->config, EXTRAS[i])) ||
              error_context(all->err, "%s", EXTRAS[i]);
