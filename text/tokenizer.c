@@ -10,6 +10,7 @@
 #include "text/recipe_read.h"
 #include "text/recipe_tokens.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
 /* Room for a text of spaces that each become three fallback bytes. Only an odd normalizer gets past it. */
@@ -40,6 +41,14 @@ static bool load_stages(Tokenizer *tokenizer, const Recipe *recipe, Error *err) 
     return ok || error_context(err, "%s", recipe->source);
 }
 
+/* Parsing Gemma's tokenizer.json takes 200 MB in small blocks, which glibc would keep after they are freed.
+ */
+static void return_free_memory(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}
+
 Tokenizer *tokenizer_create(const TextFiles *files, Error *err) {
     Tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
     if (!tokenizer) {
@@ -52,6 +61,7 @@ Tokenizer *tokenizer_create(const TextFiles *files, Error *err) {
     tokenizer->eos = recipe.guesses_eos ? NO_TOKEN : added_find(&tokenizer->added, eos);
     tokenizer->config = json_incref(recipe.config);
     recipe_free(&recipe);
+    return_free_memory();
     if (ok)
         return tokenizer;
     tokenizer_free(tokenizer);
