@@ -55,6 +55,9 @@ static void matches_transformers(void **state) {
     Tokenizer *tokenizer = open_style(*state);
     Path folder = style_folder(*state);
     json_t *texts = load_json(TOKENIZERS, "texts.json"), *expected = load_json(folder.text, "expected.json");
+    json_t *more_texts = json_member(expected, "more_texts");
+    require(!more_texts || json_array_extend(texts, more_texts) == 0);
+    assert_int_equal(json_array_size(texts), json_array_size(json_member(expected, "ids")));
     assert_int_equal(tokenizer_size(tokenizer), json_integer_value(json_member(expected, "size")));
     check_special(tokenizer, json_member(expected, "special"));
     for (size_t i = 0; i < json_array_size(texts); i++) {
@@ -82,7 +85,7 @@ static void check_round_trip(const Tokenizer *tokenizer, Span text, Span expecte
 
 /* In quadratic time, any of these would outlast the test's time limit. */
 static void long_runs_round_trip(void **state) {
-    static const char *const STYLES[] = {"codegen", "bloom", "llama2", "qwen2"};
+    static const char *const STYLES[] = {"codegen", "bloom", "llama2", "qwen2", "gemma3", "gpt_oss"};
     static const char *const UNITS[] = {"a", " ", " \n", "<|endoftext|"};
     for (size_t i = 0; i < COUNT_OF(STYLES); i++) {
         Tokenizer *tokenizer = open_style(STYLES[i]);
@@ -174,6 +177,13 @@ int main(void) {
         STYLE("llama3"),
         STYLE("qwen2"),
         STYLE("smollm2"),
+        STYLE("gemma3"),
+        STYLE("gemma4"),
+        STYLE("gpt_oss"),
+        STYLE("minimax_m2"),
+        STYLE("phi3"),
+        STYLE("phi4"),
+        STYLE("tekken"),
         STYLE("added_tokens"),
         STYLE("splits"),
         STYLE("gpt2_vocab"),
@@ -181,6 +191,7 @@ int main(void) {
         STYLE("sentencepiece"),
         STYLE("sentencepiece_bare"),
         STYLE("sentencepiece_config"),
+        STYLE("sentencepiece_gemma3"),
         cmocka_unit_test(long_runs_round_trip),
         cmocka_unit_test(a_long_run_of_marks_is_put_in_order),
         cmocka_unit_test(bad_text_is_refused),
