@@ -52,6 +52,29 @@ def test_a_template_reaches_the_coordinator(tmp_path, place):
     assert_both_templates_serve(model_with(tmp_path / "model", PLACES[place]))
 
 
+@pytest.mark.parametrize("family", ["gemma3", "gemma4", "mistral3"])
+def test_a_multimodal_folder_chats_with_one_bos_and_ends_its_turn(tmp_path, family):
+    """The template is the processor's, and only generation_config.json names the end of a turn."""
+    folder = shutil.copytree(FIXTURES / "models" / family, tmp_path / "model")
+    tokenizer = json.loads((FIXTURES / "tokenizers/gemma3/tokenizer.json").read_text())
+    pieces = ["<pad>", "<eos>", "<bos>", "<unk>", *"Once▁thr"]
+    tokenizer["model"] |= {"vocab": {piece: i for i, piece in enumerate(pieces)}, "merges": []}
+    tokenizer["added_tokens"] = []
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "<bos>"}))
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": PLAIN}))
+    prompt_ids = [pieces.index(piece) for piece in ["<bos>", *"Once▁there"]]
+    requests = [REQUESTS[0], {"prompt": "Once there"}, {"prompt_ids": prompt_ids}]
+    chat, plain, ids = run(folder, requests, max_tokens=4, top_logprobs=1)
+    assert chat == plain == ids and chat["finish_reason"] == "length"
+
+    end = chat["token_ids"][-1]
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [1, end]}))
+    (ended,) = run(folder, REQUESTS[:1], max_tokens=8)
+    assert ended["token_ids"] == chat["token_ids"][: chat["token_ids"].index(end) + 1]
+    assert ended["finish_reason"] == "eos_token"
+
+
 def test_the_place_makes_no_other_model_but_the_text_does(tmp_path):
     with Cluster(model_with(tmp_path / "first", PLACES["files"])) as cluster:
         cluster.add_replica(model_with(tmp_path / "same", PLACES["processor's config"]))
