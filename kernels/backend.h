@@ -38,6 +38,7 @@ typedef struct {
 typedef struct {
     Dtype dtype; /* fp16 or fp32 */
     int pages, heads, head_size;
+    StateKind kind; /* whose page tables it is read by */
 } KvShape;
 
 /* The most that any ExpertsOp will ask; all 0 where there is none. */

@@ -3,10 +3,19 @@
 
 #include "common/sampling.h"
 
+/* How a block keeps what it knows of earlier tokens. Each kind has its own pages, and its own page tables. */
+typedef enum {
+    STATE_PAGED,    /* keys and values for every position */
+    STATE_WINDOWED, /* the same, for the positions in a window */
+    STATE_KINDS,
+} StateKind;
+
 typedef struct {
     int32_t row, count; /* its new tokens. Sequences fill the rows in order */
     int32_t position;   /* of the first of them */
-    int32_t pages;      /* where its page table starts in Batch.page_tables */
+    /* Where its page tables start in Batch.page_tables. Both are indexed by position / PAGE_TOKENS, but the
+     * windowed one has entries only for the pages that the new tokens see. */
+    int32_t pages[STATE_KINDS];
 } BatchSequence;
 
 /* What to make of a row's logits. */

@@ -104,7 +104,7 @@ static inline Buffer buffer_from(const Buffer *buffer, int row, int column) {
 typedef struct {
     Range rows;
     int position; /* of the first */
-    const int32_t *pages;
+    const int32_t *pages[STATE_KINDS];
 } RowRun;
 
 typedef struct {

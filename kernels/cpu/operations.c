@@ -34,7 +34,8 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
             cpu->runs[cpu->run_count++] =
                 (RowRun){{sequence->row + i, MIN(MAX_TILE_ROWS, sequence->count - i)},
                          sequence->position + i,
-                         batch->page_tables + sequence->pages};
+                         {batch->page_tables + sequence->pages[STATE_PAGED],
+                          batch->page_tables + sequence->pages[STATE_WINDOWED]}};
     }
     return true;
 }

@@ -54,11 +54,12 @@ typedef struct {
 typedef struct {
     uint16_t *data;
     int heads, head_size, stride;
+    StateKind kind;
 } PagedCache;
 
 typedef struct {
     int32_t token, position;
-    int32_t pages; /* where its sequence's page table starts in `page_tables` */
+    int32_t pages, window_pages; /* where its sequence's page tables start in `page_tables` */
 } StepRow;
 
 /* The batch. Where its arrays lie depends only on its counts of rows, runs and outputs. */

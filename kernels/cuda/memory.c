@@ -128,7 +128,8 @@ static KvCache *cache_create(Backend *backend, const KvShape *shape, Error *err)
     if (!cache)
         return NULL;
     PagedCache *paged = &cache->paged;
-    *paged = (PagedCache){NULL, shape->heads, shape->head_size, ROUND_UP(shape->head_size, PANEL_ROWS)};
+    *paged = (PagedCache){NULL, shape->heads, shape->head_size, ROUND_UP(shape->head_size, PANEL_ROWS),
+                          shape->kind};
     size_t head_bytes = 2 * PAGE_TOKENS * (size_t)paged->stride * sizeof *paged->data;
     paged->data =
         cuda_allocate(cuda, MEMORY_DEVICE, (size_t)shape->pages * (size_t)shape->heads * head_bytes, err);

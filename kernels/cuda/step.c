@@ -61,7 +61,8 @@ static void describe_rows(Cuda *cuda, StepRow *rows, Range *runs) {
     int count = 0;
     for (const BatchSequence *sequence = batch->sequences; sequence < end; sequence++) {
         for (int i = 0, row = sequence->row; i < sequence->count; i++, row++)
-            rows[row] = (StepRow){batch->tokens[row], sequence->position + i, sequence->pages};
+            rows[row] = (StepRow){batch->tokens[row], sequence->position + i, sequence->pages[STATE_PAGED],
+                                  sequence->pages[STATE_WINDOWED]};
         if (sequence->count == 1)
             runs[count++] = (Range){sequence->row, 1};
     }

@@ -97,7 +97,7 @@ void rig_describe(Rig *rig, const Range *positions, int sequences) {
     for (int s = 0; s < sequences; s++) {
         int end = positions[s].begin + positions[s].count;
         batch->sequences[s] =
-            (BatchSequence){count.rows, positions[s].count, positions[s].begin, count.pages};
+            (BatchSequence){count.rows, positions[s].count, positions[s].begin, {count.pages}};
         for (int page = 0; page < CEIL_DIV(end, PAGE_TOKENS); page++)
             batch->page_tables[count.pages++] = rig_pages(rig) - 1 - page * rig->limits.batch.sequences - s;
         for (int position = positions[s].begin; position < end; position++)
@@ -140,7 +140,7 @@ Buffer *rig_noise(Rig *rig, BufferKind kind, int rows, int columns, uint64_t see
 }
 
 KvCache *rig_cache(Rig *rig, int heads, int head_size) {
-    KvShape shape = {DTYPE_FP16, rig_pages(rig), heads, head_size};
+    KvShape shape = {DTYPE_FP16, rig_pages(rig), heads, head_size, STATE_PAGED};
     KvCache *cache = rig->backend->cache_create(rig->backend, &shape, &failure);
     MUST(cache);
     return cache;

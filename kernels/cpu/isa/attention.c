@@ -47,6 +47,7 @@ static void store_head(const KvCache *cache, char *head, int slot, const float *
 
 void KERNEL(store)(const StoreOp *op, const RowRun *run) {
     int size = op->cache->shape.head_size, kv_heads = op->cache->shape.heads;
+    const int32_t *pages = run->pages[op->cache->shape.kind];
     for (int i = 0; i < run->rows.count; i++) {
         int row = run->rows.begin + i, position = run->position + i;
         float *qkv = buffer_floats(op->qkv, row);
@@ -62,8 +63,8 @@ void KERNEL(store)(const StoreOp *op, const RowRun *run) {
             float *value = head + kv_heads * size;
             if (op->norms_values)
                 KERNEL(rms_norm)(value, NULL, size, op->epsilon, value);
-            store_head(op->cache, cache_head(op->cache, run->pages[position / LANES], h - op->heads),
-                           position % LANES, head, value);
+            store_head(op->cache, cache_head(op->cache, pages[position / LANES], h - op->heads),
+                       position % LANES, head, value);
         }
     }
 }
@@ -176,7 +177,7 @@ void KERNEL(attend)(const AttendOp *op, const RowRun *run, int kv_head, float *s
     int size = op->cache->shape.head_size, group_begin = kv_head * op->group - op->group_offset;
     int first_head = MAX(group_begin, 0), heads = MIN(group_begin + op->group, op->heads) - first_head;
     size_t stride = attention_stride(run->position + run->rows.count);
-    QueryTile tile = {.op = op, .pages = run->pages, .kv_head = kv_head};
+    QueryTile tile = {.op = op, .pages = run->pages[op->cache->shape.kind], .kv_head = kv_head};
 
     for (int done = 0, total = run->rows.count * heads; done < total;) {
         int count = (total - done) / CEIL_DIV(total - done, MAX_TILE_ROWS); /* even tiles are the fastest */

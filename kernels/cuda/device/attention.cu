@@ -6,6 +6,7 @@
  * In decode a block has up to 16 heads of one token, all of one KV head, and a share of the context. Each
  * warp takes all of them through one page of the tile. */
 #include "kernels/cuda/device/cooperate.cuh"
+#include "kernels/cuda/device/pages.cuh"
 
 enum {
     WARPS = 4,
@@ -202,7 +203,7 @@ static __global__ void __launch_bounds__(THREADS, SIZE <= 128 ? 3 : 2)
     StepRow first = step.rows[run.begin];
     int head = blockIdx.x % op.heads, warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     int query = warp * WARP_QUERIES + lane / 4, size = op.cache.head_size;
-    Context context = {step.page_tables + first.pages, (op.group_offset + head) / op.group,
+    Context context = {page_table(step, first, op.cache), (op.group_offset + head) / op.group,
                        first_seen(op, first.position), first.position + run.count};
     float slope = slope_of(op, head);
     Running<SIZE> running = {{first.position + query, first.position + query + 8}, {slope, slope}};
@@ -311,7 +312,7 @@ static __global__ void __launch_bounds__(THREADS)
     if (count <= 0 || blockIdx.z >= splits)
         return;
 
-    Context context = {step.page_tables + where.pages, kv_head, max(begin, own_start),
+    Context context = {page_table(step, where, op.cache), kv_head, max(begin, own_start),
                        min(own_start + share, end)};
     int query = threadIdx.x % WARP / 4;
     Running<SIZE> running = {

@@ -1,6 +1,7 @@
 /* Causal attention for heads that are too large for attention.cu, without tensor cores. A block takes one head of one
  * row. Its warps take turns along the context, each with a running softmax, and are merged at the end. */
 #include "kernels/cuda/device/cooperate.cuh"
+#include "kernels/cuda/device/pages.cuh"
 
 enum { WARPS = 8, LANE_VECTORS = GPU_MAX_HEAD_SIZE / 8 / WARP };
 
@@ -27,7 +28,7 @@ static __global__ void __launch_bounds__(WARPS *WARP) attend_wide(StepView step,
     float largest = NO_SCORE, total = 0;
     int begin = op.window ? max(where.position + 1 - op.window, 0) : 0;
     for (int position = begin + warp; position <= where.position; position += WARPS) {
-        size_t page = step.page_tables[where.pages + position / PAGE_TOKENS];
+        size_t page = page_table(step, where, cache)[position / PAGE_TOKENS];
         const uint16_t *key = cache.data + ((page * cache.heads + kv_head) * 2 * PAGE_TOKENS + position % PAGE_TOKENS) * cache.stride;
         float product = 0;
         UNROLLED(v, LANE_VECTORS) {

@@ -1,5 +1,6 @@
 /* The kernels that work on one row at a time. In each grid, x is the row. */
 #include "kernels/cuda/device/formats.cuh"
+#include "kernels/cuda/device/pages.cuh"
 
 enum {
     THREADS = 256,
@@ -234,7 +235,7 @@ static __global__ void rotate_store(StepView step, const RotateStore op) {
         return;
     bool is_query = index < op.heads, is_value = index >= op.heads + cache.heads;
     StepRow where = step.rows[row];
-    size_t page = step.page_tables[where.pages + where.position / PAGE_TOKENS];
+    size_t page = page_table(step, where, cache)[where.position / PAGE_TOKENS];
 
     float *head = heads[threadIdx.x / WARP], squares = 0;
     for (int c = lane; c < size; c += WARP) {
