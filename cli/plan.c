@@ -65,7 +65,7 @@ typedef struct {
 
 static Holding holding_of(const Verdict *verdict, int rank) {
     Need need = budget_need(&verdict->budget, &verdict->fit, rank);
-    uint64_t cache = need.page * (uint64_t)verdict->fit.limits.kv_pages;
+    uint64_t cache = need_cache_bytes(&need, &verdict->fit.limits);
     return (Holding){need.weights, cache, need.work, need.weights + cache + need.work};
 }
 
@@ -90,6 +90,9 @@ static json_t *describe(const Verdict *verdict) {
                                fit->plan.pp, "dtype", dtype_name(verdict->budget.dtype), "device",
                                device_of(&verdict->budget), "from_config_alone", !verdict->from_files);
     output_set(&object, "kv_tokens", json_integer((json_int_t)fit->limits.kv_pages * PAGE_TOKENS));
+    if (fit->limits.window_pages)
+        output_set(&object, "window_kv_tokens",
+                   json_integer((json_int_t)fit->limits.window_pages * PAGE_TOKENS));
     if (fit->fits) {
         output_set(&object, "max_context", json_integer(fit->limits.max_context));
         output_set(&object, "max_batch_tokens", json_integer(fit->limits.max_batch_tokens));
@@ -129,6 +132,9 @@ static void print_table(const Verdict *verdict) {
     if (fit->limits.max_context < budget->model->context)
         printf(" of its %d", budget->model->context);
     printf(" and a KV cache of %d.\n", fit->limits.kv_pages * PAGE_TOKENS);
+    if (fit->limits.window_pages)
+        printf("Layers with a window hold each request's last %d tokens, and %d in all.\n",
+               fit->limits.window, fit->limits.window_pages * PAGE_TOKENS);
 }
 
 /* --memory is taken at its word here, but a worker also looks at its host. */

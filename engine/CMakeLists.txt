@@ -16,4 +16,5 @@ llm_library(llm_engine
           sequence.c
           step.c
           weights.c
+          window.c
   LINK llm_model)

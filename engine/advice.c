@@ -48,14 +48,14 @@ static bool offer_lower_limits(Text *cures, Budget budget, Text words) {
     Wishes *wishes = &budget.wishes;
     const char *space = words.text[0] ? " " : "";
     Fit fit = attempt(&budget);
-    if (wishes->max_batch_tokens && account_pages(&fit.tightest) < 1) {
+    if (wishes->max_batch_tokens && account_pages(&fit.tightest, &fit.limits) < 1) {
         wishes->max_batch_tokens = 0;
         fit = attempt(&budget);
         wishes->max_batch_tokens = fit.limits.max_batch_tokens;
         append(&words, "%s--max-batch-tokens %d", space, wishes->max_batch_tokens);
         space = " ";
     }
-    int tokens = account_pages(&fit.tightest) * PAGE_TOKENS;
+    int tokens = account_pages(&fit.tightest, &fit.limits) * PAGE_TOKENS;
     if (tokens <= 0)
         return false;
     if (wishes->kv_tokens > tokens) {
@@ -91,7 +91,7 @@ static void offer_more_memory(Text *cures, Budget budget, const Fit *fit) {
     uint64_t most = 0;
     for (int rank = 0; rank < budget.rank_count; rank++) {
         Need need = budget_need(&budget, fit, rank);
-        most = MAX(most, need.weights + need.work + need.page * (uint64_t)fit->limits.kv_pages);
+        most = MAX(most, need.weights + need.work + need_cache_bytes(&need, &fit->limits));
     }
     uint64_t unit = most > 8 * GIB ? GIB : MIB;
     budget.wishes.memory = ROUND_UP(most, unit);
@@ -176,7 +176,7 @@ static void say_need(Text *text, const Budget *budget, const Fit *fit) {
         append(text, "rank %d on %s needs", ranks.begin, host);
     else
         append(text, "ranks %d to %d on %s need", ranks.begin, ranks.begin + ranks.count - 1, host);
-    uint64_t cache = need->page * (uint64_t)fit->limits.kv_pages;
+    uint64_t cache = need_cache_bytes(need, &fit->limits);
     append(text, " %s", size_text(need->weights + need->work + cache).text);
     if (fit->tightest.kind == ACCOUNT_HOST && budget->ranks[ranks.begin].gpu.present)
         append(text, " for loading");

@@ -1,6 +1,7 @@
 #include "engine/budget.h"
 
 #include "engine/footprint.h"
+#include "engine/window.h"
 #include "model/stream.h"
 
 #include <stdlib.h>
@@ -27,12 +28,20 @@ Wishes budget_wishes(const Settings *settings) {
 Need budget_need(const Budget *budget, const Fit *fit, int rank) {
     const Shard *shard = &fit->plan.shards[rank];
     const RankResources *own = &budget->ranks[rank];
-    Need need = {.weights = shard_weight_bytes(budget->model, shard, budget->dtype),
-                 .work = footprint_work_bytes(budget->model, shard, &fit->limits, own->threads, own->gpu.present),
-                 .page = footprint_page_bytes(budget->model, shard, budget->dtype, own->gpu.present)};
+    Need need = {
+        .weights = shard_weight_bytes(budget->model, shard, budget->dtype),
+        .work = footprint_work_bytes(budget->model, shard, &fit->limits, own->threads, own->gpu.present),
+        .page = footprint_page_bytes(budget->model, shard, STATE_PAGED, budget->dtype, own->gpu.present),
+        .window_page =
+            footprint_page_bytes(budget->model, shard, STATE_WINDOWED, budget->dtype, own->gpu.present)};
     if (own->gpu.present)
         need.work += GPU_SCRATCH_BYTES;
     return need;
+}
+
+uint64_t need_cache_bytes(const Need *need, const Limits *limits) {
+    return need->page * (uint64_t)footprint_pages(limits, STATE_PAGED) +
+           need->window_page * (uint64_t)footprint_pages(limits, STATE_WINDOWED);
 }
 
 uint64_t budget_loading_bytes(const Need *need) {
@@ -67,27 +76,75 @@ static void charge_account(const Budget *budget, const Fit *fit, Account *accoun
         account->need.weights += need.weights;
         account->need.work += need.work;
         account->need.page += need.page;
+        account->need.window_page += need.window_page;
     }
 }
 
-int account_pages(const Account *account) {
+static bool holds_weights(const Account *account) {
+    return account->need.weights + account->need.work <= account->allowed;
+}
+
+/* What is left for the KV cache, if the account holds the weights. */
+static uint64_t cache_room(const Account *account) {
+    return account->allowed - account->need.weights - account->need.work;
+}
+
+static int pages_in(uint64_t bytes, uint64_t page_bytes) {
+    return page_bytes ? (int)MIN(bytes / page_bytes, MOST_PAGES) : MOST_PAGES;
+}
+
+/* The pages of KV cache that there is room for, if layers with a window stop at `window_pages`. */
+static int pages_beside(const Account *account, int window_pages) {
     const Need *need = &account->need;
-    if (need->weights + need->work > account->allowed)
+    if (!holds_weights(account))
         return -1;
-    uint64_t spare = account->allowed - need->weights - need->work;
-    return need->page ? (int)MIN(spare / need->page, MOST_PAGES) : MOST_PAGES;
+    int in_every_layer = pages_in(cache_room(account), need->page + need->window_page);
+    if (in_every_layer < window_pages)
+        return in_every_layer;
+    return pages_in(cache_room(account) - need->window_page * (uint64_t)window_pages, need->page);
+}
+
+int account_pages(const Account *account, const Limits *limits) {
+    return pages_beside(account, limits->window ? window_pages_for_one(limits) : MOST_PAGES);
+}
+
+/* The pages of KV cache where the user has not chosen. Layers with a window get what all the requests need.
+ * If that would crowd out the context, they get half the room, or more if requests of the longest context
+ * would leave the other half unused. */
+static int usual_pages(const Account *account, const Limits *limits) {
+    const Need *need = &account->need;
+    if (!limits->window || !need->window_page || !holds_weights(account))
+        return account_pages(account, limits);
+    uint64_t span = (uint64_t)window_span(limits->window), room = cache_room(account);
+    uint64_t context_pages = (uint64_t)CEIL_DIV(limits->max_context, PAGE_TOKENS);
+    uint64_t longest_request = need->page * context_pages + need->window_page * span;
+    uint64_t share = MAX(room / 2 / need->window_page, room / longest_request * span);
+    int window_pages = (int)MIN(share, (uint64_t)window_pages_for_all(limits));
+    window_pages = MAX(window_pages, window_pages_for_one(limits));
+    /* Where every layer has a window, memory does not bound these pages, but the requests that fit do. */
+    uint64_t requests = (uint64_t)window_pages / span + 1;
+    return (int)MIN((uint64_t)pages_beside(account, window_pages), requests * context_pages);
+}
+
+/* The windowed pages that fit in what the limits' `kv_pages` leave. */
+static int window_pages_left(const Account *account, const Limits *limits) {
+    const Need *need = &account->need;
+    return pages_in(cache_room(account) - need->page * (uint64_t)limits->kv_pages, need->window_page);
 }
 
 static double account_fullness(const Account *account) {
     return (double)(account->need.weights + account->need.work) / (double)MAX(account->allowed, 1);
 }
 
-static bool is_tighter(const Account *a, const Account *b) {
-    int pages = account_pages(a), others = account_pages(b);
+/* Says how many pages of some kind an account has room for. */
+typedef int Measure(const Account *, const Limits *);
+
+static bool is_tighter(const Account *a, const Account *b, const Limits *limits, Measure *measure) {
+    int pages = measure(a, limits), others = measure(b, limits);
     return pages < others || (pages == others && account_fullness(a) > account_fullness(b));
 }
 
-static Account tightest_account(const Budget *budget, const Fit *fit) {
+static Account tightest_account(const Budget *budget, const Fit *fit, Measure *measure) {
     Account tightest = {.allowed = BUDGET_UNLIMITED};
     for (AccountKind kind = ACCOUNT_SETTING; kind <= ACCOUNT_HOST; kind++) {
         for (int rank = 0; rank < budget->rank_count;) {
@@ -96,11 +153,16 @@ static Account tightest_account(const Budget *budget, const Fit *fit) {
             if (account.free == BUDGET_UNLIMITED)
                 continue;
             charge_account(budget, fit, &account);
-            if (is_tighter(&account, &tightest))
+            if (is_tighter(&account, &tightest, &fit->limits, measure))
                 tightest = account;
         }
     }
     return tightest;
+}
+
+static int fewest_pages(const Budget *budget, const Fit *fit, Measure *measure) {
+    Account tightest = tightest_account(budget, fit, measure);
+    return measure(&tightest, &fit->limits);
 }
 
 /* What each rank could have for itself if its host's ranks took equal shares. */
@@ -167,7 +229,17 @@ static Limits wished_limits(const Model *model, const Wishes *wishes) {
     if (!least_tokens)
         least_tokens = MAX(wishes->max_input_tokens, MIN(limits.max_context, LEAST_CONTEXT));
     limits.kv_pages = CEIL_DIV(least_tokens, PAGE_TOKENS);
+    int window = footprint_window(model);
+    if (window && window < limits.max_context &&
+        window_span(window) < CEIL_DIV(limits.max_context, PAGE_TOKENS))
+        limits.window = window;
     return limits;
+}
+
+/* A pool as large as the other would save nothing, so layers with a window then use the other's page tables.
+ */
+static void set_window_pages(Limits *limits, int pages) {
+    limits->window_pages = limits->window && pages < limits->kv_pages ? pages : 0;
 }
 
 bool budget_fit(const Budget *budget, Fit *out, Error *err) {
@@ -178,16 +250,21 @@ bool budget_fit(const Budget *budget, Fit *out, Error *err) {
 
     Limits *limits = &out->limits;
     for (;; limits->max_batch_tokens /= 2) {
-        out->tightest = tightest_account(budget, out);
-        out->fits = account_pages(&out->tightest) >= limits->kv_pages;
+        set_window_pages(limits, window_pages_for_one(limits));
+        out->tightest = tightest_account(budget, out, account_pages);
+        out->fits = account_pages(&out->tightest, limits) >= limits->kv_pages;
         if (out->fits || wishes->max_batch_tokens || limits->max_batch_tokens == LEAST_BATCH_TOKENS)
             break;
     }
     if (!out->fits)
         return true;
     int64_t useful_pages = (int64_t)limits->max_requests * CEIL_DIV(limits->max_context, PAGE_TOKENS);
-    if (!wishes->kv_tokens)
-        limits->kv_pages = (int)MIN(useful_pages, account_pages(&out->tightest));
+    if (!wishes->kv_tokens) {
+        int usual = fewest_pages(budget, out, usual_pages);
+        limits->kv_pages = (int)MIN(useful_pages, MAX(usual, limits->kv_pages));
+    }
+    /* Memory that is left over lets the prefix cache keep more windows. */
+    set_window_pages(limits, fewest_pages(budget, out, window_pages_left));
     limits->max_context = MIN(limits->max_context, limits->kv_pages * PAGE_TOKENS);
     limits->max_input_tokens = wishes->max_input_tokens ? wishes->max_input_tokens : limits->max_context;
     return true;

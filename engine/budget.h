@@ -37,8 +37,11 @@ typedef struct {
 
 /* Bytes. Loading uses the room that is later worked in, so it adds nothing. */
 typedef struct {
-    uint64_t weights, work, page; /* one page of the KV cache */
+    uint64_t weights, work;
+    uint64_t page, window_page; /* one page of the KV cache, in the layers without a window and with one */
 } Need;
+
+uint64_t need_cache_bytes(const Need *need, const Limits *limits);
 
 typedef enum { ACCOUNT_SETTING, ACCOUNT_GPU, ACCOUNT_HOST } AccountKind;
 
@@ -50,8 +53,9 @@ typedef struct {
     Need need;
 } Account;
 
-/* The pages of KV cache that there is room for, or -1 if there is none even for the weights. */
-int account_pages(const Account *account);
+/* The most pages of KV cache that there is room for, or -1 if there is none even for the weights. Layers with
+ * a window then have only what one request needs. */
+int account_pages(const Account *account, const Limits *limits);
 
 typedef struct {
     Plan plan; /* the caller frees it */

@@ -22,6 +22,11 @@ static int chunk_pages(const Chunk *chunk) {
     return CEIL_DIV(chunk->positions.begin + chunk->positions.count, PAGE_TOKENS);
 }
 
+/* The entries in both page tables of a sequence that has reached its `pages`th page. */
+static int table_entries(const Sequence *sequence, int pages) {
+    return pages + (sequence->window.pool ? pages - sequence->window.first : 0);
+}
+
 /* The sampler needs a sequence's earlier tokens only to penalize them. */
 static int history_tokens(const Sequence *sequence) {
     const Sampling *sampling = &sequence->request.sampling;
@@ -31,7 +36,8 @@ static int history_tokens(const Sequence *sequence) {
 }
 
 bool chunk_has_room(const Sequence *sequence, BatchCounts used, BatchCounts capacity) {
-    return used.pages + CEIL_DIV(sequence_inputs(sequence), PAGE_TOKENS) <= capacity.pages &&
+    int entries = table_entries(sequence, CEIL_DIV(sequence_inputs(sequence), PAGE_TOKENS));
+    return used.pages + entries <= capacity.pages &&
            used.history_tokens + history_tokens(sequence) <= capacity.history_tokens;
 }
 
@@ -40,7 +46,7 @@ void chunk_add_counts(const Chunk *chunk, BatchCounts *counts) {
     counts->sequences++;
     counts->outputs += chunk_outputs(chunk);
     counts->results += chunk_outputs(chunk) * (1 + chunk->sequence->request.top_logprobs);
-    counts->pages += chunk_pages(chunk);
+    counts->pages += table_entries(chunk->sequence, chunk_pages(chunk));
     counts->history_tokens += chunk->chooses ? history_tokens(chunk->sequence) : 0;
 }
 
@@ -48,12 +54,29 @@ static void copy_integers(int32_t *to, const int32_t *from, int count) {
     memcpy(to, from, (size_t)count * sizeof *from);
 }
 
+/* The windowed table follows the full one, which it overlaps by the entries that it lacks. Returns its start.
+ */
+static int pack_window(const Chunk *chunk, int full_start, const Batch *batch) {
+    const Window *window = &chunk->sequence->window;
+    if (!window->pool)
+        return full_start;
+    int start = full_start + chunk_pages(chunk) - window->first;
+    for (int place = window->first; place < chunk_pages(chunk); place++)
+        batch->page_tables[start + place] = window->pages[place].number;
+    return start;
+}
+
 /* `at` counts what the chunks before it have put in each array. */
 static void pack(const Chunk *chunk, BatchCounts at, const Batch *batch) {
     const Sequence *sequence = chunk->sequence;
     const Request *request = &sequence->request;
     Range positions = chunk->positions;
-    batch->sequences[at.sequences] = (BatchSequence){at.rows, positions.count, positions.begin, at.pages};
+    int window_start = pack_window(chunk, at.pages, batch);
+    batch->sequences[at.sequences] =
+        (BatchSequence){at.rows,
+                        positions.count,
+                        positions.begin,
+                        {[STATE_PAGED] = at.pages, [STATE_WINDOWED] = window_start}};
     copy_integers(batch->tokens + at.rows, sequence->tokens + positions.begin, positions.count);
     copy_integers(batch->page_tables + at.pages, sequence->pages, chunk_pages(chunk));
 

@@ -19,7 +19,7 @@ Chunk chunk_next(Sequence *sequence, int most);
 /* Its scores come first, and then its choice. */
 int chunk_outputs(const Chunk *chunk);
 
-/* Whether a step that holds `used` has room for the page table and the history of any chunk of the sequence.
+/* Whether a step that holds `used` has room for the page tables and the history of any chunk of the sequence.
  */
 bool chunk_has_room(const Sequence *sequence, BatchCounts used, BatchCounts capacity);
 

@@ -95,14 +95,43 @@ static uint64_t cached_elements(const BlockNeeds *needs, bool on_gpu) {
     return (uint64_t)needs->kv_heads * (uint64_t)(key + padded);
 }
 
-uint64_t footprint_page_bytes(const Model *model, const Shard *shard, Dtype dtype, bool on_gpu) {
+int footprint_window(const Model *model) {
+    Shard everything = shard_of_everything(model);
+    int widest = 0;
+    for (int layer = 0; layer < model->layer_count; layer++) {
+        LayerNeeds needs = footprint_of_layer(model, &everything, layer);
+        widest = MAX(widest, needs.blocks[0].window);
+    }
+    return widest;
+}
+
+int footprint_pages(const Limits *limits, StateKind kind) {
+    return kind == STATE_WINDOWED && limits->window_pages ? limits->window_pages : limits->kv_pages;
+}
+
+static bool keeps_what_the_last_did(const Model *model, const Shard *shard, int layer) {
+    const Layer *own = &model->layers[layer];
+    return layer > shard->layers.begin && layer_has_shape_of(own, own - 1) && own->window == own[-1].window;
+}
+
+uint64_t footprint_page_bytes(const Model *model, const Shard *shard, StateKind kind, Dtype dtype,
+                              bool on_gpu) {
     uint64_t elements = 0, of_layer = 0;
     for (int layer = shard->layers.begin; range_has(shard->layers, layer); layer++) {
-        if (layer == shard->layers.begin || footprint_twin(model, shard, layer) != layer - 1) {
+        if (!keeps_what_the_last_did(model, shard, layer)) {
             LayerNeeds needs = footprint_of_layer(model, shard, layer);
-            of_layer = cached_elements(&needs.blocks[0], on_gpu);
+            of_layer = needs.blocks[0].state == kind ? cached_elements(&needs.blocks[0], on_gpu) : 0;
         }
         elements += of_layer;
     }
     return elements * PAGE_TOKENS * dtype_size(plan_kv_dtype(dtype));
+}
+
+uint64_t footprint_cache_bytes(const Model *model, const Shard *shard, const Limits *limits, Dtype dtype,
+                               bool on_gpu) {
+    uint64_t bytes = 0;
+    for (StateKind kind = STATE_PAGED; kind < STATE_KINDS; kind++)
+        bytes +=
+            footprint_page_bytes(model, shard, kind, dtype, on_gpu) * (uint64_t)footprint_pages(limits, kind);
+    return bytes;
 }

@@ -24,5 +24,16 @@ ExpertLimits footprint_experts(const Model *model, const Shard *shard);
 /* About what a rank needs besides its weights and its KV cache. */
 uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limits *limits, int threads, bool on_gpu);
 
-/* One page of the KV cache, in all the rank's layers. */
-uint64_t footprint_page_bytes(const Model *model, const Shard *shard, Dtype dtype, bool on_gpu);
+/* The widest window that any block of the model keeps; 0 for none. */
+int footprint_window(const Model *model);
+
+/* The pages of KV cache that a block with this kind of state has. */
+int footprint_pages(const Limits *limits, StateKind kind);
+
+/* One page of the KV cache, in all the rank's layers that have this kind of state. */
+uint64_t footprint_page_bytes(const Model *model, const Shard *shard, StateKind kind, Dtype dtype,
+                              bool on_gpu);
+
+/* The rank's whole KV cache. */
+uint64_t footprint_cache_bytes(const Model *model, const Shard *shard, const Limits *limits, Dtype dtype,
+                               bool on_gpu);

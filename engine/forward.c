@@ -139,8 +139,12 @@ static bool equip(const Builder *builder, LayerBlock *block, const BlockNeeds *n
     }
     if (needs->has_cache) {
         Backend *backend = builder->placement->backend;
-        KvShape shape = {plan_kv_dtype(builder->placement->dtype), builder->limits->kv_pages, needs->kv_heads,
-                         needs->head_size};
+        const Limits *limits = builder->limits;
+        KvShape shape = {.dtype = plan_kv_dtype(builder->placement->dtype),
+                         .pages = footprint_pages(limits, needs->state),
+                         .heads = needs->kv_heads,
+                         .head_size = needs->head_size,
+                         .kind = limits->window_pages ? needs->state : STATE_PAGED};
         block->cache = backend->cache_create(backend, &shape, builder->err);
         if (!block->cache)
             return false;

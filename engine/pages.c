@@ -10,6 +10,7 @@ typedef struct Page {
     TAILQ_ENTRY(Page) idle_link;  /* while it has no users */
     LIST_ENTRY(Page) bucket_link; /* while it is cached */
     Prefix before, prefix;        /* `prefix` is PREFIX_EMPTY unless it is cached */
+    Ticket ticket;                /* 0 unless it was set aside */
     int32_t tokens[PAGE_TOKENS];
     int users;
 } Page;
@@ -20,6 +21,7 @@ typedef LIST_HEAD(, Page) Bucket;
 struct Pages {
     int count, touched, used;
     Prefix last_prefix; /* never reused, so a page whose predecessor was evicted is never found again */
+    Ticket last_ticket;
     PageQueue blank, cached;
     Bucket *buckets; /* one for each page */
     Page all[];
@@ -51,7 +53,7 @@ int pages_available(const Pages *pages) {
 }
 
 static PageQueue *queue_of(Pages *pages, const Page *page) {
-    return page->prefix == PREFIX_EMPTY ? &pages->blank : &pages->cached;
+    return page->prefix == PREFIX_EMPTY && !page->ticket ? &pages->blank : &pages->cached;
 }
 
 static int32_t add_user(Pages *pages, Page *page) {
@@ -72,6 +74,7 @@ int32_t pages_take(Pages *pages) {
     if (page->prefix != PREFIX_EMPTY)
         LIST_REMOVE(page, bucket_link);
     page->prefix = PREFIX_EMPTY;
+    page->ticket = 0;
     return number;
 }
 
@@ -87,6 +90,11 @@ static Page *find(const Pages *pages, Prefix before, const int32_t *tokens) {
     while (page && (page->before != before || memcmp(page->tokens, tokens, sizeof page->tokens) != 0))
         page = LIST_NEXT(page, bucket_link);
     return page;
+}
+
+Prefix pages_name(const Pages *pages, Prefix before, const int32_t *tokens) {
+    const Page *page = find(pages, before, tokens);
+    return page ? page->prefix : PREFIX_EMPTY;
 }
 
 int32_t pages_share(Pages *pages, Prefix *prefix, const int32_t *tokens) {
@@ -117,4 +125,20 @@ void pages_release(Pages *pages, int32_t page) {
         TAILQ_INSERT_TAIL(queue_of(pages, released), released, idle_link);
         pages->used--;
     }
+}
+
+void pages_release_to_front(Pages *pages, int32_t page) {
+    Page *released = &pages->all[page];
+    if (--released->users == 0) {
+        TAILQ_INSERT_HEAD(queue_of(pages, released), released, idle_link);
+        pages->used--;
+    }
+}
+
+Ticket pages_set_aside(Pages *pages, int32_t page) {
+    return pages->all[page].ticket = ++pages->last_ticket;
+}
+
+bool pages_is_set_aside(const Pages *pages, int32_t page, Ticket ticket) {
+    return ticket && pages->all[page].ticket == ticket;
 }

@@ -11,6 +11,9 @@ typedef struct Pages Pages;
 typedef uint64_t Prefix;
 #define PREFIX_EMPTY ((Prefix)0)
 
+/* Names the contents of a page that is set aside. It is never 0. */
+typedef uint64_t Ticket;
+
 Pages *pages_create(int count, Error *err);
 
 /* Accepts NULL. */
@@ -23,6 +26,10 @@ int pages_available(const Pages *pages);
  * that has been idle longest, last. */
 int32_t pages_take(Pages *pages);
 
+/* The name of `before` continued with these PAGE_TOKENS tokens, or PREFIX_EMPTY if that page is not cached.
+ */
+Prefix pages_name(const Pages *pages, Prefix before, const int32_t *tokens);
+
 /* Becomes a user of the page that continues `*prefix` with these PAGE_TOKENS tokens, and extends `*prefix`.
  * -1 if none is cached. */
 int32_t pages_share(Pages *pages, Prefix *prefix, const int32_t *tokens);
@@ -32,3 +39,11 @@ void pages_publish(Pages *pages, int32_t page, Prefix *prefix, const int32_t *to
 
 /* Release a sequence's last page first, so that its start stays cached longest. */
 void pages_release(Pages *pages, int32_t page);
+
+/* The same, but of the cached pages this one will be taken first. */
+void pages_release_to_front(Pages *pages, int32_t page);
+
+/* Call before releasing a page that cannot be published yet. It will keep its contents as a cached page does,
+ * and may be published for as long as pages_is_set_aside says so. */
+Ticket pages_set_aside(Pages *pages, int32_t page);
+bool pages_is_set_aside(const Pages *pages, int32_t page, Ticket ticket);

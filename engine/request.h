@@ -45,4 +45,6 @@ typedef struct {
     int max_batch_tokens;
     int max_requests; /* that run at once; more wait their turn */
     int kv_pages;
+    int window;       /* the widest of any layer; 0 if there is none, or if it spans the whole context */
+    int window_pages; /* in the pool of the layers with a window; 0 if they keep every page, as others do */
 } Limits;

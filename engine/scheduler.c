@@ -22,6 +22,7 @@ struct Scheduler {
     SequenceList waiting, running; /* oldest first */
     int running_count;
     Pages *pages;
+    Pages *window_pool; /* NULL if the limits have none */
     int stages, oldest, in_flight;
     Flight flights[]; /* a ring */
 };
@@ -40,6 +41,10 @@ Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages
         TAILQ_INIT(&scheduler->running);
         scheduler->pages = pages_create(limits->kv_pages, err);
         ok = scheduler->pages;
+    }
+    if (ok && limits->window_pages) {
+        scheduler->window_pool = pages_create(limits->window_pages, err);
+        ok = scheduler->window_pool;
     }
     for (int i = 0; ok && i < stages; i++) {
         scheduler->flights[i].chunks = calloc((size_t)step_capacity(limits).sequences, sizeof(Chunk));
@@ -68,6 +73,7 @@ void scheduler_free(Scheduler *scheduler) {
     for (int i = 0; i < scheduler->stages; i++)
         free(scheduler->flights[i].chunks);
     pages_free(scheduler->pages);
+    pages_free(scheduler->window_pool);
     free(scheduler);
 }
 
@@ -87,10 +93,11 @@ static void stop_running(Scheduler *scheduler, Sequence *sequence) {
     scheduler->running_count--;
 }
 
-/* Preempts younger sequences until this one has its pages. False if it must wait for a step in flight, or
- * is itself the youngest. */
+/* Preempts younger sequences until this one has its pages, and windowed ones for at least a token. False if
+ * it must wait for a step in flight, or is itself the youngest. */
 static bool make_room(Scheduler *scheduler, Sequence *sequence) {
-    while (sequence_pages_lacking(sequence) > pages_available(scheduler->pages)) {
+    while (sequence_pages_lacking(sequence) > pages_available(scheduler->pages) ||
+           sequence_window_room(sequence) == 0) {
         Sequence *youngest = TAILQ_LAST(&scheduler->running, SequenceList);
         if (youngest == sequence || youngest->steps_in_flight > 0)
             return false;
@@ -101,13 +108,26 @@ static bool make_room(Scheduler *scheduler, Sequence *sequence) {
     return true;
 }
 
-/* A page is kept back for each running sequence, so that a newcomer is not preempted at once. */
+/* A page is kept back for each running sequence, so that a newcomer is not preempted at once. It takes its
+ * windowed pages chunk by chunk, but starts only when the most that it will hold for its prompt are
+ * available. */
+static bool has_room_to_start(const Scheduler *scheduler, const Sequence *sequence) {
+    int lacking = sequence_pages_lacking(sequence), kept_back = scheduler->running_count;
+    if (lacking + kept_back > pages_available(scheduler->pages))
+        return false;
+    if (!scheduler->window_pool)
+        return true;
+    int held = sequence->window.end - sequence->window.first;
+    int windowed = MIN(lacking, window_pages_for_one(&scheduler->limits) - held);
+    return windowed + kept_back <= pages_available(scheduler->window_pool);
+}
+
 static Sequence *admit(Scheduler *scheduler) {
     Sequence *sequence = TAILQ_FIRST(&scheduler->waiting);
     if (!sequence || scheduler->running_count == scheduler->limits.max_requests)
         return NULL;
     sequence_share_pages(sequence, scheduler->pages);
-    if (sequence_pages_lacking(sequence) + scheduler->running_count > pages_available(scheduler->pages)) {
+    if (!has_room_to_start(scheduler, sequence)) {
         sequence_release_pages(sequence, scheduler->pages);
         return NULL;
     }
@@ -132,7 +152,7 @@ static bool is_complete(const Sequence *sequence) {
 
 void scheduler_submit(Scheduler *scheduler, const Request *request) {
     Error err;
-    Sequence *sequence = sequence_create(request, &scheduler->limits, &err);
+    Sequence *sequence = sequence_create(request, &scheduler->limits, scheduler->window_pool, &err);
     if (!sequence) {
         report(scheduler, (RequestEvent){.id = request->id, .kind = EVENT_FAILED, .error = &err});
     } else if (is_complete(sequence)) {
@@ -194,9 +214,9 @@ static bool can_join(const Scheduler *scheduler, const Flight *flight, const Seq
 
 static void add_chunk(Flight *flight, Sequence *sequence, int most) {
     Chunk *chunk = &flight->chunks[flight->count.sequences];
-    *chunk = chunk_next(sequence, most);
+    *chunk = chunk_next(sequence, MIN(most, sequence_window_room(sequence)));
     chunk_add_counts(chunk, &flight->count);
-    sequence->scheduled += chunk->positions.count;
+    sequence_schedule(sequence, chunk->positions.count);
     sequence->steps_in_flight++;
 }
 
@@ -233,12 +253,22 @@ static void add_prompts(Scheduler *scheduler, Flight *flight) {
         limit = MIN(flight->count.rows + budget, scheduler->limits.max_batch_tokens);
     Sequence *sequence;
     TAILQ_FOREACH(sequence, &scheduler->running, link) {
-        if (can_join(scheduler, flight, sequence, limit) && !sequence_is_decoding(sequence))
-            add_chunk(flight, sequence, limit - flight->count.rows);
+        if (!can_join(scheduler, flight, sequence, limit) || sequence_is_decoding(sequence))
+            continue;
+        if (!make_room(scheduler, sequence))
+            return;
+        add_chunk(flight, sequence, limit - flight->count.rows);
     }
     while (can_join(scheduler, flight, TAILQ_FIRST(&scheduler->waiting), limit) &&
            (sequence = admit(scheduler)))
         add_chunk(flight, sequence, limit - flight->count.rows);
+}
+
+static void advance_windows(Scheduler *scheduler) {
+    Sequence *sequence;
+    TAILQ_FOREACH(sequence, &scheduler->running, link) {
+        sequence_advance_window(sequence);
+    }
 }
 
 bool scheduler_next(Scheduler *scheduler, Step *step) {
@@ -246,6 +276,8 @@ bool scheduler_next(Scheduler *scheduler, Step *step) {
         return false;
     Flight *flight = &scheduler->flights[(scheduler->oldest + scheduler->in_flight) % scheduler->stages];
     flight->count = (BatchCounts){0};
+    if (scheduler->window_pool)
+        advance_windows(scheduler);
     if (add_decodes(scheduler, flight))
         add_prompts(scheduler, flight);
     if (flight->count.rows == 0)

@@ -3,7 +3,8 @@
  * Requests run in order of arrival. Each step takes decoding requests first and fills up with chunks of
  * prompts. Up to one step for each pipeline stage is in flight, and decoding requests are spread among them.
  * When pages run out, the youngest request gives up its own, and is computed again later. A
- * request skips the start of its prompt that the prefix cache holds. */
+ * request skips the start of its prompt that the prefix cache holds. Layers with a window may have a pool of
+ * their own (engine/window.h), and a chunk is then cut short where that has no room. */
 #pragma once
 
 #include "engine/request.h"
@@ -17,8 +18,9 @@ typedef struct {
     void (*report)(void *context, const RequestEvent *event); /* must not call the scheduler */
 } EventSink;
 
-/* `limits->kv_pages` must hold one request of `max_context`. `overflow_advice` ends the error of a request
- * whose values overflow. It and the model must outlive the result. */
+/* `limits->kv_pages` must hold one request of `max_context`, and `window_pages`, unless it is 0, must be at
+ * least window_pages_for_one. `overflow_advice` ends the error of a request whose values overflow. It and the
+ * model must outlive the result. */
 Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages, EventSink sink,
                             const char *overflow_advice, Error *err);
 

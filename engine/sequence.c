@@ -1,5 +1,6 @@
 #include "engine/sequence.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,15 +30,22 @@ static bool reserve(Sequence *sequence, int capacity, Error *err) {
     if (!tokens)
         return error_no_memory(err);
     sequence->tokens = tokens;
-    int32_t *pages = realloc(sequence->pages, (size_t)CEIL_DIV(capacity, PAGE_TOKENS) * sizeof *pages);
+    size_t page_count = (size_t)CEIL_DIV(capacity, PAGE_TOKENS);
+    int32_t *pages = realloc(sequence->pages, page_count * sizeof *pages);
     if (!pages)
         return error_no_memory(err);
     sequence->pages = pages;
+    if (sequence->window.pool) {
+        WindowPage *windowed = realloc(sequence->window.pages, page_count * sizeof *windowed);
+        if (!windowed)
+            return error_no_memory(err);
+        sequence->window.pages = windowed;
+    }
     sequence->capacity = capacity;
     return true;
 }
 
-Sequence *sequence_create(const Request *request, const Limits *limits, Error *err) {
+Sequence *sequence_create(const Request *request, const Limits *limits, Pages *window_pool, Error *err) {
     if (!check_request(request, limits, err))
         return NULL;
     int end = request->max_tokens < 0 ? limits->max_context : request->prompt_count + request->max_tokens;
@@ -55,6 +63,10 @@ Sequence *sequence_create(const Request *request, const Limits *limits, Error *e
                            .end = end,
                            .cached_tokens = -1,
                            .scored = request->prompt_logprobs ? 1 : request->prompt_count};
+    if (window_pool)
+        sequence->window = (Window){.pool = window_pool,
+                                    .behind = window_span(limits->window) - 1,
+                                    .prompt = request->prompt_count / PAGE_TOKENS};
     sequence->request.tokens = NULL;
     sequence->request.top_logprobs = MIN(request->top_logprobs, limits->vocabulary);
     if (!reserve(sequence, request->token_count, err)) {
@@ -68,6 +80,7 @@ Sequence *sequence_create(const Request *request, const Limits *limits, Error *e
 void sequence_free(Sequence *sequence) {
     free(sequence->tokens);
     free(sequence->pages);
+    free(sequence->window.pages);
     free(sequence);
 }
 
@@ -91,6 +104,9 @@ void sequence_share_pages(Sequence *sequence, Pages *pages) {
     /* The rows that give its next token, or a prompt token's score, have to be computed. */
     bool scoring = sequence->scored < sequence->request.prompt_count;
     int skippable = sequence->request.no_cache ? 0 : (scoring ? sequence->scored : sequence->count) - 1;
+    if (sequence->window.pool)
+        skippable =
+            PAGE_TOKENS * window_share(&sequence->window, pages, sequence->tokens, skippable / PAGE_TOKENS);
     for (; sequence->scheduled + PAGE_TOKENS <= skippable; sequence->scheduled += PAGE_TOKENS) {
         int32_t page = pages_share(pages, &sequence->prefix, sequence->tokens + sequence->scheduled);
         if (page < 0)
@@ -109,16 +125,36 @@ void sequence_take_pages(Sequence *sequence, Pages *pages) {
         sequence->pages[sequence->page_count++] = pages_take(pages);
 }
 
+int sequence_window_room(const Sequence *sequence) {
+    return sequence->window.pool ? window_reach(&sequence->window) - sequence->scheduled : INT_MAX;
+}
+
+void sequence_schedule(Sequence *sequence, int count) {
+    sequence->scheduled += count;
+    if (sequence->window.pool)
+        window_extend(&sequence->window, sequence->scheduled);
+}
+
+void sequence_advance_window(Sequence *sequence) {
+    int unpublished = sequence->request.no_cache ? INT_MAX : sequence->known_pages;
+    window_advance(&sequence->window, sequence->scheduled, unpublished);
+}
+
 void sequence_publish_pages(Sequence *sequence, Pages *pages, int computed) {
     for (; !sequence->request.no_cache && sequence->known_pages < computed / PAGE_TOKENS;
-         sequence->known_pages++)
-        pages_publish(pages, sequence->pages[sequence->known_pages], &sequence->prefix,
-                      sequence->tokens + sequence->known_pages * PAGE_TOKENS);
+         sequence->known_pages++) {
+        const int32_t *tokens = sequence->tokens + sequence->known_pages * PAGE_TOKENS;
+        if (sequence->window.pool)
+            window_publish(&sequence->window, sequence->known_pages, sequence->prefix, tokens);
+        pages_publish(pages, sequence->pages[sequence->known_pages], &sequence->prefix, tokens);
+    }
 }
 
 void sequence_release_pages(Sequence *sequence, Pages *pages) {
     while (sequence->page_count > 0)
         pages_release(pages, sequence->pages[--sequence->page_count]);
+    if (sequence->window.pool)
+        window_release(&sequence->window);
     sequence->scheduled = sequence->known_pages = 0;
     sequence->prefix = PREFIX_EMPTY;
 }

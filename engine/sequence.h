@@ -3,6 +3,7 @@
 
 #include "engine/pages.h"
 #include "engine/request.h"
+#include "engine/window.h"
 
 #include <sys/queue.h>
 
@@ -18,6 +19,7 @@ typedef struct Sequence {
     int page_count;
     int known_pages;   /* how many of its first pages the prefix cache has seen */
     Prefix prefix;     /* the cache's name for the tokens in those pages */
+    Window window;     /* its pages in the layers that have a window */
     int cached_tokens; /* -1 until it first runs */
     int steps_in_flight;
     bool ended; /* and waiting for those steps */
@@ -25,8 +27,8 @@ typedef struct Sequence {
 
 typedef TAILQ_HEAD(SequenceList, Sequence) SequenceList;
 
-/* Checks the request against the limits, and copies it. */
-Sequence *sequence_create(const Request *request, const Limits *limits, Error *err);
+/* Checks the request against the limits, and copies it. `window_pool` is NULL if the limits have none. */
+Sequence *sequence_create(const Request *request, const Limits *limits, Pages *window_pool, Error *err);
 void sequence_free(Sequence *sequence);
 
 bool sequence_append(Sequence *sequence, int32_t token, Error *err);
@@ -43,6 +45,16 @@ void sequence_share_pages(Sequence *sequence, Pages *pages);
 /* The pages that its inputs need beyond those that it has. */
 int sequence_pages_lacking(const Sequence *sequence);
 void sequence_take_pages(Sequence *sequence, Pages *pages);
+
+/* How many more of its tokens the pool of windowed pages has room for; INT_MAX if there is no such pool. */
+int sequence_window_room(const Sequence *sequence);
+
+/* Counts `count` more tokens as scheduled, and takes their windowed pages. There must be room. */
+void sequence_schedule(Sequence *sequence, int count);
+
+/* Gives up the windowed pages that only its scheduled tokens see. The step that is being filled must hold
+ * none of those tokens. */
+void sequence_advance_window(Sequence *sequence);
 
 /* Caches the pages that its first `computed` tokens fill. */
 void sequence_publish_pages(Sequence *sequence, Pages *pages, int computed);

@@ -4,7 +4,7 @@
 
 /* Without the prefix cache, the running sequences' tokens fit the KV cache. Those that share pages may have
  * more, and the scheduler then spreads them over several steps. Page tables get as much room as histories,
- * which allows for every page being shared PAGE_TOKENS times. */
+ * which allows for every page being shared PAGE_TOKENS times, or half as often with windowed tables. */
 BatchCounts step_capacity(const Limits *limits) {
     int rows = limits->max_batch_tokens, cached_tokens = limits->kv_pages * PAGE_TOKENS;
     return (BatchCounts){.rows = rows,

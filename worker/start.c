@@ -199,7 +199,7 @@ static bool make_plan(Worker *worker, Error *err) {
     Need need = budget_need(&budget, &fit, worker->world.rank);
     worker->loading_bytes = budget_loading_bytes(&need);
     claim_publish(worker->gpu.backend ? worker->loading_bytes
-                                      : need.weights + need.work + need.page * (uint64_t)fit.limits.kv_pages);
+                                      : need.weights + need.work + need_cache_bytes(&need, &fit.limits));
     worker->placement =
         (Placement){.model = model, .shard = &worker->plan.shards[worker->world.rank], .dtype = dtype};
     return true;
@@ -243,8 +243,8 @@ static bool open_link(Worker *worker, Error *err) {
         return error_no_memory(err);
     for (int rank = 0; rank < worker->world.size; rank++) {
         const Shard *shard = &worker->plan.shards[rank];
-        uint64_t page_bytes =
-            footprint_page_bytes(placement->model, shard, placement->dtype, worker->gpu.backend);
+        uint64_t cache_bytes = footprint_cache_bytes(placement->model, shard, &worker->limits,
+                                                     placement->dtype, worker->gpu.backend);
         ranks[rank] =
             (LinkRank){.pid = worker->ranks[rank].pid,
                        .stage = shard->stage,
@@ -252,7 +252,7 @@ static bool open_link(Worker *worker, Error *err) {
                        .layers = shard->layers,
                        .heads = shard_heads(placement->model, shard),
                        .weight_bytes = shard_weight_bytes(placement->model, shard, placement->dtype),
-                       .kv_bytes = page_bytes * (uint64_t)worker->limits.kv_pages};
+                       .kv_bytes = cache_bytes};
         memcpy(ranks[rank].host, worker->ranks[rank].host_name, sizeof ranks[rank].host);
     }
     PrecisionName precision = precision_name(placement->model, placement->dtype);
@@ -295,6 +295,9 @@ static void log_plan(const Worker *worker) {
     log_line("limits: context %d, input %d, batch %d, KV cache %d tokens; %d requests at once",
              limits->max_context, limits->max_input_tokens, limits->max_batch_tokens,
              limits->kv_pages * PAGE_TOKENS, limits->max_requests);
+    if (limits->window_pages)
+        log_line("layers with a window hold each request's last %d tokens, and %d in all", limits->window,
+                 limits->window_pages * PAGE_TOKENS);
 }
 
 static bool report_own_progress(void *muster, double share, Error *err) {

@@ -4,11 +4,16 @@
 static BlockNeeds needs(const Model *model, const Layer *layer, LayerShare share) {
     bool has_wide_norms = model->parts & PART_BIT(PART_WIDE_QUERY_NORM);
     int queries = share.heads.count * layer->head_size, keys = share.kv_heads.count * layer->head_size;
-    return (BlockNeeds){.buffers = {{BUFFER_ACTIVATION, queries + 2 * keys}, {BUFFER_ACTIVATION, queries}, {BUFFER_PARTIAL, layer->heads + layer->kv_heads}},
-.buffer_count = has_wide_norms ? 3 : 2, .widest_input = queries,
+    return (BlockNeeds){.buffers = {{BUFFER_ACTIVATION, queries + 2 * keys},
+                                    {BUFFER_ACTIVATION, queries},
+                                    {BUFFER_PARTIAL, layer->heads + layer->kv_heads}},
+                        .buffer_count = has_wide_norms ? 3 : 2,
+                        .widest_input = queries,
                         .has_cache = true,
                         .kv_heads = share.kv_heads.count,
                         .head_size = layer->head_size,
+                        .state = layer->window ? STATE_WINDOWED : STATE_PAGED,
+                        .window = layer->window,
                         .units = layer->heads};
 }
 

@@ -21,6 +21,8 @@ typedef struct {
     ExpertLimits experts;
     bool has_cache; /* and then it keeps keys and values for: */
     int kv_heads, head_size;
+    StateKind state;
+    int window; /* the positions that STATE_WINDOWED keeps */
     int units; /* that all ranks together add into a row of the partial */
 } BlockNeeds;
 

@@ -1,6 +1,7 @@
 """`llm-cluster plan`, the check before loading, and the memory that loading takes."""
 
 import json
+import math
 import os
 import re
 from pathlib import Path
@@ -28,6 +29,19 @@ CODELLAMA = {
 }
 CODELLAMA_PARAMETERS = 68_976_910_336
 CODELLAMA_TOKEN_BYTES = 80 * 2 * 8 * 128 * 2
+GEMMA_27B = {
+    "model_type": "gemma3_text",
+    "num_hidden_layers": 62,
+    "hidden_size": 5376,
+    "intermediate_size": 21504,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 16,
+    "head_dim": 128,
+    "sliding_window": 1024,
+    "max_position_embeddings": 131072,
+    "torch_dtype": "bfloat16",
+}
+GEMMA_LAYER_BYTES = 2 * 16 * 128 * 2  # for a token. Every sixth layer keeps all tokens: 10 do, and 52 do not
 FAKE_GPUS = {"LD_LIBRARY_PATH": BUILD / "tests" / "fakes", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
 
 
@@ -85,6 +99,53 @@ def test_codellama_70b_on_one_gpu_and_on_four(plan):
     for rank in four["ranks"]:
         assert rank["weight_bytes"] == approx(CODELLAMA_PARAMETERS / 2, rel=0.001)
         assert rank["kv_bytes"] == four["kv_tokens"] * CODELLAMA_TOKEN_BYTES / 4
+
+
+def room_for_the_cache(rank, gpu_gib):
+    return 0.9 * (gpu_gib * GIB - 640 * MIB) - rank["weight_bytes"] - rank["work_bytes"]
+
+
+def test_gemma_27b_keeps_only_its_windows(plan):
+    answer = plan(GEMMA_27B, gpu_memory="80G", max_requests=8)
+    (rank,) = answer["ranks"]
+    room = room_for_the_cache(rank, 80)
+    # A window and the page being filled for each request, a spare page for all but one, and a batch.
+    windows = 8 * (1024 + 16) + 7 * 16 + 512
+    assert answer["window_kv_tokens"] == windows
+    assert answer["kv_tokens"] == approx((room / GEMMA_LAYER_BYTES - 52 * windows) / 10, abs=16)
+    assert rank["kv_bytes"] == (10 * answer["kv_tokens"] + 52 * windows) * GEMMA_LAYER_BYTES
+    assert answer["max_context"] == 131072 > 2.9 * room / (62 * GEMMA_LAYER_BYTES)
+
+
+def test_the_windows_of_many_requests_leave_half_the_room_to_the_context(plan):
+    answer = plan(GEMMA_27B, gpu_memory="80G")
+    half = room_for_the_cache(answer["ranks"][0], 80) / 2
+    assert answer["window_kv_tokens"] == approx(half / (52 * GEMMA_LAYER_BYTES), abs=16)
+    assert answer["kv_tokens"] == approx(half / (10 * GEMMA_LAYER_BYTES), abs=16 * 6)
+
+
+@pytest.mark.parametrize("options", [{"kv_tokens": 16}, {"kv_tokens": 20000}, {"max_context": 1024}])
+def test_windows_have_no_pool_of_their_own_where_it_would_not_help(plan, options):
+    answer = plan(GEMMA_27B, gpu_memory="80G", **options)
+    assert answer["fits"] and "window_kv_tokens" not in answer
+    assert total(answer, "kv_bytes") == answer["kv_tokens"] * 62 * GEMMA_LAYER_BYTES
+
+
+def test_a_model_with_only_windows_holds_more_than_its_memory_would(plan):
+    answer = plan(CODELLAMA | {"model_type": "mistral", "sliding_window": 4096}, n=2, gpu_memory="74G")
+    windows = 2 * room_for_the_cache(answer["ranks"][0], 74) / CODELLAMA_TOKEN_BYTES
+    assert answer["window_kv_tokens"] == approx(windows, abs=16) and windows < answer["max_context"] == 16384
+    assert answer["kv_tokens"] == 16384 * math.ceil(windows / (4096 + 16))
+    assert total(answer, "kv_bytes") == answer["window_kv_tokens"] * CODELLAMA_TOKEN_BYTES
+
+
+def test_a_refusal_counts_only_one_window(plan):
+    options = {"gpu_memory": "64G", "max_context": 131072, "max_batch_tokens": 512}
+    answer = plan(GEMMA_27B, **options)
+    assert not answer["fits"]
+    assert total(answer, "kv_bytes") == (10 * 131072 + 52 * (1024 + 16 + 512)) * GEMMA_LAYER_BYTES
+    context = int(cures(answer["reason"])[0].removeprefix("--max-context "))
+    assert context > 50000 and plan(GEMMA_27B, **options | {"max_context": context})["fits"]
 
 
 def test_other_processes_on_the_gpu_are_named(plan):

@@ -116,7 +116,8 @@ static void a_whole_shard_weighs_what_the_model_does(void **state) {
         err);
     assert_int_equal(shard_weight_bytes(&model, plan.shards, DTYPE_FP32),
                      4 * 6738415616); /* Llama-2-7B's count */
-    assert_int_equal(footprint_page_bytes(&model, plan.shards, DTYPE_INT8, false), PAGE_TOKENS * 512 * KIB);
+    assert_int_equal(footprint_page_bytes(&model, plan.shards, STATE_PAGED, DTYPE_INT8, false),
+                     PAGE_TOKENS * 512 * KIB);
     plan_free(&plan);
 }
 

@@ -1,7 +1,9 @@
 /* The scheduler against a toy model, whose next token is a hash of all that a sequence's pages hold. A page
- * that is shared, stale or out of order therefore changes the answer. */
+ * that is shared, stale or out of order therefore changes the answer. A windowed page holds, for each
+ * position, a hash of the tokens up to it. */
 #include "common/random.h"
 #include "engine/scheduler.h"
+#include "engine/window.h"
 #include "tests/unit/unit.h"
 
 enum {
@@ -30,6 +32,7 @@ typedef struct {
     Step *step;
     Client clients[REQUESTS];
     int32_t cache[MOST_PAGES][PAGE_TOKENS];
+    uint64_t window_cache[MOST_PAGES][PAGE_TOKENS];
     TokenLogprob results[MOST_STAGES][MOST_ROWS * 3];
     int started, finished, rows_computed;
 } Toy;
@@ -93,6 +96,30 @@ static Request *toy_request(Toy *toy, int id, int prompt, int max_tokens) {
     return &client->request;
 }
 
+static uint64_t *window_slot(Toy *toy, const Batch *batch, const BatchSequence *s, int position) {
+    int entry = s->pages[STATE_WINDOWED] + position / PAGE_TOKENS;
+    assert_in_range(entry, 0, batch->count.pages - 1);
+    assert_in_range(batch->page_tables[entry], 0, toy->limits.window_pages - 1);
+    return &toy->window_cache[batch->page_tables[entry]][position % PAGE_TOKENS];
+}
+
+/* As in a real layer, all the rows are stored before any of them attends. */
+static void run_windowed_layer(Toy *toy, const Batch *batch) {
+    for (int attending = 0; attending < 2; attending++) {
+        for (const BatchSequence *s = batch->sequences; s < batch->sequences + batch->count.sequences; s++) {
+            uint64_t hash = 0;
+            for (int position = 0; position < s->position + s->count; position++) {
+                int page = batch->page_tables[s->pages[STATE_PAGED] + position / PAGE_TOKENS];
+                hash = random_mix(hash, toy->cache[page][position % PAGE_TOKENS]);
+                if (!attending && position >= s->position)
+                    *window_slot(toy, batch, s, position) = hash;
+                if (attending && position > s->position - toy->limits.window)
+                    assert_int_equal(*window_slot(toy, batch, s, position), hash);
+            }
+        }
+    }
+}
+
 static bool toy_start_step(Toy *toy) {
     if (!scheduler_next(toy->scheduler, toy->step))
         return false;
@@ -106,7 +133,7 @@ static bool toy_start_step(Toy *toy) {
     for (const BatchSequence *s = batch.sequences; s < batch.sequences + batch.count.sequences; s++) {
         int32_t seen[CONTEXT] = {0};
         for (int position = 0; position < s->position + s->count; position++) {
-            int page = batch.page_tables[s->pages + position / PAGE_TOKENS];
+            int page = batch.page_tables[s->pages[STATE_PAGED] + position / PAGE_TOKENS];
             assert_in_range(page, 0, toy->limits.kv_pages - 1);
             if (position >= s->position)
                 toy->cache[page][position % PAGE_TOKENS] = batch.tokens[s->row + position - s->position];
@@ -126,6 +153,8 @@ static bool toy_start_step(Toy *toy) {
         }
     }
     require(output == outputs_end);
+    if (toy->limits.window_pages)
+        run_windowed_layer(toy, &batch);
     toy->started++;
     return true;
 }
@@ -162,6 +191,33 @@ static int roll(uint64_t *state, int below) {
     return (int)(*state % below);
 }
 
+static void serve_random_load(Limits limits, uint64_t dice) {
+    Toy *toy = toy_create(limits, 1 + roll(&dice, MOST_STAGES));
+    for (int id = 0; id < REQUESTS; id++) {
+        int prompt = 1 + roll(&dice, id % 3 ? 20 : CONTEXT - 6);
+        Request *request = toy_request(toy, id, prompt, roll(&dice, CONTEXT - prompt + 2) - 1);
+        request->ignore_eos = roll(&dice, 2);
+        request->prompt_logprobs = roll(&dice, 3) == 0;
+        request->no_cache = roll(&dice, 5) == 0;
+        request->top_logprobs = roll(&dice, 3);
+        request->sampling.presence_penalty = (float)roll(&dice, 2);
+        scheduler_submit(toy->scheduler, request);
+        for (int turns = roll(&dice, 30); turns > 0; turns--)
+            roll(&dice, 2) ? toy_start_step(toy) : toy_finish_step(toy);
+        int victim = roll(&dice, 4 * (id + 1));
+        if (victim <= id) {
+            scheduler_cancel(toy->scheduler, victim);
+            toy->clients[victim].cancelled = true;
+        }
+    }
+    toy_drain(toy);
+    assert_int_equal(scheduler_pages_in_use(toy->scheduler), 0);
+    for (int id = 0; id < REQUESTS; id++)
+        if (!toy->clients[id].cancelled)
+            check_ending(&toy->clients[id]);
+    toy_free(toy);
+}
+
 static void every_request_gets_its_own_answer_under_any_limits(void **state) {
     (void)state;
     for (uint64_t seed = 0; seed < 400; seed++) {
@@ -170,30 +226,21 @@ static void every_request_gets_its_own_answer_under_any_limits(void **state) {
         limits.kv_pages += roll(&dice, 20);
         limits.max_batch_tokens = 1 + roll(&dice, seed % 2 ? 8 : 150);
         limits.max_requests = 1 + roll(&dice, 10);
-        Toy *toy = toy_create(limits, 1 + roll(&dice, MOST_STAGES));
-        for (int id = 0; id < REQUESTS; id++) {
-            int prompt = 1 + roll(&dice, id % 3 ? 20 : CONTEXT - 6);
-            Request *request = toy_request(toy, id, prompt, roll(&dice, CONTEXT - prompt + 2) - 1);
-            request->ignore_eos = roll(&dice, 2);
-            request->prompt_logprobs = roll(&dice, 3) == 0;
-            request->no_cache = roll(&dice, 5) == 0;
-            request->top_logprobs = roll(&dice, 3);
-            request->sampling.presence_penalty = (float)roll(&dice, 2);
-            scheduler_submit(toy->scheduler, request);
-            for (int turns = roll(&dice, 30); turns > 0; turns--)
-                roll(&dice, 2) ? toy_start_step(toy) : toy_finish_step(toy);
-            int victim = roll(&dice, 4 * (id + 1));
-            if (victim <= id) {
-                scheduler_cancel(toy->scheduler, victim);
-                toy->clients[victim].cancelled = true;
-            }
-        }
-        toy_drain(toy);
-        assert_int_equal(scheduler_pages_in_use(toy->scheduler), 0);
-        for (int id = 0; id < REQUESTS; id++)
-            if (!toy->clients[id].cancelled)
-                check_ending(&toy->clients[id]);
-        toy_free(toy);
+        serve_random_load(limits, dice);
+    }
+}
+
+static void every_window_holds_its_own_pages_under_any_limits(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 600; seed++) {
+        uint64_t dice = seed;
+        Limits limits = {.kv_pages = CONTEXT / PAGE_TOKENS};
+        limits.kv_pages += roll(&dice, 60);
+        limits.max_batch_tokens = 1 + roll(&dice, seed % 2 ? 8 : 70);
+        limits.max_requests = 1 + roll(&dice, 10);
+        limits.window = 1 + roll(&dice, 50);
+        limits.window_pages = window_pages_for_one(&limits) + roll(&dice, seed % 3 ? 4 : 30);
+        serve_random_load(limits, dice);
     }
 }
 
@@ -238,6 +285,65 @@ static void earlier_turns_are_not_computed_again(void **state) {
     assert_int_equal(continue_conversation(toy, 70, false, false), 32);
     assert_int_equal(continue_conversation(toy, 40, true, false), 0);
     assert_int_equal(continue_conversation(toy, 40, false, true), 0);
+    toy_free(toy);
+}
+
+/* A token sees its own page and the one before. */
+static Toy *windowed_toy_create(int window_pages, int stages) {
+    return toy_create((Limits){.max_batch_tokens = 16,
+                               .max_requests = 4,
+                               .kv_pages = MOST_PAGES,
+                               .window = 17,
+                               .window_pages = window_pages},
+                      stages);
+}
+
+static void windows_that_were_given_up_are_cached_while_there_is_room(void **state) {
+    (void)state;
+    Toy *toy = windowed_toy_create(20, 2);
+    scheduler_submit(toy->scheduler, toy_request(toy, 0, 70, 20));
+    toy_drain(toy);
+    for (int length = 1; length <= 90; length++)
+        assert_int_equal(continue_conversation(toy, length, false, false), (length - 1) / 16 * 16);
+    toy_free(toy);
+}
+
+static void a_prefix_is_skipped_only_where_its_window_is_cached(void **state) {
+    (void)state;
+    Toy *toy = windowed_toy_create(3, 1);
+    scheduler_submit(toy->scheduler, toy_request(toy, 0, 85, 5));
+    toy_drain(toy);
+    assert_int_equal(continue_conversation(toy, 90, false, false), 80);
+    assert_int_equal(continue_conversation(toy, 40, false, false), 0);
+    assert_int_equal(continue_conversation(toy, 40, false, false), 32);
+    toy_free(toy);
+}
+
+static void a_long_prompt_leaves_the_end_of_a_conversation_cached(void **state) {
+    (void)state;
+    Toy *toy = windowed_toy_create(6, 1);
+    scheduler_submit(toy->scheduler, toy_request(toy, 0, 85, 5));
+    toy_drain(toy);
+    scheduler_submit(toy->scheduler, toy_request(toy, 2, 90, 1)); /* It passes through six pages. */
+    toy_drain(toy);
+    assert_int_equal(continue_conversation(toy, 90, false, false), 80);
+    toy_free(toy);
+}
+
+static void the_pages_for_all_let_every_request_run_at_once(void **state) {
+    (void)state;
+    Limits limits = {.max_batch_tokens = 16, .max_requests = 4, .window = 17};
+    Toy *toy = windowed_toy_create(window_pages_for_all(&limits), 1);
+    for (int id = 0; id < 4; id++) {
+        toy_request(toy, id, 40, -1)->no_cache = true;
+        scheduler_submit(toy->scheduler, &toy->clients[id].request);
+    }
+    for (int step = 0; step < 50; step++) {
+        assert_true(toy_start_step(toy) && toy_finish_step(toy));
+        assert_true(step < 15 || toy->step->count.rows == 4);
+    }
+    toy_drain(toy);
+    assert_int_equal(toy->rows_computed, 4 * (CONTEXT - 1));
     toy_free(toy);
 }
 
@@ -321,6 +427,11 @@ int main(void) {
         cmocka_unit_test(every_request_gets_its_own_answer_under_any_limits),
         cmocka_unit_test(running_out_of_pages_preempts_and_loses_nothing),
         cmocka_unit_test(earlier_turns_are_not_computed_again),
+        cmocka_unit_test(every_window_holds_its_own_pages_under_any_limits),
+        cmocka_unit_test(windows_that_were_given_up_are_cached_while_there_is_room),
+        cmocka_unit_test(a_prefix_is_skipped_only_where_its_window_is_cached),
+        cmocka_unit_test(a_long_prompt_leaves_the_end_of_a_conversation_cached),
+        cmocka_unit_test(the_pages_for_all_let_every_request_run_at_once),
         cmocka_unit_test(requests_that_share_pages_do_not_overfill_a_step),
         cmocka_unit_test(every_stage_is_kept_busy),
         cmocka_unit_test(a_long_prompt_delays_a_stream_by_one_chunk_at_most),
