@@ -303,7 +303,8 @@ static void windows_that_were_given_up_are_cached_while_there_is_room(void **sta
     Toy *toy = windowed_toy_create(20, 2);
     scheduler_submit(toy->scheduler, toy_request(toy, 0, 70, 20));
     toy_drain(toy);
-    for (int length = 1; length <= 90; length++)
+    /* The longest goes first, because a shorter one would cache the window of the next. */
+    for (int length = 90; length > 0; length--)
         assert_int_equal(continue_conversation(toy, length, false, false), (length - 1) / 16 * 16);
     toy_free(toy);
 }
