@@ -163,7 +163,8 @@ static bool has_layer(const Run *run, const Store *store, Seat seat) {
 }
 
 static void count_chunks(Run *run, const Store *store) {
-    for (const StoredTensor *stored = store->tensors; stored < store->tensors + store->count; stored++) {
+    for (size_t i = 0; i < store->count; i++) {
+        const StoredTensor *stored = &store->tensors[i];
         char *end = NULL;
         long chunk = strncmp(stored->name, "model", 5) == 0 ? strtol(stored->name + 5, &end, 10) : -1;
         if (chunk >= 0 && chunk < MODEL_MAX_LAYERS && end > stored->name + 5 && *end == '.')
