@@ -154,10 +154,11 @@ static bool write_vector(const FloatLayer *layer, TensorFile *file, TensorId ten
     return true;
 }
 
-/* A fused Q, K and V are written when V's turn comes. */
+/* Parts that the family fuses are written when the last one's turn comes. */
 static bool write_matrix(const FloatLayer *layer, TensorFile *file, TensorId tensor, Error *err) {
     bool fused = slice_family_order(layer->model, tensor.part) != ROWS_PLAIN;
-    if (fused && tensor.part != PART_VALUE)
+    Range parts = fused ? part_stack(tensor.part) : (Range){(int)tensor.part, 1};
+    if (range_has(parts, tensor.part + 1))
         return true;
     size_t rows = (size_t)runs_of(layer->model, tensor).stored,
            columns = (size_t)model_rect(layer->model, tensor).columns.count;
@@ -165,7 +166,7 @@ static bool write_matrix(const FloatLayer *layer, TensorFile *file, TensorId ten
     Packed packed = {(int)rows, calloc(rows * columns / 2, 1), calloc(groups / 2, 1),
                      calloc(groups, sizeof(uint16_t))};
     bool ok = (packed.codes && packed.zeros && packed.scales) || error_no_memory(err);
-    for (Part part = fused ? PART_QUERY : tensor.part; ok && part <= tensor.part; part++)
+    for (Part part = (Part)parts.begin; ok && range_has(parts, part); part++)
         ok = packing_add(layer, part, &packed, err);
     PackedOffsets offsets = list_packed(file, layer->job, tensor);
     double share = (double)offsets.scales / (double)file->data_bytes;
