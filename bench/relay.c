@@ -3,7 +3,7 @@
 #include "client/llmclient.h"
 #include "common/clock.h"
 #include "common/log.h"
-#include "common/settings_read.h"
+#include "common/settings/read.h"
 #include "common/thread.h"
 #include "worker/link.h"
 

@@ -4,8 +4,8 @@
 #include "checkpoint/encodings/rounding.h"
 #include "checkpoint/layouts/layout.h"
 #include "common/file.h"
-#include "common/half.h"
 #include "common/random.h"
+#include "common/tensor/half.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -160,7 +160,8 @@ static bool read_block(const void *context, TensorId tensor, Rect rect, const Ma
 
 WeightSource checkpoint_source(const Checkpoint *checkpoint) {
     const Index *index = &checkpoint->index;
-    const Piece *piece = index_first_piece(index, (TensorId){.part = checkpoint->model.layers[0].mlp ? PART_UP : PART_EXPERT_UP});
+    const Piece *piece = index_first_piece(
+        index, (TensorId){.part = checkpoint->model.layers[0].mlp ? PART_UP : PART_EXPERT_UP});
     const Table *codes = &piece->codes.values;
     bool transposed =
         codes->stored ? codes->column_stride > codes->row_stride : piece->column_stride > piece->row_stride;

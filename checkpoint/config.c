@@ -22,7 +22,7 @@ static void read_storage(const ConfigReader *reader, Model *model) {
     const char *name = json_string_value(key_find(reader, "dtype torch_dtype"));
     if (!name)
         return;
-    Dtype dtype = strcmp(name, "float32") == 0  ? DTYPE_FP32
+    Dtype dtype = strcmp(name, "float32") == 0    ? DTYPE_FP32
                   : strcmp(name, "float16") == 0  ? DTYPE_FP16
                   : strcmp(name, "bfloat16") == 0 ? DTYPE_BF16
                                                   : DTYPE_AUTO;

@@ -52,7 +52,8 @@ static bool read_and_add(const void *context, TensorId tensor, Rect rect, const 
     uint64_t sum = 0, identity = tensor_key(tensor);
     for (Unit unit = {0}; unit.columns.begin + unit.columns.count < counted.columns.count;) {
         unit = unit_after(shape, unit);
-        uint64_t key = random_mix(random_mix(0, identity), (uint64_t)rect.columns.begin + (uint64_t)unit.columns.begin);
+        uint64_t key =
+            random_mix(random_mix(0, identity), (uint64_t)rect.columns.begin + (uint64_t)unit.columns.begin);
         sum += sum_unit(shape, out, counted.rows, rect.rows.begin, unit, row_groups, key);
     }
     atomic_fetch_add(&digest->sum, sum);

@@ -102,7 +102,8 @@ bool index_check(Index *index, Model *model, Error *err) {
     }
     for (int slot = 0; slot < index->slots; slot++) {
         TensorId tensor = model_slot_tensor(model, slot);
-        bool ends_stack = !tensor.bias && tensor.expert == 0 && !range_has(part_stack(tensor.part), tensor.part + 1);
+        bool ends_stack =
+            !tensor.bias && tensor.expert == 0 && !range_has(part_stack(tensor.part), tensor.part + 1);
         if (ends_stack && model_has(model, tensor) && !set_storage(index, model, tensor, err))
             return false;
     }

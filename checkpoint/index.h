@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint/piece.h"
-#include "common/weights.h"
+#include "common/tensor/weights.h"
 #include "model/model.h"
 
 typedef struct {

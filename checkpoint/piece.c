@@ -1,7 +1,7 @@
 #include "checkpoint/piece.h"
 
 #include "checkpoint/checksums.h"
-#include "common/transpose.h"
+#include "common/tensor/transpose.h"
 
 #include <string.h>
 #include <unistd.h>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "checkpoint/stamp.h"
-#include "common/dtype.h"
+#include "common/tensor/dtype.h"
 #include "json/json.h"
 
 enum { STORED_MAX_DIMENSIONS = 8 };

@@ -28,7 +28,7 @@ static void tokens_add(ScoredTokens *tokens, const LlmEvent *event) {
     output_append(&tokens->top, top);
 }
 
-bool answer_open(Answer *answer, const LlmRequest *request, bool ids_as_text, Error *err) {
+bool answer_open(PrintedAnswer *answer, const LlmRequest *request, bool ids_as_text, Error *err) {
     answer->ids_as_text = ids_as_text;
     answer->wants_top = request->top_logprobs > 0;
     answer->wants_prompt = request->prompt_logprobs;
@@ -39,7 +39,7 @@ bool answer_open(Answer *answer, const LlmRequest *request, bool ids_as_text, Er
     return answer->text_stream || error_no_memory(err);
 }
 
-void answer_add(Answer *answer, const LlmEvent *event) {
+void answer_add(PrintedAnswer *answer, const LlmEvent *event) {
     fwrite(event->text, 1, event->text_size, answer->text_stream);
     switch (event->kind) {
     case LLM_EVENT_PROMPT_TOKEN: tokens_add(&answer->prompt, event); break;
@@ -56,12 +56,12 @@ void answer_add(Answer *answer, const LlmEvent *event) {
 }
 
 /* Brings `text` up to date. */
-static bool flush_text(Answer *answer, Error *err) {
+static bool flush_text(PrintedAnswer *answer, Error *err) {
     FILE *stream = answer->text_stream;
     return !stream || (fflush(stream) == 0 && !ferror(stream)) || error_no_memory(err);
 }
 
-bool answer_print_text(Answer *answer, Error *err) {
+bool answer_print_text(PrintedAnswer *answer, Error *err) {
     if (!flush_text(answer, err))
         return false;
     if (answer->text.size > answer->printed)
@@ -73,7 +73,7 @@ bool answer_print_text(Answer *answer, Error *err) {
     return output_flush(err);
 }
 
-static json_t *describe_success(const Answer *answer) {
+static json_t *describe_success(const PrintedAnswer *answer) {
     json_t *line =
         json_pack("{s:s%, s:O, s:O, s:i, s:s}", "text", answer->text.data, answer->text.size, "token_ids",
                   answer->output.ids, "logprobs", answer->output.logprobs, "prompt_tokens",
@@ -89,7 +89,7 @@ static json_t *describe_success(const Answer *answer) {
     return line;
 }
 
-bool answer_print_json(Answer *answer, Error *err) {
+bool answer_print_json(PrintedAnswer *answer, Error *err) {
     if (!flush_text(answer, err))
         return false;
     json_t *line = answer->failure.kind == ERROR_NONE
@@ -99,11 +99,11 @@ bool answer_print_json(Answer *answer, Error *err) {
     return answer->id.size > 0 ? output_json_with(line, "id", answer->id, err) : output_json(line, err);
 }
 
-void answer_free(Answer *answer) {
+void answer_free(PrintedAnswer *answer) {
     if (answer->text_stream)
         fclose(answer->text_stream);
     free(answer->text.data);
     tokens_free(&answer->prompt);
     tokens_free(&answer->output);
-    *answer = (Answer){0};
+    *answer = (PrintedAnswer){0};
 }

@@ -21,16 +21,16 @@ typedef struct {
     bool ids_as_text, wants_top, wants_prompt, is_sampled;
     ScoredTokens prompt, output;
     LlmEvent done;
-} Answer;
+} PrintedAnswer;
 
 /* With `ids_as_text`, for a model with no tokenizer, the text is the ids with commas between. */
-bool answer_open(Answer *answer, const LlmRequest *request, bool ids_as_text, Error *err);
-void answer_add(Answer *answer, const LlmEvent *event);
+bool answer_open(PrintedAnswer *answer, const LlmRequest *request, bool ids_as_text, Error *err);
+void answer_add(PrintedAnswer *answer, const LlmEvent *event);
 
 /* Prints the text that is new since the last call, and a newline once it has ended. */
-bool answer_print_text(Answer *answer, Error *err);
+bool answer_print_text(PrintedAnswer *answer, Error *err);
 
 /* For one that has ended. */
-bool answer_print_json(Answer *answer, Error *err);
+bool answer_print_json(PrintedAnswer *answer, Error *err);
 
-void answer_free(Answer *answer);
+void answer_free(PrintedAnswer *answer);

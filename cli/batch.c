@@ -17,19 +17,19 @@ typedef struct {
     const Settings *settings;
     const PromptOptions *flags;
     SessionOpener *open_session;
-    Session session;
+    CliSession session;
     Lines lines;
     bool all_sent;
     size_t sent, printed;
     ErrorKind outcome;
     Error last_failure;
-    size_t repeats;         /* failures since then that were the same, and were not logged */
-    Answer answers[WINDOW]; /* request i is at i % WINDOW */
-} Batch;
+    size_t repeats;                /* failures since then that were the same, and were not logged */
+    PrintedAnswer answers[WINDOW]; /* request i is at i % WINDOW */
+} BatchRun;
 
 /* Fails only where the whole batch cannot go on. */
-static bool submit(Batch *batch, LlmRequest *request, Answer *answer, Error *err) {
-    Session *session = &batch->session;
+static bool submit(BatchRun *batch, LlmRequest *request, PrintedAnswer *answer, Error *err) {
+    CliSession *session = &batch->session;
     if (!session->client && !batch->open_session(session, batch->settings, err))
         return false;
     if (!answer_open(answer, request, !batch->flags->json && !session->replica->has_tokenizer, err))
@@ -39,7 +39,7 @@ static bool submit(Batch *batch, LlmRequest *request, Answer *answer, Error *err
     return true;
 }
 
-static bool send_next(Batch *batch, Error *err) {
+static bool send_next(BatchRun *batch, Error *err) {
     const PromptOptions *flags = batch->flags;
     const char *line = flags->input ? lines_next(&batch->lines) : NULL;
     batch->all_sent = !line;
@@ -48,7 +48,7 @@ static bool send_next(Batch *batch, Error *err) {
                error_input(err, "%s has no requests. Write one on each line: {\"prompt\": \"Hello\"}",
                            input_name(flags->input));
 
-    Answer *answer = &batch->answers[batch->sent++ % WINDOW];
+    PrintedAnswer *answer = &batch->answers[batch->sent++ % WINDOW];
     Prompt prompt;
     answer->line = batch->lines.number;
     answer->ended = line ? !prompt_from_line(flags, line, &prompt, &answer->failure)
@@ -59,13 +59,13 @@ static bool send_next(Batch *batch, Error *err) {
     return ok;
 }
 
-static void report_repeats(Batch *batch) {
+static void report_repeats(BatchRun *batch) {
     if (batch->repeats > 0)
         log_line("%zu more failed in the same way", batch->repeats);
     batch->repeats = 0;
 }
 
-static void report_failure(Batch *batch, const Answer *answer) {
+static void report_failure(BatchRun *batch, const PrintedAnswer *answer) {
     /* A cluster that dies fails every request alike. */
     if (answer->failure.kind == ERROR_RUNTIME &&
         strcmp(answer->failure.message, batch->last_failure.message) == 0) {
@@ -83,9 +83,9 @@ static void report_failure(Batch *batch, const Answer *answer) {
 }
 
 /* Prints the answers that are next in order; plain text is printed as it comes. */
-static bool print_ready(Batch *batch, Error *err) {
+static bool print_ready(BatchRun *batch, Error *err) {
     for (; batch->printed < batch->sent; batch->printed++) {
-        Answer *answer = &batch->answers[batch->printed % WINDOW];
+        PrintedAnswer *answer = &batch->answers[batch->printed % WINDOW];
         if (!batch->flags->json && !answer_print_text(answer, err))
             return false;
         if (!answer->ended)
@@ -99,14 +99,14 @@ static bool print_ready(Batch *batch, Error *err) {
     return true;
 }
 
-static bool receive_next(Batch *batch, Error *err) {
+static bool receive_next(BatchRun *batch, Error *err) {
     const LlmEvent *event = session_next(&batch->session, err);
     if (event)
         answer_add(event->user, event);
     return event != NULL;
 }
 
-static bool answer_all(Batch *batch, Error *err) {
+static bool answer_all(BatchRun *batch, Error *err) {
     while (!batch->all_sent || batch->printed < batch->sent) {
         bool can_send = !batch->all_sent && batch->sent - batch->printed < WINDOW;
         if (!(can_send ? send_next(batch, err) : receive_next(batch, err)) || !print_ready(batch, err))
@@ -116,7 +116,7 @@ static bool answer_all(Batch *batch, Error *err) {
     return batch->outcome == ERROR_NONE || error_reported(err, batch->outcome);
 }
 
-static void batch_free(Batch *batch) {
+static void batch_free(BatchRun *batch) {
     if (batch->answers[batch->printed % WINDOW].printed > 0) {
         putchar('\n'); /* ends the line of an answer that was cut short */
         fflush(stdout);
@@ -131,7 +131,7 @@ bool batch_run(const Settings *settings, const PromptOptions *flags, SessionOpen
                Error *err) {
     if (!prompt_check_flags(flags, err))
         return false;
-    Batch *batch = calloc(1, sizeof *batch);
+    BatchRun *batch = calloc(1, sizeof *batch);
     if (!batch)
         return error_no_memory(err);
     batch->settings = settings;

@@ -51,7 +51,7 @@ typedef struct {
 
 typedef struct {
     const BenchOptions *options;
-    Session session;
+    CliSession session;
     unsigned short random_state[3];
     Timing timings[MAX_CONCURRENCY];
     Round rounds[MAX_REPEAT];

@@ -7,7 +7,7 @@
 #include "common/file.h"
 #include "common/lines.h"
 #include "common/log.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 #include "text/unicode.h"
 
 #include <errno.h>
@@ -18,7 +18,7 @@
 typedef struct {
     const PromptOptions *flags;
     bool at_terminal; /* then a failed turn or Ctrl-C in an answer does not end the conversation */
-    Session session;
+    CliSession session;
     json_t *messages;
 } Dialogue;
 
@@ -37,7 +37,7 @@ static bool start_afresh(Dialogue *dialogue, Error *err) {
 
 /* ---- The user's turn ---- */
 
-static bool drop_last(Buffer *text, char byte) {
+static bool drop_last(ByteBuffer *text, char byte) {
     bool found = text->size > 0 && text->data[text->size - 1] == byte;
     if (found)
         text->data[--text->size] = '\0';
@@ -45,7 +45,7 @@ static bool drop_last(Buffer *text, char byte) {
 }
 
 /* Reads a line, and those that a backslash at its end joins to it. */
-static bool read_message(const Dialogue *dialogue, Buffer *text, Error *err) {
+static bool read_message(const Dialogue *dialogue, ByteBuffer *text, Error *err) {
     text->size = 0;
     if (dialogue->at_terminal)
         fputs("> ", stderr);
@@ -69,7 +69,7 @@ static bool read_message(const Dialogue *dialogue, Buffer *text, Error *err) {
 
 /* ---- The model's turn ---- */
 
-static bool receive(Dialogue *dialogue, uint64_t id, Answer *answer, Error *err) {
+static bool receive(Dialogue *dialogue, uint64_t id, PrintedAnswer *answer, Error *err) {
     while (!answer->ended) {
         const LlmEvent *event = session_next(&dialogue->session, err);
         if (!event && dialogue->at_terminal && interrupt_take(SIGINT)) {
@@ -86,7 +86,7 @@ static bool receive(Dialogue *dialogue, uint64_t id, Answer *answer, Error *err)
 }
 
 /* Fails only where the conversation cannot go on; the request's own failure is the answer's. */
-static bool ask(Dialogue *dialogue, Answer *answer, Error *err) {
+static bool ask(Dialogue *dialogue, PrintedAnswer *answer, Error *err) {
     Prompt prompt;
     LlmError cause;
     bool ok = prompt_from_messages(dialogue->flags, dialogue->messages, &prompt, err) &&
@@ -100,7 +100,7 @@ static bool ask(Dialogue *dialogue, Answer *answer, Error *err) {
 
 static bool take_turn(Dialogue *dialogue, const char *words, Error *err) {
     size_t earlier = json_array_size(dialogue->messages);
-    Answer answer = {0};
+    PrintedAnswer answer = {0};
     bool ok = !add_message(dialogue, "user", span_of(words), &answer.failure) || ask(dialogue, &answer, err);
     if (ok && answer.failure.kind == ERROR_NONE)
         ok = add_message(dialogue, "assistant", (Span){answer.text.data, answer.text.size}, err);
@@ -116,7 +116,7 @@ static bool take_turn(Dialogue *dialogue, const char *words, Error *err) {
 }
 
 static bool converse(Dialogue *dialogue, Error *err) {
-    Buffer text = {0};
+    ByteBuffer text = {0};
     bool ok = true;
     while (ok && !feof(stdin) && (ok = read_message(dialogue, &text, err))) {
         Lines lines;

@@ -1,7 +1,7 @@
 /* The subcommands of llm-cluster, each in the file of its name. */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 typedef struct {
     const char *name;

@@ -1,7 +1,7 @@
 #include "cli/input.h"
 
 #include "common/file.h"
-#include "common/model_folder.h"
+#include "common/settings/model_folder.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The text that a command works on. A path of "-" is stdin. */
 #pragma once
 
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 /* As file_read_text. The caller frees `out->data`, on failure too. */
 bool input_read(const char *path, size_t limit, Bytes *out, Error *err);

@@ -3,10 +3,10 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "common/file.h"
-#include "common/host.h"
-#include "common/model_folder.h"
+#include "common/host/host.h"
+#include "common/settings/model_folder.h"
 #include "model/plan.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -139,8 +139,9 @@ static void print_description(const Checkpoint *checkpoint) {
            model->layer_count, model->hidden, model->layers[0].mlp, model->layers[0].heads,
            model->layers[0].kv_heads, model->vocabulary, model->context);
     if (model->most_experts > 0)
-        printf("experts     %d of width %d. A token uses %d, and %" PRIu64 " parameters in all\n", model->most_experts,
-               expert_width(model), model->routing.chosen, model_active_parameters(model));
+        printf("experts     %d of width %d. A token uses %d, and %" PRIu64 " parameters in all\n",
+               model->most_experts, expert_width(model), model->routing.chosen,
+               model_active_parameters(model));
     printf("layout      %s\n", layout.name);
     printf("shards      %d (tp %d, pp %d) in %d file%s\n", layout.tp * layout.pp, layout.tp, layout.pp,
            layout.files, layout.files == 1 ? "" : "s");

@@ -5,7 +5,7 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "common/log.h"
-#include "common/settings_read.h"
+#include "common/settings/read.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -56,7 +56,7 @@ static bool cut_windows(Scoring *scoring, int context, const LlmReplica *replica
     return scoring->sums || error_no_memory(err);
 }
 
-static bool submit_window(Session *session, const Scoring *scoring, size_t window, Error *err) {
+static bool submit_window(CliSession *session, const Scoring *scoring, size_t window, Error *err) {
     size_t begin = window * scoring->context;
     LlmRequest request = LLM_REQUEST_INIT;
     request.user = &scoring->sums[window];
@@ -67,7 +67,7 @@ static bool submit_window(Session *session, const Scoring *scoring, size_t windo
     return session_submit(session, &request, err);
 }
 
-static bool score_windows(Session *session, Scoring *scoring, Error *err) {
+static bool score_windows(CliSession *session, Scoring *scoring, Error *err) {
     for (size_t sent = 0, done = 0; done < scoring->window_count;) {
         for (; sent < scoring->window_count && sent - done < WINDOWS_IN_FLIGHT; sent++)
             if (!submit_window(session, scoring, sent, err))
@@ -107,7 +107,7 @@ static bool measure_perplexity(const Settings *settings, const void *values, Err
     if (!options->text)
         return error_input(err, "there is nothing to score. Give --text FILE");
     Scoring scoring = {0};
-    Session session = {0};
+    CliSession session = {0};
     bool ok = read_tokens(settings->model, options->text, &scoring.tokens, err) &&
               session_start(&session, settings, CLUSTER_PRIVATE, err) &&
               cut_windows(&scoring, options->context, session.replica, err) &&

@@ -4,9 +4,9 @@
 #include "cli/output.h"
 #include "cli/site.h"
 #include "common/file.h"
-#include "common/host.h"
+#include "common/host/host.h"
 #include "common/log.h"
-#include "common/model_folder.h"
+#include "common/settings/model_folder.h"
 #include "engine/advice.h"
 #include "model/precision.h"
 

@@ -2,8 +2,8 @@
 
 #include "cli/output.h"
 #include "common/log.h"
-#include "common/sampling.h"
-#include "text/conversation.h"
+#include "common/tensor/sampling.h"
+#include "text/chat/conversation.h"
 
 #include <limits.h>
 #include <math.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/llmclient.h"
-#include "common/option.h"
+#include "common/settings/option.h"
 #include "json/json.h"
 
 typedef struct {

@@ -3,9 +3,9 @@
 #include "cli/interrupt.h"
 #include "cli/progress.h"
 #include "common/clock.h"
-#include "common/host.h"
+#include "common/host/host.h"
 #include "common/log.h"
-#include "common/model_folder.h"
+#include "common/settings/model_folder.h"
 #include "quantizer/quantizer.h"
 
 #include <signal.h>

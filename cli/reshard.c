@@ -4,9 +4,9 @@
 #include "cli/interrupt.h"
 #include "cli/progress.h"
 #include "common/clock.h"
-#include "common/host.h"
+#include "common/host/host.h"
 #include "common/log.h"
-#include "common/model_folder.h"
+#include "common/settings/model_folder.h"
 #include "model/precision.h"
 
 #include <signal.h>

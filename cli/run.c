@@ -1,7 +1,7 @@
 #include "cli/batch.h"
 #include "cli/commands.h"
 
-static bool start_private(Session *session, const Settings *settings, Error *err) {
+static bool start_private(CliSession *session, const Settings *settings, Error *err) {
     return session_start(session, settings, CLUSTER_PRIVATE, err);
 }
 

@@ -39,7 +39,7 @@ static void look(LlmClient **client, Cluster *cluster) {
 
 /* SIGHUP and a first SIGTERM drain, and any other signal ends it at once. A terminal that closes may send
  * several SIGHUPs. */
-static void supervise(Session *session, const Settings *settings) {
+static void supervise(CliSession *session, const Settings *settings) {
     if (!settings->quiet)
         log_line("serving at %s until Ctrl-C", settings->coordinator);
     Cluster *cluster = session->cluster;
@@ -67,7 +67,7 @@ static void supervise(Session *session, const Settings *settings) {
 
 static bool serve(const Settings *settings, const void *options, Error *err) {
     (void)options;
-    Session session = {0};
+    CliSession session = {0};
     bool ok = check_endpoint_is_free(settings, err) && session_start(&session, settings, CLUSTER_PUBLIC, err);
     if (ok)
         supervise(&session, settings);

@@ -22,17 +22,17 @@ bool session_error(const LlmError *cause, Error *err) {
     return false;
 }
 
-static bool check(Session *session, Error *err) {
+static bool check(CliSession *session, Error *err) {
     return interrupt_check(err) && (!session->cluster || cluster_check(session->cluster, err));
 }
 
 /* A signal or the end of a process explains more than the client's failure that follows from it. */
-static bool fail(Session *session, const LlmError *cause, Error *err) {
+static bool fail(CliSession *session, const LlmError *cause, Error *err) {
     return check(session, err) && session_error(cause, err);
 }
 
 /* The first tries are short, so that a coordinator that cannot start is noticed soon. */
-static bool connect_to_own(Session *session, Error *err) {
+static bool connect_to_own(CliSession *session, Error *err) {
     LlmOptions options = LLM_OPTIONS_INIT;
     options.key_text = cluster_client_key(session->cluster);
     LlmError cause;
@@ -48,7 +48,7 @@ static bool connect_to_own(Session *session, Error *err) {
 }
 
 /* Points `replica` at one that is ready, and returns how many are. */
-static int count_ready(Session *session, double *progress) {
+static int count_ready(CliSession *session, double *progress) {
     int ready = 0;
     for (int i = 0; i < session->status->replica_count; i++) {
         const LlmReplica *replica = session->status->replicas[i];
@@ -62,7 +62,7 @@ static int count_ready(Session *session, double *progress) {
 }
 
 /* `seconds` have passed since a replica last joined or loaded more. */
-static bool keep_waiting(const Session *session, double seconds, Error *err) {
+static bool keep_waiting(const CliSession *session, double seconds, Error *err) {
     const LlmStatus *status = session->status;
     if (session->cluster) /* which ends a start that is stuck */
         return true;
@@ -80,7 +80,7 @@ static bool keep_waiting(const Session *session, double seconds, Error *err) {
         JOIN_SECONDS);
 }
 
-static bool wait_until_ready(Session *session, int wanted, Error *err) {
+static bool wait_until_ready(CliSession *session, int wanted, Error *err) {
     double last_change = clock_seconds(), last_state = 0;
     for (int pause_ms = 5; check(session, err); pause_ms = MIN(pause_ms + 1, CHECK_MS)) {
         LlmError cause;
@@ -117,7 +117,7 @@ static void log_ready(const LlmReplica *replica, double seconds) {
              replica->max_context);
 }
 
-bool session_start(Session *session, const Settings *settings, ClusterKind kind, Error *err) {
+bool session_start(CliSession *session, const Settings *settings, ClusterKind kind, Error *err) {
     interrupt_catch();
     double start = clock_seconds();
     session->cluster = cluster_start(settings, kind, err);
@@ -135,28 +135,28 @@ LlmClient *session_open_client(const Settings *settings, LlmError *cause) {
     return llm_connect(settings->coordinator, &options, cause);
 }
 
-bool session_connect(Session *session, const Settings *settings, Error *err) {
+bool session_connect(CliSession *session, const Settings *settings, Error *err) {
     interrupt_catch();
     LlmError cause;
     session->client = session_open_client(settings, &cause);
     return session->client ? wait_until_ready(session, 1, err) : fail(session, &cause, err);
 }
 
-void session_close(Session *session) {
+void session_close(CliSession *session) {
     progress_clear();
     llm_status_free(session->status);
     llm_close(session->client);
     cluster_stop(session->cluster);
-    *session = (Session){0};
+    *session = (CliSession){0};
 }
 
-bool session_submit(Session *session, const LlmRequest *request, Error *err) {
+bool session_submit(CliSession *session, const LlmRequest *request, Error *err) {
     LlmError cause;
     return llm_submit(session->client, request, &cause) || session_error(&cause, err);
 }
 
 /* A request fails a moment before the end of the process that caused it is known, and the end says more. */
-static bool check_after_failure(Session *session, Error *err) {
+static bool check_after_failure(CliSession *session, Error *err) {
     LlmStatus *status = llm_status(session->client, NULL);
     bool is_whole = status && status->replica_count > 0;
     llm_status_free(status);
@@ -167,7 +167,7 @@ static bool check_after_failure(Session *session, Error *err) {
     return is_whole || error_runtime(err, "the cluster has stopped answering");
 }
 
-const LlmEvent *session_next(Session *session, Error *err) {
+const LlmEvent *session_next(CliSession *session, Error *err) {
     while (interrupt_check(err)) {
         if (clock_seconds() >= session->next_check) {
             session->next_check = clock_seconds() + CHECK_MS / 1000.0;

@@ -12,23 +12,23 @@ typedef struct {
     LlmStatus *status;
     const LlmReplica *replica; /* one that was ready, in `status` */
     double next_check;
-} Session;
+} CliSession;
 
 /* Starts a cluster, and shows its progress until every replica is ready. */
-bool session_start(Session *session, const Settings *settings, ClusterKind kind, Error *err);
+bool session_start(CliSession *session, const Settings *settings, ClusterKind kind, Error *err);
 
 /* Connects to --coordinator, and waits for one replica to be ready. */
-bool session_connect(Session *session, const Settings *settings, Error *err);
+bool session_connect(CliSession *session, const Settings *settings, Error *err);
 
 /* A client of --coordinator, with --key-file. */
 LlmClient *session_open_client(const Settings *settings, LlmError *cause);
 
-void session_close(Session *session);
+void session_close(CliSession *session);
 
-bool session_submit(Session *session, const LlmRequest *request, Error *err);
+bool session_submit(CliSession *session, const LlmRequest *request, Error *err);
 
 /* Waits for the next event. A request must be in flight. */
-const LlmEvent *session_next(Session *session, Error *err);
+const LlmEvent *session_next(CliSession *session, Error *err);
 
 /* Always fails, with the client library's error. */
 bool session_error(const LlmError *cause, Error *err);

@@ -1,7 +1,7 @@
 #include "cli/site.h"
 
 #include "cli/launch/hosts.h"
-#include "common/host.h"
+#include "common/host/host.h"
 
 #include <stdlib.h>
 #include <string.h>

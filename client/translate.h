@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/session.h"
-#include "common/sampling.h"
+#include "common/tensor/sampling.h"
 
 /* A Submit and what it points to, apart from the caller's prompt and stop strings. */
 typedef struct {

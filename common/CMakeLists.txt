@@ -1,29 +1,29 @@
 llm_library(llm_common
-  SOURCES aliases.c
-          claim.c
-          clock.c
-          dtype.c
+  SOURCES clock.c
           error.c
           file.c
           futex.c
-          gpus.c
-          host.c
+          host/claim.c
+          host/gpus.c
+          host/host.c
+          host/interface.c
+          host/room.c
           id_map.c
-          importer.c
-          interface.c
           lines.c
           log.c
-          model_folder.c
-          option.c
           pool.c
-          properties.c
-          room.c
-          sampling.c
-          settings.c
-          settings_read.c
+          settings/aliases.c
+          settings/importer.c
+          settings/model_folder.c
+          settings/option.c
+          settings/properties.c
+          settings/read.c
+          settings/settings.c
           spool.c
+          tensor/dtype.c
+          tensor/sampling.c
+          tensor/transpose.c
+          tensor/weights.c
           thread.c
           tokenizer_file.c
-          transpose.c
-          weights.c
   LINK Threads::Threads m ${CMAKE_DL_LIBS})

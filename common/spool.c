@@ -14,7 +14,7 @@ enum { BATCH_BYTES = 256 << 10, PATIENCE_MS = 20, PARTING_MS = 1000 };
 typedef struct {
     size_t size, dropped_lines; /* those were dropped after the text */
     char text[BATCH_BYTES];
-} Batch;
+} Backlog;
 
 /* Callers fill one batch while the thread writes the other. */
 static struct {
@@ -24,7 +24,7 @@ static struct {
     bool is_busy;   /* something is yet to be written */
     bool is_behind; /* and a caller has waited for that in vain */
     int filling;
-    Batch batches[2];
+    Backlog batches[2];
 } spool;
 
 /* This thread blocks SIGPIPE, so a reader who has left is only an error, and the text is lost. */
@@ -43,7 +43,7 @@ static void write_whole(const char *text, size_t size) {
 }
 
 /* One line goes at a time, since a pipe may mix a longer write with another process's. */
-static void write_batch(Batch *batch) {
+static void write_batch(Backlog *batch) {
     for (const char *line = batch->text, *end = line + batch->size; line < end;) {
         const char *newline = memchr(line, '\n', (size_t)(end - line)), *next = newline ? newline + 1 : end;
         write_whole(line, (size_t)(next - line));
@@ -61,7 +61,7 @@ static void write_batch(Batch *batch) {
 static void *run(void *unused) {
     pthread_mutex_lock(&spool.lock);
     for (;;) {
-        Batch *batch = &spool.batches[spool.filling];
+        Backlog *batch = &spool.batches[spool.filling];
         if (batch->size == 0 && batch->dropped_lines == 0) {
             spool.is_busy = spool.is_behind = false;
             pthread_cond_broadcast(&spool.changed);
@@ -101,7 +101,7 @@ static void wait_until_written(long milliseconds) {
 
 void spool_add(const char *text, size_t size) {
     pthread_mutex_lock(&spool.lock);
-    Batch *batch = &spool.batches[spool.filling];
+    Backlog *batch = &spool.batches[spool.filling];
     if (batch->dropped_lines > 0 || size > BATCH_BYTES - batch->size) {
         batch->dropped_lines++;
     } else {

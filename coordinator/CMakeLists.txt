@@ -13,15 +13,15 @@ llm_library(llm_coordinator
           http/http.c
           http/ignored.c
           http/linger.c
-          http/openai_answer.c
-          http/openai_query.c
+          http/openai/answer.c
+          http/openai/query.c
           http/port.c
           http/problem.c
           http/query.c
           http/reading.c
           http/routes.c
-          http/tgi_answer.c
-          http/tgi_query.c
+          http/tgi/answer.c
+          http/tgi/query.c
           http/tokens.c
           http/writer.c
           job.c

@@ -9,14 +9,14 @@
 typedef struct {
     Task task;
     Encoded result; /* its entry in the map, since that begins with the id */
-    Model *model;
+    TextModel *model;
     Bytes text;
     PromptKind kind;
 } Encoding;
 
 struct Encoder {
     IdMap results; /* of the encodings that are not cancelled */
-    Lanes *lanes;
+    WorkLanes *lanes;
 };
 
 static void discard(Task *task) {
@@ -29,7 +29,7 @@ static void discard(Task *task) {
 
 static void encode(Task *task) {
     Encoding *encoding = (Encoding *)task;
-    const Model *model = encoding->model;
+    const TextModel *model = encoding->model;
     Error err;
     Span text = {encoding->text.data, encoding->text.size};
     TokenIds *tokens = &encoding->result.tokens;
@@ -67,7 +67,7 @@ int encoder_descriptor(const Encoder *encoder) {
     return lanes_descriptor(encoder->lanes);
 }
 
-bool encoder_add(Encoder *encoder, uint64_t id, Model *model, Bytes *text, PromptKind kind, Error *err) {
+bool encoder_add(Encoder *encoder, uint64_t id, TextModel *model, Bytes *text, PromptKind kind, Error *err) {
     Encoding *encoding = malloc(sizeof *encoding);
     if (!encoding)
         return error_no_memory(err);

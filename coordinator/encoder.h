@@ -22,7 +22,7 @@ void encoder_free(Encoder *encoder);
 int encoder_descriptor(const Encoder *encoder);
 
 /* On success, takes over `text` and empties it. */
-bool encoder_add(Encoder *encoder, uint64_t id, Model *model, Bytes *text, PromptKind kind, Error *err);
+bool encoder_add(Encoder *encoder, uint64_t id, TextModel *model, Bytes *text, PromptKind kind, Error *err);
 
 /* encoder_take will not give `id`. Ignores an id that it does not hold. */
 void encoder_cancel(Encoder *encoder, uint64_t id);

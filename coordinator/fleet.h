@@ -26,8 +26,8 @@ struct Replica {
 typedef struct {
     Listener *listener;
     TAILQ_HEAD(, Replica) replicas;
-    Model *model;   /* NULL while there is no replica */
-    uint64_t epoch; /* advances when a first replica brings another model or dtype than the last one had */
+    TextModel *model; /* NULL while there is no replica */
+    uint64_t epoch;   /* advances when a first replica brings another model or dtype than the last one had */
     Wire__Description *departed; /* that last one's */
     uint64_t weights_digest;     /* of the last replica that loaded; 0 if none has said */
     float silence_timeout;

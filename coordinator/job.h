@@ -4,7 +4,7 @@
 
 #include "coordinator/model.h"
 #include "coordinator/stops.h"
-#include "text/stream.h"
+#include "text/tokenizer/stream.h"
 
 #include <sys/queue.h>
 
@@ -32,9 +32,9 @@ typedef struct Job {
     bool keep_stop;  /* the text ends after a stop string or token. The submitter may set this and the next */
     size_t truncate; /* the most tokens of the prompt to keep; 0 keeps all */
     TextStream *stream;
-    Model *model;   /* retained from when the job is first tokenized or checked */
-    uint64_t epoch; /* the fleet's at that time */
-    bool overflows; /* it is failing because its prompt and max_tokens fit no replica's limits */
+    TextModel *model; /* retained from when the job is first tokenized or checked */
+    uint64_t epoch;   /* the fleet's at that time */
+    bool overflows;   /* it is failing because its prompt and max_tokens fit no replica's limits */
     int generated;
     int scored; /* the position of the last prompt token whose score was delivered */
     int cached_tokens;

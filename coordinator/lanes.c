@@ -13,13 +13,13 @@
 typedef TAILQ_HEAD(TaskList, Task) TaskList;
 
 struct Lane {
-    Lanes *owner;
+    WorkLanes *owner;
     pthread_t thread;
     pthread_cond_t wake;
     TaskList queue;
 };
 
-struct Lanes {
+struct WorkLanes {
     int descriptor;
     size_t count;         /* that have started */
     pthread_mutex_t lock; /* guards what follows, and each task's `queued_in` and `link` */
@@ -30,7 +30,7 @@ struct Lanes {
 
 static void *run_lane(void *argument) {
     Lane *lane = argument;
-    Lanes *lanes = lane->owner;
+    WorkLanes *lanes = lane->owner;
     pthread_mutex_lock(&lanes->lock);
     while (!lanes->closing) {
         Task *task = TAILQ_FIRST(&lane->queue);
@@ -51,7 +51,7 @@ static void *run_lane(void *argument) {
     return NULL;
 }
 
-static bool start_threads(Lanes *lanes, Error *err) {
+static bool start_threads(WorkLanes *lanes, Error *err) {
     if (lanes->descriptor < 0)
         return error_runtime(err, "cannot make an eventfd: %s", strerror(errno));
     for (; lanes->count < COUNT_OF(lanes->items); lanes->count++) {
@@ -64,13 +64,14 @@ static bool start_threads(Lanes *lanes, Error *err) {
     return true;
 }
 
-Lanes *lanes_create(Error *err) {
-    Lanes *lanes = malloc(sizeof *lanes);
+WorkLanes *lanes_create(Error *err) {
+    WorkLanes *lanes = malloc(sizeof *lanes);
     if (!lanes) {
         error_no_memory(err);
         return NULL;
     }
-    *lanes = (Lanes){.descriptor = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), .lock = PTHREAD_MUTEX_INITIALIZER};
+    *lanes =
+        (WorkLanes){.descriptor = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), .lock = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&lanes->done);
     if (start_threads(lanes, err))
         return lanes;
@@ -78,7 +79,7 @@ Lanes *lanes_create(Error *err) {
     return NULL;
 }
 
-void lanes_free(Lanes *lanes) {
+void lanes_free(WorkLanes *lanes) {
     if (!lanes)
         return;
     pthread_mutex_lock(&lanes->lock);
@@ -93,11 +94,11 @@ void lanes_free(Lanes *lanes) {
     free(lanes);
 }
 
-int lanes_descriptor(const Lanes *lanes) {
+int lanes_descriptor(const WorkLanes *lanes) {
     return lanes->descriptor;
 }
 
-void lanes_add(Lanes *lanes, Task *task, size_t bytes) {
+void lanes_add(WorkLanes *lanes, Task *task, size_t bytes) {
     Lane *lane = task->queued_in = &lanes->items[bytes > LARGE_TASK_BYTES];
     pthread_mutex_lock(&lanes->lock);
     TAILQ_INSERT_TAIL(&lane->queue, task, link);
@@ -105,7 +106,7 @@ void lanes_add(Lanes *lanes, Task *task, size_t bytes) {
     pthread_cond_signal(&lane->wake);
 }
 
-void lanes_cancel(Lanes *lanes, Task *task) {
+void lanes_cancel(WorkLanes *lanes, Task *task) {
     task->cancelled = true;
     pthread_mutex_lock(&lanes->lock);
     bool was_queued = task->queued_in != NULL;
@@ -116,7 +117,7 @@ void lanes_cancel(Lanes *lanes, Task *task) {
         task->discard(task);
 }
 
-static Task *pop_done(Lanes *lanes) {
+static Task *pop_done(WorkLanes *lanes) {
     pthread_mutex_lock(&lanes->lock);
     Task *task = TAILQ_FIRST(&lanes->done);
     if (task) {
@@ -128,7 +129,7 @@ static Task *pop_done(Lanes *lanes) {
     return task;
 }
 
-Task *lanes_take(Lanes *lanes) {
+Task *lanes_take(WorkLanes *lanes) {
     Task *task;
     while ((task = pop_done(lanes)) && task->cancelled)
         task->discard(task);

@@ -7,7 +7,7 @@
 
 #include <sys/queue.h>
 
-typedef struct Lanes Lanes;
+typedef struct WorkLanes WorkLanes;
 typedef struct Lane Lane;
 
 /* The first member of its owner's struct. The owner sets the two functions, and the rest starts as 0. */
@@ -19,19 +19,19 @@ typedef struct Task {
     TAILQ_ENTRY(Task) link;
 } Task;
 
-Lanes *lanes_create(Error *err);
+WorkLanes *lanes_create(Error *err);
 
 /* Every task must have been taken or cancelled. Waits for those that still run. Accepts NULL. */
-void lanes_free(Lanes *lanes);
+void lanes_free(WorkLanes *lanes);
 
 /* Becomes readable when lanes_take has something. */
-int lanes_descriptor(const Lanes *lanes);
+int lanes_descriptor(const WorkLanes *lanes);
 
 /* `bytes` is the size of its input. The task is not the caller's again until lanes_take gives it. */
-void lanes_add(Lanes *lanes, Task *task, size_t bytes);
+void lanes_add(WorkLanes *lanes, Task *task, size_t bytes);
 
 /* For a task that has not been taken. It is discarded, now or once it has run. */
-void lanes_cancel(Lanes *lanes, Task *task);
+void lanes_cancel(WorkLanes *lanes, Task *task);
 
 /* A task that has run. Call this until it is NULL. */
-Task *lanes_take(Lanes *lanes);
+Task *lanes_take(WorkLanes *lanes);

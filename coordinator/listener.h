@@ -1,7 +1,7 @@
 /* The one ROUTER socket, which clients and replicas share. */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "coordinator/gate.h"
 #include "proto/endpoint.h"
 

@@ -1,5 +1,5 @@
 #include "common/log.h"
-#include "common/settings_read.h"
+#include "common/settings/read.h"
 #include "common/thread.h"
 #include "coordinator/server.h"
 

@@ -1,6 +1,6 @@
 #include "coordinator/metrics_page.h"
 
-#include "common/maths.h"
+#include "common/tensor/maths.h"
 
 #include <inttypes.h>
 #include <stdio.h>

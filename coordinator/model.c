@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-static bool read_files(Model *model, const Wire__Join *join, Error *err) {
+static bool read_files(TextModel *model, const Wire__Join *join, Error *err) {
     TextFiles files = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < join->n_files + join->n_more_files; i++) {
@@ -16,7 +16,7 @@ static bool read_files(Model *model, const Wire__Join *join, Error *err) {
     return model->chat != NULL;
 }
 
-static bool keep_end_tokens(Model *model, const Wire__Join *join, Error *err) {
+static bool keep_end_tokens(TextModel *model, const Wire__Join *join, Error *err) {
     if (join->n_end_tokens > WIRE_MAX_STOP_IDS)
         return error_input(err, "it has more than %d end tokens", WIRE_MAX_STOP_IDS);
     model->end_tokens = calloc(join->n_end_tokens + 1, sizeof *model->end_tokens);
@@ -25,13 +25,13 @@ static bool keep_end_tokens(Model *model, const Wire__Join *join, Error *err) {
     return model->end_tokens || error_no_memory(err);
 }
 
-Model *model_create(const Wire__Join *join, Error *err) {
-    Model *model = malloc(sizeof *model);
+TextModel *model_create(const Wire__Join *join, Error *err) {
+    TextModel *model = malloc(sizeof *model);
     if (!model) {
         error_no_memory(err);
         return NULL;
     }
-    *model = (Model){.references = 1};
+    *model = (TextModel){.references = 1};
     defaults_read(join, &model->defaults, &model->defaults_failure);
     if (keep_end_tokens(model, join, err) && read_files(model, join, err))
         return model;
@@ -39,19 +39,19 @@ Model *model_create(const Wire__Join *join, Error *err) {
     return NULL;
 }
 
-Model *model_retain(Model *model) {
+TextModel *model_retain(TextModel *model) {
     model->references++;
     return model;
 }
 
-bool model_ends_at(const Model *model, int32_t id) {
+bool model_ends_at(const TextModel *model, int32_t id) {
     for (size_t i = 0; i < model->end_token_count; i++)
         if (model->end_tokens[i] == id)
             return true;
     return false;
 }
 
-void model_release(Model *model) {
+void model_release(TextModel *model) {
     if (!model || --model->references > 0)
         return;
     free(model->end_tokens);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "coordinator/defaults.h"
-#include "text/chat.h"
+#include "text/chat/chat.h"
 
 typedef struct {
     Tokenizer *tokenizer;
@@ -13,12 +13,12 @@ typedef struct {
     Defaults defaults;
     Error defaults_failure; /* of kind ERROR_NONE where they could be read */
     int references;
-} Model;
+} TextModel;
 
-Model *model_create(const Wire__Join *join, Error *err);
-Model *model_retain(Model *model);
+TextModel *model_create(const Wire__Join *join, Error *err);
+TextModel *model_retain(TextModel *model);
 
-bool model_ends_at(const Model *model, int32_t id);
+bool model_ends_at(const TextModel *model, int32_t id);
 
 /* Accepts NULL. */
-void model_release(Model *model);
+void model_release(TextModel *model);

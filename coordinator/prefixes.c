@@ -1,7 +1,7 @@
 #include "coordinator/prefixes.h"
 
-#include "common/maths.h"
 #include "common/random.h"
+#include "common/tensor/maths.h"
 
 #include <stdlib.h>
 

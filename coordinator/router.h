@@ -8,7 +8,7 @@
 #pragma once
 
 #include "common/id_map.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "coordinator/encoder.h"
 #include "coordinator/fleet.h"
 #include "coordinator/metrics.h"

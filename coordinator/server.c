@@ -75,14 +75,14 @@ static void beat_replicas(Server *server) {
 /* The defaults decide answers only where they are used, so only then must replicas agree on them. */
 static bool check_defaults(const Server *server, const Wire__Join *join, Error *err) {
     Defaults offered;
-    const Model *served = server->fleet.model;
+    const TextModel *served = server->fleet.model;
     return !server->router.uses_defaults ||
            (defaults_read(join, &offered, err) &&
             (!served || defaults_check_same(&served->defaults, &offered, err)));
 }
 
 static void log_defaults(const Server *server) {
-    const Model *model = server->fleet.model;
+    const TextModel *model = server->fleet.model;
     bool is_used = server->router.uses_defaults;
     if (is_used && model->defaults.unbuilt[0])
         log_line("warning: generation_config.json asks for what is not built, and has no effect: %s",

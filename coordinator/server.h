@@ -1,7 +1,7 @@
 /* The coordinator's loop: it hands each message to its owner, and keeps the heartbeat. */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "coordinator/clients.h"
 #include "coordinator/http/http.h"
 

@@ -201,7 +201,8 @@ static bool make_plan(const Budget *budget, Plan *out, Error *err) {
 
 static bool check_wishes(const Model *model, const Wishes *wishes, Error *err) {
     /* ALiBi has no table of positions to run off. */
-    int longest = model->position == POSITION_ALIBI ? MODEL_MAX_CONTEXT : MAX(model->context, model->longest_context);
+    int longest =
+        model->position == POSITION_ALIBI ? MODEL_MAX_CONTEXT : MAX(model->context, model->longest_context);
     int context = wishes->max_context ? wishes->max_context : model->context;
     int needed = MAX(wishes->max_context, wishes->max_input_tokens);
     if (wishes->max_context > longest)

@@ -2,8 +2,8 @@
  * agree, and so does `llm-cluster plan`. */
 #pragma once
 
-#include "common/gpus.h"
-#include "common/settings.h"
+#include "common/host/gpus.h"
+#include "common/settings/settings.h"
 #include "engine/request.h"
 #include "model/plan.h"
 

@@ -42,30 +42,35 @@ ExpertLimits footprint_experts(const Model *model, const Shard *shard) {
         LayerNeeds needs = footprint_of_layer(model, shard, layer);
         for (int i = 0; i < MAX_LAYER_BLOCKS; i++) {
             ExpertLimits own = needs.blocks[i].experts;
-            most = (ExpertLimits){MAX(most.chosen, own.chosen), MAX(most.hidden, own.hidden), MAX(most.width, own.width)};
+            most = (ExpertLimits){MAX(most.chosen, own.chosen), MAX(most.hidden, own.hidden),
+                                  MAX(most.width, own.width)};
         }
     }
     return most;
 }
 
-/* For each expert that a row chooses, a GPU keeps three activations and an output. A CPU keeps one activation, which
- * it may quantize, and each of its threads has room for the rows in hand. */
+/* For each expert that a row chooses, a GPU keeps three activations and an output. A CPU keeps one
+ * activation, which it may quantize, and each of its threads has room for the rows in hand. */
 static uint64_t expert_bytes(ExpertLimits experts, uint64_t rows, int threads, bool on_gpu) {
-    uint64_t pairs = rows * (uint64_t)experts.chosen, width = (uint64_t)experts.width, hidden = (uint64_t)experts.hidden;
+    uint64_t pairs = rows * (uint64_t)experts.chosen, width = (uint64_t)experts.width,
+             hidden = (uint64_t)experts.hidden;
     if (on_gpu)
         return pairs * (3 * width * sizeof(uint16_t) + hidden * sizeof(float));
-    uint64_t thread_bytes = MIN(rows, CPU_EXPERT_ROWS) * (hidden + 2 * MIN(width, CPU_EXPERT_COLUMNS)) * sizeof(float);
+    uint64_t thread_bytes =
+        MIN(rows, CPU_EXPERT_ROWS) * (hidden + 2 * MIN(width, CPU_EXPERT_COLUMNS)) * sizeof(float);
     return pairs * width * (sizeof(float) + QUANTIZED_INPUT_BYTES) + (uint64_t)threads * thread_bytes;
 }
 
 static uint64_t buffer_bytes(const BlockNeeds *needs) {
     uint64_t bytes = 0;
     for (const BufferNeed *buffer = needs->buffers; buffer < needs->buffers + needs->buffer_count; buffer++)
-        bytes += (uint64_t)buffer->columns * (buffer->kind == BUFFER_PARTIAL ? sizeof(double) : sizeof(float));
+        bytes +=
+            (uint64_t)buffer->columns * (buffer->kind == BUFFER_PARTIAL ? sizeof(double) : sizeof(float));
     return bytes;
 }
 
-uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limits *limits, int threads, bool on_gpu) {
+uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limits *limits, int threads,
+                              bool on_gpu) {
     uint64_t hidden = (uint64_t)model->hidden, widest_input = hidden;
     uint64_t floats = 2 + (uint64_t)footprint_branches(model); /* with the residual and the normed input */
     uint64_t row_bytes = hidden * (floats * sizeof(float) + sizeof(double));

@@ -22,7 +22,8 @@ int footprint_branches(const Model *model);
 ExpertLimits footprint_experts(const Model *model, const Shard *shard);
 
 /* About what a rank needs besides its weights and its KV cache. */
-uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limits *limits, int threads, bool on_gpu);
+uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limits *limits, int threads,
+                              bool on_gpu);
 
 /* The widest window that any block of the model keeps; 0 for none. */
 int footprint_window(const Model *model);

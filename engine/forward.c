@@ -11,7 +11,7 @@ struct Forward {
     const Shard *shard;
     const WeightSet *ends;
     Buffer *frequencies[MODEL_MAX_ROPES];
-    Buffer *logits;       /* [up to LOGIT_ROWS][footprint_logits] */
+    Buffer *logits;     /* [up to LOGIT_ROWS][footprint_logits] */
     LayerPass layers[]; /* the shard's, from 0 */
 };
 
@@ -23,7 +23,10 @@ static void embed(Forward *forward) {
     const Weight *weights = forward->ends->of;
     PASS_RUN(pass, embed, EmbedOp, .table = weights[PART_EMBEDDING].matrix,
              .first_token = forward->shard->vocabulary.begin, .output = pass->partial);
-    pass_add_partials(pass, (AddOp){.residual = pass->residual, .overwrite = true, .multiplier = pass->model->embedding_multiplier, .positions = weights[PART_POSITIONS].values});
+    pass_add_partials(pass, (AddOp){.residual = pass->residual,
+                                    .overwrite = true,
+                                    .multiplier = pass->model->embedding_multiplier,
+                                    .positions = weights[PART_POSITIONS].values});
     if (weights[PART_EMBEDDING_NORM].values)
         pass_normalize(pass, pass->residual, &weights[PART_EMBEDDING_NORM], pass->residual);
 }
@@ -32,8 +35,8 @@ static void make_angles(Forward *forward) {
     Pass *pass = &forward->pass;
     for (int i = 0; i < MODEL_MAX_ROPES; i++)
         if (pass->angles[i])
-            PASS_RUN(pass, angles, AnglesOp, .frequencies = forward->frequencies[i], .angles = pass->angles[i],
-                     .magnitude = pass->model->ropes[i].magnitude);
+            PASS_RUN(pass, angles, AnglesOp, .frequencies = forward->frequencies[i],
+                     .angles = pass->angles[i], .magnitude = pass->model->ropes[i].magnitude);
 }
 
 static void sample(Forward *forward, Range outputs) {
@@ -105,9 +108,11 @@ static bool create_buffer(const Builder *builder, BufferKind kind, int rows, int
 static bool create_shared_buffers(const Builder *builder) {
     Forward *forward = builder->forward;
     Pass *pass = &forward->pass;
-    int rows = builder->limits->max_batch_tokens, hidden = pass->model->hidden, branches = footprint_branches(pass->model);
+    int rows = builder->limits->max_batch_tokens, hidden = pass->model->hidden,
+        branches = footprint_branches(pass->model);
     return (branches < 1 || create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->branch)) &&
-           (branches < 2 || create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->side_branch)) && create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->residual) &&
+           (branches < 2 || create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->side_branch)) &&
+           create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->residual) &&
            create_buffer(builder, BUFFER_ACTIVATION, rows, hidden, &pass->normed) &&
            create_buffer(builder, BUFFER_PARTIAL, rows, hidden, &pass->partial) &&
            create_buffer(builder, BUFFER_FLOAT, MIN(rows, LOGIT_ROWS),
@@ -125,7 +130,8 @@ static bool create_rope(const Builder *builder, int number) {
         frequencies[pair] = rope_frequency(rope, pair);
     forward->frequencies[number] = pass_constants(pass, frequencies, rope->channels / 2, builder->err);
     return forward->frequencies[number] &&
-           create_buffer(builder, BUFFER_FLOAT, builder->limits->max_batch_tokens, rope->channels, &pass->angles[number]);
+           create_buffer(builder, BUFFER_FLOAT, builder->limits->max_batch_tokens, rope->channels,
+                         &pass->angles[number]);
 }
 
 /* Gives a block what it needs. It uses the buffers of `twin`, unless that is NULL. */
@@ -134,7 +140,8 @@ static bool equip(const Builder *builder, LayerBlock *block, const BlockNeeds *n
     for (int i = 0; i < needs->buffer_count; i++) {
         if (twin)
             block->buffers[i] = twin->buffers[i];
-        else if (!create_buffer(builder, needs->buffers[i].kind, builder->limits->max_batch_tokens, needs->buffers[i].columns, &block->buffers[i]))
+        else if (!create_buffer(builder, needs->buffers[i].kind, builder->limits->max_batch_tokens,
+                                needs->buffers[i].columns, &block->buffers[i]))
             return false;
     }
     if (needs->has_cache) {
@@ -200,7 +207,8 @@ Forward *forward_create(const Placement *placement, const Weights *weights, cons
     for (int index = 0; ok && index < shard->layers.count; index++)
         ok = create_layer(&builder, shard->layers.begin + index, &weights->layers[index]);
     StepLimits most = {step_capacity(limits), limits->max_context,
-                       shard->last && shard->leader ? placement->model->vocabulary : 0, footprint_experts(placement->model, shard)};
+                       shard->last && shard->leader ? placement->model->vocabulary : 0,
+                       footprint_experts(placement->model, shard)};
     if (ok && backend->prepare(backend, &most, err))
         return forward;
     free(forward);

@@ -7,7 +7,8 @@ void layer_pass_link(LayerPass *layer, const Model *model) {
         layer->blocks[i].accumulates = !block_output_norm(&layer->blocks[i]);
 }
 
-/* An op that adds the partial and the biases of the blocks whose outputs it holds, of which there are at most two. */
+/* An op that adds the partial and the biases of the blocks whose outputs it holds, of which there are at most
+ * two. */
 static AddOp addition_of(const LayerPass *layer, Range blocks, Buffer *to) {
     AddOp op = {.residual = to};
     for (int i = 0; i < blocks.count; i++)
@@ -29,7 +30,8 @@ static void add_normalized_branch(Pass *pass, const Weight *norm) {
              .multiplier = pass->model->branch_multiplier);
 }
 
-/* Adds the outputs of some blocks that have run to the residual, through a norm if the layer has that part. */
+/* Adds the outputs of some blocks that have run to the residual, through a norm if the layer has that part.
+ */
 static void add_outputs(Pass *pass, const LayerPass *layer, Range blocks, Part norm) {
     if (layer->weights->of[norm].values) {
         sum_apart(pass, layer, blocks, pass->branch);
@@ -79,5 +81,6 @@ void layer_pass_run(Pass *pass, const LayerPass *layer) {
     }
 
     if (weights[PART_LAYER_SCALE].values)
-        PASS_RUN(pass, scale, ScaleOp, .rows = pass->rows, .values = pass->residual, .by = weights[PART_LAYER_SCALE].values);
+        PASS_RUN(pass, scale, ScaleOp, .rows = pass->rows, .values = pass->residual,
+                 .by = weights[PART_LAYER_SCALE].values);
 }

@@ -1,4 +1,5 @@
-/* One layer of the forward pass: its blocks, the norms around them, and how their outputs join the residual. */
+/* One layer of the forward pass: its blocks, the norms around them, and how their outputs join the residual.
+ */
 #pragma once
 
 #include "engine/blocks/block.h"
@@ -9,7 +10,8 @@ typedef struct {
     int count;
 } LayerPass;
 
-/* Tells each block whether it adds to the partial or begins it. Call once the blocks have their types and weights. */
+/* Tells each block whether it adds to the partial or begins it. Call once the blocks have their types and
+ * weights. */
 void layer_pass_link(LayerPass *layer, const Model *model);
 
 void layer_pass_run(Pass *pass, const LayerPass *layer);

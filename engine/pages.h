@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/error.h"
-#include "common/maths.h"
+#include "common/tensor/maths.h"
 
 typedef struct Pages Pages;
 

@@ -2,8 +2,8 @@
 
 void pass_normalize(Pass *pass, const Buffer *input, const Weight *norm, Buffer *output) {
     PASS_RUN(pass, norm, NormOp, .rows = pass->rows, .kind = pass->model->norm,
-             .epsilon = pass->model->norm_epsilon, .input = input, .weight = norm->values,
-             .bias = norm->bias, .output = output);
+             .epsilon = pass->model->norm_epsilon, .input = input, .weight = norm->values, .bias = norm->bias,
+             .output = output);
 }
 
 void pass_multiply(Pass *pass, const WeightSet *weights, Part part, MatmulOp op) {

@@ -23,8 +23,9 @@ typedef struct {
     Buffer *residual; /* [rows][hidden]: every rank of a stage has all of it */
     Buffer *normed;   /* [rows][hidden]: a block's input */
     Buffer *partial;  /* [rows][hidden]: this rank's share of a block's output */
-    Buffer *branch, *side_branch; /* [rows][hidden] of floats: outputs that are normalized; NULL where none is */
-    Buffer *angles[MODEL_MAX_ROPES];   /* [rows][rotating channels]; NULL where the model has no such RoPE */
+    Buffer *branch,
+        *side_branch; /* [rows][hidden] of floats: outputs that are normalized; NULL where none is */
+    Buffer *angles[MODEL_MAX_ROPES]; /* [rows][rotating channels]; NULL where the model has no such RoPE */
 
     /* The step in hand: */
     const Batch *batch;

@@ -1,7 +1,7 @@
 /* What goes into the engine and what comes out of it: token ids, never text. */
 #pragma once
 
-#include "common/sampling.h"
+#include "common/tensor/sampling.h"
 
 typedef struct {
     uint64_t id;

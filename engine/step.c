@@ -1,6 +1,6 @@
 #include "engine/step.h"
 
-#include "common/maths.h"
+#include "common/tensor/maths.h"
 
 /* Without the prefix cache, the running sequences' tokens fit the KV cache. Those that share pages may have
  * more, and the scheduler then spreads them over several steps. Page tables get as much room as histories,

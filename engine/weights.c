@@ -95,7 +95,8 @@ static bool load_stack(Loader *loader, Range parts, WeightSet *out) {
     return true;
 }
 
-/* Creates the matrices of one part for all the layer's experts, and room for their biases if they have any. */
+/* Creates the matrices of one part for all the layer's experts, and room for their biases if they have any.
+ */
 static bool create_experts(Loader *loader, TensorId tensor, Weight *out) {
     Backend *backend = loader->backend;
     int experts = loader->model->layers[tensor.layer].experts, most_rows = 0;

@@ -5,8 +5,8 @@
  * of their sizes may be 0. */
 #pragma once
 
-#include "common/maths.h"
-#include "common/weights.h"
+#include "common/tensor/maths.h"
+#include "common/tensor/weights.h"
 #include "kernels/batch.h"
 
 typedef struct Backend Backend;
@@ -71,10 +71,10 @@ typedef struct {
 typedef struct {
     int rows;
     Buffer *residual;
-    bool overwrite; /* take the residual to be zero */
-    const Buffer *partial; /* or a float buffer */
+    bool overwrite;                      /* take the residual to be zero */
+    const Buffer *partial;               /* or a float buffer */
     const Buffer *biases[2], *positions; /* each may be NULL */
-    float multiplier; /* 0 for none */
+    float multiplier;                    /* 0 for none */
 } AddOp;
 
 /* Multiplies a float buffer in place. Then, unless the cap is 0, x becomes cap × tanh(x / cap). */
@@ -96,7 +96,8 @@ typedef struct {
 } NormOp;
 
 /* output = input × matrixᵀ + bias, for `rows` rows of the input from `first_row`, into the output's first.
- * A matrix with units gives a partial and takes no bias. A router, which is fp32 on any backend, takes and gives floats. */
+ * A matrix with units gives a partial and takes no bias. A router, which is fp32 on any backend, takes and
+ * gives floats. */
 typedef struct {
     int first_row, rows;
     const Matrix *matrix;
@@ -110,20 +111,21 @@ typedef struct {
 /* angles[row] = the cosines, then the sines, of the row's position times each frequency. */
 typedef struct {
     const Buffer *frequencies;
-    Buffer *angles; /* float, twice as wide */
+    Buffer *angles;  /* float, twice as wide */
     float magnitude; /* multiplies them all; 0 for none */
 } AnglesOp;
 
-/* An RMS norm over all of a row's query heads together, and another over all its KV heads, though the rank has only
- * some. square_heads puts the sum of the squares of each of the rank's heads in its place in `squares`, and 0 in the
- * others. The ranks add those up, which is exact, and norm_heads then normalizes in place. */
+/* An RMS norm over all of a row's query heads together, and another over all its KV heads, though the rank
+ * has only some. square_heads puts the sum of the squares of each of the rank's heads in its place in
+ * `squares`, and 0 in the others. The ranks add those up, which is exact, and norm_heads then normalizes in
+ * place. */
 typedef struct {
     Buffer *qkv; /* as in StoreOp */
     int head_size;
     Range heads, kv_heads; /* the rank's, of: */
     int all_heads, all_kv_heads;
-    bool copies_first_kv_head; /* so another rank gives its sum */
-    Buffer *squares; /* partial: [rows][all_heads + all_kv_heads] */
+    bool copies_first_kv_head;           /* so another rank gives its sum */
+    Buffer *squares;                     /* partial: [rows][all_heads + all_kv_heads] */
     const Buffer *query_norm, *key_norm; /* the weights of the rank's channels */
     float epsilon;
 } WideNormOp;
@@ -150,7 +152,7 @@ typedef struct {
     int window;           /* positions that a query sees, its own included; 0 for all */
     const Buffer *slopes; /* ALiBi, for each head; may be NULL */
     Buffer *output;       /* activation: [rows][heads × head_size] */
-    const Buffer *sinks; /* for each head, a score that joins the softmax and has no value; may be NULL */
+    const Buffer *sinks;  /* for each head, a score that joins the softmax and has no value; may be NULL */
 } AttendOp;
 
 /* output = f(input), or where gated, f(the input's first half) × its second half. */
@@ -160,13 +162,14 @@ typedef struct {
     bool gated;
     const Buffer *input;
     Buffer *output;
-    float limit; /* where gated, clamps the first half from above and the second from both sides; 0 for none */
+    float
+        limit; /* where gated, clamps the first half from above and the second from both sides; 0 for none */
 } ActivateOp;
 
 /* Each row chooses some experts by its logits. For each of them,
  *     output += weight × (down × activate(gate × input + gate's bias, up × input + up's bias) + down's bias).
- * A rank holds some units of each expert, or none, and the one with an expert's first unit adds down's bias. A row whose
- * logits are not finite comes out as NaN. */
+ * A rank holds some units of each expert, or none, and the one with an expert's first unit adds down's bias.
+ * A row whose logits are not finite comes out as NaN. */
 typedef struct {
     int rows;
     Routing routing;

@@ -1,7 +1,7 @@
 /* What one step computes: a run of new tokens for each of several sequences. Each token is one row. */
 #pragma once
 
-#include "common/sampling.h"
+#include "common/tensor/sampling.h"
 
 /* How a block keeps what it knows of earlier tokens. Each kind has its own pages, and its own page tables. */
 typedef enum {

@@ -113,8 +113,8 @@ Rect model_rect(const Model *model, TensorId tensor) {
                   model_axis(model, tensor.layer, tensor_columns(tensor))};
 }
 
-/* A layer has a place for every part, and then the further experts' parts, one expert after another. Each place
- * has two slots: a weight's and a bias's. */
+/* A layer has a place for every part, and then the further experts' parts, one expert after another. Each
+ * place has two slots: a weight's and a bias's. */
 static int places_in_layer(const Model *model) {
     return PART_COUNT + MAX(model->most_experts - 1, 0) * EXPERT_PARTS.count;
 }

@@ -2,8 +2,8 @@
  * devices. */
 #pragma once
 
-#include "common/maths.h"
-#include "common/weights.h"
+#include "common/tensor/maths.h"
+#include "common/tensor/weights.h"
 #include "model/layer.h"
 #include "model/rope.h"
 #include "model/tensor.h"
@@ -81,8 +81,8 @@ void model_set_layers(Model *model, int count, Layer layer);
 /* Gives a layer experts. It keeps its MLP. */
 void model_set_experts(Model *model, int layer, int experts, int width);
 
-/* Settles the frequencies of a RoPE that follows the context's length, given --max-context or 0. Returns whether
- * they are now those of a long context, which changes short answers too. */
+/* Settles the frequencies of a RoPE that follows the context's length, given --max-context or 0. Returns
+ * whether they are now those of a long context, which changes short answers too. */
 bool model_extend_context(Model *model, int wanted);
 
 Storage model_storage(const Model *model, TensorId tensor);

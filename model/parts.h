@@ -4,8 +4,8 @@
 
 #include "common/base.h"
 
-/* Each of these has a weight, and may have a bias. Digests of models take in these numbers, so a new part goes
- * at the end. */
+/* Each of these has a weight, and may have a bias. Digests of models take in these numbers, so a new part
+ * goes at the end. */
 typedef enum {
     PART_EMBEDDING,
     PART_POSITIONS,
@@ -62,7 +62,7 @@ typedef enum {
     AXIS_EXPERTS,
     /* The ranks of a stage share these out: */
     AXIS_VOCABULARY,
-    AXIS_HEADS, /* one index for each query head */
+    AXIS_HEADS,   /* one index for each query head */
     AXIS_QUERIES, /* the channels of all query heads */
     AXIS_KEYS,    /* the channels of all KV heads */
     AXIS_MLP,
@@ -93,8 +93,8 @@ typedef struct {
     BlockKind block;
     PartRole role;
     Axis rows, columns;
-    /* It reads the same input as the part before, and a rank holds the two in one form. Outside the experts they
-     * are one matrix, so that one matmul serves both. */
+    /* It reads the same input as the part before, and a rank holds the two in one form. Outside the experts
+     * they are one matrix, so that one matmul serves both. */
     bool stacked;
 } PartInfo;
 

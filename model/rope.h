@@ -2,7 +2,7 @@
  * context than a model was trained on. */
 #pragma once
 
-#include "common/maths.h"
+#include "common/tensor/maths.h"
 
 enum { ROPE_MAX_PAIRS = 512 };
 
@@ -26,8 +26,8 @@ typedef struct {
     RopeScaling scaling;
     double factor;
     int original_context; /* before any scaling */
-    /* ROPE_LLAMA3 and ROPE_YARN: a pair is slowed if it makes at most `slow_turns` in the original context, and
-     * kept if it makes at least `fast_turns`. */
+    /* ROPE_LLAMA3 and ROPE_YARN: a pair is slowed if it makes at most `slow_turns` in the original context,
+     * and kept if it makes at least `fast_turns`. */
     double slow_turns, fast_turns;
     bool rounds_blend; /* ROPE_YARN: the blend begins and ends at whole pairs */
     int turning_pairs; /* ROPE_PROPORTIONAL */

@@ -36,8 +36,8 @@ LayerShare shard_share(const Shard *shard, const Layer *layer) {
     return share;
 }
 
-/* Each expert is cut as evenly as can be, so the ranks have about the same work whichever a token chooses. The
- * units that are left over go round the ranks, on from where the last expert's ended. */
+/* Each expert is cut as evenly as can be, so the ranks have about the same work whichever a token chooses.
+ * The units that are left over go round the ranks, on from where the last expert's ended. */
 Range shard_expert_columns(const Shard *shard, const Layer *layer, int expert) {
     int width = shard->peers.count, units = CEIL_DIV(layer->expert_mlp, MLP_UNIT);
     int first_rank = expert * (units % width) % width;
@@ -139,7 +139,8 @@ static uint64_t experts_bytes(const Model *model, const Shard *shard, TensorId t
     int experts = model->layers[tensor.layer].experts, period = shard->peers.count;
     uint64_t bytes = 0;
     for (tensor.expert = 0; tensor.expert < MIN(experts, period); tensor.expert++)
-        bytes += part_bytes(model, shard, tensor, dtype) * (uint64_t)CEIL_DIV(experts - tensor.expert, period);
+        bytes +=
+            part_bytes(model, shard, tensor, dtype) * (uint64_t)CEIL_DIV(experts - tensor.expert, period);
     return bytes;
 }
 
@@ -148,7 +149,8 @@ static uint64_t parts_bytes(const Model *model, const Shard *shard, bool in_laye
     uint64_t bytes = 0;
     for (TensorId tensor = {.layer = layer}; tensor.part < PART_COUNT; tensor.part++)
         if (part_is_in_layer(tensor.part) == in_layer)
-            bytes += (part_is_per_expert(tensor.part) ? experts_bytes : part_bytes)(model, shard, tensor, dtype);
+            bytes +=
+                (part_is_per_expert(tensor.part) ? experts_bytes : part_bytes)(model, shard, tensor, dtype);
     return bytes;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/pool.h"
-#include "common/weights.h"
+#include "common/tensor/weights.h"
 #include "model/tensor.h"
 
 #define STREAM_MAX_BYTES (128 * MIB)

@@ -1,7 +1,7 @@
 #include "model/traits.h"
 
-#include "common/half.h"
 #include "common/random.h"
+#include "common/tensor/half.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -34,7 +34,8 @@ static void add_sizes(Traits *traits, const Model *model) {
     add(traits, "heads", "%d of %d channels, %d for keys", first->heads, first->head_size, first->kv_heads);
     uint64_t digest = 0;
     for (const Layer *layer = first; layer < first + model->layer_count; layer++) {
-        int shape[] = {(int)layer->mixer, layer->heads, layer->kv_heads, layer->head_size, layer->mlp, layer->experts, layer->expert_mlp};
+        int shape[] = {(int)layer->mixer, layer->heads,   layer->kv_heads,  layer->head_size,
+                       layer->mlp,        layer->experts, layer->expert_mlp};
         for (size_t i = 0; i < COUNT_OF(shape); i++)
             digest = random_mix(digest, (uint64_t)shape[i]);
     }
@@ -79,14 +80,17 @@ static void add_attention(Traits *traits, const Model *model) {
 }
 
 static void add_routing(Traits *traits, const Routing *routing) {
-    add(traits, "experts chosen", "%d, from %d of %d groups", routing->chosen, routing->kept_groups, routing->groups);
-    add(traits, "experts' weights", "%s of %.9g x, %s, times %.9g", routing->scoring == SCORE_SOFTMAX ? "softmax" : "sigmoid",
-        routing->logit_scale, routing->normalized ? "normalized" : "not normalized", routing->weight_scale);
+    add(traits, "experts chosen", "%d, from %d of %d groups", routing->chosen, routing->kept_groups,
+        routing->groups);
+    add(traits, "experts' weights", "%s of %.9g x, %s, times %.9g",
+        routing->scoring == SCORE_SOFTMAX ? "softmax" : "sigmoid", routing->logit_scale,
+        routing->normalized ? "normalized" : "not normalized", routing->weight_scale);
 }
 
 static void add_multipliers(Traits *traits, const Model *model) {
-    add(traits, "multipliers", "embedding %.9g, branches %.9g, logits %.9g", multiplier_or_one(model->embedding_multiplier),
-        multiplier_or_one(model->branch_multiplier), multiplier_or_one(model->logit_multiplier));
+    add(traits, "multipliers", "embedding %.9g, branches %.9g, logits %.9g",
+        multiplier_or_one(model->embedding_multiplier), multiplier_or_one(model->branch_multiplier),
+        multiplier_or_one(model->logit_multiplier));
     add(traits, "limits", "activations %.9g, logits %.9g", model->activation_limit, model->logit_cap);
 }
 
@@ -94,12 +98,14 @@ Traits traits_of_maths(const Model *model) {
     static const char *const ACTIVATIONS[] = {[ACTIVATION_SILU] = "silu",
                                               [ACTIVATION_GELU_ERF] = "gelu",
                                               [ACTIVATION_GELU_TANH] = "gelu_new",
-                                              [ACTIVATION_RELU] = "relu", [ACTIVATION_OSS] = "gpt-oss's"};
+                                              [ACTIVATION_RELU] = "relu",
+                                              [ACTIVATION_OSS] = "gpt-oss's"};
     Traits traits = {0};
     add_sizes(&traits, model);
     add(&traits, "activation", "%s", ACTIVATIONS[model->activation]);
-    add(&traits, "norm", "%s, epsilon %.9g%s%s", model->norm == NORM_RMS ? "RMS" : "layer", model->norm_epsilon,
-        model->norms_add_one ? ", 1 + weight" : "", model->norms_values ? ", on values too" : "");
+    add(&traits, "norm", "%s, epsilon %.9g%s%s", model->norm == NORM_RMS ? "RMS" : "layer",
+        model->norm_epsilon, model->norms_add_one ? ", 1 + weight" : "",
+        model->norms_values ? ", on values too" : "");
     add(&traits, "residual", "%s", model->parallel_residual ? "parallel" : "sequential");
     add_positions(&traits, model);
     add_attention(&traits, model);

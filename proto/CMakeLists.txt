@@ -12,7 +12,7 @@ function(llm_protobuf folder name)
     OUTPUT ${stem}.pb-c.c ${stem}.pb-c.h
     COMMAND ${PROTOC_C} --proto_path=. --c_out=${PROJECT_BINARY_DIR}/generated ${folder}/${name}.proto
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    DEPENDS ${name}.proto
+    DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/${name}.proto
     VERBATIM)
 endfunction()
 llm_protobuf(proto llm)

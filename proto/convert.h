@@ -1,7 +1,7 @@
 /* Between the protocol's structs and our own. */
 #pragma once
 
-#include "common/sampling.h"
+#include "common/tensor/sampling.h"
 #include "proto/wire.h"
 
 /* The result points into `error`. */

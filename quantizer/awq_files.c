@@ -4,7 +4,7 @@
 #include "checkpoint/layouts/slice.h"
 #include "checkpoint/saved/config_file.h"
 #include "checkpoint/saved/format.h"
-#include "common/half.h"
+#include "common/tensor/half.h"
 #include "quantizer/tensor_file.h"
 
 #include <math.h>
@@ -51,8 +51,8 @@ static PackedOffsets list_packed(TensorFile *file, const Quantizing *job, Tensor
 }
 
 static uint64_t list_activation(TensorFile *file, const Model *model, int layer) {
-    ModuleName name =
-        huggingface_module(model, (TensorId){.part = PART_DOWN, .layer = layer}, model->family->names->activation);
+    ModuleName name = huggingface_module(model, (TensorId){.part = PART_DOWN, .layer = layer},
+                                         model->family->names->activation);
     return tensor_file_list(file, name.text, "scales", "F16", model->layers[layer].mlp, 0);
 }
 

@@ -19,7 +19,9 @@ static const char *find_obstacle(const Model *model) {
 bool quantizer_choose_group_size(const Model *model, int *group_size, Error *err) {
     const char *obstacle = find_obstacle(model);
     if (obstacle)
-        return error_input(err, "`quantize` does not handle %s, which has %s. Serve it with --dtype int4, or save that with `llm-cluster reshard`",
+        return error_input(err,
+                           "`quantize` does not handle %s, which has %s. Serve it with --dtype int4, or save "
+                           "that with `llm-cluster reshard`",
                            model->wrapper ? model->wrapper : model->family->model_type, obstacle);
     int widths = model->hidden, key_rows = 0;
     const Layer *first = model->layers;

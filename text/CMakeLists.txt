@@ -3,35 +3,19 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
-llm_protobuf(text sentencepiece_model)
+llm_protobuf(text/tokenizer sentencepiece_model)
 
 llm_library(llm_text
-  SOURCES added.c
-          bpe.c
-          buffer.c
-          byte_level.c
-          chat.c
-          chat_fit.c
-          chat_form.c
-          chat_outline.c
-          chat_source.c
-          conversation.c
-          decoder.c
+  SOURCES buffer.c
+          chat/chat.c
+          chat/conversation.c
+          chat/fit.c
+          chat/form.c
+          chat/outline.c
+          chat/source.c
           digest.c
-          fields.c
           files.c
-          frame.c
-          normalizer.c
-          oniguruma.c
-          pattern.c
-          pretokenizer.c
           quote.c
-          recipe_build.c
-          recipe_model.c
-          recipe_read.c
-          recipe_tokens.c
-          sentencepiece.c
-          stream.c
           template/access.c
           template/arena.c
           template/builtin.c
@@ -55,10 +39,26 @@ llm_library(llm_text
           template/strings.c
           template/template.c
           template/value.c
-          tiktoken.c
-          tokenizer.c
+          tokenizer/added.c
+          tokenizer/bpe.c
+          tokenizer/byte_level.c
+          tokenizer/decoder.c
+          tokenizer/fields.c
+          tokenizer/frame.c
+          tokenizer/normalizer.c
+          tokenizer/oniguruma.c
+          tokenizer/pattern.c
+          tokenizer/pretokenizer.c
+          tokenizer/recipe_build.c
+          tokenizer/recipe_model.c
+          tokenizer/recipe_read.c
+          tokenizer/recipe_tokens.c
+          tokenizer/sentencepiece.c
+          tokenizer/stream.c
+          tokenizer/tiktoken.c
+          tokenizer/tokenizer.c
+          tokenizer/vocabulary.c
           unicode.c
-          vocabulary.c
-          ${generated}/text/sentencepiece_model.pb-c.c
+          ${generated}/text/tokenizer/sentencepiece_model.pb-c.c
   LINK llm_json PkgConfig::PCRE2 PkgConfig::PROTOBUF_C PkgConfig::UTF8PROC PkgConfig::XXHASH)
 target_include_directories(llm_text SYSTEM PRIVATE ${generated})

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-bool buffer_reserve(Buffer *buffer, size_t extra, Error *err) {
+bool buffer_reserve(ByteBuffer *buffer, size_t extra, Error *err) {
     if (buffer->data && extra < buffer->capacity - buffer->size)
         return true;
     size_t capacity = MAX(buffer->size + extra + 1, 2 * buffer->capacity + 64);
@@ -14,7 +14,7 @@ bool buffer_reserve(Buffer *buffer, size_t extra, Error *err) {
     return true;
 }
 
-bool buffer_append(Buffer *buffer, Span span, Error *err) {
+bool buffer_append(ByteBuffer *buffer, Span span, Error *err) {
     if (!buffer_reserve(buffer, span.size, err))
         return false;
     if (span.size > 0)
@@ -24,7 +24,7 @@ bool buffer_append(Buffer *buffer, Span span, Error *err) {
     return true;
 }
 
-bool buffer_append_replacing(Buffer *buffer, Span text, Span from, Span to, Error *err) {
+bool buffer_append_replacing(ByteBuffer *buffer, Span text, Span from, Span to, Error *err) {
     for (const char *found; (found = memmem(text.data, text.size, from.data, from.size));) {
         size_t at = (size_t)(found - text.data);
         if (!buffer_append(buffer, span_slice(text, 0, at), err) || !buffer_append(buffer, to, err))
@@ -34,6 +34,6 @@ bool buffer_append_replacing(Buffer *buffer, Span text, Span from, Span to, Erro
     return buffer_append(buffer, text, err);
 }
 
-bool buffer_append_id(Buffer *buffer, int32_t id, Error *err) {
+bool buffer_append_id(ByteBuffer *buffer, int32_t id, Error *err) {
     return buffer_append(buffer, (Span){(const char *)&id, sizeof id}, err);
 }

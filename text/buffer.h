@@ -15,21 +15,21 @@ typedef struct {
 typedef struct {
     char *data;
     size_t size, capacity;
-} Buffer;
+} ByteBuffer;
 
 /* Makes room for `extra` bytes after `size`, and a NUL. */
-bool buffer_reserve(Buffer *buffer, size_t extra, Error *err);
+bool buffer_reserve(ByteBuffer *buffer, size_t extra, Error *err);
 
 /* Appends `span`, which must lie outside the buffer, and puts a NUL after it. */
-bool buffer_append(Buffer *buffer, Span span, Error *err);
+bool buffer_append(ByteBuffer *buffer, Span span, Error *err);
 
 /* Appends `text` with every `from`, which is not empty, replaced by `to`. */
-bool buffer_append_replacing(Buffer *buffer, Span text, Span from, Span to, Error *err);
+bool buffer_append_replacing(ByteBuffer *buffer, Span text, Span from, Span to, Error *err);
 
 /* Appends to a buffer that is an array of int32_t. */
-bool buffer_append_id(Buffer *buffer, int32_t id, Error *err);
+bool buffer_append_id(ByteBuffer *buffer, int32_t id, Error *err);
 
-static inline Span buffer_span(const Buffer *buffer) {
+static inline Span buffer_span(const ByteBuffer *buffer) {
     return (Span){buffer->data ? buffer->data : "", buffer->size};
 }
 

@@ -68,7 +68,7 @@ bool text_files_add(TextFiles *files, const char *name, const char *data, size_t
     if (size > TEXT_MAX_FILE_BYTES)
         return error_input(err, "%s is larger than the limit of %s", name,
                            size_text(TEXT_MAX_FILE_BYTES).text);
-    Buffer copy = {0};
+    ByteBuffer copy = {0};
     if (!buffer_append(&copy, (Span){data, size}, err))
         return false;
     files->files[files->count++] = (TextFile){KNOWN[known], {copy.data, size}};

@@ -65,7 +65,7 @@ bool unicode_is_word(int32_t code) {
 }
 
 /* Appends to `codes`, an array of int32_t. */
-static bool decompose(Span text, NormalForm form, Buffer *codes, Error *err) {
+static bool decompose(Span text, NormalForm form, ByteBuffer *codes, Error *err) {
     enum { LONGEST = 18 }; /* U+FDFA */
     utf8proc_option_t options = UTF8PROC_DECOMPOSE | (form.compatibility ? UTF8PROC_COMPAT : 0);
     for (size_t at = 0; at < text.size;) {
@@ -114,7 +114,7 @@ static bool order_marks(int32_t *codes, size_t count, Error *err) {
 }
 
 /* Uses up `codes`. */
-static bool encode(int32_t *codes, size_t count, NormalForm form, Buffer *out, Error *err) {
+static bool encode(int32_t *codes, size_t count, NormalForm form, ByteBuffer *out, Error *err) {
     /* utf8proc 2.8 lets a Hangul syllable swallow this vowel, so each one starts a new call. */
     enum { JUNGSEONG_O_YAE = 0x11a7 };
     utf8proc_option_t options = UTF8PROC_STABLE | (form.compose ? UTF8PROC_COMPOSE : 0);
@@ -140,10 +140,10 @@ static bool is_ascii(Span text) {
     return true;
 }
 
-bool unicode_normalize(Span text, NormalForm form, Buffer *out, Error *err) {
+bool unicode_normalize(Span text, NormalForm form, ByteBuffer *out, Error *err) {
     if (is_ascii(text))
         return buffer_append(out, text, err);
-    Buffer decomposed = {0};
+    ByteBuffer decomposed = {0};
     bool ok = decompose(text, form, &decomposed, err);
     int32_t *codes = (int32_t *)decomposed.data;
     size_t count = decomposed.size / sizeof *codes;

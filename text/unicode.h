@@ -36,4 +36,4 @@ typedef struct {
 } NormalForm;
 
 /* Appends valid UTF-8 `text` to `out` in a normal form. */
-bool unicode_normalize(Span text, NormalForm form, Buffer *out, Error *err);
+bool unicode_normalize(Span text, NormalForm form, ByteBuffer *out, Error *err);

@@ -2,8 +2,8 @@
  * one succeeded before they call the next. On the CPU they do nothing. */
 #pragma once
 
-#include "common/gpus.h"
-#include "common/settings.h"
+#include "common/host/gpus.h"
+#include "common/settings/settings.h"
 #include "kernels/cuda/plugin.h"
 #include "model/plan.h"
 #include "worker/world.h"

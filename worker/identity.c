@@ -1,6 +1,6 @@
 #include "worker/identity.h"
 
-#include "text/chat.h"
+#include "text/chat/chat.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 #include "worker/launcher.h"
 
 #include "common/file.h"
-#include "common/host.h"
-#include "common/room.h"
+#include "common/host/host.h"
+#include "common/host/room.h"
 
 #include <sched.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
  * link_receive and link_close waits, and a coordinator that is absent is no error: it may start later. */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "worker/link_replica.h"
 
 typedef struct Link Link;

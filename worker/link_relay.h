@@ -5,7 +5,7 @@
  *     from the relay:  Assign, Cancel, Stop, Refusal, and Rejoin whenever a coordinator is lost */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "worker/link_join.h"
 
 typedef struct Relay Relay;

@@ -1,11 +1,11 @@
-#include "common/host.h"
+#include "common/host/host.h"
 #include "common/log.h"
-#include "common/settings_read.h"
+#include "common/settings/read.h"
 #include "common/thread.h"
+#include "proto/signs.h"
 #include "worker/edition.h"
 #include "worker/launcher.h"
 #include "worker/probe.h"
-#include "worker/signs.h"
 #include "worker/worker.h"
 
 #include <stdlib.h>

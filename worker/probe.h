@@ -1,11 +1,7 @@
-/* What `llm-cluster doctor` runs on the hosts. Each finding is a line on stdout: PROBE_MARK and a JSON
- * object. */
+/* The hosts' side of `llm-cluster doctor`. */
 #pragma once
 
-#define PROBE_HOST_FLAG \
-    "--probe-host" /* then the model's folder and the interface, either of which may be "-" */
-#define PROBE_LINKS_FLAG "--probe-links" /* in a job with one rank on each host */
-#define PROBE_MARK "llm-probe: "
+#include "proto/findings.h"
 
 /* Both give the exit status. The first does not start MPI. */
 int probe_host(const char *model, const char *interface);

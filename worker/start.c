@@ -1,11 +1,11 @@
 /* Start-up, in phases that all ranks finish together. Whatever can be refused is, before a weight is read. */
 #include "checkpoint/digest.h"
-#include "common/claim.h"
 #include "common/clock.h"
-#include "common/host.h"
-#include "common/interface.h"
+#include "common/host/claim.h"
+#include "common/host/host.h"
+#include "common/host/interface.h"
 #include "common/log.h"
-#include "common/model_folder.h"
+#include "common/settings/model_folder.h"
 #include "engine/advice.h"
 #include "engine/footprint.h"
 #include "kernels/cpu/cpu.h"
@@ -136,7 +136,8 @@ static bool meet_other_ranks(Worker *worker, Introduction *all, Error *err) {
 static bool choose_precision(Worker *worker, Error *err) {
     worker->model = *checkpoint_model(worker->checkpoint);
     if (model_extend_context(&worker->model, worker->settings.max_context) && worker->world.rank == 0)
-        log_line("warning: --max-context %d is past the model's unscaled context of %d, so every request, however short, gets the RoPE frequencies of that length",
+        log_line("warning: --max-context %d is past the model's unscaled context of %d, so every request, "
+                 "however short, gets the RoPE frequencies of that length",
                  worker->settings.max_context, checkpoint_model(worker->checkpoint)->context);
     worker->placement.dtype = worker->settings.dtype;
     return precision_choose(&worker->model, &worker->placement.dtype, worker->settings.group_size, err);

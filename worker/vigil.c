@@ -3,7 +3,7 @@
 #include "common/futex.h"
 #include "common/log.h"
 #include "common/thread.h"
-#include "worker/signs.h"
+#include "proto/signs.h"
 
 #include <stdio.h>
 #include <stdlib.h>

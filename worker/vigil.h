@@ -3,7 +3,7 @@
  * slow, so it warns after --silence-timeout, and ends the process only after --step-timeout. */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 typedef struct Vigil Vigil;
 

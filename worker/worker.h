@@ -3,7 +3,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "common/file.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "engine/budget.h"
 #include "engine/forward.h"
 #include "worker/link.h"

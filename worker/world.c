@@ -2,7 +2,7 @@
 
 #include "common/clock.h"
 #include "common/futex.h"
-#include "common/host.h"
+#include "common/host/host.h"
 #include "worker/trace.h"
 
 #include <sched.h>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "checkpoint/store.h"
-#include "common/weights.h"
+#include "common/tensor/weights.h"
 
 /* Which numbers share one stored element. */
 typedef enum {

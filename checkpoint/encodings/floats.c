@@ -2,7 +2,7 @@
 
 #include "checkpoint/encodings/rounding.h"
 
-#include "common/half.h"
+#include "common/tensor/half.h"
 
 #include <math.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint/piece.h"
-#include "common/weights.h"
+#include "common/tensor/weights.h"
 
 /* Copies what a piece of fp32, fp16 or bf16 holds of `wanted` into `out`, which is all of `wanted` in that
  * type. A weight that is not finite is an input error. */

@@ -64,8 +64,7 @@ void quantization_claim(const Quantization *quantization, Model *model) {
         TensorId tensor = {.part = part};
         while (tensor.layer + 1 < model->layer_count && !model_has(model, tensor))
             tensor.layer++;
-        int columns = model_rect(model, tensor).columns.count,
-            group = quantization->group_size;
+        int columns = model_rect(model, tensor).columns.count, group = quantization->group_size;
         *storage = quantization->storage;
         if (group == 0 || group >= columns)
             continue;

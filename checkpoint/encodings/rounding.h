@@ -2,8 +2,8 @@
  * comes out the same however it is cut. */
 #pragma once
 
-#include "common/half.h"
-#include "common/weights.h"
+#include "common/tensor/half.h"
+#include "common/tensor/weights.h"
 
 enum { INT4_STEPS = 15 };
 

@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     const StoredTensor *stored; /* NULL where absent */
     bool quantized;             /* `stored` is then just one of the module's tensors */
-    bool stacked; /* it holds all of a layer's experts */
+    bool stacked;               /* it holds all of a layer's experts */
     ModuleName module;
 } Found;
 
@@ -37,7 +37,8 @@ static Module module_of(const Indexer *indexer, const Found *found) {
 /* Tries each of `names`. Where the files have none, the result has the first, for a message. */
 static Found find_named(const Indexer *indexer, TensorId tensor, const char *names, bool stacked) {
     Found found = {.stacked = stacked};
-    for (int i = 0; !found.stored && huggingface_spell(indexer->model, tensor, names, i, &found.module); i++) {
+    for (int i = 0; !found.stored && huggingface_spell(indexer->model, tensor, names, i, &found.module);
+         i++) {
         Module module = module_of(indexer, &found);
         if (!tensor_is_vector(tensor) && !stacked)
             found.stored = quantization_find(&indexer->quantization, &module);
@@ -59,7 +60,8 @@ static Found find_tensor(const Indexer *indexer, TensorId tensor) {
     Found alone = find_named(indexer, tensor, own_names, false);
     if (alone.stored || !part_is_per_expert(tensor.part))
         return alone;
-    const char *stacked_names = tensor.part == PART_EXPERT_DOWN ? names->stacked.down : names->stacked.gate_up;
+    const char *stacked_names =
+        tensor.part == PART_EXPERT_DOWN ? names->stacked.down : names->stacked.gate_up;
     Found stacked = find_named(indexer, tensor, stacked_names, true);
     return stacked.stored || !own_names ? stacked : alone;
 }
@@ -75,7 +77,8 @@ static bool find_divisors(const Indexer *indexer, TensorId tensor, Piece *piece)
         Module module = {.store = &indexer->index->store, .name = name.text};
         if (!module_find(&module, "scales"))
             continue;
-        const StoredTensor *scales = module_need(&module, (Expected){"scales", FLOAT_TYPES, 1, {width}}, indexer->err);
+        const StoredTensor *scales =
+            module_need(&module, (Expected){"scales", FLOAT_TYPES, 1, {width}}, indexer->err);
         bool all_ones;
         if (!scales || !module_is_constant(scales, width, 1, &all_ones, indexer->err))
             return false;

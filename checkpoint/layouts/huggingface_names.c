@@ -5,7 +5,8 @@
 
 bool huggingface_prefix(const Model *model, int number, NamePrefix *out) {
     /* As transformers 4 saved a multimodal model, as transformers 5 does, and the same without a head. */
-    static const NamePrefix WRAPPED[] = {{"language_model.", "language_model.model."}, {"", "model.language_model."}, {"", "language_model."}};
+    static const NamePrefix WRAPPED[] = {
+        {"language_model.", "language_model.model."}, {"", "model.language_model."}, {"", "language_model."}};
     int wrapped = model->wrapper ? (int)COUNT_OF(WRAPPED) : 0;
     if (number < wrapped)
         *out = WRAPPED[number];
@@ -37,7 +38,9 @@ bool huggingface_spell(const Model *model, TensorId tensor, const char *names, i
         snprintf(expert, sizeof expert, "%d", tensor.expert);
         rest++;
     }
-    snprintf(out->text, sizeof out->text, "%s%s%.*s%s%.*s", tensor.part == PART_HEAD ? prefix.head : prefix.base, layer, before, names, expert, (int)strcspn(rest, " "), rest);
+    snprintf(out->text, sizeof out->text, "%s%s%.*s%s%.*s",
+             tensor.part == PART_HEAD ? prefix.head : prefix.base, layer, before, names, expert,
+             (int)strcspn(rest, " "), rest);
     return true;
 }
 

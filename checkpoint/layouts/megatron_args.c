@@ -58,7 +58,8 @@ static const char *activation(ConfigReader *facts) {
 }
 
 static int read_context(ConfigReader *facts) {
-    return key_integer(facts, "args.max_position_embeddings args.seq_length", KEY_REQUIRED, 1, MODEL_MAX_CONTEXT);
+    return key_integer(facts, "args.max_position_embeddings args.seq_length", KEY_REQUIRED, 1,
+                       MODEL_MAX_CONTEXT);
 }
 
 static json_t *rope_scaling(ConfigReader *facts) {
@@ -69,7 +70,9 @@ static json_t *rope_scaling(ConfigReader *facts) {
     double factor = key_positive(facts, "args.rotary_seq_len_interpolation_factor", 1, false);
     /* Megatron's context is the one that the factor has already extended. */
     int unscaled = (int)MAX(read_context(facts) / MAX(factor, 1), 1);
-    return factor == 1 ? json_null() : json_pack("{ss sf si}", "rope_type", "linear", "factor", factor, "original_max_position_embeddings", unscaled);
+    return factor == 1 ? json_null()
+                       : json_pack("{ss sf si}", "rope_type", "linear", "factor", factor,
+                                   "original_max_position_embeddings", unscaled);
 }
 
 json_t *megatron_args_translate(ConfigReader *facts) {

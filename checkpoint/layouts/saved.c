@@ -88,7 +88,8 @@ static bool read_config(const char *folder, Model *out, Error *err) {
     for (int slot = 0; ok && slot < model_tensor_slots(out); slot++) {
         TensorId tensor = model_slot_tensor(out, slot);
         MatrixShape form;
-        if (!model_has(out, tensor) || !tensor_is_matrix(tensor) || tensor.expert > 0 || !find_form(manifest, tensor, &form))
+        if (!model_has(out, tensor) || !tensor_is_matrix(tensor) || tensor.expert > 0 ||
+            !find_form(manifest, tensor, &form))
             continue;
         Storage storage = {.dtype = form.dtype,
                            .scale_columns = form.scale_columns,

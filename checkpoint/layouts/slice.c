@@ -5,7 +5,9 @@
 #include <string.h>
 
 RowOrder slice_gate_up_order(GateUpOrder order) {
-    static const RowOrder ORDERS[] = {[GATE_UP_APART] = ROWS_PLAIN, [GATE_UP_STACKED] = ROWS_GATE_UP, [GATE_UP_INTERLEAVED] = ROWS_GATE_UP_INTERLEAVED};
+    static const RowOrder ORDERS[] = {[GATE_UP_APART] = ROWS_PLAIN,
+                                      [GATE_UP_STACKED] = ROWS_GATE_UP,
+                                      [GATE_UP_INTERLEAVED] = ROWS_GATE_UP_INTERLEAVED};
     return ORDERS[order];
 }
 
@@ -84,7 +86,8 @@ bool slice_place(Index *index, const Model *model, TensorId tensor, const Slice 
     bool vector = tensor_is_vector(tensor), transposed = slice->transposed && !vector;
     bool pairs = slice->order == ROWS_ADJACENT_PAIRS;
     const int64_t *strides = piece.stored->strides + slice->stacked;
-    int64_t stride = strides[transposed], start = slice->stacked ? tensor.expert * piece.stored->strides[0] : 0;
+    int64_t stride = strides[transposed],
+            start = slice->stacked ? tensor.expert * piece.stored->strides[0] : 0;
     int length = pairs ? model->layers[tensor.layer].head_size / 2 : (int)runs.length;
     piece.row_stride = stride * (pairs ? 2 : runs.step);
     piece.column_stride = vector ? 1 : strides[!transposed];

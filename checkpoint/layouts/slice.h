@@ -6,13 +6,13 @@
 
 typedef enum {
     ROWS_PLAIN,
-    ROWS_ADJACENT_PAIRS,  /* a head's rows i and i + half are its rows 2i and 2i + 1 */
-    ROWS_GATE_UP,         /* [gate, up][row] */
+    ROWS_ADJACENT_PAIRS,      /* a head's rows i and i + half are its rows 2i and 2i + 1 */
+    ROWS_GATE_UP,             /* [gate, up][row] */
     ROWS_GATE_UP_INTERLEAVED, /* [row][gate, up] */
-    ROWS_QKV_STACKED,     /* [q, k, v][head][channel] */
-    ROWS_QKV_GROUPED,     /* [KV head][its q heads, k, v][channel] */
-    ROWS_QKV_INTERLEAVED, /* [head][channel][q, k, v] */
-    ROWS_QKV_FOUR_BLOCKS, /* [4][q, v, k][a quarter of the channels] */
+    ROWS_QKV_STACKED,         /* [q, k, v][head][channel] */
+    ROWS_QKV_GROUPED,         /* [KV head][its q heads, k, v][channel] */
+    ROWS_QKV_INTERLEAVED,     /* [head][channel][q, k, v] */
+    ROWS_QKV_FOUR_BLOCKS,     /* [4][q, v, k][a quarter of the channels] */
 } RowOrder;
 
 /* The order in which Hugging Face stores a part. */
@@ -36,7 +36,7 @@ typedef struct {
     Piece piece; /* give its rectangle and its stored tensor, and its codes if it is quantized */
     RowOrder order;
     bool transposed;    /* a matrix is stored [inputs][outputs] */
-    bool stacked; /* the stored tensor has a first dimension more, for the experts */
+    bool stacked;       /* the stored tensor has a first dimension more, for the experts */
     const char *config; /* the file that the model's sizes came from, for messages */
 } Slice;
 

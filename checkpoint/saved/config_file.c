@@ -44,7 +44,8 @@ static void set_rope(json_t *config, const Model *model) {
     else if (model->family->qkv != QKV_APART) /* the half keeps the product from rounding down */
         SET("rotary_pct", json_real(MIN((rope->channels + 0.5) / model->layers[0].head_size, 1)));
     if (rope->scaling == ROPE_LINEAR)
-        SET("rope_scaling", json_pack("{s:s, s:f, s:i}", "rope_type", "linear", "factor", rope->factor, "original_max_position_embeddings", rope->original_context));
+        SET("rope_scaling", json_pack("{s:s, s:f, s:i}", "rope_type", "linear", "factor", rope->factor,
+                                      "original_max_position_embeddings", rope->original_context));
     if (rope->scaling == ROPE_LLAMA3)
         SET("rope_scaling",
             json_pack("{s:s, s:f, s:f, s:f, s:i}", "rope_type", "llama3", "factor", rope->factor,
@@ -57,7 +58,8 @@ static json_t *make_config(const Model *model) {
     static const char *const ACTIVATIONS[] = {[ACTIVATION_SILU] = "silu",
                                               [ACTIVATION_GELU_ERF] = "gelu",
                                               [ACTIVATION_GELU_TANH] = "gelu_new",
-                                              [ACTIVATION_RELU] = "relu", [ACTIVATION_OSS] = "silu"};
+                                              [ACTIVATION_RELU] = "relu",
+                                              [ACTIVATION_OSS] = "silu"};
     const Family *family = model->family;
     json_t *config = json_pack(
         "{s:s, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:b}", "model_type", family->model_type,

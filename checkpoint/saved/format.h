@@ -1,7 +1,7 @@
 /* What the writer and the reader of saved shards agree on. docs/shards.md specifies the format. */
 #pragma once
 
-#include "common/weights.h"
+#include "common/tensor/weights.h"
 #include "model/model.h"
 #include "json/json.h"
 

@@ -62,8 +62,8 @@ static bool write_weights(Saver *saver, Error *err) {
     bool ok = stream_open(&stream, shard_weight_bytes(saving->model, &whole, saving->dtype), err);
     for (int slot = 0; ok && slot < model_tensor_slots(saving->model); slot++)
         for (int rank = 0; ok && rank < saver->plan.ranks; rank++)
-            ok = shard_file_write(&saver->files[rank], &saver->destination, model_slot_tensor(saving->model, slot), &stream,
-                                  err);
+            ok = shard_file_write(&saver->files[rank], &saver->destination,
+                                  model_slot_tensor(saving->model, slot), &stream, err);
     stream_close(&stream);
     return ok;
 }

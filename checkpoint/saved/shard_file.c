@@ -188,8 +188,7 @@ static void sum_run(void *context, int run, int thread) {
 
 bool shard_file_write(ShardFile *file, const Destination *destination, TensorId tensor, Stream *stream,
                       Error *err) {
-    if (file->written == file->count ||
-        tensor_key(file->pieces[file->written].tensor) != tensor_key(tensor))
+    if (file->written == file->count || tensor_key(file->pieces[file->written].tensor) != tensor_key(tensor))
         return true;
     const FilePiece *piece = &file->pieces[file->written++];
     Writer writer = {.file = file, .piece = piece, .err = err};

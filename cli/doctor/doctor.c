@@ -2,7 +2,7 @@
 #include "cli/doctor/verdicts.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
-#include "common/model_folder.h"
+#include "common/settings/model_folder.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #include "cli/interrupt.h"
 #include "cli/launch/child.h"
 #include "common/clock.h"
-#include "worker/probe.h"
+#include "proto/findings.h"
 
 #include <poll.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 #include "cli/doctor/verdicts.h"
 
 #include "cli/output.h"
-#include "common/room.h"
+#include "common/host/room.h"
 
 #include <stdarg.h>
 #include <string.h>

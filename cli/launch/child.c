@@ -3,7 +3,7 @@
 #include "cli/launch/keeper.h"
 #include "cli/progress.h"
 #include "common/log.h"
-#include "common/settings_read.h"
+#include "common/settings/read.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -7,7 +7,7 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "common/clock.h"
-#include "common/host.h"
+#include "common/host/host.h"
 #include "common/log.h"
 
 #include <math.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/llmclient.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 /* What every command that starts a cluster honours. */
 #define SETTINGS_OF_LAUNCH                                                              \

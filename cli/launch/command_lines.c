@@ -1,8 +1,8 @@
 #include "cli/launch/command_lines.h"
 
-#include "common/room.h"
+#include "common/host/room.h"
 #include "proto/keys.h"
-#include "worker/signs.h"
+#include "proto/signs.h"
 
 #include <stdlib.h>
 #include <string.h>

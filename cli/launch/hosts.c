@@ -1,10 +1,10 @@
 #include "cli/launch/hosts.h"
 
 #include "common/file.h"
-#include "common/host.h"
-#include "common/interface.h"
+#include "common/host/host.h"
+#include "common/host/interface.h"
 #include "common/lines.h"
-#include "common/option.h"
+#include "common/settings/option.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>

@@ -1,7 +1,7 @@
 #include "cli/launch/keeper.h"
 
 #include "common/clock.h"
-#include "common/host.h"
+#include "common/host/host.h"
 #include "common/log.h"
 
 #include <dirent.h>

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "cli/launch/hosts.h"
-#include "common/interface.h"
-#include "common/settings.h"
+#include "common/host/interface.h"
+#include "common/settings/settings.h"
 
 typedef struct {
     char for_mpi[64]; /* as its tcp_if_include takes it; empty to leave the choice to it */

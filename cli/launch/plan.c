@@ -1,9 +1,9 @@
 #include "cli/launch/plan.h"
 
 #include "cli/launch/child.h"
+#include "common/host/room.h"
 #include "common/log.h"
-#include "common/model_folder.h"
-#include "common/room.h"
+#include "common/settings/model_folder.h"
 #include "kernels/cuda/plugin.h"
 #include "proto/endpoint.h"
 

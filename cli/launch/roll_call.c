@@ -1,6 +1,6 @@
 #include "cli/launch/roll_call.h"
 
-#include "worker/signs.h"
+#include "proto/signs.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,10 +1,10 @@
-/* Follows one start of a replica by its signs (worker/signs.h): how far it has come, and whether its ranks
+/* Follows one start of a replica by its signs (proto/signs.h): how far it has come, and whether its ranks
  * are on the hosts that they were meant for. mpirun and batch systems may put them elsewhere without a word.
  */
 #pragma once
 
 #include "cli/launch/hosts.h"
-#include "common/host.h"
+#include "common/host/host.h"
 
 typedef struct {
     HostIdentity identity;

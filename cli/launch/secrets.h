@@ -2,7 +2,7 @@
  * or command line. */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "proto/keys.h"
 
 /* Texts as in proto/keys.h, each empty where no key is needed. */

@@ -1,7 +1,7 @@
 /* A command line under construction. No shell ever sees it. */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 /* Starts as {0}, and owns its words. Adding never fails, but may set `incomplete`. */
 typedef struct {

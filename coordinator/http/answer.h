@@ -54,7 +54,7 @@ struct Answer {
     AnswerWatcher watcher;
     AnswerChoice *choices;
     int choice_count, running;
-    Model *model;      /* from the first event on */
+    TextModel *model;  /* from the first event on */
     Writer model_name; /* the same, as a JSON string */
     Writer head;       /* the format's own */
 };

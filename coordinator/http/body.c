@@ -1,6 +1,6 @@
 #include "coordinator/http/body.h"
 
-#include "common/option.h"
+#include "common/settings/option.h"
 #include "coordinator/http/limits.h"
 #include "text/quote.h"
 

@@ -8,11 +8,11 @@ enum { ROOM_FOR_CLOSING = 32 };
 
 typedef enum { CONNECTION_CLOSABLE, CONNECTION_BUSY, CONNECTION_CLOSED } ConnectionState;
 
-struct Connection {
+struct HttpConnection {
     int socket;
     ConnectionState state;
     bool has_asked; /* a request has come as far as the end of its headers */
-    TAILQ_ENTRY(Connection) link;
+    TAILQ_ENTRY(HttpConnection) link;
 };
 
 void connections_init(Connections *connections, int most, bool is_tls) {
@@ -20,7 +20,7 @@ void connections_init(Connections *connections, int most, bool is_tls) {
     TAILQ_INIT(&connections->closable);
 }
 
-static void move(Connections *connections, Connection *connection, ConnectionState state) {
+static void move(Connections *connections, HttpConnection *connection, ConnectionState state) {
     if (connection->state == CONNECTION_CLOSED)
         return;
     if (connection->state == CONNECTION_CLOSABLE)
@@ -35,7 +35,7 @@ static void move(Connections *connections, Connection *connection, ConnectionSta
 static void close_quietest(Connections *connections) {
     static const char REFUSAL[] =
         "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
-    Connection *connection = TAILQ_FIRST(&connections->closable);
+    HttpConnection *connection = TAILQ_FIRST(&connections->closable);
     if (!connection->has_asked && !connections->is_tls)
         send(connection->socket, REFUSAL, sizeof REFUSAL - 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     shutdown(connection->socket, SHUT_RDWR);
@@ -44,12 +44,12 @@ static void close_quietest(Connections *connections) {
 
 void connections_add(Connections *connections, struct MHD_Connection *connection, void **own) {
     int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    Connection *added = *own = malloc(sizeof *added);
+    HttpConnection *added = *own = malloc(sizeof *added);
     if (!added) {
         shutdown(socket, SHUT_RDWR);
         return;
     }
-    *added = (Connection){.socket = socket, .state = CONNECTION_CLOSABLE};
+    *added = (HttpConnection){.socket = socket, .state = CONNECTION_CLOSABLE};
     TAILQ_INSERT_TAIL(&connections->closable, added, link);
     if (++connections->staying > connections->most - ROOM_FOR_CLOSING)
         close_quietest(connections);
@@ -62,7 +62,8 @@ void connections_remove(Connections *connections, void *own) {
 }
 
 void connections_note(Connections *connections, struct MHD_Connection *connection, bool has_query) {
-    Connection *own = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    HttpConnection *own =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     if (!own)
         return;
     own->has_asked = true;

@@ -11,13 +11,13 @@
 #include <microhttpd.h>
 #include <sys/queue.h>
 
-typedef struct Connection Connection;
+typedef struct HttpConnection HttpConnection;
 
 typedef struct {
     int most; /* the library's limit */
     bool is_tls;
-    int staying;                       /* open, and not closed by us */
-    TAILQ_HEAD(, Connection) closable; /* the longest quiet is first */
+    int staying;                           /* open, and not closed by us */
+    TAILQ_HEAD(, HttpConnection) closable; /* the longest quiet is first */
 } Connections;
 
 void connections_init(Connections *connections, int most, bool is_tls);

@@ -26,7 +26,7 @@ struct Exchange {
     bool is_suspended, is_watched;
     bool is_refused_early; /* so its body is unread */
 
-    Buffer body;
+    ByteBuffer body;
     size_t received;
     Reading *reading; /* while a lane has its body */
     Answer answer;    /* also holds a refusal, or a page */
@@ -85,7 +85,7 @@ static void drop_body(Exchange *exchange) {
         lanes_cancel(exchange->owner->lanes, &exchange->reading->task);
     exchange->reading = NULL;
     free(exchange->body.data);
-    exchange->body = (Buffer){0};
+    exchange->body = (ByteBuffer){0};
 }
 
 /* Brings the figure up to date. False if this exchange has grown, and that takes it past the limit. */
@@ -141,7 +141,7 @@ static ssize_t read_stream(void *context, uint64_t position, char *out, size_t r
     exchange->owner->was_called = true;
     if (exchange->stage == STAGE_ABANDONED)
         return MHD_CONTENT_READER_END_WITH_ERROR;
-    Buffer *events = &exchange->answer.out.buffer;
+    ByteBuffer *events = &exchange->answer.out.buffer;
     size_t size = MIN(count_unsent(exchange), room);
     if (size == 0 && exchange->answer.state != ANSWER_RUNNING)
         return MHD_CONTENT_READER_END_OF_STREAM;

@@ -14,11 +14,11 @@ typedef struct Exchange Exchange;
 typedef TAILQ_HEAD(ExchangeList, Exchange) ExchangeList;
 
 typedef struct {
-    Site site;
+    HttpSite site;
     const char *api_key; /* empty for none */
     int max_connections;
     int poller; /* an epoll descriptor. We add sockets, with their Exchange; entries with NULL are not ours */
-    Lanes *lanes; /* for the bodies that take long to read */
+    WorkLanes *lanes; /* for the bodies that take long to read */
     Connections connections;
     ExchangeList all;
     ExchangeList arrived, changed; /* those that exchanges_advance has work for */

@@ -69,7 +69,7 @@ static bool watch(int poller, int descriptor) {
 
 static bool start(Http *http, const Settings *settings, Router *router, Error *err) {
     Exchanges *exchanges = &http->exchanges;
-    exchanges->site = (Site){.router = router, .started = time(NULL)};
+    exchanges->site = (HttpSite){.router = router, .started = time(NULL)};
     exchanges->api_key = settings->api_key;
     exchanges->max_connections = http->port.max_connections;
     exchanges->lanes = lanes_create(err);

@@ -2,7 +2,7 @@
  * lanes for large bodies. Every function takes NULL, which is what http_open gives where HTTP is off. */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "coordinator/router.h"
 
 typedef struct Http Http;

@@ -1,7 +1,7 @@
 /* The socket that HTTP listens on, as the settings describe it. */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 typedef struct {
     int descriptor; /* -1 where HTTP is off */

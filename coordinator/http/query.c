@@ -1,7 +1,7 @@
 #include "coordinator/http/query.h"
 
 #include "coordinator/http/limits.h"
-#include "text/stream.h"
+#include "text/tokenizer/stream.h"
 
 #include <stdlib.h>
 
@@ -22,7 +22,7 @@ bool query_add_prompt(Query *query, Span content, ContentKind kind, Problem *pro
     return buffer_append(&prompt->content, content, &problem->error) || problem_no_memory(problem);
 }
 
-bool query_read_ids(const json_t *list, const char *name, Buffer *out, Problem *problem) {
+bool query_read_ids(const json_t *list, const char *name, ByteBuffer *out, Problem *problem) {
     bool is_sound = json_is_array(list);
     for (size_t i = 0; is_sound && i < json_array_size(list); i++) {
         const json_t *item = json_array_get(list, i);
@@ -121,5 +121,5 @@ void query_free(Query *query) {
     while (query->stop_count > 0)
         free(query->stops[--query->stop_count].data);
     free(query->stop_ids.data);
-    query->stop_ids = (Buffer){0};
+    query->stop_ids = (ByteBuffer){0};
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "common/option.h"
+#include "common/settings/option.h"
 #include "coordinator/http/body.h"
 #include "proto/wire.h"
 
@@ -25,7 +25,7 @@ typedef enum {
 } ContentKind;
 
 typedef struct {
-    Buffer content;
+    ByteBuffer content;
     ContentKind kind;
 } QueryPrompt;
 
@@ -36,11 +36,11 @@ typedef struct {
     int n; /* answers to each prompt */
     Wire__Options options;
     uint32_t left_out; /* as in a Submit */
-    Buffer stops[WIRE_MAX_STOPS];
+    ByteBuffer stops[WIRE_MAX_STOPS];
     size_t stop_count;
-    Buffer stop_ids;   /* an array of int32_t */
-    bool keep_special; /* the text spells out special tokens */
-    int truncate;      /* keep this many of the prompt's tokens; 0 keeps all */
+    ByteBuffer stop_ids; /* an array of int32_t */
+    bool keep_special;   /* the text spells out special tokens */
+    int truncate;        /* keep this many of the prompt's tokens; 0 keeps all */
 
     bool stream;
     bool echo;      /* the text begins with the prompt */
@@ -76,7 +76,7 @@ bool tgi_read(const Body *body, Query *query, Problem *problem);
 bool query_add_prompt(Query *query, Span content, ContentKind kind, Problem *problem);
 
 /* Appends the items of the member `name`, which must be a list of token ids, to an array of int32_t. */
-bool query_read_ids(const json_t *list, const char *name, Buffer *out, Problem *problem);
+bool query_read_ids(const json_t *list, const char *name, ByteBuffer *out, Problem *problem);
 
 /* `stop` is NULL, a string or a list of them. */
 bool query_take_stops(Query *query, const json_t *stop, Problem *problem);

@@ -34,7 +34,7 @@ static void discard(Task *task) {
     reading_free((Reading *)task);
 }
 
-Reading *reading_create(const Site *site, QueryKind kind, Buffer *body, void *owner) {
+Reading *reading_create(const HttpSite *site, QueryKind kind, ByteBuffer *body, void *owner) {
     Reading *reading = malloc(sizeof *reading);
     if (!reading)
         return NULL;
@@ -42,8 +42,8 @@ Reading *reading_create(const Site *site, QueryKind kind, Buffer *body, void *ow
                          .owner = owner,
                          .body = {body->data, body->size},
                          .query.kind = kind};
-    *body = (Buffer){0};
-    Model *model = site->router->fleet->model;
+    *body = (ByteBuffer){0};
+    TextModel *model = site->router->fleet->model;
     if (model && !query_generates(kind)) {
         reading->model = model_retain(model);
         reading->limits = route_join_limits(site);

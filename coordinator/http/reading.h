@@ -9,7 +9,7 @@ typedef struct {
     Task task;
     void *owner;
     Bytes body;
-    Model *model; /* for the tokenizer's routes; NULL if no replica has joined */
+    TextModel *model; /* for the tokenizer's routes; NULL if no replica has joined */
     Wire__Limits limits;
 
     /* Once it has run. The owner may move these out, leaving {0}. */
@@ -20,7 +20,7 @@ typedef struct {
 } Reading;
 
 /* Takes over `body`, unless memory has run out and the result is NULL. */
-Reading *reading_create(const Site *site, QueryKind kind, Buffer *body, void *owner);
+Reading *reading_create(const HttpSite *site, QueryKind kind, ByteBuffer *body, void *owner);
 
 /* Whether it costs so little that the caller should run its task at once, and not wait for a lane. */
 bool reading_is_quick(const Reading *reading);

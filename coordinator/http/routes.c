@@ -10,7 +10,7 @@
 
 /* ---- Pages ---- */
 
-static bool show_health(const Site *site, Writer *out, Problem *problem) {
+static bool show_health(const HttpSite *site, Writer *out, Problem *problem) {
     if (!router_is_ready(site->router))
         return problem_set(problem, PROBLEM_UNAVAILABLE, NULL, "%s",
                            site->router->draining ? "the server is stopping" : "no replica is ready");
@@ -18,14 +18,14 @@ static bool show_health(const Site *site, Writer *out, Problem *problem) {
     return true;
 }
 
-static const Wire__Description *find_description(const Site *site, Problem *problem) {
+static const Wire__Description *find_description(const HttpSite *site, Problem *problem) {
     const Replica *replica = TAILQ_FIRST(&site->router->fleet->replicas);
     if (!replica)
         (void)problem_set(problem, PROBLEM_UNAVAILABLE, NULL, ROUTE_NO_MODEL);
     return replica ? replica->description : NULL;
 }
 
-Wire__Limits route_join_limits(const Site *site) {
+Wire__Limits route_join_limits(const HttpSite *site) {
     Wire__Limits joined = WIRE__LIMITS__INIT;
     const Replica *replica;
     TAILQ_FOREACH(replica, &site->router->fleet->replicas, link) {
@@ -40,7 +40,7 @@ Wire__Limits route_join_limits(const Site *site) {
     return joined;
 }
 
-static bool show_info(const Site *site, Writer *out, Problem *problem) {
+static bool show_info(const HttpSite *site, Writer *out, Problem *problem) {
     const Wire__Description *description = find_description(site, problem);
     if (!description)
         return false;
@@ -62,7 +62,7 @@ static bool show_info(const Site *site, Writer *out, Problem *problem) {
     return true;
 }
 
-static bool show_model(const Site *site, Writer *out, Problem *problem) {
+static bool show_model(const HttpSite *site, Writer *out, Problem *problem) {
     const Wire__Description *description = find_description(site, problem);
     if (!description)
         return false;
@@ -74,14 +74,14 @@ static bool show_model(const Site *site, Writer *out, Problem *problem) {
     return true;
 }
 
-static bool show_models(const Site *site, Writer *out, Problem *problem) {
+static bool show_models(const HttpSite *site, Writer *out, Problem *problem) {
     writer_text(out, "{\"object\":\"list\",\"data\":[");
     bool ok = show_model(site, out, problem);
     writer_text(out, "]}");
     return ok;
 }
 
-static bool show_metrics(const Site *site, Writer *out, Problem *problem);
+static bool show_metrics(const HttpSite *site, Writer *out, Problem *problem);
 
 /* ---- The table ---- */
 
@@ -144,7 +144,7 @@ bool route_find(const char *method, const char *path, const Route **out, Problem
 
 /* ---- Figures ---- */
 
-void route_count_reply(Site *site, const Route *route, unsigned status) {
+void route_count_reply(HttpSite *site, const Route *route, unsigned status) {
     ReplyCount *row = site->figures.replies[route - ROUTES];
     for (ReplyCount *entry = row; entry < row + ROUTE_MAX_STATUSES; entry++) {
         if (entry->status == status || entry->count == 0) {
@@ -158,7 +158,7 @@ static void write_figure(Writer *out, const char *name, const char *type, const 
     writer_format(out, "# HELP %s %s\n# TYPE %s %s\n%s %" PRIu64 "\n", name, help, name, type, name, value);
 }
 
-static bool show_metrics(const Site *site, Writer *out, Problem *problem) {
+static bool show_metrics(const HttpSite *site, Writer *out, Problem *problem) {
     Bytes text;
     if (!metrics_render(site->router, &text, &problem->error))
         return problem_no_memory(problem);

@@ -26,14 +26,14 @@ typedef struct {
     Router *router;
     HttpFigures figures;
     long long started; /* seconds since 1970 */
-} Site;
+} HttpSite;
 
 typedef struct {
     const char *method, *path; /* a path that ends in * takes any ending */
     bool needs_key;
     QueryKind kind;
-    bool (*show)(const Site *site, Writer *out, Problem *problem); /* NULL where it takes a query */
-    const char *content_type;                                      /* NULL for JSON */
+    bool (*show)(const HttpSite *site, Writer *out, Problem *problem); /* NULL where it takes a query */
+    const char *content_type;                                          /* NULL for JSON */
 } Route;
 
 /* On failure `*out` is a route that stands for all others in the figures. */
@@ -43,6 +43,6 @@ bool route_find(const char *method, const char *path, const Route **out, Problem
 const char *route_methods(const char *path);
 
 /* What the replicas take between them: the longest of each length, and the sum of their requests. */
-Wire__Limits route_join_limits(const Site *site);
+Wire__Limits route_join_limits(const HttpSite *site);
 
-void route_count_reply(Site *site, const Route *route, unsigned status);
+void route_count_reply(HttpSite *site, const Route *route, unsigned status);

@@ -1,7 +1,7 @@
 #include "coordinator/http/tokens.h"
 
 #include "coordinator/http/limits.h"
-#include "text/stream.h"
+#include "text/tokenizer/stream.h"
 
 #include <stdlib.h>
 
@@ -43,7 +43,7 @@ void tokens_decode(const Tokenizer *tokenizer, TokenIds ids, bool keep_special, 
 
 static bool detokenize(const Query *query, const Tokenizer *tokenizer, int vocabulary, Writer *out,
                        Problem *problem) {
-    const Buffer *content = &query->prompts[0].content;
+    const ByteBuffer *content = &query->prompts[0].content;
     TokenIds ids = {(int32_t *)content->data, content->size / sizeof(int32_t)};
     if (tokenizer_size(tokenizer) == 0)
         return problem_invalid(problem, NULL, "the model has no tokenizer; add its tokenizer.json");
@@ -106,7 +106,8 @@ static void write_places(const Tokenizer *tokenizer, Span text, TokenIds ids, To
     writer_text(out, "]");
 }
 
-static bool tokenize(const Query *query, const Model *model, int max_context, Writer *out, Problem *problem) {
+static bool tokenize(const Query *query, const TextModel *model, int max_context, Writer *out,
+                     Problem *problem) {
     Span text = buffer_span(&query->prompts[0].content);
     EncodeMode mode = query->is_bare ? ENCODE_BARE : ENCODE_PROMPT;
     TokenIds ids = {0}, frame = {0};
@@ -126,7 +127,7 @@ static bool tokenize(const Query *query, const Model *model, int max_context, Wr
     return ok;
 }
 
-bool tokens_answer(const Query *query, const Model *model, const Wire__Limits *limits, Writer *out,
+bool tokens_answer(const Query *query, const TextModel *model, const Wire__Limits *limits, Writer *out,
                    Problem *problem) {
     if (!(query->kind == QUERY_DETOKENIZE
               ? detokenize(query, model->tokenizer, limits->vocabulary, out, problem)

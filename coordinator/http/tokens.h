@@ -6,7 +6,7 @@
 #include "coordinator/model.h"
 
 /* `limits` are the replicas'. */
-bool tokens_answer(const Query *query, const Model *model, const Wire__Limits *limits, Writer *out,
+bool tokens_answer(const Query *query, const TextModel *model, const Wire__Limits *limits, Writer *out,
                    Problem *problem);
 
 /* Gives the text of `ids` to `write`, piece by piece. It stops past the limit of an answer's size. */

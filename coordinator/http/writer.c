@@ -25,7 +25,7 @@ void writer_text(Writer *writer, const char *text) {
 }
 
 void writer_format(Writer *writer, const char *format, ...) {
-    Buffer *buffer = &writer->buffer;
+    ByteBuffer *buffer = &writer->buffer;
     for (size_t room = USUAL_FORMAT_BYTES; reserve(writer, room);) {
         va_list arguments;
         va_start(arguments, format);

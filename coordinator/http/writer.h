@@ -6,7 +6,7 @@
 
 /* Starts as {0}. Writing never fails, but may set `failed`, when memory runs out. */
 typedef struct {
-    Buffer buffer;
+    ByteBuffer buffer;
     bool failed;
 } Writer;
 

@@ -60,11 +60,13 @@ static void run(Pass *pass, const LayerBlock *block) {
         normalize_across_heads(pass, block);
     PASS_RUN(pass, store, StoreOp, .qkv = qkv, .heads = heads.count,
              .query_norm = weights[PART_QUERY_NORM].values, .key_norm = weights[PART_KEY_NORM].values,
-             .epsilon = pass->model->norm_epsilon, .norms_values = pass->model->norms_values, .angles = pass->angles[layer->rope],
-             .pairing = pass->model->ropes[layer->rope].pairing, .cache = block->cache);
+             .epsilon = pass->model->norm_epsilon, .norms_values = pass->model->norms_values,
+             .angles = pass->angles[layer->rope], .pairing = pass->model->ropes[layer->rope].pairing,
+             .cache = block->cache);
     PASS_RUN(pass, attend, AttendOp, .qkv = qkv, .heads = heads.count, .group = group,
              .group_offset = heads.begin % group, .cache = block->cache, .scale = layer->attention_scale,
-             .window = layer->window, .slopes = block->constants, .sinks = weights[PART_SINKS].values, .output = attended);
+             .window = layer->window, .slopes = block->constants, .sinks = weights[PART_SINKS].values,
+             .output = attended);
     if (block->is_last_mixer)
         pass_keep_outputs(pass, attended);
     block_contribute(pass, block, attended);

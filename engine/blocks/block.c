@@ -1,7 +1,8 @@
 #include "engine/blocks/block.h"
 
 const BlockType *block_type(BlockKind kind) {
-    static const BlockType *const TYPES[] = {[BLOCK_ATTENTION] = &ATTENTION_BLOCK, [BLOCK_MLP] = &MLP_BLOCK, [BLOCK_EXPERTS] = &EXPERTS_BLOCK};
+    static const BlockType *const TYPES[] = {
+        [BLOCK_ATTENTION] = &ATTENTION_BLOCK, [BLOCK_MLP] = &MLP_BLOCK, [BLOCK_EXPERTS] = &EXPERTS_BLOCK};
     return TYPES[kind];
 }
 

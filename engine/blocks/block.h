@@ -1,6 +1,6 @@
-/* A block is one step of a layer. It reads the pass's normed input, and leaves this rank's share of its output in the
- * pass's partial. Each kind is one file in this folder, which says what it needs and runs itself. Its tensors
- * are rows of model/parts.c. */
+/* A block is one step of a layer. It reads the pass's normed input, and leaves this rank's share of its
+ * output in the pass's partial. Each kind is one file in this folder, which says what it needs and runs
+ * itself. Its tensors are rows of model/parts.c. */
 #pragma once
 
 #include "engine/pass.h"
@@ -23,7 +23,7 @@ typedef struct {
     int kv_heads, head_size;
     StateKind state;
     int window; /* the positions that STATE_WINDOWED keeps */
-    int units; /* that all ranks together add into a row of the partial */
+    int units;  /* that all ranks together add into a row of the partial */
 } BlockNeeds;
 
 typedef struct BlockType BlockType;

@@ -1,5 +1,6 @@
-/* A mixture of experts. Every rank of a stage has the residual, so each routes for itself, and they all choose alike. A
- * rank then runs its own units of the chosen experts. No row travels between ranks, and the sum is that of any MLP. */
+/* A mixture of experts. Every rank of a stage has the residual, so each routes for itself, and they all
+ * choose alike. A rank then runs its own units of the chosen experts. No row travels between ranks, and the
+ * sum is that of any MLP. */
 #include "engine/blocks/block.h"
 
 static BlockNeeds needs(const Model *model, const Layer *layer, LayerShare share) {
@@ -22,12 +23,14 @@ static void run(Pass *pass, const LayerBlock *block) {
     if (weights[PART_EXPERTS_NORM].values)
         pass_normalize(pass, pass->residual, &weights[PART_EXPERTS_NORM], pass->normed);
     PASS_RUN(pass, experts, ExpertsOp, .rows = pass->rows, .routing = model->routing, .logits = logits,
-             .correction = weights[PART_ROUTER_CORRECTION].values, .scales = weights[PART_ROUTER_SCALES].values,
-             .input = pass->normed, .gate = weights[PART_EXPERT_GATE].group, .up = weights[PART_EXPERT_UP].group,
+             .correction = weights[PART_ROUTER_CORRECTION].values,
+             .scales = weights[PART_ROUTER_SCALES].values, .input = pass->normed,
+             .gate = weights[PART_EXPERT_GATE].group, .up = weights[PART_EXPERT_UP].group,
              .down = weights[PART_EXPERT_DOWN].group, .gate_bias = weights[PART_EXPERT_GATE].bias,
              .up_bias = weights[PART_EXPERT_UP].bias, .down_bias = weights[PART_EXPERT_DOWN].bias,
              .function = model->activation, .limit = model->activation_limit, .output = pass->partial,
              .accumulate = block->accumulates, .total_units = block->total_units);
 }
 
-const BlockType EXPERTS_BLOCK = {.last_matrix = NO_PART, .output_norm = PART_EXPERTS_OUTPUT_NORM, .needs = needs, .run = run};
+const BlockType EXPERTS_BLOCK = {
+    .last_matrix = NO_PART, .output_norm = PART_EXPERTS_OUTPUT_NORM, .needs = needs, .run = run};

@@ -7,8 +7,10 @@ static bool is_gated(const Model *model) {
 
 static BlockNeeds needs(const Model *model, const Layer *layer, LayerShare share) {
     int columns = share.mlp.count;
-    return (BlockNeeds){.buffers = {{BUFFER_ACTIVATION, is_gated(model) ? 2 * columns : columns}, {BUFFER_ACTIVATION, columns}},
- .buffer_count = 2, .widest_input = columns,
+    return (BlockNeeds){.buffers = {{BUFFER_ACTIVATION, is_gated(model) ? 2 * columns : columns},
+                                    {BUFFER_ACTIVATION, columns}},
+                        .buffer_count = 2,
+                        .widest_input = columns,
                         .units = CEIL_DIV(layer->mlp, MLP_UNIT)};
 }
 
@@ -18,8 +20,10 @@ static void run(Pass *pass, const LayerBlock *block) {
 
     pass_multiply(pass, block->weights, PART_UP, (MatmulOp){.input = pass->normed, .output = expanded});
     PASS_RUN(pass, activate, ActivateOp, .rows = pass->rows, .function = pass->model->activation,
-             .gated = is_gated(pass->model), .input = expanded, .output = activated, .limit = pass->model->activation_limit);
+             .gated = is_gated(pass->model), .input = expanded, .output = activated,
+             .limit = pass->model->activation_limit);
     block_contribute(pass, block, activated);
 }
 
-const BlockType MLP_BLOCK = {.last_matrix = PART_DOWN, .output_norm = PART_MLP_OUTPUT_NORM, .needs = needs, .run = run};
+const BlockType MLP_BLOCK = {
+    .last_matrix = PART_DOWN, .output_norm = PART_MLP_OUTPUT_NORM, .needs = needs, .run = run};

@@ -149,12 +149,15 @@ static KvCache *cache_create(Backend *backend, const KvShape *shape, Error *err)
 static bool prepare_experts(Cpu *cpu, ExpertLimits limits, int rows, Error *err) {
     ExpertScratch *experts = &cpu->experts;
     int pairs = rows * limits.chosen, chunk_rows = MIN(rows, CPU_EXPERT_ROWS);
-    experts->groups = allocate(cpu, (size_t)pairs * (size_t)experts->most_groups, cpu->kernels->group_bytes, err);
+    experts->groups =
+        allocate(cpu, (size_t)pairs * (size_t)experts->most_groups, cpu->kernels->group_bytes, err);
     bool ok = experts->groups && ALLOCATE(experts->choices, pairs) && ALLOCATE(experts->rows, pairs) &&
               ALLOCATE(experts->weights, pairs) && ALLOCATE(experts->chunks, pairs) &&
               allocate_rows(cpu, BUFFER_ACTIVATION, pairs, limits.width, &experts->activated, err);
-    /* A quantized row is smaller than its floats, unless its groups are tiny. Up's last panel may pass its columns. */
-    int input_floats = MAX(limits.hidden, (int)CEIL_DIV((size_t)cpu->most_groups * cpu->kernels->group_bytes, sizeof(float)));
+    /* A quantized row is smaller than its floats, unless its groups are tiny. Up's last panel may pass its
+     * columns. */
+    int input_floats = MAX(
+        limits.hidden, (int)CEIL_DIV((size_t)cpu->most_groups * cpu->kernels->group_bytes, sizeof(float)));
     int expanded_floats = 2 * MIN(limits.width, CPU_EXPERT_COLUMNS) + LANES;
     for (ThreadScratch *own = cpu->scratch; ok && own < cpu->scratch + pool_threads(cpu->pool); own++)
         ok = allocate_rows(cpu, BUFFER_ACTIVATION, chunk_rows, input_floats, &own->gathered, err) &&

@@ -1,8 +1,8 @@
 /* A layer's experts, in three rounds of tasks however many experts there are:
  *   1. Each row chooses its experts. Then one thread sorts the pairs by expert, and cuts them into chunks.
  *   2. A task takes a chunk's rows through some columns of its expert's gate and up, and activates them.
- *   3. A task takes some columns of the output through every chunk's down, so no two threads add to one number.
- * The matmuls are those of a dense MLP, whose bits do not depend on the other rows. */
+ *   3. A task takes some columns of the output through every chunk's down, so no two threads add to one
+ * number. The matmuls are those of a dense MLP, whose bits do not depend on the other rows. */
 #include "kernels/cpu/state.h"
 
 #include <math.h>
@@ -28,7 +28,7 @@ static Buffer row_of(const Buffer *biases, int expert, int column) {
 
 /* ---- Round 1 ---- */
 
-static void add_bias_as_unit(const ExpertsOp *op, Choice choice, double *restrict out) {
+static void add_bias_as_unit(const ExpertsOp *op, ExpertChoice choice, double *restrict out) {
     const float *restrict bias = buffer_floats(op->down_bias, choice.expert);
     float up = (float)(1 << UNIT_FRACTION_BITS), guard = unit_guard(op->total_units);
     double down = 1 / ((double)guard * up);
@@ -41,7 +41,7 @@ static void route_task(void *context, int row, int thread) {
     const ExpertsJob *job = context;
     const ExpertsOp *op = job->op;
     const CpuKernels *kernels = job->cpu->kernels;
-    Choice *choices = job->cpu->experts.choices + row * op->routing.chosen;
+    ExpertChoice *choices = job->cpu->experts.choices + row * op->routing.chosen;
     route_row(kernels, op, row, choices);
 
     double *out = buffer_doubles(op->output, row);
@@ -57,7 +57,8 @@ static void route_task(void *context, int row, int thread) {
     const Matrix *gate = op->gate->members[0];
     if (gate->kernel == MATMUL_INTEGER) {
         MatmulOp alone = {.first_row = row, .rows = 1, .matrix = gate, .input = op->input};
-        char *groups = (char *)job->cpu->groups + (size_t)row * (size_t)gate->group_count * kernels->group_bytes;
+        char *groups =
+            (char *)job->cpu->groups + (size_t)row * (size_t)gate->group_count * kernels->group_bytes;
         kernels->quantize(&(MatmulJob){.op = &alone, .groups = groups}, 0);
     }
 }
@@ -73,7 +74,8 @@ static void add_chunks(ExpertScratch *scratch, int expert, Range pairs) {
 }
 
 static void sort_pairs(ExpertScratch *scratch, const ExpertsOp *op) {
-    int experts = op->down->count, pairs = op->rows * op->routing.chosen, counts[MAX_EXPERTS], next[MAX_EXPERTS];
+    int experts = op->down->count, pairs = op->rows * op->routing.chosen, counts[MAX_EXPERTS],
+        next[MAX_EXPERTS];
     memset(counts, 0, (size_t)experts * sizeof *counts);
     for (int pair = 0; pair < pairs; pair++)
         counts[scratch->choices[pair].expert]++;
@@ -88,7 +90,7 @@ static void sort_pairs(ExpertScratch *scratch, const ExpertsOp *op) {
         }
     }
     for (int pair = 0; pair < pairs; pair++) {
-        Choice choice = scratch->choices[pair];
+        ExpertChoice choice = scratch->choices[pair];
         if (next[choice.expert] < 0)
             continue;
         int place = next[choice.expert]++;
@@ -122,7 +124,8 @@ static void *gather_input(const ExpertsJob *job, const ExpertChunk *chunk, const
     const int32_t *rows = cpu->experts.rows + chunk->pairs.begin;
     if (gate->kernel != MATMUL_INTEGER) {
         for (int i = 0; i < chunk->pairs.count; i++)
-            memcpy(buffer_floats(room, i), buffer_floats(job->op->input, rows[i]), (size_t)gate->shape.columns * sizeof(float));
+            memcpy(buffer_floats(room, i), buffer_floats(job->op->input, rows[i]),
+                   (size_t)gate->shape.columns * sizeof(float));
     } else if (chunk->pairs.count == 1) {
         return (char *)cpu->groups + (size_t)rows[0] * (size_t)gate->group_count * cpu->kernels->group_bytes;
     } else {
@@ -139,11 +142,20 @@ typedef struct {
     void *input;
 } Expansion;
 
-/* Writes the product with `matrix` to the thread's room, from that column on. `next` is what it will multiply next. */
-static void expand(const Expansion *task, const Matrix *matrix, const Buffer *bias, int column, const Matrix *next) {
+/* Writes the product with `matrix` to the thread's room, from that column on. `next` is what it will multiply
+ * next. */
+static void expand(const Expansion *task, const Matrix *matrix, const Buffer *bias, int column,
+                   const Matrix *next) {
     Buffer output = buffer_from(&task->room->expanded, 0, column);
-    MatmulOp op = {.rows = task->chunk->pairs.count, .matrix = matrix, .input = &task->room->gathered, .bias = bias->data ? bias : NULL, .output = &output};
-    MatmulJob matmul = {.op = &op, .groups = task->input, .widened = task->room->widened, .next_weights = next->data - matrix->data};
+    MatmulOp op = {.rows = task->chunk->pairs.count,
+                   .matrix = matrix,
+                   .input = &task->room->gathered,
+                   .bias = bias->data ? bias : NULL,
+                   .output = &output};
+    MatmulJob matmul = {.op = &op,
+                        .groups = task->input,
+                        .widened = task->room->widened,
+                        .next_weights = next->data - matrix->data};
     prefetch_runs(next, 0);
     task->job->cpu->kernels->matmul[matrix->kernel](&matmul, (Range){0, matrix_run(matrix)});
 }
@@ -155,7 +167,8 @@ static void activate_and_weigh(const Expansion *task, Range columns) {
     Range pairs = task->chunk->pairs;
     Buffer output = buffer_from(&scratch->activated, pairs.begin, columns.begin);
     output.columns = columns.count;
-    ActivateOp activate = {pairs.count, op->function, .gated = true, &task->room->expanded, &output, op->limit};
+    ActivateOp activate = {pairs.count,           op->function, .gated = true,
+                           &task->room->expanded, &output,      op->limit};
     for (int i = 0; i < pairs.count; i++) {
         task->job->cpu->kernels->activate(&activate, i);
         float *values = buffer_floats(&output, i), weight = scratch->weights[pairs.begin + i];
@@ -164,10 +177,12 @@ static void activate_and_weigh(const Expansion *task, Range columns) {
     }
 }
 
-/* How many columns to take at a time. Many rows pass over the weights many times, so those must stay in cache. */
+/* How many columns to take at a time. Many rows pass over the weights many times, so those must stay in
+ * cache. */
 static int choose_span(const Matrix *gate, int rows) {
     size_t cached_units = TASK_WEIGHT_BYTES / (UNIT_PANELS * gate->panel_bytes);
-    return rows <= MAX_TILE_ROWS ? CPU_EXPERT_COLUMNS : (int)MIN(MAX(cached_units, 1) * SEGMENT_COLUMNS, CPU_EXPERT_COLUMNS);
+    return rows <= MAX_TILE_ROWS ? CPU_EXPERT_COLUMNS
+                                 : (int)MIN(MAX(cached_units, 1) * SEGMENT_COLUMNS, CPU_EXPERT_COLUMNS);
 }
 
 /* The gate that this thread is likely to read after it has done the task's columns up to `end`. */
@@ -188,7 +203,8 @@ static void expand_columns(const Expansion *task, Range all) {
     int span = MIN(choose_span(op->gate->members[expert], task->chunk->pairs.count), all.count);
     for (int begin = all.begin; begin < end; begin += span) {
         Range columns = {begin, MIN(span, end - begin)};
-        Matrix gate = rows_of(op->gate->members[expert], columns), up = rows_of(op->up->members[expert], columns);
+        Matrix gate = rows_of(op->gate->members[expert], columns),
+               up = rows_of(op->up->members[expert], columns);
         Matrix next = next_gate(task, begin + columns.count, span);
         Buffer gate_bias = row_of(op->gate_bias, expert, begin), up_bias = row_of(op->up_bias, expert, begin);
         expand(task, &gate, &gate_bias, 0, &up);
@@ -208,7 +224,8 @@ static MatmulOp contraction_of(const ExpertsJob *job, const ExpertChunk *chunk) 
 }
 
 static void *groups_of(const Cpu *cpu, const ExpertChunk *chunk) {
-    return cpu->experts.groups + (size_t)chunk->pairs.begin * (size_t)cpu->experts.most_groups * cpu->kernels->group_bytes;
+    return cpu->experts.groups +
+           (size_t)chunk->pairs.begin * (size_t)cpu->experts.most_groups * cpu->kernels->group_bytes;
 }
 
 static void expand_task(void *context, int number, int thread) {
@@ -216,7 +233,8 @@ static void expand_task(void *context, int number, int thread) {
     const Cpu *cpu = job->cpu;
     ExpertChunk *chunk = &cpu->experts.chunks[number / job->splits];
     MatmulOp down = contraction_of(job, chunk);
-    int width = down.matrix->shape.columns, units = CEIL_DIV(width, SEGMENT_COLUMNS), split = number % job->splits;
+    int width = down.matrix->shape.columns, units = CEIL_DIV(width, SEGMENT_COLUMNS),
+        split = number % job->splits;
     int begin = units * split / job->splits * SEGMENT_COLUMNS;
     int end = MIN(units * (split + 1) / job->splits * SEGMENT_COLUMNS, width);
     if (begin < end) {
@@ -241,17 +259,22 @@ static void contract_task(void *context, int number, int thread) {
     Range panels = {first, MIN(job->task_panels, matrix_run(job->op->down->members[0]) - first)};
     for (const ExpertChunk *chunk = cpu->experts.chunks; chunk < end; chunk++) {
         MatmulOp op = contraction_of(job, chunk);
-        MatmulJob matmul = {.op = &op, .groups = groups_of(cpu, chunk), .widened = cpu->scratch[thread].widened, .partial_rows = cpu->experts.rows + chunk->pairs.begin};
+        MatmulJob matmul = {.op = &op,
+                            .groups = groups_of(cpu, chunk),
+                            .widened = cpu->scratch[thread].widened,
+                            .partial_rows = cpu->experts.rows + chunk->pairs.begin};
         if (chunk + 1 < end) {
             const Matrix *next = job->op->down->members[chunk[1].expert];
-            matmul.next_weights = (next->data + (size_t)first * next->panel_bytes) - (op.matrix->data + (size_t)first * op.matrix->panel_bytes);
+            matmul.next_weights = (next->data + (size_t)first * next->panel_bytes) -
+                                  (op.matrix->data + (size_t)first * op.matrix->panel_bytes);
             prefetch_runs(next, first);
         }
         cpu->kernels->matmul[op.matrix->kernel](&matmul, panels);
     }
 }
 
-/* A task's weights for one expert, and its columns of the output for all the rows, should each stay in cache. */
+/* A task's weights for one expert, and its columns of the output for all the rows, should each stay in cache.
+ */
 static int choose_task_panels(const Cpu *cpu, const ExpertsOp *op) {
     const Matrix *down = op->down->members[cpu->experts.chunks->expert];
     size_t output_bytes = (size_t)op->rows * LANES * sizeof(double);
@@ -269,7 +292,8 @@ void cpu_run_experts(Cpu *cpu, const ExpertsOp *op) {
         return;
 
     int threads = pool_threads(cpu->pool), most_units = CEIL_DIV(scratch->activated.columns, SEGMENT_COLUMNS);
-    job.splits = threads == 1 ? 1 : MIN(CEIL_DIV(threads * EXPAND_TASKS_A_THREAD, scratch->chunk_count), most_units);
+    job.splits =
+        threads == 1 ? 1 : MIN(CEIL_DIV(threads * EXPAND_TASKS_A_THREAD, scratch->chunk_count), most_units);
     for (int i = 0; i < scratch->chunk_count; i++)
         atomic_store_explicit(&scratch->chunks[i].unfinished, job.splits, memory_order_relaxed);
     pool_run(cpu->pool, scratch->chunk_count * job.splits, expand_task, &job);

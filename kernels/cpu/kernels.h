@@ -50,8 +50,8 @@ static inline int code_bias(Dtype dtype) {
     return dtype == DTYPE_INT8 ? 128 : dtype == DTYPE_INT4 ? 8 : 0;
 }
 
-/* Where a segment's column lies among its words, and in its word. A word's four bytes hold four columns. With 4-bit
- * codes, their high halves hold the next four. */
+/* Where a segment's column lies among its words, and in its word. A word's four bytes hold four columns. With
+ * 4-bit codes, their high halves hold the next four. */
 static inline size_t word_offset(int column, int bits) {
     return (size_t)(column * bits) / 32 * WORD_BYTES;
 }
@@ -94,7 +94,8 @@ typedef struct {
 /* The same rows, from one of them on. */
 static inline Buffer buffer_from(const Buffer *buffer, int row, int column) {
     Buffer view = *buffer;
-    view.data = (char *)buffer->data + ((size_t)row * (size_t)buffer->stride + (size_t)column) * buffer->element_size;
+    view.data =
+        (char *)buffer->data + ((size_t)row * (size_t)buffer->stride + (size_t)column) * buffer->element_size;
     view.rows -= row;
     view.columns -= column;
     return view;
@@ -114,7 +115,8 @@ typedef struct {
 
     /* Quantizes the rows from `first_row`, a multiple of integer_tile_rows, that fill one tile. */
     void (*quantize)(const MatmulJob *, int first_row);
-    /* Lays out some rows that were each quantized alone, in `groups_a_row` groups, as `quantize` would have. */
+    /* Lays out some rows that were each quantized alone, in `groups_a_row` groups, as `quantize` would have.
+     */
     void (*gather)(const void *quantized, int groups_a_row, const int32_t *rows, int count, void *out);
     void (*matmul[MATMUL_KERNELS])(const MatmulJob *, Range of_each_run);
 
@@ -134,7 +136,7 @@ typedef struct {
     /* out = exp((values - shift) × scale), which must be at most 1. Returns the sum. */
     double (*exponentials)(const float *values, int count, float shift, float scale, float *out);
     void (*sigmoids)(const float *values, int count, float scale, float *out); /* of values × scale */
-    float (*sum_below)(const float *values, int count, float limit); /* its padding must be 0 */
+    float (*sum_below)(const float *values, int count, float limit);           /* its padding must be 0 */
 } CpuKernels;
 
 extern const CpuKernels kernels_avx512, kernels_avx2, kernels_neon, kernels_portable;
@@ -147,7 +149,8 @@ static inline double *buffer_doubles(const Buffer *buffer, int row) {
     return (double *)buffer->data + (size_t)row * (size_t)buffer->stride;
 }
 
-/* A power of two that makes a unit's sum, in multiples of 2^-26, overflow a float if the total might not be exact. */
+/* A power of two that makes a unit's sum, in multiples of 2^-26, overflow a float if the total might not be
+ * exact. */
 static inline float unit_guard(int total_units) {
     _Static_assert(UNIT_FRACTION_BITS + UNIT_INTEGER_BITS + 75 == 128, "floats overflow at 2^128");
     int unit_bits = total_units > 1 ? 32 - __builtin_clz((unsigned)total_units - 1) : 0;

@@ -1,7 +1,7 @@
 #include "kernels/cpu/matrix.h"
 
-#include "common/half.h"
-#include "common/transpose.h"
+#include "common/tensor/half.h"
+#include "common/tensor/transpose.h"
 
 static int word_count(const Matrix *matrix, const Segment *segment) {
     return CEIL_DIV(segment->count * dtype_bits(matrix->shape.dtype), 32);

@@ -12,11 +12,11 @@ typedef struct {
     Cpu *cpu;
     const void *op;
     int task_panels; /* of each run; matmul only */
-} Job;
+} OperationJob;
 
 static bool run(Backend *backend, const void *op, int tasks, PoolTask *task, Error *err) {
     (void)err;
-    Job job = {.cpu = (Cpu *)backend, .op = op};
+    OperationJob job = {.cpu = (Cpu *)backend, .op = op};
     pool_run(job.cpu->pool, tasks, task, &job);
     return true;
 }
@@ -42,7 +42,7 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
 
 static void embed_task(void *context, int row, int thread) {
     (void)thread;
-    const Job *job = context;
+    const OperationJob *job = context;
     const EmbedOp *op = job->op;
     int index = job->cpu->batch->tokens[row] - op->first_token;
     double *out = buffer_doubles(op->output, row);
@@ -58,7 +58,7 @@ static bool embed(Backend *backend, const EmbedOp *op, Error *err) {
 
 static void add_task(void *context, int row, int thread) {
     (void)thread;
-    const Job *job = context;
+    const OperationJob *job = context;
     job->cpu->kernels->add(job->op, row, job->cpu->positions[row]);
 }
 
@@ -68,7 +68,7 @@ static bool add(Backend *backend, const AddOp *op, Error *err) {
 
 static void scale_task(void *context, int row, int thread) {
     (void)thread;
-    const Job *job = context;
+    const OperationJob *job = context;
     job->cpu->kernels->scale(job->op, row);
 }
 
@@ -78,7 +78,7 @@ static bool scale(Backend *backend, const ScaleOp *op, Error *err) {
 
 static void norm_task(void *context, int row, int thread) {
     (void)thread;
-    const Job *job = context;
+    const OperationJob *job = context;
     job->cpu->kernels->norm(job->op, row);
 }
 
@@ -88,14 +88,16 @@ static bool norm(Backend *backend, const NormOp *op, Error *err) {
 
 static void quantize_task(void *context, int tile, int thread) {
     (void)thread;
-    const Job *job = context;
+    const OperationJob *job = context;
     const CpuKernels *kernels = job->cpu->kernels;
-    kernels->quantize(&(MatmulJob){.op = job->op, .groups = job->cpu->groups}, tile * kernels->integer_tile_rows);
+    kernels->quantize(&(MatmulJob){.op = job->op, .groups = job->cpu->groups},
+                      tile * kernels->integer_tile_rows);
 }
 
 static void matmul_task(void *context, int task, int thread) {
-    const Job *job = context;
-    MatmulJob matmul = {.op = job->op, .groups = job->cpu->groups, .widened = job->cpu->scratch[thread].widened};
+    const OperationJob *job = context;
+    MatmulJob matmul = {
+        .op = job->op, .groups = job->cpu->groups, .widened = job->cpu->scratch[thread].widened};
     const Matrix *matrix = matmul.op->matrix;
     int first = task * job->task_panels;
     Range panels = {first, MIN(job->task_panels, matrix_run(matrix) - first)};
@@ -104,7 +106,7 @@ static void matmul_task(void *context, int task, int thread) {
 
 /* A router has too few panels to share out, so each task takes all of them through a band of the rows. */
 static void band_task(void *context, int band, int thread) {
-    const Job *job = context;
+    const OperationJob *job = context;
     MatmulOp op = *(const MatmulOp *)job->op;
     Buffer output = buffer_from(op.output, band * BAND_ROWS, 0);
     op.first_row += band * BAND_ROWS;
@@ -126,14 +128,14 @@ static bool matmul(Backend *backend, const MatmulOp *op, Error *err) {
         run(backend, op, CEIL_DIV(op->rows, cpu->kernels->integer_tile_rows), quantize_task, err);
     int cached = (int)(TASK_WEIGHT_BYTES / MAX(MAX_TILE_PANELS * matrix->panel_bytes, 1));
     int shared = matrix_run(matrix) / (pool_threads(cpu->pool) * LEAST_TASKS_A_THREAD);
-    Job job = {cpu, op, MAX(MIN(cached, shared), 1)};
+    OperationJob job = {cpu, op, MAX(MIN(cached, shared), 1)};
     pool_run(cpu->pool, CEIL_DIV(matrix_run(matrix), job.task_panels), matmul_task, &job);
     return true;
 }
 
 static void angles_task(void *context, int row, int thread) {
     (void)thread;
-    const Job *job = context;
+    const OperationJob *job = context;
     const AnglesOp *op = job->op;
     int pairs = op->frequencies->columns;
     float *out = buffer_floats(op->angles, row), magnitude = multiplier_or_one(op->magnitude);
@@ -150,7 +152,7 @@ static bool angles(Backend *backend, const AnglesOp *op, Error *err) {
 
 static void square_heads_task(void *context, int row, int thread) {
     (void)thread;
-    const Job *job = context;
+    const OperationJob *job = context;
     job->cpu->kernels->square_heads(job->op, row);
 }
 
@@ -160,7 +162,7 @@ static bool square_heads(Backend *backend, const WideNormOp *op, Error *err) {
 
 static void norm_heads_task(void *context, int row, int thread) {
     (void)thread;
-    const Job *job = context;
+    const OperationJob *job = context;
     job->cpu->kernels->norm_heads(job->op, row);
 }
 
@@ -170,7 +172,7 @@ static bool norm_heads(Backend *backend, const WideNormOp *op, Error *err) {
 
 static void store_task(void *context, int task, int thread) {
     (void)thread;
-    const Job *job = context;
+    const OperationJob *job = context;
     job->cpu->kernels->store(job->op, &job->cpu->runs[task]);
 }
 
@@ -180,7 +182,7 @@ static bool store(Backend *backend, const StoreOp *op, Error *err) {
 
 /* One head's tasks are adjacent, to share its keys in cache, and the latest rows, the longest, go first. */
 static void attend_task(void *context, int task, int thread) {
-    const Job *job = context;
+    const OperationJob *job = context;
     const Cpu *cpu = job->cpu;
     const RowRun *rows = &cpu->runs[cpu->run_count - 1 - task % cpu->run_count];
     cpu->kernels->attend(job->op, rows, task / cpu->run_count, cpu->scratch[thread].scores);
@@ -192,7 +194,7 @@ static bool attend(Backend *backend, const AttendOp *op, Error *err) {
 
 static void activate_task(void *context, int row, int thread) {
     (void)thread;
-    const Job *job = context;
+    const OperationJob *job = context;
     job->cpu->kernels->activate(job->op, row);
 }
 
@@ -217,7 +219,7 @@ static bool keep_outputs(Backend *backend, Buffer *buffer, Error *err) {
 }
 
 static void sample_task(void *context, int row, int thread) {
-    const Job *job = context;
+    const OperationJob *job = context;
     const Cpu *cpu = job->cpu;
     const SampleOp *op = job->op;
     const BatchOutput *output = &cpu->batch->outputs[op->outputs.begin + row];

@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-/* The places of the `wanted` largest of some values, none of which is NaN, largest first. Ties go to the earlier. */
+/* The places of the `wanted` largest of some values, none of which is NaN, largest first. Ties go to the
+ * earlier. */
 static void find_largest(const float *values, int count, int wanted, int *out) {
     for (int next = 0, found = 0; next < count; next++) {
         if (found == wanted && values[next] <= values[out[wanted - 1]])
@@ -33,21 +34,22 @@ static void rule_out_groups(const Routing *routing, int experts, float *merits) 
 }
 
 /* Returns what the scores have yet to be divided by. */
-static double make_scores(const CpuKernels *kernels, const Routing *routing, const float *logits, int experts, float largest, float *scores) {
+static double make_scores(const CpuKernels *kernels, const Routing *routing, const float *logits, int experts,
+                          float largest, float *scores) {
     if (routing->scoring == SCORE_SOFTMAX)
         return kernels->exponentials(logits, experts, largest, routing->logit_scale, scores);
     kernels->sigmoids(logits, experts, routing->logit_scale, scores);
     return 1;
 }
 
-void route_row(const CpuKernels *kernels, const ExpertsOp *op, int row, Choice *out) {
+void route_row(const CpuKernels *kernels, const ExpertsOp *op, int row, ExpertChoice *out) {
     const Routing *routing = &op->routing;
     const float *logits = buffer_floats(op->logits, row);
     int experts = op->logits->columns, chosen[MAX_CHOSEN_EXPERTS] = {0};
     float largest = kernels->maximum(logits, experts), scores[MAX_EXPERTS], merits[MAX_EXPERTS];
     if (isnan(largest)) {
         for (int i = 0; i < routing->chosen; i++)
-            out[i] = (Choice){i, NAN};
+            out[i] = (ExpertChoice){i, NAN};
         return;
     }
     double divisor = make_scores(kernels, routing, logits, experts, largest, scores);
@@ -55,7 +57,8 @@ void route_row(const CpuKernels *kernels, const ExpertsOp *op, int row, Choice *
     /* Scores follow the logits' order, but may round to the same. So the logits choose wherever they can. */
     bool logits_choose = !op->correction && routing->groups == routing->kept_groups;
     for (int expert = 0; !logits_choose && expert < experts; expert++)
-        merits[expert] = scores[expert] / (float)divisor + (op->correction ? buffer_floats(op->correction, 0)[expert] : 0);
+        merits[expert] =
+            scores[expert] / (float)divisor + (op->correction ? buffer_floats(op->correction, 0)[expert] : 0);
     if (routing->kept_groups < routing->groups)
         rule_out_groups(routing, experts, merits);
     find_largest(logits_choose ? logits : merits, experts, routing->chosen, chosen);
@@ -67,6 +70,6 @@ void route_row(const CpuKernels *kernels, const ExpertsOp *op, int row, Choice *
     }
     for (int i = 0; i < routing->chosen; i++) {
         float scale = routing->weight_scale * (op->scales ? buffer_floats(op->scales, 0)[chosen[i]] : 1);
-        out[i] = (Choice){chosen[i], (float)(scores[chosen[i]] / divisor) * scale};
+        out[i] = (ExpertChoice){chosen[i], (float)(scores[chosen[i]] / divisor) * scale};
     }
 }

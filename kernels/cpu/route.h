@@ -6,7 +6,8 @@
 typedef struct {
     int32_t expert;
     float weight;
-} Choice;
+} ExpertChoice;
 
-/* Gives routing.chosen different experts, whatever the logits are. If one is not finite, the weights are NaN. */
-void route_row(const CpuKernels *kernels, const ExpertsOp *op, int row, Choice *out);
+/* Gives routing.chosen different experts, whatever the logits are. If one is not finite, the weights are NaN.
+ */
+void route_row(const CpuKernels *kernels, const ExpertsOp *op, int row, ExpertChoice *out);

@@ -1,4 +1,5 @@
-/* What the CPU backend's files share: backend.c holds memory, and operations.c and experts.c deal out the work. */
+/* What the CPU backend's files share: backend.c holds memory, and operations.c and experts.c deal out the
+ * work. */
 #pragma once
 
 #include "common/pool.h"
@@ -24,8 +25,8 @@ typedef struct {
 } ExpertChunk;
 
 typedef struct {
-    int most_groups; /* in a row of any expert's down matrix */
-    Choice *choices; /* [rows][chosen] */
+    int most_groups;       /* in a row of any expert's down matrix */
+    ExpertChoice *choices; /* [rows][chosen] */
 
     /* The pairs of the experts that the rank has a part of, sorted by expert and then by row: */
     int32_t *rows;

@@ -1,4 +1,5 @@
-/* A layer's experts in six launches, however many experts there are. Their grids depend only on the number of rows. */
+/* A layer's experts in six launches, however many experts there are. Their grids depend only on the number of
+ * rows. */
 #include "kernels/cuda/state.h"
 
 /* Every expert may leave one tile part empty. */
@@ -35,7 +36,8 @@ bool cuda_experts(Backend *backend, const ExpertsOp *op, Error *err) {
     routes.tile_pairs = pairs > experts * FEW_TILE_PAIRS / 2 ? MANY_TILE_PAIRS : FEW_TILE_PAIRS;
     routes.tile_count = most_tiles(pairs, experts, routes.tile_pairs);
 
-    Router router = {op->routing, cuda_rows(cuda, op->logits), cuda_rows(cuda, op->correction), cuda_rows(cuda, op->scales)};
+    RouteWork router = {op->routing, cuda_rows(cuda, op->logits), cuda_rows(cuda, op->correction),
+                        cuda_rows(cuda, op->scales)};
     GroupedMatmul expand = {.groups = {gate->members, up->members},
                             .biases = {cuda_rows(cuda, op->gate_bias), cuda_rows(cuda, op->up_bias)},
                             .group_count = 2,
@@ -50,12 +52,13 @@ bool cuda_experts(Backend *backend, const ExpertsOp *op, Error *err) {
                               .input = room->activated,
                               .output = room->products,
                               .input_by_pair = true};
-    Combination combine = {down->members, room->products, cuda_rows(cuda, op->down_bias), cuda_rows(cuda, op->output), op->accumulate};
-    return op->rows == 0 ||
-           (LAUNCH("routing", launch_route, op->rows, &router, routes) &&
-            LAUNCH("routing", launch_sort_pairs, op->rows, down->members, experts, routes) &&
-            LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &expand) &&
-            LAUNCH("activating", launch_activate, pairs, op->function, true, op->limit, room->expanded, room->activated) &&
-            LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &contract) &&
-            LAUNCH("adding up experts", launch_combine, op->rows, routes, &combine));
+    Combination combine = {down->members, room->products, cuda_rows(cuda, op->down_bias),
+                           cuda_rows(cuda, op->output), op->accumulate};
+    return op->rows == 0 || (LAUNCH("routing", launch_route, op->rows, &router, routes) &&
+                             LAUNCH("routing", launch_sort_pairs, op->rows, down->members, experts, routes) &&
+                             LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &expand) &&
+                             LAUNCH("activating", launch_activate, pairs, op->function, true, op->limit,
+                                    room->expanded, room->activated) &&
+                             LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &contract) &&
+                             LAUNCH("adding up experts", launch_combine, op->rows, routes, &combine));
 }

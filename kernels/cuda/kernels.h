@@ -123,7 +123,8 @@ typedef struct {
 } RotateStore;
 cudaError_t launch_rotate_store(const Queue *, StepView, int rows, const RotateStore *);
 
-cudaError_t launch_activate(const Queue *, int rows, Activation, bool gated, float limit, Rows input, Rows output);
+cudaError_t launch_activate(const Queue *, int rows, Activation, bool gated, float limit, Rows input,
+                            Rows output);
 cudaError_t launch_keep_outputs(const Queue *, StepView, int outputs, Rows buffer);
 
 /* Copies the input's columns, which are floats. With a stride of 0, every row gets the same. */
@@ -173,7 +174,7 @@ typedef struct {
 typedef struct {
     Routing routing;
     Rows logits, correction, scales;
-} Router;
+} RouteWork;
 
 /* The rank's part of an expert's matrix. */
 typedef struct {
@@ -181,13 +182,13 @@ typedef struct {
     bool begins; /* it has the matrix's first column */
 } PackedExpert;
 
-cudaError_t launch_route(const Queue *, int rows, const Router *, Routes);
+cudaError_t launch_route(const Queue *, int rows, const RouteWork *, Routes);
 cudaError_t launch_sort_pairs(const Queue *, int rows, const PackedExpert *downs, int experts, Routes);
 
 enum { FEW_TILE_PAIRS = 8, MANY_TILE_PAIRS = 32 };
 
-/* For each pair, and each of one or two groups: output[pair][from group × width] = its expert's matrix × its input +
- * bias, and then zeros up to `width`. */
+/* For each pair, and each of one or two groups: output[pair][from group × width] = its expert's matrix × its
+ * input + bias, and then zeros up to `width`. */
 typedef struct {
     const PackedExpert *groups[2];
     Rows biases[2];

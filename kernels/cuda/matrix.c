@@ -1,5 +1,5 @@
 /* Packs matrices as kernels.h describes them, on their way through the pinned buffer. */
-#include "common/half.h"
+#include "common/tensor/half.h"
 #include "kernels/cuda/state.h"
 
 #include <math.h>
@@ -39,8 +39,8 @@ static void describe_groups(const MatrixShape *shape, PackedMatrix *packed) {
         packed->mixed |= column % lane_columns(shape->dtype) != 0;
 }
 
-/* All of a matrix but its memory. Tensor cores need both operands in one type, so the bf16 parts of a quantized model
- * are held in fp16. */
+/* All of a matrix but its memory. Tensor cores need both operands in one type, so the bf16 parts of a
+ * quantized model are held in fp16. */
 static Matrix *describe_matrix(Cuda *cuda, const MatrixShape *shape, Error *err) {
     Dtype activations = cuda_buffer_dtype(cuda, BUFFER_ACTIVATION);
     if (activations == DTYPE_BF16 && shape->dtype != DTYPE_BF16 && shape->dtype != DTYPE_FP32) {
@@ -71,7 +71,8 @@ typedef enum { ARRAY_VALUES, ARRAY_SCALES, ARRAY_GROUPS, ARRAY_KINDS } ArrayKind
 
 static bool has_array(const PackedMatrix *packed, ArrayKind kind) {
     bool quantized = dtype_is_quantized(packed->dtype);
-    return kind == ARRAY_GROUPS ? quantized && (packed->mixed || packed->group_shift == 0) : kind == ARRAY_VALUES || quantized;
+    return kind == ARRAY_GROUPS ? quantized && (packed->mixed || packed->group_shift == 0)
+                                : kind == ARRAY_VALUES || quantized;
 }
 
 /* Each is a multiple of 64, so arrays that follow one another stay aligned. */
@@ -82,7 +83,8 @@ static size_t array_bytes(const PackedMatrix *packed, ArrayKind kind) {
                                   : (size_t)packed->stride * sizeof(int32_t);
 }
 
-/* The driver rounds a large allocation up to 2 MiB, which would waste much of each expert. So they share one. */
+/* The driver rounds a large allocation up to 2 MiB, which would waste much of each expert. So they share one.
+ */
 static bool allocate_arrays(Cuda *cuda, Matrix *const *matrices, int count, ArrayKind kind, Error *err) {
     size_t bytes = 0;
     bool wanted = false;

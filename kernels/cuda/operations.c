@@ -18,7 +18,7 @@ static bool add(Backend *backend, const AddOp *op, Error *err) {
                            .biases = {cuda_rows(cuda, op->biases[0]), cuda_rows(cuda, op->biases[1])},
                            .positions = cuda_rows(cuda, op->positions),
                            .overwrite = op->overwrite,
-.multiplier = multiplier_or_one(op->multiplier)};
+                           .multiplier = multiplier_or_one(op->multiplier)};
     cuda->held_rows = op->rows;
     return true;
 }
@@ -116,8 +116,8 @@ static bool angles(Backend *backend, const AnglesOp *op, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     int rows = cuda->batch->count.rows;
     return rows == 0 || op->frequencies->columns == 0 ||
-           LAUNCH("making angles", launch_angles, cuda->view, rows, cuda_rows(cuda, op->frequencies), multiplier_or_one(op->magnitude),
-                  cuda_rows(cuda, op->angles));
+           LAUNCH("making angles", launch_angles, cuda->view, rows, cuda_rows(cuda, op->frequencies),
+                  multiplier_or_one(op->magnitude), cuda_rows(cuda, op->angles));
 }
 
 static WideNorm describe_wide_norm(const Cuda *cuda, const WideNormOp *op) {
@@ -159,7 +159,7 @@ static bool store(Backend *backend, const StoreOp *op, Error *err) {
                         .heads = op->heads,
                         .epsilon = op->epsilon,
                         .pairing = op->pairing,
-.norms_values = op->norms_values};
+                        .norms_values = op->norms_values};
     return rows == 0 || op->heads == 0 ||
            LAUNCH("storing keys and values", launch_rotate_store, cuda->view, rows, &work);
 }
@@ -168,7 +168,7 @@ static bool attend(Backend *backend, const AttendOp *op, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     Attention work = {.qkv = cuda_rows(cuda, op->qkv),
                       .slopes = cuda_rows(cuda, op->slopes),
-.sinks = cuda_rows(cuda, op->sinks),
+                      .sinks = cuda_rows(cuda, op->sinks),
                       .output = cuda_rows(cuda, op->output),
                       .cache = op->cache->paged,
                       .heads = op->heads,
@@ -179,7 +179,8 @@ static bool attend(Backend *backend, const AttendOp *op, Error *err) {
     if (op->heads == 0)
         return true;
     if (work.cache.head_size > TENSOR_CORE_HEAD_SIZE)
-        return cuda->batch->count.rows == 0 || LAUNCH("attending", launch_attend_wide, cuda->view, cuda->batch->count.rows, &work);
+        return cuda->batch->count.rows == 0 ||
+               LAUNCH("attending", launch_attend_wide, cuda->view, cuda->batch->count.rows, &work);
     Range decodes = cuda->decode_runs, prefills = cuda->prefill_runs;
     return (decodes.count == 0 ||
             LAUNCH("attending", launch_attend_decode, cuda->view, decodes, cuda->limits.context, &work)) &&

@@ -14,11 +14,11 @@ enum { MOST_QUEUED = 256 };
 /* Offsets in the copy, which starts with the outputs. */
 typedef struct {
     size_t rows, runs, output_rows, page_tables, end;
-} Layout;
+} StepOffsets;
 
 /* There are never more runs than rows. */
-static Layout lay_out(BatchCounts count) {
-    Layout layout = {.rows = (size_t)count.outputs * sizeof(BatchOutput)};
+static StepOffsets lay_out(BatchCounts count) {
+    StepOffsets layout = {.rows = (size_t)count.outputs * sizeof(BatchOutput)};
     layout.runs = layout.rows + (size_t)count.rows * sizeof(StepRow);
     layout.output_rows = layout.runs + (size_t)count.rows * sizeof(Range);
     layout.page_tables = layout.output_rows + (size_t)count.outputs * sizeof(int32_t);
@@ -52,7 +52,8 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
            ALLOCATE(cuda->device_step, MEMORY_DEVICE, step) &&
            ALLOCATE(cuda->host_results, MEMORY_PINNED, results) &&
            ALLOCATE(cuda->device_results, MEMORY_DEVICE, results) &&
- cuda_prepare_experts(cuda, limits->experts, limits->batch.rows, err) && cuda_wait(cuda, "loading", err);
+           cuda_prepare_experts(cuda, limits->experts, limits->batch.rows, err) &&
+           cuda_wait(cuda, "loading", err);
 }
 
 static void describe_rows(Cuda *cuda, StepRow *rows, Range *runs) {
@@ -97,7 +98,7 @@ static bool send_histories(Cuda *cuda, const Batch *batch, Error *err) {
 
 static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
     Cuda *cuda = (Cuda *)backend;
-    Layout layout = lay_out(batch->count);
+    StepOffsets layout = lay_out(batch->count);
     char *host = cuda->host_step, *device = cuda->device_step;
     cuda->batch = batch;
     cuda->queued = 0;

@@ -17,8 +17,8 @@ static const TensorNames NAMES = {
 static void read_config(ConfigReader *reader, Model *model) {
     config_read_activation(reader, "activation_function", model);
     model->ropes[0] = (Rope){.channels = key_integer(reader, "rotary_dim", 64, 2, MODEL_MAX_HEAD_SIZE),
-                         .pairing = ROTARY_ADJACENT,
-                         .theta = 10000};
+                             .pairing = ROTARY_ADJACENT,
+                             .theta = 10000};
     /* transformers reads no scaling for CodeGen, so there is nothing to say what one would mean. */
     if (key_find(reader, "rope_scaling"))
         key_fail(reader, "\"rope_scaling\" is not supported for codegen");

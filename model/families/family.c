@@ -15,7 +15,8 @@ typedef struct {
     const char *text_type; /* unless that config names its own */
 } Wrapper;
 
-static const Wrapper WRAPPERS[] = {{"gemma3", "gemma3_text"}, {"gemma4", "gemma4_text"}, {"mistral3", "mistral"}};
+static const Wrapper WRAPPERS[] = {
+    {"gemma3", "gemma3_text"}, {"gemma4", "gemma4_text"}, {"mistral3", "mistral"}};
 
 static const Wrapper *find_wrapper(const json_t *config) {
     const char *type = json_string_value(json_member(config, "model_type"));
@@ -36,7 +37,8 @@ static const Family *read_family(ConfigReader *reader, const char *usual_type) {
             return FAMILIES[i];
     char known[400] = "";
     for (size_t i = 0, used = 0; i < COUNT_OF(FAMILIES) + COUNT_OF(WRAPPERS) && used < sizeof known; i++) {
-        const char *name = i < COUNT_OF(FAMILIES) ? FAMILIES[i]->model_type : WRAPPERS[i - COUNT_OF(FAMILIES)].model_type;
+        const char *name =
+            i < COUNT_OF(FAMILIES) ? FAMILIES[i]->model_type : WRAPPERS[i - COUNT_OF(FAMILIES)].model_type;
         used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", name);
     }
     if (type)
@@ -116,7 +118,9 @@ void family_read_config(ConfigReader *reader, Model *model) {
     ConfigReader text = *reader;
     text.object = family_text_config(reader->object);
     if (!json_is_object(text.object))
-        key_fail(&text, "\"text_config\" is missing, or is not an object. Use the config that came with the weights");
+        key_fail(
+            &text,
+            "\"text_config\" is missing, or is not an object. Use the config that came with the weights");
     const Family *family = text.ok ? read_family(&text, wrapper ? wrapper->text_type : NULL) : NULL;
     json_t *merged = family ? with_defaults(text.object, family) : NULL;
     text.object = merged;

@@ -20,20 +20,20 @@ typedef enum {
     GATE_UP_INTERLEAVED, /* [row][gate, up] */
 } GateUpOrder;
 
-/* Where all of a layer's experts are one tensor, [expert][rows][columns]. These are whole names within a layer, and
- * a bias has "_bias" after its matrix's. */
+/* Where all of a layer's experts are one tensor, [expert][rows][columns]. These are whole names within a
+ * layer, and a bias has "_bias" after its matrix's. */
 typedef struct {
     const char *gate_up, *down;
     GateUpOrder order;
     bool transposed; /* each expert is [inputs][outputs] */
 } StackedNames;
 
-/* Hugging Face's names. A tensor is [base][layers N.]part.weight, or [base][layers N.]part for ROLE_VECTOR. Files
- * may leave the base out, and the head never has it. The family has the parts that are named, unless its config
- * takes some away.
+/* Hugging Face's names. A tensor is [base][layers N.]part.weight, or [base][layers N.]part for ROLE_VECTOR.
+ * Files may leave the base out, and the head never has it. The family has the parts that are named, unless
+ * its config takes some away.
  *
- * A name may list several spellings, separated by spaces, with the published one first. A # in it stands for an
- * expert's number. */
+ * A name may list several spellings, separated by spaces, with the published one first. A # in it stands for
+ * an expert's number. */
 typedef struct {
     const char *base, *layers;
     const char *parts[PART_COUNT];
@@ -51,7 +51,7 @@ struct Family {
     QkvOrder qkv;
     GateUpOrder gate_up;
     bool groups_queries; /* its config may give fewer KV heads than heads, and their size */
-    bool transposed; /* the layers' matrices are stored [inputs][outputs] */
+    bool transposed;     /* the layers' matrices are stored [inputs][outputs] */
 
     /* JSON: what transformers takes a key to be where a config leaves it out. May be NULL. */
     const char *defaults;

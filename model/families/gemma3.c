@@ -34,12 +34,14 @@ static void read_rope(ConfigReader *reader, int kind, RopeSource source, Model *
 
 void gemma_read_ropes(ConfigReader *reader, Model *model) {
     const json_t *by_type = key_find(reader, "rope_parameters"), *scaling = key_find(reader, "rope_scaling");
-    const json_t *full = json_member(by_type, "full_attention"), *sliding = json_member(by_type, "sliding_attention");
+    const json_t *full = json_member(by_type, "full_attention"),
+                 *sliding = json_member(by_type, "sliding_attention");
     if (by_type && !full && !sliding)
         key_fail(reader, "\"rope_parameters\" must have \"full_attention\" and \"sliding_attention\"");
     double full_theta = key_positive(reader, "rope_theta", 1e6, false);
     double sliding_theta = key_positive(reader, "rope_local_base_freq", 1e4, false);
-    read_rope(reader, GEMMA_FULL, (RopeSource){scaling ? scaling : full, full, full_theta, .share = 1}, model);
+    read_rope(reader, GEMMA_FULL, (RopeSource){scaling ? scaling : full, full, full_theta, .share = 1},
+              model);
     read_rope(reader, GEMMA_SLIDING, (RopeSource){sliding, sliding, sliding_theta, .share = 1}, model);
     /* Gemma's configs state the context that its linear factor has already extended. */
     for (Rope *rope = model->ropes; rope < model->ropes + MODEL_MAX_ROPES; rope++)

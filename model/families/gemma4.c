@@ -8,18 +8,16 @@
 static const TensorNames NAMES = {
     .base = "model.",
     .layers = "layers.",
-    .parts = {GEMMA_PARTS,
-              [PART_LAYER_SCALE] = "layer_scalar",
-              [PART_MLP_OUTPUT_NORM] = "post_feedforward_layernorm_1",
-              [PART_ROUTER_NORM] = "router.scale",
-              [PART_ROUTER] = "router.proj",
-              [PART_ROUTER_SCALES] = "router.per_expert_scale",
+    .parts = {GEMMA_PARTS, [PART_LAYER_SCALE] = "layer_scalar",
+              [PART_MLP_OUTPUT_NORM] = "post_feedforward_layernorm_1", [PART_ROUTER_NORM] = "router.scale",
+              [PART_ROUTER] = "router.proj", [PART_ROUTER_SCALES] = "router.per_expert_scale",
               [PART_EXPERTS_NORM] = "pre_feedforward_layernorm_2",
               [PART_EXPERTS_OUTPUT_NORM] = "post_feedforward_layernorm_2"},
     .stacked = {"experts.gate_up_proj", "experts.down_proj", GATE_UP_STACKED, false},
 };
 
-static void read_heads(ConfigReader *reader, const char *size_key, const char *kv_key, int usual_size, Layer *layer) {
+static void read_heads(ConfigReader *reader, const char *size_key, const char *kv_key, int usual_size,
+                       Layer *layer) {
     layer->head_size = key_integer(reader, size_key, usual_size, 1, MODEL_MAX_HEAD_SIZE);
     if (kv_key)
         layer->kv_heads = key_integer(reader, kv_key, layer->kv_heads, 1, layer->heads);
@@ -34,14 +32,18 @@ static void read_exceptions(ConfigReader *reader, const json_t *exceptions, Mode
     json_object_foreach((json_t *)exceptions, name, sizes) {
         char *end;
         long number = strtol(name, &end, 10);
-        size_t known = (size_t)(json_object_get(sizes, "head_dim") != NULL) + (json_object_get(sizes, "num_key_value_heads") != NULL);
-        if (end == name || *end || !range_has((Range){0, model->layer_count}, number) || !json_is_object(sizes) || json_object_size(sizes) != known) {
-            key_fail(reader, "\"per_layer_config\" may give only \"head_dim\" and \"num_key_value_heads\", under a layer's number");
+        size_t known = (size_t)(json_object_get(sizes, "head_dim") != NULL) +
+                       (json_object_get(sizes, "num_key_value_heads") != NULL);
+        if (end == name || *end || !range_has((Range){0, model->layer_count}, number) ||
+            !json_is_object(sizes) || json_object_size(sizes) != known) {
+            key_fail(reader, "\"per_layer_config\" may give only \"head_dim\" and \"num_key_value_heads\", "
+                             "under a layer's number");
             return;
         }
         ConfigReader inner = *reader;
         inner.object = sizes;
-        read_heads(&inner, "head_dim", "num_key_value_heads", model->layers[number].head_size, &model->layers[number]);
+        read_heads(&inner, "head_dim", "num_key_value_heads", model->layers[number].head_size,
+                   &model->layers[number]);
         reader->ok = inner.ok;
     }
 }
@@ -57,7 +59,8 @@ static void read_attention(ConfigReader *reader, Model *model) {
         layer->attention_scale = 1;
         layer->values_are_keys = values_are_keys && layer->rope == GEMMA_FULL;
         if (layer->rope == GEMMA_FULL && !exceptions)
-            read_heads(reader, "global_head_dim", values_are_keys ? "num_global_key_value_heads" : NULL, 512, layer);
+            read_heads(reader, "global_head_dim", values_are_keys ? "num_global_key_value_heads" : NULL, 512,
+                       layer);
     }
     if (exceptions)
         read_exceptions(reader, exceptions, model);
@@ -65,7 +68,8 @@ static void read_attention(ConfigReader *reader, Model *model) {
 
 static void read_experts(ConfigReader *reader, Model *model) {
     int experts = config_read_routing(reader, SCORE_SOFTMAX, model);
-    int width = key_integer(reader, "moe_intermediate_size expert_intermediate_size", KEY_REQUIRED, 1, MODEL_MAX_WIDTH);
+    int width = key_integer(reader, "moe_intermediate_size expert_intermediate_size", KEY_REQUIRED, 1,
+                            MODEL_MAX_WIDTH);
     model->routing.logit_scale = (float)(1 / sqrt(model->hidden));
     for (int layer = 0; layer < model->layer_count; layer++)
         model_set_experts(model, layer, experts, width);
@@ -93,7 +97,8 @@ const Family FAMILY_GEMMA4 = {
         "num_attention_heads" : 8,
         "num_key_value_heads" : 4,
         "hidden_size_per_layer_input" : 256,
-        "rope_parameters" : {"full_attention" : {"rope_type" : "proportional", "partial_rotary_factor" : 0.25}}
+        "rope_parameters" :
+            {"full_attention" : {"rope_type" : "proportional", "partial_rotary_factor" : 0.25}}
     }),
     GEMMA_MATHS,
     .read_config = read_config,

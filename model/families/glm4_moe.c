@@ -4,8 +4,8 @@
 static const TensorNames NAMES = {
     .base = "model.",
     .layers = "layers.",
-    .parts = {LLAMA_ENDS, LLAMA_NORMS, LLAMA_ATTENTION, HEAD_NORMS, MLP_EXPERTS,
-              [PART_GATE] = "mlp.gate_proj mlp.shared_experts.gate_proj",
+    .parts = {LLAMA_ENDS, LLAMA_NORMS, LLAMA_ATTENTION, HEAD_NORMS,
+              MLP_EXPERTS, [PART_GATE] = "mlp.gate_proj mlp.shared_experts.gate_proj",
               [PART_UP] = "mlp.up_proj mlp.shared_experts.up_proj",
               [PART_DOWN] = "mlp.down_proj mlp.shared_experts.down_proj",
               [PART_ROUTER_CORRECTION] = "mlp.gate.e_score_correction_bias"},
@@ -16,9 +16,11 @@ static void read_groups(ConfigReader *reader, int experts, Routing *routing) {
     routing->groups = key_integer(reader, "n_group", 1, 1, MAX(experts / 2, 1));
     routing->kept_groups = key_integer(reader, "topk_group", 1, 1, routing->groups);
     if (experts % routing->groups)
-        key_fail(reader, "the %d experts are not a multiple of the %d in \"n_group\"", experts, routing->groups);
+        key_fail(reader, "the %d experts are not a multiple of the %d in \"n_group\"", experts,
+                 routing->groups);
     else if (experts / routing->groups * routing->kept_groups < routing->chosen)
-        key_fail(reader, "\"topk_group\" leaves fewer experts than the %d that a token chooses", routing->chosen);
+        key_fail(reader, "\"topk_group\" leaves fewer experts than the %d that a token chooses",
+                 routing->chosen);
 }
 
 static void read_experts(ConfigReader *reader, Model *model) {
@@ -41,7 +43,8 @@ static void read_config(ConfigReader *reader, Model *model) {
     config_read_bias(reader, "attention_bias", PARTS_QKV, model);
     if (!key_flag(reader, "use_qk_norm", false))
         model->parts &= ~(PART_BIT(PART_QUERY_NORM) | PART_BIT(PART_KEY_NORM));
-    model->prediction_layers = key_integer(reader, "num_nextn_predict_layers num_mtp_layers", 1, 0, MODEL_MAX_LAYERS);
+    model->prediction_layers =
+        key_integer(reader, "num_nextn_predict_layers num_mtp_layers", 1, 0, MODEL_MAX_LAYERS);
     read_experts(reader, model);
 }
 

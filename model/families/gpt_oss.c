@@ -4,7 +4,8 @@
 static const TensorNames NAMES = {
     .base = "model.",
     .layers = "layers.",
-    .parts = {LLAMA_ENDS, LLAMA_NORMS, LLAMA_ATTENTION, [PART_SINKS] = "self_attn.sinks", [PART_ROUTER] = "mlp.router"},
+    .parts = {LLAMA_ENDS, LLAMA_NORMS,
+              LLAMA_ATTENTION, [PART_SINKS] = "self_attn.sinks", [PART_ROUTER] = "mlp.router"},
     .stacked = {"mlp.experts.gate_up_proj", "mlp.experts.down_proj", GATE_UP_INTERLEAVED, .transposed = true},
 };
 
@@ -31,7 +32,12 @@ const Family FAMILY_GPT_OSS = {
         "num_experts_per_tok" : 4,
         "rms_norm_eps" : 1e-5,
         "rope_theta" : 150000,
-        "rope_parameters" : {"rope_type" : "yarn", "factor" : 32, "truncate" : false, "original_max_position_embeddings" : 4096}
+        "rope_parameters" : {
+            "rope_type" : "yarn",
+            "factor" : 32,
+            "truncate" : false,
+            "original_max_position_embeddings" : 4096
+        }
     }),
     LLAMA_MATHS,
     .biases = PARTS_ATTENTION | PART_BIT(PART_ROUTER) | PARTS_EXPERT,

@@ -28,7 +28,8 @@ const Family FAMILY_GRANITE = {
 static const TensorNames EXPERT_NAMES = {
     .base = "model.",
     .layers = "layers.",
-    .parts = {LLAMA_ENDS, LLAMA_NORMS, LLAMA_ATTENTION, [PART_ROUTER] = "block_sparse_moe.router.layer block_sparse_moe.router"},
+    .parts = {LLAMA_ENDS, LLAMA_NORMS,
+              LLAMA_ATTENTION, [PART_ROUTER] = "block_sparse_moe.router.layer block_sparse_moe.router"},
     .stacked = {.gate_up = "block_sparse_moe.input_linear.weight block_sparse_moe.experts.gate_up_proj",
                 .down = "block_sparse_moe.output_linear.weight block_sparse_moe.experts.down_proj",
                 .order = GATE_UP_STACKED},

@@ -17,7 +17,8 @@ static void read_config(ConfigReader *reader, Model *model) {
 const Family FAMILY_MIXTRAL = {
     .model_type = "mixtral",
     .names = &NAMES,
-    .defaults = JSON_TEXT({"num_key_value_heads" : 8, "num_experts_per_tok" : 2, "rms_norm_eps" : 1e-5, "rope_theta" : 1e6}),
+    .defaults = JSON_TEXT(
+        {"num_key_value_heads" : 8, "num_experts_per_tok" : 2, "rms_norm_eps" : 1e-5, "rope_theta" : 1e6}),
     LLAMA_MATHS,
     .context = 131072,
     .read_config = read_config,

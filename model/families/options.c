@@ -45,7 +45,8 @@ bool config_layer_slides(ConfigReader *reader, const Model *model, int layer, bo
     const char *type = json_string_value(json_array_get(types, (size_t)layer));
     bool slides = type && strcmp(type, "sliding_attention") == 0;
     if (!slides && (!type || strcmp(type, "full_attention") != 0))
-        key_fail(reader, "\"layer_types\" has \"%s\"; only full_attention and sliding_attention are supported",
+        key_fail(reader,
+                 "\"layer_types\" has \"%s\"; only full_attention and sliding_attention are supported",
                  type ? type : "something that is no string");
     return slides;
 }
@@ -63,18 +64,21 @@ float config_read_multiplier(ConfigReader *reader, const char *key, double usual
 }
 
 int config_read_routing(ConfigReader *reader, Scoring scoring, Model *model) {
-    int experts = key_integer(reader, "num_experts num_local_experts n_routed_experts", KEY_REQUIRED, 1, MAX_EXPERTS);
-    model->routing = (Routing){.chosen = key_integer(reader, "num_experts_per_tok top_k_experts", KEY_REQUIRED, 1,
-                                                     MIN(experts, MAX_CHOSEN_EXPERTS)),
+    int experts =
+        key_integer(reader, "num_experts num_local_experts n_routed_experts", KEY_REQUIRED, 1, MAX_EXPERTS);
+    model->routing = (Routing){.chosen = key_integer(reader, "num_experts_per_tok top_k_experts",
+                                                     KEY_REQUIRED, 1, MIN(experts, MAX_CHOSEN_EXPERTS)),
                                .scoring = scoring,
                                .logit_scale = 1,
                                .groups = 1,
                                .kept_groups = 1,
                                .normalized = true,
                                .weight_scale = 1};
-    const char *own = scoring == SCORE_SOFTMAX ? "softmax" : "sigmoid", *named = key_text(reader, "scoring_func", own);
+    const char *own = scoring == SCORE_SOFTMAX ? "softmax" : "sigmoid",
+               *named = key_text(reader, "scoring_func", own);
     if (strcasecmp(named, own) != 0)
-        key_fail(reader, "\"scoring_func\": \"%s\" is not supported for %s; %s is", named, model->family->model_type, own);
+        key_fail(reader, "\"scoring_func\": \"%s\" is not supported for %s; %s is", named,
+                 model->family->model_type, own);
     return experts;
 }
 

@@ -4,8 +4,9 @@
 static const TensorNames NAMES = {
     .base = "model.",
     .layers = "layers.",
-    .parts = {LLAMA_ENDS, LLAMA_NORMS, FUSED_QKV("self_attn.qkv_proj"), [PART_OUTPUT] = "self_attn.o_proj",
-              [PART_GATE] = "mlp.gate_up_proj", [PART_UP] = "mlp.gate_up_proj", [PART_DOWN] = "mlp.down_proj"},
+    .parts =
+        {LLAMA_ENDS, LLAMA_NORMS, FUSED_QKV("self_attn.qkv_proj"), [PART_OUTPUT] = "self_attn.o_proj",
+         [PART_GATE] = "mlp.gate_up_proj", [PART_UP] = "mlp.gate_up_proj", [PART_DOWN] = "mlp.down_proj"},
 };
 
 static void read_config(ConfigReader *reader, Model *model) {

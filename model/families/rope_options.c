@@ -11,8 +11,10 @@ static RopeScaling read_type(ConfigReader *scaling) {
     static const struct {
         const char *name;
         RopeScaling scaling;
-    } TYPES[] = {{"default", ROPE_PLAIN}, {"linear", ROPE_LINEAR}, {"llama3", ROPE_LLAMA3}, {"yarn", ROPE_YARN},
-                 {"longrope", ROPE_LONG}, {"su", ROPE_LONG}, {"dynamic", ROPE_DYNAMIC}, {"proportional", ROPE_PROPORTIONAL}};
+    } TYPES[] = {{"default", ROPE_PLAIN},   {"linear", ROPE_LINEAR},
+                 {"llama3", ROPE_LLAMA3},   {"yarn", ROPE_YARN},
+                 {"longrope", ROPE_LONG},   {"su", ROPE_LONG},
+                 {"dynamic", ROPE_DYNAMIC}, {"proportional", ROPE_PROPORTIONAL}};
     if (key_find(scaling, "full_attention sliding_attention"))
         key_fail(scaling, "\"rope_parameters\" that differ by layer type are not supported for this family");
     if (key_find(scaling, "factor") && !key_find(scaling, "rope_type type"))
@@ -45,8 +47,10 @@ static void read_yarn(ConfigReader *scaling, Rope *rope) {
     rope->rounds_blend = key_flag(scaling, "truncate", true);
     if (rope->theta == 1)
         key_fail(scaling, "YaRN needs a \"rope_theta\" other than 1");
-    double above = key_positive(scaling, "mscale", 0, true), below = key_positive(scaling, "mscale_all_dim", 0, true);
-    double usual = above > 0 && below > 0 ? yarn_magnitude(rope, above) / yarn_magnitude(rope, below) : yarn_magnitude(rope, 1);
+    double above = key_positive(scaling, "mscale", 0, true),
+           below = key_positive(scaling, "mscale_all_dim", 0, true);
+    double usual = above > 0 && below > 0 ? yarn_magnitude(rope, above) / yarn_magnitude(rope, below)
+                                          : yarn_magnitude(rope, 1);
     rope->magnitude = config_read_multiplier(scaling, "attention_factor", usual);
 }
 
@@ -59,7 +63,8 @@ static void read_pair_factors(ConfigReader *scaling, const char *key, int pairs,
         out[pair] = ok ? (float)factor : 1;
     }
     if (!ok)
-        key_fail(scaling, "\"%s\" must list %d numbers above 0, one for each pair of channels that rotate", key, pairs);
+        key_fail(scaling, "\"%s\" must list %d numbers above 0, one for each pair of channels that rotate",
+                 key, pairs);
 }
 
 static void read_long(ConfigReader *scaling, Rope *rope) {
@@ -72,7 +77,8 @@ static void read_long(ConfigReader *scaling, Rope *rope) {
 }
 
 /* Phi-3 keeps the original context outside the scaling, and there it counts first. */
-static int read_original_context(ConfigReader *outer, ConfigReader *scaling, const Model *model, RopeScaling type) {
+static int read_original_context(ConfigReader *outer, ConfigReader *scaling, const Model *model,
+                                 RopeScaling type) {
     static const char KEY[] = "original_max_position_embeddings";
     if (type == ROPE_DYNAMIC)
         return model->context;
@@ -104,7 +110,8 @@ static void read_scaling(ConfigReader *outer, ConfigReader *scaling, const Model
 }
 
 double rope_read(ConfigReader *reader, const RopeSource *source, const Model *model, Rope *out) {
-    if ((source->scaling && !json_is_object(source->scaling)) || (source->parameters && !json_is_object(source->parameters)))
+    if ((source->scaling && !json_is_object(source->scaling)) ||
+        (source->parameters && !json_is_object(source->parameters)))
         key_fail(reader, "\"rope_scaling\" and \"rope_parameters\" must be objects");
     ConfigReader inner = *reader;
     inner.object = source->parameters;

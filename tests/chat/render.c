@@ -1,7 +1,7 @@
 /* render-chats MODEL: turns each line of stdin, a conversation, into a line of JSON with the "text" of its
  * prompt or an "error", and its "warnings". compare_templates.py holds these to transformers. */
 #include "common/log.h"
-#include "text/chat.h"
+#include "text/chat/chat.h"
 #include "json/json.h"
 
 #include <stdio.h>
@@ -12,7 +12,7 @@ static bool render(const Tokenizer *tokenizer, const TextFiles *files, Span requ
     Chat *chat = chat_create(tokenizer, files, err);
     if (!chat)
         return false;
-    Buffer text = {0};
+    ByteBuffer text = {0};
     json_t *line = chat_render(chat, request, &text, err)
                        ? json_pack("{ss% s[]}", "text", buffer_span(&text).data, text.size, "warnings")
                        : json_pack("{ss s[]}", "error", err->message, "warnings");

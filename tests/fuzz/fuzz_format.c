@@ -17,7 +17,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     json_t *variables = json_pack("{ss%}", "pattern", size ? (const char *)data : "", size);
     for (size_t i = 0; variables && i < COUNT_OF(SOURCES); i++) {
         Error err = {0};
-        Buffer text = {0};
+        ByteBuffer text = {0};
         Template *template = template_parse(span_of(SOURCES[i]), &err);
         if (!template)
             abort();

@@ -1,5 +1,5 @@
 /* Gives the bytes to every route as its body, and to the JSON writer as a text. */
-#include "common/sampling.h"
+#include "common/tensor/sampling.h"
 #include "coordinator/http/limits.h"
 #include "coordinator/http/tokens.h"
 #include "tests/fuzz/fuzz.h"
@@ -39,8 +39,8 @@ static void check_refusal(const Problem *problem, Api api) {
 }
 
 /* This tokenizer normalizes, so its tokens do not always spell the text. */
-static const Model *open_model(void) {
-    static Model model;
+static const TextModel *open_model(void) {
+    static TextModel model;
     Error err;
     TextFiles files;
     if (!model.chat) {

@@ -1,7 +1,7 @@
 /* The input is what a client sends: it is tokenized as a prompt, and read as a conversation. */
 #include "common/file.h"
 #include "tests/fuzz/fuzz.h"
-#include "text/chat.h"
+#include "text/chat/chat.h"
 #include "text/unicode.h"
 
 static struct {

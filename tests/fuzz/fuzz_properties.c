@@ -1,6 +1,6 @@
 /* The input is a file for --config: ours, or a serving.properties. */
-#include "common/settings.h"
-#include "common/settings_read.h"
+#include "common/settings/read.h"
+#include "common/settings/settings.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

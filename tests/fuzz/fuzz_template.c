@@ -15,7 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!variables && !(variables = json_loads(VARIABLES, 0, NULL)))
         abort();
     Error err = {0};
-    Buffer text = {0};
+    ByteBuffer text = {0};
     Template *template = template_parse((Span){(const char *)data, size}, &err);
     fuzz_check(template && template_render(template, variables, LIMITS, &text, &err), &err);
     if (text.size > LIMITS.output_bytes || utf8_valid_size(buffer_span(&text)) != text.size)

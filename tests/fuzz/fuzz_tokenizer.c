@@ -1,6 +1,6 @@
 /* The input is a tokenizer.json. One that loads then encodes and decodes some text. */
 #include "tests/fuzz/fuzz.h"
-#include "text/stream.h"
+#include "text/tokenizer/stream.h"
 #include "text/unicode.h"
 
 static void decode(const Tokenizer *tokenizer, TokenIds ids) {

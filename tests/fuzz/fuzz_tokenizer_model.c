@@ -1,5 +1,5 @@
 #include "tests/fuzz/fuzz.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const char TEXT[] = "<s> The ranks   share <think>\u00e9\n";

@@ -1,6 +1,6 @@
 #include "tests/gpu_check/compare.h"
 
-#include "common/half.h"
+#include "common/tensor/half.h"
 
 #include <math.h>
 #include <stdio.h>

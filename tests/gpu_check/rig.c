@@ -1,7 +1,7 @@
 #include "tests/gpu_check/rig.h"
 
-#include "common/half.h"
 #include "common/random.h"
+#include "common/tensor/half.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/gpu_check/synthetic.h"
 

@@ -1,8 +1,8 @@
 #include "tests/gpu_check/synthetic.h"
 
-#include "common/half.h"
-#include "common/host.h"
+#include "common/host/host.h"
 #include "common/random.h"
+#include "common/tensor/half.h"
 
 #include <math.h>
 #include <stdlib.h>

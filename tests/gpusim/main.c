@@ -1,5 +1,5 @@
 /* gpusim: runs a command with the stand-in libraries first on its library path. */
-#include "common/option.h"
+#include "common/settings/option.h"
 #include "tests/gpusim/machine.h"
 
 #include <errno.h>

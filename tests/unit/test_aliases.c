@@ -1,10 +1,10 @@
 /* The settings of TGI, SageMaker and DJL. */
 #include "tests/unit/unit.h"
 
-#include "common/aliases.h"
 #include "common/file.h"
-#include "common/properties.h"
-#include "common/settings_read.h"
+#include "common/settings/aliases.h"
+#include "common/settings/properties.h"
+#include "common/settings/read.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "common/half.h"
+#include "common/tensor/half.h"
 #include "tests/unit/ops.h"
 
 enum { TOKENS = 83, PAGES = CEIL_DIV(TOKENS, PAGE_TOKENS), MOST_CHANNELS = 7 * 80 };

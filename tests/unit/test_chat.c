@@ -1,7 +1,7 @@
 /* Chat templates. The expected text and ids are transformers'; see fixtures/chat/make_chat.py. */
 #include "tests/unit/text_fixtures.h"
 
-#include "text/chat.h"
+#include "text/chat/chat.h"
 #include "text/template/template.h"
 
 #define CHAT FIXTURES "/chat"
@@ -9,7 +9,7 @@
 
 static const TemplateLimits LIMITS = {.steps = 2000000, .memory_bytes = 16 * MIB, .output_bytes = MIB};
 static json_t *expected;
-static Buffer text;
+static ByteBuffer text;
 
 static bool render(Span source) {
     text.size = 0;
@@ -74,7 +74,7 @@ static void test_work_is_bounded(void **state) {
         {"{{", "(", "1}}"},  {"{{", "-", "1}}"}, {"{{", "not ", "1}}"},  {"{{1", "+1", "}}"},
         {"{{1", "|d", "}}"}, {"{{", "[", "}}"},  {"", "{% if 1 %}", ""}, {"{% set ", "(", "%}"}};
     for (size_t i = 0; i < COUNT_OF(DEEP); i++) {
-        Buffer source = repeat(DEEP[i][0], 1), middle = repeat(DEEP[i][1], 20000);
+        ByteBuffer source = repeat(DEEP[i][0], 1), middle = repeat(DEEP[i][1], 20000);
         append(&source, buffer_span(&middle));
         append(&source, span_of(DEEP[i][2]));
         assert_refused(render(buffer_span(&source)), err, "nests deeper");
@@ -231,7 +231,7 @@ static void test_messages_as_clients_send_them(void **state) {
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
         assert_refused(chat("{}", "", CASES[i][0]), err, CASES[i][1]);
-    Buffer deep = repeat("[", 65), wide = repeat("[", 1);
+    ByteBuffer deep = repeat("[", 65), wide = repeat("[", 1);
     for (int i = 0; i < 65; i++)
         append(&deep, span_of("]"));
     for (int i = 0; i < 200000; i++)

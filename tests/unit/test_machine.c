@@ -1,7 +1,7 @@
 /* 16-bit floats, the thread pool, and what the host allows. */
-#include "common/half.h"
-#include "common/host.h"
+#include "common/host/host.h"
 #include "common/pool.h"
+#include "common/tensor/half.h"
 #include "tests/unit/unit.h"
 
 #include <math.h>

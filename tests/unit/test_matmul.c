@@ -1,4 +1,4 @@
-#include "common/half.h"
+#include "common/tensor/half.h"
 #include "tests/unit/ops.h"
 
 enum { OUTPUTS = 85, INPUTS = 397, LONG_INPUTS = 4500, MOST_ROWS = 37 };

@@ -1,7 +1,7 @@
 #include "tests/unit/unit.h"
 
-#include "common/settings.h"
-#include "common/settings_read.h"
+#include "common/settings/read.h"
+#include "common/settings/settings.h"
 
 #include <unistd.h>
 

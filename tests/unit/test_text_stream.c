@@ -12,9 +12,9 @@ static size_t random_below(size_t limit) {
 }
 
 /* A small alphabet, so that stop strings overlap themselves and each other. */
-static Buffer random_text(size_t most_units) {
+static ByteBuffer random_text(size_t most_units) {
     static const char *const UNITS[] = {"a", "a", "aa", "b", " ", "\u00e9", "\u00e8", "你", "🙂", " the"};
-    Buffer text = {0};
+    ByteBuffer text = {0};
     for (size_t count = 1 + random_below(most_units); count > 0; count--)
         append(&text, span_of(UNITS[random_below(COUNT_OF(UNITS))]));
     return text;
@@ -57,7 +57,7 @@ static void check_every_step(const Tokenizer *tokenizer, Span text, TokenIds ids
                              const StreamOptions *options) {
     TextStream *stream = text_stream_create(tokenizer, options, &err);
     assert_ok(stream, err);
-    Buffer sent = {0};
+    ByteBuffer sent = {0};
     TextPiece piece;
     Due due = {0};
     for (size_t i = 0, arrived = 0; i < ids.count; i++) {
@@ -83,10 +83,10 @@ static void text_is_sent_as_soon_as_it_is_safe(void **state) {
         StreamOptions options = {
             .stops = stops, .stop_count = random_below(COUNT_OF(stops) + 1), .keep_stop = round % 2};
         for (size_t i = 0; i < options.stop_count; i++) {
-            Buffer stop = random_text(5);
+            ByteBuffer stop = random_text(5);
             stops[i] = (Bytes){stop.data, stop.size};
         }
-        Buffer text = random_text(30);
+        ByteBuffer text = random_text(30);
         TokenIds ids = encode(tokenizer, buffer_span(&text), ENCODE_BARE);
         check_every_step(tokenizer, buffer_span(&text), ids, &options);
         free(ids.ids);
@@ -100,14 +100,14 @@ static void text_is_sent_as_soon_as_it_is_safe(void **state) {
 static void a_prompt_and_its_continuation_join_up(void **state) {
     Tokenizer *tokenizer = open_style("llama2");
     for (int round = 0; round < 1000; round++) {
-        Buffer text = random_text(10);
+        ByteBuffer text = random_text(10);
         TokenIds ids = encode(tokenizer, buffer_span(&text), ENCODE_PROMPT);
         size_t cut = random_below(ids.count);
         while (cut > 0 && (tokenizer_token_bytes(tokenizer, ids.ids[cut]).data[0] & 0xc0) == 0x80)
             cut--;
-        Buffer start = stream_whole(tokenizer, &(StreamOptions){0}, (TokenIds){ids.ids, cut});
-        Buffer rest = stream_whole(tokenizer, &(StreamOptions){.prompt = ids.ids, .prompt_count = cut},
-                                   (TokenIds){ids.ids + cut, ids.count - cut});
+        ByteBuffer start = stream_whole(tokenizer, &(StreamOptions){0}, (TokenIds){ids.ids, cut});
+        ByteBuffer rest = stream_whole(tokenizer, &(StreamOptions){.prompt = ids.ids, .prompt_count = cut},
+                                       (TokenIds){ids.ids + cut, ids.count - cut});
         append(&start, buffer_span(&rest));
         assert_same_text(buffer_span(&start), buffer_span(&text));
         free(start.data);
@@ -126,7 +126,7 @@ static void check_bytes(const Tokenizer *tokenizer, const char *bytes, const cha
     for (; *bytes; bytes++, count += 4)
         memcpy(ids + count, (int32_t[]){FIRST_BYTE_ID + (uint8_t)*bytes, 1, -1, INT32_MAX}, 4 * sizeof *ids);
     StreamOptions options = {.stops = &(Bytes){(char *)stop, strlen(stop)}, .stop_count = 1};
-    Buffer text = stream_whole(tokenizer, &options, (TokenIds){ids, count});
+    ByteBuffer text = stream_whole(tokenizer, &options, (TokenIds){ids, count});
     assert_same_text(buffer_span(&text), span_of(expected));
     free(text.data);
 }
@@ -150,7 +150,7 @@ static void check_script(const Tokenizer *tokenizer, const char *script, const c
     for (; *script; script++)
         ids[count++] = *script == '^' ? 1 : FIRST_BYTE_ID + (uint8_t)*script;
     Bytes stops[] = {{"yz", 2}, {(char *)stop, strlen(stop)}};
-    Buffer text =
+    ByteBuffer text =
         stream_whole(tokenizer, &(StreamOptions){.stops = stops, .stop_count = 2}, (TokenIds){ids, count});
     assert_same_text(buffer_span(&text), span_of(expected));
     free(text.data);
@@ -175,7 +175,7 @@ static void a_stop_string_does_not_start_in_the_prompt(void **state) {
     int32_t ids[] = {FIRST_BYTE_ID + 'x', FIRST_BYTE_ID + 'y'};
     StreamOptions options = {
         .prompt = ids, .prompt_count = 1, .stops = &(Bytes){"xy", 2}, .stop_count = 1, .keep_stop = true};
-    Buffer text =
+    ByteBuffer text =
         stream_whole(tokenizer, &options, (TokenIds){(int32_t[]){ids[1], ids[0], ids[1], ids[0]}, 4});
     assert_same_text(buffer_span(&text), span_of("yxy"));
     free(text.data);
@@ -184,13 +184,13 @@ static void a_stop_string_does_not_start_in_the_prompt(void **state) {
 
 static void stop_strings_have_limits(void **state) {
     Tokenizer *tokenizer = open_style("gpt2");
-    Buffer letters = repeat("a", STREAM_MAX_STOP_BYTES + 1);
+    ByteBuffer letters = repeat("a", STREAM_MAX_STOP_BYTES + 1);
     Bytes stops[STREAM_MAX_STOPS + 1];
     for (size_t i = 0; i < COUNT_OF(stops); i++)
         stops[i] = (Bytes){letters.data, STREAM_MAX_STOP_BYTES};
     StreamOptions options = {.stops = stops, .stop_count = STREAM_MAX_STOPS};
     TokenIds ids = encode(tokenizer, buffer_span(&letters), ENCODE_BARE);
-    Buffer text = stream_whole(tokenizer, &options, ids);
+    ByteBuffer text = stream_whole(tokenizer, &options, ids);
     assert_int_equal(text.size, 0);
 
     options.stop_count++;

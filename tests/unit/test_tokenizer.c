@@ -12,7 +12,7 @@ static json_t *load_json(const char *folder, const char *name) {
     return json;
 }
 
-static void append_ids(Buffer *ids, const json_t *list) {
+static void append_ids(ByteBuffer *ids, const json_t *list) {
     require(json_is_array(list));
     for (size_t i = 0; i < json_array_size(list); i++)
         assert_ok(buffer_append_id(ids, (int32_t)json_integer_value(json_array_get(list, i)), &err), err);
@@ -20,7 +20,7 @@ static void append_ids(Buffer *ids, const json_t *list) {
 
 static void check_ids(const Tokenizer *tokenizer, Span text, EncodeMode mode, const json_t *expected,
                       size_t index) {
-    Buffer wanted = {0};
+    ByteBuffer wanted = {0};
     if (mode == ENCODE_PROMPT)
         append_ids(&wanted, json_member(expected, "before"));
     append_ids(&wanted, json_array_get(json_member(expected, "ids"), index));
@@ -34,9 +34,9 @@ static void check_ids(const Tokenizer *tokenizer, Span text, EncodeMode mode, co
 }
 
 static void check_decoded(const Tokenizer *tokenizer, const json_t *list, const json_t *text) {
-    Buffer ids = {0};
+    ByteBuffer ids = {0};
     append_ids(&ids, list);
-    Buffer got =
+    ByteBuffer got =
         stream_whole(tokenizer, &(StreamOptions){0}, (TokenIds){(int32_t *)ids.data, json_array_size(list)});
     assert_same_text(buffer_span(&got), field_span(text));
     free(got.data);
@@ -77,7 +77,7 @@ static void matches_transformers(void **state) {
 
 static void check_round_trip(const Tokenizer *tokenizer, Span text, Span expected) {
     TokenIds ids = encode(tokenizer, text, ENCODE_PROMPT);
-    Buffer decoded = stream_whole(tokenizer, &(StreamOptions){0}, ids);
+    ByteBuffer decoded = stream_whole(tokenizer, &(StreamOptions){0}, ids);
     assert_same_text(buffer_span(&decoded), expected);
     free(decoded.data);
     free(ids.ids);
@@ -90,7 +90,7 @@ static void long_runs_round_trip(void **state) {
     for (size_t i = 0; i < COUNT_OF(STYLES); i++) {
         Tokenizer *tokenizer = open_style(STYLES[i]);
         for (size_t j = 0; j < COUNT_OF(UNITS); j++) {
-            Buffer text = repeat(UNITS[j], MIB / strlen(UNITS[j]));
+            ByteBuffer text = repeat(UNITS[j], MIB / strlen(UNITS[j]));
             check_round_trip(tokenizer, buffer_span(&text), buffer_span(&text));
             free(text.data);
         }
@@ -100,8 +100,8 @@ static void long_runs_round_trip(void **state) {
 
 static void a_long_run_of_marks_is_put_in_order(void **state) {
     Tokenizer *tokenizer = open_style("qwen2");
-    Buffer text = repeat("\u0301\u0323", MIB / 4), below = repeat("\u0323", MIB / 4),
-           above = repeat("\u0301", MIB / 4);
+    ByteBuffer text = repeat("\u0301\u0323", MIB / 4), below = repeat("\u0323", MIB / 4),
+               above = repeat("\u0301", MIB / 4);
     append(&below, buffer_span(&above));
     check_round_trip(tokenizer, buffer_span(&text), buffer_span(&below));
     free(text.data);
@@ -143,7 +143,7 @@ static void *run_job(void *context) {
 
 static void threads_share_a_tokenizer(void **state) {
     Tokenizer *tokenizer = open_style("qwen2");
-    Buffer text = repeat("Hello  cafe\u0301, it's 42<|im_end|>\n", 5000);
+    ByteBuffer text = repeat("Hello  cafe\u0301, it's 42<|im_end|>\n", 5000);
     TokenIds alone = encode(tokenizer, buffer_span(&text), ENCODE_PROMPT);
     Job jobs[4];
     pthread_t threads[COUNT_OF(jobs)];

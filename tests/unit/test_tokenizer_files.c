@@ -131,7 +131,7 @@ static void patterns_mean_what_oniguruma_means(void **state) {
 }
 
 static void runaway_steps_fail_the_text(void **state) {
-    Buffer text = repeat("a", 200000);
+    ByteBuffer text = repeat("a", 200000);
     check_cannot_encode(create("tokenizer.json", SPLIT("(a|aa)+[bc]")), buffer_span(&text), "too much work");
     check_cannot_encode(create("tokenizer.json", SPLIT("a*[bc]|a")), buffer_span(&text), "too much work");
     check_cannot_encode(create("tokenizer.json", WITH("'normalizer': " REPLACE("a", "aaaaaaaaaaaaaaaa"))),
@@ -141,7 +141,7 @@ static void runaway_steps_fail_the_text(void **state) {
 }
 
 static void a_long_repeat_of_a_group_matches(void **state) {
-    Buffer text = repeat("ab", 20000), expected = repeat("2", 20000);
+    ByteBuffer text = repeat("ab", 20000), expected = repeat("2", 20000);
     check_encodes(create("tokenizer.json", SPLIT("(a|b)+")), buffer_span(&text), expected.data);
     free(text.data);
     free(expected.data);
@@ -228,7 +228,7 @@ static void a_model_may_have_no_tokenizer(void **state) {
     Tokenizer *tokenizer = tokenizer_open(TOKENIZERS, &err);
     assert_ok(tokenizer, err);
     assert_int_equal(tokenizer_size(tokenizer), 0);
-    Buffer text = stream_whole(tokenizer, &(StreamOptions){0}, (TokenIds){(int32_t[]){0, 7}, 2});
+    ByteBuffer text = stream_whole(tokenizer, &(StreamOptions){0}, (TokenIds){(int32_t[]){0, 7}, 2});
     assert_int_equal(text.size, 0);
     free(text.data);
     StreamOptions stop = {.stops = &(Bytes){"a", 1}, .stop_count = 1};

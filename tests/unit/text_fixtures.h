@@ -3,9 +3,9 @@
 
 #include "common/file.h"
 #include "tests/unit/unit.h"
-#include "text/fields.h"
 #include "text/quote.h"
-#include "text/stream.h"
+#include "text/tokenizer/fields.h"
+#include "text/tokenizer/stream.h"
 
 #define TOKENIZERS FIXTURES "/tokenizers"
 
@@ -30,12 +30,12 @@ static inline TokenIds encode(const Tokenizer *tokenizer, Span text, EncodeMode 
     return ids;
 }
 
-static inline void append(Buffer *buffer, Span text) {
+static inline void append(ByteBuffer *buffer, Span text) {
     assert_ok(buffer_append(buffer, text, &err), err);
 }
 
-static inline Buffer repeat(const char *unit, size_t count) {
-    Buffer text = {0};
+static inline ByteBuffer repeat(const char *unit, size_t count) {
+    ByteBuffer text = {0};
     for (size_t i = 0; i < count; i++)
         append(&text, span_of(unit));
     return text;
@@ -47,10 +47,11 @@ static inline void assert_same_text(Span got, Span expected) {
 }
 
 /* The pieces that a stream makes of `ids`, joined. */
-static inline Buffer stream_whole(const Tokenizer *tokenizer, const StreamOptions *options, TokenIds ids) {
+static inline ByteBuffer stream_whole(const Tokenizer *tokenizer, const StreamOptions *options,
+                                      TokenIds ids) {
     TextStream *stream = text_stream_create(tokenizer, options, &err);
     assert_ok(stream, err);
-    Buffer whole = {0};
+    ByteBuffer whole = {0};
     for (size_t i = 0; i <= ids.count; i++) {
         TextPiece piece;
         assert_ok(i < ids.count ? text_stream_push(stream, ids.ids[i], &piece, &err)

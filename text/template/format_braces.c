@@ -63,7 +63,7 @@ static bool take_value(Formatter *formatter, Span *rest, Value *out) {
 
 /* ---- How it is laid out ---- */
 
-static bool read_layout(Run *run, Span specification, bool is_text, Layout *out) {
+static bool read_layout(Run *run, Span specification, bool is_text, FieldLayout *out) {
     Span rest = specification;
     *out = LAYOUT_PLAIN;
     Span after_fill = span_from(rest, utf8_at(rest, 0).size);
@@ -93,11 +93,11 @@ static bool read_layout(Run *run, Span specification, bool is_text, Layout *out)
            run_fail(run, "the format %s is not valid", span_quote(specification).text);
 }
 
-static bool has_type(const Layout *layout, const char *types) {
+static bool has_type(const FieldLayout *layout, const char *types) {
     return layout->type && strchr(types, layout->type);
 }
 
-static bool suits(const Layout *layout, Value value) {
+static bool suits(const FieldLayout *layout, Value value) {
     if (value.kind == VALUE_TEXT)
         return (!layout->type || layout->type == 's') && layout->align != '=' && !layout->sign &&
                !layout->drops_sign_of_zero && !layout->is_alternate && !layout->grouping;
@@ -114,7 +114,7 @@ static bool suits(const Layout *layout, Value value) {
 static bool lay_out(Run *run, Value value, Span specification, Value *out) {
     if (specification.size == 0)
         return print_value(run, value, out);
-    Layout layout;
+    FieldLayout layout;
     if (!read_layout(run, specification, value.kind == VALUE_TEXT, &layout))
         return false;
     if (!suits(&layout, value))

@@ -54,7 +54,7 @@ static bool take_size(Formatter *formatter, int64_t *out) {
     return layout_check_size(formatter->run, *out);
 }
 
-static bool take_layout(Formatter *formatter, Layout *out) {
+static bool take_layout(Formatter *formatter, FieldLayout *out) {
     Span *rest = &formatter->rest;
     bool is_left = false, has_zeros = false;
     *out = LAYOUT_PLAIN;
@@ -85,7 +85,7 @@ static bool take_layout(Formatter *formatter, Layout *out) {
     return true;
 }
 
-static bool put_value(Formatter *formatter, Value value, Layout *layout) {
+static bool put_value(Formatter *formatter, Value value, FieldLayout *layout) {
     Run *run = formatter->run;
     Value *out = &formatter->text;
     char type = layout->type;
@@ -113,7 +113,7 @@ static bool put_value(Formatter *formatter, Value value, Layout *layout) {
 static bool put_field(Formatter *formatter) {
     if (layout_take(&formatter->rest, "%"))
         return value_append_text(formatter->run, &formatter->text, span_of("%"));
-    Layout layout;
+    FieldLayout layout;
     Value value;
     return (!layout_take(&formatter->rest, "(") || take_key(formatter)) && take_layout(formatter, &layout) &&
            take_value(formatter, &value) && put_value(formatter, value, &layout);

@@ -38,7 +38,7 @@ static bool append_copies(Run *run, Span text, int64_t count, Value *out) {
 }
 
 /* `head` is a number's sign and base, which the alignment = puts before the padding. */
-static bool pad(Run *run, Span head, Span body, const Layout *layout, char usual_align, Value *out) {
+static bool pad(Run *run, Span head, Span body, const FieldLayout *layout, char usual_align, Value *out) {
     int align = layout->align ? layout->align : usual_align;
     int64_t spare = MAX(layout->width - (int64_t)(head.size + characters_count(body)), 0);
     int64_t before = align == '>' ? spare : align == '^' ? spare / 2 : 0, between = align == '=' ? spare : 0;
@@ -47,13 +47,13 @@ static bool pad(Run *run, Span head, Span body, const Layout *layout, char usual
            append_copies(run, layout->fill, spare - before - between, out);
 }
 
-bool layout_text(Run *run, Span text, const Layout *layout, Value *out) {
+bool layout_text(Run *run, Span text, const FieldLayout *layout, Value *out) {
     if (layout->precision >= 0)
         text.size = characters_offset(text, (size_t)layout->precision);
     return pad(run, span_of(""), text, layout, '<', out);
 }
 
-bool layout_character(Run *run, int64_t code, const Layout *layout, Value *out) {
+bool layout_character(Run *run, int64_t code, const FieldLayout *layout, Value *out) {
     if (code < 0 || code > INT32_MAX || !utf8proc_codepoint_valid((int32_t)code))
         return run_fail(run, "cannot format %lld as a character", (long long)code);
     uint8_t bytes[UTF8_MAX_BYTES];
@@ -71,7 +71,7 @@ typedef struct {
     int64_t group;        /* the digits between two separators */
 } Number;
 
-static bool put_number(Run *run, Number number, const Layout *layout, Value *out) {
+static bool put_number(Run *run, Number number, const FieldLayout *layout, Value *out) {
     const char *sign = number.is_negative ? "-" : layout->sign == '+' ? "+" : layout->sign == ' ' ? " " : "";
     char head[4];
     snprintf(head, sizeof head, "%s%s", sign, number.base ? (char[]){'0', number.base, 0} : "");
@@ -92,7 +92,7 @@ static bool put_number(Run *run, Number number, const Layout *layout, Value *out
     return value_append_text(run, &body, number.tail) && pad(run, span_of(head), body.text, layout, '>', out);
 }
 
-bool layout_integer(Run *run, int64_t integer, const Layout *layout, Value *out) {
+bool layout_integer(Run *run, int64_t integer, const FieldLayout *layout, Value *out) {
     char type = layout->type, digits[64], *end = digits + sizeof digits, *first = end;
     unsigned base = type == 'b' ? 2 : type == 'o' ? 8 : type == 'x' || type == 'X' ? 16 : 10;
     uint64_t size = integer < 0 ? -(uint64_t)integer : (uint64_t)integer;
@@ -121,7 +121,7 @@ static void spell_scientific(double size, int decimals, bool is_alternate, RealT
 
 /* The type g, or no type, which is alike but keeps a decimal. glibc's own %#g loses digits where it rounds up
  * to a power of ten. */
-static void spell_general(double size, int digits, const Layout *layout, RealText *out) {
+static void spell_general(double size, int digits, const FieldLayout *layout, RealText *out) {
     spell_scientific(size, digits - 1, layout->is_alternate, out);
     int exponent = (int)strtol(strchr(out->text, 'e') + 1, NULL, 10), least_decimals = layout->type ? 0 : 1;
     bool is_fixed = exponent >= -4 && digits - 1 - exponent >= least_decimals;
@@ -135,7 +135,7 @@ static void spell_general(double size, int digits, const Layout *layout, RealTex
     memmove(end == point + 1 ? point : end, tail, strlen(tail) + 1);
 }
 
-static bool spell_real(Run *run, double size, const Layout *layout, RealText *out) {
+static bool spell_real(Run *run, double size, const FieldLayout *layout, RealText *out) {
     if (layout->precision > LAYOUT_MAX_DECIMALS)
         return run_fail(run, "a number's precision is past the limit of %d", LAYOUT_MAX_DECIMALS);
     char type = layout->type;
@@ -159,7 +159,7 @@ static bool spell_real(Run *run, double size, const Layout *layout, RealText *ou
     return run_scan(run, sizeof out->text); /* printf may work out that many digits */
 }
 
-bool layout_real(Run *run, double real, const Layout *layout, Value *out) {
+bool layout_real(Run *run, double real, const FieldLayout *layout, Value *out) {
     RealText spelled;
     if (!spell_real(run, fabs(layout->type == '%' ? 100 * real : real), layout, &spelled))
         return false;

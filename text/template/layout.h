@@ -14,15 +14,15 @@ typedef struct {
     char type;
     bool is_alternate, drops_sign_of_zero;
     int64_t width, precision; /* the precision is -1 where it is not given */
-} Layout;
+} FieldLayout;
 
-#define LAYOUT_PLAIN ((Layout){.fill = {" ", 1}, .precision = -1})
+#define LAYOUT_PLAIN ((FieldLayout){.fill = {" ", 1}, .precision = -1})
 
 /* Each appends to the text `out`. An integer's precision is its least number of digits. */
-bool layout_text(Run *run, Span text, const Layout *layout, Value *out);
-bool layout_character(Run *run, int64_t code, const Layout *layout, Value *out);
-bool layout_integer(Run *run, int64_t integer, const Layout *layout, Value *out);
-bool layout_real(Run *run, double real, const Layout *layout, Value *out);
+bool layout_text(Run *run, Span text, const FieldLayout *layout, Value *out);
+bool layout_character(Run *run, int64_t code, const FieldLayout *layout, Value *out);
+bool layout_integer(Run *run, int64_t integer, const FieldLayout *layout, Value *out);
+bool layout_real(Run *run, double real, const FieldLayout *layout, Value *out);
 
 /* Takes the first byte of `rest` and gives it, if it is one of `choices`; else gives 0. */
 char layout_take(Span *rest, const char *choices);

@@ -11,7 +11,7 @@ typedef struct {
     const char *begin;
     int line;
     Arena *arena;
-    Buffer *out;
+    ByteBuffer *out;
     Error *err;
 } Lexer;
 
@@ -229,7 +229,7 @@ static bool lex_text_and_tag(Lexer *lexer) {
                          : lex_tag(lexer, "{{", "}}");
 }
 
-bool lex_template(Span source, Arena *arena, Buffer *out, Error *err) {
+bool lex_template(Span source, Arena *arena, ByteBuffer *out, Error *err) {
     Lexer lexer = {.line = 1, .arena = arena, .out = out, .err = err};
     if (!copy_source(source, &lexer))
         return false;

@@ -21,4 +21,4 @@ typedef struct {
 } Lexeme;
 
 /* Fills `out` with Lexemes, of which the last is a LEXEME_END. `source` is valid UTF-8. */
-bool lex_template(Span source, Arena *arena, Buffer *out, Error *err);
+bool lex_template(Span source, Arena *arena, ByteBuffer *out, Error *err);

@@ -179,7 +179,7 @@ static bool parse_all(Cursor *cursor, Node **out) {
 }
 
 bool parse_template(Span source, Arena *arena, Node **out, Error *err) {
-    Buffer lexemes = {0};
+    ByteBuffer lexemes = {0};
     bool ok = lex_template(source, arena, &lexemes, err) &&
               parse_all(&(Cursor){.at = (const Lexeme *)lexemes.data, .arena = arena, .err = err}, out);
     free(lexemes.data);

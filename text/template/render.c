@@ -13,7 +13,7 @@ typedef struct {
     Run *run;
     Scope *scope;
     Value *captured; /* the text that output goes to, or NULL */
-    Buffer *out;     /* where it goes otherwise */
+    ByteBuffer *out; /* where it goes otherwise */
     Flow flow;
 } Block;
 
@@ -276,7 +276,7 @@ static bool execute_all(Block *block, const Node *node) {
     return run_leave(block->run, ok);
 }
 
-bool render_template(Run *run, const Node *body, Value globals, Buffer *out) {
+bool render_template(Run *run, const Node *body, Value globals, ByteBuffer *out) {
     Scope given = {.names = globals};
     Block block;
     return open_block(&(Block){.run = run, .out = out}, &given, &block) && execute_all(&block, body);

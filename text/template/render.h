@@ -4,4 +4,4 @@
 #include "text/template/syntax.h"
 
 /* `globals` is a map. Appends to `out`. */
-bool render_template(Run *run, const Node *body, Value globals, Buffer *out);
+bool render_template(Run *run, const Node *body, Value globals, ByteBuffer *out);

@@ -42,7 +42,7 @@ void template_free(Template *template) {
 }
 
 bool template_render_within(const Template *template, const json_t *variables, TemplateLimits *limits,
-                            Buffer *out, Error *err) {
+                            ByteBuffer *out, Error *err) {
     Run run = {.limits = *limits, .err = err};
     Value globals;
     bool ok =
@@ -52,12 +52,12 @@ bool template_render_within(const Template *template, const json_t *variables, T
     return ok || (run.line > 0 && error_context(err, "line %d", run.line));
 }
 
-bool template_render(const Template *template, const json_t *variables, TemplateLimits limits, Buffer *out,
-                     Error *err) {
+bool template_render(const Template *template, const json_t *variables, TemplateLimits limits,
+                     ByteBuffer *out, Error *err) {
     return template_render_within(template, variables, &limits, out, err);
 }
 
-bool template_write_json(const json_t *json, Buffer *out, Error *err) {
+bool template_write_json(const json_t *json, ByteBuffer *out, Error *err) {
     /* The work is in proportion to `json`, which is in memory already. */
     Run run = {.limits = {SIZE_MAX, SIZE_MAX, SIZE_MAX}, .err = err};
     JsonStyle style = {.item_separator = span_of(", "), .key_separator = span_of(": ")};

@@ -17,12 +17,12 @@ Template *template_parse(Span source, Error *err);
 void template_free(Template *template);
 
 /* Appends UTF-8 to `out`. `variables` is a JSON object. */
-bool template_render(const Template *template, const json_t *variables, TemplateLimits limits, Buffer *out,
-                     Error *err);
+bool template_render(const Template *template, const json_t *variables, TemplateLimits limits,
+                     ByteBuffer *out, Error *err);
 
 /* The same, and takes the steps that it used from `limits`, so that several renderings can share them. */
 bool template_render_within(const Template *template, const json_t *variables, TemplateLimits *limits,
-                            Buffer *out, Error *err);
+                            ByteBuffer *out, Error *err);
 
 /* Appends `json` as the filter tojson writes it. */
-bool template_write_json(const json_t *json, Buffer *out, Error *err);
+bool template_write_json(const json_t *json, ByteBuffer *out, Error *err);

@@ -73,7 +73,7 @@ typedef struct {
     const float *vector;
     float *scores; /* by absolute position */
     float *output;
-    int begin, end; /* the positions that it sees */
+    int begin, end;    /* the positions that it sees */
     float slope, sink; /* the latter is minus infinity for none */
 } Query;
 
@@ -190,7 +190,7 @@ void KERNEL(attend)(const AttendOp *op, const RowRun *run, int kv_head, float *s
                                       .begin = op->window ? MAX(end - op->window, 0) : 0,
                                       .end = end,
                                       .slope = op->slopes ? buffer_floats(op->slopes, 0)[head] : 0,
- .sink = op->sinks ? buffer_floats(op->sinks, 0)[head] : -INFINITY};
+                                      .sink = op->sinks ? buffer_floats(op->sinks, 0)[head] : -INFINITY};
         }
         tile.begin = tile.queries[0].begin;
         tile.end = tile.queries[count - 1].end;

@@ -1,7 +1,7 @@
 /* lanes.h in plain C, which also says what each operation means. */
 #pragma once
 
-#include "common/half.h"
+#include "common/tensor/half.h"
 
 #define FLOAT_TILE_PANELS(rows) 1
 #define INTEGER_TILE_PANELS(rows) 1

@@ -8,7 +8,7 @@ typedef struct {
     const MatmulOp *op;
     int first_row;
     int panel, run; /* panels panel, panel + run, ... */
-    float guard; /* see unit_guard */
+    float guard;    /* see unit_guard */
     const int32_t *partial_rows;
     /* While the task's weights are in cache, memory would idle. So each of its passes over them prefetches
      * a part of the next task's: `ahead` bytes past each of the tile's panels, at `pace` sixteenths of the
@@ -29,7 +29,8 @@ typedef struct {
 INLINE Tile tile_first(const MatmulJob *job, int first_row, int most_rows, Range task) {
     const MatmulOp *op = job->op;
     ptrdiff_t bytes = (ptrdiff_t)op->matrix->panel_bytes, pace = CEIL_DIV(16, CEIL_DIV(op->rows, most_rows));
-    ptrdiff_t done = first_row / most_rows * pace, next = job->next_weights ? job->next_weights : task.count * bytes;
+    ptrdiff_t done = first_row / most_rows * pace,
+              next = job->next_weights ? job->next_weights : task.count * bytes;
     return (Tile){.op = op,
                   .first_row = first_row,
                   .panel = task.begin,

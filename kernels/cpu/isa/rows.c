@@ -38,7 +38,8 @@ void KERNEL(scale)(const ScaleOp *op, int row) {
     Lanes cap = lanes_set(op->cap);
     for (int i = 0; i < op->values->columns; i += LANES) {
         Lanes x = lanes_multiply(lanes_load(values + i), factor);
-        lanes_store(values + i, op->cap != 0 ? lanes_multiply(hyperbolic_tangent(lanes_divide(x, cap)), cap) : x);
+        lanes_store(values + i,
+                    op->cap != 0 ? lanes_multiply(hyperbolic_tangent(lanes_divide(x, cap)), cap) : x);
     }
 }
 
@@ -75,11 +76,13 @@ void KERNEL(square_heads)(const WideNormOp *op, int row) {
     for (int h = 0; h < op->heads.count; h++)
         squares[op->heads.begin + h] = sum_of_squares(queries + h * op->head_size, op->head_size);
     for (int h = op->copies_first_kv_head; h < op->kv_heads.count; h++)
-        squares[op->all_heads + op->kv_heads.begin + h] = sum_of_squares(keys + h * op->head_size, op->head_size);
+        squares[op->all_heads + op->kv_heads.begin + h] =
+            sum_of_squares(keys + h * op->head_size, op->head_size);
 }
 
 /* `values` are the rank's channels of `heads` heads, whose sums of squares are given. */
-static void norm_across(const WideNormOp *op, const double *squares, int heads, const Buffer *weight, float *values) {
+static void norm_across(const WideNormOp *op, const double *squares, int heads, const Buffer *weight,
+                        float *values) {
     double total = 0;
     for (int h = 0; h < heads; h++)
         total += squares[h];
@@ -166,7 +169,8 @@ void KERNEL(activate)(const ActivateOp *op, int row) {
     float *out = buffer_floats(op->output, row);
     for (int i = 0; i < count; i += LANES) {
         Lanes x = lanes_load_first(in + i, count - i);
-        lanes_store(out + i, op->gated ? apply_gate(op, x, lanes_load_first(in + count + i, count - i)) : apply(op->function, x));
+        lanes_store(out + i, op->gated ? apply_gate(op, x, lanes_load_first(in + count + i, count - i))
+                                       : apply(op->function, x));
     }
 }
 

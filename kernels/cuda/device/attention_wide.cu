@@ -1,5 +1,6 @@
-/* Causal attention for heads that are too large for attention.cu, without tensor cores. A block takes one head of one
- * row. Its warps take turns along the context, each with a running softmax, and are merged at the end. */
+/* Causal attention for heads that are too large for attention.cu, without tensor cores. A block takes one
+ * head of one row. Its warps take turns along the context, each with a running softmax, and are merged at the
+ * end. */
 #include "kernels/cuda/device/cooperate.cuh"
 #include "kernels/cuda/device/pages.cuh"
 
@@ -13,7 +14,8 @@ DEVICE int own_channel(int vector) {
 
 DEVICE Eight load_cached(const PagedCache &cache, const uint16_t *slot, int vector) {
     int channel = own_channel(vector);
-    return channel < cache.stride ? unpack_eight(DTYPE_FP16, *reinterpret_cast<const uint4 *>(slot + channel)) : Eight{};
+    return channel < cache.stride ? unpack_eight(DTYPE_FP16, *reinterpret_cast<const uint4 *>(slot + channel))
+                                  : Eight{};
 }
 
 static __global__ void __launch_bounds__(WARPS *WARP) attend_wide(StepView step, const Attention op) {
@@ -24,19 +26,23 @@ static __global__ void __launch_bounds__(WARPS *WARP) attend_wide(StepView step,
     float slope = op.slopes.data ? *element<float>(op.slopes, 0, head) : 0;
 
     Eight query[LANE_VECTORS], sums[LANE_VECTORS] = {};
-    UNROLLED(v, LANE_VECTORS) query[v] = load_activations(op.qkv, row, head * size + own_channel(v), size - own_channel(v));
+    UNROLLED(v, LANE_VECTORS)
+    query[v] = load_activations(op.qkv, row, head * size + own_channel(v), size - own_channel(v));
     float largest = NO_SCORE, total = 0;
     int begin = op.window ? max(where.position + 1 - op.window, 0) : 0;
     for (int position = begin + warp; position <= where.position; position += WARPS) {
         size_t page = page_table(step, where, cache)[position / PAGE_TOKENS];
-        const uint16_t *key = cache.data + ((page * cache.heads + kv_head) * 2 * PAGE_TOKENS + position % PAGE_TOKENS) * cache.stride;
+        const uint16_t *key =
+            cache.data +
+            ((page * cache.heads + kv_head) * 2 * PAGE_TOKENS + position % PAGE_TOKENS) * cache.stride;
         float product = 0;
         UNROLLED(v, LANE_VECTORS) {
             Eight part = load_cached(cache, key, v);
             UNROLLED(i, 8) product += query[v].of[i] * part.of[i];
         }
         float score = lanes_reduce<WARP>(product, Sum()) * op.scale + slope * (position - where.position);
-        float raised = fmaxf(largest, score), shrink = __expf(largest - raised), weight = __expf(score - raised);
+        float raised = fmaxf(largest, score), shrink = __expf(largest - raised),
+              weight = __expf(score - raised);
         largest = raised;
         total = total * shrink + weight;
         UNROLLED(v, LANE_VECTORS) {

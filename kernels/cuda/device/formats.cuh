@@ -174,11 +174,13 @@ template <typename Format> constexpr int LANE_COLUMNS = 8 * Format::VECTORS;
 template <typename Format> constexpr int COLUMNS = 4 * LANE_COLUMNS<Format>; /* in a slab */
 
 template <Dtype DTYPE, typename Launch> static cudaError_t launch_in_codes(bool mixed, const Launch &launch) {
-    return mixed ? launch.template with<CodeFormat<DTYPE, true>>() : launch.template with<CodeFormat<DTYPE, false>>();
+    return mixed ? launch.template with<CodeFormat<DTYPE, true>>()
+                 : launch.template with<CodeFormat<DTYPE, false>>();
 }
 
 /* Calls `launch.with<Format>()`, for the matrix's format. */
-template <typename Launch> static cudaError_t launch_in_format(const PackedMatrix &matrix, const Launch &launch) {
+template <typename Launch>
+static cudaError_t launch_in_format(const PackedMatrix &matrix, const Launch &launch) {
     switch (matrix.dtype) {
     case DTYPE_FP16: return launch.template with<FloatFormat<DTYPE_FP16>>();
     case DTYPE_BF16: return launch.template with<FloatFormat<DTYPE_BF16>>();

@@ -214,7 +214,8 @@ static __global__ void matmul_exact(const Matmul op) {
 cudaError_t launch_matmul(const Queue *queue, const Matmul *op) {
     if (op->matrix.dtype != DTYPE_FP32)
         return launch_in_format(op->matrix, LaunchMatmul{queue, *op});
-    matmul_exact<<<dim3(op->rows, op->matrix.rows / NARROW_WARPS), NARROW_WARPS * WARP, 0, queue->stream>>>(*op);
+    matmul_exact<<<dim3(op->rows, op->matrix.rows / NARROW_WARPS), NARROW_WARPS * WARP, 0, queue->stream>>>(
+        *op);
     return cudaGetLastError();
 }
 

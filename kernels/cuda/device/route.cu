@@ -8,8 +8,8 @@ struct Best {
     int place;
 };
 
-/* The largest of some values in shared memory, for a whole warp. Ties go to the earliest. It becomes NaN there, which no
- * later search takes. */
+/* The largest of some values in shared memory, for a whole warp. Ties go to the earliest. It becomes NaN
+ * there, which no later search takes. */
 DEVICE Best take_largest(float *values, int count) {
     Best best = {-INFINITY, INT_MAX};
     for (int i = threadIdx.x; i < count; i += WARP)
@@ -49,7 +49,7 @@ DEVICE void rule_out_groups(const Routing &routing, int experts, float *merits) 
 }
 
 /* A warp takes a row, and lane i ends with its ith choice. */
-static __global__ void route(const Router op, Routes routes) {
+static __global__ void route(const RouteWork op, Routes routes) {
     static_assert((int)MAX_CHOSEN_EXPERTS <= (int)WARP);
     __shared__ float scores[MAX_EXPERTS], merits[MAX_EXPERTS];
     const Routing &routing = op.routing;
@@ -72,14 +72,17 @@ static __global__ void route(const Router op, Routes routes) {
     bool softmax = routing.scoring == SCORE_SOFTMAX;
     float sum = 0;
     for (int i = lane; i < experts; i += WARP) {
-        scores[i] = softmax ? __expf((logits[i] - largest) * routing.logit_scale) : 1 / (1 + __expf(-logits[i] * routing.logit_scale));
+        scores[i] = softmax ? __expf((logits[i] - largest) * routing.logit_scale)
+                            : 1 / (1 + __expf(-logits[i] * routing.logit_scale));
         sum += scores[i];
     }
     float divisor = softmax ? lanes_reduce<WARP>(sum, Sum()) : 1;
     /* Scores follow the logits' order, but may round to the same. So the logits choose wherever they can. */
     bool logits_choose = !op.correction.data && routing.groups == routing.kept_groups;
     for (int i = lane; i < experts; i += WARP)
-        merits[i] = logits_choose ? logits[i] : scores[i] / divisor + (op.correction.data ? *element<float>(op.correction, 0, i) : 0);
+        merits[i] = logits_choose ? logits[i]
+                                  : scores[i] / divisor +
+                                        (op.correction.data ? *element<float>(op.correction, 0, i) : 0);
     __syncwarp();
     if (routing.kept_groups < routing.groups)
         rule_out_groups(routing, experts, merits);
@@ -97,7 +100,7 @@ static __global__ void route(const Router op, Routes routes) {
         out[lane] = {expert, score / divisor * scale};
 }
 
-cudaError_t launch_route(const Queue *queue, int rows, const Router *op, Routes routes) {
+cudaError_t launch_route(const Queue *queue, int rows, const RouteWork *op, Routes routes) {
     route<<<rows, WARP, 0, queue->stream>>>(*op, routes);
     return cudaGetLastError();
 }
@@ -132,7 +135,8 @@ static __global__ void sort_pairs(int pairs, const PackedExpert *downs, int expe
             routes.sorted[atomicAdd(&next[routes.choices[pair].expert], 1)] = pair;
 }
 
-cudaError_t launch_sort_pairs(const Queue *queue, int rows, const PackedExpert *downs, int experts, Routes routes) {
+cudaError_t launch_sort_pairs(const Queue *queue, int rows, const PackedExpert *downs, int experts,
+                              Routes routes) {
     sort_pairs<<<1, SORT_THREADS, 0, queue->stream>>>(rows * routes.chosen, downs, experts, routes);
     return cudaGetLastError();
 }

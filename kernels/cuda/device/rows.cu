@@ -160,7 +160,8 @@ static __global__ void square_heads(const WideNorm op) {
         return;
     bool is_query = head < op.all_heads;
     int index = is_query ? head - op.heads.begin : head - op.all_heads - op.kv_heads.begin;
-    bool counts = is_query ? index >= 0 && index < op.heads.count : index >= op.copies_first_kv_head && index < op.kv_heads.count;
+    bool counts = is_query ? index >= 0 && index < op.heads.count
+                           : index >= op.copies_first_kv_head && index < op.kv_heads.count;
     int first = (is_query ? index : op.heads.count + index) * op.head_size;
     float squares = 0;
     for (int c = lane; counts && c < op.head_size; c += WARP) {
@@ -211,8 +212,10 @@ static __global__ void tabulate_angles(StepView step, Rows frequencies, float ma
     *element<float>(angles, row, pairs + pair) = sine * magnitude;
 }
 
-cudaError_t launch_angles(const Queue *queue, StepView step, int rows, Rows frequencies, float magnitude, Rows angles) {
-    return launch_across(tabulate_angles, queue, rows, frequencies.columns, 1, step, frequencies, magnitude, angles);
+cudaError_t launch_angles(const Queue *queue, StepView step, int rows, Rows frequencies, float magnitude,
+                          Rows angles) {
+    return launch_across(tabulate_angles, queue, rows, frequencies.columns, 1, step, frequencies, magnitude,
+                         angles);
 }
 
 DEVICE float rotated(const RotateStore &op, int row, const float *head, int channel) {
@@ -273,8 +276,9 @@ DEVICE float apply(Activation function, float x) {
     if (function == ACTIVATION_GELU_ERF)
         return 0.5f * x * (1 + erff(x * (float)M_SQRT1_2));
     /* (1 + tanh u) / 2 is the sigmoid of 2u */
-    float gate =
-        function == ACTIVATION_SILU ? x : function == ACTIVATION_OSS ? OSS_SLOPE * x : (float)(M_2_SQRTPI * M_SQRT2) * (x + 0.044715f * x * x * x);
+    float gate = function == ACTIVATION_SILU  ? x
+                 : function == ACTIVATION_OSS ? OSS_SLOPE * x
+                                              : (float)(M_2_SQRTPI * M_SQRT2) * (x + 0.044715f * x * x * x);
     return __fdividef(x, 1 + __expf(-gate));
 }
 
@@ -293,12 +297,13 @@ static __global__ void activate(Activation function, bool gated, float limit, Ro
         return;
     Eight x = load_activations(input, row, column, left);
     Eight factors = gated ? load_activations(input, row, output.columns + column, left) : Eight{};
-    UNROLLED(i, 8) x.of[i] = gated ? apply_gate(function, limit, x.of[i], factors.of[i]) : apply(function, x.of[i]);
+    UNROLLED(i, 8)
+    x.of[i] = gated ? apply_gate(function, limit, x.of[i], factors.of[i]) : apply(function, x.of[i]);
     *reinterpret_cast<uint4 *>(element<uint16_t>(output, row, column)) = pack_eight(output.dtype, x);
 }
 
-cudaError_t launch_activate(const Queue *queue, int rows, Activation function, bool gated, float limit, Rows input,
-                            Rows output) {
+cudaError_t launch_activate(const Queue *queue, int rows, Activation function, bool gated, float limit,
+                            Rows input, Rows output) {
     return launch_across(activate, queue, rows, output.columns, 8, function, gated, limit, input, output);
 }
 

@@ -1,5 +1,5 @@
 /* cublasGemmEx with fp32 sums, and the handle that it needs. */
-#include "common/half.h"
+#include "common/tensor/half.h"
 #include "tests/gpusim/api/runtime.h"
 #include "tests/gpusim/device/memory.h"
 #include "tests/gpusim/heap.h"

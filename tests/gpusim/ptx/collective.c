@@ -1,5 +1,5 @@
 /* Instructions that steer threads, or that several do together. */
-#include "common/half.h"
+#include "common/tensor/half.h"
 #include "tests/gpusim/ptx/forms.h"
 #include "tests/gpusim/ptx/races.h"
 

@@ -1,7 +1,7 @@
 /* What PTX's arithmetic does to one lane, where C has no operator for it. */
 #pragma once
 
-#include "common/half.h"
+#include "common/tensor/half.h"
 #include "tests/gpusim/ptx/warp.h"
 
 #include <math.h>

@@ -1,0 +1,103 @@
+#include "common/settings/model_folder.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
+enum { MAX_HUB_NAME = 200 };
+
+static bool is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+static bool make_absolute(const char *folder, Path *out, Error *err) {
+    if (!realpath(folder, out->text))
+        return error_input(err, "cannot open the model folder %s: %s", folder, strerror(errno));
+    return true;
+}
+
+/* "name" or "org/name". */
+static bool is_hub_name(const char *model) {
+    size_t length = strlen(model);
+    return length > 0 && length <= MAX_HUB_NAME && strspn(model, ALPHANUMERIC "-_./") == length &&
+           strchr(ALPHANUMERIC, model[0]) && model[length - 1] != '/' &&
+           strchr(model, '/') == strrchr(model, '/');
+}
+
+/* Looks where huggingface_hub does, in the same order. */
+static bool find_cache(Path *out, Error *err) {
+    static const struct {
+        const char *variable, *below;
+    } PLACES[] = {
+        {"HF_HUB_CACHE", ""},
+        {"HUGGINGFACE_HUB_CACHE", ""},
+        {"HF_HOME", "hub"},
+        {"XDG_CACHE_HOME", "huggingface/hub"},
+        {"HOME", ".cache/huggingface/hub"},
+    };
+    for (size_t i = 0; i < COUNT_OF(PLACES); i++) {
+        const char *folder = getenv(PLACES[i].variable);
+        if (folder && *folder)
+            return path_join(out, folder, PLACES[i].below, err);
+    }
+    return error_input(err, "it is not a folder, and neither HF_HOME nor HOME says where the Hugging Face "
+                            "cache is. Give the folder that holds config.json");
+}
+
+/* `entry` is the cache's folder for one model, in which refs/main names a folder under snapshots/. */
+static bool find_main_snapshot(const char *entry, Path *out, Error *err) {
+    Path reference, snapshots, snapshot;
+    if (!path_join(&reference, entry, "refs/main", err) || !path_join(&snapshots, entry, "snapshots", err))
+        return false;
+    if (!file_exists(reference.text))
+        return error_input(err, "the cache has no main revision. Give one of the folders in %s",
+                           snapshots.text);
+    Bytes commit;
+    if (!file_read_text(reference.text, KIB, &commit, err))
+        return false;
+    commit.data[strspn(commit.data, ALPHANUMERIC)] = '\0';
+    bool ok = path_join(&snapshot, snapshots.text, commit.data, err);
+    if (ok && (!commit.data[0] || !is_folder(snapshot.text)))
+        ok =
+            error_input(err, "%s names a snapshot that is missing. Download the model again", reference.text);
+    free(commit.data);
+    return ok && make_absolute(snapshot.text, out, err);
+}
+
+static bool find_in_cache(const char *model, Path *out, Error *err) {
+    char name[MAX_HUB_NAME + sizeof "models----"];
+    const char *slash = strchr(model, '/');
+    if (slash)
+        snprintf(name, sizeof name, "models--%.*s--%s", (int)(slash - model), model, slash + 1);
+    else
+        snprintf(name, sizeof name, "models--%s", model);
+
+    Path cache, entry;
+    if (!find_cache(&cache, err) || !path_join(&entry, cache.text, name, err))
+        return false;
+    if (!is_folder(entry.text))
+        return error_input(err,
+                           "there is no such folder, and it is not in the Hugging Face cache at %s. Check "
+                           "the path, or fetch it first with `hf download %s`",
+                           cache.text, model);
+    return find_main_snapshot(entry.text, out, err);
+}
+
+bool model_folder_find(const char *model, Path *out, Error *err) {
+    struct stat status;
+    if (stat(model, &status) == 0) {
+        if (!S_ISDIR(status.st_mode))
+            return error_input(err, "model %s is a file. Give the folder that holds config.json", model);
+        return make_absolute(model, out, err);
+    }
+    if (errno != ENOENT || !is_hub_name(model))
+        return error_input(err,
+                           "cannot open the model folder %.512s: %s. Give the folder that holds config.json",
+                           model, strerror(errno));
+    return find_in_cache(model, out, err) || error_context(err, "model %s", model);
+}

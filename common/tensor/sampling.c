@@ -1,0 +1,26 @@
+#include "common/tensor/sampling.h"
+
+#include <math.h>
+
+bool sampling_check(const Sampling *sampling, Error *err) {
+    /* Each test is written so that NaN fails it. */
+    if (!(sampling->temperature >= 0 && isfinite(sampling->temperature)))
+        return error_input(err, "temperature is %g; it must be 0 (greedy) or more", sampling->temperature);
+    if (sampling->top_k < 0)
+        return error_input(err, "top_k is %d; it must be 0 (off) or more", sampling->top_k);
+    if (!(sampling->top_p > 0 && sampling->top_p <= 1))
+        return error_input(err, "top_p is %g; it must be above 0 and at most 1 (off)", sampling->top_p);
+    if (!(sampling->typical_p > 0 && sampling->typical_p <= 1))
+        return error_input(err, "typical_p is %g; it must be above 0 and at most 1 (off)",
+                           sampling->typical_p);
+    if (!(sampling->repetition_penalty >= 0.01f && sampling->repetition_penalty <= 100))
+        return error_input(err, "repetition_penalty is %g; it must be from 0.01 to 100 (1 is off)",
+                           sampling->repetition_penalty);
+    if (!(fabsf(sampling->frequency_penalty) <= 2))
+        return error_input(err, "frequency_penalty is %g; it must be from -2 to 2",
+                           sampling->frequency_penalty);
+    if (!(fabsf(sampling->presence_penalty) <= 2))
+        return error_input(err, "presence_penalty is %g; it must be from -2 to 2",
+                           sampling->presence_penalty);
+    return true;
+}

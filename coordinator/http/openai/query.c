@@ -1,0 +1,291 @@
+/* Reads the bodies of /v1/completions and /v1/chat/completions, and vLLM's of /tokenize and /detokenize. */
+#include "coordinator/http/query.h"
+
+#include "common/tensor/sampling.h"
+#include "coordinator/http/limits.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+enum { ABSENT = -1, DEFAULT_COMPLETION_TOKENS = 16 };
+
+typedef struct {
+    json_t *prompt, *messages, *tokens, *stop, *stop_token_ids, *tools, *tool_choice, *for_template;
+    int n, best_of, max_tokens, max_completion_tokens, top_k, top_logprobs;
+    float temperature, top_p, typical_p, repetition_penalty, frequency_penalty, presence_penalty;
+    OptionalUint64 seed;
+    bool stream, include_usage, echo, logprobs, ignore_eos, skip_special_tokens, add_special_tokens;
+} Values;
+
+#define MEMBER(member, field_kind) .name = #member, .kind = (field_kind), .offset = offsetof(Values, member)
+#define FOR_TEMPLATE(key) .name = (key), .kind = FIELD_JSON, .offset = offsetof(Values, for_template)
+
+static const Field SHARED[] = {
+    {MEMBER(max_tokens, FIELD_INT), .max = INT_MAX},
+    {MEMBER(n, FIELD_INT), .min = 1, .max = HTTP_MAX_CHOICES},
+    {MEMBER(temperature, FIELD_FLOAT), .max = 2},
+    {MEMBER(top_p, FIELD_FLOAT), .max = 1},
+    {MEMBER(frequency_penalty, FIELD_FLOAT), .min = -2, .max = 2},
+    {MEMBER(presence_penalty, FIELD_FLOAT), .min = -2, .max = 2},
+    {MEMBER(seed, FIELD_SEED), .min = -1},
+    {MEMBER(stop, FIELD_JSON)},
+    {MEMBER(stream, FIELD_BOOL)},
+    {.name = "stream_options", .kind = FIELD_OBJECT},
+    {.name = "model", .kind = FIELD_IGNORED},
+    {.name = "user", .kind = FIELD_IGNORED},
+    {.name = "logit_bias", .kind = FIELD_UNBUILT, .neutral = "{}"},
+    /* What other servers add to the API */
+    {MEMBER(top_k, FIELD_INT), .min = -1, .max = INT_MAX},
+    {MEMBER(repetition_penalty, FIELD_FLOAT), .min = 0.01, .max = 100},
+    {MEMBER(typical_p, FIELD_FLOAT), .max = 1},
+    {MEMBER(ignore_eos, FIELD_BOOL)},
+    {MEMBER(stop_token_ids, FIELD_JSON)},
+    {MEMBER(skip_special_tokens, FIELD_BOOL)},
+    {.name = "min_p", .kind = FIELD_UNBUILT, .neutral = "0"},
+    {.name = "min_tokens", .kind = FIELD_UNBUILT, .neutral = "0"},
+    {0},
+};
+
+static const Field COMPLETION[] = {
+    {MEMBER(prompt, FIELD_JSON)},
+    {MEMBER(echo, FIELD_BOOL)},
+    {MEMBER(best_of, FIELD_INT), .min = 1, .max = INT_MAX},
+    {.name = "logprobs",
+     .kind = FIELD_INT,
+     .offset = offsetof(Values, top_logprobs),
+     .max = MAX_TOP_LOGPROBS},
+    {.name = "suffix", .kind = FIELD_UNBUILT, .neutral = "\"\""},
+    {.more = SHARED},
+};
+
+static const Field CHAT[] = {
+    {MEMBER(messages, FIELD_JSON)},
+    {MEMBER(max_completion_tokens, FIELD_INT), .max = INT_MAX},
+    {MEMBER(logprobs, FIELD_BOOL)},
+    {MEMBER(top_logprobs, FIELD_INT), .max = MAX_TOP_LOGPROBS},
+    {MEMBER(tools, FIELD_JSON)},
+    {MEMBER(tool_choice, FIELD_JSON)},
+    {FOR_TEMPLATE("add_generation_prompt")},
+    {FOR_TEMPLATE("continue_final_message")},
+    {FOR_TEMPLATE("chat_template_kwargs")},
+    {.name = "metadata", .kind = FIELD_IGNORED},
+    {.name = "parallel_tool_calls", .kind = FIELD_IGNORED},
+    {.name = "prediction", .kind = FIELD_IGNORED},
+    {.name = "prompt_cache_key", .kind = FIELD_IGNORED},
+    {.name = "prompt_cache_options", .kind = FIELD_IGNORED},
+    {.name = "prompt_cache_retention", .kind = FIELD_IGNORED},
+    {.name = "safety_identifier", .kind = FIELD_IGNORED},
+    {.name = "service_tier", .kind = FIELD_IGNORED},
+    {.name = "audio", .kind = FIELD_UNBUILT},
+    {.name = "function_call", .kind = FIELD_UNBUILT, .neutral = "\"none\""},
+    {.name = "functions", .kind = FIELD_UNBUILT, .neutral = "[]"},
+    {.name = "modalities", .kind = FIELD_UNBUILT, .neutral = "[\"text\"]"},
+    {.name = "moderation", .kind = FIELD_UNBUILT},
+    {.name = "reasoning_effort", .kind = FIELD_UNBUILT},
+    {.name = "response_format", .kind = FIELD_UNBUILT, .neutral = "{\"type\": \"text\"}"},
+    {.name = "store", .kind = FIELD_UNBUILT, .neutral = "false"},
+    {.name = "verbosity", .kind = FIELD_UNBUILT, .neutral = "\"medium\""},
+    {.name = "web_search_options", .kind = FIELD_UNBUILT},
+    {.more = SHARED},
+};
+
+static const Field STREAM_OPTIONS[] = {
+    {MEMBER(include_usage, FIELD_BOOL)},
+    {.name = "include_obfuscation", .kind = FIELD_IGNORED},
+    {.name = "continuous_usage_stats", .kind = FIELD_IGNORED},
+    {0},
+};
+
+static const Field TOKENIZE_PROMPT[] = {
+    {MEMBER(prompt, FIELD_JSON)},
+    {MEMBER(add_special_tokens, FIELD_BOOL)},
+    {.name = "model", .kind = FIELD_IGNORED},
+    {.name = "return_token_strs", .kind = FIELD_UNBUILT, .neutral = "false"},
+    {0},
+};
+
+static const Field TOKENIZE_MESSAGES[] = {
+    {MEMBER(messages, FIELD_JSON)},
+    {FOR_TEMPLATE("tools")},
+    {FOR_TEMPLATE("add_generation_prompt")},
+    {FOR_TEMPLATE("continue_final_message")},
+    {FOR_TEMPLATE("chat_template_kwargs")},
+    {.name = "add_special_tokens", .kind = FIELD_UNBUILT, .neutral = "false"},
+    {.more = TOKENIZE_PROMPT},
+};
+
+static const Field DETOKENIZE[] = {
+    {MEMBER(tokens, FIELD_JSON)},
+    {MEMBER(skip_special_tokens, FIELD_BOOL)},
+    {.name = "model", .kind = FIELD_IGNORED},
+    {0},
+};
+
+/* ---- Completions ---- */
+
+static bool refuse_prompt(Problem *problem) {
+    return problem_invalid(problem, "prompt",
+                           "prompt must be a string or a list of token ids, or a list of either, and no list "
+                           "may be empty");
+}
+
+static bool add_ids(Query *query, const json_t *list, const char *name, Problem *problem) {
+    return query_add_prompt(query, span_of(""), CONTENT_IDS, problem) &&
+           query_read_ids(list, name, &query->prompts[query->prompt_count - 1].content, problem);
+}
+
+static bool add_prompt(Query *query, const json_t *prompt, Problem *problem) {
+    if (json_is_string(prompt))
+        return query_add_prompt(query, json_span(prompt), CONTENT_TEXT, problem);
+    return json_array_size(prompt) > 0 ? add_ids(query, prompt, "prompt", problem) : refuse_prompt(problem);
+}
+
+static bool take_completion(Values *values, Query *query, Problem *problem) {
+    if (values->best_of != ABSENT && values->best_of != 1 && values->best_of != values->n)
+        return problem_invalid(
+            problem, "best_of",
+            "best_of is not built in this server; ask for n answers with logprobs, and choose");
+    if (values->max_tokens == ABSENT)
+        values->max_tokens = DEFAULT_COMPLETION_TOKENS;
+    values->logprobs = values->top_logprobs != ABSENT;
+    const json_t *first = json_array_get(values->prompt, 0);
+    if (!first || json_is_number(first))
+        return add_prompt(query, values->prompt, problem);
+    for (size_t i = 0; i < json_array_size(values->prompt); i++)
+        if (!add_prompt(query, json_array_get(values->prompt, i), problem))
+            return false;
+    return true;
+}
+
+/* ---- Chats ---- */
+
+static bool is_word(const json_t *value, const char *word) {
+    return json_is_string(value) && span_equals(json_span(value), span_of(word));
+}
+
+/* The template can describe tools to the model, but nothing reads calls out of its answer. */
+static bool check_tools(const Values *values, Problem *problem) {
+    bool has_tools = values->tools && !(json_is_array(values->tools) && json_array_size(values->tools) == 0);
+    if (is_word(values->tool_choice, "none") ||
+        (!has_tools && (!values->tool_choice || is_word(values->tool_choice, "auto"))))
+        return true;
+    return problem_invalid(
+        problem, has_tools ? "tools" : "tool_choice",
+        "tool calls are not built in this server; leave out tools and tool_choice, or give "
+        "the tool_choice \"none\" and read the model's text");
+}
+
+static bool add_messages(json_t *root, Query *query, Problem *problem) {
+    static const char *const KEYS[] = {"messages", "tools", "add_generation_prompt", "continue_final_message",
+                                       "chat_template_kwargs"};
+    if (json_array_size(json_member(root, "messages")) == 0)
+        return problem_invalid(problem, "messages", "messages must be a list with at least one message");
+    json_t *chat = json_object();
+    bool ok = chat != NULL;
+    for (size_t i = 0; ok && i < COUNT_OF(KEYS); i++) {
+        json_t *value = json_member(root, KEYS[i]);
+        bool is_empty_list = json_is_array(value) && json_array_size(value) == 0;
+        ok = !value || is_empty_list || json_object_set(chat, KEYS[i], value) == 0;
+    }
+    char *text = ok ? json_dumps(chat, JSON_COMPACT) : NULL;
+    json_decref(chat);
+    ok =
+        text ? query_add_prompt(query, span_of(text), CONTENT_MESSAGES, problem) : problem_no_memory(problem);
+    free(text);
+    return ok;
+}
+
+static bool take_chat(const Body *body, Values *values, Query *query, Problem *problem) {
+    if (values->top_logprobs > 0 && !values->logprobs)
+        return problem_invalid(problem, "top_logprobs", "top_logprobs needs logprobs to be true");
+    if (values->max_completion_tokens != ABSENT) {
+        if (values->max_tokens != ABSENT && values->max_tokens != values->max_completion_tokens)
+            return problem_invalid(problem, "max_tokens",
+                                   "max_tokens and max_completion_tokens differ; give one");
+        values->max_tokens = values->max_completion_tokens;
+    }
+    return check_tools(values, problem) && add_messages(body->root, query, problem);
+}
+
+/* ---- Tokens ---- */
+
+static bool read_tokenize(const Body *body, Query *query, Problem *problem) {
+    Values values = {.add_special_tokens = true};
+    bool is_chat = json_member(body->root, "messages") != NULL;
+    if (!body_read_fields(body, NULL, is_chat ? TOKENIZE_MESSAGES : TOKENIZE_PROMPT, &values, problem))
+        return false;
+    if (is_chat ? values.prompt != NULL : !json_is_string(values.prompt))
+        return problem_invalid(problem, "prompt",
+                               "give one of prompt and inputs, which are strings, or else messages");
+    query->is_bare = !values.add_special_tokens;
+    return is_chat ? add_messages(body->root, query, problem) : add_prompt(query, values.prompt, problem);
+}
+
+static bool read_detokenize(const Body *body, Query *query, Problem *problem) {
+    Values values = {0};
+    if (!body_read_fields(body, NULL, DETOKENIZE, &values, problem))
+        return false;
+    query->keep_special = !values.skip_special_tokens;
+    return add_ids(query, values.tokens, "tokens", problem);
+}
+
+/* ---- Completions and chats alike ---- */
+
+static void note_left_out(const json_t *root, const Values *values, Query *query) {
+    query_note_left_out(query, root);
+    if (!json_member(root, "temperature") && values->top_p > 0)
+        query->left_out |= WIRE__LEFT_OUT__DO_SAMPLE;
+    if (values->max_tokens == ABSENT && values->max_completion_tokens == ABSENT)
+        query->left_out |= WIRE__LEFT_OUT__MAX_TOKENS;
+}
+
+static void take_options(const Values *values, Query *query) {
+    query->n = values->n;
+    query->stream = values->stream;
+    query->end_usage = values->include_usage;
+    query->echo = values->echo;
+    query->details = values->logprobs;
+    query->keep_special = !values->skip_special_tokens;
+
+    Wire__Options *options = &query->options;
+    options->max_tokens = values->max_tokens;
+    options->has_seed = values->seed.given;
+    options->seed = values->seed.value;
+    options->temperature = values->top_p > 0 ? values->temperature : 0; /* only the likeliest is left */
+    options->top_p = values->top_p > 0 ? values->top_p : 1;
+    options->has_typical_p = true;
+    options->typical_p = values->typical_p;
+    options->top_k = MAX(values->top_k, 0);
+    options->repetition_penalty = values->repetition_penalty;
+    options->frequency_penalty = values->frequency_penalty;
+    options->presence_penalty = values->presence_penalty;
+    options->top_logprobs = MAX(values->top_logprobs, 0);
+    options->prompt_logprobs = values->echo && values->logprobs;
+    options->ignore_eos = values->ignore_eos;
+}
+
+bool openai_read(const Body *body, Query *query, Problem *problem) {
+    if (!query_generates(query->kind))
+        return (query->kind == QUERY_TOKENIZE ? read_tokenize : read_detokenize)(body, query, problem);
+    bool is_chat = query->kind == QUERY_CHAT;
+    Values values = {.n = 1,
+                     .best_of = ABSENT,
+                     .max_tokens = ABSENT,
+                     .max_completion_tokens = ABSENT,
+                     .top_logprobs = ABSENT,
+                     .temperature = 1,
+                     .top_p = 1,
+                     .typical_p = 1,
+                     .repetition_penalty = 1,
+                     .skip_special_tokens = true};
+    if (!body_read_fields(body, NULL, is_chat ? CHAT : COMPLETION, &values, problem) ||
+        !body_read_fields(body, "stream_options", STREAM_OPTIONS, &values, problem))
+        return false;
+    note_left_out(body->root, &values, query);
+    if (!query_take_stops(query, values.stop, problem) ||
+        !query_take_stop_ids(query, values.stop_token_ids, problem) ||
+        !(is_chat ? take_chat(body, &values, query, problem) : take_completion(&values, query, problem)))
+        return false;
+    take_options(&values, query);
+    return true;
+}
