@@ -313,14 +313,20 @@ static enum MHD_Result take_headers(Exchanges *exchanges, struct MHD_Connection 
     return reply(exchange, path);
 }
 
+static bool keep_piece(Exchange *exchange, Span piece) {
+    Problem *problem = &exchange->answer.problem;
+    if (!check_size(exchange->received, problem))
+        return false;
+    if (!buffer_append(&exchange->body, piece, &problem->error))
+        return problem_no_memory(problem);
+    return count_bytes(exchange) || refuse_as_full(problem);
+}
+
 /* The library takes no reply in the middle of a body, so the rest of one that is refused is dropped. */
 static bool take_upload(Exchange *exchange, Span piece) {
-    Problem *problem = &exchange->answer.problem;
     exchange->received += piece.size;
-    if (exchange->answer.state != ANSWER_FAILED && !exchange->route->show &&
-        !(check_size(exchange->received, problem) &&
-          (buffer_append(&exchange->body, piece, &problem->error) || problem_no_memory(problem)) &&
-          (count_bytes(exchange) || refuse_as_full(problem))))
+    bool wants_body = exchange->answer.state != ANSWER_FAILED && !exchange->route->show;
+    if (wants_body && !keep_piece(exchange, piece))
         fail(exchange);
     return exchange->received <= MAX_DROPPED_BYTES;
 }
@@ -440,8 +446,10 @@ static void settle(Exchange *exchange) {
     enqueue(exchange, NULL);
     answer_settle(answer);
     bool can_be_refused = answer->state == ANSWER_RUNNING || !query_generates(answer->query.kind);
-    if (!count_bytes(exchange) && can_be_refused && !refuse_as_full(&answer->problem))
+    if (!count_bytes(exchange) && can_be_refused) {
+        refuse_as_full(&answer->problem);
         fail(exchange);
+    }
     if (answer->state == ANSWER_FAILED && exchange->stage == STAGE_REPLYING)
         end_stream_with_problem(exchange);
     if (has_reply(exchange))
