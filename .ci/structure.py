@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 
-# What each folder uses besides itself. It may also use what those use. A file belongs to the longest that matches.
+# What each folder uses besides itself. It may also use what those use.
 USES = {
     "common": [],
     "common/tensor": ["common"],
@@ -39,7 +39,7 @@ USES = {
     "cli": ["client", "kernels/cuda", "quantizer", "text/chat"],
 }
 
-# Each backend, or each instruction set, defines these in its own way, and no program sees two of them at once.
+# Each backend, or each instruction set, defines these in its own way, and no file sees two at once.
 DEFINED_BY_EACH = {"Matrix", "KvCache", "Lanes", "Ints", "Quads", "Levels"}
 
 

@@ -68,7 +68,7 @@ class Ours:
         return time.monotonic() - start, usage.ru_maxrss * 1024
 
     def work_of_a_token(self, dtype: str, prompt: int) -> tuple[float, float]:
-        """Operations in prefill, and bytes read in decode. The layers are alike, with a gated MLP or with experts."""
+        """Operations in prefill, and bytes read in decode. The layers are alike."""
         config = json.loads((self.model / "config.json").read_text())
         model = json.loads(call(self.build / "bin" / OURS, "inspect", self.model, "--quick", "--json"))
         hidden, layers = model["hidden"], model["layers"]

@@ -1,4 +1,4 @@
-"""Mixtures of experts. test_golden.py, test_same_bits.py and test_cuda.py hold them to what any family must do."""
+"""Mixtures of experts. The golden, same-bits and CUDA tests hold them to what any family must do."""
 
 import json
 import re
@@ -140,7 +140,14 @@ def test_quantize_refuses_by_name_what_it_cannot_do(name, words, tmp_path):
 
 
 def sizes(model_type, layers, hidden, heads, kv_heads, head_size, vocabulary, **more):
-    keys = "num_hidden_layers hidden_size num_attention_heads num_key_value_heads head_dim vocab_size".split()
+    keys = [
+        "num_hidden_layers",
+        "hidden_size",
+        "num_attention_heads",
+        "num_key_value_heads",
+        "head_dim",
+        "vocab_size",
+    ]
     values = (layers, hidden, heads, kv_heads, head_size, vocabulary)
     return {
         "model_type": model_type,
@@ -188,7 +195,7 @@ def test_a_large_model_on_two_hosts_of_eight_gpus(name, tmp_path):
     plan = cli("plan", tmp_path, n=16, hosts=2, gpu_memory="80G", json=True).json
     assert (plan["fits"], plan["tp"], plan["pp"]) == (True, 8, 2)
     weights = [rank["weight_bytes"] for rank in plan["ranks"]]
-    # Ranks each hold the routers in fp32 and may share KV heads, and both end stages hold Gemma's tied embedding.
+    # Ranks hold copies of the routers, in fp32, of some KV heads, and of Gemma's tied embedding.
     assert 0.99 < sum(weights) / (2 * parameters) < 1.06
     assert max(weights) < 1.04 * min(weights)
     assert (

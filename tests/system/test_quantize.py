@@ -118,13 +118,17 @@ def rewrite_llama(folder, family):
             pieces = [tensors.pop(name.replace(f".{parts[0]}_proj", f".{part}_proj")) for part in parts]
             shape = [sum(piece["shape"][0] for piece in pieces), pieces[0]["shape"][1]]
             data = b"".join(piece["data"] for piece in pieces)
-            tensors[name.replace(f".{parts[0]}_proj", f".{fused}_proj")] = pieces[0] | {"shape": shape, "data": data}
+            tensors[name.replace(f".{parts[0]}_proj", f".{fused}_proj")] = pieces[0] | {
+                "shape": shape,
+                "data": data,
+            }
     write_tensors(folder / "model.safetensors", tensors)
     (folder / "config.json").write_text(json.dumps(config))
 
 
 @pytest.mark.parametrize(
-    "family", ["llama", "mistral", "qwen2", "qwen3", "granite", "phi3", "bloom", "codegen", "gpt2", "gpt_neox"]
+    "family",
+    ["llama", "mistral", "qwen2", "qwen3", "granite", "phi3", "bloom", "codegen", "gpt2", "gpt_neox"],
 )
 def test_every_family_beats_plain_rounding_where_channels_stand_out(family, tmp_path):
     """A scale that is folded into the wrong rows would do far more harm than rounding."""
