@@ -208,6 +208,10 @@ static bool check_wishes(const Model *model, const Wishes *wishes, Error *err) {
     if (wishes->max_context > longest)
         return error_input(err, "--max-context %d is more than the model's %d positions. Lower it",
                            wishes->max_context, longest);
+    if (wishes->max_input_tokens > context && wishes->max_input_tokens <= longest)
+        return error_input(
+            err, "--max-input-tokens %d is more than the context of %d. Lower it, or raise --max-context",
+            wishes->max_input_tokens, context);
     if (wishes->max_input_tokens > context)
         return error_input(err, "--max-input-tokens %d is more than the context of %d. Lower it",
                            wishes->max_input_tokens, context);

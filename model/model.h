@@ -39,6 +39,7 @@ typedef struct {
     const char *wrapper; /* the multimodal model's type, of which this is the text model; or NULL */
     int hidden, vocabulary;
     int context;         /* that is served, unless the user or the memory says otherwise */
+    int stated_context;  /* in its config, if it has a RoPE, whose scaling may change it */
     int longest_context; /* that the user may ask for, if that is more; or 0 */
     int layer_count;
     int most_experts; /* in any layer */

@@ -5,7 +5,7 @@
 /* The places of the `wanted` largest of some values, none of which is NaN, largest first. Ties go to the
  * earlier. */
 static void find_largest(const float *values, int count, int wanted, int *out) {
-    for (int next = 0, found = 0; next < count; next++) {
+    for (int next = 0, found = 0; next < count && wanted > 0; next++) {
         if (found == wanted && values[next] <= values[out[wanted - 1]])
             continue;
         int place = found < wanted ? found++ : wanted - 1;
@@ -16,8 +16,8 @@ static void find_largest(const float *values, int count, int wanted, int *out) {
 }
 
 static void rule_out_groups(const Routing *routing, int experts, float *merits) {
-    int size = experts / routing->groups, kept[MAX_EXPERTS / 2];
-    float of_groups[MAX_EXPERTS / 2];
+    int size = experts / routing->groups, kept[MAX_EXPERTS / 2] = {0};
+    float of_groups[MAX_EXPERTS / 2] = {0};
     bool is_kept[MAX_EXPERTS / 2] = {0};
     for (int group = 0; group < routing->groups; group++) {
         const float *own = merits + group * size;
@@ -28,9 +28,9 @@ static void rule_out_groups(const Routing *routing, int experts, float *merits) 
     find_largest(of_groups, routing->groups, routing->kept_groups, kept);
     for (int i = 0; i < routing->kept_groups; i++)
         is_kept[kept[i]] = true;
-    for (int expert = 0; expert < experts; expert++)
-        if (!is_kept[expert / size])
-            merits[expert] = -INFINITY;
+    for (int group = 0; group < routing->groups; group++)
+        for (int i = 0; !is_kept[group] && i < size; i++)
+            merits[group * size + i] = -INFINITY;
 }
 
 /* Returns what the scores have yet to be divided by. */
@@ -46,7 +46,7 @@ void route_row(const CpuKernels *kernels, const ExpertsOp *op, int row, ExpertCh
     const Routing *routing = &op->routing;
     const float *logits = buffer_floats(op->logits, row);
     int experts = op->logits->columns, chosen[MAX_CHOSEN_EXPERTS] = {0};
-    float largest = kernels->maximum(logits, experts), scores[MAX_EXPERTS], merits[MAX_EXPERTS];
+    float largest = kernels->maximum(logits, experts), scores[MAX_EXPERTS], merits[MAX_EXPERTS] = {0};
     if (isnan(largest)) {
         for (int i = 0; i < routing->chosen; i++)
             out[i] = (ExpertChoice){i, NAN};

@@ -56,7 +56,7 @@ static void read_config(ConfigReader *reader, Model *model) {
     gemma_read_ropes(reader, model);
     config_refuse_flag(reader, "use_bidirectional_attention");
     model->norms_add_one = true;
-    float scale = (float)(1 / sqrt(config_read_multiplier(reader, "query_pre_attn_scalar", 256)));
+    float scale = (float)(1 / sqrt((double)config_read_multiplier(reader, "query_pre_attn_scalar", 256)));
     for (int layer = 0; layer < model->layer_count; layer++)
         model->layers[layer].attention_scale = scale;
 }

@@ -3,7 +3,9 @@
 
 static void read_config(ConfigReader *reader, Model *model) {
     llama_read_maths(reader, model);
-    config_set_windows(reader, config_read_window(reader, 4096), model);
+    int window = config_read_window(reader, 4096);
+    for (int layer = 0; layer < model->layer_count; layer++)
+        model->layers[layer].window = config_layer_slides(reader, model, layer, true) ? window : 0;
 }
 
 /* What transformers 5 calls a Mistral with "layer_types". */

@@ -10,7 +10,7 @@ static const TensorNames NAMES = {
 
 static void read_config(ConfigReader *reader, Model *model) {
     llama_read_maths(reader, model);
-    config_set_windows(reader, config_read_window(reader, 0), model);
+    config_set_every_window(reader, config_read_window(reader, 0), model);
     config_replace_mlps(config_read_routing(reader, SCORE_SOFTMAX, model), model);
 }
 

@@ -51,9 +51,14 @@ bool config_layer_slides(ConfigReader *reader, const Model *model, int layer, bo
     return slides;
 }
 
-void config_set_windows(ConfigReader *reader, int window, Model *model) {
-    for (int layer = 0; layer < model->layer_count; layer++)
-        model->layers[layer].window = config_layer_slides(reader, model, layer, true) ? window : 0;
+void config_set_every_window(ConfigReader *reader, int window, Model *model) {
+    for (int layer = 0; layer < model->layer_count; layer++) {
+        model->layers[layer].window = window;
+        if (window && !config_layer_slides(reader, model, layer, true))
+            key_fail(reader,
+                     "\"layer_types\" has full_attention, but %s gives its \"sliding_window\" to every layer",
+                     model->family->model_type);
+    }
 }
 
 float config_read_multiplier(ConfigReader *reader, const char *key, double usual) {

@@ -14,8 +14,8 @@ int config_read_window(ConfigReader *reader, int usual);
 /* Whether "layer_types" gives the layer a window. Without that list, `usually`. */
 bool config_layer_slides(ConfigReader *reader, const Model *model, int layer, bool usually);
 
-/* Gives the window to every layer, or to those that "layer_types" says. */
-void config_set_windows(ConfigReader *reader, int window, Model *model);
+/* For a family whose layers cannot differ in this. `window` may be 0. */
+void config_set_every_window(ConfigReader *reader, int window, Model *model);
 
 /* A positive number that a float holds well. `usual` may be 0, for none. */
 float config_read_multiplier(ConfigReader *reader, const char *key, double usual);

@@ -12,7 +12,7 @@ static const TensorNames NAMES = {
 static void read_config(ConfigReader *reader, Model *model) {
     config_read_activation(reader, "hidden_act", model);
     config_read_rope(reader, 1, model);
-    config_set_windows(reader, config_read_window(reader, 0), model);
+    config_set_every_window(reader, config_read_window(reader, 0), model);
 }
 
 const Family FAMILY_PHI3 = {

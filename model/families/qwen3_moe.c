@@ -28,7 +28,7 @@ static void read_config(ConfigReader *reader, Model *model) {
     llama_read_maths(reader, model);
     config_read_bias(reader, "attention_bias", PARTS_ATTENTION, model);
     if (key_flag(reader, "use_sliding_window", false))
-        config_set_windows(reader, config_read_window(reader, 4096), model);
+        config_set_every_window(reader, config_read_window(reader, 4096), model);
 
     int experts = config_read_routing(reader, SCORE_SOFTMAX, model);
     int width = key_integer(reader, "moe_intermediate_size", KEY_REQUIRED, 1, MODEL_MAX_WIDTH);

@@ -132,7 +132,7 @@ double rope_read(ConfigReader *reader, const RopeSource *source, const Model *mo
 }
 
 void rope_set_contexts(Model *model) {
-    int stated = model->context;
+    int stated = model->stated_context = model->context;
     for (const Rope *rope = model->ropes; rope < model->ropes + MODEL_MAX_ROPES; rope++) {
         if (rope->scaling == ROPE_LINEAR || rope->scaling == ROPE_YARN) {
             double stretched = fmin(rope->original_context * rope->factor, MODEL_MAX_CONTEXT);

@@ -41,6 +41,7 @@ def refuse(folder, **options):
         ("mixtral", {"num_local_experts": 2000}, '"num_local_experts" must be a whole number from 1 to 1024'),
         ("mixtral", {"scoring_func": "sigmoid"}, '"scoring_func"'),
         ("granitemoe", {"intermediate_size": 36}, "[9, 74, 28], but config.json makes it [9, 72, 28]"),
+        ("phi3", {"layer_types": ["full_attention", "sliding_attention"]}, "to every layer"),
         ("granite", {"logits_scaling": 0}, '"logits_scaling"'),
         ("qwen3_moe", {"mlp_only_layers": []}, "lack model.layers.3.mlp.gate.weight"),
         ("qwen3_moe", {"mlp_only_layers": "3"}, '"mlp_only_layers"'),

@@ -1,5 +1,6 @@
 """Mixtures of experts. The golden, same-bits and CUDA tests hold them to what any family must do."""
 
+import itertools
 import json
 import re
 import shutil
@@ -65,6 +66,56 @@ def test_the_names_that_transformers_5_holds_give_the_same_bits(name, matrices, 
     assert any(key.endswith("experts.gate_up_proj") for key in tensors)
     write_tensors(path, tensors)
     assert scores(path.parent, name, n=2, dtype="int4") == scores(MODELS / name, name, dtype="int4")
+
+
+def test_gemma_s_experts_may_be_stored_one_by_one(tmp_path):
+    path = copy_model("gemma4_moe", tmp_path) / "model.safetensors"
+    tensors = read_tensors(path)
+    for name in [name for name in tensors if ".experts." in name]:
+        stacked, parts = tensors.pop(name), ["gate", "up"] if "gate_up" in name else ["down"]
+        experts, rows, columns = stacked["shape"]
+        pieces = numpy.frombuffer(stacked["data"], "<u2").reshape(experts * len(parts), -1)
+        for piece, (expert, part) in zip(pieces, itertools.product(range(experts), parts), strict=True):
+            own = f"{name.rpartition('.')[0]}.{expert}.{part}_proj.weight"
+            tensors[own] = stacked | {"shape": [rows // len(parts), columns], "data": piece.tobytes()}
+    write_tensors(path, tensors)
+    assert scores(path.parent, "gemma4_moe", n=2) == scores(MODELS / "gemma4_moe", "gemma4_moe")
+
+
+def write_packed_experts(folder, spared):
+    """Gives the experts, but for `spared`, random int8 codes. Returns the same model in floats."""
+    plain = shutil.copytree(folder, folder.with_name("plain"))
+    packed, floats = read_tensors(folder / "model.safetensors"), read_tensors(plain / "model.safetensors")
+    dice = numpy.random.default_rng(0)
+    for name in [name for name in packed if ".experts." in name and spared not in name]:
+        rows, columns = shape = packed[name]["shape"]
+        codes = dice.integers(-127, 128, shape, "i1")
+        scales = (dice.uniform(1, 2, (rows, 1)) / 100 / columns**0.5).astype("<f4")
+        packed[name] = {"dtype": "I8", "shape": shape, "data": codes.tobytes()}
+        packed[name + "_scale"] = {"dtype": "F32", "shape": [rows, 1], "data": scales.tobytes()}
+        floats[name] = {"dtype": "F32", "shape": shape, "data": (codes * scales).tobytes()}
+    write_tensors(folder / "model.safetensors", packed)
+    write_tensors(plain / "model.safetensors", floats)
+    return plain
+
+
+@pytest.mark.parametrize("spared", ["none", "layers.1.mlp.experts.2.up"])
+def test_experts_from_another_quantizer(spared, tmp_path):
+    weights = {"num_bits": 8, "type": "int", "strategy": "channel", "symmetric": True}
+    method = {
+        "quant_method": "compressed-tensors",
+        "format": "int-quantized",
+        "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
+    }
+    folder = copy_model("qwen3_moe", tmp_path)
+    plain = write_packed_experts(folder, spared)
+    (folder / "config.json").write_text(
+        json.dumps(json.loads((plain / "config.json").read_text()) | {"quantization_config": method})
+    )
+    assert scores(folder, "qwen3_moe", n=3, dtype="fp32") == scores(plain, "qwen3_moe", dtype="fp32")
+    assert scores(folder, "qwen3_moe", n=3) == scores(folder, "qwen3_moe")
+    log = cli("run", folder, prompt_ids=[5], max_tokens=1, json=True).stderr
+    assert "in int8" in log and ("the experts of layer 1, and of 0 more" in log) == (spared != "none")
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,14 @@ def test_a_longer_context_takes_that_length_s_frequencies_and_says_so(name, unsc
 
 def test_longrope_ends_at_the_context_that_its_config_states():
     assert "the model's 512 positions" in refusal("plan", MODELS / "phi3", max_context=513)
+    assert "or raise --max-context" in refusal("plan", MODELS / "phi3", max_input_tokens=500)
+    assert "raise" not in refusal("plan", MODELS / "phi3", max_input_tokens=513)
+
+
+def test_a_linear_factor_that_may_be_counted_twice_gets_a_warning():
+    for options, warns in [({}, True), ({"max_context": 256}, False)]:
+        log = cli("run", MODELS / "codellama", prompt_ids=[5], max_tokens=1, json=True, **options).stderr
+        assert ("give --max-context 256" in log) == warns
 
 
 @pytest.mark.parametrize(
