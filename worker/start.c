@@ -306,6 +306,14 @@ static void warn_of_extended_context(const Worker *worker) {
                  stated, stated);
 }
 
+/* These wait until the model has loaded, so that a refusal stays the one message. */
+static void warn_of_model(const Worker *worker) {
+    warn_of_extended_context(worker);
+    warn_of_widened_experts(&worker->model, worker->placement.dtype);
+    if (worker->model.wrapper)
+        log_line("warning: %s is multimodal: only its text model is served", worker->model.wrapper);
+}
+
 static void log_plan(const Worker *worker) {
     const Placement *placement = &worker->placement;
     const Limits *limits = &worker->limits;
@@ -313,10 +321,6 @@ static void log_plan(const Worker *worker) {
     if (!settings->max_context && !settings->kv_tokens && limits->max_context < placement->model->context)
         log_line("warning: memory holds a context of %d tokens, not the model's %d", limits->max_context,
                  placement->model->context);
-    warn_of_extended_context(worker);
-    warn_of_widened_experts(placement->model, placement->dtype);
-    if (placement->model->wrapper)
-        log_line("warning: %s is multimodal: only its text model is served", placement->model->wrapper);
     if (settings->quiet)
         return;
     log_line("loading %s in %s on %s: ranks %d, tp %d, pp %d, threads a rank %d",
@@ -371,6 +375,8 @@ static bool load(Worker *worker, Error *err) {
         return false;
     uint64_t own_sum = digest.sum;
     MPI_Reduce(&own_sum, &worker->weights_digest, 1, MPI_UINT64_T, MPI_SUM, 0, worker->world.all);
+    if (worker->world.rank == 0)
+        warn_of_model(worker);
     if (worker->world.rank == 0 && !worker->settings.quiet)
         log_line("ready after %.1f s", clock_seconds() - start);
     return true;

@@ -7,7 +7,7 @@ typedef struct {
     const char *name;
     Dtype dtype;
     int heads, group, group_offset, head_size;
-    int history; /* positions that the longest sequence starts with */
+    int history; /* positions that the longest sequence starts with; 60 at least */
     int window;
     int rotary; /* channels */
     RotaryPairing pairing;
@@ -25,9 +25,9 @@ static const Case CASES[] = {
     {"a window of 5 and heads of 7", DTYPE_FP16, 2, 2, 0, 7, 90, .window = 5},
     {"a window of 200", DTYPE_FP16, 2, 2, 0, 48, 555, .window = 200, .rotary = 48},
     {"sinks", DTYPE_FP16, 4, 2, 0, 64, 270, .rotary = 64, .sinks = true},
-    {"heads of 512, with norms and sinks", DTYPE_FP16, 2, 2, 0, 512, 20, .rotary = 512, .norms = true,
+    {"heads of 512, with norms and sinks", DTYPE_FP16, 2, 2, 0, 512, 60, .rotary = 512, .norms = true,
      .sinks = true},
-    {"heads of 300 in a window, with ALiBi", DTYPE_BF16, 1, 1, 0, 300, 40, .window = 11, .alibi = true},
+    {"heads of 300 in a window, with ALiBi", DTYPE_BF16, 1, 1, 0, 300, 60, .window = 11, .alibi = true},
     {"a long context", DTYPE_FP16, 32, 4, 0, 128, 8000, .rotary = 128, .large = true},
     {"a long context with ALiBi", DTYPE_BF16, 14, 1, 0, 128, 2040, .alibi = true, .large = true},
     {"a long window", DTYPE_FP16, 8, 8, 0, 256, 6000, .window = 4096, .large = true},

@@ -53,6 +53,10 @@ def model(request):
     return Model(CACHE / name, FIXTURES / "real" / f"{request.param}.json")
 
 
+# Granite would take minutes in fp32, and `quantize` refuses its experts.
+dense_models = pytest.mark.parametrize("model", ["tiny", "gpt2", "smollm2"], indirect=True)
+
+
 def test_token_ids(model):
     long_case = {"text": model.scored_text.read_bytes(), **model.expected("perplexity")}
     for case in [*model.expected("tokenize"), long_case]:
@@ -72,6 +76,7 @@ def test_greedy_text(model, dtype, ranks, tolerance):
         assert answer["logprobs"] == pytest.approx(case["logprobs"], abs=tolerance)
 
 
+@dense_models
 def test_fp32_perplexity(model):
     assert abs(model.perplexity_change("fp32")) < 1e-4
 
@@ -81,7 +86,7 @@ def test_int8_changes_perplexity_little(model):
     assert abs(model.perplexity_change("int8")) < (0.01 if "granite" in model.folder.name else 0.005)
 
 
-@pytest.mark.parametrize("model", ["tiny", "gpt2", "smollm2"], indirect=True)
+@dense_models
 def test_awq_beats_plain_int4_on_other_text(model, tmp_path):
     """The tiny model knows only its own stories, so it is calibrated on some that it is not scored on."""
     text = Path("/usr/share/common-licenses/GPL-3")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from folders import FAMILIES
-from harness import MODELS, run
+from harness import MODELS, SANITIZE, run
 
 PROCESSOR = Path("/proc/cpuinfo").read_text().split()
 NEEDS = {"portable": None, "avx2": "avx2", "avx512": "avx512_vnni"}
@@ -65,7 +65,9 @@ def test_every_family(name, dtype):
     assert answers(name, dtype, n=5, pp=2, max_batch_tokens=29) == alone(name, dtype)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(
+    "name", ["gpt_oss", "minimax_m2"] if SANITIZE else FAMILIES
+)  # sanitized ranks start slowly
 def test_every_family_on_one_stage_of_many_ranks(name):
     for layout in [{"n": 3, "threads": 2}, {"n": 5, "max_batch_tokens": 11}, {"n": 16}]:
         assert answers(name, "int8", **layout) == alone(name, "int8"), layout
