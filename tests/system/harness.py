@@ -253,12 +253,14 @@ class Cluster:
 
     def add_replica(self, model, n=1, env=None, under=(), wrapper=(), **settings):
         """Returns the mpirun at once. It runs `under` one command, and each rank in `wrapper`."""
+        # Two mpiruns that start at once race to make the same folder in a base that they share.
+        scratch = tempfile.mkdtemp(dir=self.folder)
         parameters = {
             "plm": "isolated",
             "pml": "ob1",
             "btl": "self,vader",
             "mpi_yield_when_idle": "1",
-            "orte_tmpdir_base": self.folder,
+            "orte_tmpdir_base": scratch,
             "btl_vader_backing_directory": self.folder,
         }
         quiet = ["-q"] if mpi_version() < "5" else []
