@@ -28,6 +28,10 @@ bool layer_has_block(const Layer *layer, BlockKind block) {
     return block == BLOCK_LAYER;
 }
 
+Part layer_up_part(const Layer *layer) {
+    return layer->mlp ? PART_UP : PART_EXPERT_UP;
+}
+
 bool layer_has_shape_of(const Layer *layer, const Layer *other) {
     return layer->mixer == other->mixer && layer->heads == other->heads &&
            layer->kv_heads == other->kv_heads && layer->head_size == other->head_size &&

@@ -38,6 +38,9 @@ BlockList layer_blocks(const Layer *layer);
 /* Every layer has BLOCK_LAYER. */
 bool layer_has_block(const Layer *layer, BlockKind block);
 
+/* The up matrix of its MLP or, if it has none, of its experts. */
+Part layer_up_part(const Layer *layer);
+
 /* Whether they have tensors of the same shapes. */
 bool layer_has_shape_of(const Layer *layer, const Layer *other);
 

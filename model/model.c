@@ -70,7 +70,7 @@ Dtype model_stored_dtype(const Model *model) {
     for (int i = 0; i < MODEL_MAX_OTHER_STORAGE; i++)
         if (dtype_is_quantized(model->other_storage[i].dtype))
             return model->other_storage[i].dtype;
-    return model->storage[model->layers[0].mlp ? PART_UP : PART_EXPERT_UP].dtype;
+    return model->storage[layer_up_part(&model->layers[0])].dtype;
 }
 
 static bool has_block_of(const Model *model, TensorId tensor) {

@@ -77,7 +77,6 @@ typedef enum {
     BLOCK_ATTENTION,
     BLOCK_MLP,
     BLOCK_EXPERTS,
-    BLOCK_KINDS,
 } BlockKind;
 
 typedef enum {

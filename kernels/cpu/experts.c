@@ -1,8 +1,8 @@
 /* A layer's experts, in three rounds of tasks however many experts there are:
  *   1. Each row chooses its experts. Then one thread sorts the pairs by expert, and cuts them into chunks.
  *   2. A task takes a chunk's rows through some columns of its expert's gate and up, and activates them.
- *   3. A task takes some columns of the output through every chunk's down, so no two threads add to one
- * number. The matmuls are those of a dense MLP, whose bits do not depend on the other rows. */
+ *   3. A task takes some columns of the output through every chunk's down, so it alone adds to them.
+ * The matmuls are those of a dense MLP, whose bits do not depend on the other rows. */
 #include "kernels/cpu/state.h"
 
 #include <math.h>

@@ -91,7 +91,7 @@ typedef struct {
     ptrdiff_t next_weights; /* bytes from this task's weights to the next's; 0 if they follow in each run */
 } MatmulJob;
 
-/* The same rows, from one of them on. */
+/* The same numbers, from one row and one column on. */
 static inline Buffer buffer_from(const Buffer *buffer, int row, int column) {
     Buffer view = *buffer;
     view.data =
