@@ -16,6 +16,7 @@ llm_library(llm_checkpoint
           encodings/bitsandbytes.c
           encodings/compressed_tensors.c
           encodings/floats.c
+          encodings/ggml.c
           encodings/gptq.c
           encodings/method.c
           encodings/module.c

@@ -18,9 +18,10 @@ typedef struct {
     int dimensions;
     int64_t shape[STORED_MAX_DIMENSIONS];
     int64_t strides[STORED_MAX_DIMENSIONS]; /* in elements. Only torch's files have any but row-major ones */
-    uint64_t checksums, bytes; /* where its file has the checksums of its blocks, and its size; or 0 */
-    Stamp stamp;               /* of its file, from before the header was read */
-    bool taken;                /* the model has a use for it */
+    uint64_t checksums, bytes;     /* where its file has the checksums of its blocks, and its size; or 0 */
+    Stamp stamp;                   /* of its file, from before the header was read */
+    const struct GgmlType *blocks; /* if it is in one of GGUF's quantized types: see encodings/ggml.h */
+    bool taken;                    /* the model has a use for it */
 } StoredTensor;
 
 /* Starts as {0}. */

@@ -21,6 +21,7 @@ llm_library(llm_common
           settings/settings.c
           spool.c
           tensor/dtype.c
+          tensor/fine.c
           tensor/sampling.c
           tensor/transpose.c
           tensor/weights.c

@@ -33,23 +33,24 @@ Storage model_storage(const Model *model, TensorId tensor) {
     return exception ? model->other_storage[exception - 1] : model->storage[tensor.part];
 }
 
-static bool is_same_storage(const Storage *a, const Storage *b) {
+bool storage_is_same(const Storage *a, const Storage *b) {
     for (int i = 0; i < LEVELS; i++)
         if (a->levels[i] != b->levels[i])
             return false;
     return a->dtype == b->dtype && a->scale_columns == b->scale_columns &&
-           a->scattered_groups == b->scattered_groups && a->zero_points == b->zero_points;
+           a->scattered_groups == b->scattered_groups && a->zero_points == b->zero_points &&
+           a->fine.type == b->fine.type && a->fine.minimums == b->fine.minimums;
 }
 
 bool model_set_storage(Model *model, TensorId tensor, const Storage *storage) {
     if (tensor.layer == 0)
         model->storage[tensor.part] = *storage;
     model->exceptions[tensor.layer][tensor.part] = 0;
-    if (is_same_storage(storage, &model->storage[tensor.part]))
+    if (storage_is_same(storage, &model->storage[tensor.part]))
         return true;
     for (int i = 0; i < MODEL_MAX_OTHER_STORAGE; i++) {
         Storage *other = &model->other_storage[i];
-        if (other->dtype == DTYPE_AUTO || is_same_storage(storage, other)) {
+        if (other->dtype == DTYPE_AUTO || storage_is_same(storage, other)) {
             *other = *storage;
             model->exceptions[tensor.layer][tensor.part] = (uint8_t)(i + 1);
             return true;

@@ -23,12 +23,13 @@ enum {
 
 typedef enum { POSITION_ROTARY, POSITION_ALIBI, POSITION_LEARNED } PositionKind;
 
-/* How a weight is held. A layer's Q, K and V are alike, and so are its gate and up, and all its experts. */
+/* How a weight is held. All of a layer's experts are alike, and so are their gates and ups. */
 typedef struct {
     Dtype dtype; /* DTYPE_AUTO where it is not known */
     /* If it is quantized, as in MatrixShape: */
     int scale_columns, scattered_groups;
     bool zero_points;
+    FineForm fine;
     float levels[LEVELS];
 } Storage;
 
@@ -85,6 +86,8 @@ void model_set_experts(Model *model, int layer, int experts, int width);
 /* Settles the frequencies of a RoPE that follows the context's length, given --max-context or 0. Returns
  * whether they are now those of a long context, which changes short answers too. */
 bool model_extend_context(Model *model, int wanted);
+
+bool storage_is_same(const Storage *a, const Storage *b);
 
 Storage model_storage(const Model *model, TensorId tensor);
 

@@ -105,7 +105,8 @@ MatrixShape shard_shape(const Model *model, const Shard *shard, TensorId tensor,
                          .first_column = rect.columns.begin,
                          .scale_columns = form.scale_columns,
                          .zero_points = form.zero_points,
-                         .scattered_groups = form.scattered_groups};
+                         .scattered_groups = form.scattered_groups,
+                         .fine = form.fine};
     memcpy(shape.levels, form.levels, sizeof shape.levels);
     return shape;
 }

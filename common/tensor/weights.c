@@ -11,6 +11,10 @@ int matrix_unit_end(const MatrixShape *shape, int begin) {
 
 int matrix_segment_end(const MatrixShape *shape, int begin) {
     int column = shape->first_column + begin, unit_end = matrix_unit_end(shape, begin);
+    if (shape->fine.type) {
+        int group = fine_columns(shape->dtype), stop = column % group ? group : COARSE_COLUMNS;
+        return MIN(begin + stop - column % stop, unit_end);
+    }
     int left = SEGMENT_COLUMNS - (shape->unit ? column % shape->unit : column) % SEGMENT_COLUMNS;
     if (shape->scale_columns)
         left = MIN(left, shape->scale_columns - column % shape->scale_columns);
@@ -25,9 +29,27 @@ int matrix_segments(const MatrixShape *shape) {
 }
 
 int matrix_groups(const MatrixShape *shape) {
-    if (!dtype_is_quantized(shape->dtype) || shape->columns == 0)
+    if (!dtype_is_quantized(shape->dtype) || shape->fine.type || shape->columns == 0)
         return 0;
     return shape->scattered_groups ? shape->scattered_groups : matrix_segments(shape);
+}
+
+int matrix_fine_groups(const MatrixShape *shape) {
+    return shape->fine.type && shape->columns > 0 ? matrix_fine_group(shape, shape->columns - 1) + 1 : 0;
+}
+
+static uint64_t fine_row_bytes(const MatrixShape *shape) {
+    size_t copies = shape->fine.minimums ? 2 : 1,
+           groups = (size_t)(FINE_RUN_COLUMNS / fine_columns(shape->dtype));
+    size_t run = (size_t)(FINE_RUN_COLUMNS * dtype_bits(shape->dtype) / 8) +
+                 copies * groups * fine_size(shape->fine.type);
+    uint64_t bytes = 0;
+    for (int begin = 0, end; begin < shape->columns; begin = end) {
+        end = matrix_segment_end(shape, begin);
+        bytes += copies * fine_scale_size(shape->fine.type) +
+                 (size_t)CEIL_DIV(end - begin, FINE_RUN_COLUMNS) * run;
+    }
+    return bytes;
 }
 
 /* A segment's codes fill whole 32-bit words, and a zero point is held in 16 bits. */
@@ -35,6 +57,8 @@ uint64_t matrix_bytes(const MatrixShape *shape) {
     uint64_t row = (uint64_t)matrix_groups(shape) * (sizeof(float) + (shape->zero_points ? 2 : 0));
     if (!dtype_is_quantized(shape->dtype))
         row += (uint64_t)shape->columns * dtype_size(shape->dtype);
+    else if (shape->fine.type)
+        row += fine_row_bytes(shape);
     else
         for (int begin = 0, end; begin < shape->columns; begin = end) {
             end = matrix_segment_end(shape, begin);
