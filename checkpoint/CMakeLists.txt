@@ -47,4 +47,4 @@ llm_library(llm_checkpoint
           stamp.c
           store.c
           surplus.c
-  LINK llm_families PkgConfig::XXHASH ZLIB::ZLIB)
+  LINK llm_families llm_gguf PkgConfig::XXHASH ZLIB::ZLIB)

@@ -1,0 +1,115 @@
+#include "gguf/find.h"
+
+#include "gguf/header.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
+
+enum {
+    NUMBER_LENGTH = 5,
+    PART_FROM_END = sizeof "00001-of-00003.gguf" - 1,
+    COUNT_FROM_END = sizeof "00003.gguf" - 1,
+};
+
+/* An image encoder, a draft head, the quantizer's statistics and an adapter may lie beside a model. */
+static const char *const COMPANIONS[] = {"*mmproj*", "mtp-*", "imatrix*", "adapter_model.*"};
+
+/* Files by which the other layouts are known. A converter often leaves its output among them. */
+static const char *const OTHER_WEIGHTS[] = {
+    "*.safetensors", "*.index.json", "pytorch_model*.bin", "*.pth",  "*.pt", "ds_inference_config.json",
+    "shards.json",   "mp_rank_*",    "latest_checkpoint*", "latest",
+};
+
+static bool matches_any(const char *name, const char *const *patterns, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (fnmatch(patterns[i], name, FNM_PERIOD) == 0)
+            return true;
+    return false;
+}
+
+int gguf_named_parts(const char *path) {
+    if (fnmatch("*-" DIGITS "-of-" DIGITS ".gguf", path, 0) != 0)
+        return 0;
+    return (int)strtol(path + strlen(path) - COUNT_FROM_END, NULL, 10);
+}
+
+Path gguf_part_path(const char *path, int part) {
+    Path out;
+    snprintf(out.text, sizeof out.text, "%s", path);
+    if (gguf_named_parts(out.text) > 0) {
+        char number[16];
+        snprintf(number, sizeof number, "%05d", part + 1);
+        memcpy(out.text + strlen(out.text) - PART_FROM_END, number, NUMBER_LENGTH);
+    }
+    return out;
+}
+
+/* Some tools keep their files under names without the suffix. */
+static bool is_gguf_file(const char *path) {
+    if (fnmatch("*.gguf", path, 0) == 0)
+        return true;
+    char start[sizeof GGUF_MAGIC] = "";
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return false;
+    bool has_magic = pread(descriptor, start, sizeof start - 1, 0) > 0 && strcmp(start, GGUF_MAGIC) == 0;
+    close(descriptor);
+    return has_magic;
+}
+
+/* Keeps the two names that sort first, so that a message does not depend on the order of a folder. */
+static void keep_first_two(Path kept[2], const Path *name) {
+    if (!kept[0].text[0] || strcmp(name->text, kept[0].text) < 0) {
+        kept[1] = kept[0];
+        kept[0] = *name;
+    } else if (strcmp(name->text, kept[0].text) > 0 &&
+               (!kept[1].text[0] || strcmp(name->text, kept[1].text) < 0)) {
+        kept[1] = *name;
+    }
+}
+
+static bool find_in_folder(const char *folder, Path *out, Error *err) {
+    DIR *entries = opendir(folder);
+    if (!entries)
+        return true;
+    Path models[2] = {{""}, {""}};
+    bool has_other_weights = false;
+    for (const struct dirent *entry; !has_other_weights && (entry = readdir(entries));) {
+        if (matches_any(entry->d_name, COMPANIONS, COUNT_OF(COMPANIONS)))
+            continue;
+        has_other_weights = matches_any(entry->d_name, OTHER_WEIGHTS, COUNT_OF(OTHER_WEIGHTS));
+        if (fnmatch("*.gguf", entry->d_name, FNM_PERIOD) == 0) {
+            Path first = gguf_part_path(entry->d_name, 0);
+            keep_first_two(models, &first);
+        }
+    }
+    closedir(entries);
+    if (has_other_weights || !models[0].text[0])
+        return true;
+    if (models[1].text[0])
+        return error_input(err, "%s holds several models, such as %s and %s. Give the file of one", folder,
+                           models[0].text, models[1].text);
+    return path_join(out, folder, models[0].text, err);
+}
+
+bool gguf_find(const char *model, Path *out, Error *err) {
+    out->text[0] = '\0';
+    struct stat status;
+    if (stat(model, &status) != 0)
+        return true;
+    if (S_ISDIR(status.st_mode))
+        return find_in_folder(model, out, err);
+    if (!is_gguf_file(model))
+        return true;
+    *out = gguf_part_path(model, 0);
+    return strcmp(out->text, model) == 0 ||
+           error_input(err, "%s is a later part of a split model. Give the first, %s", model, out->text);
+}
