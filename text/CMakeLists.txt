@@ -15,6 +15,11 @@ llm_library(llm_text
           chat/source.c
           digest.c
           files.c
+          gguf/convert.c
+          gguf/merges.c
+          gguf/pipeline.c
+          gguf/styles.c
+          gguf/tokens.c
           quote.c
           template/access.c
           template/arena.c
@@ -60,5 +65,5 @@ llm_library(llm_text
           tokenizer/vocabulary.c
           unicode.c
           ${generated}/text/tokenizer/sentencepiece_model.pb-c.c
-  LINK llm_json PkgConfig::PCRE2 PkgConfig::PROTOBUF_C PkgConfig::UTF8PROC PkgConfig::XXHASH)
+  LINK llm_gguf llm_json PkgConfig::PCRE2 PkgConfig::PROTOBUF_C PkgConfig::UTF8PROC PkgConfig::XXHASH)
 target_include_directories(llm_text SYSTEM PRIVATE ${generated})

@@ -1,7 +1,9 @@
 #include "text/files.h"
 
 #include "common/tokenizer_file.h"
+#include "gguf/find.h"
 #include "text/buffer.h"
+#include "text/gguf/convert.h"
 #include "text/quote.h"
 
 #include <errno.h>
@@ -42,19 +44,47 @@ static bool read_known(const char *folder, size_t known, TextFiles *files, Error
     return true;
 }
 
-bool text_files_read(const char *folder, TextFiles *out, Error *err) {
+static bool convert_known(const GgufFile *gguf, size_t known, TextFiles *files, Error *err) {
+    Bytes content;
+    if (text_files_find(files, KNOWN[known]))
+        return true;
+    if (!gguf_convert_text(gguf, KNOWN[known], &content, err))
+        return false;
+    if (content.data)
+        files->files[files->count++] = (TextFile){KNOWN[known], content};
+    return content.size <= TEXT_MAX_FILE_BYTES ||
+           error_input(err, "%s: its %s would be past the limit of %s. Use a model with another tokenizer",
+                       gguf->path.text, KNOWN[known], size_text(TEXT_MAX_FILE_BYTES).text);
+}
+
+static bool convert_missing(const char *path, TextFiles *files, Error *err) {
+    GgufFile gguf;
+    if (!gguf_open(path, &gguf, err))
+        return false;
+    bool ok = true;
+    for (size_t i = 0; ok && i < COUNT_OF(KNOWN); i++)
+        ok = convert_known(&gguf, i, files, err);
+    gguf_close(&gguf);
+    return ok;
+}
+
+bool text_files_read(const char *model, TextFiles *out, Error *err) {
     *out = (TextFiles){0};
     struct stat status;
-    if (stat(folder, &status) != 0)
-        return error_input(err, "cannot open the model folder %s: %s", folder, strerror(errno));
-    if (!S_ISDIR(status.st_mode))
-        return error_input(err, "%s is not a folder. Name the folder that holds the model's files", folder);
-    for (size_t i = 0; i < COUNT_OF(KNOWN); i++)
-        if (!read_known(folder, i, out, err)) {
-            text_files_free(out);
-            return false;
-        }
-    return true;
+    if (stat(model, &status) != 0)
+        return error_input(err, "cannot open the model folder %s: %s", model, strerror(errno));
+    Path gguf;
+    if (!gguf_find(model, &gguf, err))
+        return false;
+    bool is_folder = S_ISDIR(status.st_mode), is_gguf = gguf.text[0] != '\0', ok = true;
+    if (!is_folder && !is_gguf)
+        return error_input(err, "%s is not a folder. Name the folder that holds the model's files", model);
+    for (size_t i = 0; ok && is_folder && i < COUNT_OF(KNOWN); i++)
+        ok = read_known(model, i, out, err);
+    ok = ok && (!is_gguf || convert_missing(gguf.text, out, err));
+    if (!ok)
+        text_files_free(out);
+    return ok;
 }
 
 bool text_files_add(TextFiles *files, const char *name, const char *data, size_t size, Error *err) {

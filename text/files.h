@@ -18,9 +18,10 @@ typedef struct {
     int count;
 } TextFiles;
 
-/* Reads those of the files that `folder` has, as plain UTF-8; having none is no error. A tokenizer.model is
- * read as it is, and only where it is needed. On failure `out` is empty. */
-bool text_files_read(const char *folder, TextFiles *out, Error *err);
+/* Reads those of the files that the folder `model` has, as plain UTF-8; having none is no error. A
+ * tokenizer.model is read as it is, and only where it is needed. Where `model` is a GGUF file, or a folder
+ * with one, that file's keys make those that are missing. On failure `out` is empty. */
+bool text_files_read(const char *model, TextFiles *out, Error *err);
 
 /* Adds a copy of a file that came from elsewhere. Refuses a name that text_files_read never gives, a name
  * that is there already, and a file past the limit. */

@@ -5,11 +5,9 @@
 #include "text/tokenizer/recipe_tokens.h"
 #include "text/tokenizer/vocabulary.h"
 #include "text/unicode.h"
+#include "text/words.h"
 
 #define END_OF_TEXT "<|endoftext|>"
-#define QWEN2_WORDS                                                                                     \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" \
-    "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
 /* What transformers' byte-level classes know and their files leave unsaid. */
 typedef struct {

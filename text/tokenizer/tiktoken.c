@@ -1,6 +1,7 @@
 #include "text/tokenizer/tiktoken.h"
 
 #include "text/tokenizer/byte_level.h"
+#include "text/words.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -8,9 +9,6 @@
 
 /* The file has no word of its split pattern or its special tokens: only its size says whose they are. */
 enum { LLAMA3_TOKENS = 128000, LLAMA3_SPECIALS = 256 };
-#define LLAMA3_WORDS                                                                                         \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" \
-    "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
 /* Empty at the end. */
 static Span next_word(Span *rest) {

@@ -1,0 +1,85 @@
+#include "text/gguf/convert.h"
+
+#include "text/gguf/pipeline.h"
+#include "text/unicode.h"
+
+#include <stdlib.h>
+
+static bool dump(const json_t *json, size_t flags, Bytes *out, Error *err) {
+    char *text = json_dumps(json, flags);
+    if (!text)
+        return error_no_memory(err);
+    *out = (Bytes){text, strlen(text)};
+    return true;
+}
+
+static bool make_tokenizer(const GgufFile *file, Bytes *out, Error *err) {
+    const GgufStyle *style;
+    if (!gguf_style_find(file, &style, err))
+        return false;
+    if (!style)
+        return true;
+    GgufTokens tokens = {0};
+    json_t *pipeline = json_object();
+    bool ok = (pipeline || error_no_memory(err)) && gguf_tokens_read(file, &tokens, err) &&
+              gguf_pipeline_describe(file, style, &tokens, pipeline, err) &&
+              dump(pipeline, JSON_COMPACT, out, err);
+    json_decref(pipeline);
+    gguf_tokens_free(&tokens);
+    return ok;
+}
+
+/* A role would make plain text a special token, so only added tokens get one. */
+static bool name_roles(const GgufTokens *tokens, json_t *config, Error *err) {
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        int64_t id = tokens->roles[role];
+        if (id < 0 || !gguf_token_is_added(tokens, (size_t)id))
+            continue;
+        Span text = gguf_token_text(tokens, (size_t)id);
+        if (json_object_set_new(config, gguf_role_name((TokenRole)role),
+                                json_stringn(text.data, text.size)) != 0)
+            return error_no_memory(err);
+    }
+    return true;
+}
+
+/* The class is named so that no config.json can bring in the defaults of another. */
+static bool make_config(const GgufFile *file, Bytes *out, Error *err) {
+    if (!gguf_key(file, GGUF_TOKENIZER "tokens"))
+        return true;
+    GgufTokens tokens = {0};
+    json_t *config = json_pack("{ss}", "tokenizer_class", "PreTrainedTokenizerFast");
+    bool ok = (config || error_no_memory(err)) && gguf_tokens_read(file, &tokens, err) &&
+              name_roles(&tokens, config, err) && dump(config, JSON_INDENT(2), out, err);
+    json_decref(config);
+    gguf_tokens_free(&tokens);
+    return ok;
+}
+
+/* It is decoded as a file is, so that a saved copy reads the same. */
+static bool read_template(const GgufFile *file, const char *key, Bytes *out, Error *err) {
+    if (!gguf_string(file, key, out, err))
+        return false;
+    if (!out->data)
+        return true;
+    size_t valid = utf8_valid_size((Span){out->data, out->size});
+    if (valid == out->size ? file_decode_text(out, err) || error_context(err, "%s: %s", file->path.text, key)
+                           : error_bad_vocabulary(err, file, "%s is not UTF-8 at byte %zu", key, valid))
+        return true;
+    free(out->data);
+    *out = (Bytes){0};
+    return false;
+}
+
+bool gguf_convert_text(const GgufFile *file, const char *name, Bytes *out, Error *err) {
+    *out = (Bytes){0};
+    if (strcmp(name, "tokenizer.json") == 0)
+        return make_tokenizer(file, out, err);
+    if (strcmp(name, "tokenizer_config.json") == 0)
+        return make_config(file, out, err);
+    if (strcmp(name, "chat_template.jinja") == 0)
+        return read_template(file, "tokenizer.chat_template", out, err);
+    if (strcmp(name, "additional_chat_templates/tool_use.jinja") == 0)
+        return read_template(file, "tokenizer.chat_template.tool_use", out, err);
+    return true;
+}
