@@ -5,6 +5,7 @@ llm_library(llm_checkpoint
           checksums.c
           config.c
           containers/file.c
+          containers/gguf.c
           containers/pickle.c
           containers/safetensors.c
           containers/safetensors_header.c
@@ -26,6 +27,13 @@ llm_library(llm_checkpoint
           index.c
           layouts/deepspeed.c
           layouts/folder.c
+          layouts/gguf/architectures.c
+          layouts/gguf/config.c
+          layouts/gguf/end_tokens.c
+          layouts/gguf/layout.c
+          layouts/gguf/names.c
+          layouts/gguf/rope.c
+          layouts/gguf/translation.c
           layouts/huggingface.c
           layouts/huggingface_files.c
           layouts/huggingface_names.c

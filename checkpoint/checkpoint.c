@@ -6,14 +6,16 @@
 #include "common/file.h"
 #include "common/random.h"
 #include "common/tensor/half.h"
+#include "gguf/find.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Where a folder holds several, the first counts. */
-static const Layout *const LAYOUTS[] = {&LAYOUT_SAVED, &LAYOUT_DEEPSPEED,          &LAYOUT_HUGGINGFACE,
-                                        &LAYOUT_META,  &LAYOUT_MEGATRON_DEEPSPEED, &LAYOUT_MEGATRON};
+static const Layout *const LAYOUTS[] = {&LAYOUT_SAVED,       &LAYOUT_GGUF, &LAYOUT_DEEPSPEED,
+                                        &LAYOUT_HUGGINGFACE, &LAYOUT_META, &LAYOUT_MEGATRON_DEEPSPEED,
+                                        &LAYOUT_MEGATRON};
 
 struct Checkpoint {
     const Layout *layout;
@@ -66,7 +68,7 @@ static bool stamp_configs(const char *folder, Stamps *stamps, Error *err) {
     for (size_t i = 0; i < COUNT_OF(NAMES); i++)
         if (!path_join(&path, folder, NAMES[i], err) || !stamps_add(stamps, path.text, err))
             return false;
-    return true;
+    return gguf_find(folder, &path, err) && (!path.text[0] || stamps_add(stamps, path.text, err));
 }
 
 Checkpoint *checkpoint_open(const char *folder, Error *err) {

@@ -13,6 +13,7 @@ typedef struct {
     int64_t first, row_stride, column_stride;
     Codes codes;
     const StoredTensor *divisors; /* if not NULL, a float for each column, which divides its weights */
+    bool has_one_added;           /* it is part of a vector, whose file holds 1 + each weight */
 } Piece;
 
 /* The greatest common divisor, or the one that is not 0. */

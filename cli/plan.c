@@ -8,6 +8,7 @@
 #include "common/log.h"
 #include "common/settings/model_folder.h"
 #include "engine/advice.h"
+#include "gguf/find.h"
 #include "model/precision.h"
 
 #include <stdlib.h>
@@ -39,17 +40,17 @@ static const Option OPTIONS[] = {
 };
 
 /* The files know better than the config which types they hold, so their headers are read if they are there.
- */
+ * A GGUF file has no config apart from them. */
 static bool read_model(const char *name, Model *out, bool *from_files, Error *err) {
-    Path folder;
-    if (!model_folder_find(name, &folder, err))
+    Path folder, gguf;
+    if (!model_folder_find(name, &folder, err) || !gguf_find(folder.text, &gguf, err))
         return false;
     Checkpoint *checkpoint = checkpoint_open(folder.text, err);
     *from_files = checkpoint;
     if (checkpoint)
         *out = *checkpoint_model(checkpoint);
     checkpoint_close(checkpoint);
-    return *from_files || checkpoint_read_config(folder.text, out, err);
+    return *from_files || (!gguf.text[0] && checkpoint_read_config(folder.text, out, err));
 }
 
 typedef struct {

@@ -6,6 +6,7 @@
 #include "common/host/host.h"
 #include "common/log.h"
 #include "common/settings/model_folder.h"
+#include "gguf/find.h"
 #include "quantizer/quantizer.h"
 
 #include <signal.h>
@@ -133,9 +134,15 @@ static bool quantize(const Settings *settings, const void *values, Error *err) {
         return error_input(err, "no folder to save in is given: `llm-cluster quantize MODEL OUT`");
     if (!options->calibration)
         return error_input(err, "AWQ needs a text to calibrate on. Give --calibration FILE");
-    Path folder;
-    Checkpoint *checkpoint =
-        model_folder_find(settings->model, &folder, err) ? checkpoint_open(folder.text, err) : NULL;
+    Path folder, gguf;
+    if (!model_folder_find(settings->model, &folder, err) || !gguf_find(folder.text, &gguf, err))
+        return false;
+    if (gguf.text[0])
+        return error_input(err,
+                           "%s is GGUF, which `quantize` does not take. Give the folder that it was "
+                           "converted from, or one that `reshard` saved from it",
+                           gguf.text);
+    Checkpoint *checkpoint = checkpoint_open(folder.text, err);
     Quantizing job = {.checkpoint = checkpoint,
                       .from = folder.text,
                       .to = options->out,

@@ -3,6 +3,7 @@ llm_library(llm_common
           error.c
           file.c
           futex.c
+          gguf_file.c
           host/claim.c
           host/gpus.c
           host/host.c

@@ -1,15 +1,13 @@
 #include "gguf/find.h"
 
-#include "gguf/header.h"
+#include "common/gguf_file.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 
@@ -50,19 +48,6 @@ Path gguf_part_path(const char *path, int part) {
         memcpy(out.text + strlen(out.text) - PART_FROM_END, number, NUMBER_LENGTH);
     }
     return out;
-}
-
-/* Some tools keep their files under names without the suffix. */
-static bool is_gguf_file(const char *path) {
-    if (fnmatch("*.gguf", path, 0) == 0)
-        return true;
-    char start[sizeof GGUF_MAGIC] = "";
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0)
-        return false;
-    bool has_magic = pread(descriptor, start, sizeof start - 1, 0) > 0 && strcmp(start, GGUF_MAGIC) == 0;
-    close(descriptor);
-    return has_magic;
 }
 
 /* Keeps the two names that sort first, so that a message does not depend on the order of a folder. */
@@ -107,7 +92,7 @@ bool gguf_find(const char *model, Path *out, Error *err) {
         return true;
     if (S_ISDIR(status.st_mode))
         return find_in_folder(model, out, err);
-    if (!is_gguf_file(model))
+    if (!file_is_gguf(model))
         return true;
     *out = gguf_part_path(model, 0);
     return strcmp(out->text, model) == 0 ||

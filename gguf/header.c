@@ -1,5 +1,7 @@
 #include "gguf/header.h"
 
+#include "common/gguf_file.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>

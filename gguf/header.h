@@ -4,7 +4,6 @@
 
 #include "common/file.h"
 
-#define GGUF_MAGIC "GGUF"
 #define GGUF_MAX_HEADER (256 * MIB)
 #define GGUF_MAX_STRING (64 * MIB)
 #define GGUF_MAX_WEIGHTS ((uint64_t)1 << 48) /* in one tensor */

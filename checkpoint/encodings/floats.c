@@ -67,7 +67,7 @@ static void widen_in_place(Dtype dtype, float *values, size_t count) {
     }
 }
 
-bool floats_read(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
+static bool read_widened(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
     Dtype dtype = piece->stored->dtype;
     if (dtype == DTYPE_FP32)
         return read_finite(piece, rect, (char *)out, pitch, err);
@@ -76,5 +76,14 @@ bool floats_read(const Piece *piece, Rect rect, float *out, size_t pitch, Error 
     Runs runs = runs_of(rect, pitch);
     for (size_t i = 0; i < runs.count; i++)
         widen_in_place(dtype, out + i * pitch, runs.length);
+    return true;
+}
+
+/* Taking 1 from a rounded 1 + w is exact, so the engine gets the stored value back when it adds the 1. */
+bool floats_read(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
+    if (!read_widened(piece, rect, out, pitch, err))
+        return false;
+    for (int row = 0; piece->has_one_added && row < rect.rows.count; row++)
+        out[(size_t)row * pitch] -= 1;
     return true;
 }

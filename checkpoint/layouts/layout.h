@@ -31,5 +31,8 @@ extern const Layout LAYOUT_MEGATRON_DEEPSPEED;
 /* Megatron-LM: mp_rank_TT_PPP/model_optim_rng.pt. */
 extern const Layout LAYOUT_MEGATRON;
 
+/* llama.cpp's one file, or split set. Here `folder` may be that file. */
+extern const Layout LAYOUT_GGUF;
+
 /* What `llm-cluster reshard` saves: shards.json and its files. */
 extern const Layout LAYOUT_SAVED;

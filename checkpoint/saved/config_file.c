@@ -1,7 +1,9 @@
 #include "checkpoint/saved/config_file.h"
 
 #include "checkpoint/config.h"
+#include "checkpoint/layouts/gguf/config.h"
 #include "checkpoint/saved/format.h"
+#include "gguf/find.h"
 #include "model/traits.h"
 
 #include <stdlib.h>
@@ -101,7 +103,13 @@ static json_t *adapt_config(const Model *model, const char *from) {
 
 bool config_file_save(const Model *model, const char *from, json_t *extra, const Destination *destination,
                       Error *err) {
-    json_t *config = adapt_config(model, from);
+    Path gguf;
+    if (!gguf_find(from, &gguf, err))
+        return false;
+    from = gguf.text[0] ? gguf.text : from;
+    json_t *config = gguf.text[0] ? gguf_config(from, err) : adapt_config(model, from);
+    if (gguf.text[0] && !config)
+        return false;
     if (!describes(config, from, model)) {
         json_decref(config);
         config = make_config(model);

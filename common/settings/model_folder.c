@@ -1,6 +1,9 @@
 #include "common/settings/model_folder.h"
 
+#include "common/gguf_file.h"
+
 #include <errno.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +22,16 @@ static bool make_absolute(const char *folder, Path *out, Error *err) {
     if (!realpath(folder, out->text))
         return error_input(err, "cannot open the model folder %s: %s", folder, strerror(errno));
     return true;
+}
+
+/* The file itself may be a link, as in the Hugging Face cache, and a split model's parts lie beside the link.
+ */
+static bool make_file_absolute(const char *file, Path *out, Error *err) {
+    Path copy, folder;
+    snprintf(copy.text, sizeof copy.text, "%s", file);
+    const char *slash = strrchr(file, '/');
+    return make_absolute(dirname(copy.text), &folder, err) &&
+           path_join(out, folder.text, slash ? slash + 1 : file, err);
 }
 
 /* "name" or "org/name". */
@@ -91,13 +104,19 @@ static bool find_in_cache(const char *model, Path *out, Error *err) {
 bool model_folder_find(const char *model, Path *out, Error *err) {
     struct stat status;
     if (stat(model, &status) == 0) {
-        if (!S_ISDIR(status.st_mode))
-            return error_input(err, "model %s is a file. Give the folder that holds config.json", model);
-        return make_absolute(model, out, err);
+        if (S_ISDIR(status.st_mode))
+            return make_absolute(model, out, err);
+        if (file_is_gguf(model))
+            return make_file_absolute(model, out, err);
+        return error_input(err, "model %s is a file. Give the folder that holds config.json, or a GGUF file",
+                           model);
     }
-    if (errno != ENOENT || !is_hub_name(model))
+    int cause = errno;
+    if (file_is_gguf(model))
+        return error_input(err, "cannot open the model %.512s: %s", model, strerror(cause));
+    if (cause != ENOENT || !is_hub_name(model))
         return error_input(err,
                            "cannot open the model folder %.512s: %s. Give the folder that holds config.json",
-                           model, strerror(errno));
+                           model, strerror(cause));
     return find_in_cache(model, out, err) || error_context(err, "model %s", model);
 }

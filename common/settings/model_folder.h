@@ -1,8 +1,8 @@
-/* Finds the folder that --model means. Never downloads. */
+/* Finds the folder or the file that --model means. Never downloads. */
 #pragma once
 
 #include "common/file.h"
 
-/* `model` is a folder, or a name such as "org/name" whose main revision is in the local Hugging Face cache.
- * A folder of that name wins. `out` is absolute; what the folder holds is not checked. */
+/* `model` is a folder, a GGUF file, or a name such as "org/name" whose main revision is in the local Hugging
+ * Face cache. A folder of that name wins. `out` is absolute; what the folder holds is not checked. */
 bool model_folder_find(const char *model, Path *out, Error *err);

@@ -47,7 +47,7 @@ static const Option TABLE[SETTING_COUNT] = {
                        FIELD(model),
                        .kind = OPTION_TEXT,
                        .placeholder = "MODEL",
-                       .help = "a folder, or org/name in the local Hugging Face cache"},
+                       .help = "a folder, a GGUF file, or org/name in the local Hugging Face cache"},
     [SETTING_RANKS] =
         {.name = "ranks",
          .letter = "n",

@@ -1,0 +1,60 @@
+#include "checkpoint/layouts/gguf/names.h"
+
+#include <stdio.h>
+
+enum { MAX_NAMES = 2 };
+
+static const GgufName USUAL[PART_COUNT][MAX_NAMES] = {
+    [PART_EMBEDDING] = {{"token_embd", ROWS_PLAIN}},
+    [PART_POSITIONS] = {{"position_embd", ROWS_PLAIN}},
+    [PART_EMBEDDING_NORM] = {{"token_embd_norm", ROWS_PLAIN}},
+    [PART_FINAL_NORM] = {{"output_norm", ROWS_PLAIN}},
+    [PART_HEAD] = {{"output", ROWS_PLAIN}},
+
+    [PART_ATTENTION_NORM] = {{"attn_norm", ROWS_PLAIN}},
+    [PART_MIXED_NORM] = {{"post_attention_norm", ROWS_PLAIN}},
+    [PART_MLP_NORM] = {{"ffn_norm", ROWS_PLAIN}},
+    [PART_FED_NORM] = {{"post_ffw_norm", ROWS_PLAIN}},
+    [PART_LAYER_SCALE] = {{"layer_output_scale.weight", ROWS_PLAIN}},
+
+    [PART_QUERY] = {{"attn_q", ROWS_PLAIN}, {"attn_qkv", ROWS_QKV_STACKED}},
+    [PART_KEY] = {{"attn_k", ROWS_PLAIN}, {"attn_qkv", ROWS_QKV_STACKED}},
+    [PART_VALUE] = {{"attn_v", ROWS_PLAIN}, {"attn_qkv", ROWS_QKV_STACKED}},
+    [PART_QUERY_NORM] = {{"attn_q_norm", ROWS_PLAIN}},
+    [PART_KEY_NORM] = {{"attn_k_norm", ROWS_PLAIN}},
+    [PART_WIDE_QUERY_NORM] = {{"attn_q_norm", ROWS_PLAIN}},
+    [PART_WIDE_KEY_NORM] = {{"attn_k_norm", ROWS_PLAIN}},
+    [PART_SINKS] = {{"attn_sinks.weight", ROWS_PLAIN}},
+    [PART_OUTPUT] = {{"attn_output", ROWS_PLAIN}},
+
+    [PART_GATE] = {{"ffn_gate", ROWS_PLAIN}, {"ffn_gate_shexp", ROWS_PLAIN}},
+    [PART_UP] = {{"ffn_up", ROWS_PLAIN}, {"ffn_up_shexp", ROWS_PLAIN}},
+    [PART_DOWN] = {{"ffn_down", ROWS_PLAIN}, {"ffn_down_shexp", ROWS_PLAIN}},
+    [PART_MLP_OUTPUT_NORM] = {{"post_ffw_norm_1", ROWS_PLAIN}},
+
+    [PART_ROUTER_NORM] = {{"ffn_gate_inp.scale", ROWS_PLAIN}},
+    [PART_ROUTER] = {{"ffn_gate_inp", ROWS_PLAIN}},
+    [PART_ROUTER_CORRECTION] = {{"exp_probs_b.bias", ROWS_PLAIN}},
+    [PART_ROUTER_SCALES] = {{"ffn_down_exps.scale", ROWS_PLAIN}},
+    [PART_EXPERTS_NORM] = {{"pre_ffw_norm_2", ROWS_PLAIN}},
+    [PART_EXPERT_GATE] = {{"ffn_gate_exps", ROWS_PLAIN}, {"ffn_gate_up_exps", ROWS_GATE_UP}},
+    [PART_EXPERT_UP] = {{"ffn_up_exps", ROWS_PLAIN}, {"ffn_gate_up_exps", ROWS_GATE_UP}},
+    [PART_EXPERT_DOWN] = {{"ffn_down_exps", ROWS_PLAIN}},
+    [PART_EXPERTS_OUTPUT_NORM] = {{"post_ffw_norm_2", ROWS_PLAIN}},
+};
+
+GgufName gguf_part_name(const GgufArchitecture *architecture, Part part, int number) {
+    if (architecture->names[part].name)
+        return number == 0 ? architecture->names[part] : (GgufName){0};
+    return number < MAX_NAMES ? USUAL[part][number] : (GgufName){0};
+}
+
+StoredText gguf_tensor_name(TensorId tensor, const char *name) {
+    char layer[24] = "";
+    if (part_is_in_layer(tensor.part))
+        snprintf(layer, sizeof layer, "blk.%d.", tensor.layer);
+    const char *suffix = PARTS[tensor.part].role == ROLE_VECTOR ? "" : tensor.bias ? ".bias" : ".weight";
+    StoredText out;
+    snprintf(out.text, sizeof out.text, "%s%s%s", layer, name, suffix);
+    return out;
+}

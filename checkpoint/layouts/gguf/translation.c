@@ -1,0 +1,145 @@
+#include "checkpoint/layouts/gguf/translation.h"
+
+#include "gguf/values.h"
+#include "model/model.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The values at which a key that is not read changes nothing. For a key that is not listed, that is 0. */
+static const struct {
+    const char *key;
+    double value;
+} NEUTRAL[] = {
+    {"attention.causal", 1},        {"expert_group_count", 0},           {"expert_group_count", 1},
+    {"expert_group_used_count", 0}, {"expert_group_used_count", 1},      {"expert_weights_norm", 1},
+    {"expert_weights_scale", 0},    {"expert_weights_scale", 1},         {"rope.scaling.attn_factor", 1},
+    {"rope.scaling.finetuned", 1},  {"rope.scaling.yarn_ext_factor", 1},
+};
+
+const GgufKey *translation_key(Translation *t, const char *key) {
+    char name[2 * GGUF_MAX_NAME];
+    snprintf(name, sizeof name, "%s.%s", t->architecture, key);
+    const GgufKey *found = gguf_key(t->file, name);
+    if (found)
+        t->read[found - t->file->keys] = true;
+    return found;
+}
+
+void translation_need(Translation *t, const char *key) {
+    if (!translation_key(t, key))
+        translation_fail(t, "the key %s.%s is missing. Convert the model again", t->architecture, key);
+}
+
+/* The number with the fewest digits that rounds to the float, which is what its config had. */
+static double shortest(float value) {
+    for (int digits = 1; digits < 9; digits++) {
+        char text[32];
+        snprintf(text, sizeof text, "%.*g", digits, value);
+        if ((float)strtod(text, NULL) == value)
+            return strtod(text, NULL);
+    }
+    return value;
+}
+
+/* Empty where the key is absent or faulty. The caller frees the items. */
+static GgufNumbers read_numbers(Translation *t, const GgufKey *key) {
+    GgufNumbers numbers = {0};
+    if (key && (key->count == 0 || key->count > MODEL_MAX_LAYERS))
+        translation_fail(t, "the key %s must be a number, or one for each layer", key->name);
+    if (!key || !t->ok)
+        return numbers;
+    t->ok = gguf_numbers(t->file, key->name, &numbers, t->err);
+    for (size_t i = 0; i < numbers.count; i++) {
+        if (!isfinite(numbers.items[i]))
+            translation_fail(t, "the key %s must be finite", key->name);
+        else if (key->type == GGUF_F32)
+            numbers.items[i] = shortest((float)numbers.items[i]);
+    }
+    numbers.count = t->ok ? numbers.count : 0;
+    return numbers;
+}
+
+double translation_number(Translation *t, const char *key, double fallback) {
+    GgufNumbers numbers = read_numbers(t, translation_key(t, key));
+    double value = numbers.count > 0 ? numbers.items[0] : fallback;
+    for (size_t i = 1; i < numbers.count; i++)
+        if (numbers.items[i] != value)
+            translation_fail(t, "the key %s.%s differs by layer, which is not supported", t->architecture,
+                             key);
+    free(numbers.items);
+    return value;
+}
+
+void translation_by_layer(Translation *t, const char *key, double fallback, double *out) {
+    const GgufKey *found = translation_key(t, key);
+    if (found && found->is_array && found->count < (size_t)t->layers)
+        translation_fail(t, "the key %s must list the %d layers", found->name, t->layers);
+    GgufNumbers numbers = read_numbers(t, found);
+    for (int layer = 0; layer < t->layers; layer++)
+        out[layer] = numbers.count == 0 ? fallback : numbers.items[numbers.count > 1 ? layer : 0];
+    free(numbers.items);
+}
+
+StoredText translation_text(Translation *t, const char *key) {
+    const GgufKey *found = translation_key(t, key);
+    Bytes text = {0};
+    t->ok = t->ok && (!found || gguf_string(t->file, found->name, &text, t->err));
+    StoredText out = stored_text(text.data, text.size);
+    free(text.data);
+    return out;
+}
+
+void translation_set(Translation *t, json_t *object, const char *name, json_t *value) {
+    if (json_object_set_new(object, name, value) != 0 && t->ok)
+        t->ok = error_no_memory(t->err);
+}
+
+json_t *translation_json(double number) {
+    bool is_whole = number == floor(number) && fabs(number) < 0x1p53;
+    return is_whole           ? json_integer((json_int_t)number)
+           : isfinite(number) ? json_real(number)
+                              : json_string("NaN");
+}
+
+void translation_copy(Translation *t, const char *key, json_t *object, const char *name) {
+    if (translation_key(t, key))
+        translation_set(t, object, name, translation_json(translation_number(t, key, 0)));
+}
+
+void translation_copy_flag(Translation *t, const char *key, json_t *object, const char *name) {
+    if (translation_key(t, key))
+        translation_set(t, object, name, json_boolean(translation_number(t, key, 0) != 0));
+}
+
+bool translation_has_tensor(const Translation *t, int layer, const char *name) {
+    char whole[GGUF_MAX_NAME];
+    snprintf(whole, sizeof whole, "blk.%d.%s", layer, name);
+    return store_find(t->store, whole);
+}
+
+static bool is_neutral(const char *key, double value) {
+    bool listed = false;
+    for (size_t i = 0; i < COUNT_OF(NEUTRAL); i++) {
+        if (strcmp(NEUTRAL[i].key, key) != 0)
+            continue;
+        if (NEUTRAL[i].value == value)
+            return true;
+        listed = true;
+    }
+    return !listed && value == 0;
+}
+
+void translation_refuse_unread(Translation *t) {
+    size_t length = strlen(t->architecture);
+    for (size_t i = 0; t->ok && i < t->file->key_count; i++) {
+        const GgufKey *key = &t->file->keys[i];
+        if (t->read[i] || strncmp(key->name, t->architecture, length) != 0 || key->name[length] != '.')
+            continue;
+        const char *own = key->name + length + 1;
+        if (key->is_array || key->type == GGUF_STRING || !is_neutral(own, translation_number(t, own, 0)))
+            translation_fail(t, "the key %s asks for maths that is not supported", key->name);
+    }
+}
