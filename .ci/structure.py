@@ -23,7 +23,7 @@ USES = {
     "gguf": ["common"],
     "model": ["common/tensor"],
     "model/families": ["json", "model"],
-    "checkpoint": ["gguf", "model/families"],
+    "checkpoint": ["common/settings", "gguf", "model/families"],
     "kernels": ["common/tensor"],
     "kernels/cpu": ["kernels"],
     "kernels/cuda": ["kernels"],

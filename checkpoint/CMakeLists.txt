@@ -1,7 +1,13 @@
 find_package(ZLIB REQUIRED)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 llm_library(llm_checkpoint
-  SOURCES checkpoint.c
+  SOURCES adapter/adapter.c
+          adapter/delta.c
+          adapter/factors.c
+          adapter/lora_config.c
+          adapter/names.c
+          adapter/patterns.c
+          checkpoint.c
           checksums.c
           config.c
           containers/file.c
@@ -37,6 +43,7 @@ llm_library(llm_checkpoint
           layouts/huggingface.c
           layouts/huggingface_files.c
           layouts/huggingface_names.c
+          layouts/layout.c
           layouts/megatron.c
           layouts/megatron_args.c
           layouts/megatron_deepspeed.c
@@ -45,6 +52,7 @@ llm_library(llm_checkpoint
           layouts/saved.c
           layouts/sharding.c
           layouts/slice.c
+          paths.c
           piece.c
           saved/config_file.c
           saved/destination.c
@@ -55,4 +63,4 @@ llm_library(llm_checkpoint
           stamp.c
           store.c
           surplus.c
-  LINK llm_families llm_gguf PkgConfig::XXHASH ZLIB::ZLIB)
+  LINK llm_families llm_gguf PkgConfig::PCRE2 PkgConfig::XXHASH ZLIB::ZLIB)

@@ -1,5 +1,6 @@
 #include "checkpoint/checkpoint.h"
 
+#include "checkpoint/adapter/adapter.h"
 #include "checkpoint/containers/torch.h"
 #include "checkpoint/encodings/rounding.h"
 #include "checkpoint/layouts/layout.h"
@@ -12,15 +13,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Where a folder holds several, the first counts. */
-static const Layout *const LAYOUTS[] = {&LAYOUT_SAVED,       &LAYOUT_GGUF, &LAYOUT_DEEPSPEED,
-                                        &LAYOUT_HUGGINGFACE, &LAYOUT_META, &LAYOUT_MEGATRON_DEEPSPEED,
-                                        &LAYOUT_MEGATRON};
-
 struct Checkpoint {
     const Layout *layout;
     Model model;
     Index index;
+    Adapter *adapter; /* or NULL */
+    Path adapter_folder;
     uint64_t fingerprint;
 };
 
@@ -34,7 +32,7 @@ static bool take_fingerprint(Checkpoint *checkpoint, Error *err) {
             continue;
         Rect whole = model_rect(model, tensor), corner = {{0, 1}, {0, MIN(whole.columns.count, SAMPLE)}};
         float values[SAMPLE];
-        if (!index_read(&checkpoint->index, tensor, corner, values, err))
+        if (!checkpoint_read(checkpoint, tensor, corner, values, err))
             return false;
         hash = random_mix(random_mix(hash, tensor_key(tensor)), (uint64_t)whole.rows.count);
         for (int i = 0; i < corner.columns.count; i++)
@@ -49,16 +47,8 @@ static bool take_fingerprint(Checkpoint *checkpoint, Error *err) {
     return true;
 }
 
-/* A folder with no weights is taken for Hugging Face's, whose config.json it may have. */
-static const Layout *find_layout(const char *folder) {
-    for (size_t i = 0; i < COUNT_OF(LAYOUTS); i++)
-        if (LAYOUTS[i]->detect(folder))
-            return LAYOUTS[i];
-    return &LAYOUT_HUGGINGFACE;
-}
-
 bool checkpoint_read_config(const char *folder, Model *out, Error *err) {
-    return find_layout(folder)->read_config(folder, out, err);
+    return layout_of(folder)->read_config(folder, out, err);
 }
 
 /* The weights' files are stamped as they are scanned, and checked again after every read. */
@@ -71,18 +61,25 @@ static bool stamp_configs(const char *folder, Stamps *stamps, Error *err) {
     return gguf_find(folder, &path, err) && (!path.text[0] || stamps_add(stamps, path.text, err));
 }
 
-Checkpoint *checkpoint_open(const char *folder, Error *err) {
+static bool open_adapter(Checkpoint *checkpoint, const Path *folder, Error *err) {
+    checkpoint->adapter_folder = *folder;
+    checkpoint->adapter = adapter_open(folder->text, &checkpoint->model, err);
+    return checkpoint->adapter;
+}
+
+/* `adapter` may be NULL. */
+static Checkpoint *open_folders(const char *folder, const Path *adapter, Error *err) {
     Checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
     if (!checkpoint) {
         error_no_memory(err);
         return NULL;
     }
     Model *model = &checkpoint->model;
-    const Layout *layout = checkpoint->layout = find_layout(folder);
+    const Layout *layout = checkpoint->layout = layout_of(folder);
     Index *index = &checkpoint->index;
     bool ok = stamp_configs(folder, &index->store.stamps, err) && layout->read_config(folder, model, err) &&
               layout->index(folder, model, index, err) && index_check(index, model, err) &&
-              take_fingerprint(checkpoint, err);
+              (!adapter || open_adapter(checkpoint, adapter, err)) && take_fingerprint(checkpoint, err);
     /* A file that changed also explains what looked like damage. */
     if (stamps_check(&index->store.stamps, err) && ok)
         return checkpoint;
@@ -90,14 +87,33 @@ Checkpoint *checkpoint_open(const char *folder, Error *err) {
     return NULL;
 }
 
+Checkpoint *checkpoint_open(const char *folder, Error *err) {
+    return open_folders(folder, NULL, err);
+}
+
+Checkpoint *checkpoint_open_adapted(const ModelPaths *paths, Error *err) {
+    return open_folders(paths->base.text, paths->adapter.text[0] ? &paths->adapter : NULL, err);
+}
+
+bool checkpoint_check_dtype(const Checkpoint *checkpoint, Dtype dtype, Error *err) {
+    return !checkpoint->adapter ||
+           adapter_check_dtype(checkpoint->adapter_folder.text, &checkpoint->model, dtype, err);
+}
+
 void checkpoint_close(Checkpoint *checkpoint) {
-    if (checkpoint)
-        index_free(&checkpoint->index);
+    if (!checkpoint)
+        return;
+    adapter_close(checkpoint->adapter);
+    index_free(&checkpoint->index);
     free(checkpoint);
 }
 
 const Model *checkpoint_model(const Checkpoint *checkpoint) {
     return &checkpoint->model;
+}
+
+const char *checkpoint_adapter(const Checkpoint *checkpoint) {
+    return checkpoint->adapter ? checkpoint->adapter_folder.text : NULL;
 }
 
 StoredLayout checkpoint_layout(const Checkpoint *checkpoint) {
@@ -107,9 +123,13 @@ StoredLayout checkpoint_layout(const Checkpoint *checkpoint) {
 }
 
 bool checkpoint_next_passed_over(const Checkpoint *checkpoint, PassedOver *cursor) {
-    const Store *store = &checkpoint->index.store;
-    while (cursor->next < store->count) {
-        const StoredTensor *stored = &store->tensors[cursor->next++];
+    static const Store NONE;
+    const Store *base = &checkpoint->index.store;
+    const Store *adapter = checkpoint->adapter ? adapter_store(checkpoint->adapter) : &NONE;
+    while (cursor->next < base->count + adapter->count) {
+        size_t at = cursor->next++;
+        const StoredTensor *stored =
+            at < base->count ? &base->tensors[at] : &adapter->tensors[at - base->count];
         if (!stored->taken) {
             cursor->name = stored_text(stored->name, strlen(stored->name));
             return true;
@@ -118,12 +138,17 @@ bool checkpoint_next_passed_over(const Checkpoint *checkpoint, PassedOver *curso
     return false;
 }
 
-bool checkpoint_verify_torch(const Checkpoint *checkpoint, Error *err) {
-    json_t *paths = checkpoint->index.store.paths;
+static bool verify_torch(const Store *store, Error *err) {
+    json_t *paths = store->paths;
     for (void *at = json_object_iter(paths); at; at = json_object_iter_next(paths, at))
         if (!torch_verify(json_object_iter_key(at), err))
             return false;
     return true;
+}
+
+bool checkpoint_verify_torch(const Checkpoint *checkpoint, Error *err) {
+    return verify_torch(&checkpoint->index.store, err) &&
+           (!checkpoint->adapter || verify_torch(adapter_store(checkpoint->adapter), err));
 }
 
 uint64_t checkpoint_fingerprint(const Checkpoint *checkpoint) {
@@ -131,6 +156,8 @@ uint64_t checkpoint_fingerprint(const Checkpoint *checkpoint) {
 }
 
 bool checkpoint_read(const Checkpoint *checkpoint, TensorId tensor, Rect rect, float *out, Error *err) {
+    if (adapter_changes(checkpoint->adapter, tensor))
+        return adapter_read(checkpoint->adapter, &checkpoint->index, tensor, rect, out, err);
     return index_read(&checkpoint->index, tensor, rect, out, err);
 }
 
@@ -150,10 +177,12 @@ static bool read_block(const void *context, TensorId tensor, Rect rect, const Ma
     bool as_stored = dtype_is_quantized(shape->dtype)
                          ? model_storage(&checkpoint->model, tensor).dtype == shape->dtype
                          : index_is_stored_as(index, tensor, shape->dtype);
-    if (tensor_is_matrix(tensor) && as_stored)
+    bool adapted = adapter_changes(checkpoint->adapter, tensor);
+    if (tensor_is_matrix(tensor) && as_stored && !adapted)
         return index_copy(index, tensor, rect, shape, out, err);
-    const StoredTensor *stored = index_first_piece(index, tensor)->stored;
-    if (!index_read(index, tensor, rect, out->scratch, err) ||
+    const StoredTensor *stored = adapted ? adapter_origin(checkpoint->adapter, index, tensor)
+                                         : index_first_piece(index, tensor)->stored;
+    if (!checkpoint_read(checkpoint, tensor, rect, out->scratch, err) ||
         (shape->dtype == DTYPE_FP16 && !check_fits_fp16(stored, out->scratch, (size_t)rect_area(rect), err)))
         return false;
     rounding_encode(out->scratch, shape, out);
@@ -167,5 +196,6 @@ WeightSource checkpoint_source(const Checkpoint *checkpoint) {
     const Table *codes = &piece->codes.values;
     bool transposed =
         codes->stored ? codes->column_stride > codes->row_stride : piece->column_stride > piece->row_stride;
-    return (WeightSource){checkpoint, read_block, transposed};
+    /* An adapter's factors are read again for each block, so they too want many rows at a time. */
+    return (WeightSource){checkpoint, read_block, transposed || checkpoint->adapter};
 }

@@ -1,6 +1,7 @@
 /* A model folder, opened: its config, and a way to read any rectangle of any tensor. */
 #pragma once
 
+#include "checkpoint/paths.h"
 #include "checkpoint/store.h"
 #include "model/families/family.h"
 #include "model/model.h"
@@ -16,10 +17,19 @@ bool checkpoint_read_config(const char *folder, Model *out, Error *err);
  * changed since. */
 Checkpoint *checkpoint_open(const char *folder, Error *err);
 
+/* The same with the adapter, if there is one, merged into every read. */
+Checkpoint *checkpoint_open_adapted(const ModelPaths *paths, Error *err);
+
+/* Refuses a --dtype in which the adapter cannot be merged: see adapter_check_dtype. */
+bool checkpoint_check_dtype(const Checkpoint *checkpoint, Dtype dtype, Error *err);
+
 /* Accepts NULL. */
 void checkpoint_close(Checkpoint *checkpoint);
 
 const Model *checkpoint_model(const Checkpoint *checkpoint);
+
+/* The folder of the adapter that is merged, or NULL. */
+const char *checkpoint_adapter(const Checkpoint *checkpoint);
 
 /* How the weights lie on disk. The model says which are stored in which type. */
 typedef struct {

@@ -1,7 +1,8 @@
 #include "cli/input.h"
 
 #include "common/file.h"
-#include "common/settings/model_folder.h"
+#include "common/log.h"
+#include "text/adapted.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,9 +23,25 @@ const char *input_name(const char *path) {
     return is_stdin(path) ? "stdin" : path;
 }
 
-Tokenizer *input_open_tokenizer(const char *model, Error *err) {
-    Path folder;
-    return model_folder_find(model, &folder, err) ? tokenizer_open(folder.text, err) : NULL;
+bool input_find_model(const Settings *settings, ModelPaths *out, Error *err) {
+    if (!model_paths_find(settings->model, settings->adapter, out, err))
+        return false;
+    if (out->adapter.text[0] && !settings->quiet)
+        log_line(MERGING_LINE, out->adapter.text, out->base.text);
+    return true;
+}
+
+Tokenizer *input_open_tokenizer(const Settings *settings, Error *err) {
+    ModelPaths paths;
+    TextFiles files;
+    if (!model_paths_find(settings->model, settings->adapter, &paths, err) ||
+        !text_files_read_adapted(paths.base.text, paths.adapter.text, &files, err))
+        return NULL;
+    Tokenizer *tokenizer = tokenizer_create(&files, err);
+    text_files_free(&files);
+    if (!tokenizer)
+        error_add_context(err, "%s", model_paths_name(&paths));
+    return tokenizer;
 }
 
 /* The same text must give the same tokens, whichever system saved it. */
@@ -36,8 +53,8 @@ static void unify_line_ends(Bytes *text) {
     text->size = kept;
 }
 
-bool input_read_tokens(const char *model, const char *path, TokenIds *out, Error *err) {
-    Tokenizer *tokenizer = input_open_tokenizer(model, err);
+bool input_read_tokens(const Settings *settings, const char *path, TokenIds *out, Error *err) {
+    Tokenizer *tokenizer = input_open_tokenizer(settings, err);
     Bytes text = {0};
     bool ok = tokenizer && input_read(path, TOKENIZER_MAX_TEXT_BYTES, &text, err);
     if (ok) {

@@ -1,10 +1,10 @@
 #include "checkpoint/checkpoint.h"
 #include "cli/commands.h"
+#include "cli/input.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "common/file.h"
 #include "common/host/host.h"
-#include "common/settings/model_folder.h"
 #include "model/plan.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -33,18 +33,19 @@ static bool show_progress(void *context, double share, Error *err) {
 static bool read_weights(const Checkpoint *checkpoint, int threads, Error *err) {
     const Model *model = checkpoint_model(checkpoint);
     Shard whole = shard_of_everything(model);
+    Dtype dtype = checkpoint_adapter(checkpoint) ? DTYPE_FP32 : DTYPE_AUTO; /* in which weights are merged */
     Stream stream = {.source = checkpoint_source(checkpoint),
                      .progress = {.hear = show_progress},
                      .pool = pool_create(threads ? threads : host_usable_cores(""), err),
                      .buffer_bytes = STREAM_MAX_BYTES};
-    bool ok = stream.pool && stream_open(&stream, shard_weight_bytes(model, &whole, DTYPE_AUTO), err);
+    bool ok = stream.pool && stream_open(&stream, shard_weight_bytes(model, &whole, dtype), err);
     for (int slot = 0; ok && slot < model_tensor_slots(model); slot++) {
         TensorId tensor = model_slot_tensor(model, slot);
         if (model_has(model, tensor))
             ok = stream_move(&stream,
                              &(Transfer){.tensor = tensor,
                                          .rect = model_rect(model, tensor),
-                                         .shape = shard_shape(model, &whole, tensor, DTYPE_AUTO)},
+                                         .shape = shard_shape(model, &whole, tensor, dtype)},
                              err);
     }
     progress_clear();
@@ -119,6 +120,8 @@ static json_t *describe(const Checkpoint *checkpoint) {
     }
     if (model->wrapper)
         output_set(&object, "text_model_of", json_string(model->wrapper));
+    if (checkpoint_adapter(checkpoint))
+        output_set(&object, "adapter", output_string(checkpoint_adapter(checkpoint)));
     output_set(&object, "heads", json_integer(model->layers[0].heads));
     output_set(&object, "kv_heads", json_integer(model->layers[0].kv_heads));
     output_set(&object, "vocabulary", json_integer(model->vocabulary));
@@ -146,20 +149,23 @@ static void print_description(const Checkpoint *checkpoint) {
     printf("shards      %d (tp %d, pp %d) in %d file%s\n", layout.tp * layout.pp, layout.tp, layout.pp,
            layout.files, layout.files == 1 ? "" : "s");
     printf("dtype       %s\n", dtype_name(model_stored_dtype(model)));
+    if (checkpoint_adapter(checkpoint))
+        printf("adapter     %s\n", checkpoint_adapter(checkpoint));
     print_passed_over(checkpoint);
     fflush(stdout);
 }
 
 static bool inspect(const Settings *settings, const void *values, Error *err) {
     const InspectOptions *options = values;
-    Path folder;
-    Checkpoint *checkpoint =
-        model_folder_find(settings->model, &folder, err) ? checkpoint_open(folder.text, err) : NULL;
+    ModelPaths paths;
+    Checkpoint *checkpoint = model_paths_find(settings->model, settings->adapter, &paths, err)
+                                 ? checkpoint_open_adapted(&paths, err)
+                                 : NULL;
     if (!checkpoint)
         return false;
     if (!options->json)
         print_description(checkpoint);
-    Tokenizer *tokenizer = tokenizer_open(folder.text, err);
+    Tokenizer *tokenizer = input_open_tokenizer(settings, err);
     bool has_tokenizer = tokenizer && tokenizer_size(tokenizer) > 0;
     bool ok = tokenizer && (options->quick || (read_weights(checkpoint, settings->threads, err) &&
                                                checkpoint_verify_torch(checkpoint, err)));
@@ -183,7 +189,7 @@ const Command INSPECT_COMMAND = {
     .usage = {.name = "llm-cluster inspect",
               .summary = "Describes a checkpoint, and reads all of it to check for damage.",
               .example = "llm-cluster inspect /models/bloom",
-              .settings = SETTING_BIT(SETTING_MODEL) | SETTING_BIT(SETTING_THREADS),
+              .settings = SETTINGS_OF_MODEL | SETTING_BIT(SETTING_THREADS),
               .options = OPTIONS,
               .option_count = COUNT_OF(OPTIONS)},
     .options_size = sizeof(InspectOptions),

@@ -38,8 +38,8 @@ typedef struct {
     size_t scored;
 } Scoring;
 
-static bool read_tokens(const char *model, const char *path, TokenIds *out, Error *err) {
-    return input_read_tokens(model, path, out, err) &&
+static bool read_tokens(const Settings *settings, const char *path, TokenIds *out, Error *err) {
+    return input_read_tokens(settings, path, out, err) &&
            (out->count >= 2 ||
             error_input(err, "%s is too short to score. It needs two tokens or more", input_name(path)));
 }
@@ -108,7 +108,7 @@ static bool measure_perplexity(const Settings *settings, const void *values, Err
         return error_input(err, "there is nothing to score. Give --text FILE");
     Scoring scoring = {0};
     CliSession session = {0};
-    bool ok = read_tokens(settings->model, options->text, &scoring.tokens, err) &&
+    bool ok = read_tokens(settings, options->text, &scoring.tokens, err) &&
               session_start(&session, settings, CLUSTER_PRIVATE, err) &&
               cut_windows(&scoring, options->context, session.replica, err) &&
               score_windows(&session, &scoring, err) && print_score(&scoring, options->json, err);

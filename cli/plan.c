@@ -1,3 +1,4 @@
+#include "checkpoint/adapter/adapter.h"
 #include "checkpoint/checkpoint.h"
 #include "cli/commands.h"
 #include "cli/launch/hosts.h"
@@ -6,7 +7,6 @@
 #include "common/file.h"
 #include "common/host/host.h"
 #include "common/log.h"
-#include "common/settings/model_folder.h"
 #include "engine/advice.h"
 #include "gguf/find.h"
 #include "model/precision.h"
@@ -41,16 +41,31 @@ static const Option OPTIONS[] = {
 
 /* The files know better than the config which types they hold, so their headers are read if they are there.
  * A GGUF file has no config apart from them. */
-static bool read_model(const char *name, Model *out, bool *from_files, Error *err) {
-    Path folder, gguf;
-    if (!model_folder_find(name, &folder, err) || !gguf_find(folder.text, &gguf, err))
+static bool read_base(const char *folder, Model *out, bool *from_files, Error *err) {
+    Path gguf;
+    if (!gguf_find(folder, &gguf, err))
         return false;
-    Checkpoint *checkpoint = checkpoint_open(folder.text, err);
+    Checkpoint *checkpoint = checkpoint_open(folder, err);
     *from_files = checkpoint;
     if (checkpoint)
         *out = *checkpoint_model(checkpoint);
     checkpoint_close(checkpoint);
-    return *from_files || (!gguf.text[0] && checkpoint_read_config(folder.text, out, err));
+    return *from_files || (!gguf.text[0] && checkpoint_read_config(folder, out, err));
+}
+
+/* An adapter can add tokens, and untie the head. */
+static bool adapt(const char *folder, Dtype dtype, Model *model, Error *err) {
+    Adapter *adapter = adapter_open(folder, model, err);
+    bool ok = adapter && adapter_check_dtype(folder, model, dtype, err);
+    adapter_close(adapter);
+    return ok;
+}
+
+static bool read_model(const Settings *settings, Model *out, bool *from_files, Error *err) {
+    ModelPaths paths;
+    return model_paths_find(settings->model, settings->adapter, &paths, err) &&
+           read_base(paths.base.text, out, from_files, err) &&
+           (!paths.adapter.text[0] || adapt(paths.adapter.text, settings->dtype, out, err));
 }
 
 typedef struct {
@@ -157,7 +172,7 @@ static bool show_plan(const Settings *settings, const void *values, Error *err) 
     Site site = {0};
     Verdict verdict = {0};
     Dtype dtype = settings->dtype;
-    bool ok = read_model(settings->model, &model, &verdict.from_files, err) &&
+    bool ok = read_model(settings, &model, &verdict.from_files, err) &&
               precision_choose(&model, &dtype, settings->group_size, err) &&
               site_describe(settings, &options->site, &site, err);
     if (ok) {

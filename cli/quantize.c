@@ -5,7 +5,6 @@
 #include "common/clock.h"
 #include "common/host/host.h"
 #include "common/log.h"
-#include "common/settings/model_folder.h"
 #include "gguf/find.h"
 #include "quantizer/quantizer.h"
 
@@ -65,9 +64,10 @@ static void thin_out(TokenIds *tokens, size_t window, size_t most) {
     tokens->count = most;
 }
 
-static bool read_calibration(const QuantizeOptions *options, Quantizing *job, TokenIds *tokens, Error *err) {
+static bool read_calibration(const Settings *settings, const QuantizeOptions *options, Quantizing *job,
+                             TokenIds *tokens, Error *err) {
     const Model *model = checkpoint_model(job->checkpoint);
-    if (!input_read_tokens(job->from, options->calibration, tokens, err))
+    if (!input_read_tokens(settings, options->calibration, tokens, err))
         return false;
     if (tokens->count < FEWEST_TOKENS)
         return error_input(
@@ -134,22 +134,23 @@ static bool quantize(const Settings *settings, const void *values, Error *err) {
         return error_input(err, "no folder to save in is given: `llm-cluster quantize MODEL OUT`");
     if (!options->calibration)
         return error_input(err, "AWQ needs a text to calibrate on. Give --calibration FILE");
-    Path folder, gguf;
-    if (!model_folder_find(settings->model, &folder, err) || !gguf_find(folder.text, &gguf, err))
+    ModelPaths paths;
+    Path gguf;
+    if (!input_find_model(settings, &paths, err) || !gguf_find(paths.base.text, &gguf, err))
         return false;
     if (gguf.text[0])
         return error_input(err,
                            "%s is GGUF, which `quantize` does not take. Give the folder that it was "
                            "converted from, or one that `reshard` saved from it",
                            gguf.text);
-    Checkpoint *checkpoint = checkpoint_open(folder.text, err);
+    Checkpoint *checkpoint = checkpoint_open_adapted(&paths, err);
     Quantizing job = {.checkpoint = checkpoint,
-                      .from = folder.text,
+                      .from = paths.base.text,
                       .to = options->out,
                       .group_size = settings->group_size};
     TokenIds tokens = {0};
     bool ok = checkpoint && quantizer_choose_group_size(checkpoint_model(checkpoint), &job.group_size, err) &&
-              read_calibration(options, &job, &tokens, err) && run_job(settings, job, err);
+              read_calibration(settings, options, &job, &tokens, err) && run_job(settings, job, err);
     free(tokens.ids);
     checkpoint_close(checkpoint);
     return ok;
@@ -164,8 +165,7 @@ const Command QUANTIZE_COMMAND = {
                          "layer at a time, and the same command goes on from where it was stopped.",
               .example =
                   "llm-cluster quantize /models/llama /models/llama-awq --method awq --calibration book.txt",
-              .settings =
-                  SETTING_BIT(SETTING_MODEL) | SETTING_BIT(SETTING_GROUP_SIZE) | SETTING_BIT(SETTING_THREADS),
+              .settings = SETTINGS_OF_MODEL | SETTING_BIT(SETTING_GROUP_SIZE) | SETTING_BIT(SETTING_THREADS),
               .options = OPTIONS,
               .option_count = COUNT_OF(OPTIONS)},
     .options_size = sizeof(QuantizeOptions),

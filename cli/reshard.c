@@ -1,12 +1,12 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/saved/save.h"
 #include "cli/commands.h"
+#include "cli/input.h"
 #include "cli/interrupt.h"
 #include "cli/progress.h"
 #include "common/clock.h"
 #include "common/host/host.h"
 #include "common/log.h"
-#include "common/settings/model_folder.h"
 #include "model/precision.h"
 
 #include <signal.h>
@@ -32,12 +32,14 @@ static bool save(const Settings *settings, const char *from, const Checkpoint *c
                  Error *err) {
     Model model = *checkpoint_model(checkpoint);
     Dtype dtype = settings->dtype;
-    if (!precision_choose(&model, &dtype, settings->group_size, err))
+    if (!checkpoint_check_dtype(checkpoint, dtype, err) ||
+        !precision_choose(&model, &dtype, settings->group_size, err))
         return false;
     interrupt_catch();
     signal(SIGXFSZ, SIG_IGN); /* a limit on a file's size then fails as a full disk does */
     double start = clock_seconds();
     Saving saving = {.from = from,
+                     .adapter = checkpoint_adapter(checkpoint),
                      .to = to,
                      .model = &model,
                      .source = checkpoint_source(checkpoint),
@@ -59,10 +61,10 @@ static bool reshard(const Settings *settings, const void *values, Error *err) {
     const ReshardOptions *options = values;
     if (!options->out || !options->out[0])
         return error_input(err, "no folder to save in is given: `llm-cluster reshard MODEL OUT`");
-    Path folder;
+    ModelPaths paths;
     Checkpoint *checkpoint =
-        model_folder_find(settings->model, &folder, err) ? checkpoint_open(folder.text, err) : NULL;
-    bool ok = checkpoint && save(settings, folder.text, checkpoint, options->out, err);
+        input_find_model(settings, &paths, err) ? checkpoint_open_adapted(&paths, err) : NULL;
+    bool ok = checkpoint && save(settings, paths.base.text, checkpoint, options->out, err);
     checkpoint_close(checkpoint);
     return ok;
 }
@@ -75,7 +77,7 @@ const Command RESHARD_COMMAND = {
                   "Saves any checkpoint as shards with checksums, which load at any other degree too.\n"
                   "Here --tp and --pp default to 1, and --dtype auto keeps every weight as it is stored.",
               .example = "llm-cluster reshard /models/bloom /models/bloom-16 --tp 8 --pp 2 --dtype int8",
-              .settings = SETTING_BIT(SETTING_MODEL) | SETTING_SPAN(SETTING_TP, SETTING_GROUP_SIZE) |
+              .settings = SETTINGS_OF_MODEL | SETTING_SPAN(SETTING_TP, SETTING_GROUP_SIZE) |
                           SETTING_BIT(SETTING_THREADS),
               .options = OPTIONS,
               .option_count = COUNT_OF(OPTIONS)},

@@ -21,7 +21,7 @@ static void print_ids(TokenIds tokens, bool json) {
 
 static bool tokenize(const Settings *settings, const void *values, Error *err) {
     const TokenizeOptions *options = values;
-    Tokenizer *tokenizer = input_open_tokenizer(settings->model, err);
+    Tokenizer *tokenizer = input_open_tokenizer(settings, err);
     Bytes text = {0};
     TokenIds tokens = {0};
     /* Every byte counts, as it does in a prompt: a byte-order mark and the last newline too. */
@@ -42,7 +42,7 @@ const Command TOKENIZE_COMMAND = {
     .usage = {.name = "llm-cluster tokenize",
               .summary = "Prints the token ids of stdin, as a prompt would get them.",
               .example = "printf 'Once upon a time' | llm-cluster tokenize /models/bloom",
-              .settings = SETTING_BIT(SETTING_MODEL),
+              .settings = SETTINGS_OF_MODEL,
               .options = OPTIONS,
               .option_count = COUNT_OF(OPTIONS)},
     .options_size = sizeof(TokenizeOptions),

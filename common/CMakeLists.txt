@@ -1,5 +1,6 @@
 llm_library(llm_common
-  SOURCES clock.c
+  SOURCES adapter_text.c
+          clock.c
           error.c
           file.c
           futex.c

@@ -2,7 +2,8 @@
  * a JSON object. */
 #pragma once
 
-#define PROBE_HOST_FLAG \
-    "--probe-host" /* then the model's folder and the interface, either of which may be "-" */
+/* The model's folder and the interface follow it, either of which may be "-", and then any adapter's folder.
+ */
+#define PROBE_HOST_FLAG "--probe-host"
 #define PROBE_LINKS_FLAG "--probe-links" /* in a job with one rank on each host */
 #define PROBE_MARK "llm-probe: "

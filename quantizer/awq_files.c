@@ -216,7 +216,8 @@ bool awq_files_write_config(const Quantizing *job, const Destination *destinatio
         json_pack("{s:s, s:s, s:{s:s, s:s, s:i, s:i, s:b, s:n}}", "dtype", "float16", "torch_dtype",
                   "float16", "quantization_config", "quant_method", "awq", "version", "gemm", "bits", 4,
                   "group_size", job->group_size, "zero_point", true, "modules_to_not_convert");
-    bool ok = (keys || error_no_memory(err)) && destination_copy_companions(destination, job->from, err) &&
+    bool ok = (keys || error_no_memory(err)) &&
+              destination_copy_companions(destination, job->from, checkpoint_adapter(job->checkpoint), err) &&
               config_file_save(checkpoint_model(job->checkpoint), job->from, keys, destination, err);
     json_decref(keys);
     return ok;

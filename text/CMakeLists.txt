@@ -6,7 +6,8 @@ set(generated ${PROJECT_BINARY_DIR}/generated)
 llm_protobuf(text/tokenizer sentencepiece_model)
 
 llm_library(llm_text
-  SOURCES buffer.c
+  SOURCES adapted.c
+          buffer.c
           chat/chat.c
           chat/conversation.c
           chat/fit.c

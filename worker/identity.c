@@ -1,5 +1,6 @@
 #include "worker/identity.h"
 
+#include "text/adapted.h"
 #include "text/chat/chat.h"
 
 #include <string.h>
@@ -30,8 +31,8 @@ static bool add_tokenizers_eos(Model *model, const Tokenizer *tokenizer, Error *
 }
 
 /* The coordinator would find a damaged tokenizer too, but it may not start until the weights have loaded. */
-bool identity_describe(const char *folder, Model *model, TextFiles *files, Traits *out, Error *err) {
-    if (!text_files_read(folder, files, err))
+bool identity_describe(const ModelPaths *paths, Model *model, TextFiles *files, Traits *out, Error *err) {
+    if (!text_files_read_adapted(paths->base.text, paths->adapter.text, files, err))
         return false;
     Tokenizer *tokenizer = tokenizer_create(files, err);
     Chat *chat = tokenizer ? chat_create(tokenizer, files, err) : NULL;
@@ -44,5 +45,5 @@ bool identity_describe(const char *folder, Model *model, TextFiles *files, Trait
     }
     chat_free(chat);
     tokenizer_free(tokenizer);
-    return ok || error_context(err, "%s", folder);
+    return ok || error_context(err, "%s", model_paths_name(paths));
 }

@@ -86,8 +86,8 @@ static bool serve(Worker *worker, Error *err) {
 
 int main(int argc, char **argv) {
     log_set_program(USAGE.name);
-    if (argc == 4 && strcmp(argv[1], PROBE_HOST_FLAG) == 0)
-        return probe_host(argv[2], argv[3]);
+    if ((argc == 4 || argc == 5) && strcmp(argv[1], PROBE_HOST_FLAG) == 0)
+        return probe_host(argv[2], argv[3], argc == 5 ? argv[4] : "");
     if (argc == 2 && strcmp(argv[1], PROBE_LINKS_FLAG) == 0)
         return probe_links();
     Worker worker = {.stop_wanted = &stop_wanted,

@@ -56,21 +56,24 @@ static json_t *describe_traits(const Traits *traits) {
 }
 
 /* Any host may get a replica's rank 0, so its text files count too. */
-static bool read_traits(const Checkpoint *checkpoint, const char *folder, Traits *out, Error *err) {
+static bool read_traits(const Checkpoint *checkpoint, const ModelPaths *paths, Traits *out, Error *err) {
     Model model = *checkpoint_model(checkpoint);
     TextFiles files = {0};
-    bool ok = identity_describe(folder, &model, &files, out, err);
+    bool ok = identity_describe(paths, &model, &files, out, err);
     if (ok)
         traits_add_digest(out, "sample of the weights", checkpoint_fingerprint(checkpoint));
     text_files_free(&files);
     return ok;
 }
 
-static void add_model(json_t *facts, const char *folder) {
+static void add_model(json_t *facts, const char *model, const char *adapter) {
+    ModelPaths paths;
+    snprintf(paths.base.text, sizeof paths.base.text, "%s", model);
+    snprintf(paths.adapter.text, sizeof paths.adapter.text, "%s", adapter);
     Error err;
     Traits traits;
-    Checkpoint *checkpoint = checkpoint_open(folder, &err);
-    if (checkpoint && read_traits(checkpoint, folder, &traits, &err))
+    Checkpoint *checkpoint = checkpoint_open_adapted(&paths, &err);
+    if (checkpoint && read_traits(checkpoint, &paths, &traits, &err))
         json_object_set_new(facts, "traits", describe_traits(&traits));
     else
         json_object_set_new(facts, "model_error", describe_failure(&err));
@@ -115,7 +118,7 @@ static void add_networks(json_t *facts, const char *wanted) {
     json_object_set_new(facts, "infiniband_ports", json_integer(active));
 }
 
-int probe_host(const char *model, const char *interface) {
+int probe_host(const char *model, const char *interface, const char *adapter) {
     char mpi[MPI_MAX_LIBRARY_VERSION_STRING];
     int length;
     MPI_Get_library_version(mpi, &length);
@@ -127,7 +130,7 @@ int probe_host(const char *model, const char *interface) {
     add_gpus(facts);
     add_networks(facts, interface);
     if (strcmp(model, "-") != 0)
-        add_model(facts, model);
+        add_model(facts, model, adapter);
     return print(facts);
 }
 

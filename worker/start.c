@@ -5,7 +5,6 @@
 #include "common/host/host.h"
 #include "common/host/interface.h"
 #include "common/log.h"
-#include "common/settings/model_folder.h"
 #include "engine/advice.h"
 #include "engine/footprint.h"
 #include "kernels/cpu/cpu.h"
@@ -47,11 +46,11 @@ static bool agree(Worker *worker, bool ok, Error *err) {
 static bool share_settings(Worker *worker, bool ok, Error *err) {
     World *world = &worker->world;
     if (ok && world->rank == 0)
-        ok = model_folder_find(worker->settings.model, &worker->folder, err);
+        ok = model_paths_find(worker->settings.model, worker->settings.adapter, &worker->paths, err);
     if (!agree(worker, ok, err))
         return false;
     MPI_Bcast(&worker->settings, sizeof worker->settings, MPI_BYTE, 0, world->all);
-    MPI_Bcast(&worker->folder, sizeof worker->folder, MPI_BYTE, 0, world->all);
+    MPI_Bcast(&worker->paths, sizeof worker->paths, MPI_BYTE, 0, world->all);
     world->timeout = worker->settings.step_timeout;
     launcher_undo_default_binding(world);
     worker->out_of_step = !pulse_start(world, worker->settings.silence_timeout, &worker->pulse, err);
@@ -141,7 +140,8 @@ static bool choose_precision(Worker *worker, Error *err) {
                  "however short, gets the RoPE frequencies of that length",
                  worker->settings.max_context, checkpoint_model(worker->checkpoint)->context);
     worker->placement.dtype = worker->settings.dtype;
-    return precision_choose(&worker->model, &worker->placement.dtype, worker->settings.group_size, err);
+    return checkpoint_check_dtype(worker->checkpoint, worker->settings.dtype, err) &&
+           precision_choose(&worker->model, &worker->placement.dtype, worker->settings.group_size, err);
 }
 
 static bool tell_nccl_the_interface(const Settings *settings, Error *err) {
@@ -178,9 +178,10 @@ static bool open_model(Worker *worker, Error *err) {
     bool ok =
         ((all && worker->ranks) || error_no_memory(err)) && tell_nccl_the_interface(&worker->settings, err);
     if (ok)
-        worker->checkpoint = checkpoint_open(worker->folder.text, err);
+        worker->checkpoint = checkpoint_open_adapted(&worker->paths, err);
     ok = agree(worker, ok && worker->checkpoint && choose_precision(worker, err), err) &&
-         agree(worker, identity_check_copy(&worker->world, worker->checkpoint, worker->folder.text, err),
+         agree(worker,
+               identity_check_copy(&worker->world, worker->checkpoint, model_paths_name(&worker->paths), err),
                err) &&
          choose_device(worker, err) && meet_other_ranks(worker, all, err);
     free(all);
@@ -258,7 +259,7 @@ static bool open_link(Worker *worker, Error *err) {
         memcpy(ranks[rank].host, worker->ranks[rank].host_name, sizeof ranks[rank].host);
     }
     PrecisionName precision = precision_name(placement->model, placement->dtype);
-    LinkReplica replica = {.model_folder = worker->folder.text,
+    LinkReplica replica = {.model_folder = model_paths_name(&worker->paths),
                            .name = worker->settings.replica_name,
                            .family = placement->model->family->model_type,
                            .dtype = precision.text,
@@ -269,7 +270,7 @@ static bool open_link(Worker *worker, Error *err) {
                            .pp = worker->plan.pp,
                            .ranks = ranks,
                            .rank_count = worker->world.size};
-    if (identity_describe(worker->folder.text, &worker->model, &replica.files, &replica.traits, err)) {
+    if (identity_describe(&worker->paths, &worker->model, &replica.files, &replica.traits, err)) {
         replica.end_tokens = worker->model.eos;
         replica.end_token_count = worker->model.eos_count;
         worker->link = link_open(&worker->settings, &replica, err);
@@ -288,6 +289,8 @@ static void log_plan(const Worker *worker) {
                  placement->model->context);
     if (settings->quiet)
         return;
+    if (worker->paths.adapter.text[0])
+        log_line(MERGING_LINE, worker->paths.adapter.text, worker->paths.base.text);
     log_line("loading %s in %s on %s: ranks %d, tp %d, pp %d, threads a rank %d",
              placement->model->family->model_type, precision_name(placement->model, placement->dtype).text,
              placement->backend->name, worker->world.size, worker->plan.tp, worker->plan.pp,

@@ -17,7 +17,7 @@
 typedef struct {
     World world;
     Settings settings;
-    Path folder;
+    ModelPaths paths;
     volatile sig_atomic_t *stop_wanted; /* the signal. All but SIGINT drain */
     bool out_of_step;                   /* other ranks may be anywhere, so the job can only be aborted */
     bool gives_signs;                   /* see signs.h */

@@ -1,4 +1,4 @@
-/* A layout is a way to spread a model over files. checkpoint.c has the table of them. */
+/* A layout is a way to spread a model over files. layout.c has the table of them. */
 #pragma once
 
 #include "checkpoint/index.h"
@@ -15,6 +15,11 @@ typedef struct {
     /* Scans the files and adds every tensor's pieces. May settle what the config left open. */
     bool (*index)(const char *folder, Model *model, Index *index, Error *err);
 } Layout;
+
+/* A folder with no weights is taken for Hugging Face's, whose config.json it may have. */
+const Layout *layout_of(const char *folder);
+
+bool layout_finds_weights(const char *folder);
 
 /* model.safetensors or pytorch_model.bin, or the files that an index of either names. */
 extern const Layout LAYOUT_HUGGINGFACE;

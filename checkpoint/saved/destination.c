@@ -1,5 +1,6 @@
 #include "checkpoint/saved/destination.h"
 
+#include "common/adapter_text.h"
 #include "common/tokenizer_file.h"
 
 #include <dirent.h>
@@ -210,16 +211,18 @@ static bool copy_templates(const Destination *destination, const char *from, Err
     return ok && flush_folder(copy.text, err);
 }
 
-bool destination_copy_companions(const Destination *destination, const char *from, Error *err) {
+bool destination_copy_companions(const Destination *destination, const char *from, const char *adapter,
+                                 Error *err) {
     for (size_t i = 0; i < COUNT_OF(COMPANIONS); i++) {
         Path path;
         bool is_model = strcmp(COMPANIONS[i], TOKENIZER_MODEL_FILE) == 0;
-        if (!(is_model ? tokenizer_file_find(from, &path, err)
-                       : path_join(&path, from, COMPANIONS[i], err)) ||
+        const char *folder = adapter_text_decides(adapter, COMPANIONS[i]) ? adapter : from;
+        if (!(is_model ? tokenizer_file_find(folder, &path, err)
+                       : path_join(&path, folder, COMPANIONS[i], err)) ||
             (file_exists(path.text) && !copy_file(destination, path.text, COMPANIONS[i], err)))
             return false;
     }
-    return copy_templates(destination, from, err);
+    return copy_templates(destination, adapter_text_decides(adapter, TEMPLATE_FOLDER) ? adapter : from, err);
 }
 
 bool destination_finish(Destination *destination, Bytes last, Error *err) {

@@ -30,8 +30,10 @@ void destination_remove(const Destination *destination, const char *name);
 /* Creates or replaces a whole file, and flushes it to the disk. */
 bool destination_put(const Destination *destination, const char *name, Bytes content, Error *err);
 
-/* Copies the tokenizer and the like, but not config.json. */
-bool destination_copy_companions(const Destination *destination, const char *from, Error *err);
+/* Copies the tokenizer and the like, but not config.json. `adapter` is the folder of one that is merged, or
+ * NULL. */
+bool destination_copy_companions(const Destination *destination, const char *from, const char *adapter,
+                                 Error *err);
 
 /* Puts the last file in place. All other files must be on the disk. */
 bool destination_finish(Destination *destination, Bytes last, Error *err);

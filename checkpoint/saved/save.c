@@ -121,7 +121,7 @@ bool shards_save(const Saving *saving, Error *err) {
     Saver saver = {.saving = saving, .destination.mark = -1};
     bool ok = make_plan(saving, &saver.plan, err) &&
               destination_open(saving->to, &KIND, &saver.destination, err) &&
-              destination_copy_companions(&saver.destination, saving->from, err) &&
+              destination_copy_companions(&saver.destination, saving->from, saving->adapter, err) &&
               config_file_save(saving->model, saving->from, NULL, &saver.destination, err) &&
               create_files(&saver, err) && write_weights(&saver, err) && finish(&saver, err);
     destination_close(&saver.destination);

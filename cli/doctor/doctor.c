@@ -1,3 +1,4 @@
+#include "checkpoint/paths.h"
 #include "cli/commands.h"
 #include "cli/doctor/verdicts.h"
 #include "cli/interrupt.h"
@@ -27,17 +28,28 @@ static const Option OPTIONS[] = {
 
 typedef struct {
     Survey survey;
-    Path model;
+    ModelPaths model;
     Probe hosts[MAX_HOSTS], links;
     Hosts sound;
 } Visit;
 
-static bool prepare(const Settings *settings, Visit *visit, Error *err) {
+static bool find_model(const Settings *settings, Visit *visit, Error *err) {
     Survey *survey = &visit->survey;
     Error ignored; /* the hosts will each say what is wrong with it */
-    if (settings->model[0])
-        survey->model =
-            model_folder_find(settings->model, &visit->model, &ignored) ? visit->model.text : settings->model;
+    survey->model = settings->model;
+    if (!model_folder_find(settings->model, &visit->model.base, &ignored))
+        return true;
+    if (!model_paths_find(settings->model, settings->adapter, &visit->model, err))
+        return false;
+    survey->model = visit->model.base.text;
+    survey->adapter = visit->model.adapter.text[0] ? visit->model.adapter.text : NULL;
+    return true;
+}
+
+static bool prepare(const Settings *settings, Visit *visit, Error *err) {
+    Survey *survey = &visit->survey;
+    if (settings->model[0] && !find_model(settings, visit, err))
+        return false;
     survey->interface = settings->interface[0] ? settings->interface : NULL;
     if (!settings->hostfile[0])
         hosts_use_local(&survey->hosts);
@@ -103,7 +115,7 @@ const Command DOCTOR_COMMAND = {
              "Checks that each host can be reached, and its versions, GPUs, memory and copy of the model.\n"
              "Then it times the links from the first host. It says what to change.",
          .example = "llm-cluster doctor /models/bloom --hostfile hostfile",
-         .settings = SETTING_BIT(SETTING_MODEL) | OF_HOSTS,
+         .settings = SETTINGS_OF_MODEL | OF_HOSTS,
          .without_model = OF_HOSTS,
          .options = OPTIONS,
          .option_count = COUNT_OF(OPTIONS)},

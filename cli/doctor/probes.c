@@ -57,6 +57,8 @@ static bool start(const Survey *survey, const Hosts *hosts, bool of_links, Runni
     if (!of_links) {
         words_add(&command, "%s", survey->model ? survey->model : "-");
         words_add(&command, "%s", survey->interface ? survey->interface : "-");
+        if (survey->adapter)
+            words_add(&command, "%s", survey->adapter);
     }
     bool ok = child_start(child, &command, SIGUSR1, err);
     words_free(&command);

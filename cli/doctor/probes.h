@@ -14,8 +14,8 @@ typedef struct {
     Programs programs;
     Hosts hosts;
     Network network;
-    const char *model, *interface; /* or NULL */
-    double timeout;                /* seconds for each probe */
+    const char *model, *adapter, *interface; /* or NULL */
+    double timeout;                          /* seconds for each probe */
 } Survey;
 
 /* `out` has a zeroed place for each host. These two fail only if they are interrupted or cannot start a

@@ -1,9 +1,9 @@
 #include "cli/launch/plan.h"
 
+#include "cli/input.h"
 #include "cli/launch/child.h"
 #include "common/host/room.h"
 #include "common/log.h"
-#include "common/settings/model_folder.h"
 #include "kernels/cuda/plugin.h"
 #include "proto/endpoint.h"
 
@@ -152,13 +152,15 @@ bool launch_plan_make(const Settings *settings, const char *socket_folder, Launc
     out->worker.quiet = true; /* llm-cluster logs the settings and the progress itself */
     memset(out->worker.key_file, 0, sizeof out->worker.key_file); /* that is the coordinator's */
 
-    Path folder;
-    if (!model_folder_find(settings->model, &folder, err) || !choose_hosts(out, err) ||
-        !check_room(out, err) || !programs_find(&out->programs, err) ||
+    ModelPaths paths;
+    if (!input_find_model(settings, &paths, err) || !choose_hosts(out, err) || !check_room(out, err) ||
+        !programs_find(&out->programs, err) ||
         !network_choose(settings, &out->hosts, out->programs.mpirun.text, &out->network, err) ||
         !route_workers(out, err) || !secrets_make(&out->coordinator, &out->secrets, err))
         return false;
-    memcpy(out->worker.model, folder.text, strlen(folder.text) + 1);
+    memcpy(out->worker.model, paths.base.text, sizeof out->worker.model);
+    if (paths.adapter.text[0])
+        memcpy(out->worker.adapter, paths.adapter.text, sizeof out->worker.adapter);
     return settings->replicas == 1 || !settings->trace[0] ||
            error_input(err, "--trace records one replica. Leave out --replicas");
 }

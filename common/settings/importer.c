@@ -220,7 +220,8 @@ static bool apply_properties(Importer *importer, const char *path, Bytes text, E
 }
 
 static bool holds_model(const char *folder) {
-    return has_file(folder, "config.json") || has_file(folder, "params.json");
+    return has_file(folder, "config.json") || has_file(folder, "params.json") ||
+           has_file(folder, "adapter_config.json");
 }
 
 bool importer_read_properties(Importer *importer, const char *path, Bytes text, Error *err) {

@@ -62,13 +62,19 @@ static bool find_cache(Path *out, Error *err) {
                             "cache is. Give the folder that holds config.json");
 }
 
-/* `entry` is the cache's folder for one model, in which refs/main names a folder under snapshots/. */
-static bool find_main_snapshot(const char *entry, Path *out, Error *err) {
-    Path reference, snapshots, snapshot;
-    if (!path_join(&reference, entry, "refs/main", err) || !path_join(&snapshots, entry, "snapshots", err))
+/* `entry` is the cache's folder for one model, in which snapshots/ has a folder for each commit, and refs/ a
+ * file that names one for each branch or tag. */
+static bool find_snapshot(const char *entry, const char *revision, Path *out, Error *err) {
+    Path references, reference, snapshots, snapshot;
+    if (!path_join(&references, entry, "refs", err) ||
+        !path_join(&reference, references.text, revision, err) ||
+        !path_join(&snapshots, entry, "snapshots", err) ||
+        !path_join(&snapshot, snapshots.text, revision, err))
         return false;
+    if (strcmp(revision, MAIN_REVISION) != 0 && is_folder(snapshot.text))
+        return make_absolute(snapshot.text, out, err);
     if (!file_exists(reference.text))
-        return error_input(err, "the cache has no main revision. Give one of the folders in %s",
+        return error_input(err, "the cache has no %s revision. Give one of the folders in %s", revision,
                            snapshots.text);
     Bytes commit;
     if (!file_read_text(reference.text, KIB, &commit, err))
@@ -82,7 +88,7 @@ static bool find_main_snapshot(const char *entry, Path *out, Error *err) {
     return ok && make_absolute(snapshot.text, out, err);
 }
 
-static bool find_in_cache(const char *model, Path *out, Error *err) {
+static bool find_in_cache(const char *model, const char *revision, Path *out, Error *err) {
     char name[MAX_HUB_NAME + sizeof "models----"];
     const char *slash = strchr(model, '/');
     if (slash)
@@ -98,10 +104,14 @@ static bool find_in_cache(const char *model, Path *out, Error *err) {
                            "there is no such folder, and it is not in the Hugging Face cache at %s. Check "
                            "the path, or fetch it first with `hf download %s`",
                            cache.text, model);
-    return find_main_snapshot(entry.text, out, err);
+    return find_snapshot(entry.text, revision, out, err);
 }
 
 bool model_folder_find(const char *model, Path *out, Error *err) {
+    return model_folder_find_revision(model, MAIN_REVISION, out, err);
+}
+
+bool model_folder_find_revision(const char *model, const char *revision, Path *out, Error *err) {
     struct stat status;
     if (stat(model, &status) == 0) {
         if (S_ISDIR(status.st_mode))
@@ -118,5 +128,5 @@ bool model_folder_find(const char *model, Path *out, Error *err) {
         return error_input(err,
                            "cannot open the model folder %.512s: %s. Give the folder that holds config.json",
                            model, strerror(cause));
-    return find_in_cache(model, out, err) || error_context(err, "model %s", model);
+    return find_in_cache(model, revision, out, err) || error_context(err, "model %s", model);
 }

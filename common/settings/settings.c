@@ -48,6 +48,12 @@ static const Option TABLE[SETTING_COUNT] = {
                        .kind = OPTION_TEXT,
                        .placeholder = "MODEL",
                        .help = "a folder, a GGUF file, or org/name in the local Hugging Face cache"},
+    [SETTING_ADAPTER] =
+        {.name = "adapter",
+         FIELD(adapter),
+         .kind = OPTION_TEXT,
+         .placeholder = "DIR",
+         .help = "a LoRA adapter to merge while loading, or off (default: the one in the model's folder)"},
     [SETTING_RANKS] =
         {.name = "ranks",
          .letter = "n",

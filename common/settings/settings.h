@@ -18,6 +18,7 @@
 
 typedef enum {
     SETTING_MODEL,
+    SETTING_ADAPTER,
     SETTING_RANKS,
     SETTING_REPLICAS,
     SETTING_HOSTFILE,
@@ -66,7 +67,8 @@ typedef uint64_t SettingSet;
 
 /* Every program takes these, whether or not its Usage lists them. */
 #define SETTINGS_OF_ALL (SETTING_BIT(SETTING_QUIET) | SETTING_BIT(SETTING_CONFIG))
-#define SETTINGS_OF_REPLICA (SETTING_BIT(SETTING_MODEL) | SETTING_SPAN(SETTING_TP, SETTING_STEP_TIMEOUT))
+#define SETTINGS_OF_MODEL SETTING_SPAN(SETTING_MODEL, SETTING_ADAPTER)
+#define SETTINGS_OF_REPLICA (SETTINGS_OF_MODEL | SETTING_SPAN(SETTING_TP, SETTING_STEP_TIMEOUT))
 #define SETTINGS_OF_WORKER (SETTINGS_OF_REPLICA | SETTING_SPAN(SETTING_FIRST_GPU, SETTING_COORDINATOR))
 #define SETTINGS_OF_CLIENT SETTING_SPAN(SETTING_KEY_FILE, SETTING_COORDINATOR)
 #define SETTINGS_OF_COORDINATOR SETTING_SPAN(SETTING_SILENCE_TIMEOUT, SETTING_INSECURE)
@@ -84,7 +86,8 @@ typedef struct {
 /* Plain data, so that one rank can send it to the others. A number is 0 and a text is empty where it was
  * not given and has no fixed default. */
 typedef struct {
-    char model[PATH_MAX]; /* as typed; see model_folder_find */
+    char model[PATH_MAX];   /* as typed; see model_folder_find */
+    char adapter[PATH_MAX]; /* a folder, or "off" in any case */
     int ranks, replicas;
     char hostfile[PATH_MAX];
     int tp, pp;
