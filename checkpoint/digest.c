@@ -14,10 +14,17 @@ static Unit unit_after(const MatrixShape *shape, Unit before) {
     Unit unit = {{begin, end - begin}, {before.groups.begin + before.groups.count, 0}};
     if (shape->scattered_groups) /* every rank has all of a row's groups, and the first unit counts them */
         unit.groups.count = shape->first_column + begin == 0 ? shape->scattered_groups : 0;
-    else if (dtype_is_quantized(shape->dtype))
+    else if (dtype_is_quantized(shape->dtype) && !shape->fine.type)
         for (int column = begin; column < end; column = matrix_segment_end(shape, column))
             unit.groups.count++;
     return unit;
+}
+
+/* Adds the scales of the fine groups that the unit has columns of. */
+static uint64_t add_fine_scales(const MatrixShape *shape, const FineScale *row, Unit unit, uint64_t hash) {
+    int first = matrix_fine_group(shape, unit.columns.begin),
+        last = matrix_fine_group(shape, unit.columns.begin + unit.columns.count - 1);
+    return checksum_of(row + first, (size_t)(last + 1 - first) * sizeof *row, hash);
 }
 
 static uint64_t sum_unit(const MatrixShape *shape, const WeightBlock *block, Range rows, int first_row,
@@ -37,6 +44,9 @@ static uint64_t sum_unit(const MatrixShape *shape, const WeightBlock *block, Ran
             hash = checksum_of(block->scales + group, groups * sizeof *block->scales, hash);
         if (groups && shape->zero_points)
             hash = checksum_of(block->zeros + group, groups, hash);
+        if (shape->fine.type)
+            hash =
+                add_fine_scales(shape, block->fine + place * (size_t)matrix_fine_groups(shape), unit, hash);
         sum += random_mix(key + hash, (uint64_t)row);
     }
     return sum;

@@ -77,17 +77,30 @@ static void add_to_stack(const Index *index, TensorId tensor, Range parts, Stack
     }
 }
 
-/* Gives all the parts of the tensor's stack, in all its layer's experts, the one form that holds them. */
-static bool set_storage(const Index *index, Model *model, TensorId tensor, Error *err) {
+/* The one form that holds some parts, in all the experts of the tensor's layer. */
+static Storage common_storage(const Index *index, const Model *model, TensorId tensor, Range parts) {
     Stack stack = {0};
+    for (; model_has(model, tensor); tensor.expert++)
+        add_to_stack(index, tensor, parts, &stack);
+    return stack.storage;
+}
+
+/* Gives the parts of the tensor's stack one form, or each its own if one of them cannot share a form. */
+static bool set_storage(const Index *index, Model *model, TensorId tensor, Error *err) {
     Range parts = part_stack(tensor.part);
-    for (TensorId member = tensor; model_has(model, member); member.expert++)
-        add_to_stack(index, member, parts, &stack);
-    for (tensor.part = (Part)parts.begin; range_has(parts, tensor.part); tensor.part++)
-        if (!model_set_storage(model, tensor, &stack.storage))
+    bool apart = false;
+    for (int part = parts.begin; !part_is_per_expert(tensor.part) && range_has(parts, part); part++) {
+        Storage own = common_storage(index, model, tensor, (Range){part, 1});
+        apart |= !stack_mixes(&own);
+    }
+    TensorId each = tensor;
+    for (each.part = (Part)parts.begin; range_has(parts, each.part); each.part++) {
+        Storage storage = common_storage(index, model, tensor, apart ? (Range){(int)each.part, 1} : parts);
+        if (!model_set_storage(model, each, &storage))
             return error_input(
                 err, "the layers are stored in more than %d different forms, which is not supported",
                 MODEL_MAX_OTHER_STORAGE);
+    }
     return true;
 }
 

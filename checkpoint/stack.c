@@ -8,7 +8,13 @@ static Storage storage_of(const Piece *piece) {
     return piece->codes.dtype ? quantized_storage(&piece->codes) : (Storage){.dtype = piece->stored->dtype};
 }
 
+bool stack_mixes(const Storage *storage) {
+    return storage->dtype != DTYPE_FP8 && !storage->fine.type;
+}
+
 static bool can_share(const Storage *a, const Storage *b) {
+    if (!stack_mixes(a) || !stack_mixes(b))
+        return a->dtype == b->dtype && a->fine.type == b->fine.type && a->fine.minimums == b->fine.minimums;
     for (int i = 0; i < LEVELS; i++)
         if (a->levels[i] != b->levels[i])
             return false;

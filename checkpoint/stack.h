@@ -12,6 +12,9 @@ typedef struct {
     uint64_t map_hash; /* of the matrix in hand */
 } Stack;
 
+/* Whether pieces in this form can be held with those of another. Those in fp8 or with fine scales cannot. */
+bool stack_mixes(const Storage *storage);
+
 /* Call before each matrix's pieces. Experts share a form, but each may scatter its groups in its own way. */
 void stack_begin_matrix(Stack *stack);
 

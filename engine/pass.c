@@ -12,9 +12,16 @@ void pass_multiply(Pass *pass, const WeightSet *weights, Part part, MatmulOp op)
     if (pass->watcher.see)
         pass->watcher.see(pass->watcher.context, part, op.input, pass->rows);
     op.rows = pass->rows;
-    op.matrix = weights->of[part].matrix;
-    op.bias = op.output == pass->partial ? NULL : weights->of[part].bias;
-    pass->ok = pass->backend->matmul(pass->backend, &op, pass->err);
+    Range stack = part_stack(part);
+    for (int each = stack.begin; pass->ok && range_has(stack, each); each++) {
+        const Weight *weight = &weights->of[each];
+        if (!weight->matrix || weight->matrix == op.matrix)
+            continue;
+        op.matrix = weight->matrix;
+        op.bias = op.output == pass->partial ? NULL : weight->bias;
+        op.first_column = weight->first_row;
+        pass->ok = pass->backend->matmul(pass->backend, &op, pass->err);
+    }
 }
 
 void pass_sum_over_ranks(Pass *pass, Buffer *partial) {

@@ -1,5 +1,7 @@
 #include "engine/weights.h"
 
+#include "model/precision.h"
+
 #include <stdlib.h>
 
 typedef struct {
@@ -86,12 +88,32 @@ static bool load_parts(Loader *loader, Range parts, bool bias, Target *target) {
     return ok;
 }
 
-static bool load_stack(Loader *loader, Range parts, WeightSet *out) {
-    Target weights, biases;
-    if (!load_parts(loader, parts, false, &weights) || !load_parts(loader, parts, true, &biases))
-        return false;
-    for (Part part = (Part)parts.begin; range_has(parts, part); part++)
-        out->of[part] = (Weight){.matrix = weights.matrix, .values = weights.buffer, .bias = biases.buffer};
+/* The parts from `first`, and before `end`, that are held in one form. */
+static Range find_alike(const Loader *loader, Part first, Part end) {
+    TensorId tensor = {.part = first, .layer = loader->layer};
+    Storage form = precision_form(loader->model, tensor, loader->dtype);
+    for (tensor.part++; tensor.part < end; tensor.part++) {
+        Storage next = precision_form(loader->model, tensor, loader->dtype);
+        if (!storage_is_same(&form, &next))
+            break;
+    }
+    return (Range){(int)first, (int)(tensor.part - first)};
+}
+
+static bool load_stack(Loader *loader, Range stack, WeightSet *out) {
+    Part end = (Part)(stack.begin + stack.count), part = (Part)stack.begin;
+    for (int first_row = 0; part < end;) {
+        Range alike = find_alike(loader, part, end);
+        Target weights, biases;
+        if (!load_parts(loader, alike, false, &weights) || !load_parts(loader, alike, true, &biases))
+            return false;
+        for (; range_has(alike, part); part++)
+            out->of[part] = (Weight){.matrix = weights.matrix,
+                                     .values = weights.buffer,
+                                     .bias = biases.buffer,
+                                     .first_row = first_row};
+        first_row += weights.offset;
+    }
     return true;
 }
 

@@ -6,12 +6,13 @@
 #include "model/stream.h"
 
 /* A part, as a backend holds it. Whatever the model or the rank lacks is NULL. The parts of a stack, such as
- * Q, K and V, all name the one matrix and the one bias that hold them. */
+ * Q, K and V, that are alike in form all name the one matrix and the one bias that hold them. */
 typedef struct {
     Matrix *matrix;     /* for ROLE_MATRIX and ROLE_ROUTER */
     MatrixGroup *group; /* in its place, for a part that is per expert */
     Buffer *values;     /* for the other roles */
     Buffer *bias;       /* it has a row for each expert, if the part is per expert */
+    int first_row;      /* of the matrix, among those of the whole stack */
 } Weight;
 
 typedef struct {

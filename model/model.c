@@ -65,6 +65,12 @@ bool model_layers_alike(const Model *model, int layer, int other) {
 }
 
 Dtype model_stored_dtype(const Model *model) {
+    /* A GGUF file mixes types, and is named for the one that most of its weights have. */
+    int middle = model->layer_count / 2;
+    Storage up =
+        model_storage(model, (TensorId){.part = layer_up_part(&model->layers[middle]), .layer = middle});
+    if (up.fine.type)
+        return up.dtype;
     for (int part = PART_COUNT - 1; part >= 0; part--)
         if (part_is_in_layer((Part)part) && dtype_is_quantized(model->storage[part].dtype))
             return model->storage[part].dtype;

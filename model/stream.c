@@ -33,8 +33,8 @@ void stream_close(Stream *stream) {
 typedef struct {
     const Stream *stream;
     const Transfer *transfer;
-    size_t value_bytes, scale_bytes, zero_bytes, scratch_bytes; /* of one row */
-    uint64_t held_bytes;                                        /* of one row in a backend */
+    size_t value_bytes, scale_bytes, zero_bytes, fine_bytes, scratch_bytes; /* of one row */
+    uint64_t held_bytes;                                                    /* of one row in a backend */
     int lanes, block_rows;
     atomic_int next_row;
     atomic_bool failed;
@@ -45,7 +45,8 @@ static void divide_buffer(Move *move) {
     const Stream *stream = move->stream;
     Rect rect = move->transfer->rect;
     int threads = pool_threads(stream->pool);
-    size_t row_bytes = move->value_bytes + move->scale_bytes + move->zero_bytes + move->scratch_bytes;
+    size_t row_bytes =
+        move->value_bytes + move->scale_bytes + move->zero_bytes + move->fine_bytes + move->scratch_bytes;
     int room = (int)MAX(stream->buffer_bytes / row_bytes, 1);
     int rows = stream->source.transposed ? TRANSPOSED_ROWS : BLOCK_ELEMENTS / rect.columns.count;
     rows = MIN(rows, MIN(room / threads, ROUND_UP(CEIL_DIV(rect.rows.count, threads), PANEL_ROWS)));
@@ -60,14 +61,16 @@ static WeightBlock lane_block(const Move *move, int lane) {
     size_t values = ROUND_UP(rows * move->value_bytes, ALIGNMENT);
     size_t scales = ROUND_UP(rows * move->scale_bytes, ALIGNMENT);
     size_t zeros = ROUND_UP(rows * move->zero_bytes, ALIGNMENT);
+    size_t fine = ROUND_UP(rows * move->fine_bytes, ALIGNMENT);
     size_t scratch = ROUND_UP(rows * move->scratch_bytes, ALIGNMENT);
     size_t groups = move->transfer->shape.scattered_groups ? ROUND_UP(move->scratch_bytes, ALIGNMENT) : 0;
-    char *start = move->stream->buffer + (size_t)lane * (values + scales + zeros + scratch + groups);
+    char *start = move->stream->buffer + (size_t)lane * (values + scales + zeros + fine + scratch + groups);
     return (WeightBlock){.values = start,
                          .scales = (float *)(start + values),
                          .zeros = (int8_t *)(start + values + scales),
-                         .scratch = (float *)(start + values + scales + zeros),
-                         .column_groups = (int32_t *)(start + values + scales + zeros + scratch)};
+                         .fine = (FineScale *)(start + values + scales + zeros),
+                         .scratch = (float *)(start + values + scales + zeros + fine),
+                         .column_groups = (int32_t *)(start + values + scales + zeros + fine + scratch)};
 }
 
 static bool report(const Stream *stream, uint64_t more_bytes, Error *err) {
@@ -106,6 +109,7 @@ bool stream_move(Stream *stream, const Transfer *transfer, Error *err) {
                  .value_bytes = columns * dtype_size(shape->dtype),
                  .scale_bytes = (size_t)matrix_groups(shape) * sizeof(float),
                  .zero_bytes = shape->zero_points ? (size_t)matrix_groups(shape) : 0,
+                 .fine_bytes = (size_t)matrix_fine_groups(shape) * sizeof(FineScale),
                  .scratch_bytes = columns * sizeof(float),
                  .held_bytes = matrix_bytes(shape) / (uint64_t)ROUND_UP(shape->rows, PANEL_ROWS),
                  .err = err};

@@ -7,7 +7,7 @@
 
 /* Which numbers share one stored element. */
 typedef enum {
-    PACKED_COLUMNS,            /* adjacent ones of a row, from the lowest bits up. Or each has its own */
+    PACKED_COLUMNS,            /* adjacent ones of a row, from the lowest bits up; in bytes, of any width */
     PACKED_COLUMNS_HIGH_FIRST, /* the same, but a byte's high half comes first */
     PACKED_ROWS,               /* adjacent ones of a column, in 32 bits */
     PACKED_ROWS_EVEN_FIRST,    /* the same, in the order 0, 2, 4, 6, 1, 3, 5, 7 */
@@ -16,15 +16,15 @@ typedef enum {
 /* A matrix of floats or of small integers. An integer stands for ((its bits + addend) mod 2^bits) - centre.
  */
 typedef struct {
-    const StoredTensor *stored;        /* NULL for none */
-    int64_t row_stride, column_stride; /* in stored elements */
+    const StoredTensor *stored;               /* NULL for none */
+    int64_t first, row_stride, column_stride; /* in stored elements */
     Packing packing;
     int bits, addend, centre;
 } Table;
 
 /* Which scale and zero point belong to the code in row r and column c. */
 typedef enum {
-    GROUPS_OF_COLUMNS,  /* [r][c / group] */
+    GROUPS_OF_COLUMNS,  /* [r / group_rows][c / group] */
     GROUPS_OF_RUNS,     /* [0][(r × the piece's width + c) / group]: a run goes on into the next row */
     GROUPS_OF_SEGMENTS, /* [r][c's segment, in a matrix with this `unit` and `scale_columns`] */
     GROUPS_SCATTERED,   /* [r][map[c]] */
@@ -44,10 +44,19 @@ typedef struct {
     Table values, scales, zeros;
     Grouping grouping;
     int64_t group;
+    int group_rows;          /* 0 means 1 */
     const StoredTensor *map; /* of 32-bit integers */
     uint64_t map_hash;       /* differs between pieces that put one column in different groups */
     int unit, scale_columns, scattered_groups; /* as in MatrixShape */
     float scale_divisor;                       /* if it is not 0 */
     NestedScales nested;
     float levels[LEVELS];
+
+    /* A form with fine scales has no grouping and no zero points. If `values` is in GGUF's blocks, it has no
+     * other table either. Otherwise `scales`, which may be absent, has a column for each COARSE_COLUMNS. With
+     * minimums, each column of both tables is followed by the minimum's. */
+    FineForm fine;
+    Table fine_scales;  /* [r][c's fine group], in elements of fine_size bytes */
+    bool scales_divide; /* `scales` holds their reciprocals */
+    int row_step;       /* from one of the piece's rows to the next, among the stored ones; 0 means 1 */
 } Codes;

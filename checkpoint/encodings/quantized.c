@@ -1,7 +1,9 @@
 #include "checkpoint/encodings/quantized.h"
 
+#include "checkpoint/encodings/fine.h"
 #include "checkpoint/encodings/rounding.h"
 #include "checkpoint/encodings/table.h"
+#include "common/tensor/minifloat.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,7 +13,8 @@ Storage quantized_storage(const Codes *codes) {
     Storage storage = {.dtype = codes->dtype,
                        .scale_columns = codes->scale_columns,
                        .scattered_groups = codes->scattered_groups,
-                       .zero_points = codes->zeros.stored || codes->scattered_groups};
+                       .zero_points = codes->zeros.stored || codes->scattered_groups,
+                       .fine = codes->fine};
     memcpy(storage.levels, codes->levels, sizeof storage.levels);
     return storage;
 }
@@ -74,7 +77,7 @@ typedef struct {
 /* Where the tables keep a group of one row of codes. */
 static Cell cell_of(const Piece *piece, int row, Wanted group) {
     if (piece->codes.grouping != GROUPS_OF_RUNS)
-        return (Cell){row, group.place};
+        return (Cell){row / MAX(piece->codes.group_rows, 1), group.place};
     return (Cell){0, (int)(((int64_t)row * piece->rect.columns.count + group.place) / piece->codes.group)};
 }
 
@@ -159,15 +162,28 @@ bool quantized_read_map(const Piece *piece, Range columns, int32_t *out, Error *
 
 /* ---- Whole weights ---- */
 
+static bool check_e4m3(const StoredTensor *stored, Rect rect, const uint8_t *codes, size_t pitch,
+                       Error *err) {
+    int any_nan = 0;
+    for (int row = 0; row < rect.rows.count; row++, codes += pitch)
+        for (int column = 0; column < rect.columns.count; column++)
+            any_nan |= e4m3_is_nan(codes[column]);
+    return !any_nan || error_input(err, "%s in %s holds NaN. The file is damaged; copy it again",
+                                   stored->name, stored->path);
+}
+
 /* For a block that starts at the corner of `rect`, with rows of codes `pitch` apart. */
 static bool read_rect(const Piece *piece, Rect rect, const MatrixShape *shape, const WeightBlock *out,
                       size_t pitch, Error *err) {
     return table_read_integers(&piece->codes.values, stored_rect(piece, rect), out->values, pitch, err) &&
+           (shape->dtype != DTYPE_FP8 || check_e4m3(piece->stored, rect, out->values, pitch, err)) &&
            read_groups(piece, rect, shape, out, err) &&
            (!shape->scattered_groups || quantized_read_map(piece, rect.columns, out->column_groups, err));
 }
 
 bool quantized_copy(const Piece *piece, Rect wanted, const MatrixShape *shape, WeightBlock *out, Error *err) {
+    if (piece->codes.fine.type)
+        return fine_copy(piece, wanted, shape, out, err);
     Rect rect = rect_overlap(piece->rect, wanted);
     if (rect_area(rect) == 0)
         return true;
@@ -189,6 +205,7 @@ static void dequantize_row(const MatrixShape *shape, const float *levels, const 
         for (int end = matrix_segment_end(shape, column); column < end; column++) {
             int group = shape->scattered_groups ? row->column_groups[column] : segment;
             float level = dtype_has_levels(shape->dtype) ? levels[codes[column]]
+                          : shape->dtype == DTYPE_FP8    ? e4m3_to_float((uint8_t)codes[column])
                                                          : (float)(codes[column] - row->zeros[group]);
             out[column] = level * row->scales[group];
         }
@@ -196,6 +213,8 @@ static void dequantize_row(const MatrixShape *shape, const float *levels, const 
 }
 
 bool quantized_read(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
+    if (piece->codes.fine.type)
+        return fine_read(piece, rect, out, pitch, err);
     MatrixShape shape = stored_shape(piece, rect.columns);
     size_t groups = (size_t)matrix_groups(&shape), columns = (size_t)shape.columns;
     WeightBlock block = {.values = (int8_t *)(out + columns) - columns,

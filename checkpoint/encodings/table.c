@@ -2,6 +2,8 @@
 
 #include "checkpoint/encodings/floats.h"
 
+#include <stdlib.h>
+
 enum {
     TILE_WORDS = 1 << 14,
     TILE_LONGEST = 1024, /* elements down a tile, where the file runs that way */
@@ -36,8 +38,10 @@ Table table_transposed(Table table) {
 }
 
 static Piece piece_of(const Table *table) {
-    return (Piece){
-        .stored = table->stored, .row_stride = table->row_stride, .column_stride = table->column_stride};
+    return (Piece){.stored = table->stored,
+                   .first = table->first,
+                   .row_stride = table->row_stride,
+                   .column_stride = table->column_stride};
 }
 
 bool table_read_floats(const Table *table, Rect rect, float *out, Error *err) {
@@ -45,16 +49,24 @@ bool table_read_floats(const Table *table, Rect rect, float *out, Error *err) {
     return floats_read(&piece, rect, out, (size_t)rect.columns.count, err);
 }
 
+bool table_read_elements(const Table *table, Rect rect, void *out, Error *err) {
+    Piece piece = piece_of(table);
+    return piece_read(&piece, rect, out, (size_t)rect.columns.count, err);
+}
+
 bool table_read_raw(const StoredTensor *vector, Range elements, void *out, Error *err) {
     Table table = table_of(vector);
-    Piece piece = piece_of(&table);
-    return piece_read(&piece, (Rect){{0, 1}, elements}, out, (size_t)elements.count, err);
+    return table_read_elements(&table, (Rect){{0, 1}, elements}, out, err);
 }
 
 /* A copy of what a table's integers mean, which a store to bytes cannot alias. */
 typedef struct {
     uint8_t addend, mask, centre;
 } Meaning;
+
+static Meaning meaning_of(const Table *table) {
+    return (Meaning){(uint8_t)table->addend, (uint8_t)((1 << table->bits) - 1), (uint8_t)table->centre};
+}
 
 static int8_t decode(Meaning meaning, unsigned bits) {
     return (int8_t)(((bits + meaning.addend) & meaning.mask) - meaning.centre);
@@ -69,6 +81,22 @@ static void unpack_row(Meaning meaning, const uint32_t *restrict words, int shif
 static void unpack_bytes(Meaning meaning, const uint8_t *restrict bytes, int count, int8_t *restrict out) {
     for (int i = 0; i < count; i++)
         out[i] = decode(meaning, bytes[i]);
+}
+
+/* For widths that do not divide a byte, or do more than twice. A number may lie in two bytes. */
+static bool read_odd_widths(const Table *table, Rect rect, int8_t *out, size_t pitch, Error *err) {
+    Meaning meaning = meaning_of(table);
+    int bits = table->bits, first = rect.columns.begin * bits / 8;
+    Rect bytes = {rect.rows, {first, CEIL_DIV((rect.columns.begin + rect.columns.count) * bits, 8) - first}};
+    uint8_t *stored = calloc((size_t)rect_area(bytes) + 1, 1);
+    bool ok = stored ? table_read_elements(table, bytes, stored, err) : error_no_memory(err);
+    for (size_t row = 0; ok && row < (size_t)rect.rows.count; row++, out += pitch) {
+        const uint8_t *from = stored + row * (size_t)bytes.columns.count;
+        for (int i = 0, bit = rect.columns.begin * bits % 8; i < rect.columns.count; i++, bit += bits)
+            out[i] = decode(meaning, (unsigned)(from[bit / 8] | from[bit / 8 + 1] << 8) >> bit % 8);
+    }
+    free(stored);
+    return ok;
 }
 
 /* `flip` is 4 if a byte's high half comes first, or else 0. */
@@ -106,7 +134,7 @@ static Range numbers_of(Range elements, int sharing) {
 /* Unpacks the first row of `part`, the numbers that are wanted of a `tile` of stored elements. */
 static void unpack(const Table *table, Sharing sharing, Rect tile, const uint32_t *words, Rect part,
                    int8_t *out) {
-    Meaning meaning = {(uint8_t)table->addend, (uint8_t)((1 << table->bits) - 1), (uint8_t)table->centre};
+    Meaning meaning = meaning_of(table);
     int row = part.rows.begin, place = row % sharing.rows;
     size_t before = (size_t)(row / sharing.rows - tile.rows.begin) * (size_t)tile.columns.count;
     const uint8_t *bytes = (const uint8_t *)words + before * table->stored->element_size;
@@ -122,6 +150,8 @@ static void unpack(const Table *table, Sharing sharing, Rect tile, const uint32_
 }
 
 bool table_read_integers(const Table *table, Rect rect, int8_t *out, size_t pitch, Error *err) {
+    if (table->bits != 4 && table->bits != 8)
+        return read_odd_widths(table, rect, out, pitch, err);
     uint32_t words[TILE_WORDS];
     int size = (int)table->stored->element_size, each = size * 8 / table->bits,
         room = (int)sizeof words / size;

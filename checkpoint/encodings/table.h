@@ -20,5 +20,8 @@ bool table_read_integers(const Table *table, Rect rect, int8_t *out, size_t pitc
 /* One that is not finite is an input error. */
 bool table_read_floats(const Table *table, Rect rect, float *out, Error *err);
 
+/* The elements as they are stored, with no gaps between the rows. */
+bool table_read_elements(const Table *table, Rect rect, void *out, Error *err);
+
 /* Some elements of a vector, as they are stored. */
 bool table_read_raw(const StoredTensor *vector, Range elements, void *out, Error *err);

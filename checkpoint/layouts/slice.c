@@ -1,5 +1,7 @@
 #include "checkpoint/layouts/slice.h"
 
+#include "checkpoint/encodings/ggml.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -65,10 +67,13 @@ bool slice_check_shape(const StoredTensor *stored, const int64_t *shape, int dim
 bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error *err) {
     const Piece *piece = &slice->piece;
     const StoredTensor *stored = piece->stored;
-    if (stored->dtype == DTYPE_AUTO || (stored->dtype == DTYPE_INT8 && !piece->codes.dtype))
+    bool vector = tensor_is_vector(tensor), transposed = slice->transposed && !vector;
+    bool in_floats = stored->dtype != DTYPE_AUTO && stored->dtype != DTYPE_INT8;
+    bool in_codes =
+        stored->blocks ? !vector && !transposed : stored->dtype == DTYPE_INT8 && piece->codes.dtype;
+    if (!in_floats && !in_codes)
         return error_input(err, "%s in %s has the type %s; only F32, F16 and BF16 are read", stored->name,
                            stored->path, stored->type_name);
-    bool vector = tensor_is_vector(tensor), transposed = slice->transposed && !vector;
     int64_t whole[3] = {model->layers[tensor.layer].experts}, *shape = whole + slice->stacked;
     shape[transposed] = slice_runs(model, tensor, slice->order, piece->rect.rows.count).stored;
     shape[!transposed] = piece->rect.columns.count;
@@ -77,6 +82,15 @@ bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error 
 
 bool slice_add(Index *index, const Model *model, TensorId tensor, const Slice *slice, Error *err) {
     return slice_check(model, tensor, slice, err) && slice_place(index, model, tensor, slice, err);
+}
+
+/* For the matrix that begins at byte `first` of a tensor in GGUF's blocks. */
+static Codes describe_blocks(const StoredTensor *stored, int64_t first, int64_t row_bytes) {
+    Codes codes = {.dtype = stored->blocks->dtype,
+                   .values = {.stored = stored, .first = first, .row_stride = row_bytes, .column_stride = 1},
+                   .fine = stored->blocks->fine};
+    dtype_fixed_levels(codes.dtype, codes.levels);
+    return codes;
 }
 
 bool slice_place(Index *index, const Model *model, TensorId tensor, const Slice *slice, Error *err) {
@@ -89,7 +103,14 @@ bool slice_place(Index *index, const Model *model, TensorId tensor, const Slice 
     int64_t stride = strides[transposed],
             start = slice->stacked ? tensor.expert * piece.stored->strides[0] : 0;
     int length = pairs ? model->layers[tensor.layer].head_size / 2 : (int)runs.length;
-    piece.row_stride = stride * (pairs ? 2 : runs.step);
+    if (piece.stored->blocks)
+        piece.codes = describe_blocks(piece.stored, start, stride);
+    piece.codes.row_step = pairs ? 2 : (int)runs.step;
+    if (piece.codes.dtype && !piece.codes.fine.type && piece.codes.row_step > 1)
+        return error_input(err,
+                           "%s in %s has the rows of several matrices in turn, which is not supported in %s",
+                           piece.stored->name, piece.stored->path, dtype_name(piece.codes.dtype));
+    piece.row_stride = stride * piece.codes.row_step;
     piece.column_stride = vector ? 1 : strides[!transposed];
     for (int run = 0, done = 0; done < rows.count; run++, done += length) {
         int64_t row = pairs ? run / 2 * model->layers[tensor.layer].head_size + run % 2

@@ -58,6 +58,11 @@ static inline int fine_code_bias(Dtype dtype, FineForm form) {
     return form.minimums || dtype_has_levels(dtype) ? 0 : 1 << (dtype_bits(dtype) - 1);
 }
 
+/* A form with minimums holds two of each kind of scale. */
+static inline int fine_copies(FineForm form) {
+    return form.minimums ? 2 : 1;
+}
+
 /* The bytes that hold a `fine` or a `fine_minimum`. */
 static inline size_t fine_size(FineType type) {
     return type == FINE_FP16 ? 2 : 1;

@@ -39,7 +39,7 @@ int matrix_fine_groups(const MatrixShape *shape) {
 }
 
 static uint64_t fine_row_bytes(const MatrixShape *shape) {
-    size_t copies = shape->fine.minimums ? 2 : 1,
+    size_t copies = (size_t)fine_copies(shape->fine),
            groups = (size_t)(FINE_RUN_COLUMNS / fine_columns(shape->dtype));
     size_t run = (size_t)(FINE_RUN_COLUMNS * dtype_bits(shape->dtype) / 8) +
                  copies * groups * fine_size(shape->fine.type);
