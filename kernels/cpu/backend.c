@@ -79,7 +79,7 @@ static Matrix *describe_matrix(Cpu *cpu, const MatrixShape *shape, Error *err) {
     if (!column_groups)
         return NULL;
     matrix_lay_out(matrix, shape, segments, column_groups);
-    if (matrix->kernel == MATMUL_INTEGER)
+    if (matrix_quantizes_input(matrix))
         cpu->most_groups = MAX(cpu->most_groups, matrix->group_count);
     return matrix;
 }
@@ -118,7 +118,7 @@ static MatrixGroup *group_create(Backend *backend, const MatrixShape *shapes, in
         members[i] = describe_matrix(cpu, &shapes[i], err);
         if (!members[i])
             return NULL;
-        if (shapes[i].unit > 0 && members[i]->kernel == MATMUL_INTEGER)
+        if (shapes[i].unit > 0 && matrix_quantizes_input(members[i]))
             cpu->experts.most_groups = MAX(cpu->experts.most_groups, members[i]->group_count);
     }
     *group = (MatrixGroup){.count = count, .members = members};

@@ -55,7 +55,7 @@ static void route_task(void *context, int row, int thread) {
 
     /* Every gate and up has the same segments, so the row is quantized once for them all. */
     const Matrix *gate = op->gate->members[0];
-    if (gate->kernel == MATMUL_INTEGER) {
+    if (matrix_quantizes_input(gate)) {
         MatmulOp alone = {.first_row = row, .rows = 1, .matrix = gate, .input = op->input};
         char *groups =
             (char *)job->cpu->groups + (size_t)row * (size_t)gate->group_count * kernels->group_bytes;
@@ -122,7 +122,7 @@ static void *gather_input(const ExpertsJob *job, const ExpertChunk *chunk, const
     const Cpu *cpu = job->cpu;
     const Matrix *gate = job->op->gate->members[chunk->expert];
     const int32_t *rows = cpu->experts.rows + chunk->pairs.begin;
-    if (gate->kernel != MATMUL_INTEGER) {
+    if (!matrix_quantizes_input(gate)) {
         for (int i = 0; i < chunk->pairs.count; i++)
             memcpy(buffer_floats(room, i), buffer_floats(job->op->input, rows[i]),
                    (size_t)gate->shape.columns * sizeof(float));
@@ -243,7 +243,7 @@ static void expand_task(void *context, int number, int thread) {
         expand_columns(&task, (Range){begin, end - begin});
     }
     /* Whichever task finishes the chunk quantizes it, which saves a round. */
-    if (atomic_fetch_sub(&chunk->unfinished, 1) > 1 || down.matrix->kernel != MATMUL_INTEGER)
+    if (atomic_fetch_sub(&chunk->unfinished, 1) > 1 || !matrix_quantizes_input(down.matrix))
         return;
     for (int row = 0; row < down.rows; row += cpu->kernels->integer_tile_rows)
         cpu->kernels->quantize(&(MatmulJob){.op = &down, .groups = groups_of(cpu, chunk)}, row);

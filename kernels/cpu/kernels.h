@@ -27,12 +27,21 @@ typedef struct {
     bool ends_unit;
 } Segment;
 
-typedef enum { MATMUL_FLOAT, MATMUL_INTEGER, MATMUL_DEQUANTIZE, MATMUL_KERNELS } MatmulKernel;
+typedef enum {
+    MATMUL_FLOAT,
+    MATMUL_INTEGER,
+    MATMUL_DEQUANTIZE,
+    MATMUL_FINE,
+    MATMUL_FP8,
+    MATMUL_KERNELS
+} MatmulKernel;
 
 /* Rows are packed in panels of 16 that lie across a vector's lanes, so every output adds its terms in column
  * order, whatever the tile and however wide the registers.
  *   floats: [column][16 rows]
  *   codes:  for each segment, 16 fp32 scales, 16 fp16 zero points if there are any, and [word][16 rows]
+ *   fp8:    for each segment, 16 fp32 scales and [column][16 rows]
+ *   with fine scales: see fine.h
  * Scattered groups have all their scales and zero points at the panel's start. Codes are held plus
  * code_bias, and so are scattered zero points. */
 struct Matrix {
@@ -45,6 +54,11 @@ struct Matrix {
     int segment_count, group_count; /* the latter of activations */
     int32_t *column_groups;
 };
+
+/* Whether its kernel takes the input in groups of 8-bit integers. */
+static inline bool matrix_quantizes_input(const Matrix *matrix) {
+    return matrix->kernel == MATMUL_INTEGER || matrix->kernel == MATMUL_FINE;
+}
 
 static inline int code_bias(Dtype dtype) {
     return dtype == DTYPE_INT8 ? 128 : dtype == DTYPE_INT4 ? 8 : 0;

@@ -1,20 +1,43 @@
 #include "kernels/cpu/matrix.h"
 
-#include "common/tensor/half.h"
+#include "common/tensor/minifloat.h"
 #include "common/tensor/transpose.h"
+#include "kernels/cpu/fine.h"
 
 static int word_count(const Matrix *matrix, const Segment *segment) {
     return CEIL_DIV(segment->count * dtype_bits(matrix->shape.dtype), 32);
 }
 
+static MatmulKernel choose_kernel(const MatrixShape *shape) {
+    if (!dtype_is_quantized(shape->dtype))
+        return MATMUL_FLOAT;
+    if (shape->fine.type)
+        return MATMUL_FINE;
+    if (shape->dtype == DTYPE_FP8)
+        return MATMUL_FP8;
+    return dtype_has_levels(shape->dtype) || shape->scattered_groups ? MATMUL_DEQUANTIZE : MATMUL_INTEGER;
+}
+
+static size_t scale_bytes(const MatrixShape *shape) {
+    if (shape->fine.type)
+        return (size_t)fine_copies(shape->fine) * coarse_vector_bytes(shape->fine.type);
+    return SCALE_BYTES + (shape->zero_points ? ZERO_BYTES : 0);
+}
+
+/* What follows a segment's scales. */
+static size_t code_bytes(const Matrix *matrix, const Segment *segment) {
+    const MatrixShape *shape = &matrix->shape;
+    if (shape->fine.type)
+        return (size_t)CEIL_DIV(segment->count, FINE_RUN_COLUMNS) * run_bytes(shape->dtype, shape->fine);
+    return (size_t)word_count(matrix, segment) * WORD_BYTES;
+}
+
 void matrix_lay_out(Matrix *matrix, const MatrixShape *shape, Segment *segments, int32_t *column_groups) {
     Dtype dtype = shape->dtype;
     *matrix = (Matrix){.shape = *shape,
-                       .kernel = !dtype_is_quantized(dtype)                           ? MATMUL_FLOAT
-                                 : dtype_has_levels(dtype) || shape->scattered_groups ? MATMUL_DEQUANTIZE
-                                                                                      : MATMUL_INTEGER,
+                       .kernel = choose_kernel(shape),
                        .panels = CEIL_DIV(shape->rows, LANES),
-                       .scale_bytes = SCALE_BYTES + (shape->zero_points ? ZERO_BYTES : 0),
+                       .scale_bytes = scale_bytes(shape),
                        .segments = segments,
                        .column_groups = column_groups};
     size_t offset = shape->scattered_groups ? (size_t)matrix_groups(shape) * matrix->scale_bytes : 0;
@@ -24,7 +47,7 @@ void matrix_lay_out(Matrix *matrix, const MatrixShape *shape, Segment *segments,
         Segment *segment = &segments[matrix->segment_count++];
         *segment = (Segment){begin, end - begin, offset, shape->unit && end == matrix_unit_end(shape, begin)};
         matrix->group_count += CEIL_DIV(segment->count, GROUP_COLUMNS);
-        offset += (size_t)word_count(matrix, segment) * WORD_BYTES;
+        offset += code_bytes(matrix, segment);
     }
     matrix->panel_bytes =
         matrix->kernel == MATMUL_FLOAT ? (size_t)shape->columns * LANES * dtype_size(dtype) : offset;
@@ -73,6 +96,16 @@ static void pack_codes(Matrix *matrix, const WeightBlock *block) {
     }
 }
 
+static void pack_fp8(Matrix *matrix, const WeightBlock *block) {
+    char *lane = panel_of(matrix, block->rows.begin) + block->rows.begin % LANES;
+    for (const Segment *segment = matrix->segments; segment < matrix->segments + matrix->segment_count;
+         segment++) {
+        Transposition panel = {(size_t)block->rows.count, (size_t)segment->count, 1,
+                               (size_t)matrix->shape.columns, LANES};
+        transpose(&panel, (const char *)block->values + segment->begin, lane + segment->offset);
+    }
+}
+
 static void pack_scales(Matrix *matrix, const WeightBlock *block, int groups) {
     const MatrixShape *shape = &matrix->shape;
     int lane = block->rows.begin % LANES, bias = shape->scattered_groups ? code_bias(shape->dtype) : 0;
@@ -99,10 +132,13 @@ void matrix_pack(Matrix *matrix, const WeightBlock *block) {
                             .values = (char *)block->values + (size_t)done * row_bytes};
         if (matrix->kernel == MATMUL_FLOAT) {
             pack_floats(matrix, &part);
+        } else if (matrix->kernel == MATMUL_FINE) {
+            part.fine = block->fine + (size_t)done * (size_t)matrix_fine_groups(shape);
+            fine_pack(matrix, &part, panel_of(matrix, first));
         } else {
             part.scales = block->scales + (size_t)done * (size_t)groups;
             part.zeros = shape->zero_points ? block->zeros + (size_t)done * (size_t)groups : NULL;
-            pack_codes(matrix, &part);
+            (matrix->kernel == MATMUL_FP8 ? pack_fp8 : pack_codes)(matrix, &part);
             pack_scales(matrix, &part, groups);
         }
         done += part.rows.count;
@@ -127,6 +163,13 @@ static float unpack_code(const Matrix *matrix, int row, int s, int column) {
     return level * ((const float *)scales)[lane];
 }
 
+static float unpack_fp8(const Matrix *matrix, int row, int s, int column) {
+    const char *codes = panel_of(matrix, row) + matrix->segments[s].offset;
+    int lane = row % LANES;
+    return e4m3_to_float((uint8_t)codes[column * LANES + lane]) *
+           ((const float *)(codes - SCALE_BYTES))[lane];
+}
+
 void matrix_unpack_row(const Matrix *matrix, int row, double *out) {
     const char *at = panel_of(matrix, row);
     Dtype dtype = matrix->shape.dtype;
@@ -137,7 +180,11 @@ void matrix_unpack_row(const Matrix *matrix, int row, double *out) {
                                                 : bf16_to_float(((const uint16_t *)at)[i]);
         return;
     }
+    if (matrix->kernel == MATMUL_FINE) {
+        fine_unpack_row(matrix, at, row % LANES, out);
+        return;
+    }
     for (int s = 0; s < matrix->segment_count; s++)
         for (int column = 0; column < matrix->segments[s].count; column++)
-            *out++ = unpack_code(matrix, row, s, column);
+            *out++ = (matrix->kernel == MATMUL_FP8 ? unpack_fp8 : unpack_code)(matrix, row, s, column);
 }

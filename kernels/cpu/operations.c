@@ -124,7 +124,7 @@ static bool matmul(Backend *backend, const MatmulOp *op, Error *err) {
     int bands = CEIL_DIV(op->rows, BAND_ROWS);
     if (matrix->shape.dtype == DTYPE_FP32 && bands > matrix_run(matrix))
         return run(backend, op, bands, band_task, err);
-    if (matrix->kernel == MATMUL_INTEGER)
+    if (matrix_quantizes_input(matrix))
         run(backend, op, CEIL_DIV(op->rows, cpu->kernels->integer_tile_rows), quantize_task, err);
     int cached = (int)(TASK_WEIGHT_BYTES / MAX(MAX_TILE_PANELS * matrix->panel_bytes, 1));
     int shared = matrix_run(matrix) / (pool_threads(cpu->pool) * LEAST_TASKS_A_THREAD);

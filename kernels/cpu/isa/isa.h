@@ -6,10 +6,39 @@
 /* One row's activations for up to 32 columns. */
 typedef struct {
     float scale;
-    int32_t offset; /* the multiple of the codes' sum that undoes the weights' bias */
-    float total;    /* minus the sum of the segment's activations up to here, for the zero points */
+    union {
+        struct {
+            int32_t offset; /* the multiple of the codes' sum that undoes the weights' bias */
+            float total;    /* minus the sum of the segment's activations up to here, for the zero points */
+        };
+        /* For weights with fine scales, one of these for each fine group: */
+        int32_t fine_offsets[2]; /* as `offset` */
+        float fine_totals[2];    /* if they have minimums: minus the sum of its activations */
+    };
     int8_t codes[GROUP_COLUMNS];
 } Group;
+
+/* The groups of one tile's rows lie together, as [group][row]. */
+INLINE Group *tile_groups(const MatmulJob *job, int first_row) {
+    return (Group *)job->groups + (size_t)first_row * (size_t)job->op->matrix->group_count;
+}
+
+/* With fine scales, the byte that a weight gives to a dot product is its level × a factor + a bias. E2M1's
+ * levels are whole once they are doubled. */
+INLINE float fine_level_factor(Dtype dtype) {
+    return dtype == DTYPE_MXFP4 || dtype == DTYPE_NVFP4 ? 2 : 1;
+}
+
+INLINE bool fine_fills_bytes(Dtype dtype) {
+    return dtype == DTYPE_INT8 || dtype == DTYPE_IQ4;
+}
+
+INLINE int fine_operand_bias(Dtype dtype, FineForm form) {
+    enum { LARGEST_DOUBLED_E2M1 = 12 };
+    return fine_fills_bytes(dtype)   ? QUADS_BIAS
+           : dtype_has_levels(dtype) ? LARGEST_DOUBLED_E2M1
+                                     : fine_code_bias(dtype, form);
+}
 
 /* Writes a segment of one panel in fp32. */
 typedef void WidenSegment(const Matrix *matrix, const Segment *segment, const char *panel, float *out);
@@ -20,6 +49,8 @@ void KERNEL(quantize)(const MatmulJob *job, int first_row);
 void KERNEL(gather)(const void *quantized, int groups_a_row, const int32_t *rows, int count, void *out);
 void KERNEL(matmul_dequantize)(const MatmulJob *job, Range task);
 void KERNEL(matmul_integer)(const MatmulJob *job, Range task);
+void KERNEL(matmul_fine)(const MatmulJob *job, Range task);
+void KERNEL(matmul_fp8)(const MatmulJob *job, Range task);
 void KERNEL(matmul_float)(const MatmulJob *job, Range task);
 void KERNEL(store)(const StoreOp *op, const RowRun *run);
 void KERNEL(attend)(const AttendOp *op, const RowRun *run, int kv_head, float *scores);

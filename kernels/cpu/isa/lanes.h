@@ -2,6 +2,7 @@
  * roundings, so one kernel source gives the same bits on all. lanes_portable.h defines their meaning. */
 #pragma once
 
+#include "common/tensor/minifloat.h"
 #include "kernels/cpu/kernels.h"
 
 #include <math.h>

@@ -19,6 +19,7 @@ typedef struct {
 } Ints;
 
 typedef Ints Quads;
+typedef __m256i ByteTable;
 
 #define LANES_BINARY(name, intrinsic)                                                                   \
     INLINE Lanes lanes_##name(Lanes a, Lanes b) {                                                       \
@@ -49,6 +50,30 @@ INLINE __m256 eight_load_bf16(const __m128i *from) {
 
 INLINE Lanes lanes_load_bf16(const void *from) {
     return (Lanes){eight_load_bf16(from), eight_load_bf16((const __m128i *)from + 1)};
+}
+
+INLINE __m256i eight_load_int8(const int8_t *from) {
+    return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from));
+}
+
+INLINE Lanes lanes_load_int8(const void *from) {
+    return (Lanes){_mm256_cvtepi32_ps(eight_load_int8(from)),
+                   _mm256_cvtepi32_ps(eight_load_int8((const int8_t *)from + 8))};
+}
+
+INLINE Lanes lanes_load_e4m3(const void *from) {
+    __m256i halves = e4m3_as_fp16(from);
+    return (Lanes){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
+                   _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
+}
+
+INLINE __m256 eight_load_e8m0(const uint8_t *from) {
+    return _mm256_castsi256_ps(
+        _mm256_slli_epi32(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from)), 23));
+}
+
+INLINE Lanes lanes_load_e8m0(const void *from) {
+    return (Lanes){eight_load_e8m0(from), eight_load_e8m0((const uint8_t *)from + 8)};
 }
 
 INLINE void lanes_store(float *to, Lanes a) {
@@ -172,6 +197,26 @@ INLINE Ints ints_and(Ints a, int32_t mask) {
     return (Ints){_mm256_and_si256(a.low, masks), _mm256_and_si256(a.high, masks)};
 }
 
+INLINE Ints ints_shift_left(Ints a, int bits) {
+    return (Ints){_mm256_slli_epi32(a.low, bits), _mm256_slli_epi32(a.high, bits)};
+}
+
+INLINE Ints ints_or(Ints a, Ints b) {
+    return (Ints){_mm256_or_si256(a.low, b.low), _mm256_or_si256(a.high, b.high)};
+}
+
+INLINE ByteTable byte_table_load(const uint8_t *bytes) {
+    return _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)bytes));
+}
+
+INLINE Ints ints_look_up_bytes(ByteTable table, Ints indices) {
+    return (Ints){_mm256_shuffle_epi8(table, indices.low), _mm256_shuffle_epi8(table, indices.high)};
+}
+
+INLINE Ints byte_dot_add(Ints sums, Ints weights, const int8_t *codes) {
+    return ints_add_dot(sums, weights, codes);
+}
+
 INLINE __m256 eight_look_up(Lanes table, __m256i indices) {
     return _mm256_blendv_ps(_mm256_permutevar8x32_ps(table.low, indices),
                             _mm256_permutevar8x32_ps(table.high, indices),
@@ -217,7 +262,7 @@ INLINE void levels_look_up_quad(const Levels *levels, Ints codes, Lanes *out) {
     FOR_QUAD(c) out[c] = (Lanes){low[c], high[c]};
 }
 
-/* Sums in 16 bits, which 16 products of 15 and 127 do not overflow. */
+/* Sums in 16 bits, which 16 products of 15 and 127, or 8 of 31 and 127, do not overflow. */
 INLINE Ints nibble_dot_begin(int32_t offset) {
     (void)offset;
     return ints_set(0);

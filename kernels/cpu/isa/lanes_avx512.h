@@ -13,6 +13,7 @@
 typedef __m512 Lanes;
 typedef __m512i Ints;
 typedef __m512i Quads;
+typedef __m512i ByteTable;
 
 #define LANES_BINARY(name, intrinsic)             \
     INLINE Lanes lanes_##name(Lanes a, Lanes b) { \
@@ -38,6 +39,18 @@ INLINE Lanes lanes_load_fp16(const void *from) {
 
 INLINE Lanes lanes_load_bf16(const void *from) {
     return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16));
+}
+
+INLINE Lanes lanes_load_int8(const void *from) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from)));
+}
+
+INLINE Lanes lanes_load_e4m3(const void *from) {
+    return _mm512_cvtph_ps(e4m3_as_fp16(from));
+}
+
+INLINE Lanes lanes_load_e8m0(const void *from) {
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu8_epi32(_mm_loadu_si128(from)), 23));
 }
 
 INLINE void lanes_store(float *to, Lanes a) {
@@ -122,6 +135,26 @@ INLINE Ints ints_shift_right(Ints a, int bits) {
 
 INLINE Ints ints_and(Ints a, int32_t mask) {
     return _mm512_and_si512(a, ints_set(mask));
+}
+
+INLINE Ints ints_shift_left(Ints a, int bits) {
+    return _mm512_slli_epi32(a, (unsigned)bits);
+}
+
+INLINE Ints ints_or(Ints a, Ints b) {
+    return _mm512_or_si512(a, b);
+}
+
+INLINE ByteTable byte_table_load(const uint8_t *bytes) {
+    return _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)bytes));
+}
+
+INLINE Ints ints_look_up_bytes(ByteTable table, Ints indices) {
+    return _mm512_shuffle_epi8(table, indices);
+}
+
+INLINE Ints byte_dot_add(Ints sums, Ints weights, const int8_t *codes) {
+    return ints_add_dot(sums, weights, codes);
 }
 
 INLINE Lanes lanes_look_up(Lanes table, Ints indices) {

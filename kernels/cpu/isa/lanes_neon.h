@@ -19,6 +19,7 @@ typedef struct {
 } Ints;
 
 typedef Ints Quads;
+typedef uint8x16_t ByteTable;
 
 #define FOR_QUARTERS UNROLLED for (int i = 0; i < 4; i++)
 #define RETURN_EACH(Type, value)         \
@@ -58,6 +59,26 @@ INLINE Lanes lanes_load_fp16(const void *from) {
 
 INLINE Lanes lanes_load_bf16(const void *from) {
     RETURN_EACH(Lanes, vreinterpretq_f32_u32(vshll_n_u16(vld1_u16((const uint16_t *)from + 4 * i), 16)));
+}
+
+/* Quarter `i` of 16 bytes, widened with their signs. */
+INLINE int16x4_t four_load_int8(const void *from, int i) {
+    int16x8_t eight = vmovl_s8(vld1_s8((const int8_t *)from + i / 2 * 8));
+    return i % 2 ? vget_high_s16(eight) : vget_low_s16(eight);
+}
+
+INLINE Lanes lanes_load_int8(const void *from) {
+    RETURN_EACH(Lanes, vcvtq_f32_s32(vmovl_s16(four_load_int8(from, i))));
+}
+
+/* The shift leaves the sign in bits 15 and 14 of an fp16, and the mask clears the second. */
+INLINE Lanes lanes_load_e4m3(const void *from) {
+    RETURN_EACH(Lanes, vcvt_f32_f16(vreinterpret_f16_s16(
+                           vbic_s16(vshl_n_s16(four_load_int8(from, i), 7), vdup_n_s16(0x4000)))));
+}
+
+INLINE Lanes lanes_load_e8m0(const void *from) {
+    RETURN_EACH(Lanes, vabsq_f32(vreinterpretq_f32_s32(vshlq_n_s32(vmovl_s16(four_load_int8(from, i)), 23))));
 }
 
 INLINE void lanes_store(float *to, Lanes a) {
@@ -143,6 +164,26 @@ INLINE Ints ints_shift_right(Ints a, int bits) {
 
 INLINE Ints ints_and(Ints a, int32_t mask) {
     RETURN_EACH(Ints, vandq_s32(a.at[i], vdupq_n_s32(mask)));
+}
+
+INLINE Ints ints_shift_left(Ints a, int bits) {
+    RETURN_EACH(Ints, vshlq_s32(a.at[i], vdupq_n_s32(bits)));
+}
+
+INLINE Ints ints_or(Ints a, Ints b) {
+    RETURN_EACH(Ints, vorrq_s32(a.at[i], b.at[i]));
+}
+
+INLINE ByteTable byte_table_load(const uint8_t *bytes) {
+    return vld1q_u8(bytes);
+}
+
+INLINE Ints ints_look_up_bytes(ByteTable table, Ints indices) {
+    RETURN_EACH(Ints, vreinterpretq_s32_u8(vqtbl1q_u8(table, vreinterpretq_u8_s32(indices.at[i]))));
+}
+
+INLINE Ints byte_dot_add(Ints sums, Ints weights, const int8_t *codes) {
+    return ints_add_dot(sums, weights, codes);
 }
 
 /* The instruction looks up bytes, so an index becomes those of its float's four. */

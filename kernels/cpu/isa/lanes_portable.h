@@ -19,6 +19,10 @@ typedef struct {
     int32_t at[LANES];
 } Ints;
 
+typedef struct {
+    uint8_t at[LEVELS];
+} ByteTable;
+
 typedef const uint8_t *Quads; /* [16 rows][4 columns] */
 
 #define RETURN_EACH(Type, value)    \
@@ -62,6 +66,20 @@ static inline Lanes lanes_load_fp16(const void *from) {
 
 static inline Lanes lanes_load_bf16(const void *from) {
     RETURN_EACH(Lanes, bf16_to_float(((const uint16_t *)from)[i]));
+}
+
+static inline Lanes lanes_load_int8(const void *from) {
+    RETURN_EACH(Lanes, ((const int8_t *)from)[i]);
+}
+
+/* Each is E4M3_OVER_FP16 times too small. */
+static inline Lanes lanes_load_e4m3(const void *from) {
+    RETURN_EACH(Lanes, e4m3_to_float(((const uint8_t *)from)[i]) / E4M3_OVER_FP16);
+}
+
+/* A byte of 0 gives 0, and not the subnormal 2^-127 that it stands for. */
+static inline Lanes lanes_load_e8m0(const void *from) {
+    RETURN_EACH(Lanes, float_of_bits((uint32_t)((const uint8_t *)from)[i] << 23));
 }
 
 static inline void lanes_store(float *to, Lanes a) {
@@ -155,13 +173,38 @@ static inline Ints ints_and(Ints a, int32_t mask) {
     RETURN_EACH(Ints, a.at[i] & mask);
 }
 
+static inline Ints ints_shift_left(Ints a, int bits) {
+    RETURN_EACH(Ints, (int32_t)((uint32_t)a.at[i] << bits));
+}
+
+static inline Ints ints_or(Ints a, Ints b) {
+    RETURN_EACH(Ints, a.at[i] | b.at[i]);
+}
+
+static inline ByteTable byte_table_load(const uint8_t *bytes) {
+    RETURN_EACH(ByteTable, bytes[i]);
+}
+
+/* Replaces each byte, which must be below 16. */
+static inline Ints ints_look_up_bytes(ByteTable table, Ints indices) {
+    uint8_t *bytes = (uint8_t *)indices.at;
+    for (size_t i = 0; i < sizeof indices.at; i++)
+        bytes[i] = table.at[bytes[i]];
+    return indices;
+}
+
+/* As ints_add_dot, for bytes that are below 128 or else have QUADS_BIAS in them. */
+static inline Ints byte_dot_add(Ints sums, Ints weights, const int8_t *codes) {
+    return ints_add_dot(sums, quads_load(weights.at), codes);
+}
+
 /* By the low four bits. */
 static inline Lanes lanes_look_up(Lanes table, Ints indices) {
     RETURN_EACH(Lanes, table.at[indices.at[i] & 15]);
 }
 
-/* The offset plus up to eight products of four bytes below 16 with four codes. Between its beginning and its
- * end, the sum may have any form. */
+/* The offset plus up to eight products of four bytes below 16 with four codes, or four products of bytes
+ * below 32. Between its beginning and its end, the sum may have any form. */
 static inline Ints nibble_dot_begin(int32_t offset) {
     return ints_set(offset);
 }

@@ -5,6 +5,13 @@
 
 #define ROUND_NEAREST (_MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)
 
+/* The 16 E4M3s as fp16s that are E4M3_OVER_FP16 times smaller. Widening copies the sign to bits 15 and 14 of
+ * the result, and the mask clears the second. */
+INLINE __m256i e4m3_as_fp16(const void *from) {
+    __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(_mm_loadu_si128(from)), 7);
+    return _mm256_and_si256(shifted, _mm256_set1_epi16(~0x4000));
+}
+
 INLINE float eight_sum(__m256 eight) {
     __m128 four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
     __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));

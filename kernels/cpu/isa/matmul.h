@@ -73,7 +73,8 @@ INLINE void tile_prefetch_output(const Tile *tile, int panels, int rows) {
     const Buffer *output = tile->op->output;
     size_t bytes = LANES * output->element_size, stride = (size_t)output->stride * output->element_size;
     FOR_ROWS(r) {
-        const char *row = (const char *)output->data + (size_t)tile_output_row(tile, r) * stride;
+        const char *row = (const char *)output->data + (size_t)tile_output_row(tile, r) * stride +
+                          (size_t)tile->op->first_column * sizeof(float);
         FOR_PANELS(p) {
             const char *at = row + (size_t)(tile->panel + p * tile->run) * bytes;
             __builtin_prefetch(at, 1, 2);
@@ -124,8 +125,21 @@ INLINE void units_end(Units *units, const Tile *tile, int panels, int rows) {
 /* Where the tile's first row of a panel goes, or NULL past the matrix's end. */
 INLINE float *tile_output(const Tile *tile, int p) {
     int panel = tile->panel + p * tile->run;
-    return panel < tile->op->matrix->panels ? buffer_floats(tile->op->output, tile->first_row) + panel * LANES
-                                            : NULL;
+    if (panel >= tile->op->matrix->panels)
+        return NULL;
+    return buffer_floats(tile->op->output, tile->first_row) + tile->op->first_column + panel * LANES;
+}
+
+/* The floats from there to the end of the row, which are fewer than a vector's only if the product begins
+ * inside one. */
+INLINE int tile_output_room(const Tile *tile, int p) {
+    return tile->op->output->stride - tile->op->first_column - (tile->panel + p * tile->run) * LANES;
+}
+
+static __attribute__((noinline, cold)) void copy_short_rows(float *to, size_t stride, const Lanes *from,
+                                                            int rows, int count) {
+    for (int r = 0; r < rows; r++)
+        lanes_store_first(to + (size_t)r * stride, from[r], count);
 }
 
 INLINE void tile_load(TileSums sums, const Tile *tile, int panels, int rows) {
@@ -133,7 +147,7 @@ INLINE void tile_load(TileSums sums, const Tile *tile, int panels, int rows) {
     FOR_PANELS(p) {
         const float *from = tile_output(tile, p);
         if (from)
-            FOR_ROWS(r) sums[p][r] = lanes_load(from + (size_t)r * stride);
+            FOR_ROWS(r) sums[p][r] = lanes_load_first(from + (size_t)r * stride, tile_output_room(tile, p));
     }
 }
 
@@ -145,6 +159,12 @@ INLINE void tile_store(TileSums sums, const Tile *tile, const Buffer *bias, int 
             continue;
         int first = (tile->panel + p * tile->run) * LANES;
         Lanes added = bias ? lanes_load(buffer_floats(bias, 0) + first) : lanes_set(0);
-        FOR_ROWS(r) lanes_store(out + (size_t)r * stride, lanes_add(sums[p][r], added));
+        if (tile_output_room(tile, p) >= LANES) {
+            FOR_ROWS(r) lanes_store(out + (size_t)r * stride, lanes_add(sums[p][r], added));
+            continue;
+        }
+        Lanes results[MAX_TILE_ROWS];
+        FOR_ROWS(r) results[r] = lanes_add(sums[p][r], added);
+        copy_short_rows(out, stride, results, rows, tile_output_room(tile, p));
     }
 }

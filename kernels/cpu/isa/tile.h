@@ -12,6 +12,7 @@ INLINE void prefetch_stream(const char *reading, int streams) {
 }
 
 typedef Lanes TileSums[MAX_TILE_PANELS][MAX_TILE_ROWS];
+typedef Ints TileDots[MAX_TILE_PANELS][MAX_TILE_ROWS];
 
 #define FOR_PANELS(p) UNROLLED for (int p = 0; p < panels; p++) /* NOLINT(bugprone-macro-parentheses) */
 #define FOR_ROWS(r) UNROLLED for (int r = 0; r < rows; r++)     /* NOLINT(bugprone-macro-parentheses) */
@@ -30,12 +31,15 @@ INLINE void tile_clear(TileSums sums, int panels, int rows) {
 }
 
 INLINE size_t column_bytes(Dtype dtype) {
-    return dtype == DTYPE_FP32 ? LANES * sizeof(float) : LANES * sizeof(uint16_t);
+    return dtype == DTYPE_FP32  ? LANES * sizeof(float)
+           : dtype == DTYPE_FP8 ? LANES
+                                : LANES * sizeof(uint16_t);
 }
 
 INLINE Lanes column_load(const void *from, Dtype dtype) {
     return dtype == DTYPE_FP32   ? lanes_load(from)
            : dtype == DTYPE_FP16 ? lanes_load_fp16(from)
+           : dtype == DTYPE_FP8  ? lanes_load_e4m3(from)
                                  : lanes_load_bf16(from);
 }
 

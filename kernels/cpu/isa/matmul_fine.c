@@ -1,0 +1,194 @@
+/* Weights with fine scales, times activations quantized to 8 bits in groups. Within a fine group the sum is
+ * an exact integer, which is added in fp32 with both sides' scales. A minimum multiplies the sum of the
+ * group's activations. kernels/cpu/fine.h says how the weights lie. */
+#include "kernels/cpu/fine.h"
+#include "kernels/cpu/isa/isa.h"
+#include "kernels/cpu/isa/matmul.h"
+
+/* All but `fine.type` are constants where the functions below are inlined. */
+typedef struct {
+    Dtype dtype;
+    int bits;
+    FineForm fine;
+    ByteTable operands; /* for each code, if the type has levels */
+} Form;
+
+/* One quad's bits of a plane, moved to bit `place` of each byte. */
+INLINE Ints load_plane(const char *plane, int width, int quad, int place) {
+    int bit = quad * width, shift = bit % 8 - place;
+    Ints word = ints_load(plane + bit / 8 * WORD_BYTES);
+    return ints_and(shift < 0 ? ints_shift_left(word, -shift) : ints_shift_right(word, shift),
+                    0x01010101 * (((1 << width) - 1) << place));
+}
+
+INLINE Ints load_operands(const char *words, int quad, const Form *form) {
+    int low = fine_low_bits(form->bits);
+    Ints codes = load_plane(words, low, quad, 0);
+    if (form->bits > low)
+        return ints_or(codes, load_plane(words + low * WORD_BYTES, form->bits - low, quad, low));
+    return dtype_has_levels(form->dtype) ? ints_look_up_bytes(form->operands, codes) : codes;
+}
+
+/* Whether a fine group's products are small enough for nibble_dot_add. */
+INLINE bool is_narrow(const Form *form) {
+    return form->dtype == DTYPE_NVFP4 || (form->bits <= 4 && !dtype_has_levels(form->dtype));
+}
+
+/* The integer sums of fine group `g` of a run. */
+INLINE void dot_group(TileDots dots, const char *const *weights, size_t offset, const Group *groups, int g,
+                      int panels, int rows, const Form *form) {
+    int32_t starts[MAX_TILE_ROWS];
+    FOR_ROWS(r) starts[r] = form->fine.minimums ? 0 : groups[r].fine_offsets[g];
+    FOR_ROWS(r)
+    FOR_PANELS(p) dots[p][r] = is_narrow(form) ? nibble_dot_begin(starts[r]) : ints_set(starts[r]);
+    int quads = fine_columns(form->dtype) / QUAD;
+    UNROLLED for (int quad = g * quads; quad < (g + 1) * quads; quad++) {
+        FOR_PANELS(p) {
+            const char *words = weights[p] + offset;
+            if (rows <= 3 && quad * form->bits % RUN_QUADS < form->bits)
+                prefetch_stream(words + quad * form->bits / RUN_QUADS * WORD_BYTES, panels);
+            if (form->bits == 8) {
+                Quads loaded = quads_load(words + quad * WORD_BYTES);
+                FOR_ROWS(r) dots[p][r] = ints_add_dot(dots[p][r], loaded, groups[r].codes + quad * QUAD);
+                continue;
+            }
+            Ints loaded = load_operands(words, quad, form);
+            FOR_ROWS(r) {
+                const int8_t *codes = groups[r].codes + quad * QUAD;
+                dots[p][r] = is_narrow(form) ? nibble_dot_add(dots[p][r], loaded, codes)
+                                             : byte_dot_add(dots[p][r], loaded, codes);
+            }
+        }
+    }
+    if (is_narrow(form))
+        FOR_ROWS(r) FOR_PANELS(p) dots[p][r] = nibble_dot_end(dots[p][r], starts[r]);
+}
+
+/* A fine group's scales, or with `which` 1 its minimums, times the segment's. */
+INLINE Lanes load_scales(const char *segment, const char *group, size_t which, FineType type) {
+    const char *coarse = segment + which * coarse_vector_bytes(type),
+               *fine = group + which * fine_vector_bytes(type);
+    switch (type) {
+    case FINE_INT8: return lanes_multiply(lanes_load_fp16(coarse), lanes_load_int8(fine));
+    case FINE_E8M0: return lanes_load_e8m0(fine);
+    case FINE_E4M3:
+        return lanes_multiply(lanes_multiply(lanes_load((const float *)coarse), lanes_set(E4M3_OVER_FP16)),
+                              lanes_load_e4m3(fine));
+    default: return lanes_load_fp16(fine);
+    }
+}
+
+/* `coarse` and `offset` are where the segment's scales and the run lie in each panel. */
+INLINE void add_run(TileSums sums, const char *const *weights, size_t coarse, size_t offset,
+                    const Group *groups, int panels, int rows, const Form *form) {
+    FineType type = form->fine.type;
+    size_t words = offset + run_scale_bytes(form->dtype, form->fine);
+    if (rows <= 3)
+        FOR_PANELS(p) prefetch_stream(weights[p] + offset, panels);
+    UNROLLED for (int g = 0; g < FINE_RUN_COLUMNS / fine_columns(form->dtype); g++) {
+        TileDots dots;
+        dot_group(dots, weights, words, groups, g, panels, rows, form);
+        size_t fine = offset + (size_t)(g * fine_copies(form->fine)) * fine_vector_bytes(type);
+        FOR_PANELS(p) {
+            Lanes scale = load_scales(weights[p] + coarse, weights[p] + fine, 0, type);
+            FOR_ROWS(r) {
+                Lanes both = lanes_multiply(scale, lanes_set(groups[r].scale));
+                sums[p][r] = lanes_fma(ints_to_lanes(dots[p][r]), both, sums[p][r]);
+            }
+            if (!form->fine.minimums)
+                continue;
+            Lanes minimum = load_scales(weights[p] + coarse, weights[p] + fine, 1, type);
+            FOR_ROWS(r) sums[p][r] = lanes_fma(minimum, lanes_set(groups[r].fine_totals[g]), sums[p][r]);
+        }
+    }
+}
+
+INLINE void multiply_tile(const Tile *tile, const Group *groups, int panels, int rows, const Form *form) {
+    const Matrix *matrix = tile->op->matrix;
+    const char *weights[MAX_TILE_PANELS];
+    FOR_PANELS(p) weights[p] = tile_weights(tile, p);
+    tile_prefetch_output(tile, panels, rows);
+    size_t step = run_scale_bytes(form->dtype, form->fine) + (size_t)form->bits * WORD_BYTES;
+    TileSums sums;
+    Units units;
+    tile_clear(sums, panels, rows);
+    units_begin(&units, tile);
+    for (int s = 0; s < matrix->segment_count; s++) {
+        const Segment *segment = &matrix->segments[s];
+        size_t offset = segment->offset, coarse = offset - matrix->scale_bytes;
+        for (int left = segment->count; left > 0; left -= FINE_RUN_COLUMNS, offset += step, groups += rows) {
+            if (rows > 3)
+                tile_prefetch(tile, weights, offset, step, panels);
+            add_run(sums, weights, coarse, offset, groups, panels, rows, form);
+        }
+        if (segment->ends_unit) {
+            units_add(&units, sums, tile, panels, rows);
+            tile_clear(sums, panels, rows);
+        }
+    }
+    if (matrix->shape.unit)
+        units_end(&units, tile, panels, rows);
+    else
+        tile_store(sums, tile, tile->op->bias, panels, rows);
+}
+
+INLINE void multiply_rows(const MatmulJob *job, Range task, int first_row, int rows, const Form *form) {
+    if (rows > INTEGER_TILE_ROWS)
+        return; /* never called, so not compiled */
+    Tile tile = tile_first(job, first_row, INTEGER_TILE_ROWS, task);
+    do
+        multiply_tile(&tile, tile_groups(job, first_row), INTEGER_TILE_PANELS(rows), rows, form);
+    while (tile_next(&tile, task, INTEGER_TILE_PANELS(rows)));
+}
+
+INLINE ByteTable tabulate_operands(const MatrixShape *shape) {
+    uint8_t bytes[LEVELS];
+    int bias = fine_operand_bias(shape->dtype, shape->fine);
+    for (int code = 0; code < LEVELS; code++)
+        bytes[code] = (uint8_t)((int)(shape->levels[code] * fine_level_factor(shape->dtype)) + bias);
+    return byte_table_load(bytes);
+}
+
+INLINE void multiply(const MatmulJob *job, Range task, Form form) {
+#define MULTIPLY_ROWS(rows) multiply_rows(job, task, row, rows, &form)
+    if (dtype_has_levels(form.dtype))
+        form.operands = tabulate_operands(&job->op->matrix->shape);
+    for (int row = 0; row < job->op->rows; row += INTEGER_TILE_ROWS) {
+        int count = MIN(job->op->rows - row, INTEGER_TILE_ROWS);
+        WITH_CONSTANT_ROWS(count, MULTIPLY_ROWS);
+    }
+}
+
+/* Each form is a function of its own, since compilers are slow on one that holds them all. */
+#define FORM(name, DTYPE, BITS, TYPE, MINIMUMS)                                                  \
+    static __attribute__((noinline)) void name(const MatmulJob *job, Range task) {               \
+        multiply(job, task, (Form){.dtype = (DTYPE), .bits = (BITS), .fine = {TYPE, MINIMUMS}}); \
+    }
+#define EITHER_TYPE (job->op->matrix->shape.fine.type == FINE_INT8 ? FINE_INT8 : FINE_FP16)
+FORM(multiply_int2, DTYPE_INT2, 2, FINE_INT8, true)
+FORM(multiply_int3, DTYPE_INT3, 3, FINE_INT8, false)
+FORM(multiply_int4, DTYPE_INT4, 4, FINE_FP16, false)
+FORM(multiply_int4_minimums, DTYPE_INT4, 4, EITHER_TYPE, true)
+FORM(multiply_int5, DTYPE_INT5, 5, FINE_FP16, false)
+FORM(multiply_int5_minimums, DTYPE_INT5, 5, EITHER_TYPE, true)
+FORM(multiply_int6, DTYPE_INT6, 6, FINE_INT8, false)
+FORM(multiply_int8, DTYPE_INT8, 8, FINE_FP16, false)
+FORM(multiply_iq4, DTYPE_IQ4, 4, EITHER_TYPE, false)
+FORM(multiply_mxfp4, DTYPE_MXFP4, 4, FINE_E8M0, false)
+FORM(multiply_nvfp4, DTYPE_NVFP4, 4, FINE_E4M3, false)
+
+void KERNEL(matmul_fine)(const MatmulJob *job, Range task) {
+    /* By whether the form has minimums. */
+    static void (*const FORMS[DTYPE_COUNT][2])(const MatmulJob *, Range) = {
+        [DTYPE_INT2] = {NULL, multiply_int2},
+        [DTYPE_INT3] = {multiply_int3},
+        [DTYPE_INT4] = {multiply_int4, multiply_int4_minimums},
+        [DTYPE_INT5] = {multiply_int5, multiply_int5_minimums},
+        [DTYPE_INT6] = {multiply_int6},
+        [DTYPE_INT8] = {multiply_int8},
+        [DTYPE_IQ4] = {multiply_iq4},
+        [DTYPE_MXFP4] = {multiply_mxfp4},
+        [DTYPE_NVFP4] = {multiply_nvfp4}};
+    const MatrixShape *shape = &job->op->matrix->shape;
+    FORMS[shape->dtype][shape->fine.minimums](job, task);
+}

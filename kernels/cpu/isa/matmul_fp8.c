@@ -1,0 +1,71 @@
+/* fp8 weights times fp32 activations. Each code becomes a float in a register, and a segment's sum is added
+ * with its scale. */
+#include "kernels/cpu/isa/isa.h"
+#include "kernels/cpu/isa/matmul.h"
+
+INLINE void add_segment(TileSums unit, const Tile *tile, const Segment *segment, const char *const *weights,
+                        const float *const *inputs, int panels, int rows) {
+    enum { STRIDE = 16 }; /* columns between the prefetches of many rows */
+    const char *codes[MAX_TILE_PANELS];
+    const float *own[MAX_TILE_ROWS];
+    FOR_PANELS(p) codes[p] = weights[p] + segment->offset;
+    FOR_ROWS(r) own[r] = inputs[r] + segment->begin;
+    TileSums sums;
+    tile_clear(sums, panels, rows);
+    int column = 0, count = segment->count;
+    for (; column + QUAD <= count; column += QUAD) {
+        if (rows <= 2)
+            FOR_PANELS(p) prefetch_stream(codes[p] + column * LANES, panels);
+        else if (column % STRIDE == 0)
+            tile_prefetch(tile, weights, segment->offset + (size_t)column * LANES, STRIDE * LANES, panels);
+        FOR_QUAD(c)
+        tile_accumulate(sums, codes, NULL, own, column + c, column + c + 1, panels, rows, DTYPE_FP8);
+    }
+    tile_accumulate(sums, codes, NULL, own, column, count, panels, rows, DTYPE_FP8);
+    FOR_PANELS(p) {
+        if (rows <= 2)
+            prefetch_stream(codes[p] - SCALE_BYTES, panels);
+        Lanes scale =
+            lanes_multiply(lanes_load((const float *)(codes[p] - SCALE_BYTES)), lanes_set(E4M3_OVER_FP16));
+        FOR_ROWS(r) unit[p][r] = lanes_fma(sums[p][r], scale, unit[p][r]);
+    }
+}
+
+INLINE void multiply_tile(const Tile *tile, int panels, int rows) {
+    const MatmulOp *op = tile->op;
+    const Matrix *matrix = op->matrix;
+    const char *weights[MAX_TILE_PANELS];
+    const float *inputs[MAX_TILE_ROWS];
+    FOR_PANELS(p) weights[p] = tile_weights(tile, p);
+    FOR_ROWS(r) inputs[r] = buffer_floats(op->input, op->first_row + tile->first_row + r);
+    tile_prefetch_output(tile, panels, rows);
+    TileSums unit;
+    Units units;
+    tile_clear(unit, panels, rows);
+    units_begin(&units, tile);
+    for (int s = 0; s < matrix->segment_count; s++) {
+        const Segment *segment = &matrix->segments[s];
+        add_segment(unit, tile, segment, weights, inputs, panels, rows);
+        if (segment->ends_unit) {
+            units_add(&units, unit, tile, panels, rows);
+            tile_clear(unit, panels, rows);
+        }
+    }
+    if (matrix->shape.unit)
+        units_end(&units, tile, panels, rows);
+    else
+        tile_store(unit, tile, op->bias, panels, rows);
+}
+
+INLINE void multiply_rows(const MatmulJob *job, Range task, int first_row, int rows) {
+    Tile tile = tile_first(job, first_row, MAX_TILE_ROWS, task);
+    do
+        multiply_tile(&tile, FLOAT_TILE_PANELS(rows), rows);
+    while (tile_next(&tile, task, FLOAT_TILE_PANELS(rows)));
+}
+
+void KERNEL(matmul_fp8)(const MatmulJob *job, Range task) {
+#define MULTIPLY_ROWS(rows) multiply_rows(job, task, row, rows)
+    for (int row = 0; row < job->op->rows; row += MAX_TILE_ROWS)
+        WITH_CONSTANT_ROWS(job->op->rows - row, MULTIPLY_ROWS);
+}
