@@ -55,6 +55,7 @@ llm_library(llm_checkpoint
           layouts/slice.c
           paths.c
           piece.c
+          saved/arrays.c
           saved/config_file.c
           saved/destination.c
           saved/format.c

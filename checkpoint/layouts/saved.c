@@ -94,7 +94,8 @@ static bool read_config(const char *folder, Model *out, Error *err) {
         Storage storage = {.dtype = form.dtype,
                            .scale_columns = form.scale_columns,
                            .scattered_groups = form.scattered_groups,
-                           .zero_points = form.zero_points};
+                           .zero_points = form.zero_points,
+                           .fine = form.fine};
         memcpy(storage.levels, form.levels, sizeof storage.levels);
         ok = model_set_storage(out, tensor, &storage) ||
              error_input(err, SAVED_MANIFEST " in %s has more than %d different forms", folder,
@@ -185,16 +186,21 @@ static bool find_arrays(const Store *store, ArrayId id, const MatrixShape *shape
 
 static Codes describe_codes(const MatrixShape *shape, const StoredTensor *const *arrays) {
     int bits = dtype_bits(shape->dtype);
+    bool counts_from_0 = dtype_has_levels(shape->dtype) || shape->fine.minimums;
     Codes codes = {.dtype = shape->dtype,
-                   .values = dtype_has_levels(shape->dtype) ? table_of(arrays[ARRAY_CODES])
-                                                            : table_of_signed(arrays[ARRAY_CODES], bits),
-                   .scales = table_of(arrays[ARRAY_SCALES]),
+                   .values = counts_from_0 ? table_of(arrays[ARRAY_CODES])
+                                           : table_of_signed(arrays[ARRAY_CODES], bits),
                    .grouping = shape->scattered_groups ? GROUPS_SCATTERED : GROUPS_OF_SEGMENTS,
                    .map = arrays[ARRAY_GROUPS],
                    .unit = shape->unit,
                    .scale_columns = shape->scale_columns,
-                   .scattered_groups = shape->scattered_groups};
+                   .scattered_groups = shape->scattered_groups,
+                   .fine = shape->fine};
     codes.values.bits = bits;
+    if (arrays[ARRAY_SCALES])
+        codes.scales = table_of(arrays[ARRAY_SCALES]);
+    if (shape->fine.type)
+        codes.fine_scales = table_of(arrays[ARRAY_FINE]);
     if (shape->zero_points)
         codes.zeros = table_of_signed(arrays[ARRAY_ZEROS], CHAR_BIT);
     memcpy(codes.levels, shape->levels, sizeof codes.levels);
@@ -208,7 +214,7 @@ static bool add_piece(const json_t *manifest, const Model *model, const StoredTe
     if (id.tensor.layer >= model->layer_count || !model_has(model, id.tensor) ||
         !find_form(manifest, id.tensor, &shape))
         return refuse_array(lead, err);
-    if (shape.unit != plan_unit(model, id.tensor) && dtype_is_quantized(shape.dtype))
+    if (shape.unit != plan_unit(model, id.tensor) && dtype_is_quantized(shape.dtype) && !shape.fine.type)
         return refuse_array(lead, err);
     shape.rows = id.rect.rows.count;
     shape.columns = id.rect.columns.count;

@@ -8,8 +8,27 @@
 #include <string.h>
 
 /* By kind, and then a bias. */
-static const char *const ARRAY_NAMES[ARRAY_KINDS + 1] = {"weight", "codes",  "scales",
-                                                         "zeros",  "groups", "bias"};
+static const char *const ARRAY_NAMES[ARRAY_KINDS + 1] = {"weight", "codes", "scales", "zeros",
+                                                         "groups", "fine",  "bias"};
+
+static const struct {
+    const char *name; /* in the manifest */
+    const char *type; /* of its arrays */
+} FINE_NAMES[FINE_TYPES] = {[FINE_FP16] = {"fp16", "F16"},
+                            [FINE_INT8] = {"int8", "I8"},
+                            [FINE_E8M0] = {"e8m0", "U8"},
+                            [FINE_E4M3] = {"e4m3", "U8"}};
+
+static ArrayShape scales_shape(const MatrixShape *piece) {
+    if (!piece->fine.type)
+        return (ArrayShape){"F32", sizeof(float), piece->rows, matrix_groups(piece)};
+    size_t size = fine_scale_size(piece->fine.type);
+    if (size == 0)
+        return (ArrayShape){0};
+    int end = CEIL_DIV(piece->first_column + piece->columns, COARSE_COLUMNS);
+    return (ArrayShape){size == sizeof(float) ? "F32" : "F16", size, piece->rows,
+                        (end - piece->first_column / COARSE_COLUMNS) * fine_copies(piece->fine)};
+}
 
 ArrayShape saved_array_shape(const MatrixShape *piece, ArrayKind kind) {
     Dtype dtype = piece->dtype;
@@ -23,9 +42,12 @@ ArrayShape saved_array_shape(const MatrixShape *piece, ArrayKind kind) {
                                                   : "BF16",
                             dtype_size(dtype), rows, columns};
     case ARRAY_CODES:
-        return dtype_bits(dtype) == 8 ? (ArrayShape){"I8", 1, rows, columns}
-                                      : (ArrayShape){"U8", 1, rows, CEIL_DIV(columns, 2)};
-    case ARRAY_SCALES: return (ArrayShape){"F32", sizeof(float), rows, matrix_groups(piece)};
+        return dtype_bits(dtype) == 8 ? (ArrayShape){dtype == DTYPE_FP8 ? "U8" : "I8", 1, rows, columns}
+                                      : (ArrayShape){"U8", 1, rows, CEIL_DIV(columns * dtype_bits(dtype), 8)};
+    case ARRAY_SCALES: return scales_shape(piece);
+    case ARRAY_FINE:
+        return (ArrayShape){FINE_NAMES[piece->fine.type].type, fine_size(piece->fine.type), rows,
+                            matrix_fine_groups(piece) * fine_copies(piece->fine)};
     case ARRAY_ZEROS: return (ArrayShape){piece->zero_points ? "I8" : NULL, 1, rows, matrix_groups(piece)};
     default: return (ArrayShape){piece->scattered_groups ? "I32" : NULL, sizeof(int32_t), 1, columns};
     }
@@ -121,6 +143,9 @@ SavedName saved_hex(uint64_t checksum) {
 json_t *saved_form_to_json(const MatrixShape *form) {
     if (!dtype_is_quantized(form->dtype))
         return json_pack("{s:s}", "dtype", dtype_name(form->dtype));
+    if (form->fine.type)
+        return json_pack("{s:s, s:s, s:b}", "dtype", dtype_name(form->dtype), "fine",
+                         FINE_NAMES[form->fine.type].name, "minimums", form->fine.minimums);
     json_t *levels = dtype_has_levels(form->dtype) ? json_array() : NULL;
     for (int i = 0; levels && i < LEVELS; i++)
         json_array_append_new(levels, json_real(form->levels[i]));
@@ -146,15 +171,29 @@ static bool read_levels(const json_t *list, float *out) {
     return json_array_size(list) == LEVELS;
 }
 
+static bool read_fine_form(const json_t *object, const char *name, MatrixShape *out) {
+    for (FineType type = FINE_NONE + 1; type < FINE_TYPES; type++)
+        if (strcmp(name, FINE_NAMES[type].name) == 0)
+            out->fine.type = type;
+    out->fine.minimums = json_is_true(json_object_get(object, "minimums"));
+    dtype_fixed_levels(out->dtype, out->levels);
+    return fine_form_exists(out->dtype, out->fine);
+}
+
 bool saved_form_from_json(const json_t *object, MatrixShape *out) {
     const char *name = json_string_value(json_object_get(object, "dtype"));
     *out = (MatrixShape){0};
-    for (Dtype dtype = DTYPE_FP32; name && dtype <= DTYPE_FP4; dtype++)
+    for (Dtype dtype = DTYPE_FP32; name && dtype < DTYPE_COUNT; dtype++)
         if (strcmp(name, dtype_name(dtype)) == 0)
             out->dtype = dtype;
     if (!dtype_is_quantized(out->dtype))
         return out->dtype != DTYPE_AUTO;
+    const char *fine = json_string_value(json_object_get(object, "fine"));
+    if (fine || out->dtype > DTYPE_FP8)
+        return fine && read_fine_form(object, fine, out);
     out->zero_points = json_is_true(json_object_get(object, "zero_points"));
+    if (out->dtype == DTYPE_FP8 && out->zero_points)
+        return false;
     return read_count(object, "unit", &out->unit) &&
            read_count(object, "scale_columns", &out->scale_columns) &&
            read_count(object, "scattered_groups", &out->scattered_groups) &&

@@ -10,11 +10,25 @@
 #define SAVED_FILE_PREFIX "shard-"
 #define SAVED_FORMAT "llm-cluster shards"
 
-enum { SAVED_VERSION = 1, SAVED_MAX_FILES = 4096 };
+/* Version 2 adds fp8 and fine scales. Shards that have neither are written as version 1. */
+enum { SAVED_VERSION = 2, SAVED_MAX_FILES = 4096 };
+
+/* The first version that holds a form. */
+static inline int saved_version_of(const MatrixShape *form) {
+    return form->dtype == DTYPE_FP8 || form->fine.type ? 2 : 1;
+}
 
 /* The arrays that can make up a piece. It has the first if it is of floats, and otherwise those of the rest
  * that its form needs. */
-typedef enum { ARRAY_FLOATS, ARRAY_CODES, ARRAY_SCALES, ARRAY_ZEROS, ARRAY_GROUPS, ARRAY_KINDS } ArrayKind;
+typedef enum {
+    ARRAY_FLOATS,
+    ARRAY_CODES,
+    ARRAY_SCALES,
+    ARRAY_ZEROS,
+    ARRAY_GROUPS,
+    ARRAY_FINE,
+    ARRAY_KINDS
+} ArrayKind;
 
 typedef struct {
     const char *type; /* as safetensors spells it; NULL if a piece of this form has no such array */

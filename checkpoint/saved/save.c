@@ -68,14 +68,17 @@ static bool write_weights(Saver *saver, Error *err) {
     return ok;
 }
 
-/* A part's form is that of its first layer. A layer that differs has one under its own name. */
-static bool add_forms(const Saving *saving, json_t *forms, Error *err) {
+/* A part's form is that of its first layer. A layer that differs has one under its own name. The version is
+ * the first that holds them all. */
+static bool add_forms(const Saving *saving, json_t *manifest, Error *err) {
+    json_t *forms = json_object_get(manifest, "forms"), *version = json_object_get(manifest, "version");
     Shard whole = shard_of_everything(saving->model);
     for (int slot = 0; slot < model_tensor_slots(saving->model); slot++) {
         TensorId tensor = model_slot_tensor(saving->model, slot);
         if (!model_has(saving->model, tensor) || !tensor_is_matrix(tensor) || tensor.expert > 0)
             continue;
         MatrixShape shape = shard_shape(saving->model, &whole, tensor, saving->dtype);
+        json_integer_set(version, MAX(json_integer_value(version), saved_version_of(&shape)));
         SavedName own = saved_tensor_name(tensor);
         json_t *form = saved_form_to_json(&shape), *usual = json_object_get(forms, PARTS[tensor.part].name);
         if (json_equal(form, usual))
@@ -98,13 +101,12 @@ static bool finish_files(const Saver *saver, json_t *entries, Error *err) {
 }
 
 static bool finish(Saver *saver, Error *err) {
-    json_t *manifest = json_pack("{s:s, s:i, s:i, s:i, s:{}, s:[]}", "format", SAVED_FORMAT, "version",
-                                 SAVED_VERSION, "tp", saver->plan.tp, "pp", saver->plan.pp, "forms", "files");
+    json_t *manifest = json_pack("{s:s, s:i, s:i, s:i, s:{}, s:[]}", "format", SAVED_FORMAT, "version", 1,
+                                 "tp", saver->plan.tp, "pp", saver->plan.pp, "forms", "files");
     SavedName checksum;
     Bytes text = {0};
     bool ok =
-        (manifest || error_no_memory(err)) &&
-        add_forms(saver->saving, json_object_get(manifest, "forms"), err) &&
+        (manifest || error_no_memory(err)) && add_forms(saver->saving, manifest, err) &&
         finish_files(saver, json_object_get(manifest, "files"), err) &&
         saved_manifest_checksum(manifest, &checksum, err) &&
         (!json_object_set_new(manifest, "checksum", json_string(checksum.text)) || error_no_memory(err)) &&

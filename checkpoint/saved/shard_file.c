@@ -2,6 +2,7 @@
 
 #include "checkpoint/checksums.h"
 #include "checkpoint/containers/safetensors_header.h"
+#include "checkpoint/saved/arrays.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -126,29 +127,9 @@ static bool close_writer(const Writer *writer, bool ok, Error *err) {
     return ok && (closed || destination_failed(writer->path.text, err));
 }
 
-static void *pack_nibbles(const MatrixShape *shape, const WeightBlock *block) {
-    int columns = shape->columns;
-    const int8_t *codes = block->values;
-    uint8_t *out = (uint8_t *)block->scratch;
-    for (int row = 0; row < block->rows.count; row++, codes += columns) {
-        for (int column = 0; column + 1 < columns; column += 2)
-            *out++ = (uint8_t)((codes[column] & 15) | (codes[column + 1] & 15) << 4);
-        if (columns % 2)
-            *out++ = (uint8_t)(codes[columns - 1] & 15);
-    }
-    return block->scratch;
-}
-
 static bool write_block(void *context, const WeightBlock *block, Error *err) {
     const Writer *writer = context;
     const FilePiece *piece = writer->piece;
-    void *arrays[ARRAY_KINDS] = {[ARRAY_FLOATS] = block->values,
-                                 [ARRAY_CODES] = dtype_bits(piece->shape.dtype) == 4
-                                                     ? pack_nibbles(&piece->shape, block)
-                                                     : block->values,
-                                 [ARRAY_SCALES] = block->scales,
-                                 [ARRAY_ZEROS] = block->zeros,
-                                 [ARRAY_GROUPS] = block->column_groups};
     for (ArrayKind kind = 0; kind < ARRAY_KINDS; kind++) {
         ArrayShape array = saved_array_shape(&piece->shape, kind);
         if (!array.type || block->rows.begin >= array.rows)
@@ -156,7 +137,8 @@ static bool write_block(void *context, const WeightBlock *block, Error *err) {
         size_t row_bytes = (size_t)array.columns * array.element_size;
         uint64_t offset =
             writer->file->header_bytes + piece->offsets[kind] + (uint64_t)block->rows.begin * row_bytes;
-        Bytes content = {arrays[kind], (size_t)MIN(block->rows.count, array.rows) * row_bytes};
+        Bytes content = {saved_array_rows(&piece->shape, block, kind),
+                         (size_t)MIN(block->rows.count, array.rows) * row_bytes};
         if (!destination_write(writer->descriptor, writer->path.text, offset, content, err))
             return false;
     }
