@@ -2,6 +2,8 @@
 """Measures the machine's limits, and then llm-cluster beside its peers, in interleaved rounds.
 
   int8, fp16, int4  prefill and decode. A peer's command is llama-bench's, with its model
+  fp8               the same, if it is asked for
+  a --stored NAME   a checkpoint as it is stored, beside the peers of that case, or else beside MODEL in int4
   depth             decode after a long prompt, beside the peers of int8
   batch             decode of 16 requests. A peer's command is llama-batched-bench's
   tensor, pipeline  two ranks of one thread, beside one rank. --hostfile adds two hosts
@@ -31,7 +33,7 @@ from engines import OURS, TRANSPORTS, Ours, Peer
 from report import Row, chart, table
 
 ROOT = Path(__file__).resolve().parents[1]
-DTYPES = ["int8", "fp16", "int4"]
+DTYPES = ["int8", "fp16", "int4", "fp8"]
 CASES = [
     *DTYPES,
     "depth",
@@ -74,7 +76,7 @@ class Benchmark:
         speeds |= {peer.name: peer.bench(self.options.threads, *sizes) for peer in self.peers_of(dtype)}
         work = self.ours.work_of_a_token(dtype, sizes[0])
         limits = (
-            self.limits[f"{'fp32' if dtype == 'fp16' else 'int8'}_gop_per_s"],
+            self.limits[f"{'int8' if dtype.startswith('int') else 'fp32'}_gop_per_s"],
             self.limits["read_gb_per_s"],
         )
         for i, phase in enumerate(["prefill", "decode"]):
@@ -82,6 +84,23 @@ class Benchmark:
             row.shares.append(speeds[OURS][i] * work[i] / limits[i] / 1e9)
             for engine, speed in speeds.items():
                 row.add(engine, speed[i])
+
+    def stored(self, name: str) -> None:
+        sizes = self.options.prompt_tokens, self.options.new_tokens
+        speeds = {OURS: replace(self.ours, model=self.options.stored[name]).bench(*sizes, dtype="auto")}
+        speeds |= {peer.name: peer.bench(self.options.threads, *sizes) for peer in self.peers_of(name)}
+        if not self.peers_of(name):
+            speeds["int4"] = self.ours.bench(*sizes, dtype="int4")
+        for engine, speed in speeds.items():
+            self.add_phases(name, engine, speed)
+
+    def run(self, case: str) -> None:
+        if case in self.options.stored:
+            self.stored(case)
+        elif case in DTYPES:
+            self.dtype(case)
+        else:
+            getattr(self, case)()
 
     def depth(self) -> None:
         depth, new = self.options.depth, self.options.new_tokens
@@ -184,7 +203,8 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model", type=Path, help="a model whose layers are alike, and have gates")
     parser.add_argument("--peer", nargs=3, action="append", default=[], metavar=("NAME", "CASE", "COMMAND"))
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, metavar="CASE")
+    parser.add_argument("--stored", nargs=2, action="append", default=[], metavar=("NAME", "CHECKPOINT"))
+    parser.add_argument("--cases", nargs="+", metavar="CASE")
     parser.add_argument("--hostfile", help="two hosts with a slot each")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     for name, default in {
@@ -200,8 +220,14 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if min(options.rounds, options.threads) < 1 or options.new_tokens < 3 or options.prompt_tokens < 17:
         parser.error("give 1 round, 1 thread, 3 new tokens and 17 prompt tokens at least")
-    if any(case not in [*DTYPES, "batch"] or name == OURS for name, case, _ in options.peer):
-        parser.error(f"a peer's case is one of {', '.join(DTYPES)} and batch, and its name is not {OURS}")
+    options.stored = {name: Path(path) for name, path in options.stored}
+    known = [*CASES, *options.stored]
+    options.cases = options.cases or [case for case in known if case != "fp8"]
+    if len(set(known)) < len(known) or not set(options.cases) <= set(known):
+        parser.error(f"a case is one of {', '.join(CASES)}, or another name that --stored gives")
+    with_peers = [*DTYPES, "batch", *options.stored]
+    if any(case not in with_peers or name == OURS for name, case, _ in options.peer):
+        parser.error(f"a peer's case is one of {', '.join(with_peers)}, and its name is not {OURS}")
     return options
 
 
@@ -213,7 +239,7 @@ def main() -> None:
     for number in range(options.rounds):
         for case in options.cases:
             print(f"round {number + 1} of {options.rounds}: {case}", file=sys.stderr)
-            bench.dtype(case) if case in DTYPES else getattr(bench, case)()
+            bench.run(case)
         if options.json:
             report = {"processor": processor, "limits": bench.all_limits, "rows": bench.rows}
             options.json.write_text(json.dumps(report, default=asdict) + "\n")

@@ -1,5 +1,5 @@
 /* Times the CPU's matmul alone, at a 1.1B model's MLP shapes, on weights that are too large for the cache.
- * Usage: bench-matmul [ISA [THREADS]] */
+ * Usage: bench-matmul [ISA [THREADS [DTYPE]]] */
 #include "common/clock.h"
 #include "common/log.h"
 #include "kernels/cpu/cpu.h"
@@ -14,13 +14,18 @@ static const double SECONDS_A_CASE = 0.1;
 static Matrix *create_filled(Backend *backend, const MatrixShape *shape, Error *err) {
     static float values[MLP], scales[MLP];
     static int8_t zeros[MLP];
+    static FineScale fine[MLP];
+    for (int group = 0; group < matrix_fine_groups(shape); group++)
+        fine[group] = (FineScale){1, 1, 1, 1};
     memset(values, dtype_is_quantized(shape->dtype) ? 3 : 0x3c, sizeof values); /* no denormal in any dtype */
     memset(scales, 0x3c, sizeof scales);
     Matrix *matrix = backend->matrix_create(backend, shape, err);
     for (int row = 0; matrix && row < shape->rows; row++)
         if (!backend->matrix_write(
                 backend, matrix,
-                &(WeightBlock){.rows = {row, 1}, .values = values, .scales = scales, .zeros = zeros}, err))
+                &(WeightBlock){
+                    .rows = {row, 1}, .values = values, .scales = scales, .zeros = zeros, .fine = fine},
+                err))
             return NULL;
     return matrix;
 }
@@ -39,7 +44,10 @@ static bool time_rows(Backend *backend, MatmulOp op, Matrix **copies, const Matr
         now = clock_seconds();
         best = MIN(best, (now - before) / pass);
     }
-    printf("%-5s cut by %-7s %4d rows %8.1f Gop/s %6.1f GB/s\n", dtype_name(shape->dtype),
+    printf("%-5s %-8s cut by %-7s %4d rows %8.1f Gop/s %6.1f GB/s\n", dtype_name(shape->dtype),
+           shape->fine.minimums ? "minimums"
+           : shape->fine.type   ? "fine"
+                                : "",
            shape->unit ? "columns" : "rows", op.rows, 2e-9 * HIDDEN * MLP * op.rows / best,
            1e-9 * (double)matrix_bytes(shape) / best);
     return true;
@@ -69,18 +77,33 @@ static bool time_shape(Backend *backend, const MatrixShape *shape, Error *err) {
 }
 
 int main(int argc, char **argv) {
-    static const Dtype DTYPES[] = {DTYPE_INT8, DTYPE_INT4, DTYPE_NF4, DTYPE_FP16};
+    static const MatrixShape FORMS[] = {{.dtype = DTYPE_INT8},
+                                        {.dtype = DTYPE_INT4, .zero_points = true},
+                                        {.dtype = DTYPE_NF4},
+                                        {.dtype = DTYPE_FP16},
+                                        {.dtype = DTYPE_FP8},
+                                        {.dtype = DTYPE_INT8, .fine = {FINE_FP16}},
+                                        {.dtype = DTYPE_INT4, .fine = {FINE_INT8, true}},
+                                        {.dtype = DTYPE_INT5, .fine = {FINE_INT8, true}},
+                                        {.dtype = DTYPE_INT6, .fine = {FINE_INT8}},
+                                        {.dtype = DTYPE_MXFP4, .fine = {FINE_E8M0}},
+                                        {.dtype = DTYPE_NVFP4, .fine = {FINE_E4M3}}};
     log_set_program("bench-matmul");
     Error err;
     long threads = argc > 2 ? strtol(argv[2], NULL, 10) : 2;
     Pool *pool = pool_create((int)MIN(MAX(threads, 1), 1024), &err);
     bool ok = pool;
-    for (size_t i = 0; ok && i < 2 * COUNT_OF(DTYPES); i++) {
-        MatrixShape up = {.dtype = DTYPES[i / 2], .rows = MLP, .columns = HIDDEN};
-        MatrixShape down = {.dtype = DTYPES[i / 2], .rows = HIDDEN, .columns = MLP, .unit = SEGMENT_COLUMNS};
-        up.zero_points = down.zero_points = up.dtype == DTYPE_INT4;
+    for (size_t i = 0; ok && i < 2 * COUNT_OF(FORMS); i++) {
+        MatrixShape shape = FORMS[i / 2];
+        if (argc > 3 && strcmp(argv[3], dtype_name(shape.dtype)) != 0)
+            continue;
+        bool is_down = i % 2;
+        shape.rows = is_down ? HIDDEN : MLP;
+        shape.columns = is_down ? MLP : HIDDEN;
+        shape.unit = is_down ? SEGMENT_COLUMNS : 0;
+        dtype_fixed_levels(shape.dtype, shape.levels);
         Backend *backend = cpu_backend_create(argc > 1 ? argv[1] : "auto", pool, &err);
-        ok = backend && time_shape(backend, i % 2 ? &down : &up, &err);
+        ok = backend && time_shape(backend, &shape, &err);
         if (backend)
             backend->destroy(backend);
     }

@@ -24,16 +24,18 @@ esac
 def test_the_table_the_json_and_the_chart_agree(tmp_path):
     (tmp_path / "peer").write_text(PEER)
     (tmp_path / "peer").chmod(0o755)
-    peers = [word for case in ("int8", "batch") for word in ("--peer", "a<b", case, tmp_path / "peer")]
+    peers = [word for case in ("int8", "batch", "file") for word in ("--peer", "a<b", case, tmp_path / "peer")]
     files = {"json": tmp_path / "figures.json", "chart": tmp_path / "chart.svg"}
     options = flags(build=BUILD, rounds=1, prompt_tokens=32, new_tokens=8, depth=100, **files)
     cases = ["int8", "depth", "batch", "tensor", "pipeline", "crowd", "transports", "overhead", "start"]
+    cases += ["file", "--stored", "file", TINY]
     compare = [sys.executable, "-B", ROOT / "bench/compare.py"]
     result = Process([*compare, TINY, *options, *peers, "--cases", *cases]).wait()
     assert result.status == 0, result.stderr
     rows = json.loads(files["json"].read_text())["rows"]
     labels = [element.text for element in ElementTree.parse(files["chart"]).iter()]
     peer = {"int8 prefill": 20, "int8 decode": 30, "int8 decode at 100": 40, "int8 decode, 16 requests": 50}
+    peer["file, decode"] = 30
     for name, speed in peer.items():
         ratio = rows[name]["values"]["llm-cluster"][0] / speed
         assert re.search(rf"\| {name} \|.* a<b: {speed} \| {ratio:.2f} \|", result.stdout)
