@@ -106,8 +106,7 @@ bool config_file_save(const Model *model, const char *from, json_t *extra, const
     Path gguf;
     if (!gguf_find(from, &gguf, err))
         return false;
-    from = gguf.text[0] ? gguf.text : from;
-    json_t *config = gguf.text[0] ? gguf_config(from, err) : adapt_config(model, from);
+    json_t *config = gguf.text[0] ? gguf_config(gguf.text, err) : adapt_config(model, from);
     if (gguf.text[0] && !config)
         return false;
     if (!describes(config, from, model)) {

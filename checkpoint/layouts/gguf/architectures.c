@@ -85,11 +85,6 @@ static void translate_qwen3_moe(Translation *t) {
     add_rotary_attention(t);
     add_experts(t, "moe_intermediate_size");
     SET("norm_topk_prob", json_boolean(translation_number(t, "expert_weights_norm", 1) != 0));
-    json_t *dense = json_array();
-    for (int layer = 0; layer < t->layers; layer++)
-        if (translation_has_tensor(t, layer, "ffn_down.weight"))
-            json_array_append_new(dense, json_integer(layer));
-    SET("mlp_only_layers", dense);
 }
 
 static void translate_granite(Translation *t) {

@@ -126,7 +126,7 @@ static bool read_config(const char *given, Model *out, Error *err) {
         return false;
     char source[sizeof path.text + 64];
     snprintf(source, sizeof source, "%s, read as a config.json", path.text);
-    bool ok = config_parse(path.text, config, source, out, err);
+    bool ok = config_parse(given, config, source, out, err);
     json_decref(config);
     return ok;
 }

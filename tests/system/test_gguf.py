@@ -1,0 +1,274 @@
+"""GGUF files that llama.cpp's converter and quantizer wrote. make_gguf.py says where the answers come from."""
+
+import json
+import math
+import shutil
+import struct
+
+import pytest
+from gguf_editor import Gguf, floats
+from harness import FIXTURES, MODELS, TINY, Cluster, cli, refusal, run
+from pytest import approx
+
+GGUF = FIXTURES / "gguf"
+NAMES = sorted(folder.name for folder in GGUF.iterdir())
+QUANTIZED = ["every_type", "experts_q4_k_m", "gemma4_q5_0", "gpt_oss_mxfp4", "q4_k_m"]
+PARTS = [f"model-0000{number}-of-00003.gguf" for number in (1, 2, 3)]
+CHAT = {"messages": [{"role": "user", "content": "Once upon a time"}]}
+
+
+def first_file(name):
+    return min((GGUF / name).glob("*.gguf"))
+
+
+def golden(name):
+    return json.loads((GGUF / name / "golden.json").read_text())
+
+
+def scores(model, case, **options):
+    (answer,) = run(model, [{"prompt_ids": case["prompt_ids"]}], max_tokens=0, prompt_logprobs=True, **options)
+    return answer["prompt_logprobs"]
+
+
+def mean_error(found, case):
+    return sum(abs(a - b) for a, b in zip(found, case["prompt_logprobs"], strict=True)) / len(found)
+
+
+def with_keys(name, tmp_path, keys):
+    file = Gguf(first_file(name))
+    file.keys |= keys
+    return file.save(tmp_path / "changed.gguf")
+
+
+def saved_config(model, tmp_path):
+    cli("reshard", model, tmp_path / "saved")
+    return json.loads((tmp_path / "saved/config.json").read_text())
+
+
+# ---- Answers ----
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_fp32_matches_transformers(name):
+    case = golden(name)
+    assert scores(first_file(name), case, dtype="fp32", n=2) == approx(case["prompt_logprobs"], abs=2e-4)
+
+
+def test_a_long_context_takes_the_long_factors():
+    case = golden("phi3")["long"]
+    found = scores(first_file("phi3"), case, dtype="fp32", max_context=len(case["prompt_ids"]))
+    assert found == approx(case["prompt_logprobs"], abs=2e-4)
+
+
+def test_one_fixture_has_every_type():
+    found = {tensor.type for tensor in Gguf(first_file("every_type")).tensors.values()}
+    assert found == {0, 1, 2, 3, 6, 7, 8, 10, 11, 12, 13, 14, 20, 23, 30, 39}
+
+
+@pytest.mark.parametrize("name", QUANTIZED)
+def test_kept_blocks_give_the_same_bits_on_any_ranks_and_from_saved_shards(name, tmp_path):
+    """Activations are rounded to 8 bits, which random models magnify."""
+    case = golden(name)
+    alone = scores(first_file(name), case, n=1)
+    assert 1e-4 < mean_error(alone, case) < 0.06
+    for ranks in (3, 4, 8) if name != "gemma4_q5_0" else (4,):
+        assert scores(first_file(name), case, n=ranks) == alone, ranks
+    cli("reshard", first_file(name), tmp_path / "saved", tp=3)
+    assert scores(tmp_path / "saved", case) == alone
+
+
+@pytest.mark.parametrize("name", ["gemma3", "llama3"])
+def test_saved_shards_keep_what_the_converter_folded_into_tensors(name, tmp_path):
+    case = golden(name)
+    cli("reshard", first_file(name), tmp_path / "saved")
+    assert scores(tmp_path / "saved", case, dtype="fp32") == approx(case["prompt_logprobs"], abs=2e-4)
+
+
+# ---- Commands and paths ----
+
+
+def test_the_tokenizer_and_the_template_come_from_the_file_and_are_saved(tmp_path):
+    text = "user said Once upon a time. Then"
+    ids = cli("tokenize", TINY, stdin=text, json=True).json
+    assert cli("tokenize", first_file("q4_k_m"), stdin=text, json=True).json == ids
+    cli("reshard", first_file("q4_k_m"), tmp_path / "saved")
+    with Cluster(first_file("q4_k_m")) as cluster:
+        chat, plain = cluster.generate([CHAT, {"prompt": text}], max_tokens=6)
+    assert chat["text"] and chat["logprobs"] == plain["logprobs"]
+    assert run(tmp_path / "saved", [CHAT], max_tokens=6) == [chat]
+
+
+def test_a_folder_stands_for_its_one_model(tmp_path):
+    for name in PARTS:  # as links, which is how the Hugging Face cache holds them
+        shutil.copy(GGUF / "q4_k_m" / name, tmp_path / f"blob{name[10]}")
+        (tmp_path / name).symlink_to(f"blob{name[10]}")
+    for other in ("mmproj-F16.gguf", "mtp-model.gguf", "config.json"):
+        (tmp_path / other).write_text("{}")
+    for model in (tmp_path, PARTS[0]):
+        found = cli("inspect", model, json=True, cwd=tmp_path).json
+        assert (found["layout"], found["files"], found["has_tokenizer"]) == ("gguf", 3, True)
+    assert f"Give the first, {tmp_path / PARTS[0]}" in refusal("inspect", tmp_path / PARTS[1])
+    shutil.copy(first_file("llama"), tmp_path / "another.gguf")
+    for command in ("inspect", "plan", "tokenize"):
+        assert f"several models, such as another.gguf and {PARTS[0]}" in refusal(command, tmp_path)
+
+
+def test_other_weights_in_the_folder_come_first(tmp_path):
+    folder = shutil.copytree(MODELS / "qwen2", tmp_path / "model")
+    shutil.copy(first_file("llama"), folder)
+    assert cli("inspect", folder, json=True).json["family"] == "qwen2"
+
+
+def test_a_file_needs_no_suffix_but_must_exist(tmp_path):
+    assert cli("plan", shutil.copy(first_file("llama"), tmp_path / "blob"), json=True).json["max_context"] == 256
+    assert "absent.gguf: No such file" in refusal("plan", "absent.gguf")
+
+
+def test_quantize_says_what_it_takes(tmp_path):
+    message = refusal("quantize", first_file("llama"), tmp_path / "out", calibration=FIXTURES / "tiny.txt")
+    assert "is GGUF" in message
+
+
+# ---- Keys ----
+
+
+@pytest.mark.parametrize(
+    ("tokens", "ends"),
+    [
+        ({5: "<|im_end|>", 6: "<|end|>", 7: "</s>", 8: "<|im_start|>"}, [3, 4, 5, 6, 7]),
+        ({5: "<|return|>", 6: "<|end|>", 7: "<|call|>", 40: "</s>"}, [3, 4, 5, 7]),
+    ],
+)
+def test_end_tokens_are_those_of_the_keys_and_of_known_texts(tokens, ends, tmp_path):
+    keys = {
+        "tokenizer.ggml.eos_token_id": 3,
+        "tokenizer.ggml.eom_token_id": 4,
+        "tokenizer.ggml.tokens": [tokens.get(number, f"t{number}") for number in range(47)],
+        "tokenizer.ggml.token_type": [3] * 10 + [1] * 37,
+    }
+    assert sorted(saved_config(with_keys("llama", tmp_path, keys), tmp_path)["eos_token_id"]) == ends
+
+
+def test_keys_that_ask_for_nothing_and_lists_of_one_value_are_taken(tmp_path):
+    keys = {
+        "qwen3moe.expert_shared_feed_forward_length": 0,
+        "qwen3moe.expert_group_count": 1,
+        "qwen3moe.attention.causal": True,
+        "qwen3moe.attention.head_count_kv": [2, 2],
+    }
+    assert cli("inspect", with_keys("qwen3_moe", tmp_path, keys), json=True).json["kv_heads"] == 2
+
+
+def test_the_layers_that_predict_further_tokens_are_passed_over():
+    found = cli("inspect", first_file("glm4_moe"), json=True).json
+    assert found["layers"] == 3 and "blk.3.nextn.eh_proj.weight" in found["passed_over"]
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value", "words"),
+    [
+        ("llama", "general.architecture", "mamba", '"mamba" is not supported. These are: bloom'),
+        ("llama", "general.type", "adapter", "is no model"),
+        ("llama", "llama.attention.clamp_kqv", 8.0, None),
+        ("llama", "llama.attention.causal", False, None),
+        ("llama", "llama.attention.head_count_kv", [1, 7], None),
+        ("llama", "llama.attention.value_length", 4, None),
+        ("llama", "llama.embedding_length", None, None),
+        ("llama", "llama.embedding_length", "35", None),
+        ("llama", "llama.block_count", 2**40, None),
+        ("llama", "llama.rope.freq_base", math.nan, None),
+        ("llama", "llama.rope.scaling.type", "ntk", None),
+        ("llama", "llama.rope.dimension_count", 4, "partial_rotary_factor"),
+        ("llama", "llama.block_count", 1, "holds blk.1."),
+        ("llama", "llama.block_count", 3, "lacks blk.2."),
+        ("llama", "llama.feed_forward_length", 20, "has the shape"),
+        ("llama", "llama.attention.head_count_kv", 7, "attn_qkv.weight"),
+        ("llama", "comment", [["a"]], "an array of arrays"),
+        ("llama3", "llama.rope.scaling.factor", 2.0, "two ways"),
+        ("gemma4", "gemma4.attention.shared_kv_layers", 1, None),
+        ("granite", "granite.rope.scaling.finetuned", False, None),
+        ("mistral3", "mistral3.attention.temperature_scale", 0.1, None),
+        ("mixtral", "llama.expert_gating_func", 2, "sigmoid"),
+    ],
+)
+def test_a_key_that_is_not_built_or_does_not_fit_is_refused(name, key, value, words, tmp_path):
+    message = refusal("inspect", with_keys(name, tmp_path, {key: value}))
+    assert "changed.gguf" in message and (words or key) in message
+
+
+# ---- Damage ----
+
+
+def test_bad_tensors_are_refused_by_name(tmp_path):
+    def message(name, **changes):
+        file = Gguf(first_file("every_type"))
+        vars(file.tensors.setdefault(name, floats([1.0]))).update(changes)
+        found = refusal("plan", file.save(tmp_path / "changed.gguf"))
+        assert "changed.gguf" in found
+        return found
+
+    assert "holds blk.0.attn_q.scale" in message("blk.0.attn_q.scale")
+    assert "holds cls.weight" in message("cls.weight")
+    assert "type IQ2_XXS" in message("blk.0.attn_q.weight", type=16)
+    assert "a vector must be" in message("blk.0.attn_norm.weight", type=8)
+    assert "blocks of 256" in message("blk.0.attn_q.weight", sizes=[128, 512])
+    assert "overlap" in message("blk.0.attn_q.weight", offset=32)
+    assert "not aligned" in message("blk.0.attn_q.weight", offset=33)
+    assert "incomplete" in message("blk.0.attn_q.weight", offset=2**40)
+    assert "more than the limit" in message("blk.0.attn_q.weight", sizes=[2**32, 2**32])
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "nan"),
+    [("blk.0.ffn_down.weight", 144 * 70, b"\x00\x7e"), ("blk.1.ffn_gate.weight", 17 * 70, b"\xff")],
+)
+def test_a_nan_scale_is_refused(name, place, nan, tmp_path):
+    file = Gguf(first_file("every_type"))
+    file.tensors[name].data[place : place + len(nan)] = nan
+    path = file.save(tmp_path / "changed.gguf")
+    for message in (refusal("run", path, prompt_ids=[1]), refusal("inspect", path)):
+        assert f"{name} in {path}" in message
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda raw: b"", "is empty"),
+        (lambda raw: raw[:500], "ends inside its header"),
+        (lambda raw: raw[:-100], "incomplete"),
+        (lambda raw: b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+        (lambda raw: b"GGML" + raw[4:], "not a GGUF file"),
+        (lambda raw: raw[:4] + struct.pack(">I", 3) + raw[8:], "big-endian"),
+        (lambda raw: raw[:4] + struct.pack("<I", 1) + raw[8:], "version 1"),
+        (lambda raw: raw[:8] + struct.pack("<Q", 65537) + raw[16:], "tensors, and the limit is 65536"),
+        (lambda raw: raw[:16] + struct.pack("<Q", 2**63) + raw[24:], "keys, and the limit is 4096"),
+        (lambda raw: raw[:24] + struct.pack("<Q", 256) + raw[32:], "in a name, and the limit is 255"),
+        (lambda raw: raw[:56] + struct.pack("<Q", 2**64 - 1) + raw[64:], "in a string, and the limit"),
+    ],
+)
+def test_a_damaged_file_is_refused(change, words, tmp_path):
+    (tmp_path / "bad.gguf").write_bytes(change(first_file("llama").read_bytes()))
+    message = refusal("inspect", tmp_path / "bad.gguf")
+    assert "bad.gguf" in message and words in message
+
+
+def test_a_split_set_must_be_whole_and_of_one_model(tmp_path):
+    folder = shutil.copytree(GGUF / "q4_k_m", tmp_path / "model")
+    first, second, third = (folder / name for name in PARTS)
+    sound, part = third.read_bytes(), Gguf(third)
+    third.write_bytes(sound[:-100])
+    assert f"{third} is" in refusal("run", first, prompt_ids=[1], n=2)
+    third.unlink()
+    assert f"cannot open {third}" in refusal("plan", folder)
+    shutil.copy(second, third)
+    assert f"{third} is part 2 of 3" in refusal("inspect", first)
+    part.tensors.popitem()
+    part.save(third)
+    assert "but its parts hold" in refusal("inspect", first)
+    part.keys["split.tensors.count"] -= 1
+    part.save(third)
+    assert f"{third} is not of the same set" in refusal("inspect", first)
+    third.write_bytes(sound)
+    assert "is part 1 of 3" in refusal("inspect", shutil.copy(first, tmp_path / "alone.gguf"))
+    first.unlink()
+    assert f"cannot open {first}" in refusal("inspect", folder)
