@@ -7,7 +7,9 @@
 #include "common/clock.h"
 #include "common/host/host.h"
 #include "common/log.h"
+#include "gguf/find.h"
 #include "model/precision.h"
+#include "text/adapted.h"
 
 #include <signal.h>
 
@@ -28,8 +30,16 @@ static bool show_progress(void *context, double share, Error *err) {
     return interrupt_check(err);
 }
 
-static bool save(const Settings *settings, const char *from, const Checkpoint *checkpoint, const char *to,
-                 Error *err) {
+/* A GGUF file holds its tokenizer and its templates as keys. Any other model's are files, which are copied.
+ */
+static bool make_text_files(const ModelPaths *paths, TextFiles *out, Error *err) {
+    Path gguf;
+    return gguf_find(paths->base.text, &gguf, err) &&
+           (!gguf.text[0] || text_files_read_adapted(paths->base.text, paths->adapter.text, out, err));
+}
+
+static bool save(const Settings *settings, const char *from, const TextFiles *made,
+                 const Checkpoint *checkpoint, const char *to, Error *err) {
     Model model = *checkpoint_model(checkpoint);
     Dtype dtype = settings->dtype;
     if (!checkpoint_check_dtype(checkpoint, dtype, err) ||
@@ -38,9 +48,14 @@ static bool save(const Settings *settings, const char *from, const Checkpoint *c
     interrupt_catch();
     signal(SIGXFSZ, SIG_IGN); /* a limit on a file's size then fails as a full disk does */
     double start = clock_seconds();
+    Companion companions[TEXT_MAX_FILES];
+    for (int i = 0; i < made->count; i++)
+        companions[i] = (Companion){made->files[i].name, made->files[i].content};
     Saving saving = {.from = from,
                      .adapter = checkpoint_adapter(checkpoint),
                      .to = to,
+                     .companions = companions,
+                     .companion_count = made->count,
                      .model = &model,
                      .source = checkpoint_source(checkpoint),
                      .tp = MAX(settings->tp, 1),
@@ -64,7 +79,10 @@ static bool reshard(const Settings *settings, const void *values, Error *err) {
     ModelPaths paths;
     Checkpoint *checkpoint =
         input_find_model(settings, &paths, err) ? checkpoint_open_adapted(&paths, err) : NULL;
-    bool ok = checkpoint && save(settings, paths.base.text, checkpoint, options->out, err);
+    TextFiles made = {0};
+    bool ok = checkpoint && make_text_files(&paths, &made, err) &&
+              save(settings, paths.base.text, &made, checkpoint, options->out, err);
+    text_files_free(&made);
     checkpoint_close(checkpoint);
     return ok;
 }

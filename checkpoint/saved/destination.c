@@ -188,6 +188,10 @@ static bool copy_file(const Destination *destination, const char *from, const ch
     return ok;
 }
 
+static bool make_folder(const char *path, Error *err) {
+    return mkdir(path, 0777) == 0 || errno == EEXIST || destination_failed(path, err);
+}
+
 static bool copy_template(const Destination *destination, const char *from, const char *file, Error *err) {
     Path name, path;
     return path_join(&name, TEMPLATE_FOLDER, file, err) && path_join(&path, from, name.text, err) &&
@@ -203,7 +207,7 @@ static bool copy_templates(const Destination *destination, const char *from, Err
     if (!folder)
         return errno == ENOENT || errno == ENOTDIR ||
                error_input(err, "cannot open %s: %s", source.text, strerror(errno));
-    bool ok = mkdir(copy.text, 0777) == 0 || errno == EEXIST || destination_failed(copy.text, err);
+    bool ok = make_folder(copy.text, err);
     for (const struct dirent *entry; ok && (entry = readdir(folder));)
         ok = fnmatch(TEMPLATE_FILES, entry->d_name, 0) != 0 ||
              copy_template(destination, from, entry->d_name, err);
@@ -223,6 +227,20 @@ bool destination_copy_companions(const Destination *destination, const char *fro
             return false;
     }
     return copy_templates(destination, adapter_text_decides(adapter, TEMPLATE_FOLDER) ? adapter : from, err);
+}
+
+bool destination_put_companions(const Destination *destination, const Companion *companions, int count,
+                                Error *err) {
+    Path templates;
+    bool ok = path_join(&templates, destination->path.text, TEMPLATE_FOLDER, err);
+    for (int i = 0; ok && i < count; i++) {
+        const Companion *file = &companions[i];
+        bool is_template = fnmatch(TEMPLATE_FOLDER "/*", file->name, 0) == 0;
+        ok = (!is_template || make_folder(templates.text, err)) &&
+             destination_put(destination, file->name, file->content, err) &&
+             (!is_template || flush_folder(templates.text, err));
+    }
+    return ok;
 }
 
 bool destination_finish(Destination *destination, Bytes last, Error *err) {

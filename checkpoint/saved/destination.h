@@ -35,6 +35,16 @@ bool destination_put(const Destination *destination, const char *name, Bytes con
 bool destination_copy_companions(const Destination *destination, const char *from, const char *adapter,
                                  Error *err);
 
+/* A file like those, which the model has only in memory. */
+typedef struct {
+    const char *name;
+    Bytes content;
+} Companion;
+
+/* Each replaces any that was copied. */
+bool destination_put_companions(const Destination *destination, const Companion *companions, int count,
+                                Error *err);
+
 /* Puts the last file in place. All other files must be on the disk. */
 bool destination_finish(Destination *destination, Bytes last, Error *err);
 

@@ -121,11 +121,12 @@ bool shards_save(const Saving *saving, Error *err) {
                                          .last = SAVED_MANIFEST,
                                          .files = SAVED_FILE_PREFIX "[0-9][0-9][0-9][0-9].safetensors"};
     Saver saver = {.saving = saving, .destination.mark = -1};
-    bool ok = make_plan(saving, &saver.plan, err) &&
-              destination_open(saving->to, &KIND, &saver.destination, err) &&
-              destination_copy_companions(&saver.destination, saving->from, saving->adapter, err) &&
-              config_file_save(saving->model, saving->from, NULL, &saver.destination, err) &&
-              create_files(&saver, err) && write_weights(&saver, err) && finish(&saver, err);
+    bool ok =
+        make_plan(saving, &saver.plan, err) && destination_open(saving->to, &KIND, &saver.destination, err) &&
+        destination_copy_companions(&saver.destination, saving->from, saving->adapter, err) &&
+        destination_put_companions(&saver.destination, saving->companions, saving->companion_count, err) &&
+        config_file_save(saving->model, saving->from, NULL, &saver.destination, err) &&
+        create_files(&saver, err) && write_weights(&saver, err) && finish(&saver, err);
     destination_close(&saver.destination);
     for (int rank = 0; saver.files && rank < saver.plan.ranks; rank++)
         shard_file_free(&saver.files[rank]);

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import statistics
 import struct
 
 import pytest
@@ -70,7 +71,7 @@ def test_kept_blocks_give_the_same_bits_on_any_ranks_and_from_saved_shards(name,
     """Activations are rounded to 8 bits, which random models magnify."""
     case = golden(name)
     alone = scores(first_file(name), case, n=1)
-    assert 1e-4 < mean_error(alone, case) < 0.06
+    assert 1e-4 < mean_error(alone, case) < 0.015 * -statistics.fmean(case["prompt_logprobs"])
     for ranks in (3, 4, 8) if name != "gemma4_q5_0" else (4,):
         assert scores(first_file(name), case, n=ranks) == alone, ranks
     cli("reshard", first_file(name), tmp_path / "saved", tp=3)
@@ -93,9 +94,18 @@ def test_the_tokenizer_and_the_template_come_from_the_file_and_are_saved(tmp_pat
     assert cli("tokenize", first_file("q4_k_m"), stdin=text, json=True).json == ids
     cli("reshard", first_file("q4_k_m"), tmp_path / "saved")
     with Cluster(first_file("q4_k_m")) as cluster:
-        chat, plain = cluster.generate([CHAT, {"prompt": text}], max_tokens=6)
+        without_bos = {"prompt_ids": ids["token_ids"][1:]}
+        chat, plain = cluster.generate([CHAT, without_bos], max_tokens=6)
     assert chat["text"] and chat["logprobs"] == plain["logprobs"]
     assert run(tmp_path / "saved", [CHAT], max_tokens=6) == [chat]
+
+
+def test_a_named_template_is_saved_in_its_folder(tmp_path):
+    folder = shutil.copytree(GGUF / "q4_k_m", tmp_path / "model")
+    file = Gguf(folder / PARTS[0])
+    file.keys["tokenizer.chat_template.tool_use"] = "tools"
+    cli("reshard", file.save(folder / PARTS[0]), tmp_path / "saved")
+    assert (tmp_path / "saved/additional_chat_templates/tool_use.jinja").read_text() == "tools"
 
 
 def test_a_folder_stands_for_its_one_model(tmp_path):
