@@ -1,5 +1,5 @@
-/* A layer's experts in six launches, however many experts there are. Their grids depend only on the number of
- * rows. */
+/* A layer's experts in six launches, however many experts there are, or in seven if gate and up differ in
+ * their form. Their grids depend only on the number of rows. */
 #include "kernels/cuda/state.h"
 
 /* Every expert may leave one tile part empty. */
@@ -26,10 +26,36 @@ bool cuda_prepare_experts(Cuda *cuda, ExpertLimits limits, int rows, Error *err)
            allocate_rows(cuda, BUFFER_FLOAT, pairs, limits.hidden, &room->products, err);
 }
 
+/* Whether one kernel can multiply by both. */
+static bool share_kernel(const PackedMatrix *a, const PackedMatrix *b) {
+    return a->dtype == b->dtype && a->mixed == b->mixed && !a->fine.form.type == !b->fine.form.type;
+}
+
+/* Each pair's products with its expert's gate and up, side by side. */
+static bool expand(Cuda *cuda, const ExpertsOp *op, Routes routes, Error *err) {
+    const ExpertRoom *room = &cuda->experts;
+    const GroupTable *gate = op->gate->table, *up = op->up->table;
+    bool together = share_kernel(&gate->form, &up->form);
+    GroupedMatmul first = {.groups = {gate->members, up->members},
+                           .biases = {cuda_rows(cuda, op->gate_bias), cuda_rows(cuda, op->up_bias)},
+                           .group_count = together ? 2 : 1,
+                           .width = room->activated.columns,
+                           .form = gate->form,
+                           .input = cuda_rows(cuda, op->input),
+                           .output = room->expanded};
+    GroupedMatmul second = first;
+    second.groups[0] = up->members;
+    second.biases[0] = first.biases[1];
+    second.form = up->form;
+    second.output = rows_skip(room->expanded, 0, first.width);
+    return LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &first) &&
+           (together || LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &second));
+}
+
 bool cuda_experts(Backend *backend, const ExpertsOp *op, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     const ExpertRoom *room = &cuda->experts;
-    const GroupTable *gate = op->gate->table, *up = op->up->table, *down = op->down->table;
+    const GroupTable *down = op->down->table;
     int experts = op->down->count, pairs = op->rows * op->routing.chosen;
     Routes routes = room->routes;
     routes.chosen = op->routing.chosen;
@@ -38,13 +64,6 @@ bool cuda_experts(Backend *backend, const ExpertsOp *op, Error *err) {
 
     RouteWork router = {op->routing, cuda_rows(cuda, op->logits), cuda_rows(cuda, op->correction),
                         cuda_rows(cuda, op->scales)};
-    GroupedMatmul expand = {.groups = {gate->members, up->members},
-                            .biases = {cuda_rows(cuda, op->gate_bias), cuda_rows(cuda, op->up_bias)},
-                            .group_count = 2,
-                            .width = room->activated.columns,
-                            .form = gate->form,
-                            .input = cuda_rows(cuda, op->input),
-                            .output = room->expanded};
     GroupedMatmul contract = {.groups = {down->members},
                               .group_count = 1,
                               .width = room->products.stride,
@@ -56,7 +75,7 @@ bool cuda_experts(Backend *backend, const ExpertsOp *op, Error *err) {
                            cuda_rows(cuda, op->output), op->accumulate};
     return op->rows == 0 || (LAUNCH("routing", launch_route, op->rows, &router, routes) &&
                              LAUNCH("routing", launch_sort_pairs, op->rows, down->members, experts, routes) &&
-                             LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &expand) &&
+                             expand(cuda, op, routes, err) &&
                              LAUNCH("activating", launch_activate, pairs, op->function, true, op->limit,
                                     room->expanded, room->activated) &&
                              LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &contract) &&

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const float LARGEST_HALF = 65504;
+enum { STAGED_SCALES = STAGING_BYTES / sizeof(PackedScale) };
 
 /* ---- Creating ---- */
 
@@ -39,6 +39,14 @@ static void describe_groups(const MatrixShape *shape, PackedMatrix *packed) {
         packed->mixed |= column % lane_columns(shape->dtype) != 0;
 }
 
+static void describe_levels(const MatrixShape *shape, PackedMatrix *packed) {
+    for (int code = 0; code < LEVELS; code++) {
+        uint32_t level = fp16_from_float(shape->levels[code]);
+        packed->level_bytes[0][code / 4] |= (level & 0xff) << code % 4 * 8;
+        packed->level_bytes[1][code / 4] |= (level >> 8) << code % 4 * 8;
+    }
+}
+
 /* All of a matrix but its memory. Tensor cores need both operands in one type, so the bf16 parts of a
  * quantized model are held in fp16. */
 static Matrix *describe_matrix(Cuda *cuda, const MatrixShape *shape, Error *err) {
@@ -54,14 +62,14 @@ static Matrix *describe_matrix(Cuda *cuda, const MatrixShape *shape, Error *err)
     bool quantized = dtype_is_quantized(shape->dtype);
     PackedMatrix packed = {.dtype = quantized || shape->dtype == DTYPE_FP32 ? shape->dtype : activations,
                            .rows = ROUND_UP(shape->rows, PANEL_ROWS),
-                           .columns = shape->columns,
-                           .stride = ROUND_UP(shape->columns, MAX(PANEL_ROWS, lane_columns(shape->dtype)))};
-    if (quantized)
-        describe_groups(shape, &packed);
-    for (int code = 0; code < LEVELS; code++) {
-        uint32_t level = fp16_from_float(shape->levels[code]);
-        packed.level_bytes[0][code / 4] |= (level & 0xff) << code % 4 * 8;
-        packed.level_bytes[1][code / 4] |= (level >> 8) << code % 4 * 8;
+                           .columns = shape->columns};
+    if (shape->fine.type) {
+        cuda_describe_fine(shape, &packed);
+    } else {
+        packed.stride = ROUND_UP(shape->columns, MAX(PANEL_ROWS, lane_columns(shape->dtype)));
+        if (quantized)
+            describe_groups(shape, &packed);
+        describe_levels(shape, &packed);
     }
     *matrix = (Matrix){*shape, packed};
     return matrix;
@@ -70,13 +78,15 @@ static Matrix *describe_matrix(Cuda *cuda, const MatrixShape *shape, Error *err)
 typedef enum { ARRAY_VALUES, ARRAY_SCALES, ARRAY_GROUPS, ARRAY_KINDS } ArrayKind;
 
 static bool has_array(const PackedMatrix *packed, ArrayKind kind) {
-    bool quantized = dtype_is_quantized(packed->dtype);
-    return kind == ARRAY_GROUPS ? quantized && (packed->mixed || packed->group_shift == 0)
-                                : kind == ARRAY_VALUES || quantized;
+    bool has_groups = dtype_is_quantized(packed->dtype) && !packed->fine.form.type;
+    return kind == ARRAY_GROUPS ? has_groups && (packed->mixed || packed->group_shift == 0)
+                                : kind == ARRAY_VALUES || has_groups;
 }
 
 /* Each is a multiple of 64, so arrays that follow one another stay aligned. */
 static size_t array_bytes(const PackedMatrix *packed, ArrayKind kind) {
+    if (packed->fine.form.type)
+        return cuda_fine_bytes(packed);
     size_t rows = (size_t)packed->rows;
     return kind == ARRAY_VALUES   ? ROUND_UP(rows * row_bytes(packed), 64)
            : kind == ARRAY_SCALES ? rows * (size_t)packed->groups * sizeof(PackedScale)
@@ -130,8 +140,12 @@ static bool allocate_matrices(Cuda *cuda, Matrix *const *matrices, int count, Er
     bool ok = true;
     for (ArrayKind kind = 0; ok && kind < ARRAY_KINDS; kind++)
         ok = allocate_arrays(cuda, matrices, count, kind, err);
-    for (int i = 0; ok && i < count; i++)
-        ok = tabulate_segments(cuda, matrices[i], err);
+    for (int i = 0; ok && i < count; i++) {
+        if (matrices[i]->shape.fine.type)
+            cuda_set_fine_arrays(&matrices[i]->packed);
+        else
+            ok = tabulate_segments(cuda, matrices[i], err);
+    }
     return ok;
 }
 
@@ -141,8 +155,10 @@ Matrix *cuda_matrix_create(Backend *backend, const MatrixShape *shape, Error *er
     if (!matrix || !allocate_matrices(cuda, &matrix, 1, err))
         return NULL;
     size_t as_fp16 = (size_t)matrix->packed.rows * (size_t)matrix->packed.stride * dtype_size(DTYPE_FP16);
-    if (matrix->packed.scales)
+    if (dtype_is_quantized(shape->dtype))
         cuda->scratch_bytes = MAX(cuda->scratch_bytes, MIN(as_fp16, GPU_SCRATCH_BYTES));
+    if (matrix->packed.fine.lead)
+        cuda->shifted_columns = MAX(cuda->shifted_columns, matrix->packed.stride);
     return matrix;
 }
 
@@ -157,6 +173,7 @@ static bool make_table(Cuda *cuda, const MatrixGroup *group, GroupTable *table, 
         const Matrix *matrix = group->members[i];
         members[i] = (PackedExpert){matrix->packed, matrix->shape.first_column == 0};
         table->form.dtype = matrix->packed.dtype;
+        table->form.fine.form = matrix->packed.fine.form;
         table->form.mixed |= matrix->packed.mixed;
         table->form.stride = MAX(table->form.stride, matrix->packed.stride);
     }
@@ -175,6 +192,11 @@ MatrixGroup *cuda_group_create(Backend *backend, const MatrixShape *shapes, int 
         members[i] = describe_matrix(cuda, &shapes[i], err);
         if (!members[i])
             return NULL;
+        if (members[i]->packed.fine.lead) {
+            error_runtime(err, "a GPU cannot cut an expert at column %d, which is inside a run of %d",
+                          shapes[i].first_column, FINE_RUN_COLUMNS);
+            return NULL;
+        }
     }
     return allocate_matrices(cuda, members, count, err) && make_table(cuda, group, table, err) ? group : NULL;
 }
@@ -187,20 +209,14 @@ typedef struct {
     size_t first_scale; /* of those on their way */
 } Writing;
 
-static bool refuse_range(Error *err) {
-    return error_input(err,
-                       "a weight is too large for fp16, in which a GPU multiplies a quantized model. Use "
-                       "--dtype bf16 or --device cpu");
-}
-
 /* Makes a code unsigned. */
 static int code_offset(Dtype dtype) {
-    return dtype_has_levels(dtype) ? 0 : 1 << (dtype_bits(dtype) - 1);
+    return dtype_has_levels(dtype) || dtype == DTYPE_FP8 ? 0 : 1 << (dtype_bits(dtype) - 1);
 }
 
 static void pack_codes(Dtype dtype, const int8_t *restrict codes, size_t count, uint8_t *restrict out) {
     int offset = code_offset(dtype);
-    if (dtype == DTYPE_INT8) {
+    if (dtype_bits(dtype) == 8) {
         for (size_t i = 0; i < count; i++)
             out[i] = (uint8_t)(codes[i] + offset);
         return;
@@ -235,7 +251,7 @@ static bool fill_rows(const void *context, size_t first, size_t count, void *out
         else if (dtype == packed->dtype)
             memcpy(to, from, used);
         else if (!narrow_bf16(from, columns, to))
-            return refuse_range(err);
+            return cuda_refuse_range(err);
         memset((char *)to + used, 0, pitch - used);
     }
     return true;
@@ -250,7 +266,7 @@ static bool fill_scales(const void *context, size_t first, size_t count, void *o
         float scale = writing->block->scales[at] * divisor;
         int zero = code_offset(shape->dtype) + (shape->zero_points ? writing->block->zeros[at] : 0);
         if (!(fabsf(scale) <= LARGEST_HALF / 2))
-            return refuse_range(err);
+            return cuda_refuse_range(err);
         scales[i] = (PackedScale){fp16_from_float(scale), fp16_from_float((float)zero / divisor)};
     }
     return true;
@@ -264,11 +280,11 @@ static bool write_scales(Cuda *cuda, Writing *writing, Error *err) {
            above = (size_t)rows.begin * (size_t)packed->groups;
     for (size_t count; writing->first_scale < all; writing->first_scale += count) {
         count = MIN(all - writing->first_scale, STAGED_SCALES);
-        Upload upload = {cuda->staged_scales, count, sizeof(PackedScale), fill_scales, writing};
+        Upload upload = {cuda->staging, count, sizeof(PackedScale), fill_scales, writing};
         if (!cuda_upload(cuda, &upload, err) ||
             !cuda_ok(cuda,
                      launch_place_scales(&cuda->queue, *packed, above + writing->first_scale, (int)count,
-                                         cuda->staged_scales),
+                                         cuda->staging),
                      "packing weights", err))
             return false;
     }
@@ -280,6 +296,8 @@ bool cuda_matrix_write(Backend *backend, Matrix *matrix, const WeightBlock *bloc
     const PackedMatrix *packed = &matrix->packed;
     if (packed->columns == 0)
         return true;
+    if (matrix->shape.fine.type)
+        return cuda_write_fine(cuda, matrix, block, err);
     if (matrix->shape.scattered_groups && block->rows.begin == 0 &&
         !cuda_upload_bytes(cuda, packed->column_groups, block->column_groups,
                            (size_t)packed->columns * sizeof(int32_t), err))

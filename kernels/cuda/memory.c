@@ -68,7 +68,7 @@ bool cuda_upload(Cuda *cuda, const Upload *upload, Error *err) {
     return true;
 }
 
-static bool fill_bytes(const void *from, size_t first, size_t count, void *out, Error *err) {
+bool cuda_fill_bytes(const void *from, size_t first, size_t count, void *out, Error *err) {
     (void)err;
     memcpy(out, (const char *)from + first, count);
     return true;
@@ -76,7 +76,7 @@ static bool fill_bytes(const void *from, size_t first, size_t count, void *out, 
 
 bool cuda_upload_bytes(Cuda *cuda, void *to, const void *from, size_t bytes, Error *err) {
     pthread_mutex_lock(&cuda->upload_lock);
-    bool ok = cuda_upload(cuda, &(Upload){to, bytes, 1, fill_bytes, from}, err);
+    bool ok = cuda_upload(cuda, &(Upload){to, bytes, 1, cuda_fill_bytes, from}, err);
     pthread_mutex_unlock(&cuda->upload_lock);
     return ok;
 }
@@ -145,8 +145,8 @@ bool cuda_open_memory(Cuda *cuda, Error *err) {
     cuda->table.cache_create = cache_create;
     cuda->upload = cuda_allocate(cuda, MEMORY_PINNED, UPLOAD_BYTES, err);
     if (cuda->upload)
-        cuda->staged_scales = cuda_allocate(cuda, MEMORY_DEVICE, STAGED_SCALES * sizeof(PackedScale), err);
-    return cuda->staged_scales;
+        cuda->staging = cuda_allocate(cuda, MEMORY_DEVICE, STAGING_BYTES, err);
+    return cuda->staging;
 }
 
 void cuda_close_memory(Cuda *cuda) {

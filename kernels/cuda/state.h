@@ -9,8 +9,10 @@
 enum {
     MAX_GRAPH_ROWS = 256,
     UPLOAD_MAX_ITEM = 4 << 20, /* bytes: twice the longest row of any model */
-    STAGED_SCALES = 1 << 16,
+    STAGING_BYTES = 1 << 18,
 };
+
+#define LARGEST_HALF 65504.0f
 
 struct Matrix {
     MatrixShape shape;
@@ -52,12 +54,14 @@ typedef struct {
     cublasHandle_t blas;
     Allocation *allocations;
     size_t scratch_bytes;
+    void *shifted;       /* the input of a matrix that has a lead, moved to meet its columns */
+    int shifted_columns; /* the most that any needs */
 
     /* The pinned buffer through which weights pass. */
     pthread_mutex_t upload_lock;
     char *upload;
     size_t upload_used;
-    PackedScale *staged_scales; /* on the GPU */
+    void *staging; /* on the GPU, for what a kernel then puts in its place */
 
     /* Set by the plug-in's collectives once they have joined a group. */
     Groups *groups;
@@ -85,6 +89,9 @@ typedef struct {
 /* `doing` completes "GPU 0 failed while ...". */
 bool cuda_ok(const Cuda *, cudaError_t status, const char *doing, Error *err);
 bool cuda_blas_ok(const Cuda *, cublasStatus_t status, const char *doing, Error *err);
+
+/* Says that a weight is too large for fp16, and returns false. */
+bool cuda_refuse_range(Error *err);
 
 typedef enum { POLL_DONE, POLL_PENDING, POLL_FAILED } Poll;
 
@@ -118,6 +125,9 @@ typedef struct {
 bool cuda_upload(Cuda *, const Upload *, Error *err);
 bool cuda_upload_bytes(Cuda *, void *to, const void *from, size_t bytes, Error *err);
 
+/* An Upload's `fill`, for items of one byte that its context points to. */
+bool cuda_fill_bytes(const void *from, size_t first, size_t count, void *out, Error *err);
+
 Dtype cuda_buffer_dtype(const Cuda *, BufferKind);
 Rows cuda_rows(const Cuda *, const Buffer *buffer);
 
@@ -129,6 +139,17 @@ Rows rows_skip(Rows from, int rows, int columns);
 Matrix *cuda_matrix_create(Backend *, const MatrixShape *, Error *err);
 MatrixGroup *cuda_group_create(Backend *, const MatrixShape *shapes, int count, Error *err);
 bool cuda_matrix_write(Backend *, Matrix *, const WeightBlock *, Error *err);
+
+/* ---- fine_matrix.c ---- */
+
+/* Sets the stride, the groups, the levels and `fine`, but for its arrays. */
+void cuda_describe_fine(const MatrixShape *, PackedMatrix *packed);
+
+/* Of all its arrays, which share the memory that `values` points to. */
+size_t cuda_fine_bytes(const PackedMatrix *);
+void cuda_set_fine_arrays(PackedMatrix *);
+
+bool cuda_write_fine(Cuda *, const Matrix *, const WeightBlock *, Error *err);
 
 /* ---- step.c ---- */
 

@@ -45,9 +45,11 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
     size_t step = histories_offset(cuda) + history_tokens * sizeof(int32_t);
     size_t results = (size_t)limits->batch.results * sizeof(TokenLogprob);
     size_t arrivals = BLOCKS_WANTED * (size_t)queue->multiprocessors * sizeof *queue->arrivals;
+    size_t shifted = (size_t)limits->batch.rows * (size_t)cuda->shifted_columns * dtype_size(DTYPE_FP16);
 #define ALLOCATE(pointer, kind, bytes) ((pointer) = cuda_allocate(cuda, kind, bytes, err))
     return ALLOCATE(queue->scratch, MEMORY_DEVICE, cuda->scratch_bytes) &&
            ALLOCATE(queue->arrivals, MEMORY_DEVICE, arrivals) &&
+           (shifted == 0 || ALLOCATE(cuda->shifted, MEMORY_DEVICE, shifted)) &&
            ALLOCATE(cuda->host_step, MEMORY_PINNED, step) &&
            ALLOCATE(cuda->device_step, MEMORY_DEVICE, step) &&
            ALLOCATE(cuda->host_results, MEMORY_PINNED, results) &&

@@ -13,6 +13,7 @@ typedef struct {
     int ranks; /* that share the experts. The check is of the second */
     Routing routing;
     bool biases, large;
+    MatrixShape up, down; /* where their forms are not the gate's */
 } Case;
 
 #define SOFTMAX(chosen) \
@@ -48,6 +49,20 @@ static const Case CASES[] = {
      SOFTMAX(1),
      .biases = false},
     {"nf4", {.dtype = DTYPE_NF4, .scale_columns = 64}, 70, 140, 3, 7, 2, SOFTMAX(3), .biases = false},
+    {"fp8", {.dtype = DTYPE_FP8, .scale_columns = 128}, 40, 140, 3, 7, 2, SOFTMAX(2), .biases = false},
+    {"MXFP4, with biases", {FORM_MXFP4}, 96, 160, 3, 7, 2, SOFTMAX(2), .biases = true},
+    {"Q4_K, Q5_1 and Q6_K",
+     {FORM_Q4_K},
+     96,
+     160,
+     3,
+     7,
+     2,
+     SOFTMAX(2),
+     .biases = true,
+     .up = {FORM_Q5_1},
+     .down = {FORM_Q6_K}},
+    {"gpt-oss's, in MXFP4", {FORM_MXFP4}, 2880, 2880, 32, 200, 8, SOFTMAX(4), .biases = true, .large = true},
     {"Qwen3-30B's, in int4",
      {.dtype = DTYPE_INT4, .zero_points = true},
      2048,
@@ -82,7 +97,8 @@ static MatrixGroup *make_group(Rig *rig, const Case *own, Part part) {
     for (int expert = 0; expert < own->experts; expert++) {
         Range columns = shard_expert_columns(&(Shard){.peers = {0, own->ranks}, .place = 1}, &layer, expert);
         bool is_down = part == PART_EXPERT_DOWN;
-        shapes[expert] = own->form;
+        const MatrixShape *form = is_down ? &own->down : part == PART_EXPERT_UP ? &own->up : &own->form;
+        shapes[expert] = form->dtype ? *form : own->form;
         shapes[expert].rows = is_down ? own->hidden : columns.count;
         shapes[expert].columns = is_down ? columns.count : own->hidden;
         shapes[expert].first_column = is_down ? columns.begin : 0;
@@ -127,8 +143,8 @@ static void run_experts(Rig *rig, const void *sizes) {
                     .total_units = 128};
     rig->limits.experts = (ExpertLimits){own->routing.chosen, own->hidden, own->width};
     rig_prepare(rig, own->most_rows, 1, own->most_rows, 0);
-    /* The CPU rounds the activations of int8 and int4 to 8 bits. */
-    bool rounds = own->form.dtype == DTYPE_INT8 || own->form.dtype == DTYPE_INT4;
+    /* The CPU rounds the activations of int8, int4 and the forms with fine scales to 8 bits. */
+    bool rounds = own->form.dtype == DTYPE_INT8 || own->form.dtype == DTYPE_INT4 || own->form.fine.type;
     int counts[] = {1, 4, own->most_rows};
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         op.rows = counts[i];

@@ -5,12 +5,15 @@
 #include <math.h>
 #include <stdio.h>
 
-static const struct {
+typedef struct {
     const char *name;
     MatrixShape shape;
-} FORMS[] = {
+} Form;
+
+static const Form FORMS[] = {
     {"floats", {.dtype = DTYPE_FP16}},
     {"floats", {.dtype = DTYPE_BF16}},
+    {"floats", {.dtype = DTYPE_FP16, .unit = MLP_UNIT}},
     {"codes", {.dtype = DTYPE_INT8}},
     {"units of 80", {.dtype = DTYPE_INT8, .unit = 80, .first_column = 240}},
     {"zero points for each 50", {.dtype = DTYPE_INT8, .zero_points = true, .scale_columns = 50}},
@@ -21,6 +24,32 @@ static const struct {
     {"scattered groups", {.dtype = DTYPE_INT4, .zero_points = true, .scattered_groups = 7}},
     {"levels", {.dtype = DTYPE_NF4, .scale_columns = 64}},
     {"levels for each 43", {.dtype = DTYPE_FP4, .scale_columns = 43}},
+    {"Q5_K", {FORM_Q5_K}},
+};
+
+/* These differ from those above only in how a lane decodes its weights, so --small tries them at one size.
+ * The cuts fall inside a fine group, between two of a run's, and between runs that share a coarse scale. */
+static const Form MORE_FORMS[] = {
+    {"blocks", {.dtype = DTYPE_FP8, .scale_columns = 128}},
+    {"units of 80", {.dtype = DTYPE_FP8, .unit = 80, .first_column = 240, .scale_columns = 128}},
+    {"units of 20", {.dtype = DTYPE_FP8, .unit = 20, .first_column = 60}},
+    {"Q8_0", {FORM_Q8_0}},
+    {"Q4_0", {FORM_Q4_0}},
+    {"Q4_1", {FORM_Q4_1}},
+    {"Q5_0", {FORM_Q5_0}},
+    {"Q5_1", {FORM_Q5_1}},
+    {"Q2_K", {FORM_Q2_K}},
+    {"Q3_K", {FORM_Q3_K}},
+    {"Q4_K", {FORM_Q4_K}},
+    {"Q6_K", {FORM_Q6_K}},
+    {"IQ4_NL", {FORM_IQ4_NL}},
+    {"IQ4_XS", {FORM_IQ4_XS}},
+    {"MXFP4", {FORM_MXFP4}},
+    {"NVFP4", {FORM_NVFP4}},
+    {"Q4_K in units of 24", {FORM_Q4_K, .unit = 24, .first_column = 120}},
+    {"Q2_K in units of 25", {FORM_Q2_K, .unit = 25, .first_column = 75}},
+    {"Q6_K in units of 80", {FORM_Q6_K, .unit = 80, .first_column = 240}},
+    {"NVFP4 in units of 64", {FORM_NVFP4, .unit = 64, .first_column = 192}},
 };
 
 typedef struct {
@@ -39,6 +68,8 @@ static const Size SIZES[] = {
     {8501, 8209, {3, 130}, true}, /* too large to dequantize at once */
 };
 
+static const Size ONE_SIZE = {21, 299, {2, 9, 129}, false};
+
 typedef struct {
     MatrixShape shape;
     const int *tokens;
@@ -51,10 +82,12 @@ static float ternary(uint64_t seed, int row, int column) {
     return value == next ? 0 : value * (float)(1 + row % 3);
 }
 
-static void multiply_once(Rig *rig, const MatmulOp *op, bool quantized) {
+static void multiply_once(Rig *rig, const MatmulOp *ops, int count, bool quantized) {
+    const MatmulOp *op = ops;
     rig_describe(rig, &(Range){0, op->rows}, 1);
     rig_begin(rig);
-    CALL(rig, matmul, op);
+    for (int i = 0; i < count; i++)
+        CALL(rig, matmul, &ops[i]);
     rig_end(rig);
     /* cuBLAS adds a bias that is rounded already, and codes are rounded to fp16 with their scale. */
     double roundings = (op->output->kind == BUFFER_ACTIVATION ? 2 : 0) + (quantized ? 3 : 0);
@@ -81,9 +114,43 @@ static void multiply(Rig *rig, const void *sizes) {
         op.output = rig_noise(rig, kind, op.rows + 1, shape.rows, 3);
         op.bias = !shape.unit && i % 2 == 0 ? bias : NULL;
         op.accumulate = shape.unit && i % 2 == 0;
-        multiply_once(rig, &op, quantized);
+        multiply_once(rig, &op, 1, quantized);
     }
     record_buffer(rig, input, 0);
+}
+
+enum { STACKED = 3, STACK_COLUMNS = 70 };
+
+/* In the first, no matrix begins at an aligned column, the first's padding covers all of the second, and the
+ * last's would pass the end of the row. */
+static const MatrixShape STACKS[][STACKED] = {
+    {{FORM_Q4_K, .rows = 19}, {.dtype = DTYPE_BF16, .rows = 6}, {FORM_Q6_K, .rows = 22}},
+    {{.dtype = DTYPE_FP8, .rows = 24}, {FORM_MXFP4, .rows = 12}, {.dtype = DTYPE_FP16, .rows = 9}},
+};
+
+/* Matrices of different forms write side by side, each with its own bias. */
+static void multiply_stack(Rig *rig, const void *sizes) {
+    const MatrixShape *shapes = sizes;
+    const int *tokens = ONE_SIZE.tokens, most = tokens[2];
+    Buffer *input = rig_buffer(rig, BUFFER_ACTIVATION, most, STACK_COLUMNS);
+    rig_fill(rig, input, ternary, 1);
+    MatmulOp ops[STACKED];
+    int width = 0;
+    for (int i = 0; i < STACKED; width += shapes[i++].rows) {
+        MatrixShape shape = shapes[i];
+        shape.columns = STACK_COLUMNS;
+        ops[i] = (MatmulOp){.matrix = synthetic_matrix(rig, shape),
+                            .input = input,
+                            .bias = rig_noise(rig, BUFFER_FLOAT, 1, shape.rows, 2 + (uint64_t)i),
+                            .first_column = width};
+    }
+    rig_prepare(rig, most, 1, most, 0);
+    for (; *tokens; tokens++) {
+        Buffer *output = rig_noise(rig, BUFFER_ACTIVATION, *tokens + 1, width, 5);
+        for (int i = 0; i < STACKED; i++)
+            ops[i].rows = *tokens, ops[i].output = output;
+        multiply_once(rig, ops, STACKED, true);
+    }
 }
 
 static void embed(Rig *rig, const void *sizes) {
@@ -103,24 +170,42 @@ static void embed(Rig *rig, const void *sizes) {
     record_buffer(rig, op.output, dtype_is_quantized(shape->dtype) ? 3 * rounding(rig) : 0);
 }
 
-static void check_form(const char *form, MatrixShape shape, bool small) {
+static void check_size(Form form, const Size *size) {
     char name[128];
-    for (const Size *size = SIZES; size < SIZES + COUNT_OF(SIZES); size++) {
-        if (size->large && small)
-            continue;
-        shape.rows = size->outputs, shape.columns = size->inputs;
-        snprintf(name, sizeof name, "a %d × %d matrix, %s, with %s", shape.rows, shape.columns,
-                 shape.unit ? "cut by columns" : "cut by rows", form);
-        compare(&(Trial){name, shape.dtype, .run = multiply, .sizes = &(Case){shape, size->tokens}});
-    }
-    shape.rows = 37, shape.columns = 203;
-    snprintf(name, sizeof name, "an embedding with %s", form);
-    compare(&(Trial){name, shape.dtype, .run = embed, .sizes = &shape});
+    MatrixShape shape = form.shape;
+    shape.rows = size->outputs, shape.columns = size->inputs;
+    snprintf(name, sizeof name, "a %d × %d matrix, %s, with %s", shape.rows, shape.columns,
+             shape.unit ? "cut by columns" : "cut by rows", form.name);
+    compare(&(Trial){name, shape.dtype, .run = multiply, .sizes = &(Case){shape, size->tokens}});
+}
+
+static void check_embedding(Form form) {
+    char name[128];
+    form.shape.rows = 37, form.shape.columns = 203;
+    snprintf(name, sizeof name, "an embedding with %s", form.name);
+    compare(&(Trial){name, form.shape.dtype, .run = embed, .sizes = &form.shape});
+}
+
+static void check_sizes(Form form, bool small) {
+    for (const Size *size = SIZES; size < SIZES + COUNT_OF(SIZES); size++)
+        if (!size->large || !small)
+            check_size(form, size);
 }
 
 bool check_matmul(bool small) {
-    for (size_t i = 0; i < COUNT_OF(FORMS); i++)
-        check_form(FORMS[i].name, FORMS[i].shape, small);
-    check_form("floats", (MatrixShape){.dtype = DTYPE_FP16, .unit = MLP_UNIT}, small);
+    for (const Form *form = FORMS; form < FORMS + COUNT_OF(FORMS); form++) {
+        check_sizes(*form, small);
+        check_embedding(*form);
+    }
+    for (const Form *form = MORE_FORMS; form < MORE_FORMS + COUNT_OF(MORE_FORMS); form++) {
+        check_size(*form, &ONE_SIZE);
+        if (!small)
+            check_sizes(*form, small);
+        if (!form->shape.unit) /* no table is cut by columns */
+            check_embedding(*form);
+    }
+    for (size_t i = 0; i < COUNT_OF(STACKS); i++)
+        compare(&(Trial){"a stack of three forms", STACKS[i][0].dtype, .run = multiply_stack,
+                         .sizes = STACKS[i]});
     return compare_report("matmul and embed");
 }

@@ -17,6 +17,16 @@ static const ModelSizes SMALL[] = {
 
 static const Dtype DTYPES[] = {DTYPE_FP16, DTYPE_BF16, DTYPE_INT8, DTYPE_INT4, DTYPE_NF4};
 
+/* Forms that checkpoints bring, which are timed in the largest of a layer's products. */
+static const struct {
+    const char *name;
+    MatrixShape shape;
+} STORED[] = {{"fp8", {.dtype = DTYPE_FP8}},
+              {"Q8_0", {FORM_Q8_0}},
+              {"Q6_K", {FORM_Q6_K}},
+              {"Q4_K", {FORM_Q4_K}},
+              {"MXFP4", {FORM_MXFP4}}};
+
 enum { BATCHES = 4, DECODE_BATCHES = 2 }; /* whole steps are timed for the first few */
 static const int LARGE_BATCHES[BATCHES] = {1, 16, 64, 512}, SMALL_BATCHES[BATCHES] = {1, 2, 9, 66};
 
@@ -83,7 +93,7 @@ static void multiply(Rig *rig, const void *context, int repeat) {
     CALL(rig, matmul, &op);
 }
 
-static void time_product(const Bench *bench, const char *name, const MatrixShape *shape,
+static void time_product(const Bench *bench, const char *name, const char *form, const MatrixShape *shape,
                          const double *cublas) {
     Rig rig = rig_open_gpu(0, shape->dtype, true);
     int most = bench->batches[BATCHES - 1];
@@ -95,7 +105,7 @@ static void time_product(const Bench *bench, const char *name, const MatrixShape
     for (int i = 0; i < work.copies; i++)
         work.matrices[i] = synthetic_matrix(&rig, *shape);
     rig_prepare(&rig, most, most, 1, 0);
-    printf("%-6s %6d x %-6d %-5s", name, shape->rows, shape->columns, dtype_name(shape->dtype));
+    printf("%-6s %6d x %-6d %-5s", name, shape->rows, shape->columns, form);
     for (int i = 0; i < BATCHES; i++) {
         rig_describe_decode(&rig, bench->batches[i], 0);
         double seconds = time_operation(&rig, multiply, &work, bench->small);
@@ -117,7 +127,12 @@ static void time_products(Bench *bench) {
         for (size_t d = 0; d < COUNT_OF(DTYPES); d++) {
             shape = shape_of(bench, product, DTYPES[d]);
             if (shape.dtype == DTYPES[d]) /* a head never has 4 bits */
-                time_product(bench, product->name, &shape, cublas);
+                time_product(bench, product->name, dtype_name(shape.dtype), &shape, cublas);
+        }
+        for (size_t i = 0; product->last == PART_UP && i < COUNT_OF(STORED); i++) {
+            MatrixShape stored = STORED[i].shape;
+            stored.rows = shape.rows, stored.columns = shape.columns;
+            time_product(bench, product->name, STORED[i].name, &stored, cublas);
         }
     }
 }

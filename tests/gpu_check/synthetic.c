@@ -2,7 +2,7 @@
 
 #include "common/host/host.h"
 #include "common/random.h"
-#include "common/tensor/half.h"
+#include "common/tensor/minifloat.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -23,6 +23,21 @@ static void fill_bits(uint64_t key, uint64_t kept, uint64_t set, char *out, size
     memcpy(out + 8 * whole, &(uint64_t){(random_mix(key, whole) & kept) | set}, bytes % 8);
 }
 
+/* What a code has less than its bits say. */
+static int code_bias(const MatrixShape *shape) {
+    return shape->fine.type ? fine_code_bias(shape->dtype, shape->fine) : shape->dtype == DTYPE_INT4 ? 8 : 0;
+}
+
+static void fill_codes(const MatrixShape *shape, uint64_t key, int8_t *codes) {
+    uint64_t kept = ((1u << dtype_bits(shape->dtype)) - 1) * 0x0101010101010101u;
+    fill_bits(key, kept, 0, (char *)codes, (size_t)shape->columns);
+    int bias = code_bias(shape);
+    for (int column = 0; bias && column < shape->columns; column++)
+        codes[column] = (int8_t)((uint8_t)codes[column] - bias);
+    for (int column = 0; shape->dtype == DTYPE_FP8 && column < shape->columns; column++)
+        codes[column] = (int8_t)(codes[column] - e4m3_is_nan((uint8_t)codes[column]));
+}
+
 /* A float is a random sign and fraction, with the exponent of `size`. */
 static void fill_values(const MatrixShape *shape, uint64_t key, float size, void *out) {
     const uint64_t each_half = 0x0001000100010001;
@@ -35,22 +50,71 @@ static void fill_values(const MatrixShape *shape, uint64_t key, float size, void
     else if (shape->dtype == DTYPE_BF16)
         fill_bits(key, 0x807f * each_half, (bf16_from_float(size) & 0x7f80u) * each_half, out, 2 * columns);
     else
-        fill_bits(key, (shape->dtype == DTYPE_INT8 ? 0xffff : 0x0f0f) * each_half, 0, out, columns);
-    int8_t *codes = out;
-    for (size_t column = 0; shape->dtype == DTYPE_INT4 && column < columns; column++)
-        codes[column] = (int8_t)(codes[column] - 8);
+        fill_codes(shape, key, out);
+}
+
+/* About the largest, counting from the middle one. */
+static float largest_level(Dtype dtype) {
+    switch (dtype) {
+    case DTYPE_NF4:
+    case DTYPE_FP4: return 1;
+    case DTYPE_MXFP4:
+    case DTYPE_NVFP4: return 6;
+    case DTYPE_IQ4: return 128;
+    case DTYPE_FP8: return E4M3_LARGEST;
+    default: return (float)(1 << (dtype_bits(dtype) - 1));
+    }
+}
+
+static float nearest_fine(FineType type, float value) {
+    uint16_t bits;
+    fine_store(type, value, &bits);
+    return fine_load(type, &bits);
+}
+
+/* For weights of about `size`, in the whole matrix's group that begins at `column`. Scales have both signs
+ * where their type does, and one group in 16 has the least that it can: 0, or an E8M0's 2^-127. */
+static FineScale make_fine_scale(const MatrixShape *shape, uint64_t key, int column, float size) {
+    FineType type = shape->fine.type;
+    float step = size / largest_level(shape->dtype), share = noise(key, 3, column);
+    float coarse = 1.5f + noise(key, 4, column / COARSE_COLUMNS),
+          minimum = size * (share + noise(key, 5, column) / 4);
+    if (random_mix(key, (uint64_t)column) % 16 == 0)
+        share = minimum = 0;
+    FineScale made = {.scale = 1, .minimum_scale = shape->fine.minimums};
+    if (type == FINE_INT8) {
+        made.scale = nearest_fine(FINE_FP16, step * coarse / 128);
+        made.fine = 128 * share;
+        made.minimum_scale *= nearest_fine(FINE_FP16, size * coarse / 100);
+        made.fine_minimum = shape->fine.minimums ? roundf(100 * minimum / size) : 0;
+    } else if (type == FINE_E4M3) {
+        made.scale = step * coarse / E4M3_LARGEST;
+        made.fine = nearest_fine(type, E4M3_LARGEST * share * share * share);
+    } else {
+        made.fine = nearest_fine(type, 2 * step * (type == FINE_E8M0 ? fabsf(share) : share));
+        made.fine_minimum = shape->fine.minimums ? nearest_fine(type, 2 * minimum) : 0;
+    }
+    return made;
+}
+
+static void fill_fine_scales(const MatrixShape *shape, uint64_t key, float size, FineScale *out) {
+    int width = fine_columns(shape->dtype), first = shape->first_column / width;
+    for (int group = 0, groups = matrix_fine_groups(shape); group < groups; group++)
+        out[group] = make_fine_scale(shape, key, (first + group) * width, size);
 }
 
 static bool read_rows(const void *context, TensorId tensor, Rect rect, const MatrixShape *shape,
                       WeightBlock *out, Error *err) {
     (void)context, (void)err;
     float size = 1 / sqrtf((float)shape->columns);
-    float largest_code = shape->dtype == DTYPE_INT8 ? 128.0f : shape->dtype == DTYPE_INT4 ? 8.0f : 1.0f;
+    float largest_code = dtype_is_quantized(shape->dtype) ? largest_level(shape->dtype) : 1;
     int groups = matrix_groups(shape);
     size_t row_bytes = (size_t)shape->columns * dtype_size(shape->dtype);
     for (int row = 0, at = 0; row < rect.rows.count; row++) {
         uint64_t key = random_mix(tensor_key(tensor), (uint64_t)rect.rows.begin + (uint64_t)row);
         fill_values(shape, key, size, (char *)out->values + (size_t)row * row_bytes);
+        if (shape->fine.type)
+            fill_fine_scales(shape, key, size, out->fine + (size_t)row * (size_t)matrix_fine_groups(shape));
         for (int group = 0; group < groups; group++, at++) {
             out->scales[at] = size * (1.5f + noise(key, 1, group)) / largest_code;
             if (shape->zero_points)
@@ -80,6 +144,7 @@ static bool write_rows(void *context, const WeightBlock *block, Error *err) {
 static void set_levels(MatrixShape *shape) {
     for (int code = 0; dtype_has_levels(shape->dtype) && code < LEVELS; code++)
         shape->levels[code] = sinf(0.19f * (float)code - 1.4f);
+    dtype_fixed_levels(shape->dtype, shape->levels);
 }
 
 /* The weights depend on `tensor`. */

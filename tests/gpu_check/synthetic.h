@@ -8,6 +8,22 @@
 /* A thread for each core. */
 Pool *synthetic_pool(void);
 
+/* Initializers of a MatrixShape, for the forms with fine scales. They have GGUF's names. */
+#define FORM_Q8_0 .dtype = DTYPE_INT8, .fine = {FINE_FP16}
+#define FORM_Q4_0 .dtype = DTYPE_INT4, .fine = {FINE_FP16}
+#define FORM_Q4_1 .dtype = DTYPE_INT4, .fine = {FINE_FP16, true}
+#define FORM_Q5_0 .dtype = DTYPE_INT5, .fine = {FINE_FP16}
+#define FORM_Q5_1 .dtype = DTYPE_INT5, .fine = {FINE_FP16, true}
+#define FORM_Q2_K .dtype = DTYPE_INT2, .fine = {FINE_INT8, true}
+#define FORM_Q3_K .dtype = DTYPE_INT3, .fine = {FINE_INT8}
+#define FORM_Q4_K .dtype = DTYPE_INT4, .fine = {FINE_INT8, true}
+#define FORM_Q5_K .dtype = DTYPE_INT5, .fine = {FINE_INT8, true}
+#define FORM_Q6_K .dtype = DTYPE_INT6, .fine = {FINE_INT8}
+#define FORM_IQ4_NL .dtype = DTYPE_IQ4, .fine = {FINE_FP16}
+#define FORM_IQ4_XS .dtype = DTYPE_IQ4, .fine = {FINE_INT8}
+#define FORM_MXFP4 .dtype = DTYPE_MXFP4, .fine = {FINE_E8M0}
+#define FORM_NVFP4 .dtype = DTYPE_NVFP4, .fine = {FINE_E4M3}
+
 /* Its products are about as large as its inputs. Levels are filled in. */
 Matrix *synthetic_matrix(Rig *rig, MatrixShape shape);
 MatrixGroup *synthetic_group(Rig *rig, Part part, MatrixShape *shapes, int count);

@@ -1,5 +1,5 @@
 /* Products with each pair's own expert, all in one launch, and their weighted sum. */
-#include "kernels/cuda/device/formats.cuh"
+#include "kernels/cuda/device/fine_formats.cuh"
 
 enum { WARPS = 8, COMBINE_THREADS = 128 };
 

@@ -59,6 +59,25 @@ DEVICE __half2 halves(uint32_t bits) {
     return bit_cast<__half2>(bits);
 }
 
+/* bits & mask | set, which the compiler would do in two steps. */
+DEVICE uint32_t mask_and_set(uint32_t bits, uint32_t mask, uint32_t set) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(set));
+    return bits;
+}
+
+/* As __byte_perm, but a selector's fourth bit is not masked away: it fills the byte with its sign. */
+DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t selectors) {
+    uint32_t bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
+    return bytes;
+}
+
+/* Bytes 2 × pair and the next, as E4M3s that are 256 times too small. Their bits need only move, and their
+ * subnormals become fp16's. */
+DEVICE __half2 shrunk_e4m3(uint32_t bytes, int pair) {
+    return halves(permute(bytes, 0, pair ? 0xb3a2 : 0x9180) << 7 & 0xbf80bf80);
+}
+
 /* The levels of the four codes in the low 16 bits. One permutation chooses among only 8 bytes. */
 DEVICE void look_up(const PackedMatrix &matrix, uint32_t codes, __half2 *out) {
     uint32_t within = codes & 0x7777, which = 0x3210 | (codes & 0x8888) >> 1, bytes[2];
@@ -78,11 +97,7 @@ template <Dtype DTYPE> constexpr uint32_t BASES = DTYPE == DTYPE_INT8 ? 0x480048
 template <Dtype DTYPE> DEVICE __half2 add_bases(uint2 codes, int pair) {
     if constexpr (DTYPE == DTYPE_INT8)
         return halves(__byte_perm(pair < 2 ? codes.x : codes.y, BASES<DTYPE>, pair % 2 ? 0x5352 : 0x5150));
-    uint32_t bits; /* a & b | c, which the compiler would do in two steps */
-    asm("lop3.b32 %0, %1, 0x00f0000f, %2, 0xea;"
-        : "=r"(bits)
-        : "r"(__byte_perm(codes.x, 0, 0x1111 * pair)), "n"(BASES<DTYPE>));
-    return halves(bits);
+    return halves(mask_and_set(__byte_perm(codes.x, 0, 0x1111 * pair), 0x00f0000f, BASES<DTYPE>));
 }
 
 /* Eight weights, from their codes and each one's PackedScale. DTYPE_NF4 stands for any table of levels. Only
@@ -96,6 +111,8 @@ DEVICE uint4 dequantize(const PackedMatrix &matrix, uint2 codes, const uint32_t 
     if constexpr (DTYPE == DTYPE_NF4) {
         look_up(matrix, codes.x, pairs);
         look_up(matrix, codes.x >> 16, pairs + 2);
+    } else if constexpr (DTYPE == DTYPE_FP8) {
+        UNROLLED(i, 4) pairs[i] = shrunk_e4m3(i < 2 ? codes.x : codes.y, i % 2);
     } else {
         UNROLLED(i, 4) pairs[i] = add_bases<DTYPE>(codes, i) - (halves(BASES<DTYPE>) + both(i, 0x7632));
     }
@@ -126,7 +143,7 @@ DEVICE uint32_t *row_scales(const PackedMatrix &matrix, unsigned row) {
 /* Unless it is MIXED, a lane's columns share one scale, which is fetched with them. */
 template <Dtype DTYPE, bool MIXED> struct CodeFormat {
     static constexpr Dtype PRODUCT = DTYPE_FP16;
-    static constexpr int BITS = DTYPE == DTYPE_INT8 ? 8 : 4, VECTORS = 16 / BITS;
+    static constexpr int BITS = DTYPE == DTYPE_INT8 || DTYPE == DTYPE_FP8 ? 8 : 4, VECTORS = 16 / BITS;
     static constexpr int SLABS = BITS == 8 && !MIXED ? 4 : 2;
 
     struct Slab {
@@ -178,13 +195,14 @@ template <Dtype DTYPE, typename Launch> static cudaError_t launch_in_codes(bool 
                  : launch.template with<CodeFormat<DTYPE, false>>();
 }
 
-/* Calls `launch.with<Format>()`, for the matrix's format. */
+/* Calls `launch.with<Format>()`, for a matrix that has no fine scales. */
 template <typename Launch>
-static cudaError_t launch_in_format(const PackedMatrix &matrix, const Launch &launch) {
+static cudaError_t launch_in_plain_format(const PackedMatrix &matrix, const Launch &launch) {
     switch (matrix.dtype) {
     case DTYPE_FP16: return launch.template with<FloatFormat<DTYPE_FP16>>();
     case DTYPE_BF16: return launch.template with<FloatFormat<DTYPE_BF16>>();
     case DTYPE_INT8: return launch_in_codes<DTYPE_INT8>(matrix.mixed, launch);
+    case DTYPE_FP8: return launch_in_codes<DTYPE_FP8>(matrix.mixed, launch);
     case DTYPE_INT4: return launch_in_codes<DTYPE_INT4>(matrix.mixed, launch);
     case DTYPE_NF4:
     case DTYPE_FP4: return launch_in_codes<DTYPE_NF4>(matrix.mixed, launch);
@@ -216,7 +234,7 @@ DEVICE void multiply_slab(const PackedMatrix &matrix, int row, int column,
     }
 }
 
-/* Eight weights of any matrix as 16-bit floats, from a column that is a multiple of 8. */
+/* Eight weights of a matrix without fine scales, as 16-bit floats, from a column that is a multiple of 8. */
 DEVICE uint4 load_weights(const PackedMatrix &matrix, int row, int column) {
     size_t index = ((size_t)row * matrix.stride + column) / 8;
     if (!matrix.scales)
@@ -228,7 +246,18 @@ DEVICE uint4 load_weights(const PackedMatrix &matrix, int row, int column) {
     }
     if (matrix.dtype == DTYPE_INT8)
         return dequantize<DTYPE_INT8>(matrix, static_cast<const uint2 *>(matrix.values)[index], scales);
+    if (matrix.dtype == DTYPE_FP8)
+        return dequantize<DTYPE_FP8>(matrix, static_cast<const uint2 *>(matrix.values)[index], scales);
     uint2 codes = {static_cast<const uint32_t *>(matrix.values)[index]};
     return matrix.dtype == DTYPE_INT4 ? dequantize<DTYPE_INT4>(matrix, codes, scales)
                                       : dequantize<DTYPE_NF4>(matrix, codes, scales);
+}
+
+/* Stores eight of a table's weights as floats. Those of its padding become 0, which their codes need not
+ * mean. */
+DEVICE void store_embedding(const PackedMatrix &table, Eight x, const Rows &output, int row, int column) {
+    UNROLLED(i, 8) x.of[i] = column + i < table.columns ? x.of[i] : 0;
+    float4 *to = reinterpret_cast<float4 *>(element<float>(output, row, column));
+    to[0] = make_float4(x.of[0], x.of[1], x.of[2], x.of[3]);
+    to[1] = make_float4(x.of[4], x.of[5], x.of[6], x.of[7]);
 }

@@ -1,6 +1,6 @@
 /* Products with few tokens, whose time is that of reading the weights. Both kernels read each weight once,
  * and issue many loads before they use any. */
-#include "kernels/cuda/device/formats.cuh"
+#include "kernels/cuda/device/fine_formats.cuh"
 
 enum {
     NARROW_WARPS = 8,
@@ -52,7 +52,7 @@ static __global__ void __launch_bounds__(NARROW_WARPS *WARP, 2) matmul_narrow(co
     UNROLLED(i, 4) of_warps[warp][2 * member + i % 2][quad + 8 * (i / 2)] = sums[0][0][i];
     __syncthreads();
     int token = threadIdx.x / PANEL_ROWS, within = threadIdx.x % PANEL_ROWS;
-    if (token < op.rows) {
+    if (token < op.rows && blockIdx.x * PANEL_ROWS + within < op.width) {
         float sum = 0;
         UNROLLED(w, NARROW_WARPS) sum += of_warps[w][token][within];
         finish(op, token, blockIdx.x * PANEL_ROWS + within, sum);
@@ -161,7 +161,7 @@ static __global__ void __launch_bounds__(WIDE_WARPS *WARP, 2)
         }
         __syncthreads();
         int own_row = blockIdx.x * WIDE_ROWS + threadIdx.x;
-        int count = own_row < op.matrix.rows ? min(op.rows - half * HALF, HALF) : 0;
+        int count = own_row < op.width ? min(op.rows - half * HALF, HALF) : 0;
 #pragma unroll 2
         for (int token = 0; token < count; token++)
             finish(op, half * HALF + token, own_row, staged[token][threadIdx.x]);

@@ -28,15 +28,13 @@ static __global__ void embed(StepView step, PackedMatrix table, int first_token,
     Eight x = {};
     if (index >= 0 && index < table.rows)
         x = unpack_eight(table.dtype, load_weights(table, index, column));
-    UNROLLED(i, 8) {
-        x.of[i] = column + i < table.columns ? x.of[i] : 0; /* a code of padding need not mean 0 */
-    }
-    store_four(output, row, column, make_float4(x.of[0], x.of[1], x.of[2], x.of[3]));
-    store_four(output, row, column + 4, make_float4(x.of[4], x.of[5], x.of[6], x.of[7]));
+    store_embedding(table, x, output, row, column);
 }
 
 cudaError_t launch_embed(const Queue *queue, StepView step, int rows, PackedMatrix table, int first_token,
                          Rows output) {
+    if (table.fine.form.type)
+        return launch_embed_fine(queue, step, rows, table, first_token, output);
     return launch_across(embed, queue, rows, output.stride, 8, step, table, first_token, output);
 }
 
@@ -48,6 +46,8 @@ static __global__ void dequantize_rows(PackedMatrix matrix, int first_row, uint4
 }
 
 cudaError_t launch_dequantize(const Queue *queue, PackedMatrix matrix, Range rows) {
+    if (matrix.fine.form.type)
+        return launch_dequantize_fine(queue, matrix, rows);
     return launch_across(dequantize_rows, queue, rows.count, matrix.stride, 8, matrix, rows.begin,
                          static_cast<uint4 *>(queue->scratch));
 }
@@ -329,4 +329,19 @@ static __global__ void copy_rows(Rows input, Rows output) {
 
 cudaError_t launch_copy(const Queue *queue, int rows, Rows input, Rows output) {
     return launch_across(copy_rows, queue, rows, input.columns, 4, input, output);
+}
+
+static __global__ void shift_rows(Rows input, int lead, Rows output) {
+    int row = blockIdx.x, column = own_column(1), from = column - lead;
+    if (column >= output.columns)
+        return;
+    float value = 0;
+    if (from >= 0 && from < input.columns)
+        value =
+            input.dtype == DTYPE_FP32 ? *element<float>(input, row, from) : load_activation(input, row, from);
+    store_one(output, row, column, value);
+}
+
+cudaError_t launch_shift(const Queue *queue, int rows, Rows input, int lead, Rows output) {
+    return launch_across(shift_rows, queue, rows, output.columns, 1, input, lead, output);
 }

@@ -71,7 +71,15 @@ static __device__ uint32_t look_up(uint32_t a, uint32_t b, uint32_t c) {
     return out;
 }
 
+/* Unlike __byte_perm, the instruction can fill a byte with the sign of another. */
+static __device__ uint32_t extend_bytes(uint32_t a) {
+    uint32_t out;
+    asm("prmt.b32 %0, %1, 0, 0xb3a2;" : "=r"(out) : "r"(a));
+    return out;
+}
+
 CASE(integers) {
+    AGREE(uint32_t, extend_bytes(a), (uint16_t)(int8_t)(a >> 16) | (uint32_t)(int8_t)(a >> 24) << 16);
     AGREE(uint32_t, look_up(a, b, c), a & b | ~c);
     SAME(uint32_t, a * b + c - (a >> b % 32) + (a << c % 32) + (a & ~b | c ^ a));
     SAME(uint32_t, a / (b | 1) + a % (c | 1) + a / 7 + max(a, b) + (a <= c) + (uint64_t)a * b);
@@ -107,6 +115,8 @@ CASE(halves) {
     SAME(__half2, __low2half(a + b));
     SAME(__half2, __high2half(a - b));
     SAME(__half2, __high2half(a * b));
+    AGREE(__half2, __low2half(__hfma2(a, b, -c)),
+          __double2half(fma((double)__low2float(a), __low2float(b), -__low2float(c))));
 }
 
 /* The toolkit's device code against the C library in double precision. */
