@@ -3,6 +3,7 @@
 #include "checkpoint/adapter/lora_config.h"
 #include "checkpoint/layouts/folder.h"
 #include "checkpoint/layouts/layout.h"
+#include "common/archive.h"
 #include "common/settings/model_folder.h"
 
 #include <stdio.h>
@@ -24,6 +25,11 @@ static bool holds_adapter(const char *folder) {
 
 static bool is_adapter_alone(const char *folder) {
     return holds_adapter(folder) && !layout_finds_weights(folder);
+}
+
+/* Some commands need only a config, or only a tokenizer. */
+static bool holds_some_of_a_model(const char *folder) {
+    return folder_has(folder, "*.json") || folder_has(folder, "tokenizer.*") || layout_finds_weights(folder);
 }
 
 static bool is_base(const char *candidate, const char *revision, Path *out) {
@@ -70,7 +76,8 @@ static bool find_base(const char *folder, Path *out, Error *err) {
 
 static bool find_given(const char *adapter, Path *out, Error *err) {
     if (is_file(adapter))
-        return error_input(err, "--adapter %s is a file. Give the folder that holds " LORA_CONFIG_FILE,
+        return archive_check_file(adapter, err) &&
+               error_input(err, "--adapter %s is a file. Give the folder that holds " LORA_CONFIG_FILE,
                            adapter);
     Error why;
     if (!model_folder_find(adapter, out, &why))
@@ -80,8 +87,9 @@ static bool find_given(const char *adapter, Path *out, Error *err) {
             "that holds " LORA_CONFIG_FILE,
             adapter);
     return holds_adapter(out->text) ||
-           error_input(err, "--adapter %s has no " LORA_CONFIG_FILE ". Give the folder that PEFT saved",
-                       adapter);
+           (archive_check_folder(out->text, err) &&
+            error_input(err, "--adapter %s has no " LORA_CONFIG_FILE ". Give the folder that PEFT saved",
+                        adapter));
 }
 
 bool model_paths_find(const char *model, const char *adapter, ModelPaths *out, Error *err) {
@@ -96,7 +104,7 @@ bool model_paths_find(const char *model, const char *adapter, ModelPaths *out, E
     if (!adapter[0] && holds_adapter(folder.text))
         out->adapter = folder;
     if (!is_adapter_alone(out->base.text))
-        return true;
+        return holds_some_of_a_model(out->base.text) || archive_check_folder(out->base.text, err);
     if (!is_off && strcmp(out->adapter.text, folder.text) != 0)
         return error_input(err, "%s is an adapter too, and only one can be merged. Give a base model", model);
     return find_base(folder.text, &out->base, err);

@@ -1,5 +1,6 @@
 llm_library(llm_common
   SOURCES adapter_text.c
+          archive.c
           clock.c
           error.c
           file.c

@@ -2,6 +2,7 @@
 
 #include "checkpoint/containers/safetensors.h"
 #include "checkpoint/layouts/folder.h"
+#include "common/archive.h"
 
 static const struct {
     const char *any, *single, *list;
@@ -61,9 +62,10 @@ bool huggingface_scan(const char *folder, Store *store, Error *err) {
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++)
         if (folder_has(folder, has_weights ? FORMATS[i].any : FORMATS[i].list))
             return scan_format(folder, i, store, err);
-    return error_input(
-        err,
-        "%s has no model.safetensors, no pytorch_model.bin, and no other weights in a layout that "
-        "is read (docs/checkpoints.md lists them). Copy them from the model",
-        folder);
+    return archive_check_folder(folder, err) &&
+           error_input(
+               err,
+               "%s has no model.safetensors, no pytorch_model.bin, and no other weights in a layout that "
+               "is read (docs/checkpoints.md lists them). Copy them from the model",
+               folder);
 }

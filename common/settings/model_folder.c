@@ -2,6 +2,8 @@
 
 #include "common/gguf_file.h"
 
+#include "common/archive.h"
+
 #include <errno.h>
 #include <libgen.h>
 #include <stdio.h>
@@ -118,7 +120,8 @@ bool model_folder_find_revision(const char *model, const char *revision, Path *o
             return make_absolute(model, out, err);
         if (file_is_gguf(model))
             return make_file_absolute(model, out, err);
-        return error_input(err, "model %s is a file. Give the folder that holds config.json, or a GGUF file",
+        return archive_check_file(model, err) &&
+               error_input(err, "model %s is a file. Give the folder that holds config.json, or a GGUF file",
                            model);
     }
     int cause = errno;

@@ -1,6 +1,7 @@
 """A model that cannot be served gets one message that names the cause, and exit status 2."""
 
 import json
+import shutil
 import struct
 
 import numpy
@@ -167,3 +168,16 @@ def test_an_overflow_in_fp32_advises_no_dtype(tmp_path):
 )
 def test_settings_that_cannot_be_met(options, words):
     assert words in refuse(MODELS / "llama", **options)
+
+
+@pytest.mark.parametrize(("name", "tool"), [("model.tar.gz", "tar -xf"), ("Model.ZIP", "unzip")])
+def test_an_archive_is_to_be_unpacked(tmp_path, name, tool):
+    (tmp_path / name).write_bytes(b"packed")
+    advice = f"{tmp_path / name} is an archive: unpack it with `{tool}`"
+    for model in (tmp_path / name, tmp_path):
+        assert advice in refusal("run", model, prompt_ids=[1])
+        assert advice in refusal("tokenize", model)
+    shutil.copy(MODELS / "llama/config.json", tmp_path)
+    assert advice in refusal("inspect", tmp_path)
+    shutil.copy(MODELS / "llama/model.safetensors", tmp_path)
+    cli("inspect", tmp_path)
