@@ -94,6 +94,17 @@ void store_set_type(StoredTensor *tensor, const char *type_name) {
         }
 }
 
+void store_view_as_bytes(const Store *store, const StoredTensor *tensor) {
+    StoredTensor *own = &store->tensors[tensor - store->tensors];
+    int64_t bytes = (int64_t)own->element_size;
+    for (int i = 0; i < own->dimensions; i++)
+        bytes *= own->shape[i];
+    store_set_type(own, "U8");
+    own->dimensions = 2;
+    own->shape[0] = bytes;
+    own->shape[1] = own->strides[0] = own->strides[1] = 1;
+}
+
 bool stored_is_contiguous(const StoredTensor *tensor) {
     uint64_t stride = 1;
     for (int i = tensor->dimensions - 1; i >= 0; stride *= (uint64_t)tensor->shape[i--])

@@ -50,6 +50,9 @@ const StoredTensor *store_take(const Store *store, int shard, const char *name);
 /* Sets `type_name`, and from it `dtype` and `element_size`. */
 void store_set_type(StoredTensor *tensor, const char *type_name);
 
+/* Makes a contiguous tensor of a known type into one column of U8, which is its bytes. */
+void store_view_as_bytes(const Store *store, const StoredTensor *tensor);
+
 /* Whether its elements follow one another in row-major order. */
 bool stored_is_contiguous(const StoredTensor *tensor);
 

@@ -119,6 +119,18 @@ static bool read_levels(const Module *module, Codes *out, Error *err) {
                         stored->name, stored->path));
 }
 
+/* "bnb_4bit_quant_storage" labels the same bytes with another type, so that FSDP can shard them. */
+static const StoredTensor *need_packed_bytes(const Module *module, int64_t bytes, Error *err) {
+    const StoredTensor *stored = module_find(module, "weight");
+    int64_t size = stored ? (int64_t)stored->element_size : 0;
+    if (size > 0 && bytes % size == 0 && stored_is_contiguous(stored)) {
+        if (!module_need(module, (Expected){"weight", stored->type_name, 2, {bytes / size, 1}}, err))
+            return NULL;
+        store_view_as_bytes(module->store, stored);
+    }
+    return module_need(module, (Expected){"weight", "U8", 2, {bytes, 1}}, err);
+}
+
 static bool describe_4_bits(const Module *module, Codes *out, Error *err) {
     *out = (Codes){.grouping = GROUPS_OF_RUNS};
     if (!read_state(module, out, err))
@@ -129,7 +141,7 @@ static bool describe_4_bits(const Module *module, Codes *out, Error *err) {
                            "%s has an odd number of inputs, or over 2^31 blocks. That is not supported in "
                            "4-bit bitsandbytes",
                            module->name);
-    const StoredTensor *values = module_need(module, (Expected){"weight", "U8", 2, {weights / 2, 1}}, err);
+    const StoredTensor *values = need_packed_bytes(module, weights / 2, err);
     if (!values)
         return false;
     out->values = (Table){.stored = values,

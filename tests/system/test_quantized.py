@@ -72,6 +72,18 @@ def test_the_file_names_of_older_tools(tmp_path):
     assert mean_error("awq_llama", scores("awq_llama", folder, dtype="fp32")) < 2e-4
 
 
+@pytest.mark.parametrize(("label", "size"), [("BF16", 2), ("F32", 4), ("I8", 1)])
+def test_bitsandbytes_packed_bytes_may_have_any_label(tmp_path, label, size):
+    name = "bnb_fp4_bloom"
+    path = copy(name, tmp_path) / "model.safetensors"
+    tensors = read_tensors(path)
+    for key, entry in tensors.items():
+        if f"{key}.absmax" in tensors:
+            entry.update(dtype=label, shape=[len(entry["data"]) // size, 1])
+    write_tensors(path, tensors)
+    assert scores(name, path.parent, dtype="fp32", n=2) == approx(golden(name)["prompt_logprobs"], abs=2e-4)
+
+
 def group(**weights):
     return {"config_groups": {"group_0": {"weights": weights}}}
 
