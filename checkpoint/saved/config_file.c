@@ -96,7 +96,8 @@ static json_t *adapt_config(const Model *model, const char *from) {
     json_object_del(config, "quantization_config");
     if (!describes(config, from, model)) {
         SET("tie_word_embeddings", json_boolean(model->tied));
-        SET("vocab_size", json_integer(model->vocabulary));
+        json_object_set_new((json_t *)family_text_config(config), "vocab_size",
+                            json_integer(model->vocabulary));
     }
     return config;
 }

@@ -23,7 +23,7 @@
 #define TEXT_ONLY VALUES(USUAL("text-generation"), USUAL("auto")), REFUSE("only text-generation is served")
 #define NO_CODE OFF, WARN("a model's own code is never run")
 #define MAIN_ONLY VALUES(USUAL("main")), WARN("for another revision, give its folder as the model")
-#define NO_ADAPTERS OFF, REFUSE("merge the adapter into the model")
+#define NO_ADAPTERS OFF, REFUSE("merge one adapter into the model, with --adapter DIR")
 #define NO_SPECULATION OFF, WARN("there is no speculative decoding")
 #define NO_TUNING WARN("the scheduler needs no such tuning")
 #define NO_KERNEL_CHOICE WARN("the kernels are chosen automatically")
