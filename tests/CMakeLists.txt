@@ -36,6 +36,7 @@ llm_unit_test(stamps llm_checkpoint)
 llm_unit_test(text_stream llm_text)
 llm_unit_test(tokenizer llm_text)
 llm_unit_test(tokenizer_files llm_text)
+llm_unit_test(tokenizer_gguf llm_text)
 llm_unit_test(settings llm_common)
 
 add_library(fake_nvml SHARED fakes/nvml.c)

@@ -46,6 +46,7 @@ llm_fuzz_target(http LINK llm_coordinator SEEDS tests/fixtures/requests/*.json M
 target_compile_definitions(fuzz_http PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 llm_fuzz_target(tokenizer_model LINK llm_text RUNS 3000
                 SEEDS tests/fixtures/tokenizers/*/tokenizer.model tests/fixtures/tokenizers/tiktoken/start.txt)
+llm_fuzz_target(tokenizer_gguf LINK llm_text SEEDS tests/fixtures/tokenizers/gguf/*.gguf RUNS 2000)
 llm_fuzz_target(saved LINK llm_checkpoint SEEDS tests/fixtures/shards-v1/*/shard* MAX_LENGTH 4096)
 llm_fuzz_target(messages LINK llm_coordinator SEEDS tests/fixtures/messages/*.txt RUNS 5000 MAX_LENGTH 1024)
 target_sources(fuzz_messages PRIVATE ${PROJECT_SOURCE_DIR}/client/event.c ${PROJECT_SOURCE_DIR}/client/status.c)

@@ -1,4 +1,5 @@
-/* Each style of tokenizer against what transformers gave; see fixtures/tokenizers/make_tokenizers.py. */
+/* Each style of tokenizer against what transformers gave; see fixtures/tokenizers/make_tokenizers.py and
+ * make_gguf_files.py. */
 #include "tests/unit/text_fixtures.h"
 #include "text/quote.h"
 
@@ -51,10 +52,9 @@ static void check_special(const Tokenizer *tokenizer, const json_t *special) {
     assert_int_equal(seen, json_array_size(special));
 }
 
-static void matches_transformers(void **state) {
-    Tokenizer *tokenizer = open_style(*state);
-    Path folder = style_folder(*state);
-    json_t *texts = load_json(TOKENIZERS, "texts.json"), *expected = load_json(folder.text, "expected.json");
+/* Frees both. */
+static void check_all(Tokenizer *tokenizer, json_t *expected) {
+    json_t *texts = load_json(TOKENIZERS, "texts.json");
     json_t *more_texts = json_member(expected, "more_texts");
     require(!more_texts || json_array_extend(texts, more_texts) == 0);
     assert_int_equal(json_array_size(texts), json_array_size(json_member(expected, "ids")));
@@ -73,6 +73,19 @@ static void matches_transformers(void **state) {
     json_decref(texts);
     json_decref(expected);
     tokenizer_free(tokenizer);
+}
+
+static void matches_transformers(void **state) {
+    check_all(open_style(*state), load_json(style_folder(*state).text, "expected.json"));
+}
+
+static void a_gguf_file_matches_transformers(void **state) {
+    char file[64], own[64];
+    snprintf(file, sizeof file, "gguf/%s.gguf", (const char *)*state);
+    snprintf(own, sizeof own, "gguf/%s.json", (const char *)*state);
+    check_all(open_style(file), file_exists(style_folder(own).text)
+                                    ? load_json(TOKENIZERS, own)
+                                    : load_json(style_folder(*state).text, "expected.json"));
 }
 
 static void check_round_trip(const Tokenizer *tokenizer, Span text, Span expected) {
@@ -164,6 +177,8 @@ static void threads_share_a_tokenizer(void **state) {
 
 #define STYLE(style) \
     { .name = (style), .test_func = matches_transformers, .initial_state = (style) }
+#define GGUF(style) \
+    { .name = (style ".gguf"), .test_func = a_gguf_file_matches_transformers, .initial_state = (style) }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -192,6 +207,26 @@ int main(void) {
         STYLE("sentencepiece_bare"),
         STYLE("sentencepiece_config"),
         STYLE("sentencepiece_gemma3"),
+        GGUF("bloom"),
+        GGUF("deepseek_v3"),
+        GGUF("gemma4"),
+        GGUF("glm4"),
+        GGUF("gpt2"),
+        GGUF("gpt_neox"),
+        GGUF("gpt_oss"),
+        GGUF("granite"),
+        GGUF("kimi_k2"),
+        GGUF("llama2_legacy"),
+        GGUF("llama3"),
+        GGUF("minimax_m2"),
+        GGUF("mistral"),
+        GGUF("phi4"),
+        GGUF("qwen2"),
+        GGUF("qwen3_5"),
+        GGUF("sentencepiece_config"),
+        GGUF("sentencepiece_gemma3"),
+        GGUF("smollm2"),
+        GGUF("tekken"),
         cmocka_unit_test(long_runs_round_trip),
         cmocka_unit_test(a_long_run_of_marks_is_put_in_order),
         cmocka_unit_test(bad_text_is_refused),

@@ -113,14 +113,19 @@ static bool is_all_spaces(Span spelling) {
     return spelling.size == 0;
 }
 
-/* The converter overwrites the score of a user-defined piece, which is the highest. With no scores at all we
- * follow Llama's and Mistral's: they fall as the ids rise, and runs of spaces have the lowest. */
+/* SentencePiece lists single characters last, and the tokenizers package lists them first. */
+static bool is_sentencepieces_run(const Derivation *state, int32_t id, Span spelling) {
+    return is_all_spaces(spelling) && id < json_integer_value(find(state->vocabulary, span_of(GGUF_SPACE)));
+}
+
+/* The converter overwrites the score of a user-defined piece, which is the highest. With no scores at all,
+ * the ids give the order, except that Llama and Mistral give their runs of spaces the lowest score. */
 static double score_of(const Derivation *state, int32_t id, Span spelling) {
     if (state->tokens->types[id] == TOKEN_USER_DEFINED)
         return INFINITY;
     if (state->has_scores)
         return state->scores.items[id];
-    return is_all_spaces(spelling) ? -(double)INFINITY : -(double)id;
+    return is_sentencepieces_run(state, id, spelling) ? -(double)INFINITY : -(double)id;
 }
 
 /* A piece with a plain space in it never meets a text, in which every space is respelled. */

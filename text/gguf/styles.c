@@ -8,14 +8,12 @@
 
 #define DIGIT "\\p{N}"
 #define BLOOM_WORDS " ?[^(\\s|[.,!?…。，、।۔،])]+"
-#define QWEN35_WORDS                 \
-    WORDS_CONTRACTION "|" WORDS_LEAD \
-                      "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" WORDS_SPACES
+#define QWEN35_MARKS " ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*"
+#define QWEN35_WORDS WORDS_CONTRACTION "|" WORDS_LEAD "[\\p{L}\\p{M}]+|\\p{N}|" QWEN35_MARKS "|" WORDS_SPACES
 
 #define DEEPSEEK_CJK "[\\x{4e00}-\\x{9fa5}\\x{3040}-\\x{309f}\\x{30a0}-\\x{30ff}]+"
-#define DEEPSEEK_WORDS                                                        \
-    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| " \
-    "?[\\p{P}\\p{S}]+[\\r\\n]*|" WORDS_SPACES
+#define DEEPSEEK_LETTERS "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+#define DEEPSEEK_WORDS DEEPSEEK_LETTERS "| ?[\\p{P}\\p{S}]+[\\r\\n]*|" WORDS_SPACES
 #define DEEPSEEK_CODER_CJK "[\\x{800}-\\x{9fa5}\\x{ac00}-\\x{d7ff}]+"
 
 /* These also end a word where its case changes. */

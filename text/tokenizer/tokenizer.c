@@ -68,14 +68,14 @@ Tokenizer *tokenizer_create(const TextFiles *files, Error *err) {
     return NULL;
 }
 
-Tokenizer *tokenizer_open(const char *folder, Error *err) {
+Tokenizer *tokenizer_open(const char *model, Error *err) {
     TextFiles files;
-    if (!text_files_read(folder, &files, err))
+    if (!text_files_read(model, &files, err))
         return NULL;
     Tokenizer *tokenizer = tokenizer_create(&files, err);
     text_files_free(&files);
     if (!tokenizer)
-        error_add_context(err, "%s", folder);
+        error_add_context(err, "%s", model);
     return tokenizer;
 }
 

@@ -22,7 +22,7 @@ typedef enum {
 Tokenizer *tokenizer_create(const TextFiles *files, Error *err);
 
 /* text_files_read, then tokenizer_create. */
-Tokenizer *tokenizer_open(const char *folder, Error *err);
+Tokenizer *tokenizer_open(const char *model, Error *err);
 
 /* Accepts NULL. */
 void tokenizer_free(Tokenizer *tokenizer);
