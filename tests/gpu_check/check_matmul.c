@@ -153,6 +153,22 @@ static void multiply_stack(Rig *rig, const void *sizes) {
     }
 }
 
+/* A matrix that begins inside a fine group takes two launches, and a graph must replay both on new input. */
+static void multiply_in_graph(Rig *rig, const void *sizes) {
+    const MatrixShape *shape = sizes;
+    Buffer *input = rig_buffer(rig, BUFFER_ACTIVATION, 1, shape->columns);
+    MatmulOp op = {.rows = 1,
+                   .matrix = synthetic_matrix(rig, *shape),
+                   .input = input,
+                   .output = rig_buffer(rig, BUFFER_PARTIAL, 1, shape->rows),
+                   .total_units = 200};
+    rig_prepare(rig, 1, 1, 1, 0);
+    for (uint64_t step = 0; step < 2; step++) {
+        rig_fill(rig, input, ternary, step);
+        multiply_once(rig, &op, 1, true);
+    }
+}
+
 static void embed(Rig *rig, const void *sizes) {
     const MatrixShape *shape = sizes;
     enum { FIRST = 96 };
@@ -207,5 +223,7 @@ bool check_matmul(bool small) {
     for (size_t i = 0; i < COUNT_OF(STACKS); i++)
         compare(&(Trial){"a stack of three forms", STACKS[i][0].dtype, .run = multiply_stack,
                          .sizes = STACKS[i]});
+    const MatrixShape cut = {FORM_Q5_0, .rows = 20, .columns = 72, .unit = 24, .first_column = 72};
+    compare(&(Trial){"a graph with a cut inside a group", cut.dtype, true, multiply_in_graph, &cut});
     return compare_report("matmul and embed");
 }

@@ -4,11 +4,13 @@ import json
 import os
 import re
 import signal
+import struct
 from collections import Counter
 from itertools import groupby
 
 import pytest
 from folders import FAMILIES, golden
+from gguf_editor import Gguf
 from harness import (
     BUILD,
     FIXTURES,
@@ -75,6 +77,24 @@ def test_stored_codes_match_the_tool_s_own_weights(folder):
     case = json.loads((folder / "golden.json").read_text())
     (answer,) = answers(folder, [case], n=3, max_tokens=2, **gpus(3))
     assert mean_error(answer["prompt_logprobs"], case["prompt_logprobs"]) < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks"), [("every_type", 1), ("every_type", 4), ("experts_q4_k_m", 1), ("gpt_oss_mxfp4", 4)]
+)
+def test_gguf_blocks_match_the_tool_s_own_weights(name, ranks):
+    folder = FIXTURES / "gguf" / name
+    case = json.loads((folder / "golden.json").read_text())
+    (answer,) = answers(min(folder.glob("*.gguf")), [case], n=ranks, max_tokens=3, **gpus(ranks))
+    assert mean_error(answer["prompt_logprobs"], case["prompt_logprobs"]) < TOLERANCE
+
+
+def test_a_block_that_fp16_cannot_hold_is_refused(tmp_path):
+    file = Gguf(FIXTURES / "gguf" / "every_type" / "model.gguf")
+    q8_0 = next(tensor for tensor in file.tensors.values() if tensor.type == 8)
+    q8_0.data[:2] = struct.pack("<e", 1000)
+    message = refusal("run", file.save(tmp_path / "large.gguf"), prompt="Once", device="cuda", **gpus(1))
+    assert "too large for fp16" in message and "--dtype bf16" in message
 
 
 def test_one_layout_gives_the_same_bits_in_any_order_of_blocks():
