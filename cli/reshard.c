@@ -45,6 +45,9 @@ static bool save(const Settings *settings, const char *from, const TextFiles *ma
     if (!checkpoint_check_dtype(checkpoint, dtype, err) ||
         !precision_choose(&model, &dtype, settings->group_size, err))
         return false;
+    PrecisionWarning precision = precision_warning(&model, dtype);
+    if (precision.text[0])
+        log_line("warning: %s", precision.text);
     interrupt_catch();
     signal(SIGXFSZ, SIG_IGN); /* a limit on a file's size then fails as a full disk does */
     double start = clock_seconds();

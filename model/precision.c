@@ -65,6 +65,18 @@ Storage precision_form(const Model *model, TensorId tensor, Dtype dtype) {
     return form;
 }
 
+PrecisionWarning precision_warning(const Model *model, Dtype dtype) {
+    PrecisionWarning warning = {""};
+    Dtype stored = model_stored_dtype(model);
+    if (dtype_is_quantized(dtype) && dtype_is_quantized(stored) && dtype != stored)
+        snprintf(
+            warning.text, sizeof warning.text,
+            "--dtype %s requantizes a checkpoint that is stored in %s, so its weights are rounded twice. "
+            "Leave out --dtype to keep them as they are",
+            dtype_name(dtype), dtype_name(stored));
+    return warning;
+}
+
 PrecisionName precision_name(const Model *model, Dtype dtype) {
     PrecisionName name;
     if (model->group_size && model->group_size != default_group_size(dtype))

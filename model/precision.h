@@ -11,6 +11,12 @@ bool precision_choose(Model *model, Dtype *dtype, int group_size, Error *err);
 /* For a tensor that is a matrix. A quantized form is the stored one, if the dtypes are the same. */
 Storage precision_form(const Model *model, TensorId tensor, Dtype dtype);
 
+/* What to tell the user if `dtype` rounds weights that are quantized already; or else an empty text. */
+typedef struct {
+    char text[192];
+} PrecisionWarning;
+PrecisionWarning precision_warning(const Model *model, Dtype dtype);
+
 /* Tells apart all that may answer differently: "int4", or "int4-g32" if the groups are not the default. */
 typedef struct {
     char text[24];

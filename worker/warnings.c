@@ -33,6 +33,9 @@ static void warn_of_extended_context(const Worker *worker) {
 
 void warn_of_model(const Worker *worker) {
     warn_of_extended_context(worker);
+    PrecisionWarning precision = precision_warning(&worker->model, worker->placement.dtype);
+    if (precision.text[0])
+        log_line("warning: %s", precision.text);
     warn_of_widened_experts(&worker->model, worker->placement.dtype);
     if (worker->model.wrapper)
         log_line("warning: %s is multimodal: only its text model is served", worker->model.wrapper);

@@ -1,5 +1,7 @@
 #include "checkpoint/encodings/rounding.h"
 
+#include "common/tensor/minifloat.h"
+
 #include <string.h>
 
 enum { INT4_CENTRE = 8 };
@@ -51,6 +53,13 @@ static float round_int4(const float *restrict values, size_t count, int8_t *rest
     return grid.scale;
 }
 
+static float round_fp8(const float *restrict values, size_t count, uint8_t *restrict codes) {
+    float largest = rounding_largest_magnitude(values, count), inverse = divide(E4M3_LARGEST, largest);
+    for (size_t i = 0; i < count; i++)
+        codes[i] = e4m3_from_float(values[i] * inverse);
+    return largest / E4M3_LARGEST;
+}
+
 /* A weight's code is the number of borders between levels that it lies above. */
 static float round_to_levels(const float *restrict values, size_t count, const float *restrict borders,
                              int8_t *restrict codes) {
@@ -78,6 +87,8 @@ static void quantize(const float *values, const MatrixShape *shape, WeightBlock 
                 out->scales[group] = round_int8(values, count, codes);
             else if (shape->dtype == DTYPE_INT4)
                 out->scales[group] = round_int4(values, count, codes, &out->zeros[group]);
+            else if (shape->dtype == DTYPE_FP8)
+                out->scales[group] = round_fp8(values, count, (uint8_t *)codes);
             else
                 out->scales[group] = round_to_levels(values, count, borders, codes);
             values += count;

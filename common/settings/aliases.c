@@ -19,7 +19,7 @@
 #define AS_STORED "it quantizes nothing, and the checkpoint is loaded as it is stored"
 #define QUANTIZE                                      \
     .target = SETTING_DTYPE, .values = QUANTIZATIONS, \
-    .advice = "use bitsandbytes, eetq, bitsandbytes-nf4, bitsandbytes-fp4, awq or gptq"
+    .advice = "use bitsandbytes, eetq, bitsandbytes-nf4, bitsandbytes-fp4, fp8, awq or gptq"
 #define TEXT_ONLY VALUES(USUAL("text-generation"), USUAL("auto")), REFUSE("only text-generation is served")
 #define NO_CODE OFF, WARN("a model's own code is never run")
 #define MAIN_ONLY VALUES(USUAL("main")), WARN("for another revision, give its folder as the model")
@@ -46,11 +46,16 @@ static const AliasValue QUANTIZATIONS[] = {{"bitsandbytes", .meant = "int8"},
                                            {"bitsandbytes-nf4", .meant = "nf4"},
                                            {"bitsandbytes-fp4", .meant = "fp4"},
                                            {"bitsandbytes4", .meant = "fp4"},
+                                           {"fp8", .meant = "fp8"},
                                            {"awq", "auto", AS_STORED},
                                            {"awq_marlin", "auto", AS_STORED},
                                            {"gptq", "auto", AS_STORED},
                                            {"gptq_marlin", "auto", AS_STORED},
                                            {"compressed-tensors", "auto", AS_STORED},
+                                           {"fbgemm_fp8", "auto", AS_STORED},
+                                           {"modelopt", "auto", AS_STORED},
+                                           {"modelopt_fp4", "auto", AS_STORED},
+                                           {"mxfp4", "auto", AS_STORED},
                                            USUAL("none"),
                                            {0}};
 

@@ -19,12 +19,25 @@ enum {
 _Static_assert(sizeof(Dtype) == sizeof(int) && sizeof(Device) == sizeof(int) && sizeof(CpuIsa) == sizeof(int),
                "OPTION_CHOICE stores an int");
 
-static const Choice DTYPES[] = {{"auto", DTYPE_AUTO},    {"fp32", DTYPE_FP32},     {"float32", DTYPE_FP32},
-                                {"f32", DTYPE_FP32},     {"float", DTYPE_FP32},    {"fp16", DTYPE_FP16},
-                                {"float16", DTYPE_FP16}, {"f16", DTYPE_FP16},      {"half", DTYPE_FP16},
-                                {"bf16", DTYPE_BF16},    {"bfloat16", DTYPE_BF16}, {"int8", DTYPE_INT8},
-                                {"i8", DTYPE_INT8},      {"int4", DTYPE_INT4},     {"i4", DTYPE_INT4},
-                                {"nf4", DTYPE_NF4},      {"fp4", DTYPE_FP4},       {NULL, 0}};
+static const Choice DTYPES[] = {{"auto", DTYPE_AUTO},
+                                {"fp32", DTYPE_FP32},
+                                {"float32", DTYPE_FP32},
+                                {"f32", DTYPE_FP32},
+                                {"float", DTYPE_FP32},
+                                {"fp16", DTYPE_FP16},
+                                {"float16", DTYPE_FP16},
+                                {"f16", DTYPE_FP16},
+                                {"half", DTYPE_FP16},
+                                {"bf16", DTYPE_BF16},
+                                {"bfloat16", DTYPE_BF16},
+                                {"int8", DTYPE_INT8},
+                                {"i8", DTYPE_INT8},
+                                {"int4", DTYPE_INT4},
+                                {"i4", DTYPE_INT4},
+                                {"nf4", DTYPE_NF4},
+                                {"fp4", DTYPE_FP4},
+                                {"fp8", DTYPE_FP8},
+                                {NULL, 0}};
 
 static const Choice GROUP_SIZES[] = {{"auto", 0}, {"16", 16},   {"32", 32},
                                      {"64", 64},  {"128", 128}, {NULL, 0}};

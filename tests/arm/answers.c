@@ -105,9 +105,9 @@ int main(int argc, char **argv) {
     Pool *pool = pool_create(2, &err);
     bool ok = pool && (argc == 2 || error_input(&err, "give what --cpu-isa takes"));
     for (size_t family = 0; ok && family < COUNT_OF(ALL_MATHS); family++)
-        for (Dtype dtype = DTYPE_FP32; ok && dtype <= DTYPE_FP4; dtype++)
+        for (Dtype dtype = DTYPE_FP32; ok && dtype <= DTYPE_FP8; dtype++)
             ok = answer(&ALL_MATHS[family], false, dtype, argv[1], pool, &err);
-    for (Dtype dtype = DTYPE_FP32; ok && dtype <= DTYPE_FP4; dtype++)
+    for (Dtype dtype = DTYPE_FP32; ok && dtype <= DTYPE_FP8; dtype++)
         ok = answer(LLAMA_LIKE, true, dtype, argv[1], pool, &err);
     pool_destroy(pool);
     return ok ? 0 : log_failure(&err);

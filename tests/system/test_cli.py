@@ -44,7 +44,7 @@ def test_help_has_an_example(command):
         (["run", TINY, "--prompt=a", "--max-token=3"], "Did you mean --max-tokens?"),
         (["run", TINY, "--prompt=a", "--replicas=2"], "--replicas does not apply to llm-cluster run"),
         (["tokenize", TINY, "--dtype=int8"], "--dtype does not apply"),
-        (["run", TINY, "--prompt=a", "--dtype=int3"], "auto, fp32, fp16, bf16, int8, int4, nf4, fp4"),
+        (["run", TINY, "--prompt=a", "--dtype=int3"], "auto, fp32, fp16, bf16, int8, int4, nf4, fp4, fp8"),
         (["run", TINY, "--prompt=a", "--group-size=32"], "--group-size has no effect on fp16"),
         (["run", TINY], "exactly one of --prompt"),
         (["run", TINY, "--prompt=a", "--prompt-ids=1"], "exactly one of --prompt"),

@@ -96,7 +96,9 @@ static void test_quantizing(void **state) {
     READ("DTYPE=float16 QUANTIZE=awq serve m"); /* fp16 would dequantize it */
     assert_int_equal(settings.dtype, DTYPE_AUTO);
     assert_non_null(strstr(settings.notes, "QUANTIZE=awq: it quantizes nothing"));
-    REFUSED("QUANTIZE=fp8 serve m", "QUANTIZE: \"fp8\" is not supported; use bitsandbytes");
+    READ("QUANTIZE=fp8 serve m");
+    assert_int_equal(settings.dtype, DTYPE_FP8);
+    REFUSED("QUANTIZE=exl2 serve m", "QUANTIZE: \"exl2\" is not supported; use bitsandbytes");
 }
 
 static void test_what_is_overridden_is_named_but_not_shown(void **state) {
