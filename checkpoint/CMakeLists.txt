@@ -24,12 +24,16 @@ llm_library(llm_checkpoint
           encodings/compressed_tensors.c
           encodings/fine.c
           encodings/floats.c
+          encodings/fp8.c
           encodings/ggml.c
           encodings/gptq.c
           encodings/method.c
+          encodings/minifloats.c
+          encodings/modelopt.c
           encodings/module.c
           encodings/quantized.c
           encodings/rounding.c
+          encodings/scale_grid.c
           encodings/table.c
           index.c
           layouts/deepspeed.c

@@ -79,10 +79,11 @@ void store_set_type(StoredTensor *tensor, const char *type_name) {
         const char *name;
         size_t size;
         Dtype dtype;
-    } TYPES[] = {{"F32", 4, DTYPE_FP32},  {"F16", 2, DTYPE_FP16}, {"BF16", 2, DTYPE_BF16},
-                 {"I8", 1, DTYPE_INT8},   {"F64", 8, DTYPE_AUTO}, {"U8", 1, DTYPE_AUTO},
-                 {"BOOL", 1, DTYPE_AUTO}, {"I16", 2, DTYPE_AUTO}, {"I32", 4, DTYPE_AUTO},
-                 {"I64", 8, DTYPE_AUTO},  {"C64", 8, DTYPE_AUTO}, {"C128", 16, DTYPE_AUTO}};
+    } TYPES[] = {{"F32", 4, DTYPE_FP32},     {"F16", 2, DTYPE_FP16},    {"BF16", 2, DTYPE_BF16},
+                 {"I8", 1, DTYPE_INT8},      {"F64", 8, DTYPE_AUTO},    {"U8", 1, DTYPE_AUTO},
+                 {"BOOL", 1, DTYPE_AUTO},    {"I16", 2, DTYPE_AUTO},    {"I32", 4, DTYPE_AUTO},
+                 {"I64", 8, DTYPE_AUTO},     {"C64", 8, DTYPE_AUTO},    {"C128", 16, DTYPE_AUTO},
+                 {"F8_E4M3", 1, DTYPE_AUTO}, {"F8_E8M0", 1, DTYPE_AUTO}};
     snprintf(tensor->type_name, sizeof tensor->type_name, "%.15s",
              stored_text(type_name, strlen(type_name)).text);
     tensor->dtype = DTYPE_AUTO;

@@ -26,6 +26,8 @@ static uint64_t set_type(StoredTensor *tensor, const PickleValue *global) {
         {"LongStorage", "int64", "I64"},
         {"ComplexFloatStorage", "complex64", "C64"},
         {"ComplexDoubleStorage", "complex128", "C128"},
+        {"Float8_e4m3fnStorage", "float8_e4m3fn", "F8_E4M3"},
+        {"Float8_e8m0fnuStorage", "float8_e8m0fnu", "F8_E8M0"},
     };
     const char *known = NULL;
     for (size_t i = 0; i < COUNT_OF(TYPES) && !known; i++)

@@ -20,6 +20,7 @@ typedef struct {
     int64_t first, row_stride, column_stride; /* in stored elements */
     Packing packing;
     int bits, addend, centre;
+    bool exponents; /* its floats are E8M0 bytes */
 } Table;
 
 /* Which scale and zero point belong to the code in row r and column c. */

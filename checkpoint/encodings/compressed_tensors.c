@@ -1,5 +1,6 @@
-/* compressed-tensors' integer formats. Every table is [outputs][inputs or groups]. */
+/* compressed-tensors: its config, and its integer formats. Every table is [outputs][inputs or groups]. */
 #include "checkpoint/encodings/method.h"
+#include "checkpoint/encodings/minifloats.h"
 #include "checkpoint/encodings/table.h"
 
 #include <string.h>
@@ -15,31 +16,74 @@ static bool is_one_of(const char *word, const char *words) {
     return false;
 }
 
+/* One of the "config_groups". */
+typedef struct {
+    const char *format, *type, *strategy;
+    int bits, group_size;
+    bool symmetric, scatters;
+} Scheme;
+
+/* `formats` and `strategies` are those that the scheme's type may have. */
+static void check_scheme(ConfigReader *reader, Scheme scheme, const char *formats, const char *strategies) {
+    if (!is_one_of(scheme.format, formats))
+        key_fail(reader, "compressed-tensors in the format \"%s\" is not supported for %s%d; these are: %s",
+                 scheme.format, scheme.type, scheme.bits, formats);
+    if (!is_one_of(scheme.strategy, strategies))
+        key_fail(reader, "the compressed-tensors strategy \"%s\" is not supported for %s%d; these are: %s",
+                 scheme.strategy, scheme.type, scheme.bits, strategies);
+}
+
+static Storage read_fp8(ConfigReader *reader, Scheme scheme, Quantization *out) {
+    check_scheme(reader, scheme, "float-quantized naive-quantized mxfp8-quantized",
+                 "tensor channel group block");
+    ScaleBlock block = scheme.group_size ? (ScaleBlock){1, scheme.group_size} : NO_BLOCK;
+    return minifloats_allow_fp8(reader, minifloats_read_block(reader, "block_structure", block), out);
+}
+
+static Storage read_fp4(ConfigReader *reader, Scheme scheme, Quantization *out) {
+    check_scheme(reader, scheme, "nvfp4-pack-quantized mxfp4-pack-quantized", "tensor_group group");
+    Dtype dtype = is_one_of(scheme.format, "mxfp4-pack-quantized") ? DTYPE_MXFP4 : DTYPE_NVFP4;
+    if (scheme.group_size != fine_columns(dtype))
+        key_fail(reader, "%s in groups of %d is not supported; %d is", dtype_name(dtype), scheme.group_size,
+                 fine_columns(dtype));
+    return minifloats_allow_fp4(dtype, out);
+}
+
+/* The storage and the group size stay those of any integers, whose modules are read by them. */
+static void read_floats(ConfigReader *reader, Scheme scheme, Quantization *out) {
+    if (!scheme.symmetric || scheme.scatters)
+        key_fail(reader, "compressed-tensors floats with zero points or an \"actorder\" are not supported");
+    Storage storage = (scheme.bits == 8 ? read_fp8 : read_fp4)(reader, scheme, out);
+    if (!out->varies)
+        out->storage = storage;
+}
+
+static void read_integers(ConfigReader *reader, Scheme scheme, Quantization *out) {
+    check_scheme(reader, scheme, "pack-quantized int-quantized naive-quantized", "tensor channel group");
+    bool packed = strcasecmp(scheme.format, "pack-quantized") == 0;
+    out->storage = (Storage){.dtype = packed && scheme.bits == 4 ? DTYPE_INT4 : DTYPE_INT8,
+                             .zero_points = !scheme.symmetric};
+    out->group_size = scheme.group_size;
+    out->scatters = scheme.scatters;
+}
+
 static void read_weights(ConfigReader *reader, const char *format, Quantization *out) {
-    const char *type = key_text(reader, "type", "int"), *strategy = key_text(reader, "strategy", "tensor");
-    int bits = key_integer(reader, "num_bits", 8, 1, 64),
-        group_size = key_integer(reader, "group_size", 0, -1, MODEL_MAX_WIDTH);
-    if (!is_one_of(format, "pack-quantized int-quantized naive-quantized"))
+    const json_t *order = key_find(reader, "actorder");
+    int group_size = key_integer(reader, "group_size", 0, -1, MODEL_MAX_WIDTH);
+    Scheme scheme = {.format = format, .group_size = MAX(group_size, 0)};
+    scheme.type = key_text(reader, "type", "int");
+    scheme.strategy = key_text(reader, "strategy", "tensor");
+    scheme.bits = key_integer(reader, "num_bits", 8, 1, 64);
+    scheme.symmetric = key_flag(reader, "symmetric", true);
+    scheme.scatters = json_is_true(order) ||
+                      (json_is_string(order) && is_one_of(json_string_value(order), "group dynamic"));
+    if (!is_one_of(scheme.type, "int float") || (scheme.bits != 4 && scheme.bits != 8))
         key_fail(
             reader,
-            "compressed-tensors in the format \"%s\" is not supported; pack-quantized and int-quantized are",
-            format);
-    if (strcasecmp(type, "int") != 0 || (bits != 4 && bits != 8))
-        key_fail(reader, "compressed-tensors weights of type %s%d are not supported; int4 and int8 are", type,
-                 bits);
-    if (!is_one_of(strategy, "tensor channel group"))
-        key_fail(reader,
-                 "the compressed-tensors strategy \"%s\" is not supported; tensor, channel and group are",
-                 strategy);
-
-    const json_t *order = key_find(reader, "actorder");
-    bool packed = strcasecmp(format, "pack-quantized") == 0;
+            "compressed-tensors weights of type %s%d are not supported; int4, int8, float4 and float8 are",
+            scheme.type, scheme.bits);
     out->varies = out->storage.dtype != DTYPE_AUTO;
-    out->storage = (Storage){.dtype = packed && bits == 4 ? DTYPE_INT4 : DTYPE_INT8,
-                             .zero_points = !key_flag(reader, "symmetric", true)};
-    out->group_size = MAX(group_size, 0);
-    out->scatters = json_is_true(order) ||
-                    (json_is_string(order) && is_one_of(json_string_value(order), "group dynamic"));
+    (is_one_of(scheme.type, "float") ? read_floats : read_integers)(reader, scheme, out);
 }
 
 static void read_config(ConfigReader *reader, Quantization *out) {
@@ -101,7 +145,15 @@ static bool describe_values(const Quantization *quantization, const Module *modu
     return values;
 }
 
+static bool holds_integers(const Module *module) {
+    const StoredTensor *packed = module_find(module, "weight_packed"), *plain = module_find(module, "weight");
+    return packed ? strcmp(packed->type_name, "I32") == 0 : plain && plain->dtype == DTYPE_INT8;
+}
+
 static bool describe(const Quantization *quantization, const Module *module, Codes *out, Error *err) {
+    bool only_floats = !quantization->varies;
+    if (quantization->has_minifloats && (only_floats || module->experts || !holds_integers(module)))
+        return minifloats_describe(quantization, module, out, err);
     if (!describe_values(quantization, module, out, err))
         return false;
     int64_t stored_groups = module_extent(module_find(module, "weight_scale"), 1);

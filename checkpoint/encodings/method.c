@@ -6,19 +6,24 @@
 
 #include <strings.h>
 
-static const Method *const METHODS[] = {&METHOD_AWQ, &METHOD_GPTQ, &METHOD_BITSANDBYTES,
-                                        &METHOD_COMPRESSED_TENSORS};
+static const Method *const METHODS[] = {
+    &METHOD_AWQ,     &METHOD_GPTQ,       &METHOD_BITSANDBYTES, &METHOD_COMPRESSED_TENSORS,
+    &METHOD_FP8,     &METHOD_FBGEMM_FP8, &METHOD_MXFP8,        &METHOD_MXFP4,
+    &METHOD_MODELOPT};
 
 /* Where a method's settings may be, and the method if they name none. */
 static const struct {
     const char *file, *keys, *method;
 } PLACES[] = {{"config.json", "quantization_config compression_config", NULL},
               {"quantize_config.json", NULL, "gptq"},
-              {"quant_config.json", NULL, "awq"}};
+              {"quant_config.json", NULL, "awq"},
+              {"hf_quant_config.json", NULL, "modelopt"}};
 
 static void read_method(ConfigReader *reader, const char *usual, Quantization *out) {
     if (!usual && key_find(reader, "load_in_8bit load_in_4bit"))
         usual = METHOD_BITSANDBYTES.name;
+    if (!usual && key_find(reader, "quant_algo"))
+        usual = METHOD_MODELOPT.name;
     const char *name = key_text(reader, "quant_method", usual);
     for (size_t i = 0; name && i < COUNT_OF(METHODS); i++)
         if (strcasecmp(name, METHODS[i]->name) == 0)
@@ -28,8 +33,9 @@ static void read_method(ConfigReader *reader, const char *usual, Quantization *o
     else
         key_fail(
             reader,
-            "\"quantization_config\" (%s) is not supported; awq, gptq, bitsandbytes and compressed-tensors "
-            "are. Or use the unquantized model with --dtype int8 or int4",
+            "\"quantization_config\" (%s) is not supported; awq, gptq, bitsandbytes, compressed-tensors, "
+            "fp8, fbgemm_fp8, mxfp8, mxfp4 and modelopt are. Or use the unquantized model with --dtype int8 "
+            "or int4",
             name ? name : "of no named method");
 }
 
@@ -58,14 +64,19 @@ bool quantization_read(const char *folder, Quantization *out, Error *err) {
 
 void quantization_claim(const Quantization *quantization, Model *model) {
     for (Part part = 0; quantization->method && part < PART_COUNT; part++) {
-        if (!((PARTS_ATTENTION | PARTS_MLP | PARTS_EXPERT) & PART_BIT(part)))
+        const Storage *claimed = PARTS_EXPERT & PART_BIT(part) && quantization->experts.dtype
+                                     ? &quantization->experts
+                                     : &quantization->storage;
+        if (!((PARTS_ATTENTION | PARTS_MLP | PARTS_EXPERT) & PART_BIT(part)) || !claimed->dtype)
             continue;
         Storage *storage = &model->storage[part];
         TensorId tensor = {.part = part};
         while (tensor.layer + 1 < model->layer_count && !model_has(model, tensor))
             tensor.layer++;
         int columns = model_rect(model, tensor).columns.count, group = quantization->group_size;
-        *storage = quantization->storage;
+        *storage = *claimed;
+        if (storage->scale_columns >= columns)
+            storage->scale_columns = 0;
         if (group == 0 || group >= columns)
             continue;
         storage->scale_columns = quantization->scatters ? 0 : group;
@@ -75,7 +86,7 @@ void quantization_claim(const Quantization *quantization, Model *model) {
 }
 
 const StoredTensor *quantization_find(const Quantization *quantization, const Module *module) {
-    const Method *method = quantization->method;
+    const Method *method = !module->experts || quantization->has_minifloats ? quantization->method : NULL;
     const StoredTensor *found = NULL;
     for (size_t i = 0; method && !found && i < COUNT_OF(method->marks) && method->marks[i]; i++)
         found = module_find(module, method->marks[i]);

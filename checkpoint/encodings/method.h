@@ -14,11 +14,13 @@ void quantization_claim(const Quantization *quantization, Model *model);
 struct Method {
     const char *name; /* as "quant_method" spells it */
     void (*read_config)(ConfigReader *, Quantization *);
-    const char *marks[2]; /* only a quantized module has a tensor with one of these suffixes */
+    const char *marks[4]; /* only a quantized module has a tensor with one of these suffixes */
     bool (*describe)(const Quantization *, const Module *, Codes *out, Error *);
 };
 
-extern const Method METHOD_AWQ, METHOD_GPTQ, METHOD_BITSANDBYTES, METHOD_COMPRESSED_TENSORS;
+extern const Method METHOD_AWQ, METHOD_GPTQ, METHOD_BITSANDBYTES, METHOD_COMPRESSED_TENSORS, METHOD_FP8,
+    METHOD_FBGEMM_FP8, METHOD_MXFP8, METHOD_MXFP4, METHOD_MODELOPT;
 
-/* NULL if the module is absent or was left in floats. Otherwise one of its tensors. */
+/* NULL if the module is absent or was left in floats. Otherwise one of its tensors. Stacked experts are
+ * looked for only in fp8 and fp4. */
 const StoredTensor *quantization_find(const Quantization *quantization, const Module *module);

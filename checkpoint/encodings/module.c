@@ -8,9 +8,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+static char separator(const Module *module) {
+    return module->experts ? '_' : '.';
+}
+
 const StoredTensor *module_find(const Module *module, const char *suffix) {
     char name[256];
-    snprintf(name, sizeof name, "%s.%s", module->name, suffix);
+    snprintf(name, sizeof name, "%s%c%s", module->name, separator(module), suffix);
+    const StoredTensor *found = store_take(module->store, 0, name);
+    if (found || !module->experts || strncmp(suffix, "weight", strlen("weight")) != 0)
+        return found;
+    snprintf(name, sizeof name, "%s%s", module->name, suffix + strlen("weight"));
     return store_take(module->store, 0, name);
 }
 
@@ -23,8 +31,8 @@ static bool has_type(const StoredTensor *stored, const char *type) {
 const StoredTensor *module_need(const Module *module, Expected expected, Error *err) {
     const StoredTensor *stored = module_find(module, expected.suffix);
     if (!stored)
-        error_input(err, "the weights lack %s.%s, which its quantization calls for. Copy them again",
-                    module->name, expected.suffix);
+        error_input(err, "the weights lack %s%c%s, which its quantization calls for. Copy them again",
+                    module->name, separator(module), expected.suffix);
     else if (!has_type(stored, expected.type))
         error_input(err, "%s in %s has the type %s, which is not supported there; %s is", stored->name,
                     stored->path, stored->type_name, expected.type);

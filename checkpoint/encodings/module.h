@@ -9,9 +9,15 @@ typedef struct {
     const Store *store;
     const char *name;
     int rows, columns; /* outputs and inputs */
+
+    /* Where its tensors hold all of a layer's experts, `name` is that of the weights themselves. */
+    int experts, expert; /* how many, or 0; and the one that is wanted */
+    bool transposed;     /* in floats, each expert would be [inputs][outputs] */
+    bool has_halves;     /* its rows are those of a gate, and then those of an up */
+    int first_row;       /* of the half that is wanted */
 } Module;
 
-/* NULL where absent. */
+/* NULL where absent. For stacked experts, "weight_scale" is NAME_scale or NAME_weight_scale. */
 const StoredTensor *module_find(const Module *module, const char *suffix);
 
 #define FLOAT_TYPES "F32, F16 or BF16"

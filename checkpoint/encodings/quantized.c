@@ -108,7 +108,7 @@ static bool read_cells(const Codes *codes, Rect cells, float *scales, int8_t *ze
     for (size_t i = 0; codes->scale_divisor && i < count; i++)
         scales[i] /= codes->scale_divisor;
     float largest = rounding_largest_magnitude(scales, count);
-    if (!isfinite(largest * 256))
+    if (!isfinite(largest * (codes->dtype == DTYPE_FP8 ? E4M3_LARGEST : 256)))
         return error_input(err, "%s in %s has a scale of %g. The file is damaged; copy it again",
                            codes->scales.stored->name, codes->scales.stored->path, largest);
     memset(zeros, 0, count);

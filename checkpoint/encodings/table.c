@@ -1,6 +1,7 @@
 #include "checkpoint/encodings/table.h"
 
 #include "checkpoint/encodings/floats.h"
+#include "common/tensor/minifloat.h"
 
 #include <stdlib.h>
 
@@ -44,7 +45,23 @@ static Piece piece_of(const Table *table) {
                    .column_stride = table->column_stride};
 }
 
+/* Widens them in place, from the end, so that none is overwritten unread. */
+static bool read_exponents(const Table *table, Rect rect, float *out, Error *err) {
+    const uint8_t *bytes = (const uint8_t *)out;
+    if (!table_read_elements(table, rect, out, err))
+        return false;
+    for (int64_t i = rect_area(rect) - 1; i >= 0; i--) {
+        if (e8m0_is_nan(bytes[i]))
+            return error_input(err, "%s in %s holds NaN. The file is damaged; copy it again",
+                               table->stored->name, table->stored->path);
+        out[i] = e8m0_to_float(bytes[i]);
+    }
+    return true;
+}
+
 bool table_read_floats(const Table *table, Rect rect, float *out, Error *err) {
+    if (table->exponents)
+        return read_exponents(table, rect, out, err);
     Piece piece = piece_of(table);
     return floats_read(&piece, rect, out, (size_t)rect.columns.count, err);
 }

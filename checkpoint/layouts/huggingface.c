@@ -30,8 +30,11 @@ static const char *suffix_of(TensorId tensor, bool stacked) {
     return PARTS[tensor.part].role == ROLE_VECTOR ? "" : tensor.bias ? ".bias" : ".weight";
 }
 
-static Module module_of(const Indexer *indexer, const Found *found) {
-    return (Module){.store = &indexer->index->store, .name = found->module.text};
+static Module module_of(const Indexer *indexer, TensorId tensor, const Found *found) {
+    return (Module){.store = &indexer->index->store,
+                    .name = found->module.text,
+                    .experts = found->stacked ? indexer->model->layers[tensor.layer].experts : 0,
+                    .expert = found->stacked ? tensor.expert : 0};
 }
 
 /* Tries each of `names`. Where the files have none, the result has the first, for a message. */
@@ -39,8 +42,8 @@ static Found find_named(const Indexer *indexer, TensorId tensor, const char *nam
     Found found = {.stacked = stacked};
     for (int i = 0; !found.stored && huggingface_spell(indexer->model, tensor, names, i, &found.module);
          i++) {
-        Module module = module_of(indexer, &found);
-        if (!tensor_is_vector(tensor) && !stacked)
+        Module module = module_of(indexer, tensor, &found);
+        if (!tensor_is_vector(tensor))
             found.stored = quantization_find(&indexer->quantization, &module);
         found.quantized = found.stored;
         char name[sizeof found.module.text + sizeof ".weight"];
@@ -109,9 +112,13 @@ static bool add_tensor(const Indexer *indexer, TensorId tensor, const Found *fou
         return false;
     if (!found->quantized)
         return slice_add(indexer->index, model, tensor, &slice, indexer->err);
-    Module module = module_of(indexer, found);
-    module.rows = stored_rows(model, tensor);
+    Module module = module_of(indexer, tensor, found);
+    RowRuns runs = slice_runs(model, tensor, slice.order, slice.piece.rect.rows.count);
+    module.rows = (int)runs.stored;
     module.columns = slice.piece.rect.columns.count;
+    module.transposed = slice.stacked && slice.transposed;
+    module.has_halves = slice.stacked && slice.order == ROWS_GATE_UP;
+    module.first_row = module.has_halves ? (int)runs.first : 0;
     const Quantization *quantization = &indexer->quantization;
     if (!quantization->method->describe(quantization, &module, &slice.piece.codes, indexer->err))
         return false;
@@ -125,7 +132,7 @@ static bool refuse_bias(const Indexer *indexer, TensorId tensor) {
     const StoredTensor *stored = found.stored;
     bool harmless = !stored;
     if (stored && indexer->quantization.method == &METHOD_GPTQ) {
-        Module module = module_of(indexer, &found);
+        Module module = module_of(indexer, tensor, &found);
         int rows = stored_rows(indexer->model, tensor);
         if (!module_need(&module, (Expected){"bias", FLOAT_TYPES, 1, {rows}}, indexer->err) ||
             !module_is_constant(stored, rows, 0, &harmless, indexer->err))

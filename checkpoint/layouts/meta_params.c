@@ -6,9 +6,9 @@
 #include <math.h>
 
 static void refuse_unbuilt(ConfigReader *reader) {
-    static const char *const KEYS[] = {"moe",          "moe_args",          "lora", "lora_args",
-                                       "quantization", "quantization_args", "yarn", "llama_4_scaling",
-                                       "use_qk_norm",  "kv_lora_rank"};
+    static const char *const KEYS[] = {
+        "moe",  "moe_args",        "lora",        "lora_args",    "quantization",       "quantization_args",
+        "yarn", "llama_4_scaling", "use_qk_norm", "kv_lora_rank", "quantization_config"};
     for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
         const json_t *value = key_find(reader, KEYS[i]);
         if (value && !json_is_false(value))

@@ -71,6 +71,12 @@ bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error 
     bool in_floats = stored->dtype != DTYPE_AUTO && stored->dtype != DTYPE_INT8;
     bool in_codes =
         stored->blocks ? !vector && !transposed : stored->dtype == DTYPE_INT8 && piece->codes.dtype;
+    if (strcmp(stored->type_name, "F8_E4M3") == 0 && !vector)
+        return error_input(
+            err,
+            "%s in %s is in fp8 (F8_E4M3), which is read only with its scale, from a Hugging Face "
+            "folder whose config.json has a \"quantization_config\". Copy all of such a folder",
+            stored->name, stored->path);
     if (!in_floats && !in_codes)
         return error_input(err, "%s in %s has the type %s; only F32, F16 and BF16 are read", stored->name,
                            stored->path, stored->type_name);

@@ -34,9 +34,12 @@ llm_fuzz_target(json LINK llm_json SEEDS tests/fixtures/models/*/config.json MAX
 llm_fuzz_target(config LINK llm_engine llm_families SEEDS tests/fixtures/models/*/config.json MAX_LENGTH 2048)
 llm_fuzz_target(safetensors LINK llm_checkpoint SEEDS tests/fixtures/torch/*.safetensors)
 llm_fuzz_target(torch LINK llm_checkpoint SEEDS tests/fixtures/torch/*.pt)
-llm_fuzz_target(checkpoint LINK llm_checkpoint RUNS 3000
+llm_fuzz_target(checkpoint LINK llm_checkpoint RUNS 3000 MAX_LENGTH 65536
                 SEEDS tests/fixtures/torch/megatron-legacy/release/*/*.pt tests/fixtures/torch/*/*.json
-                      tests/fixtures/deepspeed-bloom/*/*inference_config.json)
+                      tests/fixtures/deepspeed-bloom/*/*inference_config.json
+                      tests/fixtures/minifloats/modelopt_fp4*/config.json tests/fixtures/minifloats/modelopt_fp4*/*.safetensors
+                      tests/fixtures/minifloats/ct_fp8*/config.json tests/fixtures/minifloats/*_mixtral/config.json
+                      tests/fixtures/minifloats/*_gpt_oss/config.json)
 target_compile_definitions(fuzz_checkpoint PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 llm_fuzz_target(gguf LINK llm_checkpoint RUNS 3000 MAX_LENGTH 65536 SEEDS tests/fixtures/gguf/*/model.gguf)
 llm_fuzz_target(adapter LINK llm_checkpoint RUNS 3000
@@ -47,7 +50,7 @@ target_compile_definitions(fuzz_http PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tes
 llm_fuzz_target(tokenizer_model LINK llm_text RUNS 3000
                 SEEDS tests/fixtures/tokenizers/*/tokenizer.model tests/fixtures/tokenizers/tiktoken/start.txt)
 llm_fuzz_target(tokenizer_gguf LINK llm_text SEEDS tests/fixtures/tokenizers/gguf/*.gguf RUNS 2000)
-llm_fuzz_target(saved LINK llm_checkpoint SEEDS tests/fixtures/shards-v1/*/shard* MAX_LENGTH 4096)
+llm_fuzz_target(saved LINK llm_checkpoint SEEDS tests/fixtures/shards-v*/*/shard* MAX_LENGTH 4096)
 llm_fuzz_target(messages LINK llm_coordinator SEEDS tests/fixtures/messages/*.txt RUNS 5000 MAX_LENGTH 1024)
 target_sources(fuzz_messages PRIVATE ${PROJECT_SOURCE_DIR}/client/event.c ${PROJECT_SOURCE_DIR}/client/status.c)
 llm_fuzz_target(template LINK llm_text SEEDS tests/fixtures/chat/*.jinja MAX_LENGTH 4096)

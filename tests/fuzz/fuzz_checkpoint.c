@@ -17,6 +17,11 @@ static const struct {
     {"weight_map", "torch/bins", "pytorch_model.bin.index.json"},
     {"n_layers", "torch/meta", "params.json"},
     {"\"bloom\"", "torch/megatron-deepspeed", "config.json"},
+    {"weight_scale_2", "minifloats/modelopt_fp4_qwen3_moe", "model.safetensors"},
+    {"quant_algo", "minifloats/modelopt_fp4_qwen3_moe", "config.json"},
+    {"block_structure", "minifloats/ct_fp8_qwen3", "config.json"},
+    {"\"mixtral\"", "minifloats/fp8_stacked_mixtral", "config.json"},
+    {"\"gpt_oss\"", "minifloats/mxfp4_gpt_oss", "config.json"},
     {"model_type", "torch/meta", "config.json"},
     {"", "torch/megatron-legacy", "mp_rank_00/model_optim_rng.pt"},
 };

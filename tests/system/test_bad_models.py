@@ -52,7 +52,7 @@ def refuse(folder, **options):
         ("glm4_moe", {"n_shared_experts": 0}, "shared_experts"),
         ("minimax_m2", {"qk_norm_type": "per_head"}, '"qk_norm_type"'),
         ("gpt_oss", {"swiglu_alpha": 1.0}, '"swiglu_alpha"'),
-        ("gpt_oss", {"quantization_config": {"quant_method": "mxfp4"}}, "mxfp4"),
+        ("gpt_oss", {"quantization_config": {"quant_method": "quark"}}, "quark"),
         ("phi3", {"partial_rotary_factor": 1.0}, '"short_factor" must list 4 numbers'),
         ("gemma3", {"attn_logit_softcapping": 50.0}, '"attn_logit_softcapping"'),
         ("gemma3", {"use_bidirectional_attention": True}, '"use_bidirectional_attention"'),
