@@ -122,6 +122,26 @@ static bool take_key(Walk *walk, GgufKey *key) {
     return true;
 }
 
+bool gguf_visit_short_strings(const GgufFile *file, const GgufKey *key, GgufVisit visit, void *context,
+                              Error *err) {
+    if (key->type != GGUF_STRING)
+        return error_input(err, "%s: the key %s must be strings", file->path.text, key->name);
+    Walk walk = {.file = file, .err = err, .position = key->offset};
+    for (size_t item = 0; item < key->count; item++) {
+        uint64_t length;
+        char text[GGUF_MAX_NAME + 1];
+        if (!take_count(&walk, "bytes in a string", GGUF_MAX_STRING, &length) ||
+            !(length > GGUF_MAX_NAME ? skip(&walk, length) : take(&walk, text, length)))
+            return false;
+        if (length > GGUF_MAX_NAME)
+            continue;
+        text[length] = '\0';
+        if (!visit(context, item, (Bytes){text, length}, err))
+            return false;
+    }
+    return true;
+}
+
 static bool take_tensor(Walk *walk, GgufTensor *tensor) {
     uint32_t dimensions;
     if (!take_name(walk, &tensor->name) || !take(walk, &dimensions, sizeof dimensions) ||

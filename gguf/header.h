@@ -70,6 +70,12 @@ void gguf_close(GgufFile *file);
 /* NULL where absent. */
 const GgufKey *gguf_key(const GgufFile *file, const char *name);
 
+/* Shows `visit` each of a key's strings that is no longer than a name may be, without holding the others in
+ * memory. `text` is followed by a NUL, and lasts for the call. A visit that is false ends the walk. */
+typedef bool (*GgufVisit)(void *context, size_t item, Bytes text, Error *err);
+bool gguf_visit_short_strings(const GgufFile *file, const GgufKey *key, GgufVisit visit, void *context,
+                              Error *err);
+
 /* The bytes of a number or a flag, and 0 for the other types. */
 size_t gguf_type_size(GgufType type);
 

@@ -1,6 +1,7 @@
 #include "gguf/values.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,9 +31,10 @@ static double decode_number(GgufType type, const char *bytes) {
     }
 }
 
-static bool read_number(const GgufFile *file, const GgufKey *key, double *out, Error *err) {
+static bool read_number(const GgufFile *file, const GgufKey *key, size_t item, double *out, Error *err) {
     char bytes[sizeof(uint64_t)];
-    if (!gguf_read_at(file, key->offset, key->bytes, bytes, err))
+    size_t size = gguf_type_size(key->type);
+    if (!gguf_read_at(file, key->offset + item * size, size, bytes, err))
         return false;
     *out = decode_number(key->type, bytes);
     return true;
@@ -46,7 +48,7 @@ bool gguf_integer(const GgufFile *file, const char *name, int64_t *out, Error *e
     if (key->is_array || type == GGUF_STRING || type == GGUF_BOOL || type == GGUF_F32 || type == GGUF_F64)
         return must_be(file, key, "an integer", err);
     double value;
-    if (!read_number(file, key, &value, err))
+    if (!read_number(file, key, 0, &value, err))
         return false;
     if (fabs(value) >= 0x1p53)
         return must_be(file, key, "below 2^53", err);
@@ -61,9 +63,33 @@ bool gguf_flag(const GgufFile *file, const char *name, bool *out, Error *err) {
     if (key->is_array || key->type != GGUF_BOOL)
         return must_be(file, key, "true or false", err);
     double value;
-    if (!read_number(file, key, &value, err))
+    if (!read_number(file, key, 0, &value, err))
         return false;
     *out = value != 0;
+    return true;
+}
+
+/* The number with the fewest digits that rounds to the float, which is what a config had. */
+static double shortest(float value) {
+    for (int digits = 1; digits < 9; digits++) {
+        char text[32];
+        snprintf(text, sizeof text, "%.*g", digits, value);
+        if ((float)strtod(text, NULL) == value)
+            return strtod(text, NULL);
+    }
+    return value;
+}
+
+bool gguf_number_at(const GgufFile *file, const char *name, size_t item, double *out, Error *err) {
+    const GgufKey *key = gguf_key(file, name);
+    if (!key || item >= key->count)
+        return true;
+    double value = NAN;
+    if (key->type != GGUF_STRING && !read_number(file, key, item, &value, err))
+        return false;
+    if (!isfinite(value))
+        return must_be(file, key, "a finite number", err);
+    *out = key->type == GGUF_F32 ? shortest((float)value) : value;
     return true;
 }
 

@@ -10,6 +10,10 @@ bool gguf_integer(const GgufFile *file, const char *name, int64_t *out, Error *e
 
 bool gguf_flag(const GgufFile *file, const char *name, bool *out, Error *err);
 
+/* One item of an array, or item 0 of a key that is no array: a finite number, or a flag as 0 or 1. A float is
+ * given as it was written in decimal. An item past the last counts as absent. */
+bool gguf_number_at(const GgufFile *file, const char *name, size_t item, double *out, Error *err);
+
 /* The caller frees `out->data`, which is followed by a NUL. It need not be valid UTF-8. */
 bool gguf_string(const GgufFile *file, const char *name, Bytes *out, Error *err);
 

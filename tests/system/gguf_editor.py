@@ -54,7 +54,9 @@ class Gguf:
             self.tensors[name] = Tensor(sizes, _take(stream, 4), bytearray())
             offsets.append(_take(stream, 10))
         data = raw[stream.tell() + -stream.tell() % ALIGNMENT :]
-        for tensor, begin, end in zip(self.tensors.values(), offsets, [*offsets[1:], len(data)], strict=False):
+        for tensor, begin, end in zip(
+            self.tensors.values(), offsets, [*offsets[1:], len(data)], strict=False
+        ):
             tensor.data += data[begin:end]
 
     def save(self, path):

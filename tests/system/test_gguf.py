@@ -1,4 +1,4 @@
-"""GGUF files that llama.cpp's converter and quantizer wrote. make_gguf.py says where the answers come from."""
+"""GGUF files that llama.cpp's converter and quantizer wrote. The answers come from make_gguf.py."""
 
 import json
 import math
@@ -27,7 +27,9 @@ def golden(name):
 
 
 def scores(model, case, **options):
-    (answer,) = run(model, [{"prompt_ids": case["prompt_ids"]}], max_tokens=0, prompt_logprobs=True, **options)
+    (answer,) = run(
+        model, [{"prompt_ids": case["prompt_ids"]}], max_tokens=0, prompt_logprobs=True, **options
+    )
     return answer["prompt_logprobs"]
 
 
@@ -130,7 +132,9 @@ def test_other_weights_in_the_folder_come_first(tmp_path):
 
 
 def test_a_file_needs_no_suffix_but_must_exist(tmp_path):
-    assert cli("plan", shutil.copy(first_file("llama"), tmp_path / "blob"), json=True).json["max_context"] == 256
+    assert (
+        cli("plan", shutil.copy(first_file("llama"), tmp_path / "blob"), json=True).json["max_context"] == 256
+    )
     assert "absent.gguf: No such file" in refusal("plan", "absent.gguf")
 
 
@@ -157,6 +161,14 @@ def test_end_tokens_are_those_of_the_keys_and_of_known_texts(tokens, ends, tmp_p
         "tokenizer.ggml.token_type": [3] * 10 + [1] * 37,
     }
     assert sorted(saved_config(with_keys("llama", tmp_path, keys), tmp_path)["eos_token_id"]) == ends
+
+
+def test_sampling_defaults_come_from_the_keys(tmp_path):
+    path = with_keys("llama", tmp_path, {"general.sampling.temp": 1.7, "general.sampling.top_k": 9})
+    defaults, given = {"prompt_ids": [5]}, {"prompt_ids": [5], "temperature": 1.7, "top_k": 9}
+    requests = [defaults, given, given | {"temperature": 0}]
+    found = run(path, requests, sampling_defaults="model", seed=1, max_tokens=12, ignore_eos=True)
+    assert found[0]["token_ids"] == found[1]["token_ids"] != found[2]["token_ids"]
 
 
 def test_keys_that_ask_for_nothing_and_lists_of_one_value_are_taken(tmp_path):

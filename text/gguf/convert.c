@@ -3,6 +3,7 @@
 #include "text/gguf/pipeline.h"
 #include "text/unicode.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static bool dump(const json_t *json, size_t flags, Bytes *out, Error *err) {
@@ -56,6 +57,31 @@ static bool make_config(const GgufFile *file, Bytes *out, Error *err) {
     return ok;
 }
 
+static bool make_generation_config(const GgufFile *file, Bytes *out, Error *err) {
+    static const struct {
+        const char *key, *name;
+    } DEFAULTS[] = {{"general.sampling.temp", "temperature"},
+                    {"general.sampling.top_k", "top_k"},
+                    {"general.sampling.top_p", "top_p"},
+                    {"general.sampling.min_p", "min_p"},
+                    {"general.sampling.penalty_repeat", "repetition_penalty"}};
+    json_t *config = json_object();
+    bool ok = true;
+    for (size_t i = 0; ok && i < COUNT_OF(DEFAULTS); i++) {
+        double value = NAN;
+        ok = gguf_number_at(file, DEFAULTS[i].key, 0, &value, err);
+        if (!ok || isnan(value))
+            continue;
+        bool is_whole = value == floor(value) && fabs(value) <= INT32_MAX;
+        json_t *number = is_whole ? json_integer((json_int_t)value) : json_real(value);
+        ok = json_object_set_new(config, DEFAULTS[i].name, number) == 0 || error_no_memory(err);
+    }
+    ok = ok &&
+         (json_object_size(config) == 0 || dump(config, JSON_INDENT(2) | JSON_REAL_PRECISION(9), out, err));
+    json_decref(config);
+    return ok;
+}
+
 /* It is decoded as a file is, so that a saved copy reads the same. */
 static bool read_template(const GgufFile *file, const char *key, Bytes *out, Error *err) {
     if (!gguf_string(file, key, out, err))
@@ -77,6 +103,8 @@ bool gguf_convert_text(const GgufFile *file, const char *name, Bytes *out, Error
         return make_tokenizer(file, out, err);
     if (strcmp(name, "tokenizer_config.json") == 0)
         return make_config(file, out, err);
+    if (strcmp(name, "generation_config.json") == 0)
+        return make_generation_config(file, out, err);
     if (strcmp(name, "chat_template.jinja") == 0)
         return read_template(file, "tokenizer.chat_template", out, err);
     if (strcmp(name, "additional_chat_templates/tool_use.jinja") == 0)

@@ -7,6 +7,7 @@
 #include "gguf/header.h"
 
 /* Gives the text of the file `name`, followed by a NUL, and the caller frees it. The keys can make
- * tokenizer.json, tokenizer_config.json, chat_template.jinja and additional_chat_templates/tool_use.jinja.
- * `out` is {0} for any other name, and where the keys are absent. */
+ * tokenizer.json, tokenizer_config.json, generation_config.json, chat_template.jinja and
+ * additional_chat_templates/tool_use.jinja. `out` is {0} for any other name, and where the keys are absent.
+ */
 bool gguf_convert_text(const GgufFile *file, const char *name, Bytes *out, Error *err);

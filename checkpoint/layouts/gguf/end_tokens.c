@@ -3,7 +3,6 @@
 #include "gguf/values.h"
 #include "model/model.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { CONTROL_TOKEN = 3 };
@@ -50,43 +49,43 @@ static bool is_among(Bytes token, const char *const *texts, size_t count) {
     return false;
 }
 
-static bool append(const GgufFile *file, json_t *ids, int64_t id, Error *err) {
-    if (json_array_size(ids) == MODEL_MAX_EOS)
-        return error_input(err, "%s has more than %d tokens that end an answer", file->path.text,
+typedef struct {
+    const GgufFile *file;
+    json_t *ids;
+    int64_t end; /* the id of <|end|>, or -1 */
+    bool has_return;
+} Search;
+
+static bool append(const Search *search, int64_t id, Error *err) {
+    if (json_array_size(search->ids) == MODEL_MAX_EOS)
+        return error_input(err, "%s has more than %d tokens that end an answer", search->file->path.text,
                            MODEL_MAX_EOS);
-    return json_array_append_new(ids, json_integer(id)) == 0 || error_no_memory(err);
+    return json_array_append_new(search->ids, json_integer(id)) == 0 || error_no_memory(err);
 }
 
-/* <|end|> ends Phi's answers. Beside <|return|>, as in gpt-oss, it ends only one message of an answer. */
-static bool add_by_text(const GgufFile *file, GgufStrings tokens, GgufNumbers types, json_t *ids,
-                        Error *err) {
-    int64_t end = -1;
-    bool has_return = false;
-    for (size_t id = 0; id < tokens.count; id++) {
-        Bytes token = tokens.items[id];
-        bool is_control = id < types.count && types.items[id] == CONTROL_TOKEN;
-        if ((is_among(token, UNMISTAKABLE, COUNT_OF(UNMISTAKABLE)) ||
-             (is_control && is_among(token, IF_CONTROL, COUNT_OF(IF_CONTROL)))) &&
-            !append(file, ids, (int64_t)id, err))
-            return false;
-        has_return = has_return || is_text(token, "<|return|>");
-        end = is_text(token, "<|end|>") ? (int64_t)id : end;
-    }
-    return end < 0 || has_return || append(file, ids, end, err);
+static bool consider_token(void *context, size_t id, Bytes token, Error *err) {
+    Search *search = context;
+    search->has_return = search->has_return || is_text(token, "<|return|>");
+    if (is_text(token, "<|end|>"))
+        search->end = (int64_t)id;
+    double type = 0;
+    if (is_among(token, IF_CONTROL, COUNT_OF(IF_CONTROL)) &&
+        !gguf_number_at(search->file, "tokenizer.ggml.token_type", id, &type, err))
+        return false;
+    bool ends = type == CONTROL_TOKEN || is_among(token, UNMISTAKABLE, COUNT_OF(UNMISTAKABLE));
+    return !ends || append(search, (int64_t)id, err);
 }
 
 bool gguf_end_tokens(const GgufFile *file, json_t *ids, Error *err) {
+    Search search = {.file = file, .ids = ids, .end = -1};
     for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
         int64_t id = -1;
-        if (!gguf_integer(file, KEYS[i], &id, err) || (id >= 0 && !append(file, ids, id, err)))
+        if (!gguf_integer(file, KEYS[i], &id, err) || (id >= 0 && !append(&search, id, err)))
             return false;
     }
-    GgufStrings tokens = {0};
-    GgufNumbers types = {0};
-    bool ok = gguf_strings(file, "tokenizer.ggml.tokens", &tokens, err) &&
-              gguf_numbers(file, "tokenizer.ggml.token_type", &types, err) &&
-              add_by_text(file, tokens, types, ids, err);
-    free(tokens.items);
-    free(types.items);
-    return ok;
+    const GgufKey *tokens = gguf_key(file, "tokenizer.ggml.tokens");
+    if (tokens && !gguf_visit_short_strings(file, tokens, consider_token, &search, err))
+        return false;
+    /* <|end|> ends Phi's answers. Beside <|return|>, as in gpt-oss, it ends only one message of an answer. */
+    return search.end < 0 || search.has_return || append(&search, search.end, err);
 }

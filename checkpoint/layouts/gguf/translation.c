@@ -33,54 +33,35 @@ void translation_need(Translation *t, const char *key) {
         translation_fail(t, "the key %s.%s is missing. Convert the model again", t->architecture, key);
 }
 
-/* The number with the fewest digits that rounds to the float, which is what its config had. */
-static double shortest(float value) {
-    for (int digits = 1; digits < 9; digits++) {
-        char text[32];
-        snprintf(text, sizeof text, "%.*g", digits, value);
-        if ((float)strtod(text, NULL) == value)
-            return strtod(text, NULL);
-    }
+/* The items of a key that may be absent, of which there are then none. */
+static size_t count_items(Translation *t, const GgufKey *key) {
+    if (key && (key->count == 0 || key->count > MODEL_MAX_LAYERS))
+        translation_fail(t, "the key %s must be a number, or one for each layer", key->name);
+    return key && t->ok ? key->count : 0;
+}
+
+static double read_item(Translation *t, const GgufKey *key, size_t item, double fallback) {
+    double value = fallback;
+    t->ok = t->ok && gguf_number_at(t->file, key->name, item, &value, t->err);
     return value;
 }
 
-/* Empty where the key is absent or faulty. The caller frees the items. */
-static GgufNumbers read_numbers(Translation *t, const GgufKey *key) {
-    GgufNumbers numbers = {0};
-    if (key && (key->count == 0 || key->count > MODEL_MAX_LAYERS))
-        translation_fail(t, "the key %s must be a number, or one for each layer", key->name);
-    if (!key || !t->ok)
-        return numbers;
-    t->ok = gguf_numbers(t->file, key->name, &numbers, t->err);
-    for (size_t i = 0; i < numbers.count; i++) {
-        if (!isfinite(numbers.items[i]))
-            translation_fail(t, "the key %s must be finite", key->name);
-        else if (key->type == GGUF_F32)
-            numbers.items[i] = shortest((float)numbers.items[i]);
-    }
-    numbers.count = t->ok ? numbers.count : 0;
-    return numbers;
-}
-
 double translation_number(Translation *t, const char *key, double fallback) {
-    GgufNumbers numbers = read_numbers(t, translation_key(t, key));
-    double value = numbers.count > 0 ? numbers.items[0] : fallback;
-    for (size_t i = 1; i < numbers.count; i++)
-        if (numbers.items[i] != value)
-            translation_fail(t, "the key %s.%s differs by layer, which is not supported", t->architecture,
-                             key);
-    free(numbers.items);
+    const GgufKey *found = translation_key(t, key);
+    size_t count = count_items(t, found);
+    double value = count > 0 ? read_item(t, found, 0, fallback) : fallback;
+    for (size_t item = 1; item < count; item++)
+        if (read_item(t, found, item, value) != value)
+            translation_fail(t, "the key %s differs by layer, which is not supported", found->name);
     return value;
 }
 
 void translation_by_layer(Translation *t, const char *key, double fallback, double *out) {
     const GgufKey *found = translation_key(t, key);
-    if (found && found->is_array && found->count < (size_t)t->layers)
+    if (found && found->is_array && count_items(t, found) < (size_t)t->layers)
         translation_fail(t, "the key %s must list the %d layers", found->name, t->layers);
-    GgufNumbers numbers = read_numbers(t, found);
     for (int layer = 0; layer < t->layers; layer++)
-        out[layer] = numbers.count == 0 ? fallback : numbers.items[numbers.count > 1 ? layer : 0];
-    free(numbers.items);
+        out[layer] = found ? read_item(t, found, found->is_array ? (size_t)layer : 0, fallback) : fallback;
 }
 
 StoredText translation_text(Translation *t, const char *key) {
