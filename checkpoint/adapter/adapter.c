@@ -319,14 +319,13 @@ const Store *adapter_store(const Adapter *adapter) {
 }
 
 bool adapter_check_dtype(const char *folder, const Model *model, Dtype dtype, Error *err) {
-    Dtype stored = model_stored_dtype(model);
-    for (Part part = 0; !dtype_is_quantized(stored) && part < PART_COUNT; part++)
-        stored = model->storage[part].dtype;
-    if (!dtype_is_quantized(stored) || (dtype != DTYPE_AUTO && !dtype_is_quantized(dtype)))
+    bool has_codes = dtype_is_quantized(model_stored_dtype(model));
+    for (Part part = 0; part < PART_COUNT; part++)
+        has_codes |= dtype_is_quantized(model->storage[part].dtype);
+    if (!has_codes || (dtype != DTYPE_AUTO && !dtype_is_quantized(dtype)))
         return true;
-    return error_input(
-        err,
-        "the adapter in %s cannot be merged into weights that are stored quantized, as %s. Give "
-        "--dtype bf16, fp16 or fp32, a base model in floats, or --adapter off",
-        folder, dtype_name(stored));
+    return error_input(err,
+                       "the adapter in %s cannot be merged into weights that are stored quantized. Give "
+                       "--dtype bf16, fp16 or fp32, a base model in floats, or --adapter off",
+                       folder);
 }

@@ -25,6 +25,6 @@ const StoredTensor *adapter_origin(const Adapter *adapter, const Index *base, Te
 bool adapter_read(const Adapter *adapter, const Index *base, TensorId tensor, Rect rect, float *out,
                   Error *err);
 
-/* Refuses to round merged weights to the form of a base model that is stored quantized, or to any but floats.
- * `dtype` is as --dtype gives it. */
+/* Refuses any but a float type if the base model is stored quantized, since that would round its weights
+ * twice. `dtype` is as --dtype gives it. */
 bool adapter_check_dtype(const char *folder, const Model *model, Dtype dtype, Error *err);

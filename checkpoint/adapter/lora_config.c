@@ -49,9 +49,9 @@ static void refuse_variants(ConfigReader *reader) {
     if (!type)
         key_fail(reader, "\"peft_type\" is missing. Use the config that PEFT saved with the adapter");
     else if (strcasecmp(type, "LORA") != 0)
-        key_fail(reader, "the \"peft_type\" %s is not supported; LORA is", printable(type).text);
+        key_fail(reader, "the \"peft_type\" \"%s\" is not supported; LORA is", printable(type).text);
     if (strcasecmp(task, "CAUSAL_LM") != 0)
-        key_fail(reader, "the \"task_type\" %s is not supported; CAUSAL_LM is", printable(task).text);
+        key_fail(reader, "the \"task_type\" \"%s\" is not supported; CAUSAL_LM is", printable(task).text);
     if (key_flag(reader, "use_dora", false))
         key_fail(reader, "DoRA (\"use_dora\") is not supported. " MERGE_IT);
     const char *start = json_string_value(key_find(reader, "init_lora_weights")), *key;
@@ -63,7 +63,9 @@ static void refuse_variants(ConfigReader *reader) {
     json_t *value;
     json_object_foreach((json_t *)reader->object, key, value) {
         if (is_set(value) && key[0] != '_' && !is_among(key, KNOWN_KEYS, COUNT_OF(KNOWN_KEYS)))
-            key_fail(reader, "\"%s\" is not supported. " MERGE_IT, printable(key).text);
+            key_fail(reader,
+                     "\"%s\" is not supported. " MERGE_IT ", or remove the key if it changes no answer",
+                     printable(key).text);
     }
 }
 
@@ -74,6 +76,14 @@ static bool is_alpha(const json_t *value) {
 static bool is_rank(const json_t *value) {
     double rank = json_number_value(value);
     return rank == floor(rank) && rank >= 1 && rank <= LORA_MAX_RANK;
+}
+
+static bool is_layer(const json_t *value) {
+    return json_is_number(value) && json_number_value(value) == floor(json_number_value(value));
+}
+
+static bool is_name(const json_t *value) {
+    return json_is_string(value);
 }
 
 static bool maps_to(json_t *object, bool (*is_valid)(const json_t *)) {
@@ -101,18 +111,19 @@ static void read_sizes(ConfigReader *reader, LoraConfig *config) {
 }
 
 /* NULL where the key is absent, and after a fault. */
-static const json_t *key_list(ConfigReader *reader, const char *key, json_type type, const char *items) {
+static const json_t *key_list(ConfigReader *reader, const char *key, bool (*is_valid)(const json_t *),
+                              const char *items) {
     const json_t *list = key_find(reader, key);
     bool ok = !list || (json_is_array(list) && json_array_size(list) <= PATTERNS_MAX);
     for (size_t i = 0; ok && i < json_array_size(list); i++)
-        ok = json_typeof(json_array_get(list, i)) == type;
+        ok = is_valid(json_array_get(list, i));
     if (!ok)
         key_fail(reader, "\"%s\" must be a list of at most %d %s", key, PATTERNS_MAX, items);
     return reader->ok ? list : NULL;
 }
 
 static void read_ends(ConfigReader *reader, const char *key, ModuleChoice *out) {
-    const json_t *list = key_list(reader, key, JSON_STRING, "names");
+    const json_t *list = key_list(reader, key, is_name, "names");
     out->ends = json_object();
     for (size_t i = 0; reader->ok && i < json_array_size(list); i++)
         if (json_object_set_new(out->ends, json_string_value(json_array_get(list, i)), json_true()))
@@ -147,9 +158,9 @@ bool lora_config_read(const char *folder, LoraConfig *out, Error *err) {
     read_choice(&reader, "target_modules", &out->targets);
     read_choice(&reader, "exclude_modules", &out->excluded);
     read_ends(&reader, "target_parameters", &out->parameters);
-    key_list(&reader, "modules_to_save", JSON_STRING, "names");
-    if (!json_is_integer(key_find(&reader, "layers_to_transform")))
-        key_list(&reader, "layers_to_transform", JSON_INTEGER, "numbers");
+    key_list(&reader, "modules_to_save", is_name, "names");
+    if (!is_layer(key_find(&reader, "layers_to_transform")))
+        key_list(&reader, "layers_to_transform", is_layer, "numbers");
     out->base = key_text(&reader, "base_model_name_or_path", "");
     out->revision = key_text(&reader, "revision", "");
     out->predates_expert_swap = is_before_0_19(key_text(&reader, "peft_version", NULL));
@@ -193,10 +204,10 @@ static bool has_end(const ModuleChoice *choice, const char *name) {
 
 static bool transforms_layer(const LoraConfig *config, int layer) {
     const json_t *layers = json_member(config->object, "layers_to_transform");
-    if (json_is_integer(layers))
-        return json_integer_value(layers) == layer;
+    if (json_is_number(layers))
+        return json_number_value(layers) == layer;
     for (size_t i = 0; i < json_array_size(layers); i++)
-        if (json_integer_value(json_array_get(layers, i)) == layer)
+        if (json_number_value(json_array_get(layers, i)) == layer)
             return true;
     return json_array_size(layers) == 0;
 }

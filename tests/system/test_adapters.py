@@ -126,7 +126,10 @@ def exchanged(tensors, experts):
 @pytest.mark.parametrize(
     ("rewrite", "config"),
     [
-        (by_module, {"rank_pattern": {"gate_proj|up_proj": 2}, "alpha_pattern": {"down_proj": 3, "weight": 2}}),
+        (
+            by_module,
+            {"rank_pattern": {"gate_proj|up_proj": 2}, "alpha_pattern": {"down_proj": 3, "weight": 2}},
+        ),
         (exchanged, {"peft_version": "0.18.1"}),
     ],
 )
@@ -209,7 +212,9 @@ def test_the_adapter_s_tokenizer_and_template_count_and_are_saved(tmp_path):
     a, b = (cli("tokenize", TINY, stdin=letter).stdout for letter in "ab")
     (folder / "chat_template.jinja").write_text("{{ bos_token }}The {{ messages[0].content }}")
     assert cli("tokenize", folder, stdin="a").stdout == a
-    chat, plain = run(folder, [{"messages": [{"role": "user", "content": "fox"}]}, {"prompt": "The fox"}], max_tokens=2)
+    chat, plain = run(
+        folder, [{"messages": [{"role": "user", "content": "fox"}]}, {"prompt": "The fox"}], max_tokens=2
+    )
     assert chat["logprobs"] == plain["logprobs"]
 
     tokenizer = json.loads((TINY / "tokenizer.json").read_text())
@@ -218,7 +223,11 @@ def test_the_adapter_s_tokenizer_and_template_count_and_are_saved(tmp_path):
     layouts.write_json(folder / "tokenizer.json", tokenizer)
     assert cli("tokenize", TINY, adapter=folder, stdin="a").stdout == b
     merged(folder, tmp_path / "out")
-    for name, origin in [("tokenizer.json", folder), ("chat_template.jinja", folder), ("generation_config.json", TINY)]:
+    for name, origin in [
+        ("tokenizer.json", folder),
+        ("chat_template.jinja", folder),
+        ("generation_config.json", TINY),
+    ]:
         assert (tmp_path / "out" / name).read_bytes() == (origin / name).read_bytes()
     assert not (tmp_path / "out/tokenizer_config.json").exists()
 
@@ -271,11 +280,30 @@ def test_a_replica_joins_only_with_the_same_adapter(tmp_path):
 def test_a_quantized_base_needs_a_float_dtype(tmp_path):
     base, adapter = tmp_path / "int8", ADAPTERS / "plain"
     merged(MODELS / "llama", base, dtype="int8")
-    for command in (["run", base, "--prompt-ids=1"], ["plan", base], ["reshard", base, tmp_path / "no", "--dtype=int8"]):
-        assert "stored quantized, as int8. Give --dtype bf16" in refusal(*command, adapter=adapter)
+    for command in (
+        ["run", base, "--prompt-ids=1"],
+        ["plan", base],
+        ["reshard", base, tmp_path / "no", "--dtype=int8"],
+    ):
+        assert "stored quantized. Give --dtype bf16" in refusal(*command, adapter=adapter)
     cli("inspect", base, adapter=adapter)
     merged(base, tmp_path / "floats")
-    assert merged(base, tmp_path / "a", adapter=adapter) == merged(tmp_path / "floats", tmp_path / "b", adapter=adapter)
+    assert merged(base, tmp_path / "a", adapter=adapter) == merged(
+        tmp_path / "floats", tmp_path / "b", adapter=adapter
+    )
+
+
+def test_a_gguf_file_takes_an_adapter_as_its_floats_do(tmp_path):
+    """The file has the rows of Q in another order than the adapter."""
+    file, adapter = FIXTURES / "gguf/q4_k_m/model.gguf", tmp_path / "adapter"
+    base = merged(file, tmp_path / "floats")
+    config = json.loads((tmp_path / "floats/config.json").read_text())
+    shape = (config["num_attention_heads"] * config["head_dim"], config["hidden_size"])
+    write_adapter(adapter, {"model.layers.0.self_attn.q_proj": shape}, 2)
+    shutil.copy(file, adapter)
+    assert "stored quantized" in refusal("plan", adapter / file.name)
+    expected = merged(tmp_path / "floats", tmp_path / "a", adapter=adapter)
+    assert merged(adapter / file.name, tmp_path / "b") == expected != base
 
 
 # ---- Bad input ----
@@ -285,9 +313,9 @@ def test_a_quantized_base_needs_a_float_dtype(tmp_path):
     ("config", "words"),
     [
         ({"use_dora": True}, 'DoRA ("use_dora") is not supported'),
-        ({"peft_type": "IA3"}, "IA3 is not supported"),
+        ({"peft_type": "IA3"}, '"IA3" is not supported'),
         ({"peft_type": None}, '"peft_type" is missing'),
-        ({"task_type": "SEQ_CLS"}, "SEQ_CLS is not supported"),
+        ({"task_type": "SEQ_CLS"}, '"SEQ_CLS" is not supported'),
         ({"init_lora_weights": "pissa_niter_4"}, "pissa_niter_4 belongs to changed base weights"),
         ({"lora_bias": True}, '"lora_bias" is not supported'),
         ({"layer_replication": [[0, 2], [1, 3]]}, '"layer_replication" is not supported'),
