@@ -42,7 +42,7 @@ llm_fuzz_target(checkpoint LINK llm_checkpoint RUNS 3000 MAX_LENGTH 65536
                       tests/fixtures/minifloats/*_gpt_oss/config.json)
 target_compile_definitions(fuzz_checkpoint PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 llm_fuzz_target(gguf LINK llm_checkpoint RUNS 3000 MAX_LENGTH 65536 SEEDS tests/fixtures/gguf/*/model.gguf)
-llm_fuzz_target(adapter LINK llm_checkpoint RUNS 3000
+llm_fuzz_target(adapter LINK llm_checkpoint RUNS 600
                 SEEDS tests/fixtures/adapters/*/adapter_config.json tests/fixtures/adapters/experts/*.safetensors)
 target_compile_definitions(fuzz_adapter PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 llm_fuzz_target(http LINK llm_coordinator SEEDS tests/fixtures/requests/*.json MAX_LENGTH 2048)

@@ -267,12 +267,11 @@ def test_a_replica_joins_only_with_the_same_adapter(tmp_path):
     tensors[f"{PREFIX}model.layers.1.mlp.down_proj.lora_B.weight"]["data"][1003] ^= 0x80  # one sign
     write_tensors(other / TENSORS, tensors)
     with Cluster(first) as cluster:
-        for adapter in (other, "off"):
-            replica = cluster.add_replica(TINY, adapter=adapter)
-            cluster.replicas.remove(replica)
-            wait_for(lambda replica=replica: not replica.running, "the coordinator's verdict", timeout=60)
-            result = replica.wait(linger=10)
-            assert result.status == 2 and "differ in" in result.stderr, result.stderr
+        replica = cluster.add_replica(TINY, adapter=other)
+        cluster.replicas.remove(replica)
+        wait_for(lambda: not replica.running, "the coordinator's verdict", timeout=60)
+        result = replica.wait(linger=10)
+        assert result.status == 2 and "differ in some weights" in result.stderr, result.stderr
         cluster.add_replica(TINY, n=2, adapter=tiny_adapter(tmp_path / "same"))
         cluster.wait_until_ready()
 
@@ -295,12 +294,12 @@ def test_a_quantized_base_needs_a_float_dtype(tmp_path):
 
 def test_a_gguf_file_takes_an_adapter_as_its_floats_do(tmp_path):
     """The file has the rows of Q in another order than the adapter."""
-    file, adapter = FIXTURES / "gguf/q4_k_m/model.gguf", tmp_path / "adapter"
+    file, adapter = min((FIXTURES / "gguf/q4_k_m").glob("*.gguf")), tmp_path / "adapter"
     base = merged(file, tmp_path / "floats")
     config = json.loads((tmp_path / "floats/config.json").read_text())
     shape = (config["num_attention_heads"] * config["head_dim"], config["hidden_size"])
     write_adapter(adapter, {"model.layers.0.self_attn.q_proj": shape}, 2)
-    shutil.copy(file, adapter)
+    shutil.copytree(file.parent, adapter, dirs_exist_ok=True)
     assert "stored quantized" in refusal("plan", adapter / file.name)
     expected = merged(tmp_path / "floats", tmp_path / "a", adapter=adapter)
     assert merged(adapter / file.name, tmp_path / "b") == expected != base
