@@ -72,7 +72,10 @@ def test_smaller_types_stay_near(name, dtype, tolerance):
     assert mean_error(answer["prompt_logprobs"], case["prompt_logprobs"]) < tolerance
 
 
-@pytest.mark.parametrize("folder", sorted((FIXTURES / "quantized").iterdir()), ids=lambda folder: folder.name)
+STORED = sorted(folder for kind in ("quantized", "minifloats") for folder in (FIXTURES / kind).iterdir())
+
+
+@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
 def test_stored_codes_match_the_tool_s_own_weights(folder):
     case = json.loads((folder / "golden.json").read_text())
     (answer,) = answers(folder, [case], n=3, max_tokens=2, **gpus(3))
