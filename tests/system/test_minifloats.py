@@ -66,19 +66,15 @@ def test_dequantized_weights_are_the_tool_s_own(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_kept_codes_give_the_same_bits_on_any_number_of_ranks(name):
+def test_kept_codes_give_the_same_bits_on_any_number_of_ranks_and_once_saved(name, tmp_path):
     # fp4 rounds its activations to 8 bits, which random models magnify.
     assert mean_error(name, kept_scores(name)) < (0.06 if "fp4" in name else 0.003)
-    for ranks in (3, 4, 8):
+    for ranks in (3, 8):
         assert scores(name, n=ranks) == kept_scores(name), ranks
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_saved_shards_keep_the_bits(name, tmp_path):
     cli("reshard", MINIFLOATS / name, tmp_path / "first", tp=3)
     cli("reshard", tmp_path / "first", tmp_path / "second", tp=5)
     assert version(tmp_path / "second") == 2
-    assert scores(name, tmp_path / "second", n=2) == kept_scores(name)
+    assert scores(name, tmp_path / "second", n=4) == kept_scores(name)
 
 
 @pytest.mark.parametrize("name", ["ct_fp4_llama", "modelopt_fp8_llama"])
@@ -159,6 +155,22 @@ def test_a_stacked_gate_and_up_keep_their_own_global_scales(tmp_path):
 def test_fp4_with_float_scales(tmp_path):
     name = "fp8_fp4_qwen3_moe"
     assert mean_error(name, scores(name, copy(name, tmp_path, widen_exponents), n=2)) < 0.003
+
+
+def test_one_checkpoint_may_mix_integers_and_floats_and_have_an_fp8_embedding(tmp_path):
+    folder = shutil.copytree(FIXTURES / "quantized/ct_mixed_llama", tmp_path / "mixed")
+    config = json.loads((folder / "config.json").read_text())
+    config["quantization_config"]["config_groups"]["fp8"] = {
+        "format": "float-quantized",
+        "weights": {"type": "float", "strategy": "channel"},
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    tensors = read_tensors(folder / "model.safetensors")
+    donor = read_tensors(MINIFLOATS / "ct_fp8_qwen3/model.safetensors")
+    tensors |= {f"model.embed_tokens.{end}": donor[f"lm_head.{end}"] for end in ("weight", "weight_scale")}
+    write_tensors(folder / "model.safetensors", tensors)
+    kept, widened = (scores("ct_fp8_qwen3", folder, dtype=dtype) for dtype in ("auto", "fp32"))
+    assert np.abs(np.subtract(kept, widened)).mean() < 0.06
 
 
 def test_modelopt_s_own_config_file_is_enough(tmp_path):
