@@ -131,12 +131,3 @@ uint64_t footprint_page_bytes(const Model *model, const Shard *shard, StateKind 
     }
     return elements * PAGE_TOKENS * dtype_size(plan_kv_dtype(dtype));
 }
-
-uint64_t footprint_cache_bytes(const Model *model, const Shard *shard, const Limits *limits, Dtype dtype,
-                               bool on_gpu) {
-    uint64_t bytes = 0;
-    for (StateKind kind = STATE_PAGED; kind < STATE_KINDS; kind++)
-        bytes +=
-            footprint_page_bytes(model, shard, kind, dtype, on_gpu) * (uint64_t)footprint_pages(limits, kind);
-    return bytes;
-}

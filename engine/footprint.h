@@ -34,7 +34,3 @@ int footprint_pages(const Limits *limits, StateKind kind);
 /* One page of the KV cache, in all the rank's layers that have this kind of state. */
 uint64_t footprint_page_bytes(const Model *model, const Shard *shard, StateKind kind, Dtype dtype,
                               bool on_gpu);
-
-/* The rank's whole KV cache. */
-uint64_t footprint_cache_bytes(const Model *model, const Shard *shard, const Limits *limits, Dtype dtype,
-                               bool on_gpu);

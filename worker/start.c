@@ -6,7 +6,6 @@
 #include "common/host/interface.h"
 #include "common/log.h"
 #include "engine/advice.h"
-#include "engine/footprint.h"
 #include "kernels/cpu/cpu.h"
 #include "model/precision.h"
 #include "worker/identity.h"
@@ -188,11 +187,15 @@ static bool open_model(Worker *worker, Error *err) {
     return ok;
 }
 
+static Budget budget_of(const Worker *worker) {
+    return (Budget){&worker->model, worker->placement.dtype, worker->ranks, worker->world.size,
+                    budget_wishes(&worker->settings)};
+}
+
 static bool make_plan(Worker *worker, Error *err) {
-    const Settings *settings = &worker->settings;
     const Model *model = &worker->model;
     Dtype dtype = worker->placement.dtype;
-    Budget budget = {model, dtype, worker->ranks, worker->world.size, budget_wishes(settings)};
+    Budget budget = budget_of(worker);
     Fit fit;
     bool ok = budget_fit(&budget, &fit, err) && (fit.fits || advice_refuse(&budget, &fit, err));
     worker->plan = fit.plan;
@@ -244,18 +247,18 @@ static bool open_link(Worker *worker, Error *err) {
     LinkRank *ranks = calloc((size_t)worker->world.size, sizeof *ranks);
     if (!ranks)
         return error_no_memory(err);
+    Budget budget = budget_of(worker);
+    Fit fit = {.plan = worker->plan, .limits = worker->limits};
     for (int rank = 0; rank < worker->world.size; rank++) {
         const Shard *shard = &worker->plan.shards[rank];
-        uint64_t cache_bytes = footprint_cache_bytes(placement->model, shard, &worker->limits,
-                                                     placement->dtype, worker->gpu.backend);
-        ranks[rank] =
-            (LinkRank){.pid = worker->ranks[rank].pid,
-                       .stage = shard->stage,
-                       .threads = worker->ranks[rank].threads,
-                       .layers = shard->layers,
-                       .heads = shard_heads(placement->model, shard),
-                       .weight_bytes = shard_weight_bytes(placement->model, shard, placement->dtype),
-                       .kv_bytes = cache_bytes};
+        Need need = budget_need(&budget, &fit, rank);
+        ranks[rank] = (LinkRank){.pid = worker->ranks[rank].pid,
+                                 .stage = shard->stage,
+                                 .threads = worker->ranks[rank].threads,
+                                 .layers = shard->layers,
+                                 .heads = shard_heads(placement->model, shard),
+                                 .weight_bytes = need.weights,
+                                 .kv_bytes = need_cache_bytes(&need, &fit.limits)};
         memcpy(ranks[rank].host, worker->ranks[rank].host_name, sizeof ranks[rank].host);
     }
     PrecisionName precision = precision_name(placement->model, placement->dtype);
