@@ -89,7 +89,7 @@ static Storage common_storage(const Index *index, const Model *model, TensorId t
 static bool set_storage(const Index *index, Model *model, TensorId tensor, Error *err) {
     Range parts = part_stack(tensor.part);
     bool apart = false;
-    for (int part = parts.begin; !part_is_per_expert(tensor.part) && range_has(parts, part); part++) {
+    for (int part = parts.begin; range_has(parts, part); part++) {
         Storage own = common_storage(index, model, tensor, (Range){part, 1});
         apart |= !stack_mixes(&own);
     }

@@ -23,7 +23,7 @@ enum {
 
 typedef enum { POSITION_ROTARY, POSITION_ALIBI, POSITION_LEARNED } PositionKind;
 
-/* How a weight is held. All of a layer's experts are alike, and so are their gates and ups. */
+/* How a weight is held. A part is held alike in all of a layer's experts. */
 typedef struct {
     Dtype dtype; /* DTYPE_AUTO where it is not known */
     /* If it is quantized, as in MatrixShape: */

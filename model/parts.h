@@ -92,8 +92,8 @@ typedef struct {
     BlockKind block;
     PartRole role;
     Axis rows, columns;
-    /* It reads the same input as the part before. Experts hold the two in one form. Elsewhere, if their forms
-     * are alike, they are one matrix, so that one matmul serves both. */
+    /* It reads the same input as the part before. Outside the experts, if their forms are alike, they are one
+     * matrix, so that one matmul serves both. */
     bool stacked;
 } PartInfo;
 

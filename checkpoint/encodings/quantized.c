@@ -105,7 +105,7 @@ static bool read_cells(const Codes *codes, Rect cells, float *scales, int8_t *ze
     if (!(codes->nested.levels ? read_nested_scales(codes, cells, zeros, scales, err)
                                : table_read_floats(&codes->scales, cells, scales, err)))
         return false;
-    for (size_t i = 0; codes->scale_divisor && i < count; i++)
+    for (size_t i = 0; codes->scale_divisor != 0 && i < count; i++)
         scales[i] /= codes->scale_divisor;
     float largest = rounding_largest_magnitude(scales, count);
     if (!isfinite(largest * (codes->dtype == DTYPE_FP8 ? E4M3_LARGEST : 256)))

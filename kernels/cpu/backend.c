@@ -151,8 +151,13 @@ static bool prepare_experts(Cpu *cpu, ExpertLimits limits, int rows, Error *err)
     int pairs = rows * limits.chosen, chunk_rows = MIN(rows, CPU_EXPERT_ROWS);
     experts->groups =
         allocate(cpu, (size_t)pairs * (size_t)experts->most_groups, cpu->kernels->group_bytes, err);
-    bool ok = experts->groups && ALLOCATE(experts->choices, pairs) && ALLOCATE(experts->rows, pairs) &&
-              ALLOCATE(experts->weights, pairs) && ALLOCATE(experts->chunks, pairs) &&
+    /* What is for the ups takes memory only in a model that touches it. */
+    experts->inputs[FOR_GATE] = cpu->groups;
+    experts->inputs[FOR_UP] =
+        allocate(cpu, (size_t)rows * (size_t)cpu->most_groups, cpu->kernels->group_bytes, err);
+    bool ok = experts->groups && experts->inputs[FOR_UP] && ALLOCATE(experts->choices, pairs) &&
+              ALLOCATE(experts->rows, pairs) && ALLOCATE(experts->weights, pairs) &&
+              ALLOCATE(experts->chunks, pairs) &&
               allocate_rows(cpu, BUFFER_ACTIVATION, pairs, limits.width, &experts->activated, err);
     /* A quantized row is smaller than its floats, unless its groups are tiny. Up's last panel may pass its
      * columns. */
@@ -160,7 +165,8 @@ static bool prepare_experts(Cpu *cpu, ExpertLimits limits, int rows, Error *err)
         limits.hidden, (int)CEIL_DIV((size_t)cpu->most_groups * cpu->kernels->group_bytes, sizeof(float)));
     int expanded_floats = 2 * MIN(limits.width, CPU_EXPERT_COLUMNS) + LANES;
     for (ThreadScratch *own = cpu->scratch; ok && own < cpu->scratch + pool_threads(cpu->pool); own++)
-        ok = allocate_rows(cpu, BUFFER_ACTIVATION, chunk_rows, input_floats, &own->gathered, err) &&
+        ok = allocate_rows(cpu, BUFFER_ACTIVATION, chunk_rows, input_floats, &own->gathered[FOR_GATE], err) &&
+             allocate_rows(cpu, BUFFER_ACTIVATION, chunk_rows, input_floats, &own->gathered[FOR_UP], err) &&
              allocate_rows(cpu, BUFFER_ACTIVATION, chunk_rows, expanded_floats, &own->expanded, err);
     return ok;
 }

@@ -18,12 +18,27 @@ enum {
 typedef struct {
     Cpu *cpu;
     const ExpertsOp *op;
+    int up_input;    /* FOR_GATE if the ups can take the gates' */
     int splits;      /* of each chunk's columns, in round 2 */
     int task_panels; /* of each run, in round 3 */
 } ExpertsJob;
 
 static Buffer row_of(const Buffer *biases, int expert, int column) {
     return biases ? buffer_from(biases, expert, column) : (Buffer){0};
+}
+
+static const MatrixGroup *matrices_of(const ExpertsOp *op, int side) {
+    return side == FOR_GATE ? op->gate : op->up;
+}
+
+static bool take_the_same_input(const MatrixShape *a, const MatrixShape *b) {
+    return a->dtype == b->dtype && a->scale_columns == b->scale_columns &&
+           a->scattered_groups == b->scattered_groups && a->fine.type == b->fine.type &&
+           a->fine.minimums == b->fine.minimums;
+}
+
+static char *quantized_row(const Cpu *cpu, int side, const Matrix *matrix, int row) {
+    return cpu->experts.inputs[side] + (size_t)row * (size_t)matrix->group_count * cpu->kernels->group_bytes;
 }
 
 /* ---- Round 1 ---- */
@@ -53,13 +68,14 @@ static void route_task(void *context, int row, int thread) {
             add_bias_as_unit(op, choices[i], out);
     }
 
-    /* Every gate and up has the same segments, so the row is quantized once for them all. */
-    const Matrix *gate = op->gate->members[0];
-    if (matrix_quantizes_input(gate)) {
-        MatmulOp alone = {.first_row = row, .rows = 1, .matrix = gate, .input = op->input};
-        char *groups =
-            (char *)job->cpu->groups + (size_t)row * (size_t)gate->group_count * kernels->group_bytes;
-        kernels->quantize(&(MatmulJob){.op = &alone, .groups = groups}, 0);
+    /* All the gates have the same form, so the row is quantized once for them all. So have the ups. */
+    for (int side = FOR_GATE; side <= job->up_input; side++) {
+        const Matrix *matrix = matrices_of(op, side)->members[0];
+        if (!matrix_quantizes_input(matrix))
+            continue;
+        MatmulOp alone = {.first_row = row, .rows = 1, .matrix = matrix, .input = op->input};
+        kernels->quantize(&(MatmulJob){.op = &alone, .groups = quantized_row(job->cpu, side, matrix, row)},
+                          0);
     }
 }
 
@@ -117,19 +133,20 @@ static void prefetch_runs(const Matrix *matrix, int first_panel) {
             __builtin_prefetch(matrix->data + (size_t)panel * matrix->panel_bytes + at, 0, 2);
 }
 
-/* Returns the chunk's rows of the input in the form that the gate's kernel takes. */
-static void *gather_input(const ExpertsJob *job, const ExpertChunk *chunk, const Buffer *room) {
+/* Returns the chunk's rows of the input in the form that the gate's or the up's kernel takes. */
+static void *gather_input(const ExpertsJob *job, const ExpertChunk *chunk, int side, const Buffer *room) {
     const Cpu *cpu = job->cpu;
-    const Matrix *gate = job->op->gate->members[chunk->expert];
+    const Matrix *matrix = matrices_of(job->op, side)->members[chunk->expert];
     const int32_t *rows = cpu->experts.rows + chunk->pairs.begin;
-    if (!matrix_quantizes_input(gate)) {
+    if (!matrix_quantizes_input(matrix)) {
         for (int i = 0; i < chunk->pairs.count; i++)
             memcpy(buffer_floats(room, i), buffer_floats(job->op->input, rows[i]),
-                   (size_t)gate->shape.columns * sizeof(float));
+                   (size_t)matrix->shape.columns * sizeof(float));
     } else if (chunk->pairs.count == 1) {
-        return (char *)cpu->groups + (size_t)rows[0] * (size_t)gate->group_count * cpu->kernels->group_bytes;
+        return quantized_row(cpu, side, matrix, rows[0]);
     } else {
-        cpu->kernels->gather(cpu->groups, gate->group_count, rows, chunk->pairs.count, room->data);
+        cpu->kernels->gather(cpu->experts.inputs[side], matrix->group_count, rows, chunk->pairs.count,
+                             room->data);
     }
     return room->data;
 }
@@ -139,21 +156,21 @@ typedef struct {
     const ExpertsJob *job;
     const ExpertChunk *chunk;
     ThreadScratch *room;
-    void *input;
+    void *inputs[EXPERT_INPUTS];
 } Expansion;
 
 /* Writes the product with `matrix` to the thread's room, from that column on. `next` is what it will multiply
  * next. */
-static void expand(const Expansion *task, const Matrix *matrix, const Buffer *bias, int column,
+static void expand(const Expansion *task, int side, const Matrix *matrix, const Buffer *bias, int column,
                    const Matrix *next) {
     Buffer output = buffer_from(&task->room->expanded, 0, column);
     MatmulOp op = {.rows = task->chunk->pairs.count,
                    .matrix = matrix,
-                   .input = &task->room->gathered,
+                   .input = &task->room->gathered[side],
                    .bias = bias->data ? bias : NULL,
                    .output = &output};
     MatmulJob matmul = {.op = &op,
-                        .groups = task->input,
+                        .groups = task->inputs[side],
                         .widened = task->room->widened,
                         .next_weights = next->data - matrix->data};
     prefetch_runs(next, 0);
@@ -207,8 +224,8 @@ static void expand_columns(const Expansion *task, Range all) {
                up = rows_of(op->up->members[expert], columns);
         Matrix next = next_gate(task, begin + columns.count, span);
         Buffer gate_bias = row_of(op->gate_bias, expert, begin), up_bias = row_of(op->up_bias, expert, begin);
-        expand(task, &gate, &gate_bias, 0, &up);
-        expand(task, &up, &up_bias, columns.count, &next);
+        expand(task, FOR_GATE, &gate, &gate_bias, 0, &up);
+        expand(task, task->job->up_input, &up, &up_bias, columns.count, &next);
         activate_and_weigh(task, columns);
     }
 }
@@ -239,7 +256,9 @@ static void expand_task(void *context, int number, int thread) {
     int end = MIN(units * (split + 1) / job->splits * SEGMENT_COLUMNS, width);
     if (begin < end) {
         ThreadScratch *room = &cpu->scratch[thread];
-        Expansion task = {job, chunk, room, gather_input(job, chunk, &room->gathered)};
+        Expansion task = {.job = job, .chunk = chunk, .room = room};
+        for (int side = FOR_GATE; side <= job->up_input; side++)
+            task.inputs[side] = gather_input(job, chunk, side, &room->gathered[side]);
         expand_columns(&task, (Range){begin, end - begin});
     }
     /* Whichever task finishes the chunk quantizes it, which saves a round. */
@@ -285,7 +304,8 @@ static int choose_task_panels(const Cpu *cpu, const ExpertsOp *op) {
 
 void cpu_run_experts(Cpu *cpu, const ExpertsOp *op) {
     ExpertScratch *scratch = &cpu->experts;
-    ExpertsJob job = {.cpu = cpu, .op = op};
+    bool alike = take_the_same_input(&op->gate->members[0]->shape, &op->up->members[0]->shape);
+    ExpertsJob job = {.cpu = cpu, .op = op, .up_input = alike ? FOR_GATE : FOR_UP};
     pool_run(cpu->pool, op->rows, route_task, &job);
     sort_pairs(scratch, op);
     if (scratch->chunk_count == 0)

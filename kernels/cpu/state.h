@@ -10,11 +10,15 @@
 
 typedef struct Allocation Allocation;
 
+/* An expert's gate and its up read the same rows, but if their forms differ, each needs them in its own way.
+ */
+enum { FOR_GATE, FOR_UP, EXPERT_INPUTS };
+
 typedef struct {
     float *scores, *widened;
     SampleScratch sample;
-    Buffer gathered; /* an expert's input, for the rows in hand; in floats, or quantized */
-    Buffer expanded; /* what its gate and up make of them */
+    Buffer gathered[EXPERT_INPUTS]; /* an expert's input, for the rows in hand; in floats, or quantized */
+    Buffer expanded;                /* what its gate and up make of them */
 } ThreadScratch;
 
 /* Some of the pairs of one expert. A pair is a row and an expert that it chose. */
@@ -25,8 +29,9 @@ typedef struct {
 } ExpertChunk;
 
 typedef struct {
-    int most_groups;       /* in a row of any expert's down matrix */
-    ExpertChoice *choices; /* [rows][chosen] */
+    int most_groups;             /* in a row of any expert's down matrix */
+    ExpertChoice *choices;       /* [rows][chosen] */
+    char *inputs[EXPERT_INPUTS]; /* the step's rows, each quantized alone */
 
     /* The pairs of the experts that the rank has a part of, sorted by expert and then by row: */
     int32_t *rows;
