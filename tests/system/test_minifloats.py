@@ -229,6 +229,11 @@ def test_quantizing_while_loading_rounds_to_the_nearest(tmp_path):
     assert abs(levels[codes] - wanted) == approx(abs(levels - wanted[..., None]).min(-1), abs=1e-3)
 
 
+def test_quantizing_while_loading_gives_the_same_bits_on_any_number_of_ranks():
+    name, folder = "fp8_stacked_mixtral", MODELS / "qwen3_moe"
+    assert scores(name, folder, dtype="fp8", n=1) == scores(name, folder, dtype="fp8", n=3)
+
+
 # ---- Bad input ----
 
 
