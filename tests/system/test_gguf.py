@@ -7,7 +7,7 @@ import statistics
 import struct
 
 import pytest
-from gguf_editor import Gguf, floats
+from gguf_editor import Gguf, Tensor, floats
 from harness import FIXTURES, MODELS, TINY, Cluster, cli, refusal, run
 from pytest import approx
 
@@ -85,6 +85,40 @@ def test_saved_shards_keep_what_the_converter_folded_into_tensors(name, tmp_path
     case = golden(name)
     cli("reshard", first_file(name), tmp_path / "saved")
     assert scores(tmp_path / "saved", case, dtype="fp32") == approx(case["prompt_logprobs"], abs=2e-4)
+
+
+def test_the_first_mixtral_files_have_a_tensor_for_each_expert(tmp_path):
+    file, case = Gguf(first_file("mixtral")), golden("mixtral")
+    for name in [name for name in file.tensors if "_exps" in name]:
+        stack = file.tensors.pop(name)
+        *sizes, experts = stack.sizes
+        size = math.prod(sizes) * (4 if stack.type == 0 else 2)
+        for expert in range(experts):
+            data = stack.data[expert * size : (expert + 1) * size]
+            file.tensors[name.replace("_exps", f".{expert}")] = Tensor(sizes, stack.type, data)
+    found = scores(file.save(tmp_path / "old.gguf"), case, dtype="fp32", n=2)
+    assert found == approx(case["prompt_logprobs"], abs=2e-4)
+
+
+def test_a_yarn_factor_that_transformers_passes_over_changes_nothing(tmp_path):
+    case = golden("gpt_oss")
+    path = with_keys("gpt_oss", tmp_path, {"gpt-oss.rope.scaling.yarn_attn_factor": 0.878})
+    assert scores(path, case, dtype="fp32") == approx(case["prompt_logprobs"], abs=2e-4)
+
+
+def test_granite_4_without_mamba_layers_has_their_keys(tmp_path):
+    file, case = Gguf(first_file("granite")), golden("granite")
+    sizes = ["conv_kernel", "state_size", "group_count", "inner_size", "time_step_rank"]
+    file.keys |= {f"granite.ssm.{size}": 4 for size in sizes} | {
+        "granite.expert_count": 0,
+        "granite.expert_used_count": 0,
+        "granite.expert_shared_feed_forward_length": file.keys["granite.feed_forward_length"],
+        "granite.rope.scaling.finetuned": True,
+    }
+    found = scores(file.save(tmp_path / "four.gguf"), case, dtype="fp32")
+    assert found == approx(case["prompt_logprobs"], abs=2e-4)
+    file.tensors["blk.0.ssm_a"] = floats([1.0])
+    assert "holds blk.0.ssm_a" in refusal("inspect", file.save(tmp_path / "four.gguf"))
 
 
 # ---- Commands and paths ----

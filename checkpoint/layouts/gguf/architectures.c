@@ -87,7 +87,7 @@ static void translate_qwen3_moe(Translation *t) {
     SET("norm_topk_prob", json_boolean(translation_number(t, "expert_weights_norm", 1) != 0));
 }
 
-static void translate_granite(Translation *t) {
+static void add_granite(Translation *t) {
     add_rotary_attention(t);
     translation_need(t, "attention.scale");
     COPY("attention.scale", "attention_multiplier");
@@ -96,8 +96,18 @@ static void translate_granite(Translation *t) {
     COPY("logit_scale", "logits_scaling");
 }
 
+/* A Granite 4 that has neither Mamba layers nor experts still has their sizes. Their tensors are refused. */
+static void translate_granite(Translation *t) {
+    static const char *const UNUSED[] = {"ssm.conv_kernel",    "ssm.state_size",
+                                         "ssm.group_count",    "ssm.inner_size",
+                                         "ssm.time_step_rank", "expert_shared_feed_forward_length"};
+    add_granite(t);
+    for (size_t i = 0; i < COUNT_OF(UNUSED); i++)
+        translation_key(t, UNUSED[i]);
+}
+
 static void translate_granite_moe(Translation *t) {
-    translate_granite(t);
+    add_granite(t);
     add_experts(t, "intermediate_size");
 }
 

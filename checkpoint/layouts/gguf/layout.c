@@ -66,6 +66,13 @@ static bool find_tensor(const Indexer *indexer, TensorId tensor, Slice *slice) {
         if (slice->piece.stored)
             return true;
     }
+    if (slice->stacked) {
+        slice->stacked = false;
+        slice->order = ROWS_PLAIN;
+        slice->piece.stored = store_take(&indexer->index->store, 0, gguf_single_expert_name(tensor).text);
+        if (slice->piece.stored)
+            return true;
+    }
     return error_input(indexer->err, "%s lacks %s, which its header calls for. Convert or copy it again",
                        indexer->path,
                        gguf_tensor_name(tensor, gguf_part_name(architecture, part, 0).name).text);

@@ -49,6 +49,15 @@ GgufName gguf_part_name(const GgufArchitecture *architecture, Part part, int num
     return number < MAX_NAMES ? USUAL[part][number] : (GgufName){0};
 }
 
+StoredText gguf_single_expert_name(TensorId tensor) {
+    const char *role = tensor.part == PART_EXPERT_GATE ? "gate"
+                       : tensor.part == PART_EXPERT_UP ? "up"
+                                                       : "down";
+    char name[32];
+    snprintf(name, sizeof name, "ffn_%s.%d", role, tensor.expert);
+    return gguf_tensor_name(tensor, name);
+}
+
 StoredText gguf_tensor_name(TensorId tensor, const char *name) {
     char layer[24] = "";
     if (part_is_in_layer(tensor.part))

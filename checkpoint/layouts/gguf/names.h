@@ -8,3 +8,6 @@ GgufName gguf_part_name(const GgufArchitecture *architecture, Part part, int num
 
 /* The whole name of a tensor whose part is called `name`. */
 StoredText gguf_tensor_name(TensorId tensor, const char *name);
+
+/* The first files of Mixtral have a tensor for each expert, such as "blk.0.ffn_up.7.weight". */
+StoredText gguf_single_expert_name(TensorId tensor);

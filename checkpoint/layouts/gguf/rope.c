@@ -40,9 +40,12 @@ static json_t *share_of_head(double channels, double head_size) {
     return translation_json(floor(head_size * share) == channels ? share : (channels + 0.5) / head_size);
 }
 
+/* The converter fills yarn_attn_factor from "attention_factor", or else from "attn_factor", which neither
+ * transformers nor llama.cpp applies. Only the latter is found below 1, in DeepSeek-R1-0528-Qwen3. */
 static void add_yarn(Translation *t, json_t *rope) {
     translation_copy(t, "rope.scaling.original_context_length", rope, "original_max_position_embeddings");
-    translation_copy(t, "rope.scaling.yarn_attn_factor", rope, "attention_factor");
+    if (translation_number(t, "rope.scaling.yarn_attn_factor", 1) >= 1)
+        translation_copy(t, "rope.scaling.yarn_attn_factor", rope, "attention_factor");
     translation_copy(t, "rope.scaling.yarn_beta_fast", rope, "beta_fast");
     translation_copy(t, "rope.scaling.yarn_beta_slow", rope, "beta_slow");
     translation_copy_flag(t, "rope.scaling.yarn_truncate", rope, "truncate");
