@@ -26,6 +26,9 @@ static const char *const OTHER_WEIGHTS[] = {
     "shards.json",   "mp_rank_*",    "latest_checkpoint*", "latest",
 };
 
+/* Some publishers cut a large file at any byte, and these are the names of the first piece. */
+static const char *const FIRST_PIECES[] = {"*.gguf.part1of*", "*.gguf-split-a"};
+
 static bool matches_any(const char *name, const char *const *patterns, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (fnmatch(patterns[i], name, FNM_PERIOD) == 0)
@@ -61,11 +64,18 @@ static void keep_first_two(Path kept[2], const Path *name) {
     }
 }
 
+static bool check_whole(const char *path, Error *err) {
+    const char *slash = strrchr(path, '/');
+    return !matches_any(slash ? slash + 1 : path, FIRST_PIECES, COUNT_OF(FIRST_PIECES)) ||
+           error_input(err, "%s is a piece of a GGUF file. Join the pieces with `cat`, and give the result",
+                       path);
+}
+
 static bool find_in_folder(const char *folder, Path *out, Error *err) {
     DIR *entries = opendir(folder);
     if (!entries)
         return true;
-    Path models[2] = {{""}, {""}};
+    Path models[2] = {{""}, {""}}, piece = {""};
     bool has_other_weights = false;
     for (const struct dirent *entry; !has_other_weights && (entry = readdir(entries));) {
         if (matches_any(entry->d_name, COMPANIONS, COUNT_OF(COMPANIONS)))
@@ -74,11 +84,15 @@ static bool find_in_folder(const char *folder, Path *out, Error *err) {
         if (fnmatch("*.gguf", entry->d_name, FNM_PERIOD) == 0) {
             Path first = gguf_part_path(entry->d_name, 0);
             keep_first_two(models, &first);
+        } else if (matches_any(entry->d_name, FIRST_PIECES, COUNT_OF(FIRST_PIECES))) {
+            snprintf(piece.text, sizeof piece.text, "%s", entry->d_name);
         }
     }
     closedir(entries);
-    if (has_other_weights || !models[0].text[0])
+    if (has_other_weights)
         return true;
+    if (!models[0].text[0])
+        return !piece.text[0] || (path_join(out, folder, piece.text, err) && check_whole(out->text, err));
     if (models[1].text[0])
         return error_input(err, "%s holds several models, such as %s and %s. Give the file of one", folder,
                            models[0].text, models[1].text);
@@ -94,6 +108,8 @@ bool gguf_find(const char *model, Path *out, Error *err) {
         return find_in_folder(model, out, err);
     if (!file_is_gguf(model))
         return true;
+    if (!check_whole(model, err))
+        return false;
     *out = gguf_part_path(model, 0);
     return strcmp(out->text, model) == 0 ||
            error_input(err, "%s is a later part of a split model. Give the first, %s", model, out->text);

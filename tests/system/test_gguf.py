@@ -172,6 +172,13 @@ def test_a_file_needs_no_suffix_but_must_exist(tmp_path):
     assert "absent.gguf: No such file" in refusal("plan", "absent.gguf")
 
 
+@pytest.mark.parametrize("name", ["model.gguf.part1of2", "model.gguf-split-a"])
+def test_a_file_that_was_cut_into_pieces_must_be_joined(name, tmp_path):
+    (tmp_path / name).write_bytes(first_file("llama").read_bytes()[:20000])
+    for model in (tmp_path / name, tmp_path):
+        assert f"{tmp_path / name} is a piece of a GGUF file. Join" in refusal("inspect", model)
+
+
 def test_quantize_says_what_it_takes(tmp_path):
     message = refusal("quantize", first_file("llama"), tmp_path / "out", calibration=FIXTURES / "tiny.txt")
     assert "is GGUF" in message
