@@ -212,6 +212,15 @@ def test_sampling_defaults_come_from_the_keys(tmp_path):
     assert found[0]["token_ids"] == found[1]["token_ids"] != found[2]["token_ids"]
 
 
+def test_suppressed_tokens_are_a_sampling_default(tmp_path):
+    cli(
+        "reshard",
+        with_keys("llama", tmp_path, {"tokenizer.ggml.suppress_tokens": [7, 9]}),
+        tmp_path / "saved",
+    )
+    assert json.loads((tmp_path / "saved/generation_config.json").read_text()) == {"suppress_tokens": [7, 9]}
+
+
 def test_keys_that_ask_for_nothing_and_lists_of_one_value_are_taken(tmp_path):
     keys = {
         "qwen3moe.expert_shared_feed_forward_length": 0,

@@ -165,6 +165,7 @@ static void keys_override_what_a_name_implies(void **state) {
         {BYTES ", 'bos_token_id': 4, 'pre': 'llama-bpe'", "ab", "42"},
         {BYTES ", 'bos_token_id': 4, 'pre': 'llama-bpe', 'add_bos_token': false", "ab", "2"},
         {BYTES ", 'eos_token_id': 4, 'add_eos_token': true, 'padding_token_id': 4294967295", "ab", "24"},
+        {BYTES ", 'padding_token_id': 5, 'unknown_token_id': 9", "ab", "2"},
         {BYTES ", 'bos_token_id': 0, 'add_bos_token': true", "ab", "02"}, /* "a" stays plain text */
         {BYTES ", 'add_space_prefix': true", "ab", "32"},
         {BYTES ", 'add_space_prefix': true, 'pre': 'qwen2'", "ab", "2"},

@@ -57,6 +57,26 @@ static bool make_config(const GgufFile *file, Bytes *out, Error *err) {
     return ok;
 }
 
+static json_t *describe_number(double value) {
+    bool is_whole = value == floor(value) && fabs(value) <= INT32_MAX;
+    return is_whole ? json_integer((json_int_t)value) : json_real(value);
+}
+
+static bool add_suppressed(const GgufFile *file, json_t *config, Error *err) {
+    static const char KEY[] = GGUF_TOKENIZER "suppress_tokens";
+    GgufNumbers ids = {0};
+    if (!gguf_numbers(file, KEY, &ids, err))
+        return false;
+    bool ok = ids.count == 0 || json_object_set_new(config, "suppress_tokens", json_array()) == 0 ||
+              error_no_memory(err);
+    json_t *list = json_member(config, "suppress_tokens");
+    for (size_t i = 0; ok && i < ids.count; i++)
+        ok = (isfinite(ids.items[i]) || error_bad_vocabulary(err, file, "item %zu of %s is no id", i, KEY)) &&
+             (json_array_append_new(list, describe_number(ids.items[i])) == 0 || error_no_memory(err));
+    free(ids.items);
+    return ok;
+}
+
 static bool make_generation_config(const GgufFile *file, Bytes *out, Error *err) {
     static const struct {
         const char *key, *name;
@@ -72,11 +92,10 @@ static bool make_generation_config(const GgufFile *file, Bytes *out, Error *err)
         ok = gguf_number_at(file, DEFAULTS[i].key, 0, &value, err);
         if (!ok || isnan(value))
             continue;
-        bool is_whole = value == floor(value) && fabs(value) <= INT32_MAX;
-        json_t *number = is_whole ? json_integer((json_int_t)value) : json_real(value);
-        ok = json_object_set_new(config, DEFAULTS[i].name, number) == 0 || error_no_memory(err);
+        ok = json_object_set_new(config, DEFAULTS[i].name, describe_number(value)) == 0 ||
+             error_no_memory(err);
     }
-    ok = ok &&
+    ok = ok && add_suppressed(file, config, err) &&
          (json_object_size(config) == 0 || dump(config, JSON_INDENT(2) | JSON_REAL_PRECISION(9), out, err));
     json_decref(config);
     return ok;

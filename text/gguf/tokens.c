@@ -94,9 +94,13 @@ static bool is_bracketed(Span text) {
 /* Where a tokenizer names no token for a role, the converter takes the id from config.json, and that may be a
  * default that stands for plain text. So a normal token becomes a control token only if it looks like one. */
 static bool read_role(const GgufFile *file, TokenRole role, GgufTokens *out, Error *err) {
-    int64_t id = find_usual(out, ROLES[role].usual);
+    int64_t usual = find_usual(out, ROLES[role].usual), id = usual;
     if (!gguf_integer(file, ROLES[role].key, &id, err))
         return false;
+    /* Many a config.json puts its padding token just past the vocabulary, and older converters copied that.
+     */
+    if (role != ROLE_BOS && role != ROLE_EOS && id >= (int64_t)out->texts.count && id != UINT32_MAX)
+        id = usual;
     out->roles[role] = -1;
     if (id == -1 || id == UINT32_MAX)
         return true;
