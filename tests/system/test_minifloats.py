@@ -84,6 +84,13 @@ def test_version_2_still_opens(name):
     assert scores(name, folder, dtype="fp32") == approx(golden(name)["prompt_logprobs"], abs=2e-4)
 
 
+def test_version_2_still_opens_with_gguf_s_types():
+    case = json.loads((FIXTURES / "gguf/every_type/golden.json").read_text())
+    request = {"prompt_ids": case["prompt_ids"], "prompt_logprobs": True}
+    (answer,) = run(FIXTURES / "shards-v2/every_type", [request], max_tokens=0, dtype="fp32")
+    assert answer["prompt_logprobs"] == approx(case["prompt_logprobs"], abs=2e-4)
+
+
 # ---- Other spellings of the same weights ----
 
 
