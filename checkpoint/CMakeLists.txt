@@ -22,6 +22,7 @@ llm_library(llm_checkpoint
           encodings/awq.c
           encodings/bitsandbytes.c
           encodings/compressed_tensors.c
+          encodings/exclusions.c
           encodings/fine.c
           encodings/floats.c
           encodings/fp8.c

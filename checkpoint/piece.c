@@ -50,6 +50,7 @@ typedef struct {
     int descriptor;
     uint64_t offset;
     Direction line, lines;
+    bool reads_gaps;
 } Walk;
 
 static bool read_line(const Walk *walk, uint64_t offset, char *out, char *chunk, Error *err) {
@@ -91,11 +92,30 @@ static bool read_transposed(const Walk *walk, char *out, char *chunk, Error *err
     return true;
 }
 
+/* Takes as many lines at a time as fit in the chunk, with what lies between them. */
+static bool read_with_gaps(const Walk *walk, char *out, char *chunk, Error *err) {
+    Direction lines = walk->lines;
+    size_t length = walk->line.count * walk->line.file_step, most = CHUNK_BYTES / lines.file_step;
+    for (size_t done = 0; done < lines.count; done += most) {
+        size_t count = MIN(lines.count - done, most);
+        if (!checked_read(walk->stored, walk->descriptor, walk->offset + done * lines.file_step,
+                          (count - 1) * lines.file_step + length, chunk, err))
+            return false;
+        for (size_t i = 0; i < count; i++)
+            memcpy(out + (done + i) * lines.out_step, chunk + i * lines.file_step, length);
+    }
+    return true;
+}
+
 static bool read_lines(const Walk *walk, char *out, Error *err) {
     size_t size = walk->stored->element_size;
     char chunk[CHUNK_BYTES];
     if (walk->lines.count > 1 && walk->line.file_step == size && walk->lines.out_step == size)
         return read_transposed(walk, out, chunk, err);
+    bool are_runs = walk->line.file_step == size && walk->line.out_step == size;
+    if (walk->reads_gaps && are_runs && walk->line.count * size < walk->lines.file_step &&
+        walk->lines.file_step <= CHUNK_BYTES)
+        return read_with_gaps(walk, out, chunk, err);
     for (size_t i = 0; i < walk->lines.count; i++)
         if (!read_line(walk, walk->offset + i * walk->lines.file_step, out + i * walk->lines.out_step, chunk,
                        err))
@@ -118,8 +138,12 @@ bool piece_read(const Piece *piece, Rect rect, void *out, size_t pitch, Error *e
     }
 
     uint64_t file_size;
-    Walk walk = {stored, store_open_file(stored->path, &file_size, err),
-                 stored->offset + (uint64_t)first * size, line, lines};
+    Walk walk = {stored,
+                 store_open_file(stored->path, &file_size, err),
+                 stored->offset + (uint64_t)first * size,
+                 line,
+                 lines,
+                 piece->interleaved};
     if (walk.descriptor < 0)
         return false;
     bool ok = read_lines(&walk, out, err);

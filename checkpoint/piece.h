@@ -11,6 +11,7 @@ typedef struct {
     Rect rect;
     const StoredTensor *stored;
     int64_t first, row_stride, column_stride;
+    bool interleaved; /* its rows alternate with others, which are quicker to read than to skip */
     Codes codes;
     const StoredTensor *divisors; /* if not NULL, a float for each column, which divides its weights */
     bool has_one_added;           /* it is part of a vector, whose file holds 1 + each weight */

@@ -14,7 +14,7 @@ static const char *const HARMLESS[] = {
     "input_scale", "input_zero_point", "output_scale", "output_zero_point", "q_scale", "k_scale", "v_scale",
     "kv_scale", "k_zero_point", "v_zero_point", "k_bias", "v_bias", "input_global_scale", "activation_scale",
     "qscale_act", "gate_up_proj_activation_scale", "down_proj_activation_scale", "gate_up_proj_input_scale",
-    "down_proj_input_scale",
+    "down_proj_input_scale", "input_scale_ub",
     /* A packed matrix's shape, and Transformer Engine's training statistics */
     "weight_shape", "_extra_state"};
 

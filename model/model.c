@@ -65,7 +65,8 @@ bool model_layers_alike(const Model *model, int layer, int other) {
 }
 
 Dtype model_stored_dtype(const Model *model) {
-    /* A GGUF file mixes types, and is named for the one that most of its weights have. */
+    /* A GGUF file mixes types, and is named for its main one. llama.cpp gives that to the up matrices,
+     * and more bits to some others, above all in the first layers and the last. */
     int middle = model->layer_count / 2;
     Storage up =
         model_storage(model, (TensorId){.part = layer_up_part(&model->layers[middle]), .layer = middle});

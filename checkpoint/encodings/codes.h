@@ -18,6 +18,7 @@ typedef enum {
 typedef struct {
     const StoredTensor *stored;               /* NULL for none */
     int64_t first, row_stride, column_stride; /* in stored elements */
+    bool interleaved;                         /* as in Piece */
     Packing packing;
     int bits, addend, centre;
     bool exponents; /* its floats are E8M0 bytes */

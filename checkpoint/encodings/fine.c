@@ -28,6 +28,7 @@ static Table rows_of(const Piece *piece, Table table, Rect rect) {
     table.first +=
         (piece->codes.first_row + (rect.rows.begin - piece->rect.rows.begin) * step) * table.row_stride;
     table.row_stride *= step;
+    table.interleaved = step > 1;
     return table;
 }
 
@@ -123,10 +124,12 @@ static bool check_scales(const Piece *piece, const FineScale *scales, int count,
     enum { LARGEST_LEVEL = 256 };
     const Codes *codes = &piece->codes;
     for (const FineScale *at = scales; at < scales + count; at++) {
-        if (isfinite(fine_weight(LARGEST_LEVEL, *at)))
+        bool scale_fits =
+            isfinite(at->scale * LARGEST_LEVEL); /* kernels may enlarge it before they apply the rest */
+        if (scale_fits && isfinite(fine_weight(LARGEST_LEVEL, *at)))
             continue;
         const StoredTensor *stored = !codes->fine_scales.stored ? piece->stored
-                                     : isfinite(at->scale)      ? codes->fine_scales.stored
+                                     : scale_fits               ? codes->fine_scales.stored
                                                                 : codes->scales.stored;
         return error_input(err, "%s in %s has a scale that is %s. The file is damaged; copy it again",
                            stored->name, stored->path,

@@ -1,6 +1,7 @@
 #include "checkpoint/encodings/method.h"
 
 #include "checkpoint/config.h"
+#include "checkpoint/encodings/exclusions.h"
 #include "checkpoint/encodings/module.h"
 #include "common/file.h"
 
@@ -39,7 +40,7 @@ static void read_method(ConfigReader *reader, const char *usual, Quantization *o
             name ? name : "of no named method");
 }
 
-bool quantization_read(const char *folder, Quantization *out, Error *err) {
+bool quantization_read(const char *folder, const Model *model, Quantization *out, Error *err) {
     *out = (Quantization){0};
     for (size_t i = 0; i < COUNT_OF(PLACES) && !out->method; i++) {
         Path path;
@@ -53,8 +54,10 @@ bool quantization_read(const char *folder, Quantization *out, Error *err) {
         ConfigReader reader = {.object = object, .err = err, .ok = true};
         if (PLACES[i].keys)
             reader.object = key_find(&reader, PLACES[i].keys);
-        if (reader.object)
+        if (reader.object) {
             read_method(&reader, PLACES[i].method, out);
+            out->excluded = exclusions_find(&reader, model);
+        }
         json_decref(object);
         if (!reader.ok)
             return error_context(err, "%s", path.text);
@@ -63,11 +66,12 @@ bool quantization_read(const char *folder, Quantization *out, Error *err) {
 }
 
 void quantization_claim(const Quantization *quantization, Model *model) {
+    PartSet quantized = (PARTS_ATTENTION | PARTS_MLP | PARTS_EXPERT) & ~quantization->excluded;
     for (Part part = 0; quantization->method && part < PART_COUNT; part++) {
         const Storage *claimed = PARTS_EXPERT & PART_BIT(part) && quantization->experts.dtype
                                      ? &quantization->experts
                                      : &quantization->storage;
-        if (!((PARTS_ATTENTION | PARTS_MLP | PARTS_EXPERT) & PART_BIT(part)) || !claimed->dtype)
+        if (!(quantized & PART_BIT(part)) || !claimed->dtype)
             continue;
         Storage *storage = &model->storage[part];
         TensorId tensor = {.part = part};

@@ -6,7 +6,7 @@
 #include "json/reader.h"
 
 /* Looks in config.json, and then in the files of their own that older tools wrote. */
-bool quantization_read(const char *folder, Quantization *out, Error *err);
+bool quantization_read(const char *folder, const Model *model, Quantization *out, Error *err);
 
 /* Sets the storage of the layers' matrices to what the config claims. */
 void quantization_claim(const Quantization *quantization, Model *model);

@@ -2,6 +2,7 @@
 #include "checkpoint/encodings/method.h"
 #include "checkpoint/encodings/minifloats.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -23,6 +24,16 @@ static const struct {
     {"W4A8_MXFP4_FP8", DTYPE_MXFP4, 32, false},
 };
 
+#define UNSUPPORTED \
+    "ModelOpt's \"quant_algo\" \"%s\" is not supported; those of plain FP8, MXFP8, NVFP4 and MXFP4 are"
+
+static bool is_supported(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(ALGORITHMS); i++)
+        if (strcasecmp(name, ALGORITHMS[i].name) == 0)
+            return true;
+    return false;
+}
+
 static Storage read_algorithm(ConfigReader *reader, Quantization *out) {
     const char *name = key_text(reader, "quant_algo", "");
     for (size_t i = 0; i < COUNT_OF(ALGORITHMS); i++) {
@@ -37,10 +48,7 @@ static Storage read_algorithm(ConfigReader *reader, Quantization *out) {
         return minifloats_allow_fp8(reader, (ScaleBlock){ALGORITHMS[i].square ? group : group > 0, group},
                                     out);
     }
-    key_fail(
-        reader,
-        "ModelOpt's \"quant_algo\" \"%s\" is not supported; those of plain FP8, MXFP8, NVFP4 and MXFP4 are",
-        name);
+    key_fail(reader, UNSUPPORTED, name);
     return (Storage){0};
 }
 
@@ -57,16 +65,25 @@ static void read_layers(ConfigReader *reader, Quantization *out) {
     }
 }
 
-/* With no algorithm, only the KV cache was calibrated. */
+/* With no algorithm, only the KV cache was calibrated. The settings are nested in hf_quant_config.json, which
+ * may have been left beside weights that are no longer quantized. */
 static void read_config(ConfigReader *reader, Quantization *out) {
     const json_t *nested = key_find(reader, "quantization");
     ConfigReader inner = {nested ? nested : reader->object, reader->err, reader->ok};
     const char *name = key_text(&inner, "quant_algo", NULL);
     if (name && strcasecmp(name, "MIXED_PRECISION") == 0)
         read_layers(&inner, out);
+    else if (name && nested && !is_supported(name))
+        snprintf(out->unsupported, sizeof out->unsupported, "%s", name);
     else if (name)
         out->storage = read_algorithm(&inner, out);
     reader->ok = inner.ok;
 }
 
-const Method METHOD_MODELOPT = {"modelopt", read_config, {"weight_scale"}, minifloats_describe};
+static bool describe(const Quantization *quantization, const Module *module, Codes *out, Error *err) {
+    if (quantization->unsupported[0])
+        return error_input(err, "hf_quant_config.json: " UNSUPPORTED, quantization->unsupported);
+    return minifloats_describe(quantization, module, out, err);
+}
+
+const Method METHOD_MODELOPT = {"modelopt", read_config, {"weight_scale"}, describe};

@@ -18,6 +18,7 @@ const StoredTensor *module_find(const Module *module, const char *suffix) {
     const StoredTensor *found = store_take(module->store, 0, name);
     if (found || !module->experts || strncmp(suffix, "weight", strlen("weight")) != 0)
         return found;
+    /* A stacked matrix has the module's own name, which may end in "weight" already, as Granite's does. */
     snprintf(name, sizeof name, "%s%s", module->name, suffix + strlen("weight"));
     return store_take(module->store, 0, name);
 }

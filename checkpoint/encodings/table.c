@@ -42,7 +42,8 @@ static Piece piece_of(const Table *table) {
     return (Piece){.stored = table->stored,
                    .first = table->first,
                    .row_stride = table->row_stride,
-                   .column_stride = table->column_stride};
+                   .column_stride = table->column_stride,
+                   .interleaved = table->interleaved};
 }
 
 /* Widens them in place, from the end, so that none is overwritten unread. */

@@ -1,7 +1,5 @@
 #include "checkpoint/saved/arrays.h"
 
-#include "common/tensor/half.h"
-
 static void *pack_nibbles(const MatrixShape *shape, const WeightBlock *block) {
     int columns = shape->columns;
     const int8_t *codes = block->values;
@@ -46,10 +44,8 @@ static void *pack_fine_scales(const MatrixShape *shape, const WeightBlock *block
 }
 
 static char *put_coarse(FineType type, float scale, char *out) {
-    uint16_t half = fp16_from_float(scale);
-    size_t size = fine_scale_size(type);
-    memcpy(out, size == sizeof scale ? (void *)&scale : &half, size);
-    return out + size;
+    fine_store_scale(type, scale, out);
+    return out + fine_scale_size(type);
 }
 
 static void *pack_coarse_scales(const MatrixShape *shape, const WeightBlock *block) {

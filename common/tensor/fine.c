@@ -43,3 +43,19 @@ float fine_load(FineType type, const void *from) {
     default: return (int8_t)byte;
     }
 }
+
+void fine_store_scale(FineType type, float value, void *out) {
+    if (fine_scale_size(type) == sizeof value)
+        memcpy(out, &value, sizeof value);
+    else if (fine_scale_size(type) > 0)
+        fine_store(FINE_FP16, value, out);
+}
+
+float fine_load_scale(FineType type, const void *from) {
+    float value = 1;
+    if (fine_scale_size(type) == sizeof value)
+        memcpy(&value, from, sizeof value);
+    else if (fine_scale_size(type) > 0)
+        value = fine_load(FINE_FP16, from);
+    return value;
+}

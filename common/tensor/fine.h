@@ -78,6 +78,20 @@ static inline size_t fine_scale_size(FineType type) {
 void fine_store(FineType type, float value, void *out);
 float fine_load(FineType type, const void *from);
 
+/* The same for a `scale` or a `minimum_scale`, in its fine_scale_size bytes. */
+void fine_store_scale(FineType type, float value, void *out);
+float fine_load_scale(FineType type, const void *from);
+
+/* That hold the fine scales and minimums of FINE_RUN_COLUMNS of one row. */
+static inline size_t fine_run_scale_size(Dtype dtype, FineForm form) {
+    return (size_t)(FINE_RUN_COLUMNS / fine_columns(dtype) * fine_copies(form)) * fine_size(form.type);
+}
+
+/* The same with their codes. */
+static inline size_t fine_run_size(Dtype dtype, FineForm form) {
+    return fine_run_scale_size(dtype, form) + (size_t)(FINE_RUN_COLUMNS * dtype_bits(dtype) / 8);
+}
+
 static inline float fine_weight(float level, FineScale scale) {
     return level * (scale.scale * scale.fine) - scale.minimum_scale * scale.fine_minimum;
 }

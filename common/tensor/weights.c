@@ -39,15 +39,12 @@ int matrix_fine_groups(const MatrixShape *shape) {
 }
 
 static uint64_t fine_row_bytes(const MatrixShape *shape) {
-    size_t copies = (size_t)fine_copies(shape->fine),
-           groups = (size_t)(FINE_RUN_COLUMNS / fine_columns(shape->dtype));
-    size_t run = (size_t)(FINE_RUN_COLUMNS * dtype_bits(shape->dtype) / 8) +
-                 copies * groups * fine_size(shape->fine.type);
+    size_t scales = (size_t)fine_copies(shape->fine) * fine_scale_size(shape->fine.type),
+           run = fine_run_size(shape->dtype, shape->fine);
     uint64_t bytes = 0;
     for (int begin = 0, end; begin < shape->columns; begin = end) {
         end = matrix_segment_end(shape, begin);
-        bytes += copies * fine_scale_size(shape->fine.type) +
-                 (size_t)CEIL_DIV(end - begin, FINE_RUN_COLUMNS) * run;
+        bytes += scales + (size_t)CEIL_DIV(end - begin, FINE_RUN_COLUMNS) * run;
     }
     return bytes;
 }

@@ -1,19 +1,6 @@
 #include "kernels/cpu/fine.h"
 
-#include "common/tensor/half.h"
-
-static void store_coarse(FineType type, float value, char *vector, int lane) {
-    if (fine_scale_size(type) == sizeof(float))
-        ((float *)vector)[lane] = value;
-    else if (fine_scale_size(type) > 0)
-        ((uint16_t *)vector)[lane] = fp16_from_float(value);
-}
-
-static float load_coarse(FineType type, const char *vector, int lane) {
-    return fine_scale_size(type) == sizeof(float) ? ((const float *)vector)[lane]
-           : fine_scale_size(type) > 0            ? fp16_to_float(((const uint16_t *)vector)[lane])
-                                                  : 1;
-}
+#include <string.h>
 
 /* Writes `width` bits of each of a run's codes, from bit `shift`, to one lane of a plane's words. */
 static inline void pack_plane(const uint32_t *quads, int width, int shift, char *lane) {
@@ -49,10 +36,11 @@ static void pack_segment(const Matrix *matrix, const Segment *segment, const int
                          const FineScale *scales, char *panel, int lane) {
     Dtype dtype = matrix->shape.dtype;
     FineForm form = matrix->shape.fine;
-    char *run = panel + segment->offset, *coarse = run - matrix->scale_bytes;
-    store_coarse(form.type, scales->scale, coarse, lane);
+    char *run = panel + segment->offset,
+         *coarse = run - matrix->scale_bytes + (size_t)lane * fine_scale_size(form.type);
+    fine_store_scale(form.type, scales->scale, coarse);
     if (form.minimums)
-        store_coarse(form.type, scales->minimum_scale, coarse + coarse_vector_bytes(form.type), lane);
+        fine_store_scale(form.type, scales->minimum_scale, coarse + coarse_vector_bytes(form.type));
 
     int bits = dtype_bits(dtype), bias = fine_code_bias(dtype, form);
     size_t scale_bytes = run_scale_bytes(dtype, form), vector = fine_vector_bytes(form.type);
@@ -93,14 +81,15 @@ static double *unpack_group(const Matrix *matrix, const Segment *segment, const 
     Dtype dtype = matrix->shape.dtype;
     FineForm form = matrix->shape.fine;
     size_t vector = fine_vector_bytes(form.type);
-    const char *coarse = panel + segment->offset - matrix->scale_bytes;
+    const char *coarse =
+        panel + segment->offset - matrix->scale_bytes + (size_t)lane * fine_scale_size(form.type);
     const char *run = panel + segment->offset + (size_t)(first / FINE_RUN_COLUMNS) * run_bytes(dtype, form);
     int begin = first % FINE_RUN_COLUMNS, end = begin + MIN(fine_columns(dtype), segment->count - first);
     const char *fine = run + (size_t)(begin / fine_columns(dtype) * fine_copies(form)) * vector +
                        (size_t)lane * fine_size(form.type);
-    FineScale scale = {.scale = load_coarse(form.type, coarse, lane), .fine = fine_load(form.type, fine)};
+    FineScale scale = {.scale = fine_load_scale(form.type, coarse), .fine = fine_load(form.type, fine)};
     if (form.minimums) {
-        scale.minimum_scale = load_coarse(form.type, coarse + coarse_vector_bytes(form.type), lane);
+        scale.minimum_scale = fine_load_scale(form.type, coarse + coarse_vector_bytes(form.type));
         scale.fine_minimum = fine_load(form.type, fine + vector);
     }
 

@@ -29,12 +29,11 @@ static inline size_t fine_vector_bytes(FineType type) {
 
 /* What comes before a run's words. */
 static inline size_t run_scale_bytes(Dtype dtype, FineForm form) {
-    return (size_t)(FINE_RUN_COLUMNS / fine_columns(dtype) * fine_copies(form)) *
-           fine_vector_bytes(form.type);
+    return LANES * fine_run_scale_size(dtype, form);
 }
 
 static inline size_t run_bytes(Dtype dtype, FineForm form) {
-    return run_scale_bytes(dtype, form) + (size_t)dtype_bits(dtype) * WORD_BYTES;
+    return LANES * fine_run_size(dtype, form);
 }
 
 /* As matrix_pack, for a block whose rows are all in `panel`. */

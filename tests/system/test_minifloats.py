@@ -140,6 +140,7 @@ def add_unit_dimensions(tensors):
         ("modelopt_fp8_llama", rename_as_mistral, {"quant_method": "fp8"}),
         ("modelopt_fp8_llama", None, {"quant_method": "fbgemm_fp8"}),
         ("mxfp8_granitemoe", None, {"weight_block_size": None}),
+        ("fp8_ragged_minimax_m2", None, {"fmt": "float8_e4m3fn"}),
         ("fp8_ragged_minimax_m2", add_unit_dimensions, {"quant_method": None, "quant_algo": "FP8_PB_WO"}),
     ],
 )
@@ -204,6 +205,32 @@ def test_the_config_alone_gives_the_plan(tmp_path, name, dtype):
     plans = [cli("plan", folder, n=3, json=True).json for folder in (MINIFLOATS / name, tmp_path)]
     from_files, from_config = ([rank["weight_bytes"] for rank in plan["ranks"]] for plan in plans)
     assert (plans[1]["dtype"], from_config) == (dtype, from_files)
+
+
+@pytest.mark.parametrize(
+    ("settings", "widened"),
+    [
+        ({"modules_to_not_convert": ["gate", "e_score_correction_bias", "lm_head", "re:("]}, False),
+        ({"modules_to_not_convert": ["o_proj"]}, True),
+        ({"modules_to_not_convert": None, "ignore": ["re:.*\\.(o|x)_proj$"]}, True),
+        ({"modules_to_not_convert": None, "exclude_modules": ["*self_attn.o*"]}, True),
+    ],
+)
+def test_a_plan_from_the_config_counts_what_was_left_in_floats(tmp_path, settings, widened):
+    name = "fp8_ragged_minimax_m2"
+    folder = copy(name, tmp_path, **settings)
+    (folder / "model.safetensors").unlink()
+    stored, planned = (cli("plan", at, json=True).json["ranks"][0]["weight_bytes"] for at in (MINIFLOATS / name, folder))
+    assert planned > stored if widened else planned == stored
+
+
+def test_a_leftover_modelopt_config_matters_only_beside_quantized_weights(tmp_path):
+    plain = shutil.copytree(MODELS / "llama", tmp_path / "plain")
+    quantized = without_quantization_config(copy("modelopt_fp8_llama", tmp_path))
+    for folder in (plain, quantized):
+        (folder / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "W4A16_AWQ"}}')
+    assert cli("inspect", plain, json=True).json["damage"] is None
+    assert '"W4A16_AWQ" is not supported' in refusal("inspect", quantized)
 
 
 def test_another_quantized_type_is_logged_as_a_requantization(tmp_path):
