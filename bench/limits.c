@@ -17,13 +17,14 @@
 #define KEEP(value) \
     __asm__ volatile("" : "+v"(value)) /* the compiler must make it, and then forgets what it is */
 
-enum { SUMS = 12, STEPS = 4000000, LINE = 64, AHEAD = 768 };
+enum { SUMS = 12, STEPS = 4000000, LINE = 64, AHEAD = 768, FAR_AHEAD = 4096 };
 static const double SECONDS_A_LIMIT = 0.6;
 
 typedef struct {
     const char *data;
     size_t stream_bytes; /* not a power of two, which would put all streams in one set of the cache */
     size_t streams;      /* for each thread */
+    bool in_two_steps;   /* lines are fetched to L2 first, as the AVX-512 kernels do */
 } Reading;
 
 /* One word of a line brings in all of it. */
@@ -34,6 +35,8 @@ static void read_streams(void *context, int task, int thread) {
     for (const char *at = first; at < first + reading.stream_bytes; at += LINE) {
         for (size_t stream = 0; stream < reading.streams; stream++) {
             __builtin_prefetch(at + stream * reading.stream_bytes + AHEAD);
+            if (reading.in_two_steps)
+                __builtin_prefetch(at + stream * reading.stream_bytes + FAR_AHEAD, 0, 2);
             (void)*(const volatile uint64_t *)(at + stream * reading.stream_bytes);
         }
     }
@@ -78,8 +81,12 @@ static bool measure(Pool *pool, Error *err) {
     madvise(data, MEMORY_BYTES, MADV_HUGEPAGE);
     memset(data, 1, MEMORY_BYTES);
     double read = 0;
-    for (size_t streams = 1; streams <= 8; streams *= 2) {
-        Reading reading = {data, MEMORY_BYTES / (size_t)pool_threads(pool) / streams - 5 * LINE, streams};
+    static const Reading WAYS[] = {
+        {.streams = 1}, {.streams = 2}, {.streams = 4}, {.streams = 8}, {.streams = 4, .in_two_steps = true}};
+    for (size_t i = 0; i < COUNT_OF(WAYS); i++) {
+        size_t streams = WAYS[i].streams;
+        Reading reading = {data, MEMORY_BYTES / (size_t)pool_threads(pool) / streams - 5 * LINE, streams,
+                           WAYS[i].in_two_steps};
         double rate = best_rate(pool, read_streams, &reading, (double)(reading.stream_bytes * streams));
         read = MAX(read, rate);
     }

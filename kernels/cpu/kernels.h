@@ -11,6 +11,7 @@ enum {
     WORD_BYTES = LANES * QUAD, /* 32 bits of codes for each row of a panel */
     SCALE_BYTES = LANES * sizeof(float),
     ZERO_BYTES = LANES * sizeof(uint16_t),
+    FP8_PAIR_BYTES = 2 * LANES,
     MAX_TILE_PANELS = 4,
     MAX_TILE_ROWS = 6,
     WIDENED_FLOATS = 65536, /* weights that a thread holds in fp32 at a time */
@@ -40,7 +41,7 @@ typedef enum {
  * order, whatever the tile and however wide the registers.
  *   floats: [column][16 rows]
  *   codes:  for each segment, 16 fp32 scales, 16 fp16 zero points if there are any, and [word][16 rows]
- *   fp8:    for each segment, 16 fp32 scales and [column][16 rows]
+ *   fp8:    for each segment, 16 fp32 scales and [pair of columns][16 rows][2]
  *   with fine scales: see fine.h
  * Scattered groups have all their scales and zero points at the panel's start. Codes are held plus
  * code_bias, and so are scattered zero points. */

@@ -96,13 +96,23 @@ static void pack_codes(Matrix *matrix, const WeightBlock *block) {
     }
 }
 
+static size_t fp8_offset(int lane, int column) {
+    return (size_t)(column / 2 * FP8_PAIR_BYTES + 2 * lane + column % 2);
+}
+
 static void pack_fp8(Matrix *matrix, const WeightBlock *block) {
-    char *lane = panel_of(matrix, block->rows.begin) + block->rows.begin % LANES;
+    size_t columns = (size_t)matrix->shape.columns;
+    int lane = block->rows.begin % LANES;
     for (const Segment *segment = matrix->segments; segment < matrix->segments + matrix->segment_count;
          segment++) {
-        Transposition panel = {(size_t)block->rows.count, (size_t)segment->count, 1,
-                               (size_t)matrix->shape.columns, LANES};
-        transpose(&panel, (const char *)block->values + segment->begin, lane + segment->offset);
+        const char *codes = (const char *)block->values + segment->begin;
+        char *out = panel_of(matrix, block->rows.begin) + segment->offset;
+        Transposition pairs = {(size_t)block->rows.count, (size_t)segment->count / 2, 2, columns,
+                               FP8_PAIR_BYTES};
+        transpose(&pairs, codes, out + fp8_offset(lane, 0));
+        for (int r = 0, last = segment->count - 1; segment->count % 2 && r < block->rows.count;
+             r++, codes += columns)
+            out[fp8_offset(lane + r, last)] = codes[last];
     }
 }
 
@@ -166,7 +176,7 @@ static float unpack_code(const Matrix *matrix, int row, int s, int column) {
 static float unpack_fp8(const Matrix *matrix, int row, int s, int column) {
     const char *codes = panel_of(matrix, row) + matrix->segments[s].offset;
     int lane = row % LANES;
-    return e4m3_to_float((uint8_t)codes[column * LANES + lane]) *
+    return e4m3_to_float((uint8_t)codes[fp8_offset(lane, column)]) *
            ((const float *)(codes - SCALE_BYTES))[lane];
 }
 

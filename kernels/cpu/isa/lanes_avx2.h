@@ -61,10 +61,17 @@ INLINE Lanes lanes_load_int8(const void *from) {
                    _mm256_cvtepi32_ps(eight_load_int8((const int8_t *)from + 8))};
 }
 
-INLINE Lanes lanes_load_e4m3(const void *from) {
-    __m256i halves = e4m3_as_fp16(from);
+INLINE Lanes lanes_of_fp16(__m256i halves) {
     return (Lanes){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
                    _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
+}
+
+INLINE Lanes lanes_load_e4m3(const void *from) {
+    return lanes_of_fp16(e4m3_as_fp16(from));
+}
+
+INLINE Lanes lanes_load_paired_e4m3(const void *from, int which) {
+    return lanes_of_fp16(paired_e4m3_as_fp16(from, which));
 }
 
 INLINE __m256 eight_load_e8m0(const uint8_t *from) {

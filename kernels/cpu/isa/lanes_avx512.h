@@ -8,6 +8,8 @@
 #define INTEGER_TILE_ROWS 6
 #define DEQUANTIZE_TILE_PANELS(rows) 4
 #define PREFETCH_BYTES(streams) ((void)(streams), (size_t)1024)
+#define NEAR_PREFETCH_BYTES 768
+#define FAR_PREFETCH_BYTES 4096
 #define QUADS_BIAS 128
 
 typedef __m512 Lanes;
@@ -47,6 +49,10 @@ INLINE Lanes lanes_load_int8(const void *from) {
 
 INLINE Lanes lanes_load_e4m3(const void *from) {
     return _mm512_cvtph_ps(e4m3_as_fp16(from));
+}
+
+INLINE Lanes lanes_load_paired_e4m3(const void *from, int which) {
+    return _mm512_cvtph_ps(paired_e4m3_as_fp16(from, which));
 }
 
 INLINE Lanes lanes_load_e8m0(const void *from) {

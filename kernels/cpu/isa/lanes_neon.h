@@ -77,6 +77,12 @@ INLINE Lanes lanes_load_e4m3(const void *from) {
                            vbic_s16(vshl_n_s16(four_load_int8(from, i), 7), vdup_n_s16(0x4000)))));
 }
 
+INLINE Lanes lanes_load_paired_e4m3(const void *from, int which) {
+    int8_t chosen[LANES];
+    vst1q_s8(chosen, vld2q_s8(from).val[which]);
+    return lanes_load_e4m3(chosen);
+}
+
 INLINE Lanes lanes_load_e8m0(const void *from) {
     RETURN_EACH(Lanes, vabsq_f32(vreinterpretq_f32_s32(vshlq_n_s32(vmovl_s16(four_load_int8(from, i)), 23))));
 }

@@ -77,6 +77,11 @@ static inline Lanes lanes_load_e4m3(const void *from) {
     RETURN_EACH(Lanes, e4m3_to_float(((const uint8_t *)from)[i]) / E4M3_OVER_FP16);
 }
 
+/* The same for the first or the second of each of 16 pairs. */
+static inline Lanes lanes_load_paired_e4m3(const void *from, int which) {
+    RETURN_EACH(Lanes, e4m3_to_float(((const uint8_t *)from)[2 * i + which]) / E4M3_OVER_FP16);
+}
+
 /* A byte of 0 gives 0, and not the subnormal 2^-127 that it stands for. */
 static inline Lanes lanes_load_e8m0(const void *from) {
     RETURN_EACH(Lanes, float_of_bits((uint32_t)((const uint8_t *)from)[i] << 23));

@@ -12,6 +12,15 @@ INLINE __m256i e4m3_as_fp16(const void *from) {
     return _mm256_and_si256(shifted, _mm256_set1_epi16(~0x4000));
 }
 
+/* The same for the first or the second of each of 16 pairs. It takes no shuffle, which would compete with the
+ * conversion that follows. */
+INLINE __m256i paired_e4m3_as_fp16(const void *from, int which) {
+    __m256i pairs = _mm256_loadu_si256(from);
+    __m256i shifted =
+        which ? _mm256_srai_epi16(pairs, 1) : _mm256_maddubs_epi16(_mm256_set1_epi16(1 << 7), pairs);
+    return _mm256_and_si256(shifted, _mm256_set1_epi16(~0x407f));
+}
+
 INLINE float eight_sum(__m256 eight) {
     __m128 four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
     __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));

@@ -15,7 +15,7 @@ INLINE Lanes dequantize(const Matrix *matrix, const Segment *segment, const char
         scattered ? panel + (size_t)matrix->column_groups[segment->begin + i] * (SCALE_BYTES + ZERO_BYTES)
                   : panel + segment->offset - SCALE_BYTES;
     if (prefetch)
-        __builtin_prefetch(word + PREFETCH_BYTES(2));
+        prefetch_once(word + PREFETCH_BYTES(2));
     Ints codes = ints_shift_right(ints_load(word), code_shift(i, bits));
     Lanes level = scattered ? lanes_subtract(ints_to_lanes(ints_and(codes, (1 << bits) - 1)),
                                              lanes_load_fp16(scales + SCALE_BYTES))
@@ -27,7 +27,7 @@ INLINE Lanes dequantize(const Matrix *matrix, const Segment *segment, const char
 INLINE void dequantize_quad(const Segment *segment, const char *panel, int i, const Levels *levels,
                             Lanes *out) {
     const char *codes = panel + segment->offset, *word = codes + word_offset(i, 4);
-    __builtin_prefetch(word + PREFETCH_BYTES(2));
+    prefetch_once(word + PREFETCH_BYTES(2));
     levels_look_up_quad(levels, ints_shift_right(ints_load(word), i & 4), out);
     Lanes scale = lanes_load((const float *)(codes - SCALE_BYTES));
     FOR_QUAD(c) out[c] = lanes_multiply(out[c], scale);

@@ -5,7 +5,7 @@
 #include "kernels/cpu/isa/isa.h"
 #include "kernels/cpu/isa/matmul.h"
 
-/* All but `fine.type` are constants where the functions below are inlined. */
+/* All but `operands` are constants where the functions below are inlined. */
 typedef struct {
     Dtype dtype;
     int bits;
@@ -43,10 +43,12 @@ INLINE void dot_group(TileDots dots, const char *const *weights, size_t offset, 
     FOR_PANELS(p) dots[p][r] = is_narrow(form) ? nibble_dot_begin(starts[r]) : ints_set(starts[r]);
     int quads = fine_columns(form->dtype) / QUAD;
     UNROLLED for (int quad = g * quads; quad < (g + 1) * quads; quad++) {
+        bool begins_word = quad * form->bits % RUN_QUADS < form->bits; /* as if the planes were one */
+        if (rows <= 3 && begins_word)
+            FOR_PANELS(p)
+        prefetch_stream(weights[p] + offset + quad * form->bits / RUN_QUADS * WORD_BYTES, panels);
         FOR_PANELS(p) {
             const char *words = weights[p] + offset;
-            if (rows <= 3 && quad * form->bits % RUN_QUADS < form->bits)
-                prefetch_stream(words + quad * form->bits / RUN_QUADS * WORD_BYTES, panels);
             if (form->bits == 8) {
                 Quads loaded = quads_load(words + quad * WORD_BYTES);
                 FOR_ROWS(r) dots[p][r] = ints_add_dot(dots[p][r], loaded, groups[r].codes + quad * QUAD);
@@ -64,22 +66,34 @@ INLINE void dot_group(TileDots dots, const char *const *weights, size_t offset, 
         FOR_ROWS(r) FOR_PANELS(p) dots[p][r] = nibble_dot_end(dots[p][r], starts[r]);
 }
 
-/* A fine group's scales, or with `which` 1 its minimums, times the segment's. */
-INLINE Lanes load_scales(const char *segment, const char *group, size_t which, FineType type) {
-    const char *coarse = segment + which * coarse_vector_bytes(type),
-               *fine = group + which * fine_vector_bytes(type);
+/* A segment's scales, and then those of its minimums, for each panel. */
+typedef Lanes CoarseScales[MAX_TILE_PANELS][2];
+
+INLINE void load_coarse_scales(CoarseScales out, const char *const *weights, size_t offset, int panels,
+                               FineForm form) {
+    FOR_PANELS(p) {
+        UNROLLED for (int which = 0; which < fine_copies(form); which++) {
+            const void *from = weights[p] + offset + (size_t)which * coarse_vector_bytes(form.type);
+            out[p][which] = form.type == FINE_INT8 ? lanes_load_fp16(from)
+                            : form.type == FINE_E4M3
+                                ? lanes_multiply(lanes_load(from), lanes_set(E4M3_OVER_FP16))
+                                : lanes_set(1);
+        }
+    }
+}
+
+/* A fine group's scales or its minimums, times the segment's. */
+INLINE Lanes load_scales(const char *fine, Lanes coarse, FineType type) {
     switch (type) {
-    case FINE_INT8: return lanes_multiply(lanes_load_fp16(coarse), lanes_load_int8(fine));
+    case FINE_INT8: return lanes_multiply(coarse, lanes_load_int8(fine));
+    case FINE_E4M3: return lanes_multiply(coarse, lanes_load_e4m3(fine));
     case FINE_E8M0: return lanes_load_e8m0(fine);
-    case FINE_E4M3:
-        return lanes_multiply(lanes_multiply(lanes_load((const float *)coarse), lanes_set(E4M3_OVER_FP16)),
-                              lanes_load_e4m3(fine));
     default: return lanes_load_fp16(fine);
     }
 }
 
-/* `coarse` and `offset` are where the segment's scales and the run lie in each panel. */
-INLINE void add_run(TileSums sums, const char *const *weights, size_t coarse, size_t offset,
+/* `offset` is where the run lies in each panel. */
+INLINE void add_run(TileSums sums, const char *const *weights, CoarseScales coarse, size_t offset,
                     const Group *groups, int panels, int rows, const Form *form) {
     FineType type = form->fine.type;
     size_t words = offset + run_scale_bytes(form->dtype, form->fine);
@@ -90,14 +104,14 @@ INLINE void add_run(TileSums sums, const char *const *weights, size_t coarse, si
         dot_group(dots, weights, words, groups, g, panels, rows, form);
         size_t fine = offset + (size_t)(g * fine_copies(form->fine)) * fine_vector_bytes(type);
         FOR_PANELS(p) {
-            Lanes scale = load_scales(weights[p] + coarse, weights[p] + fine, 0, type);
+            Lanes scale = load_scales(weights[p] + fine, coarse[p][0], type);
             FOR_ROWS(r) {
                 Lanes both = lanes_multiply(scale, lanes_set(groups[r].scale));
                 sums[p][r] = lanes_fma(ints_to_lanes(dots[p][r]), both, sums[p][r]);
             }
             if (!form->fine.minimums)
                 continue;
-            Lanes minimum = load_scales(weights[p] + coarse, weights[p] + fine, 1, type);
+            Lanes minimum = load_scales(weights[p] + fine + fine_vector_bytes(type), coarse[p][1], type);
             FOR_ROWS(r) sums[p][r] = lanes_fma(minimum, lanes_set(groups[r].fine_totals[g]), sums[p][r]);
         }
     }
@@ -115,7 +129,9 @@ INLINE void multiply_tile(const Tile *tile, const Group *groups, int panels, int
     units_begin(&units, tile);
     for (int s = 0; s < matrix->segment_count; s++) {
         const Segment *segment = &matrix->segments[s];
-        size_t offset = segment->offset, coarse = offset - matrix->scale_bytes;
+        size_t offset = segment->offset;
+        CoarseScales coarse;
+        load_coarse_scales(coarse, weights, offset - matrix->scale_bytes, panels, form->fine);
         for (int left = segment->count; left > 0; left -= FINE_RUN_COLUMNS, offset += step, groups += rows) {
             if (rows > 3)
                 tile_prefetch(tile, weights, offset, step, panels);
@@ -160,35 +176,33 @@ INLINE void multiply(const MatmulJob *job, Range task, Form form) {
 }
 
 /* Each form is a function of its own, since compilers are slow on one that holds them all. */
-#define FORM(name, DTYPE, BITS, TYPE, MINIMUMS)                                                  \
-    static __attribute__((noinline)) void name(const MatmulJob *job, Range task) {               \
-        multiply(job, task, (Form){.dtype = (DTYPE), .bits = (BITS), .fine = {TYPE, MINIMUMS}}); \
+#define EACH_FORM(X)     \
+    X(INT2, 2, INT8, 1)  \
+    X(INT3, 3, INT8, 0)  \
+    X(INT4, 4, FP16, 0)  \
+    X(INT4, 4, FP16, 1)  \
+    X(INT4, 4, INT8, 1)  \
+    X(INT5, 5, FP16, 0)  \
+    X(INT5, 5, FP16, 1)  \
+    X(INT5, 5, INT8, 1)  \
+    X(INT6, 6, INT8, 0)  \
+    X(INT8, 8, FP16, 0)  \
+    X(IQ4, 4, FP16, 0)   \
+    X(IQ4, 4, INT8, 0)   \
+    X(MXFP4, 4, E8M0, 0) \
+    X(NVFP4, 4, E4M3, 0)
+
+#define DEFINE_FORM(DTYPE, BITS, TYPE, MINIMUMS)                                                   \
+    static void multiply_##DTYPE##_##TYPE##_##MINIMUMS(const MatmulJob *job, Range task) {         \
+        multiply(job, task,                                                                        \
+                 (Form){.dtype = DTYPE_##DTYPE, .bits = (BITS), .fine = {FINE_##TYPE, MINIMUMS}}); \
     }
-#define EITHER_TYPE (job->op->matrix->shape.fine.type == FINE_INT8 ? FINE_INT8 : FINE_FP16)
-FORM(multiply_int2, DTYPE_INT2, 2, FINE_INT8, true)
-FORM(multiply_int3, DTYPE_INT3, 3, FINE_INT8, false)
-FORM(multiply_int4, DTYPE_INT4, 4, FINE_FP16, false)
-FORM(multiply_int4_minimums, DTYPE_INT4, 4, EITHER_TYPE, true)
-FORM(multiply_int5, DTYPE_INT5, 5, FINE_FP16, false)
-FORM(multiply_int5_minimums, DTYPE_INT5, 5, EITHER_TYPE, true)
-FORM(multiply_int6, DTYPE_INT6, 6, FINE_INT8, false)
-FORM(multiply_int8, DTYPE_INT8, 8, FINE_FP16, false)
-FORM(multiply_iq4, DTYPE_IQ4, 4, EITHER_TYPE, false)
-FORM(multiply_mxfp4, DTYPE_MXFP4, 4, FINE_E8M0, false)
-FORM(multiply_nvfp4, DTYPE_NVFP4, 4, FINE_E4M3, false)
+EACH_FORM(DEFINE_FORM)
 
 void KERNEL(matmul_fine)(const MatmulJob *job, Range task) {
-    /* By whether the form has minimums. */
-    static void (*const FORMS[DTYPE_COUNT][2])(const MatmulJob *, Range) = {
-        [DTYPE_INT2] = {NULL, multiply_int2},
-        [DTYPE_INT3] = {multiply_int3},
-        [DTYPE_INT4] = {multiply_int4, multiply_int4_minimums},
-        [DTYPE_INT5] = {multiply_int5, multiply_int5_minimums},
-        [DTYPE_INT6] = {multiply_int6},
-        [DTYPE_INT8] = {multiply_int8},
-        [DTYPE_IQ4] = {multiply_iq4},
-        [DTYPE_MXFP4] = {multiply_mxfp4},
-        [DTYPE_NVFP4] = {multiply_nvfp4}};
+#define LIST_FORM(DTYPE, BITS, TYPE, MINIMUMS) \
+    [DTYPE_##DTYPE][FINE_##TYPE][MINIMUMS] = multiply_##DTYPE##_##TYPE##_##MINIMUMS,
+    static void (*const FORMS[DTYPE_COUNT][FINE_TYPES][2])(const MatmulJob *, Range) = {EACH_FORM(LIST_FORM)};
     const MatrixShape *shape = &job->op->matrix->shape;
-    FORMS[shape->dtype][shape->fine.minimums](job, task);
+    FORMS[shape->dtype][shape->fine.type][shape->fine.minimums](job, task);
 }

@@ -3,6 +3,16 @@
 #include "kernels/cpu/isa/isa.h"
 #include "kernels/cpu/isa/matmul.h"
 
+INLINE void add_column(TileSums sums, const char *const *codes, const float *const *inputs, size_t pair,
+                       int which, int panels, int rows) {
+    Lanes loaded[MAX_TILE_PANELS];
+    FOR_PANELS(p) loaded[p] = lanes_load_paired_e4m3(codes[p] + pair * FP8_PAIR_BYTES, which);
+    FOR_ROWS(r) {
+        Lanes input = lanes_set(inputs[r][2 * pair + (size_t)which]);
+        FOR_PANELS(p) sums[p][r] = lanes_fma(loaded[p], input, sums[p][r]);
+    }
+}
+
 INLINE void add_segment(TileSums unit, const Tile *tile, const Segment *segment, const char *const *weights,
                         const float *const *inputs, int panels, int rows) {
     enum { STRIDE = 16 }; /* columns between the prefetches of many rows */
@@ -18,10 +28,10 @@ INLINE void add_segment(TileSums unit, const Tile *tile, const Segment *segment,
             FOR_PANELS(p) prefetch_stream(codes[p] + column * LANES, panels);
         else if (column % STRIDE == 0)
             tile_prefetch(tile, weights, segment->offset + (size_t)column * LANES, STRIDE * LANES, panels);
-        FOR_QUAD(c)
-        tile_accumulate(sums, codes, NULL, own, column + c, column + c + 1, panels, rows, DTYPE_FP8);
+        FOR_QUAD(c) add_column(sums, codes, own, (size_t)column / 2 + (size_t)c / 2, c % 2, panels, rows);
     }
-    tile_accumulate(sums, codes, NULL, own, column, count, panels, rows, DTYPE_FP8);
+    for (; column < count; column++)
+        add_column(sums, codes, own, (size_t)column / 2, column % 2, panels, rows);
     FOR_PANELS(p) {
         if (rows <= 2)
             prefetch_stream(codes[p] - SCALE_BYTES, panels);

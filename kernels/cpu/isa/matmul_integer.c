@@ -23,10 +23,10 @@ INLINE void dot_int4(TileDots dots, const char *const *weights, size_t offset, c
                      int panels, int rows) {
     FOR_ROWS(r) FOR_PANELS(p) dots[p][r] = nibble_dot_begin(groups[r].offset);
     UNROLLED for (int quad = 0; quad < 2 * words; quad++) {
+        if (rows <= 3 && quad % 2 == 0)
+            FOR_PANELS(p) prefetch_stream(weights[p] + offset + quad / 2 * WORD_BYTES, panels);
         FOR_PANELS(p) {
             const char *from = weights[p] + offset + quad / 2 * WORD_BYTES;
-            if (rows <= 3 && quad % 2 == 0)
-                prefetch_stream(from, panels);
             Ints loaded = ints_and(ints_shift_right(ints_load(from), quad % 2 * 4), 0x0f0f0f0f);
             FOR_ROWS(r) dots[p][r] = nibble_dot_add(dots[p][r], loaded, groups[r].codes + quad * QUAD);
         }

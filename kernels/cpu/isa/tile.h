@@ -4,11 +4,27 @@
 
 #include "kernels/cpu/isa/lanes.h"
 
-/* For weights that are read once, as one of `streams`. The barrier stops GCC from moving an unrolled loop's
- * prefetches to its start, where they would be more than the processor can queue. */
+/* For weights that are read once, as one of `streams`. A core can wait for many more lines on their way to L2
+ * than to L1, so where that pays they are fetched in two steps. The barrier stops GCC from moving an unrolled
+ * loop's prefetches to its start, where they would be more than the processor can queue. */
 INLINE void prefetch_stream(const char *reading, int streams) {
     __asm__ volatile("" ::: "memory");
+#ifdef FAR_PREFETCH_BYTES
+    (void)streams;
+    __builtin_prefetch(reading + NEAR_PREFETCH_BYTES);
+    __builtin_prefetch(reading + FAR_PREFETCH_BYTES, 0, 2);
+#else
     __builtin_prefetch(reading + PREFETCH_BYTES(streams));
+#endif
+}
+
+/* The same in one step, for a line whose address the caller knows. */
+INLINE void prefetch_once(const char *line) {
+#ifdef FAR_PREFETCH_BYTES
+    __builtin_prefetch(line, 0, 2);
+#else
+    __builtin_prefetch(line);
+#endif
 }
 
 typedef Lanes TileSums[MAX_TILE_PANELS][MAX_TILE_ROWS];
@@ -31,15 +47,12 @@ INLINE void tile_clear(TileSums sums, int panels, int rows) {
 }
 
 INLINE size_t column_bytes(Dtype dtype) {
-    return dtype == DTYPE_FP32  ? LANES * sizeof(float)
-           : dtype == DTYPE_FP8 ? LANES
-                                : LANES * sizeof(uint16_t);
+    return dtype == DTYPE_FP32 ? LANES * sizeof(float) : LANES * sizeof(uint16_t);
 }
 
 INLINE Lanes column_load(const void *from, Dtype dtype) {
     return dtype == DTYPE_FP32   ? lanes_load(from)
            : dtype == DTYPE_FP16 ? lanes_load_fp16(from)
-           : dtype == DTYPE_FP8  ? lanes_load_e4m3(from)
                                  : lanes_load_bf16(from);
 }
 
@@ -52,7 +65,7 @@ INLINE void tile_accumulate(TileSums sums, const char *const *weights, const cha
         Lanes loaded[MAX_TILE_PANELS];
         FOR_PANELS(p) {
             if (ahead)
-                __builtin_prefetch(ahead[p] + column * column_bytes(dtype));
+                prefetch_once(ahead[p] + column * column_bytes(dtype));
             loaded[p] = column_load(weights[p] + column * column_bytes(dtype), dtype);
         }
         FOR_ROWS(r) {
