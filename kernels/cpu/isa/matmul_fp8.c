@@ -22,13 +22,18 @@ INLINE void add_segment(TileSums unit, const Tile *tile, const Segment *segment,
     FOR_ROWS(r) own[r] = inputs[r] + segment->begin;
     TileSums sums;
     tile_clear(sums, panels, rows);
-    int column = 0, count = segment->count;
-    for (; column + QUAD <= count; column += QUAD) {
+    /* Few rows take a cache line at a time. With many, so long a loop would run out of registers. */
+    int column = 0, count = segment->count, step = rows <= 2 ? QUAD : 2;
+    for (; column + step <= count; column += step) {
         if (rows <= 2)
             FOR_PANELS(p) prefetch_stream(codes[p] + column * LANES, panels);
         else if (column % STRIDE == 0)
             tile_prefetch(tile, weights, segment->offset + (size_t)column * LANES, STRIDE * LANES, panels);
-        FOR_QUAD(c) add_column(sums, codes, own, (size_t)column / 2 + (size_t)c / 2, c % 2, panels, rows);
+        UNROLLED for (int c = 0; c < step; c++) {
+            if (rows > 2)
+                __asm__ volatile("" ::: "memory"); /* keeps GCC from loading both columns first */
+            add_column(sums, codes, own, (size_t)column / 2 + (size_t)c / 2, c % 2, panels, rows);
+        }
     }
     for (; column < count; column++)
         add_column(sums, codes, own, (size_t)column / 2, column % 2, panels, rows);
