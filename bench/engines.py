@@ -98,8 +98,8 @@ class Peer:
         )
 
     def tests(self, threads: int, *flags: object) -> list[float]:
-        no_warm_up = ["--no-warmup"] if self.is_mainline() else ["-w", "0"]
-        text = call(*self.command, "-t", threads, "-r", 1, "-o", "json", *no_warm_up, *flags)
+        """With the peer's own warm-up, without which ik_llama.cpp's first token can take seconds."""
+        text = call(*self.command, "-t", threads, "-r", 1, "-o", "json", *flags)
         return [test["avg_ts"] for test in json.loads(text[text.index("[\n") :])]
 
     def bench(self, threads: int, prompt: int, new: int) -> tuple[float, float]:
