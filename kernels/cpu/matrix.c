@@ -97,7 +97,7 @@ static void pack_codes(Matrix *matrix, const WeightBlock *block) {
 }
 
 static size_t fp8_offset(int lane, int column) {
-    return (size_t)(column / 2 * FP8_PAIR_BYTES + 2 * lane + column % 2);
+    return (size_t)(column / 2) * FP8_PAIR_BYTES + (size_t)(2 * lane) + (size_t)(column % 2);
 }
 
 static void pack_fp8(Matrix *matrix, const WeightBlock *block) {
@@ -123,7 +123,7 @@ static void pack_scales(Matrix *matrix, const WeightBlock *block, int groups) {
         char *at = panel_of(matrix, block->rows.begin) + group_offset(matrix, g);
         for (int r = 0; r < block->rows.count; r++) {
             ((float *)at)[lane + r] = block->scales[r * groups + g];
-            if (shape->zero_points)
+            if (block->zeros)
                 ((uint16_t *)(at + SCALE_BYTES))[lane + r] =
                     fp16_from_float((float)(block->zeros[r * groups + g] + bias));
         }

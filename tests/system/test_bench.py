@@ -24,7 +24,9 @@ esac
 def test_the_table_the_json_and_the_chart_agree(tmp_path):
     (tmp_path / "peer").write_text(PEER)
     (tmp_path / "peer").chmod(0o755)
-    peers = [word for case in ("int8", "batch", "file") for word in ("--peer", "a<b", case, tmp_path / "peer")]
+    peers = [
+        word for case in ("int8", "batch", "file") for word in ("--peer", "a<b", case, tmp_path / "peer")
+    ]
     files = {"json": tmp_path / "figures.json", "chart": tmp_path / "chart.svg"}
     options = flags(build=BUILD, rounds=1, prompt_tokens=32, new_tokens=8, depth=100, **files)
     cases = ["int8", "depth", "batch", "tensor", "pipeline", "crowd", "transports", "overhead", "start"]

@@ -220,7 +220,9 @@ def test_a_plan_from_the_config_counts_what_was_left_in_floats(tmp_path, setting
     name = "fp8_ragged_minimax_m2"
     folder = copy(name, tmp_path, **settings)
     (folder / "model.safetensors").unlink()
-    stored, planned = (cli("plan", at, json=True).json["ranks"][0]["weight_bytes"] for at in (MINIFLOATS / name, folder))
+    stored, planned = (
+        cli("plan", at, json=True).json["ranks"][0]["weight_bytes"] for at in (MINIFLOATS / name, folder)
+    )
     assert planned > stored if widened else planned == stored
 
 
