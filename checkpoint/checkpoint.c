@@ -192,7 +192,7 @@ static bool read_block(const void *context, TensorId tensor, Rect rect, const Ma
 WeightSource checkpoint_source(const Checkpoint *checkpoint) {
     const Index *index = &checkpoint->index;
     const Piece *piece =
-        index_first_piece(index, (TensorId){.part = layer_up_part(&checkpoint->model.layers[0])});
+        index_first_piece(index, (TensorId){.part = layer_main_part(&checkpoint->model.layers[0])});
     const Table *codes = &piece->codes.values;
     bool transposed =
         codes->stored ? codes->column_stride > codes->row_stride : piece->column_stride > piece->row_stride;

@@ -2,8 +2,12 @@ llm_library(llm_engine
   SOURCES advice.c
           blocks/attention.c
           blocks/block.c
+          blocks/compressed_attention.c
           blocks/experts.c
+          blocks/latent_attention.c
+          blocks/latents.c
           blocks/mlp.c
+          blocks/recurrent.c
           budget.c
           chunk.c
           collectives.c
@@ -15,6 +19,7 @@ llm_library(llm_engine
           scheduler.c
           sequence.c
           step.c
+          streams.c
           weights.c
           window.c
   LINK llm_model)

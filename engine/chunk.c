@@ -76,7 +76,8 @@ static void pack(const Chunk *chunk, BatchCounts at, const Batch *batch) {
         (BatchSequence){at.rows,
                         positions.count,
                         positions.begin,
-                        {[STATE_PAGED] = at.pages, [STATE_WINDOWED] = window_start}};
+                        {[STATE_PAGED] = at.pages, [STATE_WINDOWED] = window_start},
+                        NO_SLOT};
     copy_integers(batch->tokens + at.rows, sequence->tokens + positions.begin, positions.count);
     copy_integers(batch->page_tables + at.pages, sequence->pages, chunk_pages(chunk));
 

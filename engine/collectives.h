@@ -6,6 +6,12 @@
 
 typedef struct Collectives Collectives;
 
+/* The float buffers that cross from one stage to the next: the residual, and perhaps an indexer's choice. */
+typedef struct {
+    Buffer *buffers[2];
+    int count;
+} Handover;
+
 struct Collectives {
     /* Replaces a partial with its sum over the stage's ranks. */
     bool (*all_reduce)(Collectives *, Buffer *partial, int rows, Error *);
@@ -13,8 +19,8 @@ struct Collectives {
      */
     bool (*gather_logits)(Collectives *, Buffer *logits, int rows, Error *);
     /* From the stage before, and to the stage after. */
-    bool (*receive_residual)(Collectives *, Buffer *residual, int rows, Error *);
-    bool (*send_residual)(Collectives *, const Buffer *residual, int rows, Error *);
+    bool (*receive_residual)(Collectives *, Handover, int rows, Error *);
+    bool (*send_residual)(Collectives *, Handover, int rows, Error *);
 };
 
 /* Those of a rank that has its stage to itself. They pass no residual on. */

@@ -5,6 +5,7 @@ enum {
     QUANTIZED_INPUT_BYTES = 3, /* for each element of a matmul's input */
     SCORE_BYTES = 24,          /* for each position of the context, on each thread */
     SAMPLER_BYTES = 20,        /* for each token of the vocabulary, on each thread */
+    ENTRY_BYTES = 1024,        /* for each channel of the widest entry, on each thread */
 };
 
 LayerNeeds footprint_of_layer(const Model *model, const Shard *shard, int layer) {
@@ -17,11 +18,31 @@ LayerNeeds footprint_of_layer(const Model *model, const Shard *shard, int layer)
     return needs;
 }
 
-int footprint_twin(const Model *model, const Shard *shard, int layer) {
+/* Whether an earlier layer of the shard has the same shape. */
+static bool has_twin(const Model *model, const Shard *shard, int layer) {
     for (int other = layer - 1; other >= shard->layers.begin; other--)
         if (layer_has_shape_of(&model->layers[layer], &model->layers[other]))
-            return other;
-    return -1;
+            return true;
+    return false;
+}
+
+BlockPlace footprint_owner(const Model *model, const Shard *shard, BlockPlace block, int buffer) {
+    const Layer *own = &model->layers[block.layer];
+    BlockKind kind = layer_blocks(own).kinds[block.place];
+    const BlockType *type = block_type(kind);
+    BufferNeed need = type->needs(model, own, shard_share(shard, own)).buffers[buffer];
+    for (int layer = shard->layers.begin; layer < block.layer; layer++) {
+        const Layer *other = &model->layers[layer];
+        BlockList list = layer_blocks(other);
+        for (int place = 0; place < list.count; place++) {
+            if (list.kinds[place] != kind)
+                continue;
+            BlockNeeds needs = type->needs(model, other, shard_share(shard, other));
+            if (buffer < needs.buffer_count && needs.buffers[buffer].columns == need.columns)
+                return (BlockPlace){layer, place};
+        }
+    }
+    return block;
 }
 
 int footprint_logits(const Model *model, const Shard *shard) {
@@ -33,7 +54,7 @@ int footprint_logits(const Model *model, const Shard *shard) {
 int footprint_branches(const Model *model) {
     if (model->parts & PART_BIT(PART_MLP_OUTPUT_NORM))
         return 2;
-    return model->parts & (PART_BIT(PART_MIXED_NORM) | PART_BIT(PART_FED_NORM)) ? 1 : 0;
+    return model->streams.count || (model->parts & (PART_BIT(PART_MIXED_NORM) | PART_BIT(PART_FED_NORM)));
 }
 
 ExpertLimits footprint_experts(const Model *model, const Shard *shard) {
@@ -49,6 +70,14 @@ ExpertLimits footprint_experts(const Model *model, const Shard *shard) {
     return most;
 }
 
+int footprint_widest_entry(const Model *model, const Shard *shard) {
+    int widest = 0;
+    for (int layer = shard->layers.begin; range_has(shard->layers, layer); layer++)
+        if (!has_twin(model, shard, layer))
+            widest = MAX(widest, footprint_of_layer(model, shard, layer).blocks[0].widest_entry);
+    return widest;
+}
+
 /* For each expert that a row chooses, a GPU keeps three activations and an output. A CPU keeps one
  * activation, which it may quantize, and each of its threads has room for the rows in hand. */
 static uint64_t expert_bytes(ExpertLimits experts, uint64_t rows, int threads, bool on_gpu) {
@@ -61,11 +90,15 @@ static uint64_t expert_bytes(ExpertLimits experts, uint64_t rows, int threads, b
     return pairs * width * (sizeof(float) + QUANTIZED_INPUT_BYTES) + (uint64_t)threads * thread_bytes;
 }
 
-static uint64_t buffer_bytes(const BlockNeeds *needs) {
+/* A row of the buffers that no earlier block has. */
+static uint64_t own_buffer_bytes(const Model *model, const Shard *shard, BlockPlace block,
+                                 const BlockNeeds *needs) {
     uint64_t bytes = 0;
-    for (const BufferNeed *buffer = needs->buffers; buffer < needs->buffers + needs->buffer_count; buffer++)
-        bytes +=
-            (uint64_t)buffer->columns * (buffer->kind == BUFFER_PARTIAL ? sizeof(double) : sizeof(float));
+    for (int i = 0; i < needs->buffer_count; i++) {
+        BufferNeed need = needs->buffers[i];
+        if (footprint_owner(model, shard, block, i).layer == block.layer)
+            bytes += (uint64_t)need.columns * (need.kind == BUFFER_PARTIAL ? sizeof(double) : sizeof(float));
+    }
     return bytes;
 }
 
@@ -73,13 +106,15 @@ uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limi
                               bool on_gpu) {
     uint64_t hidden = (uint64_t)model->hidden, widest_input = hidden;
     uint64_t floats = 2 + (uint64_t)footprint_branches(model); /* with the residual and the normed input */
+    floats += (uint64_t)model->streams.count;
     uint64_t row_bytes = hidden * (floats * sizeof(float) + sizeof(double));
+    row_bytes += (uint64_t)model->indexer.chosen * sizeof(float);
     for (int layer = shard->layers.begin; range_has(shard->layers, layer); layer++) {
-        if (footprint_twin(model, shard, layer) >= 0)
+        if (has_twin(model, shard, layer))
             continue;
         LayerNeeds needs = footprint_of_layer(model, shard, layer);
         for (int i = 0; i < MAX_LAYER_BLOCKS; i++) {
-            row_bytes += buffer_bytes(&needs.blocks[i]);
+            row_bytes += own_buffer_bytes(model, shard, (BlockPlace){layer, i}, &needs.blocks[i]);
             widest_input = MAX(widest_input, (uint64_t)needs.blocks[i].widest_input);
         }
     }
@@ -91,13 +126,36 @@ uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limi
     uint64_t panel = widest_input * PANEL_ROWS * sizeof(float);
     uint64_t scores = (uint64_t)limits->max_context * SCORE_BYTES;
     uint64_t experts = expert_bytes(footprint_experts(model, shard), rows, threads, on_gpu);
-    return rows * row_bytes + logits + experts + (uint64_t)threads * (panel + scores + sampler);
+    uint64_t entries = (uint64_t)footprint_widest_entry(model, shard) * ENTRY_BYTES;
+    return rows * row_bytes + logits + experts + (uint64_t)threads * (panel + scores + sampler + entries);
 }
 
-/* Values are padded to whole panels, and a GPU pads the keys too. */
-static uint64_t cached_elements(const BlockNeeds *needs, bool on_gpu) {
+uint64_t footprint_slot_bytes(const Model *model, const Shard *shard) {
+    uint64_t floats = 0;
+    for (int layer = shard->layers.begin; range_has(shard->layers, layer); layer++) {
+        const Layer *sizes = &model->layers[layer];
+        if (sizes->mixer == BLOCK_NONE)
+            continue;
+        BlockNeeds needs = block_type(sizes->mixer)->needs(model, sizes, shard_share(shard, sizes));
+        floats += (uint64_t)ROUND_UP(needs.recent_floats, PANEL_ROWS) + (uint64_t)needs.state_floats;
+    }
+    return floats * sizeof(float);
+}
+
+bool footprint_is_recurrent(const Model *model) {
+    Shard everything = shard_of_everything(model);
+    return footprint_slot_bytes(model, &everything) > 0;
+}
+
+/* In one page. Values and entries are padded to whole panels, and a GPU pads the keys too. */
+static uint64_t cached_elements(const BlockNeeds *needs, StateKind kind, bool on_gpu) {
     int padded = ROUND_UP(needs->head_size, PANEL_ROWS), key = on_gpu ? padded : needs->head_size;
-    return (uint64_t)needs->kv_heads * (uint64_t)(key + padded);
+    uint64_t elements =
+        needs->state == kind ? (uint64_t)needs->kv_heads * (uint64_t)(key + padded) * PAGE_TOKENS : 0;
+    for (const EntryNeed *own = needs->entries; own < needs->entries + BLOCK_ENTRY_CACHES; own++)
+        if (own->channels > 0 && own->kind == kind)
+            elements += (uint64_t)ROUND_UP(own->channels, PANEL_ROWS) * (uint64_t)entries_in_page(own->group);
+    return elements;
 }
 
 int footprint_window(const Model *model) {
@@ -125,9 +183,9 @@ uint64_t footprint_page_bytes(const Model *model, const Shard *shard, StateKind 
     for (int layer = shard->layers.begin; range_has(shard->layers, layer); layer++) {
         if (!keeps_what_the_last_did(model, shard, layer)) {
             LayerNeeds needs = footprint_of_layer(model, shard, layer);
-            of_layer = needs.blocks[0].state == kind ? cached_elements(&needs.blocks[0], on_gpu) : 0;
+            of_layer = cached_elements(&needs.blocks[0], kind, on_gpu);
         }
         elements += of_layer;
     }
-    return elements * PAGE_TOKENS * dtype_size(plan_kv_dtype(dtype));
+    return elements * dtype_size(plan_kv_dtype(dtype));
 }

@@ -10,8 +10,13 @@ typedef struct {
 
 LayerNeeds footprint_of_layer(const Model *model, const Shard *shard, int layer);
 
-/* The nearest earlier layer of the shard that has the same shape, and whose buffers this one uses; or -1. */
-int footprint_twin(const Model *model, const Shard *shard, int layer);
+typedef struct {
+    int layer;
+    int place; /* as layer_blocks lists them */
+} BlockPlace;
+
+/* Blocks of one kind share a buffer that they need alike. This is the first of them, which may be `block`. */
+BlockPlace footprint_owner(const Model *model, const Shard *shard, BlockPlace block, int buffer);
 
 /* The width of a rank's logits: a leader gathers its peers'. */
 int footprint_logits(const Model *model, const Shard *shard);
@@ -21,9 +26,18 @@ int footprint_branches(const Model *model);
 
 ExpertLimits footprint_experts(const Model *model, const Shard *shard);
 
+/* As in StepLimits. */
+int footprint_widest_entry(const Model *model, const Shard *shard);
+
 /* About what a rank needs besides its weights and its KV cache. */
 uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limits *limits, int threads,
                               bool on_gpu);
+
+/* One slot of recurrent state, in all the rank's layers. */
+uint64_t footprint_slot_bytes(const Model *model, const Shard *shard);
+
+/* Whether any block of the model keeps such state. */
+bool footprint_is_recurrent(const Model *model);
 
 /* The widest window that any block of the model keeps; 0 for none. */
 int footprint_window(const Model *model);

@@ -3,6 +3,7 @@
 #include "engine/footprint.h"
 #include "engine/layer_pass.h"
 #include "engine/step.h"
+#include "engine/streams.h"
 
 #include <stdlib.h>
 
@@ -10,7 +11,7 @@ struct Forward {
     Pass pass;
     const Shard *shard;
     const WeightSet *ends;
-    Buffer *frequencies[MODEL_MAX_ROPES];
+    Handover received, sent;
     Buffer *logits;     /* [up to LOGIT_ROWS][footprint_logits] */
     LayerPass layers[]; /* the shard's, from 0 */
 };
@@ -29,14 +30,15 @@ static void embed(Forward *forward) {
                                     .positions = weights[PART_POSITIONS].values});
     if (weights[PART_EMBEDDING_NORM].values)
         pass_normalize(pass, pass->residual, &weights[PART_EMBEDDING_NORM], pass->residual);
+    streams_begin(pass);
 }
 
 static void make_angles(Forward *forward) {
     Pass *pass = &forward->pass;
     for (int i = 0; i < MODEL_MAX_ROPES; i++)
         if (pass->angles[i])
-            PASS_RUN(pass, angles, AnglesOp, .frequencies = forward->frequencies[i],
-                     .angles = pass->angles[i], .magnitude = pass->model->ropes[i].magnitude);
+            PASS_RUN(pass, angles, AnglesOp, .frequencies = pass->frequencies[i], .angles = pass->angles[i],
+                     .magnitude = pass->model->ropes[i].magnitude);
 }
 
 static void sample(Forward *forward, Range outputs) {
@@ -51,6 +53,8 @@ static void sample(Forward *forward, Range outputs) {
 static void choose_tokens(Forward *forward) {
     Pass *pass = &forward->pass;
     const Weight *head = &forward->ends->of[PART_HEAD];
+    pass_keep_outputs(pass, pass->streams); /* unless the last layer's mixer has done it */
+    streams_merge(pass, forward->ends, PART_FINAL_STREAMS);
     pass_normalize(pass, pass->residual, &forward->ends->of[PART_FINAL_NORM], pass->normed);
     for (int first = 0; first < pass->rows; first += LOGIT_ROWS) {
         int rows = MIN(LOGIT_ROWS, pass->rows - first);
@@ -73,7 +77,7 @@ bool forward_step(Forward *forward, const Batch *batch, TokenLogprob *results, E
 
     pass->ok = pass->backend->begin_step(pass->backend, batch, err);
     if (!shard->first)
-        pass->ok = pass->ok && collectives->receive_residual(collectives, pass->residual, pass->rows, err);
+        pass->ok = pass->ok && collectives->receive_residual(collectives, forward->received, pass->rows, err);
     make_angles(forward);
     if (shard->first)
         embed(forward);
@@ -82,7 +86,7 @@ bool forward_step(Forward *forward, const Batch *batch, TokenLogprob *results, E
     if (shard->last)
         choose_tokens(forward);
     else
-        pass->ok = pass->ok && collectives->send_residual(collectives, pass->residual, pass->rows, err);
+        pass->ok = pass->ok && collectives->send_residual(collectives, forward->sent, pass->rows, err);
     return pass->ok && pass->backend->end_step(pass->backend, results, err);
 }
 
@@ -119,44 +123,88 @@ static bool create_shared_buffers(const Builder *builder) {
                          footprint_logits(pass->model, forward->shard), &forward->logits);
 }
 
+static bool create_streams_and_choice(const Builder *builder) {
+    Pass *pass = &builder->forward->pass;
+    const Model *model = pass->model;
+    int rows = builder->limits->max_batch_tokens, chosen = model->indexer.chosen;
+    if (chosen && !create_buffer(builder, BUFFER_FLOAT, rows, chosen, &pass->chosen))
+        return false;
+    int channels = model_axis(model, 0, AXIS_STREAM_CHANNELS).count,
+        mix = model_axis(model, 0, AXIS_STREAM_MIX).count;
+    return model->streams.count == 0 ||
+           (create_buffer(builder, BUFFER_FLOAT, rows, channels, &pass->streams) &&
+            create_buffer(builder, BUFFER_FLOAT, rows, mix, &pass->stream_mix) &&
+            create_buffer(builder, BUFFER_FLOAT, rows, model->streams.count, &pass->final_mix));
+}
+
+/* What a stage that begins with this layer gets from the one before. */
+static Handover handover_to(const Pass *pass, int layer) {
+    return (Handover){{pass->streams ? pass->streams : pass->residual, pass->chosen},
+                      1 + model_shares_choice(pass->model, layer)};
+}
+
 static bool create_rope(const Builder *builder, int number) {
-    Forward *forward = builder->forward;
-    Pass *pass = &forward->pass;
+    Pass *pass = &builder->forward->pass;
     const Rope *rope = &pass->model->ropes[number];
     if (rope->channels == 0)
         return true;
     float frequencies[ROPE_MAX_PAIRS];
     for (int pair = 0; pair < rope->channels / 2; pair++)
         frequencies[pair] = rope_frequency(rope, pair);
-    forward->frequencies[number] = pass_constants(pass, frequencies, rope->channels / 2, builder->err);
-    return forward->frequencies[number] &&
+    pass->frequencies[number] = pass_constants(pass, frequencies, rope->channels / 2, builder->err);
+    return pass->frequencies[number] &&
            create_buffer(builder, BUFFER_FLOAT, builder->limits->max_batch_tokens, rope->channels,
                          &pass->angles[number]);
 }
 
-/* Gives a block what it needs. It uses the buffers of `twin`, unless that is NULL. */
-static bool equip(const Builder *builder, LayerBlock *block, const BlockNeeds *needs,
-                  const LayerBlock *twin) {
+static bool create_work_buffers(const Builder *builder, int layer, int place, const BlockNeeds *needs) {
+    const Shard *shard = builder->placement->shard;
+    LayerPass *all = builder->forward->layers;
+    Buffer **own = all[layer - shard->layers.begin].blocks[place].buffers;
     for (int i = 0; i < needs->buffer_count; i++) {
-        if (twin)
-            block->buffers[i] = twin->buffers[i];
+        BlockPlace owner = footprint_owner(builder->placement->model, shard, (BlockPlace){layer, place}, i);
+        if (owner.layer < layer)
+            own[i] = all[owner.layer - shard->layers.begin].blocks[owner.place].buffers[i];
         else if (!create_buffer(builder, needs->buffers[i].kind, builder->limits->max_batch_tokens,
-                                needs->buffers[i].columns, &block->buffers[i]))
+                                needs->buffers[i].columns, &own[i]))
             return false;
     }
+    return true;
+}
+
+/* Without a pool of their own, windows go by the full page tables. */
+static StateKind page_tables_of(const Builder *builder, StateKind kind) {
+    return builder->limits->window_pages ? kind : STATE_PAGED;
+}
+
+static bool create_entry_cache(const Builder *builder, const EntryNeed *need, EntryCache *out) {
+    if (need->channels == 0)
+        return true;
+    *out = (EntryCache){.kind = page_tables_of(builder, need->kind), .group = need->group};
+    BufferKind kind = plan_kv_dtype(builder->placement->dtype) == DTYPE_FP32 ? BUFFER_FLOAT : BUFFER_HALF;
+    int rows = footprint_pages(builder->limits, need->kind) * entries_in_page(need->group);
+    return create_buffer(builder, kind, rows, need->channels, &out->rows);
+}
+
+static bool create_state(const Builder *builder, LayerBlock *block, const BlockNeeds *needs) {
+    const Limits *limits = builder->limits;
     if (needs->has_cache) {
         Backend *backend = builder->placement->backend;
-        const Limits *limits = builder->limits;
         KvShape shape = {.dtype = plan_kv_dtype(builder->placement->dtype),
                          .pages = footprint_pages(limits, needs->state),
                          .heads = needs->kv_heads,
                          .head_size = needs->head_size,
-                         .kind = limits->window_pages ? needs->state : STATE_PAGED};
+                         .kind = page_tables_of(builder, needs->state)};
         block->cache = backend->cache_create(backend, &shape, builder->err);
         if (!block->cache)
             return false;
     }
-    return !block->type->prepare || block->type->prepare(&builder->forward->pass, block, builder->err);
+    for (int i = 0; i < BLOCK_ENTRY_CACHES; i++)
+        if (!create_entry_cache(builder, &needs->entries[i], &block->entries[i]))
+            return false;
+    return !needs->is_recurrent ||
+           (create_buffer(builder, BUFFER_FLOAT, limits->state_slots, needs->recent_floats, &block->recent) &&
+            create_buffer(builder, BUFFER_FLOAT, limits->state_slots, needs->state_floats, &block->states));
 }
 
 static bool create_layer(const Builder *builder, int number, const WeightSet *weights) {
@@ -165,22 +213,24 @@ static bool create_layer(const Builder *builder, int number, const WeightSet *we
     const Layer *layer = &model->layers[number];
     BlockList list = layer_blocks(layer);
     LayerNeeds needs = footprint_of_layer(model, shard, number);
-    int total_units = 0;
+    int total_units = 0, mixers = layer->mixer != BLOCK_NONE;
     for (int i = 0; i < list.count; i++)
         total_units += needs.blocks[i].units;
 
-    LayerPass *all = builder->forward->layers, *own = &all[number - shard->layers.begin];
-    int twin_number = footprint_twin(model, shard, number);
-    const LayerPass *twin = twin_number >= 0 ? &all[twin_number - shard->layers.begin] : NULL;
-    *own = (LayerPass){.weights = weights, .count = list.count};
+    LayerPass *own = &builder->forward->layers[number - shard->layers.begin];
+    *own =
+        (LayerPass){.weights = weights, .mixer = {0, mixers}, .feed_forward = {mixers, list.count - mixers}};
     for (int i = 0; i < list.count; i++) {
-        own->blocks[i] = (LayerBlock){.type = block_type(list.kinds[i]),
-                                      .layer = layer,
-                                      .share = shard_share(shard, layer),
-                                      .weights = weights,
-                                      .total_units = total_units,
-                                      .is_last_mixer = i == 0 && number == model->layer_count - 1};
-        if (!equip(builder, &own->blocks[i], &needs.blocks[i], twin ? &twin->blocks[i] : NULL))
+        LayerBlock *block = &own->blocks[i];
+        *block = (LayerBlock){.type = block_type(list.kinds[i]),
+                              .layer = layer,
+                              .share = shard_share(shard, layer),
+                              .weights = weights,
+                              .total_units = total_units,
+                              .is_last_mixer = i < mixers && number == model->layer_count - 1};
+        if (!create_work_buffers(builder, number, i, &needs.blocks[i]) ||
+            !create_state(builder, block, &needs.blocks[i]) ||
+            (block->type->prepare && !block->type->prepare(&builder->forward->pass, block, builder->err)))
             return false;
     }
     layer_pass_link(own, model);
@@ -201,14 +251,17 @@ Forward *forward_create(const Placement *placement, const Weights *weights, cons
     forward->ends = &weights->ends;
 
     Builder builder = {forward, placement, limits, err};
-    bool ok = create_shared_buffers(&builder);
+    bool ok = create_shared_buffers(&builder) && create_streams_and_choice(&builder);
+    forward->received = handover_to(&forward->pass, shard->layers.begin);
+    forward->sent = handover_to(&forward->pass, shard->layers.begin + shard->layers.count);
     for (int i = 0; ok && i < MODEL_MAX_ROPES; i++)
         ok = create_rope(&builder, i);
     for (int index = 0; ok && index < shard->layers.count; index++)
         ok = create_layer(&builder, shard->layers.begin + index, &weights->layers[index]);
     StepLimits most = {step_capacity(limits), limits->max_context,
                        shard->last && shard->leader ? placement->model->vocabulary : 0,
-                       footprint_experts(placement->model, shard)};
+                       footprint_experts(placement->model, shard),
+                       footprint_widest_entry(placement->model, shard)};
     if (ok && backend->prepare(backend, &most, err))
         return forward;
     free(forward);

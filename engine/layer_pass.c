@@ -1,10 +1,13 @@
 #include "engine/layer_pass.h"
 
+#include "engine/streams.h"
+
 /* Blocks that read the same residual share one partial, so that the ranks sum them all at once. */
 void layer_pass_link(LayerPass *layer, const Model *model) {
-    layer->blocks[1].accumulates = model->parallel_residual;
-    for (int i = 2; i < layer->count; i++)
-        layer->blocks[i].accumulates = !block_output_norm(&layer->blocks[i]);
+    Range blocks = layer->feed_forward;
+    for (int i = blocks.begin; range_has(blocks, i); i++)
+        layer->blocks[i].accumulates =
+            i == blocks.begin ? model->parallel_residual : !block_output_norm(&layer->blocks[i]);
 }
 
 /* An op that adds the partial and the biases of the blocks whose outputs it holds, of which there are at most
@@ -33,6 +36,11 @@ static void add_normalized_branch(Pass *pass, const Weight *norm) {
 /* Adds the outputs of some blocks that have run to the residual, through a norm if the layer has that part.
  */
 static void add_outputs(Pass *pass, const LayerPass *layer, Range blocks, Part norm) {
+    if (pass->streams) {
+        sum_apart(pass, layer, blocks, pass->branch);
+        streams_spread(pass);
+        return;
+    }
     if (layer->weights->of[norm].values) {
         sum_apart(pass, layer, blocks, pass->branch);
         add_normalized_branch(pass, &layer->weights->of[norm]);
@@ -61,25 +69,35 @@ static void run_and_normalize_each(Pass *pass, const LayerPass *layer, Range blo
     add_normalized_branch(pass, &layer->weights->of[PART_FED_NORM]);
 }
 
+static void run_mixer(Pass *pass, const LayerPass *layer) {
+    streams_merge(pass, layer->weights, PART_MIXER_STREAMS);
+    pass_normalize(pass, pass->residual, &layer->weights->of[PART_ATTENTION_NORM], pass->normed);
+    run_blocks(pass, layer, layer->mixer);
+    if (!pass->model->parallel_residual)
+        add_outputs(pass, layer, layer->mixer, PART_MIXED_NORM);
+}
+
+static void run_feed_forward(Pass *pass, const LayerPass *layer) {
+    const Weight *norm = &layer->weights->of[PART_MLP_NORM];
+    Range blocks = layer->feed_forward, all = {0, layer->mixer.count + blocks.count};
+
+    streams_merge(pass, layer->weights, PART_MLP_STREAMS);
+    if (norm->values) /* or else these blocks read what the mixer read */
+        pass_normalize(pass, pass->residual, norm, pass->normed);
+    if (block_output_norm(&layer->blocks[blocks.begin])) {
+        run_and_normalize_each(pass, layer, blocks);
+    } else {
+        run_blocks(pass, layer, blocks);
+        add_outputs(pass, layer, pass->model->parallel_residual ? all : blocks, PART_FED_NORM);
+    }
+}
+
 void layer_pass_run(Pass *pass, const LayerPass *layer) {
     const Weight *weights = layer->weights->of;
-    Range mixer = {0, 1}, feed_forward = {1, layer->count - 1}, all = {0, layer->count};
-    bool parallel = pass->model->parallel_residual;
-
-    pass_normalize(pass, pass->residual, &weights[PART_ATTENTION_NORM], pass->normed);
-    run_blocks(pass, layer, mixer);
-    if (!parallel)
-        add_outputs(pass, layer, mixer, PART_MIXED_NORM);
-
-    if (weights[PART_MLP_NORM].values) /* or else the next blocks read what the mixer read */
-        pass_normalize(pass, pass->residual, &weights[PART_MLP_NORM], pass->normed);
-    if (block_output_norm(&layer->blocks[feed_forward.begin])) {
-        run_and_normalize_each(pass, layer, feed_forward);
-    } else {
-        run_blocks(pass, layer, feed_forward);
-        add_outputs(pass, layer, parallel ? all : feed_forward, PART_FED_NORM);
-    }
-
+    if (layer->mixer.count)
+        run_mixer(pass, layer);
+    if (layer->feed_forward.count)
+        run_feed_forward(pass, layer);
     if (weights[PART_LAYER_SCALE].values)
         PASS_RUN(pass, scale, ScaleOp, .rows = pass->rows, .values = pass->residual,
                  .by = weights[PART_LAYER_SCALE].values);

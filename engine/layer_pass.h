@@ -6,8 +6,8 @@
 
 typedef struct {
     const WeightSet *weights;
-    LayerBlock blocks[MAX_LAYER_BLOCKS]; /* the mixer, and then the feed-forward blocks */
-    int count;
+    LayerBlock blocks[MAX_LAYER_BLOCKS];
+    Range mixer, feed_forward; /* of the blocks. Either may have none */
 } LayerPass;
 
 /* Tells each block whether it adds to the partial or begins it. Call once the blocks have their types and

@@ -24,6 +24,17 @@ void pass_multiply(Pass *pass, const WeightSet *weights, Part part, MatmulOp op)
     }
 }
 
+void pass_gate(Pass *pass, const WeightSet *weights, Part part, Buffer *logits, Buffer *values) {
+    pass_multiply(pass, weights, part, (MatmulOp){.input = pass->normed, .output = logits});
+    PASS_RUN(pass, gate, GateOp, .rows = pass->rows, .values = values, .logits = logits);
+}
+
+void pass_place(Pass *pass, PlaceOp op) {
+    op.rows = pass->rows;
+    op.epsilon = pass->model->latent_epsilon;
+    pass->ok = pass->ok && pass->backend->place(pass->backend, &op, pass->err);
+}
+
 void pass_sum_over_ranks(Pass *pass, Buffer *partial) {
     pass->ok = pass->ok && pass->collectives->all_reduce(pass->collectives, partial, pass->rows, pass->err);
 }
@@ -40,7 +51,7 @@ void pass_keep_outputs(Pass *pass, Buffer *own) {
         return;
     pass->rows = pass->batch->count.outputs;
     Buffer *buffers[] = {pass->residual, pass->normed, own};
-    for (size_t i = 0; pass->ok && i < COUNT_OF(buffers); i++)
+    for (size_t i = 0; pass->ok && i < COUNT_OF(buffers) && buffers[i]; i++)
         pass->ok = pass->backend->keep_outputs(pass->backend, buffers[i], pass->err);
 }
 

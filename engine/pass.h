@@ -25,7 +25,12 @@ typedef struct {
     Buffer *partial;  /* [rows][hidden]: this rank's share of a block's output */
     Buffer *branch,
         *side_branch; /* [rows][hidden] of floats: outputs that are normalized; NULL where none is */
-    Buffer *angles[MODEL_MAX_ROPES]; /* [rows][rotating channels]; NULL where the model has no such RoPE */
+    /* Each of the rest is NULL where the model has no use for it. */
+    Buffer *frequencies[MODEL_MAX_ROPES];
+    Buffer *angles[MODEL_MAX_ROPES]; /* [rows][rotating channels] */
+    Buffer *chosen;                  /* [rows][entries]: the last indexer's choice */
+    Buffer *streams;                 /* [rows][streams][hidden]: see streams.h */
+    Buffer *stream_mix, *final_mix;  /* as in MergeOp: in a layer, and before the head */
 
     /* The step in hand: */
     const Batch *batch;
@@ -45,13 +50,20 @@ void pass_normalize(Pass *pass, const Buffer *input, const Weight *norm, Buffer 
  * partial, the fields for that. A partial takes no bias: that waits for pass_add_partials. */
 void pass_multiply(Pass *pass, const WeightSet *weights, Part part, MatmulOp op);
 
+/* values ×= sigmoid(the normed input × the matrix `part`). That product goes to `logits`. */
+void pass_gate(Pass *pass, const WeightSet *weights, Part part, Buffer *logits, Buffer *values);
+
+/* `op` needs neither its rows nor its epsilon, which is that of the latents' norms. */
+void pass_place(Pass *pass, PlaceOp op);
+
 /* Replaces a partial buffer with its sum over the stage's ranks. */
 void pass_sum_over_ranks(Pass *pass, Buffer *partial);
 
 /* Does that for the pass's partial, and adds it to the op's `residual` with whatever else the op names. */
 void pass_add_partials(Pass *pass, AddOp op);
 
-/* Keeps only the rows that give a token: of the residual, of the normed input and of `own`. */
+/* Keeps only the rows that give a token: of the residual, of the normed input and of `own`, which may be
+ * NULL. */
 void pass_keep_outputs(Pass *pass, Buffer *own);
 
 /* Creates a float buffer of one row that holds these values. */

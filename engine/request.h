@@ -47,4 +47,5 @@ typedef struct {
     int kv_pages;
     int window;       /* the widest of any layer; 0 if there is none, or if it spans the whole context */
     int window_pages; /* in the pool of the layers with a window; 0 if they keep every page, as others do */
+    int state_slots; /* of recurrent state, for running requests and for snapshots; 0 if the model has none */
 } Limits;

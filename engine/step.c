@@ -16,7 +16,7 @@ BatchCounts step_capacity(const Limits *limits) {
 }
 
 size_t step_bytes_without_sampling(BatchCounts count) {
-    size_t integers = (size_t)count.rows + (size_t)count.pages + (size_t)count.outputs;
+    size_t integers = 2 * (size_t)count.rows + (size_t)count.pages + (size_t)count.outputs;
     size_t bytes =
         sizeof(Step) + (size_t)count.sequences * sizeof(BatchSequence) + integers * sizeof(int32_t);
     return ROUND_UP(bytes, _Alignof(BatchOutput));
@@ -30,7 +30,8 @@ size_t step_bytes(BatchCounts count) {
 Batch step_batch_without_sampling(Step *step) {
     Batch batch = {.count = step->count, .sequences = (BatchSequence *)step->arrays};
     batch.tokens = (int32_t *)(batch.sequences + batch.count.sequences);
-    batch.page_tables = batch.tokens + batch.count.rows;
+    batch.saves = batch.tokens + batch.count.rows;
+    batch.page_tables = batch.saves + batch.count.rows;
     batch.output_rows = batch.page_tables + batch.count.pages;
     return batch;
 }

@@ -1,5 +1,6 @@
 #include "engine/weights.h"
 
+#include "common/tensor/transpose.h"
 #include "model/precision.h"
 
 #include <stdlib.h>
@@ -24,6 +25,18 @@ typedef struct {
     bool adds_one;     /* to each element of a vector */
 } Target;
 
+/* Each column of the block goes to a row of the buffer. */
+static bool write_columns(const Target *target, const WeightBlock *block, Error *err) {
+    size_t rows = (size_t)block->rows.count, columns = (size_t)target->transfer.rect.columns.count;
+    transpose(&(Transposition){rows, columns, sizeof(float), columns * sizeof(float), rows * sizeof(float)},
+              block->values, block->scratch);
+    for (size_t i = 0; i < columns; i++)
+        if (!target->backend->buffer_write(target->backend, target->buffer, (int)i, block->rows,
+                                           block->scratch + i * rows, err))
+            return false;
+    return true;
+}
+
 static bool write_block(void *context, const WeightBlock *block, Error *err) {
     const Target *target = context;
     Backend *backend = target->backend;
@@ -37,6 +50,8 @@ static bool write_block(void *context, const WeightBlock *block, Error *err) {
     TensorId tensor = target->transfer.tensor;
     if (tensor_is_vector(tensor))
         return backend->buffer_write(backend, target->buffer, tensor.expert, placed.rows, values, err);
+    if (PARTS[tensor.part].role == ROLE_NARROW)
+        return write_columns(target, &placed, err);
     Range columns = target->transfer.rect.columns;
     for (int i = 0; i < placed.rows.count; i++, values += columns.count)
         if (!backend->buffer_write(backend, target->buffer, placed.rows.begin + i, columns, values, err))
@@ -78,8 +93,8 @@ static bool load_parts(Loader *loader, Range parts, bool bias, Target *target) {
     target->adds_one = role == ROLE_NORM && loader->model->norms_add_one;
     if (!bias && (role == ROLE_MATRIX || role == ROLE_ROUTER))
         target->matrix = backend->matrix_create(backend, &shape, loader->err);
-    else if (tensor_is_vector(tensors[0]))
-        target->buffer = backend->buffer_create(backend, BUFFER_FLOAT, 1, rows, loader->err);
+    else if (tensor_is_vector(tensors[0]) || role == ROLE_NARROW)
+        target->buffer = backend->buffer_create(backend, BUFFER_FLOAT, shape.columns, rows, loader->err);
     else
         target->buffer = backend->buffer_create(backend, BUFFER_FLOAT, rows, shape.columns, loader->err);
     bool ok = target->buffer || target->matrix;
@@ -152,6 +167,75 @@ static bool load_experts(Loader *loader, Part part, Weight *out) {
     return ok;
 }
 
+/* One bundle's rows of a TRANSPOSED part, gathered as the columns of its matrix. */
+typedef struct {
+    Transposition whole;
+    char *values;
+} Transposed;
+
+static bool gather_transposed(void *context, const WeightBlock *block, Error *err) {
+    (void)err;
+    const Transposed *to = context;
+    Transposition part = to->whole;
+    part.rows = (size_t)block->rows.count;
+    transpose(&part, block->values, to->values + (size_t)block->rows.begin * part.size);
+    return true;
+}
+
+static bool load_transposed(Loader *loader, Transfer transfer, Matrix *matrix) {
+    size_t rows = (size_t)transfer.shape.rows, columns = (size_t)transfer.shape.columns;
+    size_t size = dtype_size(transfer.shape.dtype);
+    Transposed gathered = {{rows, columns, size, columns * size, rows * size}, malloc(rows * columns * size)};
+    if (!gathered.values)
+        return error_no_memory(loader->err);
+    transfer.context = &gathered;
+    transfer.write = gather_transposed;
+    WeightBlock block = {.rows = {0, transfer.shape.columns}, .values = gathered.values};
+    bool ok = stream_move(loader->stream, &transfer, loader->err) &&
+              loader->backend->matrix_write(loader->backend, matrix, &block, loader->err);
+    free(gathered.values);
+    return ok;
+}
+
+static MatrixGroup *create_alike(Loader *loader, MatrixShape shape, int count) {
+    MatrixShape *shapes = calloc((size_t)count + 1, sizeof *shapes);
+    if (!shapes) {
+        error_no_memory(loader->err);
+        return NULL;
+    }
+    for (int i = 0; i < count; i++)
+        shapes[i] = shape;
+    MatrixGroup *group = loader->backend->group_create(loader->backend, shapes, count, loader->err);
+    free(shapes);
+    return group;
+}
+
+/* Makes a matrix of each bundle's rows. */
+static bool load_bundles(Loader *loader, Part part, Weight *out) {
+    TensorId tensor = {.part = part, .layer = loader->layer};
+    if (!shard_holds(loader->model, loader->shard, tensor))
+        return true;
+    int bundles = shard_share(loader->shard, &loader->model->layers[loader->layer]).bundles.count;
+    Target target = {.backend = loader->backend};
+    Transfer *transfer = &target.transfer;
+    *transfer = (Transfer){.tensor = tensor,
+                           .rect = shard_rect(loader->model, loader->shard, tensor),
+                           .shape = shard_shape(loader->model, loader->shard, tensor, loader->dtype),
+                           .context = &target,
+                           .write = write_block};
+    int rows = transfer->rect.rows.count / MAX(bundles, 1);
+    transfer->rect.rows.count = transfer->shape.rows = rows;
+    MatrixShape turned = {.dtype = transfer->shape.dtype, .rows = transfer->shape.columns, .columns = rows};
+    out->group = create_alike(loader, part_is(part, TRANSPOSED) ? turned : transfer->shape, bundles);
+    bool ok = out->group;
+    for (int i = 0; ok && i < bundles; i++, transfer->rect.rows.begin += rows) {
+        target.matrix = out->group->members[i];
+        ok = part_is(part, TRANSPOSED) ? load_transposed(loader, *transfer, target.matrix)
+                                       : stream_move(loader->stream, transfer, loader->err);
+    }
+    return ok;
+}
+
 /* Loads the parts of the loader's layer, or else those at the model's two ends. */
 static bool load_set(Loader *loader, bool in_layer, WeightSet *out) {
     bool ok = true;
@@ -160,7 +244,9 @@ static bool load_set(Loader *loader, bool in_layer, WeightSet *out) {
             continue;
         if (part_is_per_expert(part))
             ok = load_experts(loader, part, &out->of[part]);
-        else if (!PARTS[part].stacked)
+        else if (part_is(part, BY_BUNDLE))
+            ok = load_bundles(loader, part, &out->of[part]);
+        else if (!part_is(part, STACKED))
             ok = load_stack(loader, part_stack(part), out);
     }
     return ok;

@@ -9,7 +9,7 @@
  * Q, K and V, that are alike in form all name the one matrix and the one bias that hold them. */
 typedef struct {
     Matrix *matrix;     /* for ROLE_MATRIX and ROLE_ROUTER */
-    MatrixGroup *group; /* in its place, for a part that is per expert */
+    MatrixGroup *group; /* in its place, for a part that is per expert or BY_BUNDLE */
     Buffer *values;     /* for the other roles */
     Buffer *bias;       /* it has a row for each expert, if the part is per expert */
     int first_row;      /* of the matrix, among those of the whole stack */

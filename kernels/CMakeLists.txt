@@ -1,9 +1,11 @@
-llm_library(llm_cpu SOURCES cpu/backend.c cpu/experts.c cpu/fine.c cpu/matrix.c cpu/operations.c cpu/route.c cpu/sample.c LINK llm_common)
+llm_library(llm_cpu SOURCES cpu/backend.c cpu/experts.c cpu/fine.c cpu/matrix.c cpu/mixers.c cpu/operations.c
+  cpu/selection.c cpu/route.c cpu/sample.c LINK llm_common)
 
 # Compiles the kernels once more, for one instruction set. The backend picks among them at run time.
 function(llm_cpu_isa name)
   add_library(llm_cpu_${name} OBJECT
-    cpu/isa/attention.c cpu/isa/isa.c cpu/isa/matmul_dequantize.c cpu/isa/matmul_fine.c cpu/isa/matmul_float.c
+    cpu/isa/attention.c cpu/isa/entries.c cpu/isa/entry_attention.c cpu/isa/isa.c cpu/isa/recurrent.c cpu/isa/streams.c
+    cpu/isa/matmul_dequantize.c cpu/isa/matmul_fine.c cpu/isa/matmul_float.c
     cpu/isa/matmul_fp8.c cpu/isa/matmul_integer.c cpu/isa/matmul_widened.c cpu/isa/quantize.c cpu/isa/rows.c)
   llm_strict(llm_cpu_${name})
   target_compile_options(llm_cpu_${name} PRIVATE ${ARGN})

@@ -6,34 +6,12 @@
 #pragma once
 
 #include "common/tensor/maths.h"
-#include "common/tensor/weights.h"
 #include "kernels/batch.h"
+#include "kernels/buffer.h"
+#include "kernels/mixers.h"
 
 typedef struct Backend Backend;
-typedef struct Matrix Matrix;
 typedef struct KvCache KvCache; /* of one layer */
-
-typedef enum {
-    BUFFER_FLOAT,      /* fp32: the residual stream, logits, and weights that are not matrices */
-    BUFFER_ACTIVATION, /* between operations, in a type that the backend chooses */
-    BUFFER_PARTIAL,    /* a rank's share of a sum, in a type that the backend chooses. Ranks add them up */
-} BufferKind;
-
-/* [rows][columns] in the device's memory, zero at first. Only collectives look inside. */
-typedef struct {
-    BufferKind kind;
-    void *data;
-    int rows, columns;
-    int stride; /* elements from one row to the next: `columns`, rounded up to PANEL_ROWS */
-    size_t element_size;
-} Buffer;
-
-/* One matrix for each of a layer's experts, all in one form and one allocation. */
-typedef struct {
-    int count;
-    Matrix **members;
-    void *table; /* the backend's own */
-} MatrixGroup;
 
 typedef struct {
     Dtype dtype; /* fp16 or fp32 */
@@ -55,6 +33,7 @@ typedef struct {
     BatchCounts batch;
     int context, vocabulary;
     ExpertLimits experts;
+    int widest_entry; /* that an AttendEntriesOp or a ChooseOp reads; 0 where there is neither */
 } StepLimits;
 
 /* About the most that a GPU's `prepare` allocates, for any model. */
@@ -116,6 +95,7 @@ typedef struct {
     const Buffer *frequencies;
     Buffer *angles;  /* float, twice as wide */
     float magnitude; /* multiplies them all; 0 for none */
+    int group;       /* unless it is 0, a position is first rounded down to a multiple of this */
 } AnglesOp;
 
 /* An RMS norm over all of a row's query heads together, and another over all its KV heads, though the rank
@@ -169,8 +149,16 @@ typedef struct {
         limit; /* where gated, clamps the first half from above and the second from both sides; 0 for none */
 } ActivateOp;
 
+/* values ×= sigmoid(logits). Both are activations. The logits have as many columns, or one for all. */
+typedef struct {
+    int rows;
+    Buffer *values;
+    const Buffer *logits;
+} GateOp;
+
 /* Each row chooses some experts by its logits. For each of them,
  *     output += weight × (down × activate(gate × input + gate's bias, up × input + up's bias) + down's bias).
+ * Experts with no gate have activate(up × input + up's bias) there.
  * A rank holds some units of each expert, or none, and the one with an expert's first unit adds down's bias.
  * A row whose logits are not finite comes out as NaN. */
 typedef struct {
@@ -180,8 +168,12 @@ typedef struct {
     const Buffer *correction; /* added to the scores, for the choice alone; may be NULL */
     const Buffer *scales;     /* multiply the weights; may be NULL */
 
-    const Buffer *input; /* activation */
-    const MatrixGroup *gate, *up, *down;
+    /* Float: [chosen][vocabulary]; may be NULL. With it, a row takes the experts in its token's column, and
+     * the rows are the batch's. An expert that is named twice counts twice. */
+    const Buffer *table;
+
+    const Buffer *input;                           /* activation */
+    const MatrixGroup *gate, *up, *down;           /* the first may be NULL */
     const Buffer *gate_bias, *up_bias, *down_bias; /* a row for each expert; may be NULL */
     Activation function;
     float limit; /* as in ActivateOp */
@@ -190,6 +182,31 @@ typedef struct {
     bool accumulate;
     int total_units;
 } ExpertsOp;
+
+/* Blends the residual's n streams X into a branch's input. `mix` comes as a matrix times X, and holds a [n],
+ * b [n] and M [n][n]. Each is divided by the root mean square of X, multiplied by its own of the `scales`,
+ * and has its `biases` added. Then, with e for the streams' epsilon:
+ *     merged = Σ (sigmoid(a[i]) + e) X[i]
+ *     b = 2 sigmoid(b)
+ *     M = the softmax of each row, + e. Each column is divided by its sum + e; and then, for each further
+ *         iteration, each row and each column are, in turn.
+ * b and M stay in `mix` for the SpreadOp. A `mix` of n columns has only a. All the buffers are float. */
+typedef struct {
+    int rows;
+    Streams form;
+    float norm_epsilon;
+    const Buffer *streams; /* [rows][n][hidden] */
+    Buffer *mix;
+    const Buffer *scales, *biases;
+    Buffer *merged;
+} MergeOp;
+
+/* X[j] = b[j] × branch + Σ M[i][j] X[i]. Without a `mix`, each stream becomes the branch. */
+typedef struct {
+    int rows, count;
+    Buffer *streams;
+    const Buffer *mix, *branch;
+} SpreadOp;
 
 /* Logits are made for this many rows at a time, which bounds their memory when a prompt is scored. */
 enum { LOGIT_ROWS = 64 };
@@ -208,7 +225,7 @@ struct Backend {
     /* Sets `count` adjacent elements of a float buffer's row. */
     bool (*buffer_write)(Backend *, Buffer *, int row, Range columns, const float *values, Error *);
     Matrix *(*matrix_create)(Backend *, const MatrixShape *, Error *);
-    /* The shapes differ at most in their rows, their columns and their first column. */
+    /* The shapes differ at most in their rows, their columns and their first column. There may be none. */
     MatrixGroup *(*group_create)(Backend *, const MatrixShape *shapes, int count, Error *);
     /* Several threads may write different rows at once. */
     bool (*matrix_write)(Backend *, Matrix *, const WeightBlock *, Error *);
@@ -229,7 +246,16 @@ struct Backend {
     bool (*store)(Backend *, const StoreOp *, Error *);
     bool (*attend)(Backend *, const AttendOp *, Error *);
     bool (*activate)(Backend *, const ActivateOp *, Error *);
+    bool (*gate)(Backend *, const GateOp *, Error *);
     bool (*experts)(Backend *, const ExpertsOp *, Error *);
+    bool (*recur)(Backend *, const RecurOp *, Error *);
+    bool (*place)(Backend *, const PlaceOp *, Error *);
+    bool (*matmul_heads)(Backend *, const HeadMatmulOp *, Error *);
+    bool (*compress)(Backend *, const CompressOp *, Error *);
+    bool (*choose)(Backend *, const ChooseOp *, Error *);
+    bool (*attend_entries)(Backend *, const AttendEntriesOp *, Error *);
+    bool (*merge)(Backend *, const MergeOp *, Error *);
+    bool (*spread)(Backend *, const SpreadOp *, Error *);
     /* Moves the rows of the batch's outputs to the top of the buffer. */
     bool (*keep_outputs)(Backend *, Buffer *, Error *);
     bool (*sample)(Backend *, const SampleOp *, Error *);

@@ -16,7 +16,10 @@ typedef struct {
     /* Where its page tables start in Batch.page_tables. Both are indexed by position / PAGE_TOKENS, but the
      * windowed one has entries only for the pages that the new tokens see. */
     int32_t pages[STATE_KINDS];
+    int32_t slot; /* of recurrent state, that it starts from. At position 0 it starts from zeros instead */
 } BatchSequence;
+
+enum { NO_SLOT = -1 };
 
 /* What to make of a row's logits. */
 typedef struct {
@@ -40,6 +43,10 @@ typedef struct {
 
     /* Every rank has these: */
     int32_t *tokens; /* [rows] */
+    /* [rows]: the slot that gets the recurrent state after each row, or NO_SLOT. Where the model has such
+     * state, each sequence's last row has one. It may be the slot that the sequence starts from. No slot is
+     * saved to twice in a step, or is saved to by one sequence and read by another. */
+    int32_t *saves;
     BatchSequence *sequences;
     int32_t *page_tables;
     int32_t *output_rows; /* [outputs]: the rows whose logits are wanted, in rising order */

@@ -28,6 +28,12 @@ bool model_extend_context(Model *model, int wanted) {
     return changed;
 }
 
+bool model_shares_choice(const Model *model, int layer) {
+    while (layer < model->layer_count && model->layers[layer].choice == CHOICE_ALL)
+        layer++;
+    return layer < model->layer_count && model->layers[layer].choice == CHOICE_SHARED;
+}
+
 Storage model_storage(const Model *model, TensorId tensor) {
     int exception = model->exceptions[tensor.layer][tensor.part];
     return exception ? model->other_storage[exception - 1] : model->storage[tensor.part];
@@ -69,7 +75,7 @@ Dtype model_stored_dtype(const Model *model) {
      * and more bits to some others, above all in the first layers and the last. */
     int middle = model->layer_count / 2;
     Storage up =
-        model_storage(model, (TensorId){.part = layer_up_part(&model->layers[middle]), .layer = middle});
+        model_storage(model, (TensorId){.part = layer_main_part(&model->layers[middle]), .layer = middle});
     if (up.fine.type)
         return up.dtype;
     for (int part = PART_COUNT - 1; part >= 0; part--)
@@ -78,7 +84,7 @@ Dtype model_stored_dtype(const Model *model) {
     for (int i = 0; i < MODEL_MAX_OTHER_STORAGE; i++)
         if (dtype_is_quantized(model->other_storage[i].dtype))
             return model->other_storage[i].dtype;
-    return model->storage[layer_up_part(&model->layers[0])].dtype;
+    return model->storage[layer_main_part(&model->layers[0])].dtype;
 }
 
 static bool has_block_of(const Model *model, TensorId tensor) {
@@ -86,7 +92,8 @@ static bool has_block_of(const Model *model, TensorId tensor) {
         return tensor.layer == 0 && tensor.expert == 0;
     const Layer *layer = &model->layers[tensor.layer];
     int copies = part_is_per_expert(tensor.part) ? layer->experts : 1;
-    return layer_has_block(layer, PARTS[tensor.part].block) && tensor.expert < copies;
+    return layer_has_block(layer, PARTS[tensor.part].block) && !(layer->absent & PART_BIT(tensor.part)) &&
+           tensor.expert < copies;
 }
 
 bool model_has(const Model *model, TensorId tensor) {
@@ -95,25 +102,51 @@ bool model_has(const Model *model, TensorId tensor) {
         return false;
     if (!tensor.bias)
         return part != PART_HEAD || !model->tied;
-    return PARTS[part].role == ROLE_NORM ? model->norm == NORM_LAYER : model->biases & PART_BIT(part);
+    return (PARTS[part].role == ROLE_NORM && model->norm == NORM_LAYER) || (model->biases & PART_BIT(part));
+}
+
+static int axis_length(const Model *model, const Layer *layer, Axis axis) {
+    int streams = model->streams.count, groups_pooled = 1 + layer->overlaps;
+    switch (axis) {
+    case AXIS_HIDDEN: return model->hidden;
+    case AXIS_POSITIONS: return model->context;
+    case AXIS_HEAD: return layer->head_size;
+    case AXIS_EXPERTS: return layer->experts;
+    case AXIS_CHOSEN: return model->routing.chosen;
+    case AXIS_EXPERT_INPUT: return layer->expert_latent ? layer->expert_latent : model->hidden;
+    case AXIS_TAPS: return layer->taps;
+    case AXIS_QUERY_INPUT: return layer->query_rank ? layer->query_rank : model->hidden;
+    case AXIS_LATENT: return layer->latent;
+    case AXIS_ENTRY: return layer->latent + layer->rotary_key;
+    case AXIS_BUNDLE_LATENTS: return layer->bundle * layer->latent;
+    case AXIS_GROUP: return layer->group;
+    case AXIS_POOLED: return groups_pooled * layer->latent;
+    case AXIS_INDEX_HEADS: return model->indexer.heads;
+    case AXIS_INDEX_HEAD: return model->indexer.head_size;
+    case AXIS_INDEX_QUERIES: return model->indexer.heads * model->indexer.head_size;
+    case AXIS_INDEX_KEY: return groups_pooled * model->indexer.head_size;
+    case AXIS_STREAMS: return streams;
+    case AXIS_STREAM_CHANNELS: return streams * model->hidden;
+    case AXIS_STREAM_MIX: return (2 + streams) * streams;
+    case AXIS_STREAM_SCALES: return 3;
+    case AXIS_TOKENS:
+    case AXIS_VOCABULARY: return model->vocabulary;
+    case AXIS_HEADS: return layer->heads;
+    case AXIS_QUERIES: return layer->heads * layer->head_size;
+    case AXIS_KEYS: return layer->kv_heads * layer->head_size;
+    case AXIS_MLP: return layer->mlp;
+    case AXIS_EXPERT_MLP: return layer->expert_mlp;
+    case AXIS_EXPERT_LATENT: return layer->expert_latent;
+    case AXIS_RECURRENT_KEYS: return layer->kv_heads * layer->key_size;
+    case AXIS_STILL_QUERIES: return layer->heads * (layer->head_size - layer->rotary_key);
+    case AXIS_VALUES: return layer->heads / layer_bundle(layer) * layer->value_size;
+    case AXIS_NONE: break;
+    }
+    return 1;
 }
 
 Range model_axis(const Model *model, int layer, Axis axis) {
-    const Layer *sizes = &model->layers[layer];
-    switch (axis) {
-    case AXIS_HIDDEN: return (Range){0, model->hidden};
-    case AXIS_POSITIONS: return (Range){0, model->context};
-    case AXIS_HEAD: return (Range){0, sizes->head_size};
-    case AXIS_EXPERTS: return (Range){0, sizes->experts};
-    case AXIS_HEADS: return (Range){0, sizes->heads};
-    case AXIS_VOCABULARY: return (Range){0, model->vocabulary};
-    case AXIS_QUERIES: return (Range){0, sizes->heads * sizes->head_size};
-    case AXIS_KEYS: return (Range){0, sizes->kv_heads * sizes->head_size};
-    case AXIS_MLP: return (Range){0, sizes->mlp};
-    case AXIS_EXPERT_MLP: return (Range){0, sizes->expert_mlp};
-    case AXIS_NONE: break;
-    }
-    return (Range){0, 1};
+    return (Range){0, axis_length(model, &model->layers[layer], axis)};
 }
 
 Rect model_rect(const Model *model, TensorId tensor) {
@@ -153,7 +186,8 @@ static uint64_t count_parameters(const Model *model, int experts) {
     for (int slot = 0; slot < model_tensor_slots(model); slot++) {
         TensorId tensor = model_slot_tensor(model, slot);
         bool is_copy = tensor.part == PART_VALUE && model->layers[tensor.layer].values_are_keys;
-        if (!model_has(model, tensor) || tensor.expert >= experts || is_copy)
+        if (!model_has(model, tensor) || tensor.expert >= experts || is_copy ||
+            tensor.part == PART_ROUTER_TABLE)
             continue;
         Rect whole = model_rect(model, tensor);
         count += (uint64_t)whole.rows.count * (uint64_t)whole.columns.count;

@@ -21,7 +21,7 @@ enum {
     MODEL_MAX_OTHER_STORAGE = 31,
 };
 
-typedef enum { POSITION_ROTARY, POSITION_ALIBI, POSITION_LEARNED } PositionKind;
+typedef enum { POSITION_ROTARY, POSITION_ALIBI, POSITION_LEARNED, POSITION_NONE } PositionKind;
 
 /* How a weight is held. A part is held alike in all of a layer's experts. */
 typedef struct {
@@ -32,6 +32,14 @@ typedef struct {
     FineForm fine;
     float levels[LEVELS];
 } Storage;
+
+/* What scores the earlier positions for a layer that attends to only the best of them. */
+typedef struct {
+    int heads, head_size;
+    int chosen;    /* 0 if no layer chooses */
+    NormKind norm; /* of its keys */
+    RotaryPairing pairing;
+} IndexerShape;
 
 typedef struct Family Family; /* see families/family.h */
 
@@ -48,16 +56,19 @@ typedef struct {
     int prediction_layers; /* stored after the others, to guess further tokens. They are not run */
 
     PartSet parts;  /* a layer has those of them that belong to its blocks */
-    PartSet biases; /* of matrices. A layer norm always has one, and an RMS norm never */
+    PartSet biases; /* where `norm` is NORM_LAYER, every norm has one besides */
     NormKind norm;
     float norm_epsilon;
-    bool norms_add_one; /* to their stored weights */
-    bool norms_values;  /* attention scales each head's value to a mean square of 1 */
+    float latent_epsilon; /* of the norms inside a mixer with latents */
+    bool norms_add_one;   /* to their stored weights */
+    bool norms_values;    /* attention scales each head's value to a mean square of 1 */
     PositionKind position;
     Rope ropes[MODEL_MAX_ROPES];
     Activation activation;
     float activation_limit; /* clamps a gate from above, and what it gates from both sides; 0 for none */
     Routing routing;
+    IndexerShape indexer;
+    Streams streams;
     bool parallel_residual; /* both blocks of a layer read the layer's input */
     bool tied;              /* the head is the embedding */
 
@@ -86,6 +97,9 @@ void model_set_experts(Model *model, int layer, int experts, int width);
 /* Settles the frequencies of a RoPE that follows the context's length, given --max-context or 0. Returns
  * whether they are now those of a long context, which changes short answers too. */
 bool model_extend_context(Model *model, int wanted);
+
+/* Whether the layers from `layer` on begin by reading a choice that an earlier layer's indexer made. */
+bool model_shares_choice(const Model *model, int layer);
 
 bool storage_is_same(const Storage *a, const Storage *b);
 

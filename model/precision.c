@@ -48,10 +48,13 @@ static Dtype table_dtype(const Model *model, Part part) {
 Storage precision_form(const Model *model, TensorId tensor, Dtype dtype) {
     if (!dtype_is_quantized(dtype))
         return (Storage){.dtype = dtype};
+    if (part_is(tensor.part, TRANSPOSED))
+        return (Storage){.dtype = DTYPE_FP16};
     Storage stored = model_storage(model, tensor);
     bool is_table = !part_is_in_layer(tensor.part);
     Storage form = {.dtype = dtype == model_stored_dtype(model) ? natural_dtype(stored.dtype)
                              : is_table                         ? table_dtype(model, tensor.part)
+                             : part_is(tensor.part, DELICATE)   ? DTYPE_FP16
                                                                 : dtype};
     if (form.dtype == stored.dtype)
         return stored;

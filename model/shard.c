@@ -21,16 +21,26 @@ static Range units_to_indices(Range units, int unit, int total) {
     return (Range){begin, end - begin};
 }
 
+static Range times(Range range, int factor) {
+    return (Range){range.begin * factor, range.count * factor};
+}
+
+static Range deal_columns(const Shard *shard, int columns) {
+    Range units = deal_backwards(CEIL_DIV(columns, MLP_UNIT), shard->peers.count, shard->place);
+    return units_to_indices(units, MLP_UNIT, columns);
+}
+
 LayerShare shard_share(const Shard *shard, const Layer *layer) {
-    int width = shard->peers.count;
-    LayerShare share = {.heads = range_deal(layer->heads, width, shard->place)};
+    int width = shard->peers.count, bundle = layer_bundle(layer);
+    LayerShare share = {.bundles = range_deal(layer->heads / bundle, width, shard->place),
+                        .mlp = deal_columns(shard, layer->mlp),
+                        .expert_latent = deal_columns(shard, layer->expert_latent)};
+    share.heads = times(share.bundles, bundle);
     if (share.heads.count > 0) {
         int group = layer->heads / layer->kv_heads, first = share.heads.begin / group;
         share.kv_heads = (Range){first, CEIL_DIV(share.heads.begin + share.heads.count, group) - first};
         share.copies_first_kv_head = share.heads.begin % group != 0;
     }
-    Range mlp_units = deal_backwards(CEIL_DIV(layer->mlp, MLP_UNIT), width, shard->place);
-    share.mlp = units_to_indices(mlp_units, MLP_UNIT, layer->mlp);
     int expert_units = CEIL_DIV(CEIL_DIV(layer->expert_mlp, MLP_UNIT), width);
     share.widest_expert = MIN(expert_units * MLP_UNIT, layer->expert_mlp);
     return share;
@@ -46,7 +56,10 @@ Range shard_expert_columns(const Shard *shard, const Layer *layer, int expert) {
 }
 
 Range shard_heads(const Model *model, const Shard *shard) {
-    return shard_share(shard, &model->layers[shard->layers.begin]).heads;
+    int layer = shard->layers.begin;
+    while (model->layers[layer].mixer == BLOCK_NONE && range_has(shard->layers, layer + 1))
+        layer++;
+    return shard_share(shard, &model->layers[layer]).heads;
 }
 
 Shard shard_in_stage(const Model *model, Shard stage, int place) {
@@ -62,17 +75,18 @@ Shard shard_of_everything(const Model *model) {
     return shard_in_stage(model, stage, 0);
 }
 
-static Range channels_of(const Layer *layer, Range heads) {
-    return (Range){heads.begin * layer->head_size, heads.count * layer->head_size};
-}
-
 static Range shard_axis(const Model *model, const Shard *shard, TensorId tensor, Axis axis) {
     const Layer *sizes = &model->layers[tensor.layer];
     switch (axis) {
     case AXIS_VOCABULARY: return shard->vocabulary;
     case AXIS_HEADS: return shard_share(shard, sizes).heads;
-    case AXIS_QUERIES: return channels_of(sizes, shard_share(shard, sizes).heads);
-    case AXIS_KEYS: return channels_of(sizes, shard_share(shard, sizes).kv_heads);
+    case AXIS_QUERIES: return times(shard_share(shard, sizes).heads, sizes->head_size);
+    case AXIS_KEYS: return times(shard_share(shard, sizes).kv_heads, sizes->head_size);
+    case AXIS_RECURRENT_KEYS: return times(shard_share(shard, sizes).kv_heads, sizes->key_size);
+    case AXIS_STILL_QUERIES:
+        return times(shard_share(shard, sizes).heads, sizes->head_size - sizes->rotary_key);
+    case AXIS_VALUES: return times(shard_share(shard, sizes).bundles, sizes->value_size);
+    case AXIS_EXPERT_LATENT: return shard_share(shard, sizes).expert_latent;
     case AXIS_MLP: return shard_share(shard, sizes).mlp;
     case AXIS_EXPERT_MLP: return shard_expert_columns(shard, sizes, tensor.expert);
     default: return model_axis(model, tensor.layer, axis);
@@ -87,7 +101,9 @@ Rect shard_rect(const Model *model, const Shard *shard, TensorId tensor) {
 int plan_unit(const Model *model, TensorId tensor) {
     switch (tensor_columns(tensor)) {
     case AXIS_QUERIES: return model->layers[tensor.layer].head_size;
+    case AXIS_VALUES: return model->layers[tensor.layer].value_size;
     case AXIS_MLP:
+    case AXIS_EXPERT_LATENT:
     case AXIS_EXPERT_MLP: return MLP_UNIT;
     default: return 0;
     }

@@ -18,7 +18,8 @@ typedef struct {
 /* A rank's share of one layer. */
 typedef struct {
     Range heads, kv_heads; /* a KV head is copied to every rank that has one of its queries */
-    Range mlp;
+    Range bundles;         /* of those heads */
+    Range mlp, expert_latent;
     bool copies_first_kv_head; /* an earlier rank has it too */
     int widest_expert;         /* the most columns that it has of any */
 } LayerShare;
@@ -37,7 +38,7 @@ LayerShare shard_share(const Shard *shard, const Layer *layer);
 /* The columns that a rank has of one expert. */
 Range shard_expert_columns(const Shard *shard, const Layer *layer, int expert);
 
-/* For a summary of the plan: the heads that a rank has of its first layer. */
+/* For a summary of the plan: the heads that a rank has of its first mixer. */
 Range shard_heads(const Model *model, const Shard *shard);
 
 /* The part of a tensor that a rank holds if its stage uses it. */

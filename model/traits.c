@@ -26,6 +26,28 @@ void traits_add_digest(Traits *traits, const char *name, uint64_t digest) {
     add(traits, name, DIGEST, digest);
 }
 
+/* A size of 0 is left out, so that a model's digest stays as it is when layers gain a kind of size. */
+static uint64_t mix_further_sizes(uint64_t digest, const Layer *layer) {
+    uint64_t sizes[] = {(uint64_t)layer->absent,
+                        (uint64_t)(layer->absent >> 64),
+                        layer->rule,
+                        (uint64_t)layer->key_size,
+                        (uint64_t)layer->taps,
+                        (uint64_t)layer->query_rank,
+                        (uint64_t)layer->latent,
+                        (uint64_t)layer->rotary_key,
+                        (uint64_t)layer->bundle,
+                        (uint64_t)layer->value_size,
+                        layer->choice,
+                        (uint64_t)layer->group,
+                        layer->overlaps,
+                        (uint64_t)layer->expert_latent};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        if (sizes[i])
+            digest = random_mix(random_mix(digest, i), sizes[i]);
+    return digest;
+}
+
 static void add_sizes(Traits *traits, const Model *model) {
     add(traits, "layers", "%d", model->layer_count);
     add(traits, "hidden size", "%d", model->hidden);
@@ -38,6 +60,7 @@ static void add_sizes(Traits *traits, const Model *model) {
                        layer->mlp,        layer->experts, layer->expert_mlp};
         for (size_t i = 0; i < COUNT_OF(shape); i++)
             digest = random_mix(digest, (uint64_t)shape[i]);
+        digest = mix_further_sizes(digest, layer);
     }
     traits_add_digest(traits, "shapes of the layers", digest);
     add(traits, "vocabulary", "%d", model->vocabulary);
@@ -53,7 +76,9 @@ static uint64_t rope_digest(const Rope *rope) {
 
 static void add_positions(Traits *traits, const Model *model) {
     if (model->position != POSITION_ROTARY) {
-        add(traits, "positions", "%s", model->position == POSITION_ALIBI ? "ALiBi" : "learned");
+        static const char *const NAMES[] = {
+            [POSITION_ALIBI] = "ALiBi", [POSITION_LEARNED] = "learned", [POSITION_NONE] = "none"};
+        add(traits, "positions", "%s", NAMES[model->position]);
         return;
     }
     uint64_t of_ropes[MODEL_MAX_ROPES], digest = 0;
@@ -79,12 +104,25 @@ static void add_attention(Traits *traits, const Model *model) {
         model->layers[0].attention_scale, model->layers[model->layer_count - 1].attention_scale);
 }
 
+static void add_latents_and_streams(Traits *traits, const Model *model) {
+    const IndexerShape *indexer = &model->indexer;
+    if (model->latent_epsilon != 0)
+        add(traits, "latents' norm", "epsilon %.9g", model->latent_epsilon);
+    if (indexer->chosen)
+        add(traits, "indexer", "chooses %d with %d heads of %d channels, which rotate in %s", indexer->chosen,
+            indexer->heads, indexer->head_size, indexer->pairing == ROTARY_HALVES ? "halves" : "pairs");
+    if (model->streams.count)
+        add(traits, "residual streams", "%d, %d iterations, epsilon %.9g", model->streams.count,
+            model->streams.iterations, model->streams.epsilon);
+}
+
 static void add_routing(Traits *traits, const Routing *routing) {
+    static const char *const SCORINGS[] = {
+        [SCORE_SOFTMAX] = "softmax", [SCORE_SIGMOID] = "sigmoid", [SCORE_ROOT_SOFTPLUS] = "root of softplus"};
     add(traits, "experts chosen", "%d, from %d of %d groups", routing->chosen, routing->kept_groups,
         routing->groups);
-    add(traits, "experts' weights", "%s of %.9g x, %s, times %.9g",
-        routing->scoring == SCORE_SOFTMAX ? "softmax" : "sigmoid", routing->logit_scale,
-        routing->normalized ? "normalized" : "not normalized", routing->weight_scale);
+    add(traits, "experts' weights", "%s of %.9g x, %s, times %.9g", SCORINGS[routing->scoring],
+        routing->logit_scale, routing->normalized ? "normalized" : "not normalized", routing->weight_scale);
 }
 
 static void add_multipliers(Traits *traits, const Model *model) {
@@ -95,11 +133,9 @@ static void add_multipliers(Traits *traits, const Model *model) {
 }
 
 Traits traits_of_maths(const Model *model) {
-    static const char *const ACTIVATIONS[] = {[ACTIVATION_SILU] = "silu",
-                                              [ACTIVATION_GELU_ERF] = "gelu",
-                                              [ACTIVATION_GELU_TANH] = "gelu_new",
-                                              [ACTIVATION_RELU] = "relu",
-                                              [ACTIVATION_OSS] = "gpt-oss's"};
+    static const char *const ACTIVATIONS[] = {
+        [ACTIVATION_SILU] = "silu", [ACTIVATION_GELU_ERF] = "gelu", [ACTIVATION_GELU_TANH] = "gelu_new",
+        [ACTIVATION_RELU] = "relu", [ACTIVATION_OSS] = "gpt-oss's", [ACTIVATION_RELU_SQUARED] = "relu2"};
     Traits traits = {0};
     add_sizes(&traits, model);
     add(&traits, "activation", "%s", ACTIVATIONS[model->activation]);
@@ -111,6 +147,7 @@ Traits traits_of_maths(const Model *model) {
     add_attention(&traits, model);
     add_routing(&traits, &model->routing);
     add_multipliers(&traits, model);
+    add_latents_and_streams(&traits, model);
     return traits;
 }
 

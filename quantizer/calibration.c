@@ -37,7 +37,8 @@ static float *residual_row(const Run *run, int row) {
     return run->residual + (size_t)(run->first_token + row) * (size_t)run->model->hidden;
 }
 
-static bool receive_residual(Collectives *collectives, Buffer *buffer, int rows, Error *err) {
+static bool receive_residual(Collectives *collectives, Handover handover, int rows, Error *err) {
+    const Buffer *buffer = handover.buffers[0];
     (void)err;
     for (int row = 0; row < rows; row++)
         memcpy(buffer_row(buffer, row), residual_row((Run *)collectives, row),
@@ -45,7 +46,8 @@ static bool receive_residual(Collectives *collectives, Buffer *buffer, int rows,
     return true;
 }
 
-static bool send_residual(Collectives *collectives, const Buffer *buffer, int rows, Error *err) {
+static bool send_residual(Collectives *collectives, Handover handover, int rows, Error *err) {
+    const Buffer *buffer = handover.buffers[0];
     (void)err;
     for (int row = 0; row < rows; row++)
         memcpy(residual_row((Run *)collectives, row), buffer_row(buffer, row),

@@ -110,23 +110,30 @@ static bool gather_logits(Collectives *collectives, Buffer *logits, int rows, Er
     return ok;
 }
 
-static bool receive_residual(Collectives *collectives, Buffer *residual, int rows, Error *err) {
+static bool receive_residual(Collectives *collectives, Handover handover, int rows, Error *err) {
     const Pipeline *pipeline = (Pipeline *)collectives;
-    Message message = rows_message(residual, rows, (Range){0, residual->stride}, TAG_RESIDUAL,
-                                   "the previous stage's output");
-    bool ok =
-        delivery_receive(pipeline->world, upstream_of(pipeline->plan, pipeline->world->rank), &message, err);
-    MPI_Type_free(&message.type);
+    int upstream = upstream_of(pipeline->plan, pipeline->world->rank);
+    bool ok = true;
+    for (int i = 0; ok && i < handover.count; i++) {
+        const Buffer *buffer = handover.buffers[i];
+        Message message = rows_message(buffer, rows, (Range){0, buffer->stride}, TAG_RESIDUAL,
+                                       "the previous stage's output");
+        ok = delivery_receive(pipeline->world, upstream, &message, err);
+        MPI_Type_free(&message.type);
+    }
     return ok;
 }
 
-static bool send_residual(Collectives *collectives, const Buffer *residual, int rows, Error *err) {
+static bool send_residual(Collectives *collectives, Handover handover, int rows, Error *err) {
     Pipeline *pipeline = (Pipeline *)collectives;
-    Message message = rows_message(residual, rows, (Range){0, residual->stride}, TAG_RESIDUAL,
-                                   "the next stage's call for work");
-    bool ok =
-        pipeline_pass_step(pipeline, err) && send_downstream(pipeline, next_stage(pipeline), &message, err);
-    MPI_Type_free(&message.type);
+    bool ok = pipeline_pass_step(pipeline, err);
+    for (int i = 0; ok && i < handover.count; i++) {
+        const Buffer *buffer = handover.buffers[i];
+        Message message = rows_message(buffer, rows, (Range){0, buffer->stride}, TAG_RESIDUAL,
+                                       "the next stage's call for work");
+        ok = send_downstream(pipeline, next_stage(pipeline), &message, err);
+        MPI_Type_free(&message.type);
+    }
     return ok;
 }
 
@@ -146,24 +153,28 @@ static bool gpu_gather_logits(Collectives *collectives, Buffer *logits, int rows
            gpu->plugin->collectives->gather(gpu->backend, logits, rows, pipeline->vocabularies, err);
 }
 
-static bool gpu_receive_residual(Collectives *collectives, Buffer *residual, int rows, Error *err) {
+static bool gpu_receive_residual(Collectives *collectives, Handover handover, int rows, Error *err) {
     const Pipeline *pipeline = (Pipeline *)collectives;
     const RankGpu *gpu = pipeline->gpu;
     int upstream = upstream_of(pipeline->plan, pipeline->world->rank);
-    return gpu->plugin->collectives->receive(gpu->backend, residual, rows, upstream, err);
+    bool ok = true;
+    for (int i = 0; ok && i < handover.count; i++)
+        ok = gpu->plugin->collectives->receive(gpu->backend, handover.buffers[i], rows, upstream, err);
+    return ok;
 }
 
 /* The next stage takes the step only when it has finished its last, so the GPU starts first. That wait must
  * be in MPI and not in NCCL: the last stage may be sending results, which move only while rank 0 calls MPI.
  */
-static bool gpu_send_residual(Collectives *collectives, const Buffer *residual, int rows, Error *err) {
+static bool gpu_send_residual(Collectives *collectives, Handover handover, int rows, Error *err) {
     Pipeline *pipeline = (Pipeline *)collectives;
     const RankGpu *gpu = pipeline->gpu;
     Range ranks = next_stage(pipeline);
     bool ok = gpu->plugin->launch(gpu->backend, err) && send_step(pipeline, ranks, true, err);
-    for (int rank = ranks.begin; ok && rank < ranks.begin + ranks.count; rank++)
-        ok = upstream_of(pipeline->plan, rank) != pipeline->world->rank ||
-             gpu->plugin->collectives->send(gpu->backend, residual, rows, rank, err);
+    for (int i = 0; i < handover.count; i++)
+        for (int rank = ranks.begin; ok && rank < ranks.begin + ranks.count; rank++)
+            ok = upstream_of(pipeline->plan, rank) != pipeline->world->rank ||
+                 gpu->plugin->collectives->send(gpu->backend, handover.buffers[i], rows, rank, err);
     return ok;
 }
 
@@ -189,8 +200,8 @@ static bool use_gpus(Pipeline *pipeline, Error *err) {
     }
 TRACED(all_reduce, ACTIVITY_ALL_REDUCE, Buffer *)
 TRACED(gather_logits, ACTIVITY_GATHER, Buffer *)
-TRACED(receive_residual, ACTIVITY_RECEIVE, Buffer *)
-TRACED(send_residual, ACTIVITY_SEND, const Buffer *)
+TRACED(receive_residual, ACTIVITY_RECEIVE, Handover)
+TRACED(send_residual, ACTIVITY_SEND, Handover)
 
 static void use_trace(Pipeline *pipeline) {
     Collectives *table = &pipeline->collectives;

@@ -106,7 +106,7 @@ static Whole find_whole(const Fitter *fitter, TensorId tensor, const char *spell
 }
 
 static Whole find_own_whole(const Fitter *fitter, TensorId tensor) {
-    const char *ending = PARTS[tensor.part].role == ROLE_VECTOR ? "" : tensor.bias ? ".bias" : ".weight";
+    const char *ending = part_has_bare_name(tensor.part) ? "" : tensor.bias ? ".bias" : ".weight";
     return find_whole(fitter, tensor, spellings_of(fitter->model, tensor), ending);
 }
 

@@ -27,7 +27,7 @@ typedef struct {
 static const char *suffix_of(TensorId tensor, bool stacked) {
     if (stacked)
         return tensor.bias ? "_bias" : "";
-    return PARTS[tensor.part].role == ROLE_VECTOR ? "" : tensor.bias ? ".bias" : ".weight";
+    return part_has_bare_name(tensor.part) ? "" : tensor.bias ? ".bias" : ".weight";
 }
 
 static Module module_of(const Indexer *indexer, TensorId tensor, const Found *found) {
@@ -177,7 +177,7 @@ bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Err
         if (!model_has(model, tensor)) {
             TensorId weight = tensor;
             weight.bias = false;
-            bool could_have_bias = model_has(model, weight) && PARTS[tensor.part].role != ROLE_VECTOR;
+            bool could_have_bias = model_has(model, weight) && !part_has_bare_name(tensor.part);
             if (could_have_bias && !refuse_bias(&indexer, tensor))
                 return false;
             continue;

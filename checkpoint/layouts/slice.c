@@ -13,11 +13,41 @@ RowOrder slice_gate_up_order(GateUpOrder order) {
     return ORDERS[order];
 }
 
+static const Fusion *find_fusion(const Model *model, Part part) {
+    const Fusion *fusions = model->family->names->fusions;
+    for (const Fusion *fusion = fusions; fusion < fusions + MOST_FUSIONS; fusion++)
+        for (int i = 0; i < fusion->count; i++)
+            if (fusion->parts[i] == part)
+                return fusion;
+    return NULL;
+}
+
+static RowRuns fused_runs(const Model *model, TensorId tensor) {
+    const Fusion *fusion = find_fusion(model, tensor.part);
+    const Layer *layer = &model->layers[tensor.layer];
+    int shares = fusion->by == FUSED_BY_HEAD      ? layer->heads
+                 : fusion->by == FUSED_BY_KV_HEAD ? layer->kv_heads
+                                                  : 1;
+    RowRuns runs = {.step = 1};
+    for (int i = 0; i < fusion->count; i++) {
+        int rows = model_axis(model, tensor.layer, PARTS[fusion->parts[i]].rows).count / shares;
+        if (fusion->parts[i] == tensor.part) {
+            runs.first = runs.period;
+            runs.length = rows;
+        }
+        runs.period += rows;
+    }
+    runs.stored = runs.period * shares;
+    return runs;
+}
+
 RowOrder slice_family_order(const Model *model, Part part) {
     static const RowOrder ORDERS[] = {[QKV_APART] = ROWS_PLAIN,
                                       [QKV_STACKED] = ROWS_QKV_STACKED,
                                       [QKV_PER_HEAD] = ROWS_QKV_GROUPED,
                                       [QKV_FOUR_BLOCKS] = ROWS_QKV_FOUR_BLOCKS};
+    if (find_fusion(model, part))
+        return ROWS_FUSED;
     if (part == PART_GATE || part == PART_UP)
         return slice_gate_up_order(model->family->gate_up);
     return PARTS_QKV & PART_BIT(part) ? ORDERS[model->family->qkv] : ROWS_PLAIN;
@@ -26,6 +56,8 @@ RowOrder slice_family_order(const Model *model, Part part) {
 RowRuns slice_runs(const Model *model, TensorId tensor, RowOrder order, int rows) {
     Part part = tensor.part;
     bool is_up = part == PART_UP || part == PART_EXPERT_UP;
+    if (order == ROWS_FUSED)
+        return fused_runs(model, tensor);
     if (order == ROWS_GATE_UP)
         return (RowRuns){2 * (int64_t)rows, is_up ? rows : 0, rows, 0, 1};
     if (order == ROWS_GATE_UP_INTERLEAVED)

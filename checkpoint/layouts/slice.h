@@ -9,6 +9,7 @@ typedef enum {
     ROWS_ADJACENT_PAIRS,      /* a head's rows i and i + half are its rows 2i and 2i + 1 */
     ROWS_GATE_UP,             /* [gate, up][row] */
     ROWS_GATE_UP_INTERLEAVED, /* [row][gate, up] */
+    ROWS_FUSED,               /* as one of the family's Fusions says */
     ROWS_QKV_STACKED,         /* [q, k, v][head][channel] */
     ROWS_QKV_GROUPED,         /* [KV head][its q heads, k, v][channel] */
     ROWS_QKV_INTERLEAVED,     /* [head][channel][q, k, v] */

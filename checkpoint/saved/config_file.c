@@ -57,11 +57,9 @@ static void set_rope(json_t *config, const Model *model) {
 
 /* The keys that a layout with no config.json of its own can give. */
 static json_t *make_config(const Model *model) {
-    static const char *const ACTIVATIONS[] = {[ACTIVATION_SILU] = "silu",
-                                              [ACTIVATION_GELU_ERF] = "gelu",
-                                              [ACTIVATION_GELU_TANH] = "gelu_new",
-                                              [ACTIVATION_RELU] = "relu",
-                                              [ACTIVATION_OSS] = "silu"};
+    static const char *const ACTIVATIONS[] = {
+        [ACTIVATION_SILU] = "silu", [ACTIVATION_GELU_ERF] = "gelu", [ACTIVATION_GELU_TANH] = "gelu_new",
+        [ACTIVATION_RELU] = "relu", [ACTIVATION_OSS] = "silu",      [ACTIVATION_RELU_SQUARED] = "relu2"};
     const Family *family = model->family;
     json_t *config = json_pack(
         "{s:s, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:b}", "model_type", family->model_type,

@@ -1,20 +1,25 @@
 /* Causal attention, with grouped queries. A rank computes whole heads, and each head is a unit of the sum. */
 #include "engine/blocks/block.h"
 
+enum { QKV, ATTENDED, SQUARES, GATES };
+
 static BlockNeeds needs(const Model *model, const Layer *layer, LayerShare share) {
     bool has_wide_norms = model->parts & PART_BIT(PART_WIDE_QUERY_NORM);
+    bool has_gate = model->parts & PART_BIT(PART_ATTENTION_GATE);
     int queries = share.heads.count * layer->head_size, keys = share.kv_heads.count * layer->head_size;
-    return (BlockNeeds){.buffers = {{BUFFER_ACTIVATION, queries + 2 * keys},
-                                    {BUFFER_ACTIVATION, queries},
-                                    {BUFFER_PARTIAL, layer->heads + layer->kv_heads}},
-                        .buffer_count = has_wide_norms ? 3 : 2,
-                        .widest_input = queries,
-                        .has_cache = true,
-                        .kv_heads = share.kv_heads.count,
-                        .head_size = layer->head_size,
-                        .state = layer->window ? STATE_WINDOWED : STATE_PAGED,
-                        .window = layer->window,
-                        .units = layer->heads};
+    return (BlockNeeds){
+        .buffers = {[QKV] = {BUFFER_ACTIVATION, queries + 2 * keys},
+                    [ATTENDED] = {BUFFER_ACTIVATION, queries},
+                    [SQUARES] = {BUFFER_PARTIAL, has_wide_norms ? layer->heads + layer->kv_heads : 0},
+                    [GATES] = {BUFFER_ACTIVATION, has_gate ? queries : 0}},
+        .buffer_count = 4,
+        .widest_input = queries,
+        .has_cache = true,
+        .kv_heads = share.kv_heads.count,
+        .head_size = layer->head_size,
+        .state = layer->window ? STATE_WINDOWED : STATE_PAGED,
+        .window = layer->window,
+        .units = layer->heads};
 }
 
 /* The constants are ALiBi's slopes, where the model has them. */
@@ -31,14 +36,14 @@ static bool prepare(const Pass *pass, LayerBlock *block, Error *err) {
 
 static void normalize_across_heads(Pass *pass, const LayerBlock *block) {
     const Weight *weights = block->weights->of;
-    WideNormOp op = {.qkv = block->buffers[0],
+    WideNormOp op = {.qkv = block->buffers[QKV],
                      .head_size = block->layer->head_size,
                      .heads = block->share.heads,
                      .kv_heads = block->share.kv_heads,
                      .all_heads = block->layer->heads,
                      .all_kv_heads = block->layer->kv_heads,
                      .copies_first_kv_head = block->share.copies_first_kv_head,
-                     .squares = block->buffers[2],
+                     .squares = block->buffers[SQUARES],
                      .query_norm = weights[PART_WIDE_QUERY_NORM].values,
                      .key_norm = weights[PART_WIDE_KEY_NORM].values,
                      .epsilon = pass->model->norm_epsilon};
@@ -50,8 +55,8 @@ static void normalize_across_heads(Pass *pass, const LayerBlock *block) {
 static void run(Pass *pass, const LayerBlock *block) {
     const Layer *layer = block->layer;
     const Weight *weights = block->weights->of;
-    Buffer *qkv = block->buffers[0];      /* [rows][the rank's queries, then its keys, then its values] */
-    Buffer *attended = block->buffers[1]; /* [rows][the rank's heads][head_size] */
+    Buffer *qkv = block->buffers[QKV]; /* [rows][the rank's queries, then its keys, then its values] */
+    Buffer *attended = block->buffers[ATTENDED]; /* [rows][the rank's heads][head_size] */
     Range heads = block->share.heads;
     int group = layer->heads / layer->kv_heads;
 
@@ -67,6 +72,8 @@ static void run(Pass *pass, const LayerBlock *block) {
              .group_offset = heads.begin % group, .cache = block->cache, .scale = layer->attention_scale,
              .window = layer->window, .slopes = block->constants, .sinks = weights[PART_SINKS].values,
              .output = attended);
+    if (weights[PART_ATTENTION_GATE].matrix)
+        pass_gate(pass, block->weights, PART_ATTENTION_GATE, block->buffers[GATES], attended);
     if (block->is_last_mixer)
         pass_keep_outputs(pass, attended);
     block_contribute(pass, block, attended);

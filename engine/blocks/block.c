@@ -1,14 +1,17 @@
 #include "engine/blocks/block.h"
 
 const BlockType *block_type(BlockKind kind) {
-    static const BlockType *const TYPES[] = {
-        [BLOCK_ATTENTION] = &ATTENTION_BLOCK, [BLOCK_MLP] = &MLP_BLOCK, [BLOCK_EXPERTS] = &EXPERTS_BLOCK};
+    static const BlockType *const TYPES[] = {[BLOCK_ATTENTION] = &ATTENTION_BLOCK,
+                                             [BLOCK_RECURRENT] = &RECURRENT_BLOCK,
+                                             [BLOCK_LATENT] = &LATENT_BLOCK,
+                                             [BLOCK_COMPRESSED] = &COMPRESSED_BLOCK,
+                                             [BLOCK_MLP] = &MLP_BLOCK,
+                                             [BLOCK_EXPERTS] = &EXPERTS_BLOCK};
     return TYPES[kind];
 }
 
 const Buffer *block_last_bias(const LayerBlock *block) {
-    Part part = block->type->last_matrix;
-    return part != NO_PART ? block->weights->of[part].bias : NULL;
+    return block->weights->of[block->type->last_matrix].bias;
 }
 
 const Weight *block_output_norm(const LayerBlock *block) {

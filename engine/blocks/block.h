@@ -5,7 +5,7 @@
 
 #include "engine/pass.h"
 
-enum { BLOCK_BUFFERS = 3 };
+enum { BLOCK_BUFFERS = 11, BLOCK_ENTRY_CACHES = 5 };
 
 /* It has a row for each of a step's. */
 typedef struct {
@@ -13,17 +13,30 @@ typedef struct {
     int columns;
 } BufferNeed;
 
+/* An EntryCache. */
+typedef struct {
+    StateKind kind;
+    int channels; /* 0 for none */
+    int group;
+} EntryNeed;
+
 /* What a block needs on one rank, besides its weights. */
 typedef struct {
     BufferNeed buffers[BLOCK_BUFFERS];
     int buffer_count;
     int widest_input; /* of its matrices, leaving out those that read the normed input */
     ExpertLimits experts;
-    bool has_cache; /* and then it keeps keys and values for: */
+    int units; /* that all ranks together add into a row of the partial */
+
+    /* What it keeps from step to step: */
+    bool has_cache; /* of keys and values, for: */
     int kv_heads, head_size;
     StateKind state;
-    int window; /* the positions that STATE_WINDOWED keeps */
-    int units;  /* that all ranks together add into a row of the partial */
+    EntryNeed entries[BLOCK_ENTRY_CACHES];
+    int widest_entry;  /* of those that it attends to or chooses among */
+    int window;        /* the positions that STATE_WINDOWED keeps */
+    bool is_recurrent; /* and then each slot has: */
+    int recent_floats, state_floats;
 } BlockNeeds;
 
 typedef struct BlockType BlockType;
@@ -34,9 +47,11 @@ typedef struct {
     const Layer *layer;
     LayerShare share;
     const WeightSet *weights;
-    Buffer *buffers[BLOCK_BUFFERS]; /* layers of one shape share them */
+    Buffer *buffers[BLOCK_BUFFERS]; /* the same block of another layer may use them too */
     KvCache *cache;
-    Buffer *constants; /* whatever `prepare` made */
+    EntryCache entries[BLOCK_ENTRY_CACHES];
+    Buffer *recent, *states; /* as in RecurOp */
+    Buffer *constants;       /* whatever `prepare` made */
 
     int total_units;    /* of all the blocks of its layer */
     bool accumulates;   /* the partial already holds an earlier block's output */
@@ -54,7 +69,8 @@ struct BlockType {
     void (*run)(Pass *, const LayerBlock *);
 };
 
-extern const BlockType ATTENTION_BLOCK, MLP_BLOCK, EXPERTS_BLOCK;
+extern const BlockType ATTENTION_BLOCK, RECURRENT_BLOCK, LATENT_BLOCK, COMPRESSED_BLOCK, MLP_BLOCK,
+    EXPERTS_BLOCK;
 
 /* `kind` is one that layers are made of. */
 const BlockType *block_type(BlockKind kind);

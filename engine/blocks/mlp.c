@@ -8,8 +8,9 @@ static bool is_gated(const Model *model) {
 static BlockNeeds needs(const Model *model, const Layer *layer, LayerShare share) {
     int columns = share.mlp.count;
     return (BlockNeeds){.buffers = {{BUFFER_ACTIVATION, is_gated(model) ? 2 * columns : columns},
-                                    {BUFFER_ACTIVATION, columns}},
-                        .buffer_count = 2,
+                                    {BUFFER_ACTIVATION, columns},
+                                    {BUFFER_ACTIVATION, model->parts & PART_BIT(PART_MLP_WEIGHT) ? 1 : 0}},
+                        .buffer_count = 3,
                         .widest_input = columns,
                         .units = CEIL_DIV(layer->mlp, MLP_UNIT)};
 }
@@ -22,6 +23,8 @@ static void run(Pass *pass, const LayerBlock *block) {
     PASS_RUN(pass, activate, ActivateOp, .rows = pass->rows, .function = pass->model->activation,
              .gated = is_gated(pass->model), .input = expanded, .output = activated,
              .limit = pass->model->activation_limit);
+    if (block->weights->of[PART_MLP_WEIGHT].matrix)
+        pass_gate(pass, block->weights, PART_MLP_WEIGHT, block->buffers[2], activated);
     block_contribute(pass, block, activated);
 }
 

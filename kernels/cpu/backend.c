@@ -38,7 +38,9 @@ static bool allocate_rows(Cpu *cpu, BufferKind kind, int rows, int columns, Buff
                     .rows = rows,
                     .columns = columns,
                     .stride = ROUND_UP(columns, PANEL_ROWS),
-                    .element_size = kind == BUFFER_PARTIAL ? sizeof(double) : sizeof(float)};
+                    .element_size = kind == BUFFER_PARTIAL ? sizeof(double)
+                                    : kind == BUFFER_HALF  ? sizeof(uint16_t)
+                                                           : sizeof(float)};
     out->data = allocate(cpu, (size_t)rows * (size_t)out->stride, out->element_size, err);
     return out->data;
 }
@@ -171,13 +173,25 @@ static bool prepare_experts(Cpu *cpu, ExpertLimits limits, int rows, Error *err)
     return ok;
 }
 
+static bool prepare_entries(Cpu *cpu, int widest_entry, Error *err) {
+    bool ok = true;
+    for (ThreadScratch *own = cpu->scratch; ok && own < cpu->scratch + pool_threads(cpu->pool); own++) {
+        own->head_groups =
+            allocate(cpu, HEAD_BAND_ROWS * (size_t)cpu->most_groups, cpu->kernels->group_bytes, err);
+        ok = own->head_groups && ALLOCATE(own->entries, entry_scratch_floats(widest_entry)) &&
+             ALLOCATE(own->head_products, HEAD_BAND_ROWS * HEAD_SPAN);
+    }
+    return ok;
+}
+
 static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
     Cpu *cpu = (Cpu *)backend;
     int rows = limits->batch.rows, threads = pool_threads(cpu->pool);
     int tokens = ROUND_UP(limits->vocabulary, LANES);
     cpu->groups = allocate(cpu, (size_t)rows * (size_t)cpu->most_groups, cpu->kernels->group_bytes, err);
     bool ok = cpu->groups && ALLOCATE(cpu->positions, rows) && ALLOCATE(cpu->runs, rows) &&
-              ALLOCATE(cpu->results, limits->batch.results) && ALLOCATE(cpu->scratch, threads);
+              ALLOCATE(cpu->run_of_row, rows) && ALLOCATE(cpu->results, limits->batch.results) &&
+              ALLOCATE(cpu->scratch, threads);
     for (int thread = 0; ok && thread < threads; thread++) {
         SampleScratch *sample = &cpu->scratch[thread].sample;
         ok = ALLOCATE(cpu->scratch[thread].scores, MAX_TILE_ROWS * attention_stride(limits->context)) &&
@@ -185,7 +199,8 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
              ALLOCATE(sample->weights, tokens) && ALLOCATE(sample->counts, tokens) &&
              ALLOCATE(sample->candidates, tokens);
     }
-    return ok && (limits->experts.chosen == 0 || prepare_experts(cpu, limits->experts, rows, err));
+    return ok && (limits->widest_entry == 0 || prepare_entries(cpu, limits->widest_entry, err)) &&
+           (limits->experts.chosen == 0 || prepare_experts(cpu, limits->experts, rows, err));
 }
 
 static void destroy(Backend *backend) {
@@ -239,6 +254,7 @@ Backend *cpu_backend_create(const char *isa, Pool *pool, Error *err) {
                            .prepare = prepare,
                            .destroy = destroy};
     cpu_set_operations(&cpu->table);
+    cpu_set_mixer_operations(&cpu->table);
     snprintf(cpu->table.name, sizeof cpu->table.name, "cpu (%s)", kernels->name);
     return &cpu->table;
 }

@@ -27,8 +27,9 @@ static Buffer row_of(const Buffer *biases, int expert, int column) {
     return biases ? buffer_from(biases, expert, column) : (Buffer){0};
 }
 
+/* Where there are no gates, the ups are read first and take their place. */
 static const MatrixGroup *matrices_of(const ExpertsOp *op, int side) {
-    return side == FOR_GATE ? op->gate : op->up;
+    return side == FOR_GATE && op->gate ? op->gate : op->up;
 }
 
 static bool take_the_same_input(const MatrixShape *a, const MatrixShape *b) {
@@ -57,7 +58,7 @@ static void route_task(void *context, int row, int thread) {
     const ExpertsOp *op = job->op;
     const CpuKernels *kernels = job->cpu->kernels;
     ExpertChoice *choices = job->cpu->experts.choices + row * op->routing.chosen;
-    route_row(kernels, op, row, choices);
+    route_row(kernels, op, row, op->table ? job->cpu->batch->tokens : NULL, choices);
 
     double *out = buffer_doubles(op->output, row);
     if (!op->accumulate)
@@ -117,15 +118,6 @@ static void sort_pairs(ExpertScratch *scratch, const ExpertsOp *op) {
 
 /* ---- Round 2 ---- */
 
-/* Some rows of a matrix, from a multiple of LANES, as a matrix. */
-static Matrix rows_of(const Matrix *matrix, Range rows) {
-    Matrix view = *matrix;
-    view.data += (size_t)(rows.begin / LANES) * matrix->panel_bytes;
-    view.shape.rows = rows.count;
-    view.panels = CEIL_DIV(rows.count, LANES);
-    return view;
-}
-
 /* With few rows, a kernel prefetches only within the runs that it reads. This has the next ones under way. */
 static void prefetch_runs(const Matrix *matrix, int first_panel) {
     for (int panel = first_panel; panel < matrix->panels; panel += matrix_run(matrix))
@@ -184,7 +176,7 @@ static void activate_and_weigh(const Expansion *task, Range columns) {
     Range pairs = task->chunk->pairs;
     Buffer output = buffer_from(&scratch->activated, pairs.begin, columns.begin);
     output.columns = columns.count;
-    ActivateOp activate = {pairs.count,           op->function, .gated = true,
+    ActivateOp activate = {pairs.count,           op->function, .gated = op->gate,
                            &task->room->expanded, &output,      op->limit};
     for (int i = 0; i < pairs.count; i++) {
         task->job->cpu->kernels->activate(&activate, i);
@@ -205,27 +197,31 @@ static int choose_span(const Matrix *gate, int rows) {
 /* The gate that this thread is likely to read after it has done the task's columns up to `end`. */
 static Matrix next_gate(const Expansion *task, int end, int span) {
     const ExpertScratch *scratch = &task->job->cpu->experts;
-    const Matrix *gate = task->job->op->gate->members[task->chunk->expert];
+    const MatrixGroup *gates = matrices_of(task->job->op, FOR_GATE);
+    const Matrix *gate = gates->members[task->chunk->expert];
     if (end == gate->shape.rows) {
         bool is_last = task->chunk + 1 == scratch->chunks + scratch->chunk_count;
-        gate = task->job->op->gate->members[task->chunk[!is_last].expert];
+        gate = gates->members[task->chunk[!is_last].expert];
         end = 0;
     }
-    return rows_of(gate, (Range){end, MIN(span, gate->shape.rows - end)});
+    return matrix_rows(gate, (Range){end, MIN(span, gate->shape.rows - end)});
 }
 
 static void expand_columns(const Expansion *task, Range all) {
     const ExpertsOp *op = task->job->op;
     int expert = task->chunk->expert, end = all.begin + all.count;
-    int span = MIN(choose_span(op->gate->members[expert], task->chunk->pairs.count), all.count);
+    int span =
+        MIN(choose_span(matrices_of(op, FOR_GATE)->members[expert], task->chunk->pairs.count), all.count);
     for (int begin = all.begin; begin < end; begin += span) {
         Range columns = {begin, MIN(span, end - begin)};
-        Matrix gate = rows_of(op->gate->members[expert], columns),
-               up = rows_of(op->up->members[expert], columns);
+        Matrix up = matrix_rows(op->up->members[expert], columns);
         Matrix next = next_gate(task, begin + columns.count, span);
         Buffer gate_bias = row_of(op->gate_bias, expert, begin), up_bias = row_of(op->up_bias, expert, begin);
-        expand(task, FOR_GATE, &gate, &gate_bias, 0, &up);
-        expand(task, task->job->up_input, &up, &up_bias, columns.count, &next);
+        if (op->gate) {
+            Matrix gate = matrix_rows(op->gate->members[expert], columns);
+            expand(task, FOR_GATE, &gate, &gate_bias, 0, &up);
+        }
+        expand(task, task->job->up_input, &up, &up_bias, op->gate ? columns.count : 0, &next);
         activate_and_weigh(task, columns);
     }
 }
@@ -304,7 +300,8 @@ static int choose_task_panels(const Cpu *cpu, const ExpertsOp *op) {
 
 void cpu_run_experts(Cpu *cpu, const ExpertsOp *op) {
     ExpertScratch *scratch = &cpu->experts;
-    bool alike = take_the_same_input(&op->gate->members[0]->shape, &op->up->members[0]->shape);
+    bool alike =
+        take_the_same_input(&matrices_of(op, FOR_GATE)->members[0]->shape, &op->up->members[0]->shape);
     ExpertsJob job = {.cpu = cpu, .op = op, .up_input = alike ? FOR_GATE : FOR_UP};
     pool_run(cpu->pool, op->rows, route_task, &job);
     sort_pairs(scratch, op);

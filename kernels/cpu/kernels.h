@@ -96,6 +96,15 @@ static inline int matrix_run(const Matrix *matrix) {
     return CEIL_DIV(matrix->panels, MAX_TILE_PANELS);
 }
 
+/* Some rows of a matrix, from a multiple of LANES, as a matrix. */
+static inline Matrix matrix_rows(const Matrix *matrix, Range rows) {
+    Matrix view = *matrix;
+    view.data += (size_t)(rows.begin / LANES) * matrix->panel_bytes;
+    view.shape.rows = rows.count;
+    view.panels = CEIL_DIV(rows.count, LANES);
+    return view;
+}
+
 /* A MatmulOp, with its quantized input for the integer kernel. */
 typedef struct {
     const MatmulOp *op;
@@ -123,6 +132,21 @@ typedef struct {
     const int32_t *pages[STATE_KINDS];
 } RowRun;
 
+/* A sequence's part of a step, for a RecurOp. */
+typedef struct {
+    Range rows;
+    int slot;             /* that it starts from; NO_SLOT for zeros */
+    const int32_t *saves; /* the batch's */
+} RecurrentRun;
+
+/* The kernels that read entries widen a block of them at a time. An attention task has up to ENTRY_QUERIES
+ * queries, which lie across the lanes. */
+enum { ENTRY_BLOCK = 8 * MAX_TILE_ROWS, ENTRY_QUERIES = 2 * LANES };
+
+static inline size_t entry_scratch_floats(int widest_entry) {
+    return (size_t)(MAX_INDEX_HEADS + ENTRY_BLOCK) * (size_t)(ROUND_UP(widest_entry, LANES) + LANES);
+}
+
 typedef struct {
     const char *name;
     int integer_tile_rows;
@@ -139,6 +163,24 @@ typedef struct {
     /* `scores` has room for MAX_TILE_ROWS rows of attention_stride(the last position + 1). */
     void (*attend)(const AttendOp *, const RowRun *, int kv_head, float *scores);
 
+    /* The three rounds of a RecurOp. A range of channels begins at a multiple of LANES. */
+    void (*convolve)(const RecurOp *, const RecurrentRun *, Range channels);
+    void (*scan)(const RecurOp *, const RecurrentRun *, int value_head);
+    void (*gate_and_norm)(const RecurOp *, int row);
+
+    /* In these, `at` is the run that has the row, and `scratch` has entry_scratch_floats. */
+    void (*place)(const PlaceOp *, int row, const RowRun *at);
+    void (*compress)(const CompressOp *, int row, const RowRun *at);
+    /* Writes scores[key] for each of the keys. */
+    void (*score_keys)(const ChooseOp *, int row, const RowRun *at, Range keys, float *scratch,
+                       float *scores);
+    /* The queries of a run are numbered by row and then by head. Those of a row that has a choice go alone.
+     */
+    void (*attend_entries)(const AttendEntriesOp *, const RowRun *, Range queries, float *scratch);
+
+    void (*merge)(const MergeOp *, int row);
+    void (*spread)(const SpreadOp *, int row);
+    void (*gate)(const GateOp *, int row);
     void (*add)(const AddOp *, int row, int position);
     void (*scale)(const ScaleOp *, int row);
     void (*norm)(const NormOp *, int row);
@@ -150,8 +192,9 @@ typedef struct {
     float (*maximum)(const float *values, int count); /* NaN if any value is not finite */
     /* out = exp((values - shift) × scale), which must be at most 1. Returns the sum. */
     double (*exponentials)(const float *values, int count, float shift, float scale, float *out);
-    void (*sigmoids)(const float *values, int count, float scale, float *out); /* of values × scale */
-    float (*sum_below)(const float *values, int count, float limit);           /* its padding must be 0 */
+    void (*sigmoids)(const float *values, int count, float scale, float *out);   /* of values × scale */
+    void (*softpluses)(const float *values, int count, float scale, float *out); /* likewise */
+    float (*sum_below)(const float *values, int count, float limit);             /* its padding must be 0 */
 } CpuKernels;
 
 extern const CpuKernels kernels_avx512, kernels_avx2, kernels_neon, kernels_portable;
@@ -162,6 +205,24 @@ static inline float *buffer_floats(const Buffer *buffer, int row) {
 
 static inline double *buffer_doubles(const Buffer *buffer, int row) {
     return (double *)buffer->data + (size_t)row * (size_t)buffer->stride;
+}
+
+static inline float *head_floats(HeadColumns heads, int row, int head) {
+    return buffer_floats(heads.buffer, row) + heads.first + head * heads.step;
+}
+
+static inline int run_position(const RowRun *run, int row) {
+    return run->position + row - run->rows.begin;
+}
+
+/* The entries that exist at a position. */
+static inline int entries_at(const EntryCache *cache, int position) {
+    return cache->rows ? (position + 1) / cache->group : 0;
+}
+
+/* Whether a query at this position reads only some of the distant entries. */
+static inline bool has_choice(const AttendEntriesOp *op, int position) {
+    return op->chosen && entries_at(&op->distant, position) > op->chosen->columns;
 }
 
 /* A power of two that makes a unit's sum, in multiples of 2^-26, overflow a float if the total might not be

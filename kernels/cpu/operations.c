@@ -28,8 +28,10 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
     cpu->run_count = 0;
     for (int s = 0; s < batch->count.sequences; s++) {
         const BatchSequence *sequence = &batch->sequences[s];
-        for (int i = 0; i < sequence->count; i++)
+        for (int i = 0; i < sequence->count; i++) {
             cpu->positions[sequence->row + i] = sequence->position + i;
+            cpu->run_of_row[sequence->row + i] = cpu->run_count + i / MAX_TILE_ROWS;
+        }
         for (int i = 0; i < sequence->count; i += MAX_TILE_ROWS)
             cpu->runs[cpu->run_count++] =
                 (RowRun){{sequence->row + i, MIN(MAX_TILE_ROWS, sequence->count - i)},
@@ -139,8 +141,11 @@ static void angles_task(void *context, int row, int thread) {
     const AnglesOp *op = job->op;
     int pairs = op->frequencies->columns;
     float *out = buffer_floats(op->angles, row), magnitude = multiplier_or_one(op->magnitude);
+    int position = job->cpu->positions[row];
+    if (op->group)
+        position -= position % op->group;
     for (int i = 0; i < pairs; i++) {
-        double angle = (float)job->cpu->positions[row] * buffer_floats(op->frequencies, 0)[i];
+        double angle = (float)position * buffer_floats(op->frequencies, 0)[i];
         out[i] = (float)cos(angle) * magnitude;
         out[pairs + i] = (float)sin(angle) * magnitude;
     }
@@ -202,6 +207,36 @@ static bool activate(Backend *backend, const ActivateOp *op, Error *err) {
     return run(backend, op, op->rows, activate_task, err);
 }
 
+static void gate_task(void *context, int row, int thread) {
+    (void)thread;
+    const OperationJob *job = context;
+    job->cpu->kernels->gate(job->op, row);
+}
+
+static bool gate(Backend *backend, const GateOp *op, Error *err) {
+    return run(backend, op, op->rows, gate_task, err);
+}
+
+static void merge_task(void *context, int row, int thread) {
+    (void)thread;
+    const OperationJob *job = context;
+    job->cpu->kernels->merge(job->op, row);
+}
+
+static bool merge(Backend *backend, const MergeOp *op, Error *err) {
+    return run(backend, op, op->rows, merge_task, err);
+}
+
+static void spread_task(void *context, int row, int thread) {
+    (void)thread;
+    const OperationJob *job = context;
+    job->cpu->kernels->spread(job->op, row);
+}
+
+static bool spread(Backend *backend, const SpreadOp *op, Error *err) {
+    return run(backend, op, op->rows, spread_task, err);
+}
+
 static bool experts(Backend *backend, const ExpertsOp *op, Error *err) {
     (void)err;
     cpu_run_experts((Cpu *)backend, op);
@@ -252,6 +287,9 @@ void cpu_set_operations(Backend *table) {
     table->store = store;
     table->attend = attend;
     table->activate = activate;
+    table->gate = gate;
+    table->merge = merge;
+    table->spread = spread;
     table->experts = experts;
     table->keep_outputs = keep_outputs;
     table->sample = sample;

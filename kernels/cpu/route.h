@@ -9,5 +9,6 @@ typedef struct {
 } ExpertChoice;
 
 /* Gives routing.chosen different experts, whatever the logits are. If one is not finite, the weights are NaN.
- */
-void route_row(const CpuKernels *kernels, const ExpertsOp *op, int row, ExpertChoice *out);
+ * `tokens` are the batch's. */
+void route_row(const CpuKernels *kernels, const ExpertsOp *op, int row, const int32_t *tokens,
+               ExpertChoice *out);

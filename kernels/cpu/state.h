@@ -1,5 +1,5 @@
-/* What the CPU backend's files share: backend.c holds memory, and operations.c and experts.c deal out the
- * work. */
+/* What the CPU backend's files share: backend.c holds memory, and operations.c, mixers.c and experts.c deal
+ * out the work. */
 #pragma once
 
 #include "common/pool.h"
@@ -14,8 +14,14 @@ typedef struct Allocation Allocation;
  */
 enum { FOR_GATE, FOR_UP, EXPERT_INPUTS };
 
+/* A task of a HeadMatmulOp takes so many rows of the input through so many of a matrix. */
+enum { HEAD_BAND_ROWS = 8 * MAX_TILE_ROWS, HEAD_SPAN = 256 };
+
 typedef struct {
     float *scores, *widened;
+    float *entries;       /* entry_scratch_floats */
+    float *head_products; /* [HEAD_BAND_ROWS][HEAD_SPAN] */
+    void *head_groups;    /* the input that they are made from, quantized */
     SampleScratch sample;
     Buffer gathered[EXPERT_INPUTS]; /* an expert's input, for the rows in hand; in floats, or quantized */
     Buffer expanded;                /* what its gate and up make of them */
@@ -58,6 +64,7 @@ typedef struct {
     int32_t *positions; /* of each row */
     RowRun *runs;
     int run_count;
+    int32_t *run_of_row;
     TokenLogprob *results;
 } Cpu;
 
@@ -66,5 +73,6 @@ typedef struct {
 
 void cpu_run_experts(Cpu *cpu, const ExpertsOp *op);
 
-/* Fills in the table's functions from begin_step to end_step. */
+/* Fills in the table's functions from begin_step to end_step. The second does those of kernels/mixers.h. */
 void cpu_set_operations(Backend *table);
+void cpu_set_mixer_operations(Backend *table);

@@ -28,9 +28,22 @@ typedef struct {
     bool transposed; /* each expert is [inputs][outputs] */
 } StackedNames;
 
-/* Hugging Face's names. A tensor is [base][layers N.]part.weight, or [base][layers N.]part for ROLE_VECTOR.
- * Files may leave the base out, and the head never has it. The family has the parts that are named, unless
- * its config takes some away.
+/* What the rows of a fused tensor are first divided by. */
+typedef enum { FUSED_WHOLE, FUSED_BY_HEAD, FUSED_BY_KV_HEAD } FusedBy;
+
+enum { MOST_FUSED_PARTS = 5, MOST_FUSIONS = 3 };
+
+/* Parts that are stored as one tensor, whose name they all have. Its rows are [share][part][the part's rows
+ * in that share]. */
+typedef struct {
+    FusedBy by;
+    int count;
+    Part parts[MOST_FUSED_PARTS];
+} Fusion;
+
+/* Hugging Face's names. A tensor is [base][layers N.]part.weight, or [base][layers N.]part if its name is
+ * bare. Files may leave the base out, and the head never has it. The family has the parts that are named,
+ * unless its config takes some away.
  *
  * A name may list several spellings, separated by spaces, with the published one first. A # in it stands for
  * an expert's number. */
@@ -38,7 +51,8 @@ typedef struct {
     const char *base, *layers;
     const char *parts[PART_COUNT];
     StackedNames stacked;
-    const char *activation; /* the MLP's, where AWQ gives it scales */
+    Fusion fusions[MOST_FUSIONS]; /* other than those that a Family's `qkv` and `gate_up` describe */
+    const char *activation;       /* the MLP's, where AWQ gives it scales */
 } TensorNames;
 
 #define FUSED_QKV(name) [PART_QUERY] = (name), [PART_KEY] = (name), [PART_VALUE] = (name)

@@ -62,7 +62,7 @@ StoredText gguf_tensor_name(TensorId tensor, const char *name) {
     char layer[24] = "";
     if (part_is_in_layer(tensor.part))
         snprintf(layer, sizeof layer, "blk.%d.", tensor.layer);
-    const char *suffix = PARTS[tensor.part].role == ROLE_VECTOR ? "" : tensor.bias ? ".bias" : ".weight";
+    const char *suffix = part_has_bare_name(tensor.part) ? "" : tensor.bias ? ".bias" : ".weight";
     StoredText out;
     snprintf(out.text, sizeof out.text, "%s%s%s", layer, name, suffix);
     return out;

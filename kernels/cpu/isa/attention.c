@@ -9,23 +9,6 @@ static char *cache_head(const KvCache *cache, int page, int head) {
     return cache->data + ((size_t)page * (size_t)cache->shape.heads + (size_t)head) * cache->head_bytes;
 }
 
-static void rotate(float *head, const float *cosines, int pairs, RotaryPairing pairing) {
-    const float *sines = cosines + pairs;
-    if (pairing == ROTARY_ADJACENT) {
-        for (int i = 0; i < pairs; i++) {
-            float x = head[2 * i], y = head[2 * i + 1];
-            head[2 * i] = x * cosines[i] - y * sines[i];
-            head[2 * i + 1] = y * cosines[i] + x * sines[i];
-        }
-        return;
-    }
-    for (int i = 0; i < pairs; i++) {
-        float x = head[i], y = head[pairs + i];
-        head[i] = x * cosines[i] - y * sines[i];
-        head[pairs + i] = y * cosines[i] + x * sines[i];
-    }
-}
-
 static void store_head(const KvCache *cache, char *head, int slot, const float *key, const float *value) {
     int size = cache->shape.head_size;
     for (int begin = 0; begin < size; begin += LANES) {
@@ -57,7 +40,7 @@ void KERNEL(store)(const StoreOp *op, const RowRun *run) {
             if (norm)
                 KERNEL(rms_norm)(head, buffer_floats(norm, 0), size, op->epsilon, head);
             if (op->angles)
-                rotate(head, buffer_floats(op->angles, row), op->angles->columns / 2, op->pairing);
+                KERNEL(rotate)(head, buffer_floats(op->angles, row), op->angles->columns / 2, op->pairing, 1);
             if (h < op->heads)
                 continue;
             float *value = head + kv_heads * size;

@@ -54,6 +54,17 @@ void KERNEL(matmul_fp8)(const MatmulJob *job, Range task);
 void KERNEL(matmul_float)(const MatmulJob *job, Range task);
 void KERNEL(store)(const StoreOp *op, const RowRun *run);
 void KERNEL(attend)(const AttendOp *op, const RowRun *run, int kv_head, float *scores);
+void KERNEL(convolve)(const RecurOp *op, const RecurrentRun *run, Range channels);
+void KERNEL(scan)(const RecurOp *op, const RecurrentRun *run, int value_head);
+void KERNEL(gate_and_norm)(const RecurOp *op, int row);
+void KERNEL(place)(const PlaceOp *op, int row, const RowRun *at);
+void KERNEL(compress)(const CompressOp *op, int row, const RowRun *at);
+void KERNEL(score_keys)(const ChooseOp *op, int row, const RowRun *at, Range keys, float *scratch,
+                        float *scores);
+void KERNEL(attend_entries)(const AttendEntriesOp *op, const RowRun *run, Range queries, float *scratch);
+void KERNEL(merge)(const MergeOp *op, int row);
+void KERNEL(spread)(const SpreadOp *op, int row);
+void KERNEL(gate)(const GateOp *op, int row);
 void KERNEL(add)(const AddOp *op, int row, int position);
 void KERNEL(scale)(const ScaleOp *op, int row);
 void KERNEL(norm)(const NormOp *op, int row);
@@ -63,7 +74,15 @@ void KERNEL(activate)(const ActivateOp *op, int row);
 float KERNEL(maximum)(const float *values, int count);
 double KERNEL(exponentials)(const float *values, int count, float shift, float scale, float *out);
 void KERNEL(sigmoids)(const float *values, int count, float scale, float *out);
+void KERNEL(softpluses)(const float *values, int count, float scale, float *out);
 float KERNEL(sum_below)(const float *values, int count, float limit);
 
 /* out = in / its root mean square × weight. `weight` may be NULL, and `out` may be `in`. */
 void KERNEL(rms_norm)(const float *in, const float *weight, int count, float epsilon, float *out);
+
+/* The same for either kind of norm. The bias may be NULL too. */
+void KERNEL(normalize)(NormKind kind, const float *in, const Buffer *weight, const Buffer *bias, int count,
+                       float epsilon, float *out);
+
+/* `angles` is a row of an AnglesOp's. `direction` is 1, or -1 to undo a rotation. */
+void KERNEL(rotate)(float *head, const float *angles, int pairs, RotaryPairing pairing, float direction);

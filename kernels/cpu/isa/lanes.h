@@ -101,7 +101,7 @@ INLINE Lanes lanes_polynomial(Lanes x, const float *coefficients, int count) {
     return sum;
 }
 
-/* e^x for x up to 0, within about an ulp. Exactly 0 below -87, and NaN for NaN. */
+/* e^x for x up to 88, within about an ulp. Exactly 0 below -87, and NaN for NaN. */
 INLINE Lanes lanes_exp(Lanes x) {
     static const float TAYLOR[] = {1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1, 1};
     Lanes floor = lanes_set(-87), clamped = lanes_max(floor, x);

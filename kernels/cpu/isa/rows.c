@@ -1,4 +1,5 @@
 /* The kernels that work on one row at a time. */
+#include "kernels/cpu/isa/functions.h"
 #include "kernels/cpu/isa/isa.h"
 
 static void add_floats(float *restrict sums, const float *restrict terms, int count, float multiplier) {
@@ -43,21 +44,6 @@ void KERNEL(scale)(const ScaleOp *op, int row) {
     }
 }
 
-static float sum_of_squares(const float *values, int count) {
-    Lanes squares = lanes_set(0);
-    for (int i = 0; i < count; i += LANES) {
-        Lanes x = lanes_load_first(values + i, count - i);
-        squares = lanes_fma(x, x, squares);
-    }
-    return lanes_sum(squares);
-}
-
-/* An overflow must not turn into zeros, which would hide it. */
-static float inverse_root(float squares, int count, float epsilon) {
-    float mean_square = squares / (float)count;
-    return isfinite(mean_square) ? 1 / sqrtf(mean_square + epsilon) : NAN;
-}
-
 static void scale_and_weigh(const float *in, float scale, const float *weight, int count, float *out) {
     for (int i = 0; weight && i < count; i++)
         out[i] = in[i] * scale * weight[i];
@@ -97,11 +83,9 @@ void KERNEL(norm_heads)(const WideNormOp *op, int row) {
     norm_across(op, squares + op->all_heads, op->all_kv_heads, op->key_norm, keys);
 }
 
-void KERNEL(norm)(const NormOp *op, int row) {
-    int count = op->input->columns;
-    const float *in = buffer_floats(op->input, row);
-    float *out = buffer_floats(op->output, row);
-    if (op->kind == NORM_LAYER) {
+void KERNEL(normalize)(NormKind kind, const float *in, const Buffer *weight, const Buffer *bias, int count,
+                       float epsilon, float *out) {
+    if (kind == NORM_LAYER) {
         Lanes sum = lanes_set(0);
         for (int i = 0; i < count; i += LANES)
             sum = lanes_add(sum, lanes_load_first(in + i, count - i));
@@ -110,14 +94,32 @@ void KERNEL(norm)(const NormOp *op, int row) {
             out[i] = in[i] - mean;
         in = out;
     }
-    KERNEL(rms_norm)(in, buffer_floats(op->weight, 0), count, op->epsilon, out);
-    if (op->bias)
-        add_floats(out, buffer_floats(op->bias, 0), count, 1);
+    KERNEL(rms_norm)(in, weight ? buffer_floats(weight, 0) : NULL, count, epsilon, out);
+    if (bias)
+        add_floats(out, buffer_floats(bias, 0), count, 1);
 }
 
-INLINE Lanes sigmoid(Lanes x) {
-    Lanes small = lanes_exp(lanes_negate(lanes_magnitude(x))), one = lanes_set(1);
-    return lanes_divide(lanes_if_less(x, lanes_set(0), small, one), lanes_add(one, small));
+void KERNEL(norm)(const NormOp *op, int row) {
+    const float *in = buffer_floats(op->input, row);
+    float *out = buffer_floats(op->output, row);
+    KERNEL(normalize)(op->kind, in, op->weight, op->bias, op->input->columns, op->epsilon, out);
+}
+
+void KERNEL(rotate)(float *head, const float *angles, int pairs, RotaryPairing pairing, float direction) {
+    const float *cosines = angles, *sines = angles + pairs;
+    if (pairing == ROTARY_ADJACENT) {
+        for (int i = 0; i < pairs; i++) {
+            float x = head[2 * i], y = head[2 * i + 1];
+            head[2 * i] = x * cosines[i] - y * (sines[i] * direction);
+            head[2 * i + 1] = y * cosines[i] + x * (sines[i] * direction);
+        }
+        return;
+    }
+    for (int i = 0; i < pairs; i++) {
+        float x = head[i], y = head[pairs + i];
+        head[i] = x * cosines[i] - y * (sines[i] * direction);
+        head[pairs + i] = y * cosines[i] + x * (sines[i] * direction);
+    }
 }
 
 /* The normal distribution's, within 1e-7, by Abramowitz and Stegun's formula 7.1.26 for erf. */
@@ -132,13 +134,15 @@ INLINE Lanes cumulative(Lanes x) {
 
 INLINE Lanes apply(Activation function, Lanes x) {
     if (function == ACTIVATION_SILU)
-        return lanes_multiply(x, sigmoid(x));
+        return silu(x);
     if (function == ACTIVATION_OSS)
         return lanes_multiply(x, sigmoid(lanes_multiply(x, lanes_set(OSS_SLOPE))));
     if (function == ACTIVATION_GELU_ERF)
         return lanes_multiply(x, cumulative(x));
     if (function == ACTIVATION_RELU)
         return lanes_max(lanes_set(0), x);
+    if (function == ACTIVATION_RELU_SQUARED)
+        return lanes_multiply(lanes_max(lanes_set(0), x), lanes_max(lanes_set(0), x));
     /* (1 + tanh u) / 2 is the sigmoid of 2u */
     Lanes cubic = lanes_fma(lanes_multiply(lanes_multiply(x, x), lanes_set(0.044715f)), x, x);
     return lanes_multiply(x, sigmoid(lanes_multiply(cubic, lanes_set((float)(M_2_SQRTPI * M_SQRT2)))));
@@ -172,6 +176,21 @@ void KERNEL(activate)(const ActivateOp *op, int row) {
         lanes_store(out + i, op->gated ? apply_gate(op, x, lanes_load_first(in + count + i, count - i))
                                        : apply(op->function, x));
     }
+}
+
+void KERNEL(gate)(const GateOp *op, int row) {
+    float *values = buffer_floats(op->values, row);
+    const float *logits = buffer_floats(op->logits, row);
+    bool one_for_all = op->logits->columns == 1;
+    for (int i = 0; i < op->values->columns; i += LANES) {
+        Lanes logit = one_for_all ? lanes_set(logits[0]) : lanes_load(logits + i);
+        lanes_store(values + i, lanes_multiply(lanes_load(values + i), sigmoid(logit)));
+    }
+}
+
+void KERNEL(softpluses)(const float *values, int count, float scale, float *out) {
+    for (int i = 0; i < count; i += LANES)
+        lanes_store(out + i, softplus(lanes_multiply(lanes_load(values + i), lanes_set(scale))));
 }
 
 void KERNEL(sigmoids)(const float *values, int count, float scale, float *out) {
