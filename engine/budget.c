@@ -34,6 +34,7 @@ Need budget_need(const Budget *budget, const Fit *fit, int rank) {
         .page = footprint_page_bytes(budget->model, shard, STATE_PAGED, budget->dtype, own->gpu.present),
         .window_page =
             footprint_page_bytes(budget->model, shard, STATE_WINDOWED, budget->dtype, own->gpu.present)};
+    need.work += footprint_slot_bytes(budget->model, shard) * (uint64_t)fit->limits.state_slots;
     if (own->gpu.present)
         need.work += GPU_SCRATCH_BYTES;
     return need;
@@ -234,6 +235,7 @@ static Limits wished_limits(const Model *model, const Wishes *wishes) {
     if (!least_tokens)
         least_tokens = MAX(wishes->max_input_tokens, MIN(limits.max_context, LEAST_CONTEXT));
     limits.kv_pages = CEIL_DIV(least_tokens, PAGE_TOKENS);
+    limits.state_slots = footprint_is_recurrent(model) ? limits.max_requests : 0;
     int window = footprint_window(model);
     if (window && window < limits.max_context &&
         window_span(window) < CEIL_DIV(limits.max_context, PAGE_TOKENS))

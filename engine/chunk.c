@@ -77,7 +77,9 @@ static void pack(const Chunk *chunk, BatchCounts at, const Batch *batch) {
                         positions.count,
                         positions.begin,
                         {[STATE_PAGED] = at.pages, [STATE_WINDOWED] = window_start},
-                        NO_SLOT};
+                        sequence->slot};
+    for (int i = 0; i < positions.count; i++)
+        batch->saves[at.rows + i] = i == positions.count - 1 ? sequence->slot : NO_SLOT;
     copy_integers(batch->tokens + at.rows, sequence->tokens + positions.begin, positions.count);
     copy_integers(batch->page_tables + at.pages, sequence->pages, chunk_pages(chunk));
 

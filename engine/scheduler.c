@@ -23,6 +23,7 @@ struct Scheduler {
     int running_count;
     Pages *pages;
     Pages *window_pool; /* NULL if the limits have none */
+    Pages *slots;       /* of recurrent state; NULL if the limits have none */
     int stages, oldest, in_flight;
     Flight flights[]; /* a ring */
 };
@@ -45,6 +46,10 @@ Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages
     if (ok && limits->window_pages) {
         scheduler->window_pool = pages_create(limits->window_pages, err);
         ok = scheduler->window_pool;
+    }
+    if (ok && limits->state_slots) {
+        scheduler->slots = pages_create(limits->state_slots, err);
+        ok = scheduler->slots;
     }
     for (int i = 0; ok && i < stages; i++) {
         scheduler->flights[i].chunks = calloc((size_t)step_capacity(limits).sequences, sizeof(Chunk));
@@ -74,6 +79,7 @@ void scheduler_free(Scheduler *scheduler) {
         free(scheduler->flights[i].chunks);
     pages_free(scheduler->pages);
     pages_free(scheduler->window_pool);
+    pages_free(scheduler->slots);
     free(scheduler);
 }
 
@@ -89,6 +95,8 @@ int scheduler_pages_in_use(const Scheduler *scheduler) {
 
 static void stop_running(Scheduler *scheduler, Sequence *sequence) {
     sequence_release_pages(sequence, scheduler->pages);
+    if (scheduler->slots)
+        pages_release(scheduler->slots, sequence->slot);
     TAILQ_REMOVE(&scheduler->running, sequence, link);
     scheduler->running_count--;
 }
@@ -136,6 +144,8 @@ static Sequence *admit(Scheduler *scheduler) {
     TAILQ_REMOVE(&scheduler->waiting, sequence, link);
     TAILQ_INSERT_TAIL(&scheduler->running, sequence, link);
     scheduler->running_count++;
+    if (scheduler->slots)
+        sequence->slot = pages_take(scheduler->slots);
     sequence_take_pages(sequence, scheduler->pages);
     return sequence;
 }

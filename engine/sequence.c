@@ -61,8 +61,10 @@ Sequence *sequence_create(const Request *request, const Limits *limits, Pages *w
     *sequence = (Sequence){.request = *request,
                            .count = request->token_count,
                            .end = end,
+                           .slot = NO_SLOT,
                            .cached_tokens = -1,
                            .scored = request->prompt_logprobs ? 1 : request->prompt_count};
+    sequence->request.no_cache |= limits->state_slots > 0;
     if (window_pool)
         sequence->window = (Window){.pool = window_pool,
                                     .behind = window_span(limits->window) - 1,

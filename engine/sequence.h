@@ -4,6 +4,7 @@
 #include "engine/pages.h"
 #include "engine/request.h"
 #include "engine/window.h"
+#include "kernels/batch.h"
 
 #include <sys/queue.h>
 
@@ -20,6 +21,7 @@ typedef struct Sequence {
     int known_pages;   /* how many of its first pages the prefix cache has seen */
     Prefix prefix;     /* the cache's name for the tokens in those pages */
     Window window;     /* its pages in the layers that have a window */
+    int32_t slot;      /* of its recurrent state, or NO_SLOT */
     int cached_tokens; /* -1 until it first runs */
     int steps_in_flight;
     bool ended; /* and waiting for those steps */
