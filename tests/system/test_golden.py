@@ -29,6 +29,14 @@ def test_fp32_matches_transformers(name):
     check_exact(MODELS / name, name, n=3)
 
 
+@pytest.mark.parametrize("name", [name for name in FAMILIES if "far" in golden(name)])
+def test_a_prompt_of_2000_tokens_matches_transformers(name):
+    case = golden(name)["far"]
+    request = {"prompt_ids": list(bytes.fromhex(case["prompt"])), "max_tokens": 0}
+    (answer,) = run(MODELS / name, [request], dtype="fp32", prompt_logprobs=True, max_batch_tokens=301)
+    assert answer["prompt_logprobs"][:: case["stride"]] == approx(case["prompt_logprobs"], abs=2e-4)
+
+
 # Random models magnify rounding: int8's scheme, simulated in torch, is off by 0.12 on llama3.
 @pytest.mark.parametrize(("dtype", "tolerance"), [("fp16", 0.005), ("bf16", 0.03), ("int8", 0.2)])
 @pytest.mark.parametrize("name", FAMILIES)
