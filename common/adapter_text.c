@@ -16,7 +16,8 @@ bool adapter_text_decides(const char *adapter, const char *name) {
     if (!adapter || !adapter[0] || strcmp(name, "config.json") == 0 ||
         strcmp(name, "generation_config.json") == 0)
         return false;
-    if (has(adapter, "tokenizer.json") || has(adapter, "vocab.json") || has(adapter, TOKENIZER_MODEL_FILE))
+    if (has(adapter, "tokenizer.json") || has(adapter, "vocab.json") || has(adapter, TOKENIZER_MODEL_FILE) ||
+        has(adapter, TIKTOKEN_MODEL_FILE))
         return true;
     bool is_template = strstr(name, "chat_template") || strcmp(name, "processor_config.json") == 0;
     return has(adapter, name) ||

@@ -4,6 +4,7 @@
 #include "common/file.h"
 
 #define TOKENIZER_MODEL_FILE "tokenizer.model"
+#define TIKTOKEN_MODEL_FILE "tiktoken.model" /* Kimi's, which has only this name */
 
 /* Mistral puts a version after the name, and Meta's first downloads keep one file above the models' folders.
  * `out` need not exist. */

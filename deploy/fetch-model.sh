@@ -56,10 +56,15 @@ download_weights() {
 }
 
 download_tokenizer() {
-    if ! try_download tokenizer.json && try_download vocab.json; then
-        download merges.txt
+    if ! try_download tokenizer.json; then
+        if try_download vocab.json; then
+            download merges.txt
+        else
+            try_download tiktoken.model || true
+        fi
     fi
     try_download tokenizer_config.json || true
+    try_download chat_template.jinja || true
 }
 
 case ${1-} in

@@ -20,6 +20,7 @@ static const char *const KNOWN[] = {
     "chat_template.jinja",
     "config.json", /* its model_type stands in for a missing tokenizer_class */
     TOKENIZER_MODEL_FILE,
+    TIKTOKEN_MODEL_FILE,
     "generation_config.json",
     "additional_chat_templates/default.jinja",
     "additional_chat_templates/tool_use.jinja", /* no request can choose one of another name */
@@ -31,14 +32,15 @@ _Static_assert(COUNT_OF(KNOWN) <= TEXT_MAX_FILES, "TextFiles must hold one of ea
 static bool read_known(const char *folder, size_t known, TextFiles *files, Error *err) {
     Path path;
     bool is_model = strcmp(KNOWN[known], TOKENIZER_MODEL_FILE) == 0;
-    if (is_model && text_files_have_json(files))
+    bool is_list = strcmp(KNOWN[known], TIKTOKEN_MODEL_FILE) == 0;
+    if ((is_model || is_list) && text_files_have_json(files))
         return true;
     if (!(is_model ? tokenizer_file_find(folder, &path, err) : path_join(&path, folder, KNOWN[known], err)))
         return false;
     if (!file_exists(path.text))
         return true;
     Bytes content;
-    if (!(is_model ? file_read : file_read_text)(path.text, TEXT_MAX_FILE_BYTES, &content, err))
+    if (!(is_model || is_list ? file_read : file_read_text)(path.text, TEXT_MAX_FILE_BYTES, &content, err))
         return false;
     files->files[files->count++] = (TextFile){KNOWN[known], content};
     return true;

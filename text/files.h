@@ -19,8 +19,9 @@ typedef struct {
 } TextFiles;
 
 /* Reads those of the files that the folder `model` has, as plain UTF-8; having none is no error. A
- * tokenizer.model is read as it is, and only where it is needed. Where `model` is a GGUF file, or a folder
- * with one, that file's keys make those that are missing. On failure `out` is empty. */
+ * tokenizer.model or a tiktoken.model is read as it is, and only without the files that outrank it. Where
+ * `model` is a GGUF file, or a folder with one, that file's keys make those that are missing. On failure
+ * `out` is empty. */
 bool text_files_read(const char *model, TextFiles *out, Error *err);
 
 /* Adds a copy of a file that came from elsewhere. Refuses a name that text_files_read never gives, a name
@@ -30,7 +31,7 @@ bool text_files_add(TextFiles *files, const char *name, const char *data, size_t
 /* The content of `name`, or NULL. */
 const Bytes *text_files_find(const TextFiles *files, const char *name);
 
-/* Whether they hold a tokenizer.json, or a vocab.json or its merges.txt. Those outrank a tokenizer.model. */
+/* Whether they hold a tokenizer.json, or a vocab.json or its merges.txt. Those outrank a *.model. */
 bool text_files_have_json(const TextFiles *files);
 
 /* Leaves `files` empty. */

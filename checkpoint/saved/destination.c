@@ -18,10 +18,18 @@
 #define TEMPLATE_FOLDER "additional_chat_templates"
 #define TEMPLATE_FILES "*.jinja"
 
-static const char *const COMPANIONS[] = {
-    "generation_config.json",  "tokenizer.json",     TOKENIZER_MODEL_FILE,   "tokenizer_config.json",
-    "special_tokens_map.json", "added_tokens.json",  "vocab.json",           "merges.txt",
-    "chat_template.jinja",     "chat_template.json", "processor_config.json"};
+static const char *const COMPANIONS[] = {"generation_config.json",
+                                         "tokenizer.json",
+                                         TOKENIZER_MODEL_FILE,
+                                         "tokenizer_config.json",
+                                         "special_tokens_map.json",
+                                         "added_tokens.json",
+                                         "vocab.json",
+                                         "merges.txt",
+                                         "chat_template.jinja",
+                                         "chat_template.json",
+                                         "processor_config.json",
+                                         TIKTOKEN_MODEL_FILE};
 
 bool destination_failed(const char *path, Error *err) {
     bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;

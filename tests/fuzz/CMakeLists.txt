@@ -48,7 +48,7 @@ target_compile_definitions(fuzz_adapter PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/
 llm_fuzz_target(http LINK llm_coordinator SEEDS tests/fixtures/requests/*.json MAX_LENGTH 2048)
 target_compile_definitions(fuzz_http PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 llm_fuzz_target(tokenizer_model LINK llm_text RUNS 3000
-                SEEDS tests/fixtures/tokenizers/*/tokenizer.model tests/fixtures/tokenizers/tiktoken/start.txt)
+                SEEDS tests/fixtures/tokenizers/*/*.model tests/fixtures/tokenizers/tiktoken/start.txt)
 llm_fuzz_target(tokenizer_gguf LINK llm_text SEEDS tests/fixtures/tokenizers/gguf/*.gguf RUNS 2000)
 llm_fuzz_target(saved LINK llm_checkpoint SEEDS tests/fixtures/shards-v*/*/shard* MAX_LENGTH 4096)
 llm_fuzz_target(messages LINK llm_coordinator SEEDS tests/fixtures/messages/*.txt RUNS 5000 MAX_LENGTH 1024)

@@ -26,6 +26,12 @@ SHARDED = {
     "m-1.safetensors": b"one",
     "m-2.safetensors": b"two",
 }
+KIMI = {
+    "config.json": CONFIG,
+    "tiktoken.model": b"YQ== 0",
+    "chat_template.jinja": b"Hi",
+    "model.safetensors": b"w",
+}
 CUT_SHORT = "the connection closes in mid-file"
 STALLS = "the transfer stops in mid-file"
 
@@ -99,7 +105,7 @@ def write_script(path, body):
     path.chmod(0o755)
 
 
-@pytest.mark.parametrize("files", [SINGLE, SHARDED], ids=["single", "sharded"])
+@pytest.mark.parametrize("files", [SINGLE, SHARDED, KIMI], ids=["single", "sharded", "kimi"])
 def test_a_model_is_fetched_once(hub, cache, env, files):
     hub.models["org/name"] = files
     for _ in range(2):

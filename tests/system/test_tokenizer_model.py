@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from harness import FIXTURES, cli, refusal, run
+from harness import FIXTURES, TINY, cli, refusal, run
 
 TOKENIZERS = FIXTURES / "tokenizers"
 TEXTS = json.loads((TOKENIZERS / "texts.json").read_text())
@@ -53,9 +53,20 @@ def test_it_reaches_the_coordinator(tmp_path):
     assert by_text == by_ids
 
 
+def test_kimi_s_list_reaches_the_coordinator_through_a_saved_copy(tmp_path):
+    folder = shutil.copytree(TINY, tmp_path / "model", ignore=shutil.ignore_patterns("tokenizer*"))
+    shutil.copytree(TOKENIZERS / "kimi", folder, dirs_exist_ok=True)
+    cli("reshard", folder, tmp_path / "copy")
+    expected = json.loads((TOKENIZERS / "kimi/expected.json").read_text())
+    requests = [{"prompt": expected["more_texts"][-1]}, {"prompt_ids": expected["ids"][-1]}]
+    by_text, by_ids = run(tmp_path / "copy", requests, max_tokens=3, top_logprobs=1)
+    assert by_text == by_ids
+
+
 def test_it_is_not_read_beside_a_tokenizer_json(tmp_path):
     folder = shutil.copytree(TOKENIZERS / "llama2", tmp_path / "model")
     (folder / "tokenizer.model").symlink_to("nowhere")
+    (folder / "tiktoken.model").symlink_to("nowhere")
     assert tokenize(folder, "") == [1]
 
 

@@ -69,7 +69,7 @@ static void what_is_not_built_is_refused_by_name(void **state) {
         {WITH("'decoder': {'type': 'WordPiece'}"), "\"WordPiece\""},
         {WITH("'decoder': {'type': 'Strip', 'content': ' ', 'start': 1, 'stop': 0}"), "a Strip step"},
         {SPLIT("\\\\w+"), "\"\\w\" in a pattern"},
-        {SPLIT("\\\\p{Han}"), "\\p{Han}"},
+        {SPLIT("\\\\p{Greek}"), "\\p{Greek}"},
         {SPLIT("\\\\xe9"), "\\xe9"},
         {SPLIT("[a&&b]"), "&&"},
         {SPLIT("[a[^b]]"), "[^"},
@@ -115,6 +115,33 @@ static void damage_is_named(void **state) {
                    "added_tokens.json: the entry \"x\"");
 }
 
+#define KIMI_LIST "YQ== 0\nYg== 1\nYWI= 2\n"
+#define KIMI_CONFIG(names) "{'tokenizer_class': 'TikTokenTokenizer', 'added_tokens_decoder': {" names "}}"
+#define KIMI_NAMES KIMI_CONFIG("'4': {'content': '[A]'}, '258': {'content': '[B]'}")
+
+static void kimis_list_is_checked_against_its_config(void **state) {
+    static const char *const CASES[][3] = {
+        {KIMI_LIST, "{}", "Kimi's tokenizer_class"},
+        {"", KIMI_NAMES, "lacks token 0"},
+        {"version https://git-lfs.github.com/spec/v1\n", KIMI_NAMES, "git lfs pull"},
+        {"YQ== 0\nYg== 2\n", KIMI_NAMES, "lacks token 1"},
+        {"YQ== 0\nYg== 1\nYW", KIMI_NAMES, "lacks token 2"},
+        {"YQ== 0\nYg== 1\n", KIMI_NAMES, "must name ids from 2 to 257"},
+        {KIMI_LIST "YQ== 3\n", KIMI_NAMES, "the token \"a\" twice"},
+        {KIMI_LIST, KIMI_CONFIG(""), "must name ids from 3 to 258"},
+        {KIMI_LIST, KIMI_CONFIG("'3': {}"), "the entry \"3\" has no \"content\""},
+        {KIMI_LIST, KIMI_CONFIG("'3': {'content': '[A]'}, '5': {'content': '[A]'}"), "\"[A]\" twice"},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        assert_refused(create("tiktoken.model", CASES[i][0], "tokenizer_config.json", CASES[i][1]), err,
+                       CASES[i][2]);
+        assert_non_null(strstr(err.message, "tiktoken.model"));
+    }
+    check_encodes(
+        create("tiktoken.model", "\ufeffYQ== 0\r\n\r\nYg== 1\r\nYWI= 2", "tokenizer_config.json", KIMI_NAMES),
+        span_of("aab[A]<|reserved_token_9|>"), "0249");
+}
+
 static void odd_files_load(void **state) {
     check_encodes(create("vocab.json", VOCAB, "merges.txt", "#version: 0.2\r\n\r\na b \r\n\n"),
                   span_of("aab"), "02");
@@ -128,6 +155,8 @@ static void patterns_mean_what_oniguruma_means(void **state) {
     check_encodes(create("tokenizer.json", SPLIT("x*")), span_of("ab"), "01");
     check_encodes(create("tokenizer.json", SPLIT("\\\\s")), span_of("a\u180eb"), "2");
     check_encodes(create("tokenizer.json", SPLIT("\\\\s")), span_of("a\u3000b"), "01");
+    check_encodes(create("tokenizer.json", SPLIT("\\\\p{Han}")), span_of("a\u4e16b"), "01");
+    check_encodes(create("tokenizer.json", SPLIT("\\\\p{Han}")), span_of("a\u3002b"), "2");
 }
 
 static void runaway_steps_fail_the_text(void **state) {
@@ -167,6 +196,16 @@ static void the_digest_ignores_how_files_are_laid_out(void **state) {
         digest_of(create("vocab.json", VOCAB, "merges.txt", "#version: 0.2\r\na b\r\n")),
         digest_of(create("tokenizer.json", WITH("'pre_tokenizer': {'type': 'ByteLevel', 'add_prefix_space': "
                                                 "false}, 'decoder': {'type': 'ByteLevel'}"))));
+}
+
+static void the_digest_covers_kimis_list_and_names(void **state) {
+    uint64_t usual = digest_of(create("tiktoken.model", KIMI_LIST, "tokenizer_config.json", KIMI_NAMES));
+    assert_int_equal(
+        usual, digest_of(create("tiktoken.model", KIMI_LIST "\r\n", "tokenizer_config.json", KIMI_NAMES)));
+    assert_int_not_equal(usual, digest_of(create("tiktoken.model", "Yg== 0\nYQ== 1\nYWI= 2\n",
+                                                 "tokenizer_config.json", KIMI_NAMES)));
+    assert_int_not_equal(usual, digest_of(create("tiktoken.model", KIMI_LIST, "tokenizer_config.json",
+                                                 KIMI_CONFIG("'4': {'content': '[A]'}"))));
 }
 
 static void the_digest_tells_tokenizers_apart(void **state) {
@@ -251,11 +290,13 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_is_not_built_is_refused_by_name),
         cmocka_unit_test(damage_is_named),
+        cmocka_unit_test(kimis_list_is_checked_against_its_config),
         cmocka_unit_test(odd_files_load),
         cmocka_unit_test(patterns_mean_what_oniguruma_means),
         cmocka_unit_test(runaway_steps_fail_the_text),
         cmocka_unit_test(a_long_repeat_of_a_group_matches),
         cmocka_unit_test(the_digest_ignores_how_files_are_laid_out),
+        cmocka_unit_test(the_digest_covers_kimis_list_and_names),
         cmocka_unit_test(the_digest_tells_tokenizers_apart),
         cmocka_unit_test(eos_is_what_a_file_names),
         cmocka_unit_test(a_model_may_have_no_tokenizer),

@@ -171,6 +171,7 @@ static void keys_override_what_a_name_implies(void **state) {
         {BYTES ", 'add_space_prefix': true, 'pre': 'qwen2'", "ab", "2"},
         {"'model': 'gpt2', 'pre': 'tekken-num3', " ONES, "1111", "02"},
         {"'model': 'gpt2', 'pre': 'glm5', " ONES, "1111", "20"},
+        {"'model': 'gpt2', 'pre': 'joyai-llm', " ONES, "1111", "20"},
         {"'model': 'gpt2', 'pre': 'deepseek-coder', " ONES, "1111", "0000"},
         {"'model': 'gpt2', 'pre': 'gemma4', 'tokens': ['a', '▁', '  '], 'token_type': [1, 1, 4], 'merges': "
          "['▁ ▁']",

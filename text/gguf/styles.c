@@ -8,35 +8,16 @@
 
 #define DIGIT "\\p{N}"
 #define BLOOM_WORDS " ?[^(\\s|[.,!?…。，、।۔،])]+"
-#define QWEN35_MARKS " ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*"
-#define QWEN35_WORDS WORDS_CONTRACTION "|" WORDS_LEAD "[\\p{L}\\p{M}]+|\\p{N}|" QWEN35_MARKS "|" WORDS_SPACES
 
 #define DEEPSEEK_CJK "[\\x{4e00}-\\x{9fa5}\\x{3040}-\\x{309f}\\x{30a0}-\\x{30ff}]+"
 #define DEEPSEEK_LETTERS "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
 #define DEEPSEEK_WORDS DEEPSEEK_LETTERS "| ?[\\p{P}\\p{S}]+[\\r\\n]*|" WORDS_SPACES
 #define DEEPSEEK_CODER_CJK "[\\x{800}-\\x{9fa5}\\x{ac00}-\\x{d7ff}]+"
 
-/* These also end a word where its case changes. */
-#define CASED(upper, lower, ending) \
-    WORDS_LEAD upper "*" lower "+" ending "|" WORDS_LEAD upper "+" lower "*" ending
-#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
-#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define O200K_WORDS \
-    CASED(UPPER, LOWER, WORDS_CONTRACTION "?") "|\\p{N}{1,3}|" WORDS_MARKS "[\\r\\n/]*|" WORDS_SPACES
-#define TEKKEN_WORDS(digits) CASED(UPPER, LOWER, "") "|" digits "|" WORDS_MARKS "[\\r\\n/]*|" WORDS_SPACES
+#define CASED(ending) WORDS_CASED("[" WORDS_UPPER "]", "[" WORDS_LOWER "]", ending)
+#define O200K_WORDS CASED(WORDS_CONTRACTION "?") "|\\p{N}{1,3}|" WORDS_MARKS "[\\r\\n/]*|" WORDS_SPACES
+#define TEKKEN_WORDS(digits) CASED("") "|" digits "|" WORDS_MARKS "[\\r\\n/]*|" WORDS_SPACES
 #define THOUSANDS "\\p{N}{1,3}(?=(?:\\p{N}{3})*(?!\\p{N}))|\\p{N}{1,2}"
-
-/* Kimi's pattern has \p{Han}, and takes that script out of UPPER and LOWER with &&. Neither is portable, so
- * this lists the script as of Unicode 16, and each class by what it leaves out. */
-#define HAN                                                                                           \
-    "\\x{2e80}-\\x{2e99}\\x{2e9b}-\\x{2ef3}\\x{2f00}-\\x{2fd5}\\x{3005}\\x{3007}\\x{3021}-\\x{3029}"  \
-    "\\x{3038}-\\x{303b}\\x{3400}-\\x{4dbf}\\x{4e00}-\\x{9fff}\\x{f900}-\\x{fa6d}\\x{fa70}-\\x{fad9}" \
-    "\\x{16fe2}\\x{16fe3}\\x{16ff0}\\x{16ff1}\\x{20000}-\\x{2a6df}\\x{2a700}-\\x{2b739}"              \
-    "\\x{2b740}-\\x{2b81d}\\x{2b820}-\\x{2cea1}\\x{2ceb0}-\\x{2ebe0}\\x{2ebf0}-\\x{2ee5d}"            \
-    "\\x{2f800}-\\x{2fa1d}\\x{30000}-\\x{3134a}\\x{31350}-\\x{323af}"
-#define LETTERS_BUT(cases) "[^" cases "\\p{N}\\p{P}\\p{S}\\p{Z}\\p{C}" HAN "]"
-#define KIMI_CASED CASED(LETTERS_BUT("\\p{Ll}"), LETTERS_BUT("\\p{Lu}\\p{Lt}"), WORDS_CONTRACTION "?")
-#define KIMI_WORDS "[" HAN "]+|" KIMI_CASED "|\\p{N}{1,3}|" WORDS_MARKS "[\\r\\n]*|" WORDS_SPACES
 
 #define QWEN_VISIBLE "<|fim_", "<|repo_name|>", "<|file_sep|>"
 #define DEEPSEEK_VISIBLE "<｜User｜>", "<｜Assistant｜>", "<｜tool", "<｜fim", "<｜search"
@@ -76,6 +57,8 @@ static const GgufStyle SPLITS[] = {
      .visible = {"<|tool_call", "<think>", "</think>"}},
 
     {"deepseek-v3", .splits = {"\\p{N}{1,3}", DEEPSEEK_CJK, DEEPSEEK_WORDS}, .visible = {DEEPSEEK_VISIBLE}},
+    /* DeepSeek V4's tokens are V3's and a few more, and the converter takes them for this model's. */
+    {"joyai-llm", .splits = {"\\p{N}{1,3}", DEEPSEEK_CJK, DEEPSEEK_WORDS}, .visible = {DEEPSEEK_VISIBLE}},
     {"deepseek-coder", .splits = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", DEEPSEEK_CODER_CJK, DIGIT}},
 
     /* Gemma's vocabulary, from a folder that had no tokenizer.model. */

@@ -2,11 +2,23 @@
 
 #include "text/quote.h"
 #include "text/tokenizer/fields.h"
+#include "text/words.h"
 
 #include <ctype.h>
 
 /* White_Space. PCRE2's own \s also takes U+180E. */
 #define SPACES "\\t-\\r\\x{85}\\p{Z}"
+
+/* The script Han, as of Unicode 16. PCRE2's own \p{Han} also takes the punctuation that is used with it. */
+#define HAN                                                                                           \
+    "\\x{2e80}-\\x{2e99}\\x{2e9b}-\\x{2ef3}\\x{2f00}-\\x{2fd5}\\x{3005}\\x{3007}\\x{3021}-\\x{3029}"  \
+    "\\x{3038}-\\x{303b}\\x{3400}-\\x{4dbf}\\x{4e00}-\\x{9fff}\\x{f900}-\\x{fa6d}\\x{fa70}-\\x{fad9}" \
+    "\\x{16fe2}\\x{16fe3}\\x{16ff0}\\x{16ff1}\\x{20000}-\\x{2a6df}\\x{2a700}-\\x{2b739}"              \
+    "\\x{2b740}-\\x{2b81d}\\x{2b820}-\\x{2cea1}\\x{2ceb0}-\\x{2ebe0}\\x{2ebf0}-\\x{2ee5d}"            \
+    "\\x{2f800}-\\x{2fa1d}\\x{30000}-\\x{3134a}\\x{31350}-\\x{323af}"
+
+/* PCRE2 has no &&, so each of Kimi's two classes is written as all that it leaves out. */
+#define LETTERS_BUT(cases) "[^" cases "\\p{N}\\p{P}\\p{S}\\p{Z}\\p{C}" HAN "]"
 
 typedef struct {
     Span rest;
@@ -48,9 +60,11 @@ static size_t braced_size(const Translation *state) {
     return close ? (size_t)(close + 1 - state->rest.data) : 0;
 }
 
-/* Only general categories: the two disagree on what a script holds. */
+/* Only general categories and Han: the two disagree on what a script holds. */
 static bool translate_property(Translation *state) {
     size_t size = braced_size(state);
+    if (starts(state, "\\p{Han}"))
+        return replace(state, size, span_of(state->depth > 0 ? HAN : "[" HAN "]"));
     bool category = (size == 5 || size == 6) && is_among(peek(state, 3), "CLMNPSZ");
     return category ? keep(state, size) : refuse(state, MAX(size, 2));
 }
@@ -124,6 +138,10 @@ static bool translate_count(Translation *state) {
 }
 
 static bool translate_next(Translation *state) {
+    if (state->depth == 0 && starts(state, KIMI_UPPER))
+        return replace(state, strlen(KIMI_UPPER), span_of(LETTERS_BUT("\\p{Ll}")));
+    if (state->depth == 0 && starts(state, KIMI_LOWER))
+        return replace(state, strlen(KIMI_LOWER), span_of(LETTERS_BUT("\\p{Lu}\\p{Lt}")));
     if (starts(state, "\\"))
         return translate_escape(state);
     if (starts(state, "["))

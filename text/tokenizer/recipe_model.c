@@ -1,10 +1,22 @@
 #include "text/tokenizer/recipe_model.h"
 
-#include "common/file.h"
+#include "common/tokenizer_file.h"
 #include "text/tokenizer/sentencepiece.h"
 #include "text/tokenizer/tiktoken.h"
 
 #include <stdlib.h>
+
+#define NEITHER "it is neither a whole SentencePiece model nor tiktoken's list of tokens"
+
+static bool is_kimis(const Recipe *recipe) {
+    return strcmp(recipe->source, TIKTOKEN_MODEL_FILE) == 0;
+}
+
+static bool read_list(Recipe *recipe, Span text, Error *err) {
+    if (is_kimis(recipe))
+        return tiktoken_read_kimi(recipe, text, err);
+    return tiktoken_detect(text) ? tiktoken_read_llama3(recipe, text, err) : error_damaged(err, NEITHER);
+}
 
 /* Of the two forms only this one is text, which an editor may have saved. */
 static bool read_as_text(Recipe *recipe, Span file, Error *err) {
@@ -12,10 +24,8 @@ static bool read_as_text(Recipe *recipe, Span file, Error *err) {
     if (!buffer_append(&copy, file, err))
         return false;
     Bytes text = {copy.data, copy.size};
-    bool ok =
-        file_decode_text(&text, err) && tiktoken_detect((Span){text.data, text.size})
-            ? tiktoken_read(recipe, (Span){text.data, text.size}, err)
-            : error_damaged(err, "it is neither a whole SentencePiece model nor tiktoken's list of tokens");
+    bool ok = file_decode_text(&text, err) ? read_list(recipe, (Span){text.data, text.size}, err)
+                                           : error_damaged(err, NEITHER);
     free(text.data);
     return ok;
 }
@@ -27,12 +37,13 @@ static bool read_either_form(Recipe *recipe, Span file, Error *err) {
     if (span_starts_with(file, span_of("version https://git-lfs")))
         return error_input(err, "it is a Git LFS pointer, not the file itself. Run `git lfs pull`");
     bool is_model = false;
-    return sentencepiece_read(recipe, file, &is_model, err) && (is_model || read_as_text(recipe, file, err));
+    return (is_kimis(recipe) || sentencepiece_read(recipe, file, &is_model, err)) &&
+           (is_model || read_as_text(recipe, file, err));
 }
 
-bool recipe_model_read(Recipe *recipe, Span file, Error *err) {
-    recipe->source = "tokenizer.model";
-    recipe->add_bos = true;
+bool recipe_model_read(Recipe *recipe, const char *name, Span file, Error *err) {
+    recipe->source = name;
+    recipe->add_bos = !is_kimis(recipe);
     recipe->pipeline = json_pack("{s{s{} s[]} s[]}", "model", "vocab", "ranks", "added_tokens");
     if (!recipe->pipeline)
         return error_no_memory(err);
@@ -47,6 +58,9 @@ static bool needs_normalized_text(const json_t *token) {
 }
 
 bool recipe_model_finish(Recipe *recipe, Error *err) {
+    /* To Kimi's tokenizer, a token that the config mentions without giving it an id is plain text. */
+    while (is_kimis(recipe) && json_array_size(recipe->added_tokens) > KIMI_RESERVED_IDS)
+        json_array_remove(recipe->added_tokens, json_array_size(recipe->added_tokens) - 1);
     for (size_t i = 0; i < json_array_size(recipe->added_tokens); i++) {
         json_t *token = json_array_get(recipe->added_tokens, i);
         bool is_piece = json_member(token, "spelled") != NULL;

@@ -1,5 +1,6 @@
 #include "text/tokenizer/recipe_read.h"
 
+#include "common/tokenizer_file.h"
 #include "text/quote.h"
 #include "text/tokenizer/recipe_model.h"
 #include "text/tokenizer/recipe_tokens.h"
@@ -12,9 +13,10 @@
 /* What transformers' byte-level classes know and their files leave unsaid. */
 typedef struct {
     const char *name;
-    const char *model_types[2]; /* that imply the class where no file names one */
+    const char *model_types[4]; /* that imply the class where no file names one */
     const char *words;          /* the split pattern; NULL for GPT-2's */
     bool nfc;
+    bool is_misnamed;      /* those models' files name another class, which transformers passes over */
     const char *bos, *pad; /* defaults, or NULL; eos_token and unk_token default to END_OF_TEXT */
 } TokenizerClass;
 
@@ -26,7 +28,15 @@ static const TokenizerClass CLASSES[] = {
      .nfc = true,
      .bos = END_OF_TEXT,
      .pad = "<|padding|>"},
-    {.name = "Qwen2Tokenizer", .model_types = {"qwen2", "qwen3"}, .words = QWEN2_WORDS, .nfc = true},
+    {.name = "Qwen2Tokenizer",
+     .model_types = {"qwen2", "qwen3", "qwen3_moe", "qwen3_next"},
+     .words = QWEN2_WORDS,
+     .nfc = true},
+    {.name = "Qwen3_5Tokenizer",
+     .model_types = {"qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"},
+     .words = QWEN35_WORDS,
+     .nfc = true,
+     .is_misnamed = true},
 };
 
 /* `*out` is NULL where there is no such file. */
@@ -65,11 +75,11 @@ static const TokenizerClass *class_of_model(Span model_type) {
 static bool find_class(const Recipe *recipe, const TextFiles *files, const TokenizerClass **out, Error *err) {
     const json_t *name = json_member(recipe->config, "tokenizer_class");
     json_t *model = NULL;
-    if (!name && !parse_object(files, "config.json", &model, err))
+    if ((!name || !recipe->pipeline) && !parse_object(files, "config.json", &model, err))
         return false;
     name = name ? name : json_member(model, "tokenizer_class");
-    *out =
-        name ? class_named(field_span(name)) : class_of_model(field_span(json_member(model, "model_type")));
+    const TokenizerClass *implied = class_of_model(field_span(json_member(model, "model_type")));
+    *out = !name || (implied && implied->is_misnamed) ? implied : class_named(field_span(name));
     if (!*out && !name && !recipe->pipeline)
         *out = &CLASSES[0];
     bool ok = *out || recipe->pipeline ||
@@ -214,10 +224,11 @@ static bool read_config(Recipe *recipe, const TextFiles *files, json_t **legacy_
 }
 
 /* The file names its own BOS, EOS and unknown token, so only Gemma's class has roles left to fill. */
-static bool read_model_file(Recipe *recipe, const TextFiles *files, const Bytes *file, Error *err) {
+static bool read_model_file(Recipe *recipe, const TextFiles *files, const char *name, Error *err) {
+    const Bytes *file = text_files_find(files, name);
     json_t *legacy_ids = NULL;
     bool ok = read_config(recipe, files, &legacy_ids, err) &&
-              recipe_model_read(recipe, (Span){file->data, file->size}, err) &&
+              recipe_model_read(recipe, name, (Span){file->data, file->size}, err) &&
               (!names_class(recipe, "GemmaTokenizer") || fill_roles(recipe, GEMMA_TOKENS, err)) &&
               read_frame_flags(recipe, err) && recipe_gather_tokens(recipe, legacy_ids, err) &&
               recipe_model_finish(recipe, err);
@@ -229,9 +240,10 @@ bool recipe_read(Recipe *recipe, const TextFiles *files, Error *err) {
     recipe->source = "tokenizer.json";
     if (!parse_object(files, "tokenizer.json", &recipe->pipeline, err))
         return false;
-    const Bytes *model = text_files_find(files, "tokenizer.model");
+    const char *model =
+        text_files_find(files, TOKENIZER_MODEL_FILE) ? TOKENIZER_MODEL_FILE : TIKTOKEN_MODEL_FILE;
     if (!text_files_have_json(files))
-        return !model || read_model_file(recipe, files, model, err);
+        return !text_files_find(files, model) || read_model_file(recipe, files, model, err);
     const TokenizerClass *class;
     json_t *legacy_ids = NULL;
     bool ok = read_config(recipe, files, &legacy_ids, err) && find_class(recipe, files, &class, err) &&

@@ -1,14 +1,17 @@
 #include "text/tokenizer/tiktoken.h"
 
-#include "text/tokenizer/byte_level.h"
+#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/recipe_tokens.h"
 #include "text/words.h"
 
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-/* The file has no word of its split pattern or its special tokens: only its size says whose they are. */
-enum { LLAMA3_TOKENS = 128000, LLAMA3_SPECIALS = 256 };
+/* A list has no word of its split pattern or its special tokens. Only its size says that it is Llama 3's, and
+ * only the config's class says that it is Kimi's. */
+enum { LLAMA3_TOKENS = 128000, LLAMA3_SPECIALS = 256, KIMI_MAX_TOKENS = 1 << 20 };
+#define KIMI_CLASS "TikTokenTokenizer"
 
 /* Empty at the end. */
 static Span next_word(Span *rest) {
@@ -23,7 +26,7 @@ static Span next_word(Span *rest) {
 }
 
 typedef struct {
-    char bytes[RECIPE_MODEL_MAX_TOKEN_BYTES];
+    char bytes[BPE_MAX_RANKED_BYTES];
     size_t size;
 } Token;
 
@@ -57,20 +60,37 @@ bool tiktoken_detect(Span file) {
     return read_line(&file, 0, &first);
 }
 
-static bool read_tokens(Recipe *recipe, Span rest, ByteBuffer *spelling, Error *err) {
-    for (int id = 0; id < LLAMA3_TOKENS; id++) {
-        Token token;
-        if (!read_line(&rest, id, &token))
-            return error_damaged(err, "it lacks token %d of the %d that Llama 3 has", id, LLAMA3_TOKENS);
-        spelling->size = 0;
-        if (!byte_level_spell((Span){token.bytes, token.size}, spelling, err) ||
-            !recipe_add_token(recipe, buffer_span(spelling), (uint32_t)id + 1, err))
-            return false;
-    }
-    return next_word(&rest).size == 0 ||
-           error_input(err, "it has more than Llama 3's %d tokens. Add the model's tokenizer.json",
-                       LLAMA3_TOKENS);
+static bool is_at_end(Span rest) {
+    return next_word(&rest).size == 0;
 }
+
+/* Stops at the first line that is not the next token's, or at `most` tokens, and leaves the rest. */
+static bool read_tokens(Recipe *recipe, Span *rest, int most, int *count, Error *err) {
+    ByteBuffer spelling = {0};
+    Token token;
+    bool ok = true;
+    *count = 0;
+    for (Span next = *rest; ok && *count < most && read_line(&next, *count, &token); *rest = next) {
+        spelling.size = 0;
+        ok = byte_level_spell((Span){token.bytes, token.size}, &spelling, err) &&
+             recipe_add_token(recipe, buffer_span(&spelling), (uint32_t)++ * count, err);
+    }
+    free(spelling.data);
+    return ok;
+}
+
+static json_t *describe_stages(const char *words) {
+    // clang-format off
+    return json_pack("{s{sb} s{ss s[{ss s{ss}} {ss sb sb}]} s{ss}}",
+        "model", "ignore_merges", true,
+        "pre_tokenizer", "type", "Sequence", "pretokenizers",
+            "type", "Split", "pattern", "Regex", words,
+            "type", "ByteLevel", "add_prefix_space", false, "use_regex", false,
+        "decoder", "type", "ByteLevel");
+    // clang-format on
+}
+
+/* ---- Llama 3 ---- */
 
 static bool add_specials(Recipe *recipe, Error *err) {
     static const struct {
@@ -99,22 +119,72 @@ static bool add_specials(Recipe *recipe, Error *err) {
     return true;
 }
 
-static json_t *describe_stages(void) {
-    // clang-format off
-    return json_pack("{s{sb} s{ss s[{ss s{ss}} {ss sb sb}]} s{ss}}",
-        "model", "ignore_merges", true,
-        "pre_tokenizer", "type", "Sequence", "pretokenizers",
-            "type", "Split", "pattern", "Regex", LLAMA3_WORDS,
-            "type", "ByteLevel", "add_prefix_space", false, "use_regex", false,
-        "decoder", "type", "ByteLevel");
-    // clang-format on
+bool tiktoken_read_llama3(Recipe *recipe, Span file, Error *err) {
+    int count;
+    if (!read_tokens(recipe, &file, LLAMA3_TOKENS, &count, err))
+        return false;
+    if (count < LLAMA3_TOKENS)
+        return error_damaged(err, "it lacks token %d of the %d that Llama 3 has", count, LLAMA3_TOKENS);
+    if (!is_at_end(file))
+        return error_input(err, "it has more than Llama 3's %d tokens. Add the model's tokenizer.json",
+                           LLAMA3_TOKENS);
+    recipe->guesses_eos = !json_member(recipe->config, "eos_token");
+    return (json_member(recipe->config, "added_tokens_decoder") || add_specials(recipe, err)) &&
+           recipe_set_stages(recipe, describe_stages(LLAMA3_WORDS), err);
 }
 
-bool tiktoken_read(Recipe *recipe, Span file, Error *err) {
-    ByteBuffer spelling = {0};
-    bool ok = read_tokens(recipe, file, &spelling, err);
-    free(spelling.data);
-    recipe->guesses_eos = !json_member(recipe->config, "eos_token");
-    return ok && (json_member(recipe->config, "added_tokens_decoder") || add_specials(recipe, err)) &&
-           recipe_set_stages(recipe, describe_stages(), err);
+/* ---- Kimi ---- */
+
+/* `named` is the config's token for this id, or NULL. The vocabulary holds it too, which fixes its id. */
+static bool add_reserved(Recipe *recipe, const json_t *named, int id, Error *err) {
+    char usual[64];
+    snprintf(usual, sizeof usual, "<|reserved_token_%d|>", id);
+    Span content = named ? recipe_token_content(named) : span_of(usual);
+    if (content.size == 0)
+        return error_input(err, "the entry \"%d\" has no \"content\"", id);
+    json_t *token = json_pack("{ss%}", "content", content.data, content.size);
+    return (json_array_append_new(json_member(recipe->pipeline, "added_tokens"), token) == 0 ||
+            error_no_memory(err)) &&
+           recipe_add_token(recipe, content, 0, err);
+}
+
+/* The config names some of the ids that follow the list's `count`. Kimi's name the last, so a list that is
+ * cut short at the end of a line shows here. */
+static bool add_all_reserved(Recipe *recipe, int count, Error *err) {
+    const json_t *names = json_member(recipe->config, "added_tokens_decoder");
+    size_t used = 0;
+    for (int id = count; id < count + KIMI_RESERVED_IDS; id++) {
+        char key[16];
+        snprintf(key, sizeof key, "%d", id);
+        const json_t *named = json_member(names, key);
+        used += named != NULL;
+        if (!add_reserved(recipe, named, id, err))
+            return error_context(err, "its tokenizer_config.json: added_tokens_decoder");
+    }
+    if (used > 0 && used == json_object_size(names))
+        return true;
+    return error_input(err,
+                       "it has %d tokens, so the added_tokens_decoder of tokenizer_config.json must name ids "
+                       "from %d to %d, and no others. Copy both files from the model again",
+                       count, count, count + KIMI_RESERVED_IDS - 1);
+}
+
+bool tiktoken_read_kimi(Recipe *recipe, Span file, Error *err) {
+    if (!tiktoken_has_kimi_class(recipe->config))
+        return error_input(err, "it is read only where tokenizer_config.json has Kimi's tokenizer_class, "
+                                "\"" KIMI_CLASS "\". Add that file, or the model's tokenizer.json");
+    int count;
+    if (!read_tokens(recipe, &file, KIMI_MAX_TOKENS, &count, err))
+        return false;
+    if (count == KIMI_MAX_TOKENS && !is_at_end(file))
+        return error_unsupported(err, "a list of more than %d tokens", KIMI_MAX_TOKENS);
+    if (count == 0 || !is_at_end(file))
+        return error_damaged(err, "it lacks token %d, as up to %d bytes in base64 and then that number",
+                             count, BPE_MAX_RANKED_BYTES);
+    return add_all_reserved(recipe, count, err) &&
+           recipe_set_stages(recipe, describe_stages(KIMI_WORDS), err);
+}
+
+bool tiktoken_has_kimi_class(const json_t *config) {
+    return span_equals(field_span(json_member(config, "tokenizer_class")), span_of(KIMI_CLASS));
 }
