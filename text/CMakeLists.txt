@@ -5,6 +5,13 @@ pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 llm_protobuf(text/tokenizer sentencepiece_model)
 
+foreach(name deepseek_v32 deepseek_v4 kimi_tools)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS chat/supplied/${name}.jinja)
+  file(READ chat/supplied/${name}.jinja bytes HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
+  file(CONFIGURE OUTPUT ${generated}/text/chat/supplied/${name}.inc CONTENT "${bytes}\n")
+endforeach()
+
 llm_library(llm_text
   SOURCES adapted.c
           buffer.c
@@ -12,8 +19,10 @@ llm_library(llm_text
           chat/conversation.c
           chat/fit.c
           chat/form.c
+          chat/kimi.c
           chat/outline.c
           chat/source.c
+          chat/supplied.c
           digest.c
           files.c
           gguf/convert.c

@@ -267,6 +267,95 @@ static void test_arguments_that_are_no_object_lose_nothing(void **state) {
     close_model(model);
 }
 
+/* ---- The templates that we supply ---- */
+
+#define KIMI_K25 "{{ tools_ts_str or tools | tojson }}"
+
+/* `own` is the text of chat_template.jinja, or NULL. */
+static bool chat_as(const char *style, const char *model_type, const char *own, const char *request) {
+    char config[64];
+    snprintf(config, sizeof config, "{\"model_type\": \"%s\"}", model_type);
+    TextFiles files;
+    assert_ok(text_files_read(style_folder(style).text, &files, &err) &&
+                  text_files_add(&files, "config.json", config, strlen(config), &err) &&
+                  (!own || text_files_add(&files, "chat_template.jinja", own, strlen(own), &err)),
+              err);
+    Model model = open_model(&files);
+    text.size = 0;
+    bool ok = chat_render(model.chat, span_of(request), &text, &err);
+    const char *warning = chat_take_warning(model.chat);
+    assert_true(own || !warning || !strstr(warning, "leaves"));
+    close_model(model);
+    return ok;
+}
+
+/* See fixtures/chat/make_supplied.py. */
+static void test_supplied_text_is_that_of_the_models_own_code(void **state) {
+    FILE *file = fopen(CHAT "/supplied.jsonl", "r");
+    require(file);
+    size_t checked = 0;
+    for (json_t *row; (row = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL)); json_decref(row)) {
+        char *request = json_dumps(json_member(row, "request"), 0);
+        json_object_del(row, "request");
+        const char *type;
+        const json_t *wanted;
+        json_object_foreach(row, type, wanted) {
+            assert_ok(chat_as("deepseek_v3", type, strcmp(type, "kimi_k25") == 0 ? KIMI_K25 : NULL, request),
+                      err);
+            assert_string_equal(text.data, json_string_value(wanted));
+            checked++;
+        }
+        free(request);
+    }
+    assert_true(checked > 0 && feof(file));
+    fclose(file);
+}
+
+static void assert_chat_as(const char *style, const char *model_type, const char *own, const char *request,
+                           const char *wanted) {
+    assert_ok(chat_as(style, model_type, own, request), err);
+    assert_string_equal(text.data, wanted);
+}
+
+static void test_a_template_is_supplied_only_where_there_is_none(void **state) {
+    assert_chat_as("deepseek_v3", "deepseek_v4", "own", HELLO, "own");
+    assert_refused(chat_as("deepseek_v3", "deepseek_v3", NULL, HELLO), err, "no chat template");
+}
+
+#define DEEPSEEK_HELLO "<｜begin▁of▁sentence｜>Be<｜User｜>Hello"
+#define DEVELOPER_HELLO \
+    "{\"role\": \"developer\", \"content\": \"Be\"}, {\"role\": \"user\", \"content\": \"Hello\"}"
+
+static void test_deepseeks_templates_take_what_others_take(void **state) {
+    static const char *const TYPES[] = {"deepseek_v32", "deepseek_v4"};
+    for (size_t i = 0; i < COUNT_OF(TYPES); i++) {
+        assert_chat_as("deepseek_v3", TYPES[i], NULL,
+                       "{\"add_generation_prompt\": false, \"messages\": [" DEVELOPER_HELLO "]}",
+                       DEEPSEEK_HELLO);
+        assert_chat_as("deepseek_v3", TYPES[i], NULL,
+                       "{\"continue_final_message\": true, \"messages\": [" DEVELOPER_HELLO
+                       ", {\"role\": \"assistant\", \"content\": \"Hi \"}]}",
+                       DEEPSEEK_HELLO "<｜Assistant｜></think>Hi ");
+    }
+    static const char *const REFUSED[][3] = {
+        {"deepseek_v32", CALL("\"{oops\""), "must be a JSON object"},
+        {"deepseek_v32", "[{\"role\": \"tool\", \"content\": \"2 m\"}]",
+         "must follow the message that calls it"},
+        {"deepseek_v4", "[{\"role\": \"user\", \"content\": \"\", \"task\": \"title\"}]", "\"task\""},
+        {"deepseek_v4",
+         "{\"chat_template_kwargs\": {\"reasoning_effort\": \"low\"}, \"messages\": " HELLO "}",
+         "\"high\" or \"max\""},
+    };
+    for (size_t i = 0; i < COUNT_OF(REFUSED); i++)
+        assert_refused(chat_as("deepseek_v3", REFUSED[i][0], NULL, REFUSED[i][1]), err, REFUSED[i][2]);
+}
+
+static void test_kimis_tokenizer_sorts_the_keys_of_tools(void **state) {
+    const char *request = "{\"tools\": [{\"b\": [{\"d\": 1, \"c\": 2}], \"a\": 3}], \"messages\": " HELLO "}";
+    assert_chat_as("kimi", "kimi_k2", "{{ tools }}", request, "[{'a': 3, 'b': [{'c': 2, 'd': 1}]}]");
+    assert_chat_as("llama3", "llama", "{{ tools }}", request, "[{'b': [{'d': 1, 'c': 2}], 'a': 3}]");
+}
+
 /* Copying the whole text at each turn would need 1,700 times the limit of memory. */
 static void test_a_text_grows_in_linear_time(void **state) {
     assert_ok(
@@ -297,6 +386,10 @@ int main(void) {
         cmocka_unit_test(test_the_digest_follows_the_prompt),
         cmocka_unit_test(test_messages_as_clients_send_them),
         cmocka_unit_test(test_arguments_that_are_no_object_lose_nothing),
+        cmocka_unit_test(test_supplied_text_is_that_of_the_models_own_code),
+        cmocka_unit_test(test_a_template_is_supplied_only_where_there_is_none),
+        cmocka_unit_test(test_deepseeks_templates_take_what_others_take),
+        cmocka_unit_test(test_kimis_tokenizer_sorts_the_keys_of_tools),
         cmocka_unit_test(test_a_text_grows_in_linear_time),
     };
     return cmocka_run_group_tests(tests, read_expected, free_all);

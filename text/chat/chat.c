@@ -2,11 +2,14 @@
 
 #include "common/file.h"
 #include "text/chat/fit.h"
+#include "text/chat/kimi.h"
 #include "text/chat/source.h"
+#include "text/chat/supplied.h"
 #include "text/digest.h"
 #include "text/quote.h"
 #include "text/tokenizer/fields.h"
 #include "text/tokenizer/recipe_tokens.h"
+#include "text/tokenizer/tiktoken.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -19,6 +22,8 @@ typedef struct {
     Error problem;   /* where `template` is NULL: why. Of kind ERROR_NONE if the model has no such template */
     uint64_t digest; /* 0 if the model has no such template */
     bool knows_developer;
+    bool sorts_tools;
+    Template *tools_writer; /* for a template that reads KIMI_DECLARATIONS; else NULL */
 } Variant;
 
 enum { WARNING_UNPARSED = MARK_KINDS, WARNING_COUNT };
@@ -72,14 +77,26 @@ static uint64_t digest_template(const Tokenizer *tokenizer, Span source) {
     return digest_number(digest_lines(source), tokens);
 }
 
-static void parse_variant(const Chat *chat, Variant *variant, ChatSource source) {
+/* Fails only for want of memory. The model's own template may be at fault, and that is kept for later. */
+static bool parse_variant(const Chat *chat, Variant *variant, ChatSource source, Error *err) {
     if (!source.file)
-        return;
+        return true;
+    bool declares_tools = mentions(source.text, KIMI_DECLARATIONS);
+    variant->sorts_tools = declares_tools || tiktoken_has_kimi_class(tokenizer_config(chat->tokenizer));
     variant->digest = digest_template(chat->tokenizer, source.text);
+    if (variant->sorts_tools)
+        variant->digest = digest_bytes(variant->digest, span_of("sorted tools"));
     variant->knows_developer = mentions(source.text, "'developer'") || mentions(source.text, "\"developer\"");
     variant->template = template_parse(source.text, &variant->problem);
     if (!variant->template)
         error_add_context(&variant->problem, "cannot use the model's chat template in %s", source.file);
+    variant->tools_writer = declares_tools ? template_parse(supplied_kimi_tools(), err) : NULL;
+    return !declares_tools || variant->tools_writer;
+}
+
+static void free_variant(Variant *variant) {
+    template_free(variant->template);
+    template_free(variant->tools_writer);
 }
 
 static bool is_present(const Variant *variant) {
@@ -96,17 +113,20 @@ Chat *chat_create(const Tokenizer *tokenizer, const TextFiles *files, Error *err
     ChatSources sources;
     if (!chat_sources_find(files, tokenizer_config(tokenizer), &sources, &chat->plain.problem))
         error_add_context(&chat->plain.problem, "cannot find the model's chat template");
-    parse_variant(chat, &chat->plain, sources.plain);
-    parse_variant(chat, &chat->for_tools, sources.for_tools);
+    bool ok = parse_variant(chat, &chat->plain, sources.plain, err) &&
+              parse_variant(chat, &chat->for_tools, sources.for_tools, err);
     json_decref(sources.parsed);
-    return chat;
+    if (ok)
+        return chat;
+    chat_free(chat);
+    return NULL;
 }
 
 void chat_free(Chat *chat) {
     if (!chat)
         return;
-    template_free(chat->plain.template);
-    template_free(chat->for_tools.template);
+    free_variant(&chat->plain);
+    free_variant(&chat->for_tools);
     free(chat);
 }
 
@@ -158,6 +178,10 @@ static bool render_fitted(Chat *chat, const Variant *variant, Conversation *conv
     json_t *messages = chat_form_apply(fit.form, conversation->messages, &has_unparsed, err);
     if (!messages || !conversation_set_messages(conversation, messages, err))
         return false;
+    /* This comes after the search for a form, whose mark in the tools must reach the template. */
+    if (variant->tools_writer &&
+        !kimi_declare_tools(variant->tools_writer, conversation->variables, LIMITS, err))
+        return false;
     if (!template_render(variant->template, conversation->variables, LIMITS, out, err))
         return error_context(err, "the model's chat template fails on this conversation%s",
                              has_unparsed ? ", in which a call's arguments cannot be read as a JSON object"
@@ -181,6 +205,7 @@ static bool render_conversation(Chat *chat, Conversation *conversation, ByteBuff
         return false;
     }
     return add_special_tokens(chat->tokenizer, conversation->variables, err) &&
+           (!variant->sorts_tools || kimi_sort_tools(conversation->variables, err)) &&
            render_fitted(chat, variant, conversation, out, err) && conversation_cut(conversation, out, err);
 }
 

@@ -1,5 +1,6 @@
 #include "text/chat/source.h"
 
+#include "text/chat/supplied.h"
 #include "text/tokenizer/fields.h"
 
 static ChatSource whole_file(const TextFiles *files, const char *name) {
@@ -41,6 +42,20 @@ static bool read_processors(const TextFiles *files, ChatSources *out, Error *err
     return true;
 }
 
+static bool supply_by_type(const TextFiles *files, ChatSources *out, Error *err) {
+    const Bytes *content = text_files_find(files, "config.json");
+    if (!content)
+        return true;
+    json_t *config = json_parse(content->data, content->size, "config.json", err);
+    if (!config)
+        return false;
+    Span text = supplied_chat_template(field_span(json_member(config, "model_type")));
+    if (text.size > 0)
+        out->plain = (ChatSource){"llm-cluster itself", text};
+    json_decref(config);
+    return true;
+}
+
 bool chat_sources_find(const TextFiles *files, const json_t *config, ChatSources *out, Error *err) {
     *out = (ChatSources){.plain = whole_file(files, "additional_chat_templates/default.jinja"),
                          .for_tools = whole_file(files, "additional_chat_templates/tool_use.jinja")};
@@ -48,5 +63,7 @@ bool chat_sources_find(const TextFiles *files, const json_t *config, ChatSources
         out->plain = whole_file(files, "chat_template.jinja");
     if (!out->plain.file)
         read_member(config, "tokenizer_config.json", out);
-    return out->plain.file || read_processors(files, out, err);
+    if (!out->plain.file && !read_processors(files, out, err))
+        return false;
+    return out->plain.file || supply_by_type(files, out, err);
 }

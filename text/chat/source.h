@@ -1,4 +1,5 @@
-/* Finds a model's chat templates among its files, wherever transformers saves them. */
+/* Finds a model's chat templates among its files, wherever transformers saves them, or else among those
+ * that we supply. */
 #pragma once
 
 #include "text/buffer.h"
@@ -15,6 +16,6 @@ typedef struct {
     json_t *parsed;              /* or NULL; the caller releases it, after a failure too */
 } ChatSources;
 
-/* `config` is the tokenizer's. The texts belong to it, to `files` or to `out->parsed`. It fails only where it
- * has found no plain template. */
+/* `config` is the tokenizer's. The texts are static, or belong to it, to `files` or to `out->parsed`. It
+ * fails only where it has found no plain template. */
 bool chat_sources_find(const TextFiles *files, const json_t *config, ChatSources *out, Error *err);
