@@ -45,7 +45,7 @@ static const Maths ALL_MATHS[] = {
 /* Turns a Llama whose layers are set into a model with all the maths that the families with experts have
  * among them. */
 static inline void model_add_experts(Model *model, int experts, int width) {
-    model->parts |= ~(PART_BIT(PART_WIDE_QUERY_NORM) - 1) & (PART_BIT(PART_COUNT) - 1);
+    model->parts |= ~(PART_BIT(PART_WIDE_QUERY_NORM) - 1) & (PART_BIT(PART_ATTENTION_GATE) - 1);
     model->biases |= PART_BIT(PART_ROUTER) | PARTS_EXPERT;
     model->activation = ACTIVATION_OSS;
     model->activation_limit = model->logit_cap = 3;
@@ -54,6 +54,71 @@ static inline void model_add_experts(Model *model, int experts, int width) {
     model->routing = (Routing){2, SCORE_SIGMOID, 0.9f, experts / 2, 2, true, 1.5f};
     for (int layer = 0; layer < model->layer_count; layer++)
         model_set_experts(model, layer, experts, width);
+}
+
+/* The parts from the first to the last, by their numbers. */
+static inline PartSet parts_between(Part first, Part last) {
+    return PART_BIT(last + 1) - PART_BIT(first);
+}
+
+/* Turns a Llama of four layers into one with gated attention, the delta rule, Mamba alone, and latent experts
+ * alone. */
+static inline void model_make_recurrent(Model *model) {
+    model->parts |= parts_between(PART_EXPERTS_INPUT, PART_RECURRENT_OUTPUT) | PART_BIT(PART_ATTENTION_GATE) |
+                    PART_BIT(PART_MLP_WEIGHT) | PART_BIT(PART_ROUTER) | PART_BIT(PART_EXPERT_UP) |
+                    PART_BIT(PART_EXPERT_DOWN);
+    model->activation = ACTIVATION_RELU_SQUARED;
+    model->routing = (Routing){2, SCORE_SIGMOID, 1, 1, 1, true, 1};
+    Layer recurrent = {
+        .mixer = BLOCK_RECURRENT, .heads = 4, .kv_heads = 2, .head_size = 37, .key_size = 11, .taps = 4};
+    model->layers[1] = model->layers[2] = recurrent;
+    model->layers[1].mlp = 50;
+    model->layers[2].rule = RULE_MAMBA;
+    model->layers[2].absent = PART_BIT(PART_RECURRENT_STRENGTH);
+    model->layers[3] = (Layer){.mixer = BLOCK_NONE, .expert_latent = 35};
+    model_set_experts(model, 3, 5, 40);
+}
+
+/* The same for streams, an indexer that is shared, and compressed attention. */
+static inline void model_make_latent(Model *model) {
+    model->parts |=
+        parts_between(PART_QUERY_DOWN, PART_FINAL_STREAM_SCALE) | PART_BIT(PART_ROUTER) | PARTS_EXPERT;
+    model->latent_epsilon = 1e-6f;
+    model->routing = (Routing){2, SCORE_ROOT_SOFTPLUS, 1, 1, 1, true, 1};
+    model->indexer = (IndexerShape){.heads = 19, .head_size = 14, .chosen = 5};
+    model->streams = (Streams){3, 4, 1e-6f};
+    Layer latent = {.absent = PART_BIT(PART_INDEX_GATE) | PART_BIT(PART_INDEX_POSITIONS),
+                    .mixer = BLOCK_LATENT,
+                    .heads = 3,
+                    .kv_heads = 1,
+                    .head_size = 21,
+                    .attention_scale = 0.2f,
+                    .query_rank = 25,
+                    .latent = 27,
+                    .rotary_key = 12,
+                    .bundle = 1,
+                    .value_size = 10,
+                    .choice = CHOICE_OWN,
+                    .mlp = 50};
+    Layer compressed = {.mixer = BLOCK_COMPRESSED,
+                        .heads = 4,
+                        .kv_heads = 1,
+                        .head_size = 22,
+                        .window = 6,
+                        .attention_scale = 0.2f,
+                        .query_rank = 25,
+                        .latent = 22,
+                        .bundle = 2,
+                        .value_size = 9,
+                        .group = 7,
+                        .mlp = 50};
+    model->layers[0] = model->layers[1] = latent;
+    model->layers[2] = model->layers[3] = compressed;
+    model->layers[1].choice = CHOICE_SHARED;
+    model->layers[3].choice = CHOICE_OWN;
+    model->layers[3].group = 2;
+    model->layers[3].overlaps = true;
+    model_set_experts(model, 3, 5, 40);
 }
 
 /* It still needs its sizes and its layers. */

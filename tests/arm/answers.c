@@ -18,11 +18,48 @@ static const Limits LIMITS = {.vocabulary = VOCABULARY,
                               .max_input_tokens = PROMPT,
                               .max_batch_tokens = 17,
                               .max_requests = 2,
-                              .kv_pages = 8};
+                              .kv_pages = 8,
+                              .state_slots = 4};
+
+typedef enum { PLAIN, EXPERTS, RECURRENT, LATENT, VARIANTS } Variant;
+
+static const Storage FINE_FORMS[] = {
+    {.dtype = DTYPE_INT2, .fine = {FINE_INT8, true}}, {.dtype = DTYPE_INT3, .fine = {FINE_INT8}},
+    {.dtype = DTYPE_INT4, .fine = {FINE_FP16}},       {.dtype = DTYPE_INT4, .fine = {FINE_INT8, true}},
+    {.dtype = DTYPE_INT5, .fine = {FINE_FP16, true}}, {.dtype = DTYPE_INT6, .fine = {FINE_INT8}},
+    {.dtype = DTYPE_INT8, .fine = {FINE_FP16}},       {.dtype = DTYPE_IQ4, .fine = {FINE_INT8}},
+    {.dtype = DTYPE_MXFP4, .fine = {FINE_E8M0}},      {.dtype = DTYPE_NVFP4, .fine = {FINE_E4M3}},
+};
+
+/* Nothing is rounded to a form with fine scales, so its codes are drawn. Every type holds these scales
+ * exactly. */
+static void draw_fine(TensorId tensor, Rect rect, const MatrixShape *shape, WeightBlock *out) {
+    int bits = dtype_bits(shape->dtype), bias = fine_code_bias(shape->dtype, shape->fine);
+    bool has_coarse_scale = fine_scale_size(shape->fine.type) > 0;
+    float size = dtype_has_levels(shape->dtype) ? 0x1p-9f : 0.25f / (float)(1 << bits);
+    int8_t *code = out->values;
+    FineScale *scale = out->fine;
+    for (int row = rect.rows.begin; range_has(rect.rows, row); row++) {
+        uint64_t key = random_mix(tensor_key(tensor), (uint64_t)row);
+        for (int column = 0; column < rect.columns.count; column++)
+            *code++ = (int8_t)((int)(random_mix(key, (uint64_t)column) % (1u << bits)) - bias);
+        for (int group = 0; group < matrix_fine_groups(shape); group++, scale++) {
+            float fine = (float)(1 << (row + group) % 3);
+            *scale = has_coarse_scale ? (FineScale){size, fine, 0.09375f, fine}
+                                      : (FineScale){1, size * fine, 1, fine / 8};
+            if (!shape->fine.minimums)
+                scale->minimum_scale = scale->fine_minimum = 0;
+        }
+    }
+}
 
 static bool read_random(const void *context, TensorId tensor, Rect rect, const MatrixShape *shape,
                         WeightBlock *out, Error *err) {
     (void)context, (void)err;
+    if (shape->fine.type) {
+        draw_fine(tensor, rect, shape, out);
+        return true;
+    }
     float *value = out->scratch, size = tensor_is_vector(tensor) ? 2 : 0.3f;
     for (int row = rect.rows.begin; row < rect.rows.begin + rect.rows.count; row++) {
         uint64_t key = random_mix(tensor_key(tensor), (uint64_t)row);
@@ -71,15 +108,32 @@ static bool generate(const Model *model, Forward *forward, Error *err) {
     return ok;
 }
 
-static bool answer(const Maths *maths, bool experts, Dtype dtype, const char *isa, Pool *pool, Error *err) {
+static Model make_model(const Maths *maths, Variant variant) {
     Model model = model_like(maths, 12);
     model.hidden = 60;
     model.vocabulary = VOCABULARY;
     model.context = LIMITS.max_context;
-    model_set_layers(&model, 2, layer_dense(3, maths->norm == NORM_RMS ? 1 : 3, 20, 150));
+    model_set_layers(&model, variant >= RECURRENT ? 4 : 2,
+                     layer_dense(3, maths->norm == NORM_RMS ? 1 : 3, 20, 150));
     model.layers[0].window = 9;
-    if (experts)
+    if (variant == EXPERTS)
         model_add_experts(&model, 6, 140);
+    if (variant == RECURRENT)
+        model_make_recurrent(&model);
+    if (variant == LATENT)
+        model_make_latent(&model);
+    return model;
+}
+
+static Model make_fine_model(Storage form) {
+    Model model = make_model(LLAMA_LIKE, EXPERTS);
+    dtype_fixed_levels(form.dtype, form.levels);
+    for (Part part = 0; part < PART_COUNT; part++)
+        model.storage[part] = form;
+    return model;
+}
+
+static bool answer(const char *name, Model model, Dtype dtype, const char *isa, Pool *pool, Error *err) {
     Shard shard = shard_of_everything(&model);
     shard.leader = true;
     Placement placement = {&model, &shard, dtype, cpu_backend_create(isa, pool, err)};
@@ -90,7 +144,7 @@ static bool answer(const Maths *maths, bool experts, Dtype dtype, const char *is
     Forward *forward = weights_load(&placement, &stream, &weights, err)
                            ? forward_create(&placement, &weights, &LIMITS, collectives_alone(), err)
                            : NULL;
-    printf("%s %s", experts ? "experts" : maths->name, dtype_name(dtype));
+    printf("%s %s", name, dtype_name(dtype));
     bool ok = forward && generate(&model, forward, err);
     putchar('\n');
     forward_free(forward);
@@ -106,9 +160,15 @@ int main(int argc, char **argv) {
     bool ok = pool && (argc == 2 || error_input(&err, "give what --cpu-isa takes"));
     for (size_t family = 0; ok && family < COUNT_OF(ALL_MATHS); family++)
         for (Dtype dtype = DTYPE_FP32; ok && dtype <= DTYPE_FP8; dtype++)
-            ok = answer(&ALL_MATHS[family], false, dtype, argv[1], pool, &err);
-    for (Dtype dtype = DTYPE_FP32; ok && dtype <= DTYPE_FP8; dtype++)
-        ok = answer(LLAMA_LIKE, true, dtype, argv[1], pool, &err);
+            ok = answer(ALL_MATHS[family].name, make_model(&ALL_MATHS[family], PLAIN), dtype, argv[1], pool,
+                        &err);
+    static const char *const NAMES[] = {
+        [EXPERTS] = "experts", [RECURRENT] = "recurrent", [LATENT] = "latent"};
+    for (Variant variant = EXPERTS; variant < VARIANTS; variant++)
+        for (Dtype dtype = DTYPE_FP32; ok && dtype <= DTYPE_FP8; dtype++)
+            ok = answer(NAMES[variant], make_model(LLAMA_LIKE, variant), dtype, argv[1], pool, &err);
+    for (size_t i = 0; ok && i < COUNT_OF(FINE_FORMS); i++)
+        ok = answer("fine", make_fine_model(FINE_FORMS[i]), FINE_FORMS[i].dtype, argv[1], pool, &err);
     pool_destroy(pool);
     return ok ? 0 : log_failure(&err);
 }

@@ -39,7 +39,7 @@ def on_arm():
 @pytest.mark.parametrize(("processor", "isa"), [("neoverse-n1", "neon"), ("cortex-a72", "auto")])
 def test_the_same_bits(on_arm, processor, isa):
     expected = call(BUILD / "tests/bin/answers", "auto").stdout.splitlines()
-    assert len(expected) == 8 * 8 and {len(line.split()) for line in expected} == {2 + 20 + 3 + 3}
+    assert len(expected) == 10 * 8 + 10 and {len(line.split()) for line in expected} == {2 + 20 + 3 + 3}
     assert on_arm(processor, isa).stdout.splitlines() == expected
 
 
