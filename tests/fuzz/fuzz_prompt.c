@@ -14,8 +14,7 @@ static struct {
               {.style = FIXTURES "/tokenizers/added_tokens", .template = FIXTURES "/chat/reasoning.jinja"},
               {.style = FIXTURES "/tokenizers/gpt2", .template = FIXTURES "/chat/forms/nulls.jinja"},
               {.style = FIXTURES "/tokenizers/gpt2", .template = FIXTURES "/chat/forms/parts.jinja"},
-              {.style = FIXTURES "/tokenizers/gpt2", .template = FIXTURES "/chat/forms/verbatim.jinja"},
-              {.style = FIXTURES "/tokenizers/kimi", .template = FIXTURES "/chat/reasoning.jinja"}};
+              {.style = FIXTURES "/tokenizers/kimi", .template = FIXTURES "/chat/forms/verbatim.jinja"}};
 
 static void open_model(size_t index) {
     Error err;
