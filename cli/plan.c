@@ -76,13 +76,14 @@ typedef struct {
 } Verdict;
 
 typedef struct {
-    uint64_t weights, cache, work, total;
+    uint64_t weights, cache, state, work, total;
 } Holding;
 
 static Holding holding_of(const Verdict *verdict, int rank) {
     Need need = budget_need(&verdict->budget, &verdict->fit, rank);
-    uint64_t cache = need_cache_bytes(&need, &verdict->fit.limits);
-    return (Holding){need.weights, cache, need.work, need.weights + cache + need.work};
+    const Limits *limits = &verdict->fit.limits;
+    return (Holding){need.weights, need_cache_bytes(&need, limits), need.state, need.work,
+                     need_total_bytes(&need, limits)};
 }
 
 static const char *device_of(const Budget *budget) {
@@ -93,11 +94,15 @@ static json_t *describe_rank(const Verdict *verdict, int rank) {
     const Shard *shard = &verdict->fit.plan.shards[rank];
     Holding holding = holding_of(verdict, rank);
     Range heads = shard_heads(verdict->budget.model, shard);
-    return json_pack("{s:i, s:o, s:i, s:i, s:i, s:i, s:i, s:I, s:I, s:I}", "rank", rank, "host",
-                     output_string(verdict->budget.ranks[rank].host_name), "stage", shard->stage,
-                     "first_layer", shard->layers.begin, "layer_count", shard->layers.count, "first_head",
-                     heads.begin, "head_count", heads.count, "weight_bytes", (json_int_t)holding.weights,
-                     "kv_bytes", (json_int_t)holding.cache, "work_bytes", (json_int_t)holding.work);
+    json_t *object =
+        json_pack("{s:i, s:o, s:i, s:i, s:i, s:i, s:i, s:I, s:I, s:I}", "rank", rank, "host",
+                  output_string(verdict->budget.ranks[rank].host_name), "stage", shard->stage, "first_layer",
+                  shard->layers.begin, "layer_count", shard->layers.count, "first_head", heads.begin,
+                  "head_count", heads.count, "weight_bytes", (json_int_t)holding.weights, "kv_bytes",
+                  (json_int_t)holding.cache, "work_bytes", (json_int_t)holding.work);
+    if (verdict->fit.limits.state_slots)
+        output_set(&object, "state_bytes", json_integer((json_int_t)holding.state));
+    return object;
 }
 
 static json_t *describe(const Verdict *verdict) {
@@ -109,6 +114,10 @@ static json_t *describe(const Verdict *verdict) {
     if (fit->limits.window_pages)
         output_set(&object, "window_kv_tokens",
                    json_integer((json_int_t)fit->limits.window_pages * PAGE_TOKENS));
+    if (fit->limits.state_slots) {
+        output_set(&object, "state_slots", json_integer(fit->limits.state_slots));
+        output_set(&object, "max_requests", json_integer(fit->limits.max_requests));
+    }
     if (fit->fits) {
         output_set(&object, "max_context", json_integer(fit->limits.max_context));
         output_set(&object, "max_batch_tokens", json_integer(fit->limits.max_batch_tokens));
@@ -128,8 +137,10 @@ static void print_table(const Verdict *verdict) {
     printf("%s in %s on %s: ranks %d, tp %d, pp %d%s\n\n", budget->model->family->model_type,
            dtype_name(budget->dtype), device_of(budget), budget->rank_count, fit->plan.tp, fit->plan.pp,
            verdict->from_files ? "" : " (from the config alone)");
-    printf("%4s %5s %8s %8s %10s %10s %10s %10s  %s\n", "rank", "stage", "layers", "heads", "weights",
-           "KV cache", "work", "total", "host");
+    printf("%4s %5s %8s %8s %10s %10s", "rank", "stage", "layers", "heads", "weights", "KV cache");
+    if (fit->limits.state_slots)
+        printf(" %10s", "state");
+    printf(" %10s %10s  %s\n", "work", "total", "host");
     for (int rank = 0; rank < fit->plan.ranks; rank++) {
         const Shard *shard = &fit->plan.shards[rank];
         Holding holding = holding_of(verdict, rank);
@@ -137,8 +148,11 @@ static void print_table(const Verdict *verdict) {
         output_span(shard->layers.begin, shard->layers.count);
         Range heads = shard_heads(budget->model, shard);
         output_span(heads.begin, heads.count);
-        printf(" %10s %10s %10s %10s  %s\n", size_text(holding.weights).text, size_text(holding.cache).text,
-               size_text(holding.work).text, size_text(holding.total).text, budget->ranks[rank].host_name);
+        printf(" %10s %10s", size_text(holding.weights).text, size_text(holding.cache).text);
+        if (fit->limits.state_slots)
+            printf(" %10s", size_text(holding.state).text);
+        printf(" %10s %10s  %s\n", size_text(holding.work).text, size_text(holding.total).text,
+               budget->ranks[rank].host_name);
     }
     if (!fit->fits) {
         printf("\nT%s\n", verdict->refusal.message + 1);
@@ -151,6 +165,10 @@ static void print_table(const Verdict *verdict) {
     if (fit->limits.window_pages)
         printf("Layers with a window hold each request's last %d tokens, and %d in all.\n",
                fit->limits.window, fit->limits.window_pages * PAGE_TOKENS);
+    if (fit->limits.state_slots)
+        printf("Recurrent state has %d slots: %d for requests and %d for the prefix cache.\n",
+               fit->limits.state_slots, fit->limits.max_requests,
+               fit->limits.state_slots - fit->limits.max_requests);
 }
 
 /* --memory is taken at its word here, but a worker also looks at its host. */

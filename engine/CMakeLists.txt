@@ -18,6 +18,7 @@ llm_library(llm_engine
           pass.c
           scheduler.c
           sequence.c
+          slots.c
           step.c
           streams.c
           weights.c

@@ -43,11 +43,33 @@ static bool offer(Text *cures, const Budget *budget, const Text *words) {
     return true;
 }
 
+/* Only recurrent state makes a request cost memory of its own. */
+static bool has_requests_to_spare(const Fit *fit) {
+    return fit->tightest.need.slot && fit->limits.max_requests > 1;
+}
+
+/* What the budget would choose itself, which leaves room for the KV cache and for snapshots. */
+static int fewer_requests(Budget budget) {
+    budget.wishes.max_requests = 0;
+    return attempt(&budget).limits.max_requests;
+}
+
+static void offer_fewer_requests(Text *cures, Budget budget) {
+    Text words = {""};
+    append(&words, "--max-requests %d", budget.wishes.max_requests = fewer_requests(budget));
+    offer(cures, &budget, &words);
+}
+
 /* Lowers the limits that the user set to what the tightest account has room for. */
 static bool offer_lower_limits(Text *cures, Budget budget, Text words) {
     Wishes *wishes = &budget.wishes;
     const char *space = words.text[0] ? " " : "";
     Fit fit = attempt(&budget);
+    if (has_requests_to_spare(&fit) && account_pages(&fit.tightest, &fit.limits) < 1) {
+        append(&words, "%s--max-requests %d", space, wishes->max_requests = fewer_requests(budget));
+        fit = attempt(&budget);
+        space = " ";
+    }
     if (wishes->max_batch_tokens && account_pages(&fit.tightest, &fit.limits) < 1) {
         wishes->max_batch_tokens = 0;
         fit = attempt(&budget);
@@ -91,7 +113,7 @@ static void offer_more_memory(Text *cures, Budget budget, const Fit *fit) {
     uint64_t most = 0;
     for (int rank = 0; rank < budget.rank_count; rank++) {
         Need need = budget_need(&budget, fit, rank);
-        most = MAX(most, need.weights + need.work + need_cache_bytes(&need, &fit->limits));
+        most = MAX(most, need_total_bytes(&need, &fit->limits));
     }
     uint64_t unit = most > 8 * GIB ? GIB : MIB;
     budget.wishes.memory = ROUND_UP(most, unit);
@@ -154,6 +176,9 @@ static void offer_more_ranks(Text *cures, const Budget *budget, const Account *t
 static Text find_cures(const Budget *budget, const Fit *fit) {
     Text cures = {""};
     offer_lower_limits(&cures, *budget, (Text){""});
+    /* Where not even a page fits, the cure above has lowered the requests already. */
+    if (has_requests_to_spare(fit) && account_pages(&fit->tightest, &fit->limits) >= 1)
+        offer_fewer_requests(&cures, *budget);
     offer_smaller_dtype(&cures, *budget);
     if (fit->tightest.kind == ACCOUNT_SETTING)
         offer_more_memory(&cures, *budget, fit);
@@ -176,14 +201,18 @@ static void say_need(Text *text, const Budget *budget, const Fit *fit) {
         append(text, "rank %d on %s needs", ranks.begin, host);
     else
         append(text, "ranks %d to %d on %s need", ranks.begin, ranks.begin + ranks.count - 1, host);
-    uint64_t cache = need_cache_bytes(need, &fit->limits);
-    append(text, " %s", size_text(need->weights + need->work + cache).text);
-    if (fit->tightest.kind == ACCOUNT_HOST && budget->ranks[ranks.begin].gpu.present)
+    append(text, " %s", size_text(need_total_bytes(need, &fit->limits)).text);
+    if (fit->tightest.kind == ACCOUNT_HOST && budget->ranks[ranks.begin].gpu.present) {
         append(text, " for loading");
-    else
-        append(text, " (%s of %s weights, %s of KV cache for %d tokens, %s to work in)",
-               size_text(need->weights).text, dtype_name(budget->dtype), size_text(cache).text,
-               fit->limits.kv_pages * PAGE_TOKENS, size_text(need->work).text);
+        return;
+    }
+    append(text, " (%s of %s weights, %s of KV cache for %d tokens, ", size_text(need->weights).text,
+           dtype_name(budget->dtype), size_text(need_cache_bytes(need, &fit->limits)).text,
+           fit->limits.kv_pages * PAGE_TOKENS);
+    if (need->state)
+        append(text, "%s of recurrent state for %d request%s, ", size_text(need->state).text,
+               fit->limits.max_requests, fit->limits.max_requests == 1 ? "" : "s");
+    append(text, "%s to work in)", size_text(need->work).text);
 }
 
 static void say_free(Text *text, const Budget *budget, const Account *account) {

@@ -14,6 +14,14 @@ enum {
     MOST_PAGES = MODEL_MAX_CONTEXT / PAGE_TOKENS,
 };
 
+/* Slots of recurrent state. A running request has one, and keeps two or three snapshots fresh. */
+enum {
+    LEAST_SNAPSHOTS = 1, /* so that a request can start from one while all the others run */
+    USUAL_SNAPSHOTS_A_REQUEST = 4,
+    SPARE_SNAPSHOTS = 8,       /* so that even one request at a time can serve several conversations */
+    LEAST_SLOTS_A_REQUEST = 3, /* where the user has not chosen how many run */
+};
+
 Wishes budget_wishes(const Settings *settings) {
     return (Wishes){.tp = settings->tp,
                     .pp = settings->pp,
@@ -34,7 +42,8 @@ Need budget_need(const Budget *budget, const Fit *fit, int rank) {
         .page = footprint_page_bytes(budget->model, shard, STATE_PAGED, budget->dtype, own->gpu.present),
         .window_page =
             footprint_page_bytes(budget->model, shard, STATE_WINDOWED, budget->dtype, own->gpu.present)};
-    need.work += footprint_slot_bytes(budget->model, shard) * (uint64_t)fit->limits.state_slots;
+    need.slot = footprint_slot_bytes(budget->model, shard);
+    need.state = need.slot * (uint64_t)fit->limits.state_slots;
     if (own->gpu.present)
         need.work += GPU_SCRATCH_BYTES;
     return need;
@@ -43,6 +52,14 @@ Need budget_need(const Budget *budget, const Fit *fit, int rank) {
 uint64_t need_cache_bytes(const Need *need, const Limits *limits) {
     return need->page * (uint64_t)footprint_pages(limits, STATE_PAGED) +
            need->window_page * (uint64_t)footprint_pages(limits, STATE_WINDOWED);
+}
+
+static uint64_t bytes_beside_cache(const Need *need) {
+    return need->weights + need->work + need->state;
+}
+
+uint64_t need_total_bytes(const Need *need, const Limits *limits) {
+    return bytes_beside_cache(need) + need_cache_bytes(need, limits);
 }
 
 uint64_t budget_loading_bytes(const Need *need) {
@@ -78,16 +95,18 @@ static void charge_account(const Budget *budget, const Fit *fit, Account *accoun
         account->need.work += need.work;
         account->need.page += need.page;
         account->need.window_page += need.window_page;
+        account->need.slot += need.slot;
+        account->need.state += need.state;
     }
 }
 
 static bool holds_weights(const Account *account) {
-    return account->need.weights + account->need.work <= account->allowed;
+    return bytes_beside_cache(&account->need) <= account->allowed;
 }
 
 /* What is left for the KV cache, if the account holds the weights. */
 static uint64_t cache_room(const Account *account) {
-    return account->allowed - account->need.weights - account->need.work;
+    return account->allowed - bytes_beside_cache(&account->need);
 }
 
 static int pages_in(uint64_t bytes, uint64_t page_bytes) {
@@ -133,11 +152,25 @@ static int window_pages_left(const Account *account, const Limits *limits) {
     return pages_in(cache_room(account) - need->page * (uint64_t)limits->kv_pages, need->window_page);
 }
 
-static double account_fullness(const Account *account) {
-    return (double)(account->need.weights + account->need.work) / (double)MAX(account->allowed, 1);
+/* The slots that fit beside the limits' KV cache. */
+static int slots_left(const Account *account, const Limits *limits) {
+    const Need *need = &account->need;
+    return pages_in(need->state + cache_room(account) - need_cache_bytes(need, limits), need->slot);
 }
 
-/* Says how many pages of some kind an account has room for. */
+/* The same, but leaving half the room to a KV cache that is still to be sized. */
+static int slots_in_half(const Account *account, const Limits *limits) {
+    const Need *need = &account->need;
+    if (!need->page && !need->window_page)
+        return slots_left(account, limits);
+    return MIN(pages_in((need->state + cache_room(account)) / 2, need->slot), slots_left(account, limits));
+}
+
+static double account_fullness(const Account *account) {
+    return (double)bytes_beside_cache(&account->need) / (double)MAX(account->allowed, 1);
+}
+
+/* Says how many pages of some kind, or slots, an account has room for. */
 typedef int Measure(const Account *, const Limits *);
 
 static bool is_tighter(const Account *a, const Account *b, const Limits *limits, Measure *measure) {
@@ -235,7 +268,10 @@ static Limits wished_limits(const Model *model, const Wishes *wishes) {
     if (!least_tokens)
         least_tokens = MAX(wishes->max_input_tokens, MIN(limits.max_context, LEAST_CONTEXT));
     limits.kv_pages = CEIL_DIV(least_tokens, PAGE_TOKENS);
-    limits.state_slots = footprint_is_recurrent(model) ? limits.max_requests : 0;
+    if (footprint_is_recurrent(model)) {
+        limits.max_requests = wishes->max_requests ? wishes->max_requests : 1;
+        limits.state_slots = limits.max_requests + LEAST_SNAPSHOTS;
+    }
     int window = footprint_window(model);
     if (window && window < limits.max_context &&
         window_span(window) < CEIL_DIV(limits.max_context, PAGE_TOKENS))
@@ -247,6 +283,22 @@ static Limits wished_limits(const Model *model, const Wishes *wishes) {
  */
 static void set_window_pages(Limits *limits, int pages) {
     limits->window_pages = limits->window && pages < limits->kv_pages ? pages : 0;
+}
+
+/* Raises the slots to what the measure allows, and with them the requests that run at once. */
+static void add_slots(const Budget *budget, Fit *fit, Measure *measure) {
+    Limits *limits = &fit->limits;
+    if (!limits->state_slots)
+        return;
+    int slots = MAX(fewest_pages(budget, fit, measure), limits->state_slots);
+    if (!budget->wishes.max_requests)
+        limits->max_requests = MIN(MAX(slots / LEAST_SLOTS_A_REQUEST, 1), USUAL_REQUESTS);
+    limits->state_slots =
+        MIN(slots, limits->max_requests * (1 + USUAL_SNAPSHOTS_A_REQUEST) + SPARE_SNAPSHOTS);
+}
+
+bool budget_lowered_requests(const Budget *budget, const Limits *limits) {
+    return !budget->wishes.max_requests && limits->max_requests < USUAL_REQUESTS;
 }
 
 bool budget_fit(const Budget *budget, Fit *out, Error *err) {
@@ -265,6 +317,7 @@ bool budget_fit(const Budget *budget, Fit *out, Error *err) {
     }
     if (!out->fits)
         return true;
+    add_slots(budget, out, slots_in_half);
     int64_t useful_pages = (int64_t)limits->max_requests * CEIL_DIV(limits->max_context, PAGE_TOKENS);
     if (!wishes->kv_tokens) {
         int usual = fewest_pages(budget, out, usual_pages);
@@ -272,6 +325,7 @@ bool budget_fit(const Budget *budget, Fit *out, Error *err) {
     }
     /* Memory that is left over lets the prefix cache keep more windows. */
     set_window_pages(limits, fewest_pages(budget, out, window_pages_left));
+    add_slots(budget, out, slots_left);
     limits->max_context = MIN(limits->max_context, limits->kv_pages * PAGE_TOKENS);
     limits->max_input_tokens = wishes->max_input_tokens ? wishes->max_input_tokens : limits->max_context;
     return true;

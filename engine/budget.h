@@ -39,9 +39,11 @@ typedef struct {
 typedef struct {
     uint64_t weights, work;
     uint64_t page, window_page; /* one page of the KV cache, in the layers without a window and with one */
+    uint64_t slot, state;       /* of recurrent state: one slot, and all that the limits have */
 } Need;
 
 uint64_t need_cache_bytes(const Need *need, const Limits *limits);
+uint64_t need_total_bytes(const Need *need, const Limits *limits);
 
 typedef enum { ACCOUNT_SETTING, ACCOUNT_GPU, ACCOUNT_HOST } AccountKind;
 
@@ -53,20 +55,23 @@ typedef struct {
     Need need;
 } Account;
 
-/* The most pages of KV cache that there is room for, or -1 if there is none even for the weights. Layers with
- * a window then have only what one request needs. */
+/* The most pages of KV cache that there is room for, or -1 if there is none even for the weights and the
+ * recurrent state. Layers with a window then have only what one request needs. */
 int account_pages(const Account *account, const Limits *limits);
 
 typedef struct {
     Plan plan; /* the caller frees it */
     bool fits;
-    Limits limits; /* if it does not fit, with the least KV cache that would have done */
+    Limits limits; /* if it does not fit, with the least KV cache and state that would have done */
     Account tightest;
 } Fit;
 
 /* What was given is honoured, and what was not is lowered until it fits. Fails only for settings that no
  * memory could meet: see `out->fits`. */
 bool budget_fit(const Budget *budget, Fit *out, Error *err);
+
+/* Whether recurrent state left room for fewer requests at once than is usual. */
+bool budget_lowered_requests(const Budget *budget, const Limits *limits);
 
 Need budget_need(const Budget *budget, const Fit *fit, int rank);
 

@@ -77,9 +77,11 @@ static void pack(const Chunk *chunk, BatchCounts at, const Batch *batch) {
                         positions.count,
                         positions.begin,
                         {[STATE_PAGED] = at.pages, [STATE_WINDOWED] = window_start},
-                        sequence->slot};
+                        sequence->slots.newest};
     for (int i = 0; i < positions.count; i++)
-        batch->saves[at.rows + i] = i == positions.count - 1 ? sequence->slot : NO_SLOT;
+        batch->saves[at.rows + i] = NO_SLOT;
+    if (sequence->slots.pool)
+        slots_fill_saves(&sequence->slots, positions, batch->saves + at.rows);
     copy_integers(batch->tokens + at.rows, sequence->tokens + positions.begin, positions.count);
     copy_integers(batch->page_tables + at.pages, sequence->pages, chunk_pages(chunk));
 

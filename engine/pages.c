@@ -64,6 +64,14 @@ static int32_t add_user(Pages *pages, Page *page) {
     return (int32_t)(page - pages->all);
 }
 
+/* It must have a user, so that it is in neither queue. */
+static void make_blank(Page *page) {
+    if (page->prefix != PREFIX_EMPTY)
+        LIST_REMOVE(page, bucket_link);
+    page->prefix = PREFIX_EMPTY;
+    page->ticket = 0;
+}
+
 int32_t pages_take(Pages *pages) {
     if (TAILQ_EMPTY(&pages->blank) && pages->touched < pages->count) {
         Page *fresh = &pages->all[pages->touched++];
@@ -71,10 +79,7 @@ int32_t pages_take(Pages *pages) {
     }
     Page *page = TAILQ_FIRST(TAILQ_EMPTY(&pages->blank) ? &pages->cached : &pages->blank);
     int32_t number = add_user(pages, page);
-    if (page->prefix != PREFIX_EMPTY)
-        LIST_REMOVE(page, bucket_link);
-    page->prefix = PREFIX_EMPTY;
-    page->ticket = 0;
+    make_blank(page);
     return number;
 }
 
@@ -141,4 +146,17 @@ Ticket pages_set_aside(Pages *pages, int32_t page) {
 
 bool pages_is_set_aside(const Pages *pages, int32_t page, Ticket ticket) {
     return ticket && pages->all[page].ticket == ticket;
+}
+
+void pages_renew(Pages *pages, int32_t page, Ticket ticket) {
+    if (pages_is_set_aside(pages, page, ticket))
+        pages_release(pages, add_user(pages, &pages->all[page]));
+}
+
+void pages_forget(Pages *pages, int32_t page, Ticket ticket) {
+    if (!pages_is_set_aside(pages, page, ticket))
+        return;
+    add_user(pages, &pages->all[page]);
+    make_blank(&pages->all[page]);
+    pages_release(pages, page);
 }

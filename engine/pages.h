@@ -1,5 +1,6 @@
 /* Who has which page of the KV cache, and the prefix cache: a full page that its users have left keeps its
- * contents, and is found again by its tokens and all those before, until the room is needed. */
+ * contents, and is found again by its tokens and all those before, until the room is needed. Slots of
+ * recurrent state are kept in the same way (engine/slots.h). */
 #pragma once
 
 #include "common/error.h"
@@ -47,3 +48,8 @@ void pages_release_to_front(Pages *pages, int32_t page);
  * and may be published for as long as pages_is_set_aside says so. */
 Ticket pages_set_aside(Pages *pages, int32_t page);
 bool pages_is_set_aside(const Pages *pages, int32_t page, Ticket ticket);
+
+/* These do nothing unless the page is still set aside, published or not. The first makes it the cached page
+ * that has been idle least. The second makes it blank, though its users may read it until they release it. */
+void pages_renew(Pages *pages, int32_t page, Ticket ticket);
+void pages_forget(Pages *pages, int32_t page, Ticket ticket);

@@ -23,7 +23,7 @@ struct Scheduler {
     int running_count;
     Pages *pages;
     Pages *window_pool; /* NULL if the limits have none */
-    Pages *slots;       /* of recurrent state; NULL if the limits have none */
+    Pages *slot_pool;   /* likewise */
     int stages, oldest, in_flight;
     Flight flights[]; /* a ring */
 };
@@ -48,8 +48,8 @@ Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages
         ok = scheduler->window_pool;
     }
     if (ok && limits->state_slots) {
-        scheduler->slots = pages_create(limits->state_slots, err);
-        ok = scheduler->slots;
+        scheduler->slot_pool = pages_create(limits->state_slots, err);
+        ok = scheduler->slot_pool;
     }
     for (int i = 0; ok && i < stages; i++) {
         scheduler->flights[i].chunks = calloc((size_t)step_capacity(limits).sequences, sizeof(Chunk));
@@ -79,7 +79,7 @@ void scheduler_free(Scheduler *scheduler) {
         free(scheduler->flights[i].chunks);
     pages_free(scheduler->pages);
     pages_free(scheduler->window_pool);
-    pages_free(scheduler->slots);
+    pages_free(scheduler->slot_pool);
     free(scheduler);
 }
 
@@ -95,8 +95,6 @@ int scheduler_pages_in_use(const Scheduler *scheduler) {
 
 static void stop_running(Scheduler *scheduler, Sequence *sequence) {
     sequence_release_pages(sequence, scheduler->pages);
-    if (scheduler->slots)
-        pages_release(scheduler->slots, sequence->slot);
     TAILQ_REMOVE(&scheduler->running, sequence, link);
     scheduler->running_count--;
 }
@@ -123,6 +121,9 @@ static bool has_room_to_start(const Scheduler *scheduler, const Sequence *sequen
     int lacking = sequence_pages_lacking(sequence), kept_back = scheduler->running_count;
     if (lacking + kept_back > pages_available(scheduler->pages))
         return false;
+    /* Steps hold snapshots only for a moment, so this is a short wait. */
+    if (scheduler->slot_pool && pages_available(scheduler->slot_pool) == 0)
+        return false;
     if (!scheduler->window_pool)
         return true;
     int held = sequence->window.end - sequence->window.first;
@@ -144,8 +145,8 @@ static Sequence *admit(Scheduler *scheduler) {
     TAILQ_REMOVE(&scheduler->waiting, sequence, link);
     TAILQ_INSERT_TAIL(&scheduler->running, sequence, link);
     scheduler->running_count++;
-    if (scheduler->slots)
-        sequence->slot = pages_take(scheduler->slots);
+    if (scheduler->slot_pool)
+        slots_take_own(&sequence->slots);
     sequence_take_pages(sequence, scheduler->pages);
     return sequence;
 }
@@ -162,7 +163,8 @@ static bool is_complete(const Sequence *sequence) {
 
 void scheduler_submit(Scheduler *scheduler, const Request *request) {
     Error err;
-    Sequence *sequence = sequence_create(request, &scheduler->limits, scheduler->window_pool, &err);
+    Sequence *sequence =
+        sequence_create(request, &scheduler->limits, scheduler->window_pool, scheduler->slot_pool, &err);
     if (!sequence) {
         report(scheduler, (RequestEvent){.id = request->id, .kind = EVENT_FAILED, .error = &err});
     } else if (is_complete(sequence)) {
@@ -294,6 +296,8 @@ bool scheduler_next(Scheduler *scheduler, Step *step) {
         return false;
     scheduler->in_flight++;
     chunks_pack(flight->chunks, flight->count, step);
+    for (int i = 0; scheduler->slot_pool && i < flight->count.sequences; i++)
+        slots_advance(&flight->chunks[i].sequence->slots, flight->chunks[i].positions);
     return true;
 }
 

@@ -4,7 +4,8 @@
  * prompts. Up to one step for each pipeline stage is in flight, and decoding requests are spread among them.
  * When pages run out, the youngest request gives up its own, and is computed again later. A
  * request skips the start of its prompt that the prefix cache holds. Layers with a window may have a pool of
- * their own (engine/window.h), and a chunk is then cut short where that has no room. */
+ * their own (engine/window.h), and a chunk is then cut short where that has no room. Recurrent
+ * state lies in slots (engine/slots.h). */
 #pragma once
 
 #include "engine/request.h"
@@ -19,8 +20,9 @@ typedef struct {
 } EventSink;
 
 /* `limits->kv_pages` must hold one request of `max_context`, and `window_pages`, unless it is 0, must be at
- * least window_pages_for_one. `overflow_advice` ends the error of a request whose values overflow. It and the
- * model must outlive the result. */
+ * least window_pages_for_one. `state_slots`, unless it is 0, must be more than `max_requests`.
+ * `overflow_advice` ends the error of a request whose values overflow. It and the model must outlive the
+ * result. */
 Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages, EventSink sink,
                             const char *overflow_advice, Error *err);
 

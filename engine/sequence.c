@@ -45,7 +45,8 @@ static bool reserve(Sequence *sequence, int capacity, Error *err) {
     return true;
 }
 
-Sequence *sequence_create(const Request *request, const Limits *limits, Pages *window_pool, Error *err) {
+Sequence *sequence_create(const Request *request, const Limits *limits, Pages *window_pool, Pages *slot_pool,
+                          Error *err) {
     if (!check_request(request, limits, err))
         return NULL;
     int end = request->max_tokens < 0 ? limits->max_context : request->prompt_count + request->max_tokens;
@@ -61,10 +62,9 @@ Sequence *sequence_create(const Request *request, const Limits *limits, Pages *w
     *sequence = (Sequence){.request = *request,
                            .count = request->token_count,
                            .end = end,
-                           .slot = NO_SLOT,
+                           .slots = slots_empty(slot_pool),
                            .cached_tokens = -1,
                            .scored = request->prompt_logprobs ? 1 : request->prompt_count};
-    sequence->request.no_cache |= limits->state_slots > 0;
     if (window_pool)
         sequence->window = (Window){.pool = window_pool,
                                     .behind = window_span(limits->window) - 1,
@@ -102,13 +102,58 @@ bool sequence_is_decoding(const Sequence *sequence) {
     return sequence->count > sequence->request.prompt_count && sequence->scheduled >= sequence->count - 1;
 }
 
+/* How far the prefix cache follows a sequence, in pages. */
+typedef struct {
+    int fork;      /* as far as the pages themselves go */
+    int shared;    /* as far as a last window and a snapshot are there too, where the model has those */
+    Prefix before; /* the name of all the shared pages but the last */
+} Match;
+
+static Match find_match(const Sequence *sequence, const Pages *pages, int most) {
+    const Window *window = &sequence->window;
+    const Pages *snapshots = sequence->slots.pool;
+    Match match = {0};
+    Prefix prefix = PREFIX_EMPTY;
+    int unbroken = 0; /* how many pages in a row the windows' pool has, up to the fork */
+    while (match.fork < most) {
+        const int32_t *tokens = sequence->tokens + match.fork * PAGE_TOKENS;
+        Prefix before = prefix;
+        prefix = pages_name(pages, before, tokens);
+        if (prefix == PREFIX_EMPTY)
+            break;
+        match.fork++;
+        unbroken =
+            !window->pool || pages_name(window->pool, before, tokens) != PREFIX_EMPTY ? unbroken + 1 : 0;
+        if (unbroken >= MIN(window->behind, match.fork) &&
+            (!snapshots || pages_name(snapshots, before, tokens) != PREFIX_EMPTY)) {
+            match.shared = match.fork;
+            match.before = before;
+        }
+    }
+    return match;
+}
+
+/* Shares a last window and a snapshot within the first `most` pages. Returns the pages that they follow. */
+static int share_window_and_snapshot(Sequence *sequence, const Pages *pages, int most) {
+    const Request *request = &sequence->request;
+    Slots *slots = &sequence->slots;
+    Match match = find_match(sequence, pages, most);
+    if (sequence->window.pool)
+        window_share(&sequence->window, pages, sequence->tokens, match.shared, match.fork);
+    if (slots->pool && match.shared > 0)
+        slots_share(slots, match.before, sequence->tokens + (match.shared - 1) * PAGE_TOKENS);
+    /* A request that only scores its prompt publishes nothing. */
+    if (slots->pool && !request->no_cache && sequence->end > request->prompt_count)
+        slots_plan_snapshots(slots, match.shared, match.fork, request->prompt_count);
+    return match.shared;
+}
+
 void sequence_share_pages(Sequence *sequence, Pages *pages) {
     /* The rows that give its next token, or a prompt token's score, have to be computed. */
     bool scoring = sequence->scored < sequence->request.prompt_count;
     int skippable = sequence->request.no_cache ? 0 : (scoring ? sequence->scored : sequence->count) - 1;
-    if (sequence->window.pool)
-        skippable =
-            PAGE_TOKENS * window_share(&sequence->window, pages, sequence->tokens, skippable / PAGE_TOKENS);
+    if (sequence->window.pool || sequence->slots.pool)
+        skippable = PAGE_TOKENS * share_window_and_snapshot(sequence, pages, skippable / PAGE_TOKENS);
     for (; sequence->scheduled + PAGE_TOKENS <= skippable; sequence->scheduled += PAGE_TOKENS) {
         int32_t page = pages_share(pages, &sequence->prefix, sequence->tokens + sequence->scheduled);
         if (page < 0)
@@ -132,6 +177,8 @@ int sequence_window_room(const Sequence *sequence) {
 }
 
 void sequence_schedule(Sequence *sequence, int count) {
+    if (sequence->slots.pool)
+        slots_schedule(&sequence->slots, (Range){sequence->scheduled, count}, sequence_inputs(sequence));
     sequence->scheduled += count;
     if (sequence->window.pool)
         window_extend(&sequence->window, sequence->scheduled);
@@ -148,6 +195,8 @@ void sequence_publish_pages(Sequence *sequence, Pages *pages, int computed) {
         const int32_t *tokens = sequence->tokens + sequence->known_pages * PAGE_TOKENS;
         if (sequence->window.pool)
             window_publish(&sequence->window, sequence->known_pages, sequence->prefix, tokens);
+        if (sequence->slots.pool)
+            slots_publish(&sequence->slots, sequence->known_pages, sequence->prefix, tokens);
         pages_publish(pages, sequence->pages[sequence->known_pages], &sequence->prefix, tokens);
     }
 }
@@ -157,6 +206,8 @@ void sequence_release_pages(Sequence *sequence, Pages *pages) {
         pages_release(pages, sequence->pages[--sequence->page_count]);
     if (sequence->window.pool)
         window_release(&sequence->window);
+    if (sequence->slots.pool)
+        slots_release(&sequence->slots, sequence->known_pages);
     sequence->scheduled = sequence->known_pages = 0;
     sequence->prefix = PREFIX_EMPTY;
 }

@@ -1,10 +1,10 @@
-/* A request as the scheduler holds it: its tokens, how far it has come, and its KV pages. */
+/* A request as the scheduler holds it: its tokens, how far it has come, its KV pages and its slots. */
 #pragma once
 
 #include "engine/pages.h"
 #include "engine/request.h"
+#include "engine/slots.h"
 #include "engine/window.h"
-#include "kernels/batch.h"
 
 #include <sys/queue.h>
 
@@ -21,7 +21,7 @@ typedef struct Sequence {
     int known_pages;   /* how many of its first pages the prefix cache has seen */
     Prefix prefix;     /* the cache's name for the tokens in those pages */
     Window window;     /* its pages in the layers that have a window */
-    int32_t slot;      /* of its recurrent state, or NO_SLOT */
+    Slots slots;       /* its recurrent state */
     int cached_tokens; /* -1 until it first runs */
     int steps_in_flight;
     bool ended; /* and waiting for those steps */
@@ -29,8 +29,9 @@ typedef struct Sequence {
 
 typedef TAILQ_HEAD(SequenceList, Sequence) SequenceList;
 
-/* Checks the request against the limits, and copies it. `window_pool` is NULL if the limits have none. */
-Sequence *sequence_create(const Request *request, const Limits *limits, Pages *window_pool, Error *err);
+/* Checks the request against the limits, and copies it. A pool is NULL if the limits have none. */
+Sequence *sequence_create(const Request *request, const Limits *limits, Pages *window_pool, Pages *slot_pool,
+                          Error *err);
 void sequence_free(Sequence *sequence);
 
 bool sequence_append(Sequence *sequence, int32_t token, Error *err);
@@ -51,14 +52,15 @@ void sequence_take_pages(Sequence *sequence, Pages *pages);
 /* How many more of its tokens the pool of windowed pages has room for; INT_MAX if there is no such pool. */
 int sequence_window_room(const Sequence *sequence);
 
-/* Counts `count` more tokens as scheduled, and takes their windowed pages. There must be room. */
+/* Counts `count` more tokens as scheduled, and takes their windowed pages and their snapshots' slots. There
+ * must be room for the pages. */
 void sequence_schedule(Sequence *sequence, int count);
 
 /* Gives up the windowed pages that only its scheduled tokens see. The step that is being filled must hold
  * none of those tokens. */
 void sequence_advance_window(Sequence *sequence);
 
-/* Caches the pages that its first `computed` tokens fill. */
+/* Caches the pages that its first `computed` tokens fill, and the snapshots after those. */
 void sequence_publish_pages(Sequence *sequence, Pages *pages, int computed);
 
 /* It will be computed afresh if it runs again. */

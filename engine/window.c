@@ -14,26 +14,9 @@ int window_pages_for_all(const Limits *limits) {
     return (int)MIN(window_pages_for_one(limits) + others, INT32_MAX);
 }
 
-/* Sets `fork` and `shared`. */
-static void find_prefix(Window *window, const Pages *full, const int32_t *tokens, int most) {
-    Prefix prefix = PREFIX_EMPTY;
-    int unbroken = 0; /* how many pages in a row this pool has, up to the fork */
-    window->fork = window->shared = 0;
-    while (window->fork < most) {
-        const int32_t *own = tokens + window->fork * PAGE_TOKENS;
-        Prefix before = prefix;
-        prefix = pages_name(full, before, own);
-        if (prefix == PREFIX_EMPTY)
-            return;
-        window->fork++;
-        unbroken = pages_name(window->pool, before, own) != PREFIX_EMPTY ? unbroken + 1 : 0;
-        if (unbroken >= MIN(window->behind, window->fork))
-            window->shared = window->fork;
-    }
-}
-
-int window_share(Window *window, const Pages *full, const int32_t *tokens, int most) {
-    find_prefix(window, full, tokens, most);
+void window_share(Window *window, const Pages *full, const int32_t *tokens, int shared, int fork) {
+    window->shared = shared;
+    window->fork = fork;
     window->first = MAX(window->shared - window->behind, 0);
     window->end = window->shared;
     Prefix prefix = PREFIX_EMPTY;
@@ -44,7 +27,6 @@ int window_share(Window *window, const Pages *full, const int32_t *tokens, int m
         if (place >= window->first)
             window->pages[place] = (WindowPage){.number = pages_share(window->pool, &before, own)};
     }
-    return window->shared;
 }
 
 int window_reach(const Window *window) {

@@ -33,9 +33,8 @@ typedef struct {
     int prompt;        /* the pages that its prompt fills */
 } Window;
 
-/* Starts a window that holds nothing after the longest run of whole pages, up to `most`, that both pools let
- * it skip. Returns their count. */
-int window_share(Window *window, const Pages *full, const int32_t *tokens, int most);
+/* Starts a window that holds nothing after `shared` pages. Both pools must let it skip those. */
+void window_share(Window *window, const Pages *full, const int32_t *tokens, int shared, int fork);
 
 /* The position before which it could compute if it took all the pages that are available. */
 int window_reach(const Window *window);

@@ -204,8 +204,7 @@ static bool make_plan(Worker *worker, Error *err) {
         return false;
     Need need = budget_need(&budget, &fit, worker->world.rank);
     worker->loading_bytes = budget_loading_bytes(&need);
-    claim_publish(worker->gpu.backend ? worker->loading_bytes
-                                      : need.weights + need.work + need_cache_bytes(&need, &fit.limits));
+    claim_publish(worker->gpu.backend ? worker->loading_bytes : need_total_bytes(&need, &fit.limits));
     worker->placement =
         (Placement){.model = model, .shard = &worker->plan.shards[worker->world.rank], .dtype = dtype};
     return true;
@@ -290,6 +289,9 @@ static void log_plan(const Worker *worker) {
     if (!settings->max_context && !settings->kv_tokens && limits->max_context < placement->model->context)
         log_line("warning: memory holds a context of %d tokens, not the model's %d", limits->max_context,
                  placement->model->context);
+    Budget budget = budget_of(worker);
+    if (budget_lowered_requests(&budget, limits))
+        log_line("warning: memory for recurrent state lowers --max-requests to %d", limits->max_requests);
     if (settings->quiet)
         return;
     if (worker->paths.adapter.text[0])
@@ -304,6 +306,9 @@ static void log_plan(const Worker *worker) {
     if (limits->window_pages)
         log_line("layers with a window hold each request's last %d tokens, and %d in all", limits->window,
                  limits->window_pages * PAGE_TOKENS);
+    if (limits->state_slots)
+        log_line("recurrent state has %d slots: %d for requests and %d for the prefix cache",
+                 limits->state_slots, limits->max_requests, limits->state_slots - limits->max_requests);
 }
 
 static bool report_own_progress(void *muster, double share, Error *err) {

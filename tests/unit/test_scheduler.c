@@ -1,6 +1,6 @@
 /* The scheduler against a toy model, whose next token is a hash of all that a sequence's pages hold. A page
  * that is shared, stale or out of order therefore changes the answer. A windowed page holds, for each
- * position, a hash of the tokens up to it. */
+ * position, a hash of the tokens up to it, and a slot of recurrent state holds one such hash. */
 #include "common/random.h"
 #include "engine/scheduler.h"
 #include "engine/window.h"
@@ -13,6 +13,7 @@ enum {
     REQUESTS = 24,
     MOST_STAGES = 4,
     MOST_PAGES = 200,
+    MOST_SLOTS = 40,
     MOST_ROWS = 256
 };
 
@@ -33,6 +34,8 @@ typedef struct {
     Client clients[REQUESTS];
     int32_t cache[MOST_PAGES][PAGE_TOKENS];
     uint64_t window_cache[MOST_PAGES][PAGE_TOKENS];
+    uint64_t states[MOST_SLOTS];
+    bool touched[MOST_SLOTS];
     TokenLogprob results[MOST_STAGES][MOST_ROWS * 3];
     int started, finished, rows_computed;
 } Toy;
@@ -120,6 +123,41 @@ static void run_windowed_layer(Toy *toy, const Batch *batch) {
     }
 }
 
+static void check_slots(const Toy *toy, const Batch *batch) {
+    const BatchSequence *savers[MOST_SLOTS] = {0}, *end = batch->sequences + batch->count.sequences;
+    for (const BatchSequence *s = batch->sequences; s < end; s++) {
+        assert_int_equal(batch->saves[s->row + s->count - 1] != NO_SLOT, toy->limits.state_slots > 0);
+        for (const int32_t *slot = batch->saves + s->row; slot < batch->saves + s->row + s->count; slot++) {
+            if (*slot == NO_SLOT)
+                continue;
+            require(*slot >= 0 && *slot < toy->limits.state_slots && !savers[*slot]);
+            savers[*slot] = s;
+        }
+    }
+    for (const BatchSequence *s = batch->sequences; toy->limits.state_slots && s < end; s++) {
+        if (s->position == 0)
+            continue;
+        require(s->slot >= 0 && s->slot < toy->limits.state_slots);
+        assert_true(!savers[s->slot] || savers[s->slot] == s);
+    }
+}
+
+/* `seen` is what the sequence's pages hold. */
+static void run_recurrent_layer(Toy *toy, const Batch *batch, const BatchSequence *s, const int32_t *seen) {
+    uint64_t hash = 0;
+    for (int position = 0; position < s->position; position++)
+        hash = random_mix(hash, seen[position]);
+    if (s->position > 0)
+        assert_int_equal(toy->states[s->slot], hash);
+    for (int row = s->row; row < s->row + s->count; row++) {
+        hash = random_mix(hash, batch->tokens[row]);
+        if (batch->saves[row] != NO_SLOT) {
+            toy->states[batch->saves[row]] = hash;
+            toy->touched[batch->saves[row]] = true;
+        }
+    }
+}
+
 static bool toy_start_step(Toy *toy) {
     if (!scheduler_next(toy->scheduler, toy->step))
         return false;
@@ -128,6 +166,7 @@ static bool toy_start_step(Toy *toy) {
     assert_in_range(batch.count.sequences, 1, toy->limits.max_requests);
     assert_in_range(batch.count.pages, 1, step_capacity(&toy->limits).pages);
     assert_in_range(batch.count.history_tokens, 0, step_capacity(&toy->limits).history_tokens);
+    check_slots(toy, &batch);
     toy->rows_computed += batch.count.rows;
     const BatchOutput *output = batch.outputs, *outputs_end = output + batch.count.outputs;
     for (const BatchSequence *s = batch.sequences; s < batch.sequences + batch.count.sequences; s++) {
@@ -139,6 +178,8 @@ static bool toy_start_step(Toy *toy) {
                 toy->cache[page][position % PAGE_TOKENS] = batch.tokens[s->row + position - s->position];
             seen[position] = toy->cache[page][position % PAGE_TOKENS];
         }
+        if (toy->limits.state_slots)
+            run_recurrent_layer(toy, &batch, s, seen);
         for (; output < outputs_end && batch.output_rows[output - batch.outputs] < s->row + s->count;
              output++) {
             assert_int_equal(output->position,
@@ -191,11 +232,40 @@ static int roll(uint64_t *state, int below) {
     return (int)(*state % below);
 }
 
+static int touched_slots(const Toy *toy) {
+    int count = 0;
+    for (int slot = 0; slot < MOST_SLOTS; slot++)
+        count += toy->touched[slot];
+    return count;
+}
+
+/* Serves prompts that are like no other, and leave one snapshot each. */
+static void serve_strangers(Toy *toy, int count) {
+    for (int i = 0; i < count; i++) {
+        Request *request = toy_request(toy, REQUESTS - 1, 30, 1);
+        for (int position = 0; position < 30; position++)
+            toy->clients[REQUESTS - 1].tokens[position] =
+                (int32_t)(random_mix(1000 + toy->started, position) % VOCABULARY);
+        scheduler_submit(toy->scheduler, request);
+        toy_drain(toy);
+    }
+}
+
+static void check_that_no_slot_is_held(Toy *toy) {
+    memset(toy->touched, 0, sizeof toy->touched);
+    serve_strangers(toy, toy->limits.state_slots);
+    assert_int_equal(touched_slots(toy), toy->limits.state_slots);
+}
+
 static void serve_random_load(Limits limits, uint64_t dice) {
     Toy *toy = toy_create(limits, 1 + roll(&dice, MOST_STAGES));
     for (int id = 0; id < REQUESTS; id++) {
         int prompt = 1 + roll(&dice, id % 3 ? 20 : CONTEXT - 6);
         Request *request = toy_request(toy, id, prompt, roll(&dice, CONTEXT - prompt + 2) - 1);
+        if (id > 0 && roll(&dice, 3) == 0) { /* It goes on from another's prompt and answer so far. */
+            const Client *earlier = &toy->clients[roll(&dice, id)];
+            memcpy(toy->clients[id].tokens, earlier->tokens, MIN(prompt, earlier->count) * sizeof(int32_t));
+        }
         request->ignore_eos = roll(&dice, 2);
         request->prompt_logprobs = roll(&dice, 3) == 0;
         request->no_cache = roll(&dice, 5) == 0;
@@ -215,6 +285,7 @@ static void serve_random_load(Limits limits, uint64_t dice) {
     for (int id = 0; id < REQUESTS; id++)
         if (!toy->clients[id].cancelled)
             check_ending(&toy->clients[id]);
+    check_that_no_slot_is_held(toy);
     toy_free(toy);
 }
 
@@ -240,6 +311,23 @@ static void every_window_holds_its_own_pages_under_any_limits(void **state) {
         limits.max_requests = 1 + roll(&dice, 10);
         limits.window = 1 + roll(&dice, 50);
         limits.window_pages = window_pages_for_one(&limits) + roll(&dice, seed % 3 ? 4 : 30);
+        serve_random_load(limits, dice);
+    }
+}
+
+static void every_request_starts_from_its_own_state_under_any_limits(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 600; seed++) {
+        uint64_t dice = seed;
+        Limits limits = {.kv_pages = CONTEXT / PAGE_TOKENS};
+        limits.kv_pages += roll(&dice, seed % 5 ? 12 : 100);
+        limits.max_batch_tokens = 1 + roll(&dice, seed % 2 ? 8 : 150);
+        limits.max_requests = 1 + roll(&dice, 10);
+        limits.state_slots = limits.max_requests + 1 + roll(&dice, seed % 3 ? 3 : 30);
+        if (seed % 7 < 2) {
+            limits.window = 1 + roll(&dice, 50);
+            limits.window_pages = window_pages_for_one(&limits) + roll(&dice, 20);
+        }
         serve_random_load(limits, dice);
     }
 }
@@ -348,6 +436,128 @@ static void the_pages_for_all_let_every_request_run_at_once(void **state) {
     toy_free(toy);
 }
 
+static Toy *recurrent_toy_create(int snapshots, int stages) {
+    return toy_create(
+        (Limits){
+            .max_batch_tokens = 20, .max_requests = 1, .kv_pages = MOST_PAGES, .state_slots = 1 + snapshots},
+        stages);
+}
+
+/* A prompt that has only its first `common` tokens from client 0. Returns those that were not computed. */
+static int part_from_conversation(Toy *toy, int common) {
+    Client *client = &toy->clients[1];
+    Request *request = toy_request(toy, 1, CONTEXT - 6, 1);
+    memcpy(client->tokens, toy->clients[0].tokens, common * sizeof(int32_t));
+    client->tokens[common] = (toy->clients[0].tokens[common] + 1) % VOCABULARY;
+    client->tokens[common + 1] = toy->started % VOCABULARY; /* so that it is like no earlier one */
+    int before = toy->rows_computed;
+    scheduler_submit(toy->scheduler, request);
+    toy_drain(toy);
+    check_ending(client);
+    assert_int_equal(toy->rows_computed - before, request->prompt_count - client->cached_tokens);
+    return client->cached_tokens;
+}
+
+static void the_next_turn_starts_from_a_snapshot(void **state) {
+    (void)state;
+    static const struct {
+        int prompt, answer, common, skipped;
+    } TURNS[] = {
+        {40, 39, 79, 64}, /* It repeats the answer. */
+        {40, 25, 65, 64}, /* The last row that was computed ended a page. */
+        {40, 27, 61, 48}, /* A stop string has cut the answer short of its last whole page. */
+        {40, 39, 40, 32}, /* The answer is rewritten. */
+        {48, 31, 46, 32}, /* So are the prompt's last tokens. */
+        {55, 24, 47, 32}, {56, 23, 48, 48},
+    };
+    for (size_t i = 0; i < COUNT_OF(TURNS); i++) {
+        for (int stages = 1; stages <= MOST_STAGES; stages++) {
+            Toy *toy = recurrent_toy_create(3, stages);
+            scheduler_submit(toy->scheduler, toy_request(toy, 0, TURNS[i].prompt, TURNS[i].answer));
+            toy_drain(toy);
+            assert_int_equal(part_from_conversation(toy, TURNS[i].common), TURNS[i].skipped);
+            toy_free(toy);
+        }
+    }
+}
+
+static void requests_come_to_skip_a_system_prompt(void **state) {
+    (void)state;
+    Toy *toy = recurrent_toy_create(3, 2);
+    scheduler_submit(toy->scheduler, toy_request(toy, 0, 90, 1));
+    toy_drain(toy);
+    assert_int_equal(part_from_conversation(toy, 50), 0);
+    for (int i = 0; i < 10; i++) /* Each leaves a snapshot of its own, but the one in use stays. */
+        assert_int_equal(part_from_conversation(toy, 50), 48);
+    toy_free(toy);
+}
+
+static void the_snapshot_that_has_been_idle_longest_goes_first(void **state) {
+    (void)state;
+    for (int strangers = 3; strangers <= 4; strangers++) {
+        Toy *toy = recurrent_toy_create(4, 1);
+        scheduler_submit(toy->scheduler, toy_request(toy, 0, 40, 1));
+        toy_drain(toy);
+        serve_strangers(toy, strangers);
+        assert_int_equal(part_from_conversation(toy, 40), strangers < 4 ? 32 : 0);
+        toy_free(toy);
+    }
+}
+
+static void a_long_answer_takes_few_slots_and_keeps_its_prompts_snapshot(void **state) {
+    (void)state;
+    for (int snapshots = 2; snapshots < MOST_SLOTS; snapshots += 30) {
+        Toy *toy = recurrent_toy_create(snapshots, 1);
+        scheduler_submit(toy->scheduler, toy_request(toy, 0, 24, -1));
+        toy_drain(toy);
+        assert_int_equal(touched_slots(toy), 1 + MIN(snapshots, 3));
+        assert_int_equal(part_from_conversation(toy, 24), 16);
+        toy_free(toy);
+    }
+}
+
+static void no_cache_neither_leaves_a_snapshot_nor_uses_one(void **state) {
+    (void)state;
+    Toy *toy = recurrent_toy_create(8, 1);
+    toy_request(toy, 0, 40, 40)->no_cache = true;
+    scheduler_submit(toy->scheduler, &toy->clients[0].request);
+    toy_drain(toy);
+    assert_int_equal(touched_slots(toy), 1);
+    assert_int_equal(continue_conversation(toy, 75, false, false), 0);
+    assert_int_equal(continue_conversation(toy, 75, true, false), 0);
+    assert_int_equal(continue_conversation(toy, 75, false, false), 64);
+    toy_free(toy);
+}
+
+static void a_request_that_overflows_leaves_no_snapshot(void **state) {
+    (void)state;
+    Toy *toy = recurrent_toy_create(8, 1);
+    scheduler_submit(toy->scheduler, toy_request(toy, 0, 90, 1)); /* for the pages */
+    toy_drain(toy);
+    scheduler_submit(toy->scheduler, toy_request(toy, 0, 60, 1));
+    while (toy_start_step(toy)) {
+        toy->results[toy->finished % MOST_STAGES][0].token = TOKEN_NOT_FINITE;
+        toy_finish_step(toy);
+    }
+    assert_int_equal(toy->clients[0].end, EVENT_FAILED);
+    assert_int_equal(continue_conversation(toy, 60, false, false), 0);
+    toy_free(toy);
+}
+
+static void a_preempted_request_resumes_from_its_snapshot(void **state) {
+    (void)state;
+    Toy *toy =
+        toy_create((Limits){.max_batch_tokens = 64, .max_requests = 2, .kv_pages = 8, .state_slots = 10}, 1);
+    /* The first needs a fifth page at position 64. By then the second has computed 52 tokens. */
+    scheduler_submit(toy->scheduler, toy_request(toy, 0, 20, 50));
+    scheduler_submit(toy->scheduler, toy_request(toy, 1, 8, 60));
+    toy_drain(toy);
+    check_ending(&toy->clients[0]);
+    check_ending(&toy->clients[1]);
+    assert_int_equal(toy->rows_computed, 69 + 67 + (52 - 48));
+    toy_free(toy);
+}
+
 static void requests_that_share_pages_do_not_overfill_a_step(void **state) {
     (void)state;
     Toy *toy = toy_create((Limits){.max_batch_tokens = 64, .max_requests = 8, .kv_pages = 16}, 1);
@@ -433,6 +643,14 @@ int main(void) {
         cmocka_unit_test(a_prefix_is_skipped_only_where_its_window_is_cached),
         cmocka_unit_test(a_long_prompt_leaves_the_end_of_a_conversation_cached),
         cmocka_unit_test(the_pages_for_all_let_every_request_run_at_once),
+        cmocka_unit_test(every_request_starts_from_its_own_state_under_any_limits),
+        cmocka_unit_test(the_next_turn_starts_from_a_snapshot),
+        cmocka_unit_test(requests_come_to_skip_a_system_prompt),
+        cmocka_unit_test(the_snapshot_that_has_been_idle_longest_goes_first),
+        cmocka_unit_test(a_long_answer_takes_few_slots_and_keeps_its_prompts_snapshot),
+        cmocka_unit_test(no_cache_neither_leaves_a_snapshot_nor_uses_one),
+        cmocka_unit_test(a_request_that_overflows_leaves_no_snapshot),
+        cmocka_unit_test(a_preempted_request_resumes_from_its_snapshot),
         cmocka_unit_test(requests_that_share_pages_do_not_overfill_a_step),
         cmocka_unit_test(every_stage_is_kept_busy),
         cmocka_unit_test(a_long_prompt_delays_a_stream_by_one_chunk_at_most),
