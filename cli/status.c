@@ -21,6 +21,8 @@ static json_t *describe_rank(const LlmRank *rank) {
     output_set(&object, "head_count", json_integer(rank->head_count));
     output_set(&object, "weight_bytes", json_integer((json_int_t)rank->weight_bytes));
     output_set(&object, "kv_bytes", json_integer((json_int_t)rank->kv_bytes));
+    if (rank->state_bytes)
+        output_set(&object, "state_bytes", json_integer((json_int_t)rank->state_bytes));
     return object;
 }
 
@@ -66,6 +68,13 @@ static json_t *describe_status(const LlmStatus *status) {
     return object;
 }
 
+static bool has_recurrent_state(const LlmReplica *replica) {
+    for (int i = 0; i < replica->rank_count; i++)
+        if (replica->ranks[i]->state_bytes)
+            return true;
+    return false;
+}
+
 static void print_replica(const LlmReplica *replica) {
     printf("\nreplica %" PRIu64, replica->id);
     if (replica->name[0])
@@ -77,15 +86,21 @@ static void print_replica(const LlmReplica *replica) {
            replica->kv_pages_used, replica->kv_pages);
     printf("  %s: %s in %s on %s, tp %d, pp %d, context %d\n", replica->model, replica->family,
            replica->dtype, replica->device, replica->tp, replica->pp, replica->max_context);
-    printf("  %4s %8s %7s %5s %8s %8s %10s %10s  %s\n", "rank", "pid", "threads", "stage", "layers", "heads",
-           "weights", "KV cache", "host");
+    bool has_state = has_recurrent_state(replica);
+    printf("  %4s %8s %7s %5s %8s %8s %10s %10s", "rank", "pid", "threads", "stage", "layers", "heads",
+           "weights", "KV cache");
+    if (has_state)
+        printf(" %10s", "state");
+    printf("  host\n");
     for (int i = 0; i < replica->rank_count; i++) {
         const LlmRank *rank = replica->ranks[i];
         printf("  %4d %8d %7d %5d", rank->rank, rank->pid, rank->threads, rank->stage);
         output_span(rank->first_layer, rank->layer_count);
         output_span(rank->first_head, rank->head_count);
-        printf(" %10s %10s  %s\n", size_text(rank->weight_bytes).text, size_text(rank->kv_bytes).text,
-               rank->host);
+        printf(" %10s %10s", size_text(rank->weight_bytes).text, size_text(rank->kv_bytes).text);
+        if (has_state)
+            printf(" %10s", size_text(rank->state_bytes).text);
+        printf("  %s\n", rank->host);
     }
 }
 

@@ -204,6 +204,7 @@ typedef struct {
     int pid, stage, threads;
     int first_layer, layer_count, first_head, head_count;
     uint64_t weight_bytes, kv_bytes;
+    uint64_t state_bytes; /* recurrent state, with its snapshots */
 } LlmRank;
 
 typedef struct {

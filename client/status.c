@@ -28,7 +28,8 @@ static LlmRank translate_rank(const Wire__Rank *rank, size_t index) {
                      .first_head = rank->first_head,
                      .head_count = rank->head_count,
                      .weight_bytes = rank->weight_bytes,
-                     .kv_bytes = rank->kv_bytes};
+                     .kv_bytes = rank->kv_bytes,
+                     .state_bytes = rank->state_bytes};
 }
 
 static LlmReplica translate_replica(const Wire__Replica *replica, const LlmRank *const *ranks) {

@@ -26,6 +26,8 @@ static Wire__Rank describe_rank(const LinkRank *rank) {
     out.head_count = rank->heads.count;
     out.weight_bytes = rank->weight_bytes;
     out.kv_bytes = rank->kv_bytes;
+    out.has_state_bytes = rank->state_bytes > 0;
+    out.state_bytes = rank->state_bytes;
     return out;
 }
 

@@ -11,7 +11,7 @@ typedef struct {
     int stage;
     int threads;
     Range layers, heads;
-    uint64_t weight_bytes, kv_bytes;
+    uint64_t weight_bytes, kv_bytes, state_bytes;
 } LinkRank;
 
 /* Everything here is copied. */

@@ -257,7 +257,8 @@ static bool open_link(Worker *worker, Error *err) {
                                  .layers = shard->layers,
                                  .heads = shard_heads(placement->model, shard),
                                  .weight_bytes = need.weights,
-                                 .kv_bytes = need_cache_bytes(&need, &fit.limits)};
+                                 .kv_bytes = need_cache_bytes(&need, &fit.limits),
+                                 .state_bytes = need.state};
         memcpy(ranks[rank].host, worker->ranks[rank].host_name, sizeof ranks[rank].host);
     }
     PrecisionName precision = precision_name(placement->model, placement->dtype);
