@@ -119,11 +119,11 @@ static void multiply(Rig *rig, const void *sizes) {
     record_buffer(rig, input, 0);
 }
 
-enum { STACKED = 3, STACK_COLUMNS = 70 };
+enum { STACK_MATRICES = 3, STACK_COLUMNS = 70 };
 
 /* In the first, no matrix begins at an aligned column, the first's padding covers all of the second, and the
  * last's would pass the end of the row. */
-static const MatrixShape STACKS[][STACKED] = {
+static const MatrixShape STACKS[][STACK_MATRICES] = {
     {{FORM_Q4_K, .rows = 19}, {.dtype = DTYPE_BF16, .rows = 6}, {FORM_Q6_K, .rows = 22}},
     {{.dtype = DTYPE_FP8, .rows = 24}, {FORM_MXFP4, .rows = 12}, {.dtype = DTYPE_FP16, .rows = 9}},
 };
@@ -134,9 +134,9 @@ static void multiply_stack(Rig *rig, const void *sizes) {
     const int *tokens = ONE_SIZE.tokens, most = tokens[2];
     Buffer *input = rig_buffer(rig, BUFFER_ACTIVATION, most, STACK_COLUMNS);
     rig_fill(rig, input, ternary, 1);
-    MatmulOp ops[STACKED];
+    MatmulOp ops[STACK_MATRICES];
     int width = 0;
-    for (int i = 0; i < STACKED; width += shapes[i++].rows) {
+    for (int i = 0; i < STACK_MATRICES; width += shapes[i++].rows) {
         MatrixShape shape = shapes[i];
         shape.columns = STACK_COLUMNS;
         ops[i] = (MatmulOp){.matrix = synthetic_matrix(rig, shape),
@@ -147,9 +147,9 @@ static void multiply_stack(Rig *rig, const void *sizes) {
     rig_prepare(rig, most, 1, most, 0);
     for (; *tokens; tokens++) {
         Buffer *output = rig_noise(rig, BUFFER_ACTIVATION, *tokens + 1, width, 5);
-        for (int i = 0; i < STACKED; i++)
+        for (int i = 0; i < STACK_MATRICES; i++)
             ops[i].rows = *tokens, ops[i].output = output;
-        multiply_once(rig, ops, STACKED, true);
+        multiply_once(rig, ops, STACK_MATRICES, true);
     }
 }
 

@@ -72,8 +72,9 @@ int rig_pages(const Rig *rig) {
 }
 
 void rig_reserve(Rig *rig, int rows, int sequences, int context, int vocabulary) {
-    rig->limits = (StepLimits){
-        {.rows = rows, .sequences = sequences, .outputs = rows}, context, vocabulary, rig->limits.experts};
+    rig->limits.batch = (BatchCounts){.rows = rows, .sequences = sequences, .outputs = rows};
+    rig->limits.context = context;
+    rig->limits.vocabulary = vocabulary;
     rig->limits.batch.pages = rig_pages(rig);
     rig->limits.batch.history_tokens = rig_pages(rig) * PAGE_TOKENS;
     rig->limits.batch.results = rows * (1 + MAX_TOP_LOGPROBS);
@@ -97,7 +98,7 @@ void rig_describe(Rig *rig, const Range *positions, int sequences) {
     for (int s = 0; s < sequences; s++) {
         int end = positions[s].begin + positions[s].count;
         batch->sequences[s] =
-            (BatchSequence){count.rows, positions[s].count, positions[s].begin, {count.pages}};
+            (BatchSequence){count.rows, positions[s].count, positions[s].begin, {count.pages}, .slot = s};
         for (int page = 0; page < CEIL_DIV(end, PAGE_TOKENS); page++)
             batch->page_tables[count.pages++] = rig_pages(rig) - 1 - page * rig->limits.batch.sequences - s;
         for (int position = positions[s].begin; position < end; position++)

@@ -26,7 +26,7 @@ typedef struct {
     const CudaPlugin *plugin; /* NULL on the CPU */
     CudaFacts facts;
     Dtype dtype;
-    StepLimits limits; /* set `experts` before reserving room, if there are any */
+    StepLimits limits; /* set `experts` and `widest_entry` before preparing, if there are any */
     Batch batch;
 } Rig;
 
