@@ -11,6 +11,8 @@ enum { SMALLEST_GROUP = 16 };
 static const char *find_obstacle(const Model *model) {
     if (model->most_experts > 0)
         return "experts";
+    if (model->parts & PART_BIT(PART_RECURRENT_OUTPUT))
+        return "recurrent layers";
     if (model->parts & PART_BIT(PART_MIXED_NORM))
         return "norms after its blocks";
     return model->wrapper ? "parts besides its text model" : NULL;

@@ -8,11 +8,11 @@ bool huggingface_prefix(const Model *model, int number, NamePrefix *out) {
     static const NamePrefix WRAPPED[] = {
         {"language_model.", "language_model.model."}, {"", "model.language_model."}, {"", "language_model."}};
     int wrapped = model->wrapper ? (int)COUNT_OF(WRAPPED) : 0;
-    if (number < wrapped)
-        *out = WRAPPED[number];
-    else
-        *out = (NamePrefix){"", number == wrapped ? model->family->names->base : ""};
-    return number < wrapped + 2;
+    const char *bases[] = {model->family->names->base, "", model->family->names->other_base};
+    if (number >= wrapped + (int)COUNT_OF(bases))
+        return false;
+    *out = number < wrapped ? WRAPPED[number] : (NamePrefix){"", bases[number - wrapped]};
+    return out->base;
 }
 
 static int count_spellings(const char *names) {

@@ -96,6 +96,11 @@ bool slice_check_shape(const StoredTensor *stored, const int64_t *shape, int dim
                        shape_text(shape, dimensions).text);
 }
 
+/* PyTorch keeps a convolution as [channels][1][taps]. */
+static bool is_convolution(TensorId tensor, const Slice *slice) {
+    return slice->order == ROWS_FUSED && tensor_columns(tensor) == AXIS_TAPS;
+}
+
 bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error *err) {
     const Piece *piece = &slice->piece;
     const StoredTensor *stored = piece->stored;
@@ -115,6 +120,8 @@ bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error 
     int64_t whole[3] = {model->layers[tensor.layer].experts}, *shape = whole + slice->stacked;
     shape[transposed] = slice_runs(model, tensor, slice->order, piece->rect.rows.count).stored;
     shape[!transposed] = piece->rect.columns.count;
+    if (is_convolution(tensor, slice))
+        return slice_check_shape(stored, (const int64_t[]){shape[0], 1, shape[1]}, 3, slice->config, err);
     return slice_check_shape(stored, whole, slice->stacked + (vector ? 1 : 2), slice->config, err);
 }
 
@@ -149,7 +156,7 @@ bool slice_place(Index *index, const Model *model, TensorId tensor, const Slice 
                            "%s in %s has the rows of several matrices in turn, which is not supported in %s",
                            piece.stored->name, piece.stored->path, dtype_name(piece.codes.dtype));
     piece.row_stride = stride * piece.codes.row_step;
-    piece.column_stride = vector ? 1 : strides[!transposed];
+    piece.column_stride = vector ? 1 : strides[is_convolution(tensor, slice) ? 2 : !transposed];
     for (int run = 0, done = 0; done < rows.count; run++, done += length) {
         int64_t row = pairs ? run / 2 * model->layers[tensor.layer].head_size + run % 2
                             : runs.first + run * runs.period;

@@ -15,8 +15,11 @@ typedef struct {
     const char *text_type; /* unless that config names its own */
 } Wrapper;
 
-static const Wrapper WRAPPERS[] = {
-    {"gemma3", "gemma3_text"}, {"gemma4", "gemma4_text"}, {"mistral3", "mistral"}};
+static const Wrapper WRAPPERS[] = {{"gemma3", "gemma3_text"},
+                                   {"gemma4", "gemma4_text"},
+                                   {"mistral3", "mistral"},
+                                   {"qwen3_5", "qwen3_5_text"},
+                                   {"qwen3_5_moe", "qwen3_5_moe_text"}};
 
 static const Wrapper *find_wrapper(const json_t *config) {
     const char *type = json_string_value(json_member(config, "model_type"));
@@ -35,7 +38,7 @@ static const Family *read_family(ConfigReader *reader, const char *usual_type) {
     for (size_t i = 0; type && i < COUNT_OF(FAMILIES); i++)
         if (strcasecmp(FAMILIES[i]->model_type, type) == 0)
             return FAMILIES[i];
-    char known[400] = "";
+    char known[700] = "";
     for (size_t i = 0, used = 0; i < COUNT_OF(FAMILIES) + COUNT_OF(WRAPPERS) && used < sizeof known; i++) {
         const char *name =
             i < COUNT_OF(FAMILIES) ? FAMILIES[i]->model_type : WRAPPERS[i - COUNT_OF(FAMILIES)].model_type;
@@ -50,7 +53,9 @@ static const Family *read_family(ConfigReader *reader, const char *usual_type) {
 
 static void read_sizes(ConfigReader *reader, Model *model) {
     const Family *family = model->family;
-    int layers = key_integer(reader, "num_hidden_layers n_layer", KEY_REQUIRED, 1, MODEL_MAX_LAYERS);
+    int layers = family->count_layers
+                     ? family->count_layers(reader)
+                     : key_integer(reader, "num_hidden_layers n_layer", KEY_REQUIRED, 1, MODEL_MAX_LAYERS);
     model->prediction_layers = key_integer(reader, "num_nextn_predict_layers", 0, 0, MODEL_MAX_LAYERS);
     model->hidden = key_integer(reader, "hidden_size n_embd n_embed", KEY_REQUIRED, 1, MODEL_MAX_WIDTH);
     int heads = key_integer(reader, "num_attention_heads n_head", KEY_REQUIRED, 1, MODEL_MAX_HEADS);
@@ -75,6 +80,8 @@ static void read_sizes(ConfigReader *reader, Model *model) {
 }
 
 static void check_layer(ConfigReader *reader, const Model *model, const Layer *layer) {
+    if (layer->mixer == BLOCK_NONE || layer->mixer == BLOCK_RECURRENT)
+        return;
     int channels = model->ropes[layer->rope].channels;
     if (layer->heads % layer->kv_heads)
         key_fail(reader, "the %d heads are not a multiple of the %d in \"num_key_value_heads\"", layer->heads,
@@ -94,7 +101,7 @@ static void read_model(ConfigReader *reader, const Family *family, Model *model)
                      .tied = key_flag(reader, "tie_word_embeddings", family->tied)};
     for (Part part = 0; part < PART_COUNT; part++)
         model->parts |= family->names->parts[part] ? PART_BIT(part) : 0;
-    model->parts |= family->names->stacked.gate_up ? PARTS_EXPERT : 0;
+    model->parts |= family->names->stacked.order != GATE_UP_APART ? PARTS_EXPERT : 0;
     const char *epsilon = family->norm == NORM_RMS ? "rms_norm_eps" : "layer_norm_epsilon layer_norm_eps";
     model->norm_epsilon = (float)key_positive(reader, epsilon, family->norm_epsilon, true);
     read_sizes(reader, model);

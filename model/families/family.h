@@ -24,14 +24,14 @@ typedef enum {
  * layer, and a bias has "_bias" after its matrix's. */
 typedef struct {
     const char *gate_up, *down;
-    GateUpOrder order;
-    bool transposed; /* each expert is [inputs][outputs] */
+    GateUpOrder order; /* GATE_UP_APART where the experts have no gate */
+    bool transposed;   /* each expert is [inputs][outputs] */
 } StackedNames;
 
 /* What the rows of a fused tensor are first divided by. */
 typedef enum { FUSED_WHOLE, FUSED_BY_HEAD, FUSED_BY_KV_HEAD } FusedBy;
 
-enum { MOST_FUSED_PARTS = 5, MOST_FUSIONS = 3 };
+enum { MOST_FUSED_PARTS = 5, MOST_FUSIONS = 4 };
 
 /* Parts that are stored as one tensor, whose name they all have. Its rows are [share][part][the part's rows
  * in that share]. */
@@ -49,6 +49,7 @@ typedef struct {
  * an expert's number. */
 typedef struct {
     const char *base, *layers;
+    const char *other_base; /* that some writers use in its place; may be NULL */
     const char *parts[PART_COUNT];
     StackedNames stacked;
     Fusion fusions[MOST_FUSIONS]; /* other than those that a Family's `qkv` and `gate_up` describe */
@@ -56,6 +57,9 @@ typedef struct {
 } TensorNames;
 
 #define FUSED_QKV(name) [PART_QUERY] = (name), [PART_KEY] = (name), [PART_VALUE] = (name)
+#define FUSED_RECURRENT_QKV(name) \
+    [PART_RECURRENT_QUERY] = (name), [PART_RECURRENT_KEY] = (name), [PART_RECURRENT_VALUE] = (name)
+#define FUSED_TAPS(name) [PART_QUERY_TAPS] = (name), [PART_KEY_TAPS] = (name), [PART_VALUE_TAPS] = (name)
 
 #define JSON_TEXT(...) #__VA_ARGS__
 
@@ -79,6 +83,9 @@ struct Family {
     bool parallel_residual, tied;
     int context;
     int head_size; /* 0: the hidden size over the heads */
+
+    /* For a config that counts its layers in a way of its own. May be NULL. */
+    int (*count_layers)(ConfigReader *);
 
     /* Reads the keys that are not common to all families. The model has its sizes by then, and layers that
      * are all alike. This refuses, by name, an option that would change the maths and is not built. */

@@ -12,20 +12,9 @@ static const TensorNames NAMES = {
     .stacked = STACKED_EXPERTS,
 };
 
-static void read_groups(ConfigReader *reader, int experts, Routing *routing) {
-    routing->groups = key_integer(reader, "n_group", 1, 1, MAX(experts / 2, 1));
-    routing->kept_groups = key_integer(reader, "topk_group", 1, 1, routing->groups);
-    if (experts % routing->groups)
-        key_fail(reader, "the %d experts are not a multiple of the %d in \"n_group\"", experts,
-                 routing->groups);
-    else if (experts / routing->groups * routing->kept_groups < routing->chosen)
-        key_fail(reader, "\"topk_group\" leaves fewer experts than the %d that a token chooses",
-                 routing->chosen);
-}
-
 static void read_experts(ConfigReader *reader, Model *model) {
     int experts = config_read_routing(reader, SCORE_SIGMOID, model);
-    read_groups(reader, experts, &model->routing);
+    config_read_groups(reader, experts, &model->routing);
     model->routing.normalized = key_flag(reader, "norm_topk_prob", true);
     model->routing.weight_scale = config_read_multiplier(reader, "routed_scaling_factor", 1);
     int width = key_integer(reader, "moe_intermediate_size", KEY_REQUIRED, 1, MODEL_MAX_WIDTH);

@@ -26,6 +26,12 @@ void config_read_activation(ConfigReader *reader, const char *key, Model *model)
     key_fail(reader, "\"%s\": \"%s\" is not supported; silu, gelu, gelu_new and relu are", key, name);
 }
 
+void config_require_silu(ConfigReader *reader, const char *key) {
+    const char *name = key_text(reader, key, "silu");
+    if (strcasecmp(name, "silu") != 0 && strcasecmp(name, "swish") != 0)
+        key_fail(reader, "\"%s\": \"%s\" is not supported for this family; silu is", key, name);
+}
+
 void config_read_bias(ConfigReader *reader, const char *key, PartSet parts, Model *model) {
     bool present = key_flag(reader, key, model->biases & parts);
     model->biases = present ? model->biases | parts : model->biases & ~parts;
@@ -85,6 +91,33 @@ int config_read_routing(ConfigReader *reader, Scoring scoring, Model *model) {
         key_fail(reader, "\"scoring_func\": \"%s\" is not supported for %s; %s is", named,
                  model->family->model_type, own);
     return experts;
+}
+
+void config_read_groups(ConfigReader *reader, int experts, Routing *routing) {
+    routing->groups = key_integer(reader, "n_group", 1, 1, MAX(experts / 2, 1));
+    routing->kept_groups = key_integer(reader, "topk_group", 1, 1, routing->groups);
+    if (experts % routing->groups)
+        key_fail(reader, "the %d experts are not a multiple of the %d in \"n_group\"", experts,
+                 routing->groups);
+    else if (experts / routing->groups * routing->kept_groups < routing->chosen)
+        key_fail(reader, "\"topk_group\" leaves fewer experts than the %d that a token chooses",
+                 routing->chosen);
+}
+
+void config_read_dense_layers(ConfigReader *reader, const Model *model, bool dense[MODEL_MAX_LAYERS]) {
+    int step = key_integer(reader, "decoder_sparse_step", 1, 1, INT32_MAX);
+    for (int layer = 0; layer < model->layer_count; layer++)
+        dense[layer] = (layer + 1) % step != 0;
+    const json_t *list = key_find(reader, "mlp_only_layers");
+    bool ok = !list || json_is_array(list);
+    for (size_t i = 0; ok && i < json_array_size(list); i++) {
+        const json_t *layer = json_array_get(list, i);
+        ok = json_is_integer(layer);
+        if (ok && range_has((Range){0, model->layer_count}, json_integer_value(layer)))
+            dense[json_integer_value(layer)] = true;
+    }
+    if (!ok)
+        key_fail(reader, "\"mlp_only_layers\" must be a list of layers' numbers");
 }
 
 void config_replace_mlps(int experts, Model *model) {

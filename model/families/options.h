@@ -5,6 +5,9 @@
 
 void config_read_activation(ConfigReader *reader, const char *key, Model *model);
 
+/* For an activation that a recurrent layer applies, since those have no other. */
+void config_require_silu(ConfigReader *reader, const char *key);
+
 /* `key` is a flag that gives these parts biases, or takes them away. */
 void config_read_bias(ConfigReader *reader, const char *key, PartSet parts, Model *model);
 
@@ -22,6 +25,12 @@ float config_read_multiplier(ConfigReader *reader, const char *key, double usual
 
 /* Sets the simplest routing: no groups, and weights that add up to 1. Returns the number of experts. */
 int config_read_routing(ConfigReader *reader, Scoring scoring, Model *model);
+
+/* Reads the groups of experts that a router chooses among first. */
+void config_read_groups(ConfigReader *reader, int experts, Routing *routing);
+
+/* Marks the layers that Qwen's configs leave without experts. */
+void config_read_dense_layers(ConfigReader *reader, const Model *model, bool dense[MODEL_MAX_LAYERS]);
 
 /* Puts experts of the same width in place of each layer's MLP. */
 void config_replace_mlps(int experts, Model *model);

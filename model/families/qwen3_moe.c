@@ -8,22 +8,6 @@ static const TensorNames NAMES = {
     .stacked = STACKED_EXPERTS,
 };
 
-static void read_dense_layers(ConfigReader *reader, const Model *model, bool dense[MODEL_MAX_LAYERS]) {
-    int step = key_integer(reader, "decoder_sparse_step", 1, 1, INT32_MAX);
-    for (int layer = 0; layer < model->layer_count; layer++)
-        dense[layer] = (layer + 1) % step != 0;
-    const json_t *list = key_find(reader, "mlp_only_layers");
-    bool ok = !list || json_is_array(list);
-    for (size_t i = 0; ok && i < json_array_size(list); i++) {
-        const json_t *layer = json_array_get(list, i);
-        ok = json_is_integer(layer);
-        if (ok && range_has((Range){0, model->layer_count}, json_integer_value(layer)))
-            dense[json_integer_value(layer)] = true;
-    }
-    if (!ok)
-        key_fail(reader, "\"mlp_only_layers\" must be a list of layers' numbers");
-}
-
 static void read_config(ConfigReader *reader, Model *model) {
     llama_read_maths(reader, model);
     config_read_bias(reader, "attention_bias", PARTS_ATTENTION, model);
@@ -34,7 +18,7 @@ static void read_config(ConfigReader *reader, Model *model) {
     int width = key_integer(reader, "moe_intermediate_size", KEY_REQUIRED, 1, MODEL_MAX_WIDTH);
     model->routing.normalized = key_flag(reader, "norm_topk_prob", false);
     bool dense[MODEL_MAX_LAYERS] = {0};
-    read_dense_layers(reader, model, dense);
+    config_read_dense_layers(reader, model, dense);
     for (int layer = 0; layer < model->layer_count; layer++) {
         if (dense[layer])
             continue;
