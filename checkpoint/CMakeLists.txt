@@ -28,6 +28,7 @@ llm_library(llm_checkpoint
           encodings/fp8.c
           encodings/ggml.c
           encodings/gptq.c
+          encodings/ids.c
           encodings/method.c
           encodings/minifloats.c
           encodings/modelopt.c

@@ -1,6 +1,7 @@
 #include "checkpoint/index.h"
 
 #include "checkpoint/encodings/floats.h"
+#include "checkpoint/encodings/ids.h"
 #include "checkpoint/encodings/quantized.h"
 #include "checkpoint/encodings/rounding.h"
 #include "checkpoint/stack.h"
@@ -162,6 +163,12 @@ static bool divide_columns(const Piece *piece, Rect rect, float *out, size_t pit
     return ok;
 }
 
+static bool read_piece(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
+    if (piece->id_count)
+        return ids_read(piece, rect, out, pitch, err);
+    return (piece->codes.dtype ? quantized_read : floats_read)(piece, rect, out, pitch, err);
+}
+
 bool index_read(const Index *index, TensorId tensor, Rect rect, float *out, Error *err) {
     const PieceList *list = pieces_of(index, tensor);
     if (list->copies)
@@ -172,7 +179,7 @@ bool index_read(const Index *index, TensorId tensor, Rect rect, float *out, Erro
         if (rect_area(part) == 0)
             continue;
         float *corner = out + rect_offset(rect, part);
-        if (!(piece->codes.dtype ? quantized_read : floats_read)(piece, part, corner, pitch, err) ||
+        if (!read_piece(piece, part, corner, pitch, err) ||
             (piece->divisors && !divide_columns(piece, part, corner, pitch, err)))
             return false;
     }

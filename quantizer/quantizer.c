@@ -15,6 +15,8 @@ static const char *find_obstacle(const Model *model) {
         return "recurrent layers";
     if (model->parts & PART_BIT(PART_MIXED_NORM))
         return "norms after its blocks";
+    if (model->parts & PART_BIT(PART_LATENT_OUTPUT))
+        return "latent attention";
     return model->wrapper ? "parts besides its text model" : NULL;
 }
 

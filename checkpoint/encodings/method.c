@@ -4,6 +4,7 @@
 #include "checkpoint/encodings/exclusions.h"
 #include "checkpoint/encodings/module.h"
 #include "common/file.h"
+#include "model/families/family.h"
 
 #include <strings.h>
 
@@ -40,6 +41,17 @@ static void read_method(ConfigReader *reader, const char *usual, Quantization *o
             name ? name : "of no named method");
 }
 
+/* Kimi K2.5 keeps the settings in its text model's config. DeepSeek V4 keeps one of them beside the others.
+ */
+static const json_t *find_settings(json_t *config, const char *keys) {
+    ConfigReader outer = {.object = config}, text = {.object = family_text_config(config)};
+    const json_t *settings = key_find(&outer, keys) ? key_find(&outer, keys) : key_find(&text, keys);
+    json_t *experts = json_member(config, "expert_dtype");
+    if (experts && !json_member(settings, "expert_dtype"))
+        json_object_set((json_t *)settings, "expert_dtype", experts);
+    return settings;
+}
+
 bool quantization_read(const char *folder, const Model *model, Quantization *out, Error *err) {
     *out = (Quantization){0};
     for (size_t i = 0; i < COUNT_OF(PLACES) && !out->method; i++) {
@@ -53,7 +65,7 @@ bool quantization_read(const char *folder, const Model *model, Quantization *out
             return false;
         ConfigReader reader = {.object = object, .err = err, .ok = true};
         if (PLACES[i].keys)
-            reader.object = key_find(&reader, PLACES[i].keys);
+            reader.object = find_settings(object, PLACES[i].keys);
         if (reader.object) {
             read_method(&reader, PLACES[i].method, out);
             out->excluded = exclusions_find(&reader, model);
@@ -65,8 +77,20 @@ bool quantization_read(const char *folder, const Model *model, Quantization *out
     return true;
 }
 
+/* Publishers leave the small matrices in floats without listing them, and those whose outputs are pooled. */
+static PartSet usually_quantized(const Model *model) {
+    PartSet parts = 0;
+    for (Part part = 0; part < PART_COUNT; part++)
+        if (PARTS[part].role == ROLE_MATRIX && part_is_in_layer(part) && !part_is(part, DELICATE) &&
+            PARTS[part].block != BLOCK_COMPRESSOR)
+            parts |= PART_BIT(part);
+    if (model->parts & PART_BIT(PART_INDEX_GATE))
+        parts &= ~(PART_BIT(PART_INDEX_KEY) | PART_BIT(PART_INDEX_GATE));
+    return parts & model->parts;
+}
+
 void quantization_claim(const Quantization *quantization, Model *model) {
-    PartSet quantized = (PARTS_ATTENTION | PARTS_MLP | PARTS_EXPERT) & ~quantization->excluded;
+    PartSet quantized = usually_quantized(model) & ~quantization->excluded;
     for (Part part = 0; quantization->method && part < PART_COUNT; part++) {
         const Storage *claimed = PARTS_EXPERT & PART_BIT(part) && quantization->experts.dtype
                                      ? &quantization->experts

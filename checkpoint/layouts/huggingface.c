@@ -126,6 +126,14 @@ static bool add_tensor(const Indexer *indexer, TensorId tensor, const Found *fou
     return slice_place(indexer->index, model, tensor, &slice, indexer->err);
 }
 
+/* DeepSeek V4 names its router's correction as a bias would be named. */
+static bool could_have_bias(const Model *model, TensorId tensor) {
+    tensor.bias = false;
+    TensorId correction = {.part = PART_ROUTER_CORRECTION, .layer = tensor.layer};
+    return model_has(model, tensor) && !part_has_bare_name(tensor.part) &&
+           !(tensor.part == PART_ROUTER && model_has(model, correction));
+}
+
 /* For a bias that the model does not have. AutoGPTQ saves one of zeros all the same. */
 static bool refuse_bias(const Indexer *indexer, TensorId tensor) {
     Found found = find_tensor(indexer, tensor);
@@ -141,14 +149,14 @@ static bool refuse_bias(const Indexer *indexer, TensorId tensor) {
     return harmless || surplus_refuse(stored, "config.json", indexer->err);
 }
 
-/* `module` is the start of some tensors' names, after the base. Files may leave the base out. */
+/* `module` spells the start of some tensors' names, after the base. Files may leave the base out. */
 static bool check_for_surplus_under(const Indexer *indexer, const char *module, const char *separator) {
     const Model *model = indexer->model;
-    NamePrefix writers;
-    for (int i = 0; huggingface_prefix(model, i, &writers); i++) {
-        ModuleName prefix;
-        snprintf(prefix.text, sizeof prefix.text, "%s%s%s", writers.base, module, separator);
-        SurplusScope scope = {{0, 1}, prefix.text, {model->layer_count, model->prediction_layers}};
+    ModuleName start;
+    for (int i = 0; huggingface_spell(model, (TensorId){.part = PART_EMBEDDING}, module, i, &start); i++) {
+        char prefix[sizeof start.text + sizeof "."];
+        snprintf(prefix, sizeof prefix, "%s%s", start.text, separator);
+        SurplusScope scope = {{0, 1}, prefix, {model->layer_count, model->prediction_layers}};
         if (!surplus_check(&indexer->index->store, scope, "config.json", indexer->err))
             return false;
     }
@@ -175,10 +183,7 @@ bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Err
     for (int slot = 0; slot < model_tensor_slots(model); slot++) {
         TensorId tensor = model_slot_tensor(model, slot);
         if (!model_has(model, tensor)) {
-            TensorId weight = tensor;
-            weight.bias = false;
-            bool could_have_bias = model_has(model, weight) && !part_has_bare_name(tensor.part);
-            if (could_have_bias && !refuse_bias(&indexer, tensor))
+            if (could_have_bias(model, tensor) && !refuse_bias(&indexer, tensor))
                 return false;
             continue;
         }

@@ -3,7 +3,14 @@
 #include <stdio.h>
 #include <string.h>
 
-bool huggingface_prefix(const Model *model, int number, NamePrefix *out) {
+/* What one writer puts before the head's name, and before all the others. */
+typedef struct {
+    const char *head, *base;
+} NamePrefix;
+
+/* Gives each prefix that the model's files may use, from number 0, which is the usual one. False past the
+ * last. */
+static bool huggingface_prefix(const Model *model, int number, NamePrefix *out) {
     /* As transformers 4 saved a multimodal model, as transformers 5 does, and the same without a head. */
     static const NamePrefix WRAPPED[] = {
         {"language_model.", "language_model.model."}, {"", "model.language_model."}, {"", "language_model."}};

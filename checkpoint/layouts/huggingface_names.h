@@ -7,17 +7,9 @@ typedef struct {
     char text[160];
 } ModuleName;
 
-/* What one writer puts before the head's name, and before all the others. */
-typedef struct {
-    const char *head, *base;
-} NamePrefix;
-
-/* Gives each prefix that the model's files may use, from number 0, which is the usual one. False past the
- * last. */
-bool huggingface_prefix(const Model *model, int number, NamePrefix *out);
-
-/* The same for every way to write `names`, which is a member of the family's TensorNames or NULL, for this
- * tensor's layer and expert. The result has no ".weight" or ".bias" added. */
+/* Gives each way to write `names` for this tensor's layer and expert, from number 0, which is the usual one.
+ * `names` is a member of the family's TensorNames, or NULL. The result has no ".weight" or ".bias" added.
+ * False past the last. */
 bool huggingface_spell(const Model *model, TensorId tensor, const char *names, int number, ModuleName *out);
 
 /* The first of those. */

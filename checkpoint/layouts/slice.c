@@ -1,6 +1,7 @@
 #include "checkpoint/layouts/slice.h"
 
 #include "checkpoint/encodings/ggml.h"
+#include "checkpoint/encodings/ids.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -114,7 +115,10 @@ bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error 
             "%s in %s is in fp8 (F8_E4M3), which is read only with its scale, from a Hugging Face "
             "folder whose config.json has a \"quantization_config\". Copy all of such a folder",
             stored->name, stored->path);
-    if (!in_floats && !in_codes)
+    bool holds_ids = tensor.part == PART_ROUTER_TABLE;
+    if (holds_ids && !ids_check_type(stored, err))
+        return false;
+    if (!holds_ids && !in_floats && !in_codes)
         return error_input(err, "%s in %s has the type %s; only F32, F16 and BF16 are read", stored->name,
                            stored->path, stored->type_name);
     int64_t whole[3] = {model->layers[tensor.layer].experts}, *shape = whole + slice->stacked;
@@ -148,6 +152,8 @@ bool slice_place(Index *index, const Model *model, TensorId tensor, const Slice 
     int64_t stride = strides[transposed],
             start = slice->stacked ? tensor.expert * piece.stored->strides[0] : 0;
     int length = pairs ? model->layers[tensor.layer].head_size / 2 : (int)runs.length;
+    if (tensor.part == PART_ROUTER_TABLE)
+        piece.id_count = model->layers[tensor.layer].experts;
     if (piece.stored->blocks)
         piece.codes = describe_blocks(piece.stored, start, stride);
     piece.codes.row_step = pairs ? 2 : (int)runs.step;

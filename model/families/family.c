@@ -15,11 +15,9 @@ typedef struct {
     const char *text_type; /* unless that config names its own */
 } Wrapper;
 
-static const Wrapper WRAPPERS[] = {{"gemma3", "gemma3_text"},
-                                   {"gemma4", "gemma4_text"},
-                                   {"mistral3", "mistral"},
-                                   {"qwen3_5", "qwen3_5_text"},
-                                   {"qwen3_5_moe", "qwen3_5_moe_text"}};
+static const Wrapper WRAPPERS[] = {{"gemma3", "gemma3_text"},   {"gemma4", "gemma4_text"},
+                                   {"kimi_k25", "kimi_k2"},     {"mistral3", "mistral"},
+                                   {"qwen3_5", "qwen3_5_text"}, {"qwen3_5_moe", "qwen3_5_moe_text"}};
 
 static const Wrapper *find_wrapper(const json_t *config) {
     const char *type = json_string_value(json_member(config, "model_type"));

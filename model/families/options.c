@@ -57,6 +57,25 @@ bool config_layer_slides(ConfigReader *reader, const Model *model, int layer, bo
     return slides;
 }
 
+int config_layer_kind(ConfigReader *reader, const char *key, const char *kinds, const Model *model,
+                      int layer) {
+    const json_t *list = key_find(reader, key);
+    if (!list)
+        return -1;
+    if (json_array_size(list) != (size_t)model->layer_count)
+        key_fail(reader, "\"%s\" must list the %d layers", key, model->layer_count);
+    const char *given = json_string_value(json_array_get(list, (size_t)layer)), *kind = kinds;
+    for (int place = 0; given && *kind; place++) {
+        size_t length = strcspn(kind, " ");
+        if (strlen(given) == length && strncmp(given, kind, length) == 0)
+            return place;
+        kind += length + (kind[length] == ' ');
+    }
+    key_fail(reader, "\"%s\" has \"%s\", which is not supported for %s. These are: %s", key,
+             given ? given : "something that is no string", model->family->model_type, kinds);
+    return 0;
+}
+
 void config_set_every_window(ConfigReader *reader, int window, Model *model) {
     for (int layer = 0; layer < model->layer_count; layer++) {
         model->layers[layer].window = window;
@@ -85,8 +104,9 @@ int config_read_routing(ConfigReader *reader, Scoring scoring, Model *model) {
                                .kept_groups = 1,
                                .normalized = true,
                                .weight_scale = 1};
-    const char *own = scoring == SCORE_SOFTMAX ? "softmax" : "sigmoid",
-               *named = key_text(reader, "scoring_func", own);
+    static const char *const NAMES[] = {
+        [SCORE_SOFTMAX] = "softmax", [SCORE_SIGMOID] = "sigmoid", [SCORE_ROOT_SOFTPLUS] = "sqrtsoftplus"};
+    const char *own = NAMES[scoring], *named = key_text(reader, "scoring_func", own);
     if (strcasecmp(named, own) != 0)
         key_fail(reader, "\"scoring_func\": \"%s\" is not supported for %s; %s is", named,
                  model->family->model_type, own);

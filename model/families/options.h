@@ -17,6 +17,11 @@ int config_read_window(ConfigReader *reader, int usual);
 /* Whether "layer_types" gives the layer a window. Without that list, `usually`. */
 bool config_layer_slides(ConfigReader *reader, const Model *model, int layer, bool usually);
 
+/* The place among `kinds`, which are separated by spaces, of the layer's entry in the list `key`. -1 without
+ * that list. */
+int config_layer_kind(ConfigReader *reader, const char *key, const char *kinds, const Model *model,
+                      int layer);
+
 /* For a family whose layers cannot differ in this. `window` may be 0. */
 void config_set_every_window(ConfigReader *reader, int window, Model *model);
 

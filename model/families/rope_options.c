@@ -37,7 +37,7 @@ static void read_llama3(ConfigReader *scaling, Rope *rope) {
         key_fail(scaling, "\"high_freq_factor\" must not be below \"low_freq_factor\"");
 }
 
-static double yarn_magnitude(const Rope *rope, double weight) {
+double rope_yarn_magnitude(const Rope *rope, double weight) {
     return rope->factor > 1 ? 1 + 0.1 * weight * log(rope->factor) : 1;
 }
 
@@ -49,8 +49,9 @@ static void read_yarn(ConfigReader *scaling, Rope *rope) {
         key_fail(scaling, "YaRN needs a \"rope_theta\" other than 1");
     double above = key_positive(scaling, "mscale", 0, true),
            below = key_positive(scaling, "mscale_all_dim", 0, true);
-    double usual = above > 0 && below > 0 ? yarn_magnitude(rope, above) / yarn_magnitude(rope, below)
-                                          : yarn_magnitude(rope, 1);
+    double usual = above > 0 && below > 0
+                       ? rope_yarn_magnitude(rope, above) / rope_yarn_magnitude(rope, below)
+                       : rope_yarn_magnitude(rope, 1);
     rope->magnitude = config_read_multiplier(scaling, "attention_factor", usual);
 }
 
@@ -146,12 +147,16 @@ void rope_set_contexts(Model *model) {
 }
 
 /* A config that transformers 5 saved keeps theta in "rope_parameters" even if scaling was added by hand. */
+RopeSource rope_source(ConfigReader *reader, double usual_share, int head_size) {
+    return (RopeSource){.scaling = key_find(reader, "rope_scaling rope_parameters"),
+                        .parameters = key_find(reader, "rope_parameters rope_scaling"),
+                        .theta = key_positive(reader, "rope_theta rotary_emb_base", 10000, false),
+                        .share = key_positive(reader, "rotary_pct partial_rotary_factor", usual_share, true),
+                        .head_size = head_size};
+}
+
 double config_read_rope(ConfigReader *reader, double usual_share, Model *model) {
-    RopeSource source = {.scaling = key_find(reader, "rope_scaling rope_parameters"),
-                         .parameters = key_find(reader, "rope_parameters rope_scaling"),
-                         .theta = key_positive(reader, "rope_theta rotary_emb_base", 10000, false),
-                         .share = key_positive(reader, "rotary_pct partial_rotary_factor", usual_share, true),
-                         .head_size = model->layers[0].head_size};
+    RopeSource source = rope_source(reader, usual_share, model->layers[0].head_size);
     double share = rope_read(reader, &source, model, &model->ropes[0]);
     if (reader->ok)
         rope_set_contexts(model);
