@@ -109,6 +109,20 @@ def test_a_saved_copy_has_them_all(tmp_path, command):
     assert_both_templates_serve(tmp_path / "copy")
 
 
+def test_a_saved_copy_of_deepseek_v4_gets_the_supplied_template(tmp_path):
+    """The model has few ids, so its tokenizer has only the characters of the expected prompt."""
+    with (FIXTURES / "chat/supplied.jsonl").open() as rows:
+        row = json.loads(next(rows))
+    prompt = row["deepseek_v4"]
+    vocabulary = {character: i for i, character in enumerate(sorted(set(prompt)))}
+    source = shutil.copytree(FIXTURES / "models/deepseek_v4", tmp_path / "model")
+    (source / "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocabulary, "merges": []}}))
+    cli("reshard", source, tmp_path / "copy")
+    requests = [row["request"], {"prompt_ids": [vocabulary[character] for character in prompt]}]
+    chat, ids = run(tmp_path / "copy", requests, max_tokens=4, top_logprobs=1)
+    assert chat == ids
+
+
 def test_a_failed_save_leaves_no_template(tmp_path):
     source = model_with(tmp_path / "model", PLACES["named files"])
     (source / "additional_chat_templates/rag.jinja").symlink_to("nowhere")
