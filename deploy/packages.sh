@@ -13,6 +13,7 @@ Installs the Debian packages that are missing, as root or through sudo.
   arm      to test the Arm kernels on another processor
   fuzz     to run the fuzzers
   lint     to run .ci/lint
+  ci       to run .ci/run, which installs the other sets as it needs them
 
 Example: deploy/packages.sh build test
 END
@@ -28,6 +29,7 @@ arm=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 test=(strace libcmocka-dev python3-pytest python3-numpy python3-venv openssl procps iproute2)
 fuzz=(clang libclang-rt-dev)
 lint=(git clang-format clang-tidy shellcheck python3-venv)
+ci=(ccache)
 
 say() { printf 'packages.sh: %s\n' "$*" >&2; }
 
@@ -42,8 +44,9 @@ for name in "$@"; do
     test) wanted+=("${test[@]}") ;;
     fuzz) wanted+=("${fuzz[@]}") ;;
     lint) wanted+=("${lint[@]}") ;;
+    ci) wanted+=("${ci[@]}") ;;
     -h | --help) usage && exit ;;
-    *) say "there is no set named '$name'; choose from build, package, test, arm, fuzz and lint." && exit 2 ;;
+    *) say "there is no set named '$name'; choose from build, package, test, arm, fuzz, lint and ci." && exit 2 ;;
     esac
 done
 (($#)) || { usage >&2 && exit 2; }

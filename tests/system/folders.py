@@ -1,13 +1,23 @@
 """Copies of the fixture models to change, and safetensors files by hand."""
 
+import itertools
 import json
 import math
 import shutil
 import struct
 
-from harness import MODELS
+from harness import MODELS, SANITIZE
 
 FAMILIES = sorted(folder.name for folder in MODELS.iterdir() if folder.is_dir())
+
+
+def families_with(values):
+    """Each family with each value. Sanitized ranks start slowly, so there each family takes one, in turn."""
+    if SANITIZE:
+        return list(zip(FAMILIES, itertools.cycle(values), strict=False))
+    return list(itertools.product(FAMILIES, values))
+
+
 WITH_EXPERTS = ["gemma4_moe", "glm4_moe", "gpt_oss", "granitemoe", "minimax_m2", "mixtral", "qwen3_moe"]
 
 

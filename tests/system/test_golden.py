@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from folders import FAMILIES, copy_model, golden, read_tensors, write_tensors
+from folders import FAMILIES, copy_model, families_with, golden, read_tensors, write_tensors
 from harness import MODELS, cli, refusal, run
 from layouts import renamed
 from pytest import approx
@@ -38,13 +38,15 @@ def test_a_prompt_of_2000_tokens_matches_transformers(name):
 
 
 # Random models magnify rounding: int8's scheme, simulated in torch, is off by 0.12 on llama3.
-@pytest.mark.parametrize(("dtype", "tolerance"), [("fp16", 0.005), ("bf16", 0.03), ("int8", 0.2)])
-@pytest.mark.parametrize("name", FAMILIES)
-def test_smaller_types_stay_near(name, dtype, tolerance):
+TOLERANCES = {"fp16": 0.005, "bf16": 0.03, "int8": 0.2}
+
+
+@pytest.mark.parametrize(("name", "dtype"), families_with(TOLERANCES))
+def test_smaller_types_stay_near(name, dtype):
     case = golden(name)["cases"][-1]
     (answer,) = answers(MODELS / name, [case], dtype=dtype)
     errors = [abs(a - b) for a, b in zip(answer["prompt_logprobs"], case["prompt_logprobs"], strict=True)]
-    assert sum(errors) / len(errors) < tolerance
+    assert sum(errors) / len(errors) < TOLERANCES[dtype]
 
 
 @pytest.mark.parametrize(("name", "unscaled"), [("mixtral", 112), ("phi3", 112)])

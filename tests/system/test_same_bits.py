@@ -7,7 +7,7 @@ import random
 from pathlib import Path
 
 import pytest
-from folders import FAMILIES
+from folders import FAMILIES, families_with
 from harness import MODELS, SANITIZE, run
 
 PROCESSOR = Path("/proc/cpuinfo").read_text().split()
@@ -59,8 +59,7 @@ def test_ranks_splits_threads_and_batches(name, dtype):
         assert answers(name, dtype, **layout) == expected, layout
 
 
-@pytest.mark.parametrize("dtype", ["fp16", "int8"])
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(("name", "dtype"), families_with(["fp16", "int8"]))
 def test_every_family(name, dtype):
     assert answers(name, dtype, n=5, pp=2, max_batch_tokens=29) == alone(name, dtype)
 
