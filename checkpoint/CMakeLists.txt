@@ -21,6 +21,7 @@ llm_library(llm_checkpoint
           digest.c
           encodings/awq.c
           encodings/bitsandbytes.c
+          encodings/claims.c
           encodings/compressed_tensors.c
           encodings/exclusions.c
           encodings/fine.c

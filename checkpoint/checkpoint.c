@@ -2,6 +2,7 @@
 
 #include "checkpoint/adapter/adapter.h"
 #include "checkpoint/containers/torch.h"
+#include "checkpoint/encodings/method.h"
 #include "checkpoint/encodings/rounding.h"
 #include "checkpoint/layouts/layout.h"
 #include "common/file.h"
@@ -48,7 +49,9 @@ static bool take_fingerprint(Checkpoint *checkpoint, Error *err) {
 }
 
 bool checkpoint_read_config(const char *folder, Model *out, Error *err) {
-    return layout_of(folder)->read_config(folder, out, err);
+    const Layout *layout = layout_of(folder);
+    return layout->read_config(folder, out, err) &&
+           (layout != &LAYOUT_HUGGINGFACE || quantization_claim(folder, out, err));
 }
 
 /* The weights' files are stamped as they are scanned, and checked again after every read. */

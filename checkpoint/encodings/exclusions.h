@@ -1,9 +1,12 @@
-/* The modules that a quantization's config says were left in floats. They matter only to a plan that is made
- * with no weights at hand, since the files have the last word. */
+/* The modules that a quantization's config says were left in floats. */
 #pragma once
 
-#include "model/model.h"
 #include "json/reader.h"
 
-/* The layers' matrices that the config's list names, as the middle layer goes. */
-PartSet exclusions_find(ConfigReader *reader, const Model *model);
+typedef struct Exclusions Exclusions;
+
+/* Borrows from `settings`. NULL if memory runs out. An entry that makes no sense names nothing. */
+Exclusions *exclusions_read(const json_t *settings);
+void exclusions_free(Exclusions *exclusions);
+
+bool exclusions_have(const Exclusions *exclusions, const char *module);

@@ -1,7 +1,7 @@
 #include "checkpoint/encodings/method.h"
 
 #include "checkpoint/config.h"
-#include "checkpoint/encodings/exclusions.h"
+#include "checkpoint/encodings/claims.h"
 #include "checkpoint/encodings/module.h"
 #include "common/file.h"
 #include "model/families/family.h"
@@ -52,7 +52,8 @@ static const json_t *find_settings(json_t *config, const char *keys) {
     return settings;
 }
 
-bool quantization_read(const char *folder, const Model *model, Quantization *out, Error *err) {
+/* `claimed` may be NULL. */
+static bool read_folder(const char *folder, Quantization *out, Model *claimed, Error *err) {
     *out = (Quantization){0};
     for (size_t i = 0; i < COUNT_OF(PLACES) && !out->method; i++) {
         Path path;
@@ -66,10 +67,10 @@ bool quantization_read(const char *folder, const Model *model, Quantization *out
         ConfigReader reader = {.object = object, .err = err, .ok = true};
         if (PLACES[i].keys)
             reader.object = find_settings(object, PLACES[i].keys);
-        if (reader.object) {
+        if (reader.object)
             read_method(&reader, PLACES[i].method, out);
-            out->excluded = exclusions_find(&reader, model);
-        }
+        if (reader.ok && out->method && claimed)
+            reader.ok = claims_apply(reader.object, out, claimed, err);
         json_decref(object);
         if (!reader.ok)
             return error_context(err, "%s", path.text);
@@ -77,40 +78,13 @@ bool quantization_read(const char *folder, const Model *model, Quantization *out
     return true;
 }
 
-/* Publishers leave the small matrices in floats without listing them, and those whose outputs are pooled. */
-static PartSet usually_quantized(const Model *model) {
-    PartSet parts = 0;
-    for (Part part = 0; part < PART_COUNT; part++)
-        if (PARTS[part].role == ROLE_MATRIX && part_is_in_layer(part) && !part_is(part, DELICATE) &&
-            PARTS[part].block != BLOCK_COMPRESSOR)
-            parts |= PART_BIT(part);
-    if (model->parts & PART_BIT(PART_INDEX_GATE))
-        parts &= ~(PART_BIT(PART_INDEX_KEY) | PART_BIT(PART_INDEX_GATE));
-    return parts & model->parts;
+bool quantization_read(const char *folder, Quantization *out, Error *err) {
+    return read_folder(folder, out, NULL, err);
 }
 
-void quantization_claim(const Quantization *quantization, Model *model) {
-    PartSet quantized = usually_quantized(model) & ~quantization->excluded;
-    for (Part part = 0; quantization->method && part < PART_COUNT; part++) {
-        const Storage *claimed = PARTS_EXPERT & PART_BIT(part) && quantization->experts.dtype
-                                     ? &quantization->experts
-                                     : &quantization->storage;
-        if (!(quantized & PART_BIT(part)) || !claimed->dtype)
-            continue;
-        Storage *storage = &model->storage[part];
-        TensorId tensor = {.part = part};
-        while (tensor.layer + 1 < model->layer_count && !model_has(model, tensor))
-            tensor.layer++;
-        int columns = model_rect(model, tensor).columns.count, group = quantization->group_size;
-        *storage = *claimed;
-        if (storage->scale_columns >= columns)
-            storage->scale_columns = 0;
-        if (group == 0 || group >= columns)
-            continue;
-        storage->scale_columns = quantization->scatters ? 0 : group;
-        storage->scattered_groups = quantization->scatters ? CEIL_DIV(columns, group) : 0;
-        storage->zero_points |= quantization->scatters;
-    }
+bool quantization_claim(const char *folder, Model *model, Error *err) {
+    Quantization quantization;
+    return read_folder(folder, &quantization, model, err);
 }
 
 const StoredTensor *quantization_find(const Quantization *quantization, const Module *module) {

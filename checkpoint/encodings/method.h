@@ -6,10 +6,10 @@
 #include "json/reader.h"
 
 /* Looks in config.json, and then in the files of their own that older tools wrote. */
-bool quantization_read(const char *folder, const Model *model, Quantization *out, Error *err);
+bool quantization_read(const char *folder, Quantization *out, Error *err);
 
-/* Sets the storage of the layers' matrices to what the config claims. */
-void quantization_claim(const Quantization *quantization, Model *model);
+/* Sets the storage of the model's matrices to what the folder's config claims. */
+bool quantization_claim(const char *folder, Model *model, Error *err);
 
 struct Method {
     const char *name; /* as "quant_method" spells it */

@@ -1,4 +1,6 @@
 /* NVIDIA's Model Optimizer. Its algorithms that differ only in how they round activations are one to us. */
+#include "checkpoint/encodings/modelopt.h"
+
 #include "checkpoint/encodings/method.h"
 #include "checkpoint/encodings/minifloats.h"
 
@@ -50,6 +52,11 @@ static Storage read_algorithm(ConfigReader *reader, Quantization *out) {
     }
     key_fail(reader, UNSUPPORTED, name);
     return (Storage){0};
+}
+
+Storage modelopt_storage(const json_t *entry) {
+    Error ignored; /* read_layers has refused a bad entry */
+    return read_algorithm(&(ConfigReader){entry, &ignored, true}, &(Quantization){0});
 }
 
 static void read_layers(ConfigReader *reader, Quantization *out) {

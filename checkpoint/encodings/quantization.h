@@ -16,7 +16,6 @@ typedef struct {
     const Method *method; /* NULL if the folder is not quantized */
     Storage storage;      /* of the layers' matrices, if it is set; the files have the last word */
     Storage experts;      /* if it is set, the experts have this instead */
-    PartSet excluded;     /* the matrices that have neither */
     int group_size;       /* 0 for a whole row */
     bool varies;          /* some layers have other bits or groups */
     bool zeros_less_one;  /* GPTQ's first format */

@@ -177,7 +177,7 @@ static bool check_for_surplus(const Indexer *indexer) {
 
 bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Error *err) {
     Indexer indexer = {.model = model, .index = index, .err = err};
-    if (!quantization_read(folder, model, &indexer.quantization, err))
+    if (!quantization_read(folder, &indexer.quantization, err))
         return false;
     Found head = find_tensor(&indexer, (TensorId){.part = PART_HEAD});
     for (int slot = 0; slot < model_tensor_slots(model); slot++) {
@@ -205,10 +205,7 @@ bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Err
 
 static bool read_config(const char *folder, Model *out, Error *err) {
     Quantization quantization;
-    if (!config_read(folder, out, err) || !quantization_read(folder, out, &quantization, err))
-        return false;
-    quantization_claim(&quantization, out);
-    return true;
+    return config_read(folder, out, err) && quantization_read(folder, &quantization, err);
 }
 
 static bool index_folder(const char *folder, Model *model, Index *index, Error *err) {
