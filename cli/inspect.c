@@ -101,6 +101,45 @@ static int expert_width(const Model *model) {
     return width;
 }
 
+/* The first layer that has the block, or else one whose sizes are all 0. */
+static const Layer *first_with(const Model *model, BlockKind block) {
+    static const Layer NONE;
+    for (const Layer *layer = model->layers; layer < model->layers + model->layer_count; layer++)
+        if (layer_has_block(layer, block))
+            return layer;
+    return &NONE;
+}
+
+static const Layer *first_attending(const Model *model) {
+    const Layer *with_latents = first_with(model, BLOCK_LATENT);
+    return with_latents->heads ? with_latents : first_with(model, BLOCK_ATTENTION);
+}
+
+static int count_with(const Model *model, BlockKind block) {
+    int count = 0;
+    for (int layer = 0; layer < model->layer_count; layer++)
+        count += layer_has_block(&model->layers[layer], block);
+    return count;
+}
+
+static const char *rule_name(const Layer *layer) {
+    return layer->rule == RULE_DELTA ? "gated delta" : "Mamba-2";
+}
+
+static json_t *describe_recurrent(const Model *model) {
+    const Layer *layer = first_with(model, BLOCK_RECURRENT);
+    return json_pack("{s:s, s:i, s:i, s:i, s:i, s:i}", "rule", rule_name(layer), "layers",
+                     count_with(model, BLOCK_RECURRENT), "heads", layer->heads, "key_heads", layer->kv_heads,
+                     "key_size", layer->key_size, "value_size", layer->head_size);
+}
+
+static void print_recurrent(const Model *model) {
+    const Layer *layer = first_with(model, BLOCK_RECURRENT);
+    printf("recurrent   %s in %d layers, with %d heads (%d key) and a state of %d x %d in each head\n",
+           rule_name(layer), count_with(model, BLOCK_RECURRENT), layer->heads, layer->kv_heads,
+           layer->key_size, layer->head_size);
+}
+
 static json_t *describe(const Checkpoint *checkpoint) {
     const Model *model = checkpoint_model(checkpoint);
     StoredLayout layout = checkpoint_layout(checkpoint);
@@ -111,19 +150,21 @@ static json_t *describe(const Checkpoint *checkpoint) {
     output_set(&object, "parameters", json_integer((json_int_t)model_parameters(model)));
     output_set(&object, "layers", json_integer(model->layer_count));
     output_set(&object, "hidden", json_integer(model->hidden));
-    output_set(&object, "mlp", json_integer(model->layers[0].mlp));
+    output_set(&object, "mlp", json_integer(first_with(model, BLOCK_MLP)->mlp));
     if (model->most_experts > 0) {
         output_set(&object, "experts", json_integer(model->most_experts));
         output_set(&object, "chosen_experts", json_integer(model->routing.chosen));
         output_set(&object, "expert_mlp", json_integer(expert_width(model)));
         output_set(&object, "active_parameters", json_integer((json_int_t)model_active_parameters(model)));
     }
+    if (count_with(model, BLOCK_RECURRENT) > 0)
+        output_set(&object, "recurrent", describe_recurrent(model));
     if (model->wrapper)
         output_set(&object, "text_model_of", json_string(model->wrapper));
     if (checkpoint_adapter(checkpoint))
         output_set(&object, "adapter", output_string(checkpoint_adapter(checkpoint)));
-    output_set(&object, "heads", json_integer(model->layers[0].heads));
-    output_set(&object, "kv_heads", json_integer(model->layers[0].kv_heads));
+    output_set(&object, "heads", json_integer(first_attending(model)->heads));
+    output_set(&object, "kv_heads", json_integer(first_attending(model)->kv_heads));
     output_set(&object, "vocabulary", json_integer(model->vocabulary));
     output_set(&object, "context", json_integer(model->context));
     output_set(&object, "passed_over", list_passed_over(checkpoint));
@@ -139,8 +180,11 @@ static void print_description(const Checkpoint *checkpoint) {
     putchar('\n');
     printf("parameters  %" PRIu64 "\n", model_parameters(model));
     printf("sizes       %d layers, hidden %d, MLP %d, %d heads (%d KV), vocabulary %d, context %d\n",
-           model->layer_count, model->hidden, model->layers[0].mlp, model->layers[0].heads,
-           model->layers[0].kv_heads, model->vocabulary, model->context);
+           model->layer_count, model->hidden, first_with(model, BLOCK_MLP)->mlp,
+           first_attending(model)->heads, first_attending(model)->kv_heads, model->vocabulary,
+           model->context);
+    if (count_with(model, BLOCK_RECURRENT) > 0)
+        print_recurrent(model);
     if (model->most_experts > 0)
         printf("experts     %d of width %d. A token uses %d, and %" PRIu64 " parameters in all\n",
                model->most_experts, expert_width(model), model->routing.chosen,
