@@ -86,9 +86,20 @@ static Storage common_storage(const Index *index, const Model *model, TensorId t
     return stack.storage;
 }
 
+/* A stack without the DELICATE parts at its end that a tool left in floats, which would widen the others. */
+static Range without_delicate_floats(const Index *index, const Model *model, TensorId tensor, Range parts) {
+    for (; parts.count > 0; parts.count--) {
+        Range last = {parts.begin + parts.count - 1, 1};
+        if (!part_is((Part)last.begin, DELICATE) ||
+            dtype_is_quantized(common_storage(index, model, tensor, last).dtype))
+            break;
+    }
+    return parts;
+}
+
 /* Gives the parts of the tensor's stack one form, or each its own if one of them cannot share a form. */
 static bool set_storage(const Index *index, Model *model, TensorId tensor, Error *err) {
-    Range parts = part_stack(tensor.part);
+    Range parts = part_stack(tensor.part), shared = without_delicate_floats(index, model, tensor, parts);
     bool apart = false;
     for (int part = parts.begin; range_has(parts, part); part++) {
         Storage own = common_storage(index, model, tensor, (Range){part, 1});
@@ -96,7 +107,8 @@ static bool set_storage(const Index *index, Model *model, TensorId tensor, Error
     }
     TensorId each = tensor;
     for (each.part = (Part)parts.begin; range_has(parts, each.part); each.part++) {
-        Storage storage = common_storage(index, model, tensor, apart ? (Range){(int)each.part, 1} : parts);
+        bool alone = apart || !range_has(shared, each.part);
+        Storage storage = common_storage(index, model, tensor, alone ? (Range){(int)each.part, 1} : shared);
         if (!model_set_storage(model, each, &storage))
             return error_input(
                 err, "the layers are stored in more than %d different forms, which is not supported",

@@ -229,12 +229,20 @@ static ModuleName in_layer(const Fitter *fitter, TensorId tensor) {
     return name;
 }
 
+/* An MLP has another name where it is a shared expert. */
+static bool is_named_like_example(const Fitter *fitter, TensorId tensor) {
+    const Layer *own = &fitter->model->layers[tensor.layer],
+                *example = &fitter->model->layers[fitter->examples[tensor.part].layer];
+    return fitter->examples[tensor.part].module.text[0] &&
+           (PARTS[tensor.part].block != BLOCK_MLP || (own->experts > 0) == (example->experts > 0));
+}
+
 /* An adapter for a model with fewer layers of the same widths shows only in what it lacks. */
 static bool check_complete(const Fitter *fitter, const char *path) {
     const Model *model = fitter->model;
     for (int slot = 0; slot < model_tensor_slots(model); slot++) {
         TensorId tensor = model_slot_tensor(model, slot);
-        if (tensor.bias || !fitter->examples[tensor.part].module.text[0] || !model_has(model, tensor) ||
+        if (tensor.bias || !is_named_like_example(fitter, tensor) || !model_has(model, tensor) ||
             value_is_key(model, tensor) || adapter_changes(fitter->adapter, tensor))
             continue;
         ModuleName module = in_layer(fitter, tensor);

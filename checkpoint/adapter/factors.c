@@ -137,6 +137,9 @@ bool factors_find(const LoraConfig *config, const AdapterNames *names, TensorId 
     if (!find_own(config, names, tensor, spellings, &pair, &out->module, err) ||
         (!pair.a && part_is_per_expert(tensor.part) && !find_stacked(config, names, tensor, &pair, err)))
         return false;
+    if (pair.a && tensor_columns(tensor) == AXIS_TAPS)
+        return error_input(err, "%s holds %s, but LoRA on a convolution is not supported", pair.a->path,
+                           pair.a->name);
     LoraSize size;
     return !pair.a || (lora_config_size(config, pair.name.text, &size, err) &&
                        describe(names->model, tensor, &pair, size, &out->delta, err));

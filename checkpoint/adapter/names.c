@@ -65,7 +65,8 @@ ModuleName adapter_names_module(const StoredTensor *stored, const char *suffix) 
 
 bool adapter_names_is_tower(const StoredTensor *stored) {
     static const char *const TOWERS[] = {"vision_tower.", "audio_tower.",  "multi_modal_projector.",
-                                         "mm_projector.", "embed_vision.", "embed_audio."};
+                                         "mm_projector.", "embed_vision.", "embed_audio.",
+                                         "visual."};
     for (size_t i = 0; i < COUNT_OF(TOWERS); i++)
         if (starts_with(after(after(stored->name, PEFT_PREFIX), "model."), TOWERS[i]))
             return true;

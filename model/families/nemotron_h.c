@@ -10,11 +10,12 @@
 #define PARTS_TAPS (PART_BIT(PART_QUERY_TAPS) | PART_BIT(PART_KEY_TAPS) | PART_BIT(PART_VALUE_TAPS))
 #define PARTS_AROUND_EXPERTS (PART_BIT(PART_EXPERTS_INPUT) | PART_BIT(PART_EXPERTS_OUTPUT))
 
+/* Some releases of transformers save the embedding under the second of its names. */
 static const TensorNames NAMES = {
     .base = "backbone.",
     .other_base = "model.",
     .layers = "layers.",
-    .parts = {[PART_EMBEDDING] = "embeddings",
+    .parts = {[PART_EMBEDDING] = "embeddings embedding",
               [PART_FINAL_NORM] = "norm_f",
               [PART_HEAD] = "lm_head",
               [PART_ATTENTION_NORM] = "norm",

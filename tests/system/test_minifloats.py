@@ -197,6 +197,8 @@ def test_modelopt_s_own_config_file_is_enough(tmp_path):
         ("mxfp8_granitemoe", "fp8"),
         ("mxfp4_gpt_oss", "mxfp4"),
         ("modelopt_fp4_qwen3_moe", "nvfp4"),
+        ("fp8_qwen3_5_moe", "fp8"),
+        ("modelopt_fp4_nemotron_h", "nvfp4"),
     ],
 )
 def test_the_config_alone_gives_the_plan(tmp_path, name, dtype):
