@@ -172,7 +172,8 @@ static bool check_for_surplus(const Indexer *indexer) {
             return false;
     /* PEFT puts this before the name of each module that an adapter changes. */
     return check_for_surplus_under(indexer, "base_model.model", ".") &&
-           check_for_surplus_under(indexer, names->layers, "");
+           check_for_surplus_under(indexer, names->layers, "") &&
+           (!indexer->model->wrapper || check_for_surplus_under(indexer, RENAMED_LAYERS, ""));
 }
 
 bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Error *err) {

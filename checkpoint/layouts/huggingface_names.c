@@ -6,19 +6,22 @@
 /* What one writer puts before the head's name, and before all the others. */
 typedef struct {
     const char *head, *base;
+    const char *layers; /* in place of the family's; may be NULL */
 } NamePrefix;
 
 /* Gives each prefix that the model's files may use, from number 0, which is the usual one. False past the
  * last. */
 static bool huggingface_prefix(const Model *model, int number, NamePrefix *out) {
     /* As transformers 4 saved a multimodal model, as transformers 5 does, and the same without a head. */
-    static const NamePrefix WRAPPED[] = {
-        {"language_model.", "language_model.model."}, {"", "model.language_model."}, {"", "language_model."}};
+    static const NamePrefix WRAPPED[] = {{"language_model.", "language_model.model.", NULL},
+                                         {"", "model.language_model.", NULL},
+                                         {"", "language_model.", NULL},
+                                         {"language_model.", "language_model.model.", RENAMED_LAYERS}};
     int wrapped = model->wrapper ? (int)COUNT_OF(WRAPPED) : 0;
     const char *bases[] = {model->family->names->base, "", model->family->names->other_base};
     if (number >= wrapped + (int)COUNT_OF(bases))
         return false;
-    *out = number < wrapped ? WRAPPED[number] : (NamePrefix){"", bases[number - wrapped]};
+    *out = number < wrapped ? WRAPPED[number] : (NamePrefix){"", bases[number - wrapped], NULL};
     return out->base;
 }
 
@@ -36,9 +39,10 @@ bool huggingface_spell(const Model *model, TensorId tensor, const char *names, i
     for (int skipped = number % count_spellings(names); skipped > 0; skipped--)
         names = strchr(names, ' ') + 1;
 
+    const char *layers = prefix.layers ? prefix.layers : model->family->names->layers;
     char layer[48] = "", expert[16] = "";
     if (part_is_in_layer(tensor.part))
-        snprintf(layer, sizeof layer, "%s%d.", model->family->names->layers, tensor.layer);
+        snprintf(layer, sizeof layer, "%s%d.", layers, tensor.layer);
     int before = (int)strcspn(names, " #");
     const char *rest = names + before;
     if (*rest == '#') {

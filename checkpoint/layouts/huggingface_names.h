@@ -7,6 +7,9 @@ typedef struct {
     char text[160];
 } ModuleName;
 
+/* When transformers saves Kimi K2.5, it gives the text model's layers the name of the vision model's. */
+#define RENAMED_LAYERS "blocks."
+
 /* Gives each way to write `names` for this tensor's layer and expert, from number 0, which is the usual one.
  * `names` is a member of the family's TensorNames, or NULL. The result has no ".weight" or ".bias" added.
  * False past the last. */
