@@ -5,7 +5,9 @@ import math
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
+import latent_configs
 import pytest
 from folders import write_hollow
 from harness import BIN, BUILD, MODELS, SANITIZE, TINY, Cluster, Process, cli, flags, refusal, run
@@ -99,6 +101,73 @@ def test_codellama_70b_on_one_gpu_and_on_four(plan):
     for rank in four["ranks"]:
         assert rank["weight_bytes"] == approx(CODELLAMA_PARAMETERS / 2, rel=0.001)
         assert rank["kv_bytes"] == four["kv_tokens"] * CODELLAMA_TOKEN_BYTES / 4
+
+
+FP8_BYTES = 1 + 4 / 128  # with its share of a scale
+LATENT_BYTES, INDEX_KEY_BYTES = 2 * (512 + 64), 2 * 128
+
+
+class WithLatents(NamedTuple):
+    config: dict
+    parameters: int  # as transformers counts them, without the prediction layers
+    in_experts: int
+    expert_bytes: float  # of a weight
+    other_bytes: float
+    copied: dict  # by their bytes, the weights that every rank of a stage has: routers, indexers and the like
+    token_bytes: float  # in each such rank's cache, over all layers
+
+
+# fmt: off
+WITH_LATENTS = {
+    "DeepSeek-V3": WithLatents(
+        latent_configs.DEEPSEEK_V3, 671_026_419_200, 653_908_770_816, FP8_BYTES, FP8_BYTES,
+        {FP8_BYTES: 61 * 7168 * (1536 + 576), 4: 58 * 7168 * 256}, 61 * LATENT_BYTES,
+    ),
+    "Kimi-K2": WithLatents(
+        latent_configs.KIMI_K2, 1_026_408_232_448, 1_014_686_023_680, FP8_BYTES, FP8_BYTES,
+        {FP8_BYTES: 61 * 7168 * (1536 + 576), 4: 60 * 7168 * 384}, 61 * LATENT_BYTES,
+    ),
+    "Kimi-K2.5": WithLatents(
+        latent_configs.KIMI_K25, 1_026_408_232_448, 1_014_686_023_680, 0.5 + 4 / 32, 2,
+        {2: 61 * 7168 * (1536 + 576), 4: 60 * 7168 * 384}, 61 * LATENT_BYTES,
+    ),
+    "GLM-5": WithLatents(
+        latent_configs.GLM_5, 743_911_218_432, 724_775_731_200, FP8_BYTES, FP8_BYTES,
+        {FP8_BYTES: 78 * (6144 * (2048 + 576 + 128) + 2048 * 4096), 4: 75 * 6144 * 256},
+        78 * (LATENT_BYTES + INDEX_KEY_BYTES),
+    ),
+    # 21 layers keep an entry and a key for 4 tokens. The 20 that pool 128 have room for one in each page.
+    "DeepSeek-V4-Flash": WithLatents(
+        latent_configs.DEEPSEEK_V4_FLASH, 284_332_240_471, 277_025_390_592, 0.5 + 1 / 32, FP8_BYTES,
+        {FP8_BYTES: 43 * 4096 * (1024 + 512) + 21 * 1024 * 8192, 4: 43 * 4096 * (256 + 2 * 24 * 4),
+         2: 4096 * (21 * (2048 + 512 + 64) + 20 * 1024)},
+        21 * (1024 + INDEX_KEY_BYTES) / 4 + 20 * 1024 / 16,
+    ),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", WITH_LATENTS)
+def test_a_model_with_latents_on_two_hosts_of_eight_gpus_and_on_four(name, plan):
+    model = WITH_LATENTS[name]
+    text = model.config.get("text_config", model.config)
+    assert total(plan(model.config, dtype="fp32"), "weight_bytes") == approx(4 * model.parameters, rel=1e-4)
+
+    in_tables = 2 * text["vocab_size"] * text["hidden_size"]
+    others = model.parameters - model.in_experts - in_tables - sum(model.copied.values())
+    copied_bytes = sum(size * count for size, count in model.copied.items())
+    dealt_bytes = model.in_experts * model.expert_bytes + others * model.other_bytes + 2 * in_tables
+    for hosts in (2, 4):
+        answer = plan(model.config, n=8 * hosts, hosts=hosts, gpu_memory="80G")
+        assert (answer["fits"], answer["tp"], answer["pp"]) == (True, 8, hosts)
+        assert answer["max_context"] == text["max_position_embeddings"]
+        assert total(answer, "weight_bytes") == approx(dealt_bytes + 8 * copied_bytes, rel=0.005)
+        assert largest_need(answer) <= 72 * GIB
+
+        # In V4's windows, a token has its own entry and what it gives to the pooled ones.
+        in_windows = answer.get("window_kv_tokens", 0) * 2 * (43 * 512 + 21 * (2048 + 512) + 20 * 1024)
+        assert total(answer, "kv_bytes") == 8 * (answer["kv_tokens"] * model.token_bytes + in_windows)
+    assert not plan(model.config, n=2, gpu_memory="80G")["fits"]
 
 
 def room_for_the_cache(rank, gpu_gib):
