@@ -17,7 +17,8 @@ static bool check_settings(const Settings *settings, Error *err) {
 static bool check_model(const Model *model, Error *err) {
     int head_size = 0;
     for (int layer = 0; layer < model->layer_count; layer++)
-        head_size = MAX(head_size, model->layers[layer].head_size);
+        if (model->layers[layer].mixer == BLOCK_ATTENTION) /* the other mixers have the CPU's limits */
+            head_size = MAX(head_size, model->layers[layer].head_size);
     if (head_size > GPU_MAX_HEAD_SIZE || model->hidden > GPU_MAX_HIDDEN)
         return error_input(
             err,

@@ -31,25 +31,27 @@ static bool share_kernel(const PackedMatrix *a, const PackedMatrix *b) {
     return a->dtype == b->dtype && a->mixed == b->mixed && !a->fine.form.type == !b->fine.form.type;
 }
 
-/* Each pair's products with its expert's gate and up, side by side. */
+/* Each pair's products with its expert's gate, if it has one, and up, side by side. */
 static bool expand(Cuda *cuda, const ExpertsOp *op, Routes routes, Error *err) {
     const ExpertRoom *room = &cuda->experts;
-    const GroupTable *gate = op->gate->table, *up = op->up->table;
-    bool together = share_kernel(&gate->form, &up->form);
-    GroupedMatmul first = {.groups = {gate->members, up->members},
-                           .biases = {cuda_rows(cuda, op->gate_bias), cuda_rows(cuda, op->up_bias)},
-                           .group_count = together ? 2 : 1,
-                           .width = room->activated.columns,
-                           .form = gate->form,
-                           .input = cuda_rows(cuda, op->input),
-                           .output = room->expanded};
+    const GroupTable *up = op->up->table, *left = op->gate ? op->gate->table : up;
+    bool together = op->gate && share_kernel(&left->form, &up->form);
+    GroupedMatmul first = {
+        .groups = {left->members, up->members},
+        .biases = {cuda_rows(cuda, op->gate ? op->gate_bias : op->up_bias), cuda_rows(cuda, op->up_bias)},
+        .group_count = together ? 2 : 1,
+        .width = room->activated.columns,
+        .form = left->form,
+        .input = cuda_rows(cuda, op->input),
+        .output = room->expanded};
     GroupedMatmul second = first;
     second.groups[0] = up->members;
     second.biases[0] = first.biases[1];
     second.form = up->form;
     second.output = rows_skip(room->expanded, 0, first.width);
     return LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &first) &&
-           (together || LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &second));
+           (together || !op->gate ||
+            LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &second));
 }
 
 bool cuda_experts(Backend *backend, const ExpertsOp *op, Error *err) {
@@ -63,21 +65,21 @@ bool cuda_experts(Backend *backend, const ExpertsOp *op, Error *err) {
     routes.tile_count = most_tiles(pairs, experts, routes.tile_pairs);
 
     RouteWork router = {op->routing, cuda_rows(cuda, op->logits), cuda_rows(cuda, op->correction),
-                        cuda_rows(cuda, op->scales)};
+                        cuda_rows(cuda, op->scales), cuda_rows(cuda, op->table)};
     GroupedMatmul contract = {.groups = {down->members},
                               .group_count = 1,
-                              .width = room->products.stride,
+                              .width = op->output->stride,
                               .form = down->form,
                               .input = room->activated,
                               .output = room->products,
                               .input_by_pair = true};
     Combination combine = {down->members, room->products, cuda_rows(cuda, op->down_bias),
                            cuda_rows(cuda, op->output), op->accumulate};
-    return op->rows == 0 || (LAUNCH("routing", launch_route, op->rows, &router, routes) &&
+    return op->rows == 0 || (LAUNCH("routing", launch_route, cuda->view, op->rows, &router, routes) &&
                              LAUNCH("routing", launch_sort_pairs, op->rows, down->members, experts, routes) &&
                              expand(cuda, op, routes, err) &&
-                             LAUNCH("activating", launch_activate, pairs, op->function, true, op->limit,
-                                    room->expanded, room->activated) &&
+                             LAUNCH("activating", launch_activate, pairs, op->function, op->gate != NULL,
+                                    op->limit, room->expanded, room->activated) &&
                              LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &contract) &&
                              LAUNCH("adding up experts", launch_combine, op->rows, routes, &combine));
 }

@@ -72,11 +72,19 @@ typedef struct {
 typedef struct {
     int32_t token, position;
     int32_t pages, window_pages; /* where its sequence's page tables start in `page_tables` */
+    int32_t sequence, save;      /* its place in `sequences`; and as in Batch.saves */
 } StepRow;
 
-/* The batch. Where its arrays lie depends only on its counts of rows, runs and outputs. */
+typedef struct {
+    Range rows;
+    int32_t slot;            /* that it starts from; NO_SLOT at position 0 */
+    int32_t overwriting_row; /* that saves to that slot, or -1 */
+} StepSequence;
+
+/* The batch. Where its arrays lie depends only on its counts of rows, sequences and outputs. */
 typedef struct {
     const StepRow *rows;
+    const StepSequence *sequences;
     const Range *runs; /* of rows: first the sequences that have one, then the others cut to RUN_ROWS */
     const int32_t *output_rows, *page_tables;
     const BatchOutput *outputs;
@@ -112,7 +120,8 @@ cudaError_t launch_add_norm(const Queue *, StepView, int rows, const AddNorm *);
 /* `by` may be absent. */
 cudaError_t launch_scale(const Queue *, int rows, Rows values, float multiplier, Rows by, float cap);
 
-cudaError_t launch_angles(const Queue *, StepView, int rows, Rows frequencies, float magnitude, Rows angles);
+cudaError_t launch_angles(const Queue *, StepView, int rows, Rows frequencies, float magnitude, int group,
+                          Rows angles);
 
 /* A WideNormOp. */
 typedef struct {
@@ -137,6 +146,7 @@ cudaError_t launch_rotate_store(const Queue *, StepView, int rows, const RotateS
 
 cudaError_t launch_activate(const Queue *, int rows, Activation, bool gated, float limit, Rows input,
                             Rows output);
+cudaError_t launch_gate(const Queue *, int rows, Rows values, Rows logits);
 cudaError_t launch_keep_outputs(const Queue *, StepView, int outputs, Rows buffer);
 
 /* Copies the input's columns, which are floats. With a stride of 0, every row gets the same. */
@@ -216,7 +226,7 @@ typedef struct {
 
 typedef struct {
     Routing routing;
-    Rows logits, correction, scales;
+    Rows logits, correction, scales, table;
 } RouteWork;
 
 /* The rank's part of an expert's matrix. */
@@ -225,7 +235,7 @@ typedef struct {
     bool begins; /* it has the matrix's first column */
 } PackedExpert;
 
-cudaError_t launch_route(const Queue *, int rows, const RouteWork *, Routes);
+cudaError_t launch_route(const Queue *, StepView, int rows, const RouteWork *, Routes);
 cudaError_t launch_sort_pairs(const Queue *, int rows, const PackedExpert *downs, int experts, Routes);
 
 enum { FEW_TILE_PAIRS = 8, MANY_TILE_PAIRS = 32 };
@@ -239,6 +249,9 @@ typedef struct {
     PackedMatrix form; /* its dtype, its fine form, whether it is mixed, and the widest stride */
     Rows input, output;
     bool input_by_pair; /* or else by row */
+    /* Unless this is 0, there are no choices. So many rows go through every member, each of which has its own
+     * columns of the input and the output, a step apart. Of the Routes, only the counts are read. */
+    int unrouted_rows, input_step, output_step;
 } GroupedMatmul;
 cudaError_t launch_grouped_matmul(const Queue *, Routes, const GroupedMatmul *);
 

@@ -137,7 +137,7 @@ static bool angles(Backend *backend, const AnglesOp *op, Error *err) {
     int rows = cuda->batch->count.rows;
     return rows == 0 || op->frequencies->columns == 0 ||
            LAUNCH("making angles", launch_angles, cuda->view, rows, cuda_rows(cuda, op->frequencies),
-                  multiplier_or_one(op->magnitude), cuda_rows(cuda, op->angles));
+                  multiplier_or_one(op->magnitude), MAX(op->group, 1), cuda_rows(cuda, op->angles));
 }
 
 static WideNorm describe_wide_norm(const Cuda *cuda, const WideNormOp *op) {
@@ -214,6 +214,12 @@ static bool activate(Backend *backend, const ActivateOp *op, Error *err) {
                   cuda_rows(cuda, op->input), cuda_rows(cuda, op->output));
 }
 
+static bool gate(Backend *backend, const GateOp *op, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    return op->rows == 0 || op->values->columns == 0 ||
+           LAUNCH("gating", launch_gate, op->rows, cuda_rows(cuda, op->values), cuda_rows(cuda, op->logits));
+}
+
 static bool keep_outputs(Backend *backend, Buffer *buffer, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     int outputs = cuda->batch->count.outputs;
@@ -239,6 +245,7 @@ void cuda_set_operations(Backend *table) {
     table->store = store;
     table->attend = attend;
     table->activate = activate;
+    table->gate = gate;
     table->experts = cuda_experts;
     table->keep_outputs = keep_outputs;
     table->sample = sample;

@@ -78,6 +78,7 @@ typedef struct {
     const Batch *batch;
     StepView view;
     Range decode_runs, prefill_runs;
+    int context; /* its longest sequence's; or for a graph, the longest that any step will have */
     Mode mode;
     int queued;   /* operations so far */
     AddNorm held; /* an add that waits to see whether a norm follows */
@@ -172,6 +173,12 @@ bool cuda_launch(Backend *, Error *err);
 
 bool cuda_prepare_experts(Cuda *, ExpertLimits limits, int rows, Error *err);
 bool cuda_experts(Backend *, const ExpertsOp *, Error *err);
+
+/* ---- mixers.c ---- */
+
+/* Before the scratch is allocated. */
+bool cuda_prepare_mixers(Cuda *, Error *err);
+void cuda_set_mixer_operations(Backend *table);
 
 /* ---- operations.c and collectives.c ---- */
 

@@ -1,8 +1,8 @@
 /* A step: one copy to the GPU (and a second for penalties), its operations, one copy back, and one wait.
  *
- * Kernels read positions and page tables from the copy, and a decode step's launches depend only on its
- * number of rows. So the first with each number is captured as a graph, and the others replay it. All ranks
- * of a stage see the same steps, so they capture and replay together, as NCCL demands. */
+ * Kernels read positions, page tables and slots from the copy, and a decode step's launches depend only on
+ * its number of rows. So the first with each number is captured as a graph, and the others replay it. All
+ * ranks of a stage see the same steps, so they capture and replay together, as NCCL demands. */
 #include "kernels/cuda/state.h"
 
 #include <string.h>
@@ -13,13 +13,14 @@ enum { MOST_QUEUED = 256 };
 
 /* Offsets in the copy, which starts with the outputs. */
 typedef struct {
-    size_t rows, runs, output_rows, page_tables, end;
+    size_t rows, sequences, runs, output_rows, page_tables, end;
 } StepOffsets;
 
 /* There are never more runs than rows. */
 static StepOffsets lay_out(BatchCounts count) {
     StepOffsets layout = {.rows = (size_t)count.outputs * sizeof(BatchOutput)};
-    layout.runs = layout.rows + (size_t)count.rows * sizeof(StepRow);
+    layout.sequences = layout.rows + (size_t)count.rows * sizeof(StepRow);
+    layout.runs = layout.sequences + (size_t)count.sequences * sizeof(StepSequence);
     layout.output_rows = layout.runs + (size_t)count.rows * sizeof(Range);
     layout.page_tables = layout.output_rows + (size_t)count.outputs * sizeof(int32_t);
     layout.end = layout.page_tables + (size_t)count.pages * sizeof(int32_t);
@@ -35,6 +36,8 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     Queue *queue = &cuda->queue;
     cuda->limits = *limits;
+    if (!cuda_prepare_mixers(cuda, err))
+        return false;
     size_t logits =
         (size_t)MIN(limits->batch.rows, LOGIT_ROWS) * (size_t)ROUND_UP(limits->vocabulary, PANEL_ROWS);
     size_t needs[] = {logits * sizeof(float), matmul_scratch_bytes(queue), attention_scratch_bytes(queue)};
@@ -58,17 +61,37 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
            cuda_wait(cuda, "loading", err);
 }
 
-static void describe_rows(Cuda *cuda, StepRow *rows, Range *runs) {
+static void describe_rows(const Batch *batch, StepRow *rows, StepSequence *sequences) {
+    for (int number = 0; number < batch->count.sequences; number++) {
+        const BatchSequence *own = &batch->sequences[number];
+        sequences[number] = (StepSequence){{own->row, own->count}, own->position ? own->slot : NO_SLOT, -1};
+        for (int i = 0, row = own->row; i < own->count; i++, row++) {
+            rows[row] = (StepRow){.token = batch->tokens[row],
+                                  .position = own->position + i,
+                                  .pages = own->pages[STATE_PAGED],
+                                  .window_pages = own->pages[STATE_WINDOWED],
+                                  .sequence = number,
+                                  .save = batch->saves ? batch->saves[row] : NO_SLOT};
+            if (rows[row].save != NO_SLOT && rows[row].save == sequences[number].slot)
+                sequences[number].overwriting_row = row;
+        }
+    }
+}
+
+static int longest_context(const Batch *batch) {
+    int longest = 0;
+    for (int i = 0; i < batch->count.sequences; i++)
+        longest = MAX(longest, batch->sequences[i].position + batch->sequences[i].count);
+    return longest;
+}
+
+static void describe_runs(Cuda *cuda, Range *runs) {
     const Batch *batch = cuda->batch;
     const BatchSequence *end = batch->sequences + batch->count.sequences;
     int count = 0;
-    for (const BatchSequence *sequence = batch->sequences; sequence < end; sequence++) {
-        for (int i = 0, row = sequence->row; i < sequence->count; i++, row++)
-            rows[row] = (StepRow){batch->tokens[row], sequence->position + i, sequence->pages[STATE_PAGED],
-                                  sequence->pages[STATE_WINDOWED]};
+    for (const BatchSequence *sequence = batch->sequences; sequence < end; sequence++)
         if (sequence->count == 1)
             runs[count++] = (Range){sequence->row, 1};
-    }
     cuda->decode_runs = (Range){0, count};
     for (const BatchSequence *sequence = batch->sequences; sequence < end; sequence++)
         for (int i = 0; sequence->count > 1 && i < sequence->count; i += RUN_ROWS)
@@ -105,7 +128,9 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
     cuda->batch = batch;
     cuda->queued = 0;
     cuda->mode = choose_mode(cuda, batch->count);
+    cuda->context = cuda->mode == MODE_DIRECT ? longest_context(batch) : cuda->limits.context;
     cuda->view = (StepView){.rows = (StepRow *)(device + layout.rows),
+                            .sequences = (StepSequence *)(device + layout.sequences),
                             .runs = (Range *)(device + layout.runs),
                             .output_rows = (int32_t *)(device + layout.output_rows),
                             .page_tables = (int32_t *)(device + layout.page_tables),
@@ -113,7 +138,8 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
                             .histories = (int32_t *)(device + histories_offset(cuda))};
     if (batch->outputs)
         memcpy(host, batch->outputs, layout.rows);
-    describe_rows(cuda, (StepRow *)(host + layout.rows), (Range *)(host + layout.runs));
+    describe_rows(batch, (StepRow *)(host + layout.rows), (StepSequence *)(host + layout.sequences));
+    describe_runs(cuda, (Range *)(host + layout.runs));
     memcpy(host + layout.output_rows, batch->output_rows, layout.page_tables - layout.output_rows);
     memcpy(host + layout.page_tables, batch->page_tables, layout.end - layout.page_tables);
     return copy_to_device(cuda, 0, layout.end, err) && send_histories(cuda, batch, err);

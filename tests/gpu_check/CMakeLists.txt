@@ -8,8 +8,9 @@ endif()
 find_package(CUDAToolkit QUIET)
 
 llm_program(gpu-check
-  SOURCES check_attention.c check_experts.c check_forward.c check_matmul.c check_rows.c check_sampling.c
-          compare.c main.c ranks.c rig.c speed.c synthetic.c timing.c
+  SOURCES check_attention.c check_entries.c check_experts.c check_forward.c check_heads.c check_matmul.c
+          check_recurrent.c check_rows.c check_sampling.c check_streams.c
+          compare.c main.c mixer_ops.c ranks.c rig.c speed.c speed_mixers.c synthetic.c timing.c
   LINK llm_cpu llm_cuda_loader llm_engine CUDA::cudart CUDA::cublas)
 add_dependencies(gpu-check llm_cuda llm_cuda_probe)
 target_link_options(gpu-check PRIVATE LINKER:--enable-new-dtags,--as-needed)

@@ -13,6 +13,7 @@ typedef struct {
     int ranks; /* that share the experts. The check is of the second */
     Routing routing;
     bool biases, large;
+    bool ungated, by_token;
     MatrixShape up, down; /* where their forms are not the gate's */
 } Case;
 
@@ -62,6 +63,34 @@ static const Case CASES[] = {
      .biases = true,
      .up = {FORM_Q6_K},
      .down = {FORM_Q5_1}},
+    {"int8, with no gate",
+     {.dtype = DTYPE_INT8},
+     30,
+     150,
+     5,
+     7,
+     2,
+     SOFTMAX(2),
+     .biases = true,
+     .ungated = true},
+    {"root softplus",
+     {.dtype = DTYPE_FP16},
+     20,
+     130,
+     6,
+     7,
+     2,
+     {3, SCORE_ROOT_SOFTPLUS, 1, 1, 1, true, 1.5f},
+     .biases = false},
+    {"chosen by token",
+     {.dtype = DTYPE_FP16},
+     20,
+     260,
+     4,
+     9,
+     2,
+     {3, SCORE_ROOT_SOFTPLUS, 1, 1, 1, true, 1.5f},
+     .by_token = true},
     {"gpt-oss's, in MXFP4", {FORM_MXFP4}, 2880, 2880, 32, 200, 8, SOFTMAX(4), .biases = true, .large = true},
     {"Qwen3-30B's, in int4",
      {.dtype = DTYPE_INT4, .zero_points = true},
@@ -84,11 +113,23 @@ static const Case CASES[] = {
      .large = true},
 };
 
-enum { BROKEN_ROW = 2 };
+enum { BROKEN_ROW = 2, VOCABULARY = 11, BROKEN_TOKEN = 7 };
 
 /* Far enough apart that no rounding changes a choice. */
 static float logit_at(uint64_t seed, int row, int column) {
     return row == BROKEN_ROW && column == 1 ? NAN : 3 * noise(seed, row, column) + 0x1p-14f * (float)column;
+}
+
+/* Many tokens name an expert twice, and one names none that exists. */
+static float expert_at(uint64_t experts, int row, int token) {
+    return token == BROKEN_TOKEN ? (float)experts : floorf((noise(0, row, token) + 1) / 2 * (float)experts);
+}
+
+static Buffer *make_table(Rig *rig, const Case *own) {
+    Buffer *table = own->by_token ? rig_buffer(rig, BUFFER_FLOAT, own->routing.chosen, VOCABULARY) : NULL;
+    if (table)
+        rig_fill(rig, table, expert_at, (uint64_t)own->experts);
+    return table;
 }
 
 static MatrixGroup *make_group(Rig *rig, const Case *own, Part part) {
@@ -130,19 +171,23 @@ static void run_experts(Rig *rig, const void *sizes) {
                     .logits = logits,
                     .correction = has_groups ? rig_noise(rig, BUFFER_FLOAT, 1, own->experts, 1) : NULL,
                     .scales = has_groups ? rig_noise(rig, BUFFER_FLOAT, 1, own->experts, 2) : NULL,
+                    .table = make_table(rig, own),
                     .input = rig_noise(rig, BUFFER_ACTIVATION, own->most_rows, own->hidden, 3),
-                    .gate = make_group(rig, own, PART_EXPERT_GATE),
+                    .gate = own->ungated ? NULL : make_group(rig, own, PART_EXPERT_GATE),
                     .up = make_group(rig, own, PART_EXPERT_UP),
                     .down = make_group(rig, own, PART_EXPERT_DOWN),
-                    .gate_bias = make_bias(rig, own, own->width, 4),
+                    .gate_bias = own->ungated ? NULL : make_bias(rig, own, own->width, 4),
                     .up_bias = make_bias(rig, own, own->width, 5),
                     .down_bias = make_bias(rig, own, own->hidden, 6),
-                    .function = own->biases ? ACTIVATION_OSS : ACTIVATION_SILU,
-                    .limit = own->biases ? 1 : 0,
+                    .function = own->ungated  ? ACTIVATION_RELU_SQUARED
+                                : own->biases ? ACTIVATION_OSS
+                                              : ACTIVATION_SILU,
+                    .limit = own->biases && !own->ungated ? 1 : 0,
                     .output = rig_noise(rig, BUFFER_PARTIAL, own->most_rows, own->hidden, 7),
                     .total_units = 128};
-    rig->limits.experts = (ExpertLimits){own->routing.chosen, own->hidden, own->width};
-    rig_prepare(rig, own->most_rows, 1, own->most_rows, 0);
+    /* Another layer's experts may be wider than latent ones. */
+    rig->limits.experts = (ExpertLimits){own->routing.chosen, own->hidden * (1 + own->ungated), own->width};
+    rig_prepare(rig, own->most_rows, 1, own->most_rows, VOCABULARY);
     /* The CPU rounds the activations of int8, int4 and the forms with fine scales to 8 bits. */
     bool rounds = own->form.dtype == DTYPE_INT8 || own->form.dtype == DTYPE_INT4 || own->form.fine.type;
     int counts[] = {1, 4, own->most_rows};

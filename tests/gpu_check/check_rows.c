@@ -69,7 +69,9 @@ static void activate(Rig *rig, const void *sizes) {
         Buffer *input = rig_buffer(rig, BUFFER_ACTIVATION, ROWS, columns * (1 + gated));
         Buffer *output = rig_noise(rig, BUFFER_ACTIVATION, ROWS + 1, columns, 1);
         rig_fill(rig, input, widening, 2);
-        for (Activation function = ACTIVATION_SILU; function <= ACTIVATION_OSS; function++) {
+        for (Activation function = ACTIVATION_SILU; function <= ACTIVATION_RELU_SQUARED; function++) {
+            if (gated && function == ACTIVATION_RELU_SQUARED) /* whose product would overflow fp16 */
+                continue;
             begin_rows(rig);
             CALL(rig, activate,
                  &(ActivateOp){ROWS, function, gated, input, output,
@@ -77,6 +79,22 @@ static void activate(Rig *rig, const void *sizes) {
             rig_end(rig);
             record_buffer(rig, output, 1e-4 + rounding(rig));
         }
+    }
+}
+
+/* With a logit for each column, and then with one for all. */
+static void gate(Rig *rig, const void *sizes) {
+    int widths[] = {*(const int *)sizes, 1};
+    Buffer *values = rig_noise(rig, BUFFER_ACTIVATION, ROWS + 1, widths[0], 1);
+    rig_prepare(rig, ROWS, 3, CONTEXT, 0);
+    for (size_t i = 0; i < COUNT_OF(widths); i++) {
+        Buffer *logits = rig_buffer(rig, BUFFER_ACTIVATION, ROWS, widths[i]);
+        rig_fill(rig, logits, i ? noise : widening, 2);
+        rig_fill(rig, values, noise, i);
+        begin_rows(rig);
+        CALL(rig, gate, &(GateOp){ROWS, values, logits});
+        rig_end(rig);
+        record_buffer(rig, values, 1e-4 + rounding(rig));
     }
 }
 
@@ -142,7 +160,8 @@ static void make_angles(Rig *rig, const void *sizes) {
     rig_prepare(rig, ROWS, 2, FAR + 1, 0);
     rig_describe(rig, (Range[]){{0, 3}, {FAR - 1, 2}}, 2);
     rig_begin(rig);
-    CALL(rig, angles, &(AnglesOp){frequencies, angles, .magnitude = pairs % 2 ? 1.25f : 0});
+    CALL(rig, angles,
+         &(AnglesOp){frequencies, angles, .magnitude = pairs % 2 ? 1.25f : 0, .group = pairs % 2 ? 3 : 0});
     rig_end(rig);
     record_buffer(rig, angles, FLOAT_TOLERANCE);
 }
@@ -159,6 +178,7 @@ bool check_rows(bool small) {
         for (size_t i = 0; i < COUNT_OF(WIDTHS); i++) {
             check("add and norm", dtype, add_and_normalize, WIDTHS[i]);
             check("activate", dtype, activate, WIDTHS[i]);
+            check("gate", dtype, gate, WIDTHS[i]);
             check("scale", dtype, scale, WIDTHS[i]);
             check("keep_outputs", dtype, keep_outputs, WIDTHS[i]);
         }
@@ -170,5 +190,5 @@ bool check_rows(bool small) {
     check("norm across heads", DTYPE_BF16, norm_across_heads, 128);
     check("angles", DTYPE_FP16, make_angles, 3);
     check("angles", DTYPE_FP16, make_angles, GPU_MAX_HEAD_SIZE / 2);
-    return compare_report("add, scale, norm, activate, angles and keep_outputs");
+    return compare_report("add, scale, norm, activate, gate, angles and keep_outputs");
 }

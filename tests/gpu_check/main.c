@@ -40,8 +40,9 @@ static bool find_gpus(Job *job, int rank) {
 
 static bool check_operations(Job *job, int rank) {
     (void)rank;
-    bool (*const checks[])(bool) = {check_matmul,  check_rows,     check_attention,
-                                    check_experts, check_sampling, check_forward};
+    bool (*const checks[])(bool) = {check_matmul,    check_rows,    check_attention, check_experts,
+                                    check_recurrent, check_entries, check_heads,     check_streams,
+                                    check_sampling,  check_forward};
     bool passed = true;
     for (size_t i = 0; i < COUNT_OF(checks); i++)
         passed = checks[i](job->small) && passed;
@@ -59,6 +60,7 @@ static bool check_nccl(Job *job, int rank) {
 static bool time_kernels(Job *job, int rank) {
     (void)rank;
     report_speed(job->small);
+    report_mixer_speed(job->small);
     return true;
 }
 

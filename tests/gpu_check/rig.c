@@ -58,6 +58,7 @@ Rig rig_open_gpu(int index, Dtype dtype, bool graphs) {
 void rig_close(Rig *rig) {
     rig->backend->destroy(rig->backend);
     free(rig->batch.tokens);
+    free(rig->batch.saves);
     free(rig->batch.sequences);
     free(rig->batch.outputs);
     free(rig->batch.page_tables);
@@ -80,6 +81,7 @@ void rig_reserve(Rig *rig, int rows, int sequences, int context, int vocabulary)
     rig->limits.batch.results = rows * (1 + MAX_TOP_LOGPROBS);
     rig->batch =
         (Batch){.tokens = must_allocate((size_t)rows, sizeof(int32_t)),
+                .saves = must_allocate((size_t)rows, sizeof(int32_t)),
                 .sequences = must_allocate((size_t)sequences, sizeof(BatchSequence)),
                 .outputs = must_allocate((size_t)rows, sizeof(BatchOutput)),
                 .page_tables = must_allocate((size_t)rig->limits.batch.pages, sizeof(int32_t)),
@@ -97,12 +99,14 @@ void rig_describe(Rig *rig, const Range *positions, int sequences) {
     BatchCounts count = {.sequences = sequences, .outputs = sequences, .results = sequences};
     for (int s = 0; s < sequences; s++) {
         int end = positions[s].begin + positions[s].count;
-        batch->sequences[s] =
-            (BatchSequence){count.rows, positions[s].count, positions[s].begin, {count.pages}, .slot = s};
+        batch->sequences[s] = (BatchSequence){
+            count.rows, positions[s].count, positions[s].begin, {count.pages, count.pages}, .slot = s};
         for (int page = 0; page < CEIL_DIV(end, PAGE_TOKENS); page++)
             batch->page_tables[count.pages++] = rig_pages(rig) - 1 - page * rig->limits.batch.sequences - s;
-        for (int position = positions[s].begin; position < end; position++)
+        for (int position = positions[s].begin; position < end; position++) {
+            batch->saves[count.rows] = position == end - 1 ? s : NO_SLOT;
             batch->tokens[count.rows++] = (7 * position + 31 * s) % MAX(rig->limits.vocabulary, 1);
+        }
         batch->output_rows[s] = count.rows - 1;
         batch->outputs[s] =
             (BatchOutput){SAMPLING_GREEDY, .position = end, .forced = -1, .result = s, .history = -1};
@@ -147,6 +151,10 @@ KvCache *rig_cache(Rig *rig, int heads, int head_size) {
     return cache;
 }
 
+static bool is_bf16(const Rig *rig, const Buffer *buffer) {
+    return rig->dtype == DTYPE_BF16 && buffer->kind != BUFFER_HALF;
+}
+
 static size_t elements_of(const Buffer *buffer) {
     return (size_t)buffer->rows * (size_t)buffer->stride;
 }
@@ -173,7 +181,7 @@ void rig_fill(Rig *rig, Buffer *buffer, float (*value)(uint64_t, int, int), uint
             else if (buffer->element_size == sizeof(float))
                 ((float *)raw)[i] = x;
             else
-                ((uint16_t *)raw)[i] = rig->dtype == DTYPE_BF16 ? bf16_from_float(x) : fp16_from_float(x);
+                ((uint16_t *)raw)[i] = is_bf16(rig, buffer) ? bf16_from_float(x) : fp16_from_float(x);
         }
     }
     copy(rig, buffer->data, raw, elements_of(buffer) * buffer->element_size, cudaMemcpyHostToDevice);
@@ -186,10 +194,10 @@ float *rig_read(Rig *rig, const Buffer *buffer) {
     float *values = must_allocate(count, sizeof *values);
     copy(rig, raw, buffer->data, count * size, cudaMemcpyDeviceToHost);
     for (size_t i = 0; i < count; i++)
-        values[i] = size == sizeof(double)     ? (float)((double *)raw)[i]
-                    : size == sizeof(float)    ? ((float *)raw)[i]
-                    : rig->dtype == DTYPE_BF16 ? bf16_to_float(((uint16_t *)raw)[i])
-                                               : fp16_to_float(((uint16_t *)raw)[i]);
+        values[i] = size == sizeof(double)  ? (float)((double *)raw)[i]
+                    : size == sizeof(float) ? ((float *)raw)[i]
+                    : is_bf16(rig, buffer)  ? bf16_to_float(((uint16_t *)raw)[i])
+                                            : fp16_to_float(((uint16_t *)raw)[i]);
     free(raw);
     return values;
 }

@@ -46,7 +46,7 @@ void rig_prepare(Rig *rig, int rows, int sequences, int context, int vocabulary)
 int rig_pages(const Rig *rig);
 
 /* Makes the batch from each sequence's new positions. A sequence keeps its pages, which are not adjacent,
- * from batch to batch, and its last row is a greedy output. */
+ * from batch to batch, and its slot. Its last row is a greedy output. */
 void rig_describe(Rig *rig, const Range *positions, int sequences);
 
 /* A batch of sequences that each have one token, at `position`. */

@@ -21,3 +21,6 @@ void time_cublas(int outputs, int inputs, const int *tokens, int count, double *
 
 /* Prints the times of every kernel, and of whole decode steps. */
 void report_speed(bool small);
+
+/* Prints those of the mixers other than plain attention. */
+void report_mixer_speed(bool small);

@@ -6,6 +6,7 @@
  * In decode a block has up to 16 heads of one token, all of one KV head, and a share of the context. Each
  * warp takes all of them through one page of the tile. */
 #include "kernels/cuda/device/cooperate.cuh"
+#include "kernels/cuda/device/functions.cuh"
 #include "kernels/cuda/device/pages.cuh"
 
 enum {
@@ -16,9 +17,6 @@ enum {
     LEAST_SPLIT_TILES = 2,
 };
 static_assert(WARPS * WARP_QUERIES == RUN_ROWS && PAGE_TOKENS == 16);
-
-constexpr float LOG2_E = (float)M_LOG2E;
-constexpr float NO_SCORE = -1e30f; /* finite, so that a query that has seen nothing yet makes no NaN */
 
 /* A block's shared memory. The 8 spare elements of a row keep ldmatrix free of bank conflicts. */
 template <int SIZE, bool DECODE> struct Tiles {
@@ -111,12 +109,6 @@ DEVICE void multiply_keys(float (&scores)[2 * PAGES][4], const uint16_t (*querie
     }
 }
 
-DEVICE float power_of_two(float exponent) {
-    float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-    return power;
-}
-
 /* Turns products with the keys from position `start` into weights, and rescales what came before. */
 template <int SIZE, int COUNT>
 DEVICE void soften(float (&scores)[COUNT][4], Running<SIZE> &running, const Attention &op, int start) {
@@ -203,7 +195,7 @@ static __global__ void __launch_bounds__(THREADS, SIZE <= 128 ? 3 : 2)
     StepRow first = step.rows[run.begin];
     int head = blockIdx.x % op.heads, warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     int query = warp * WARP_QUERIES + lane / 4, size = op.cache.head_size;
-    Context context = {page_table(step, first, op.cache), (op.group_offset + head) / op.group,
+    Context context = {page_table(step, first, op.cache.kind), (op.group_offset + head) / op.group,
                        first_seen(op, first.position), first.position + run.count};
     float slope = slope_of(op, head);
     Running<SIZE> running = {{first.position + query, first.position + query + 8}, {slope, slope}};
@@ -312,7 +304,7 @@ static __global__ void __launch_bounds__(THREADS)
     if (count <= 0 || blockIdx.z >= splits)
         return;
 
-    Context context = {page_table(step, where, op.cache), kv_head, max(begin, own_start),
+    Context context = {page_table(step, where, op.cache.kind), kv_head, max(begin, own_start),
                        min(own_start + share, end)};
     int query = threadIdx.x % WARP / 4;
     Running<SIZE> running = {

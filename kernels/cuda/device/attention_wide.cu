@@ -31,7 +31,7 @@ static __global__ void __launch_bounds__(WARPS *WARP) attend_wide(StepView step,
     float largest = NO_SCORE, total = 0;
     int begin = op.window ? max(where.position + 1 - op.window, 0) : 0;
     for (int position = begin + warp; position <= where.position; position += WARPS) {
-        size_t page = page_table(step, where, cache)[position / PAGE_TOKENS];
+        size_t page = page_table(step, where, cache.kind)[position / PAGE_TOKENS];
         const uint16_t *key =
             cache.data +
             ((page * cache.heads + kv_head) * 2 * PAGE_TOKENS + position % PAGE_TOKENS) * cache.stride;

@@ -6,6 +6,11 @@
 
 enum { WARP = 32, MAX_THREADS = 1024 };
 
+/* A block of whole warps, with a thread for each item if `most` allows. */
+static inline int threads_for(int items, int most) {
+    return MIN(ROUND_UP(items, WARP), most);
+}
+
 struct Sum {
     template <typename T> __device__ T operator()(T a, T b) const {
         return a + b;

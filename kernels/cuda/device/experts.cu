@@ -3,6 +3,13 @@
 
 enum { WARPS = 8, COMBINE_THREADS = 128 };
 
+DEVICE PairTile find_tile(const Routes &routes, const GroupedMatmul &op) {
+    if (!op.unrouted_rows)
+        return routes.tiles[blockIdx.x];
+    int tiles = CEIL_DIV(op.unrouted_rows, routes.tile_pairs), first = blockIdx.x % tiles * routes.tile_pairs;
+    return {int(blockIdx.x / tiles), {first, min(op.unrouted_rows - first, routes.tile_pairs)}};
+}
+
 /* The grid is [tile][panels][group]. `turns` warps share a panel and take turns along it, so a block has
  * WARPS / turns panels. An expert's tiles are neighbours, so its weights come from memory once and then from
  * L2. */
@@ -10,7 +17,7 @@ template <typename Format, int TILES>
 static __global__ void __launch_bounds__(WARPS *WARP, 2)
     grouped_matmul(Routes routes, const GroupedMatmul op, int turns) {
     constexpr int SLABS = Format::SLABS, TURN = SLABS * COLUMNS<Format>;
-    PairTile tile = routes.tiles[blockIdx.x];
+    PairTile tile = find_tile(routes, op);
     if (tile.places.count == 0)
         return;
     const PackedMatrix matrix = (blockIdx.z ? op.groups[1] : op.groups[0])[tile.expert].packed;
@@ -18,13 +25,16 @@ static __global__ void __launch_bounds__(WARPS *WARP, 2)
     int first_row = blockIdx.y * (WARPS / turns) * PANEL_ROWS,
         row = first_row + warp / turns * PANEL_ROWS + quad;
     int tiles = CEIL_DIV(tile.places.count, TILE_TOKENS);
+    auto pair_of = [&](int token) {
+        return op.unrouted_rows ? tile.places.begin + token : routes.sorted[tile.places.begin + token];
+    };
 
     const uint16_t *inputs[TILES];
     UNROLLED(t, TILES) {
-        int token = t * TILE_TOKENS + quad,
-            pair = token < tile.places.count ? routes.sorted[tile.places.begin + token] : -1;
+        int token = t * TILE_TOKENS + quad, pair = token < tile.places.count ? pair_of(token) : -1;
         inputs[t] = pair < 0 ? nullptr
-                             : element<uint16_t>(op.input, op.input_by_pair ? pair : pair / routes.chosen, 0);
+                             : element<uint16_t>(op.input, op.input_by_pair ? pair : pair / routes.chosen,
+                                                 tile.expert * op.input_step);
     }
     /* Past the matrix's own columns, the input is not this expert's. */
     int input_end = ROUND_UP(matrix.columns, 8), end = row < matrix.rows ? matrix.stride : 0;
@@ -59,8 +69,8 @@ static __global__ void __launch_bounds__(WARPS *WARP, 2)
         for (int turn = 0; turn < turns; turn++)
             sum += of_warps[within / PANEL_ROWS * turns + turn][token][within % PANEL_ROWS];
         if (own_row < op.width)
-            store_one(op.output, routes.sorted[tile.places.begin + token], blockIdx.z * op.width + own_row,
-                      sum);
+            store_one(op.output, pair_of(token),
+                      tile.expert * op.output_step + blockIdx.z * op.width + own_row, sum);
     }
 }
 

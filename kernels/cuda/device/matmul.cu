@@ -4,6 +4,7 @@
 
 enum {
     NARROW_WARPS = 8,
+    EXACT_THREADS = 256,
 
     WIDE_WARPS = 4,
     WIDE_PANELS = 2, /* for each warp, so that a read of the input serves two products */
@@ -199,24 +200,57 @@ struct LaunchMatmul {
     }
 };
 
-/* For a router: fp32 throughout, so no tensor cores. A warp makes one number. */
-static __global__ void matmul_exact(const Matmul op) {
-    int token = blockIdx.x, row = blockIdx.y * NARROW_WARPS + threadIdx.x / WARP;
+/* For a router: fp32 throughout, so no tensor cores. Its rows are few and may be very long, so a block's
+ * threads share the columns of TOKENS × ROWS sums. The order of each sum is the same for any tile. */
+template <int TOKENS, int ROWS>
+static __global__ void __launch_bounds__(EXACT_THREADS) matmul_exact(const Matmul op) {
+    static_assert(TOKENS * ROWS <= WARP && PANEL_ROWS % ROWS == 0);
+    int token = blockIdx.x * TOKENS, row = blockIdx.y * ROWS;
     Rows weights = {op.matrix.values, DTYPE_FP32, op.matrix.columns, op.matrix.stride};
-    float4 sums = {};
-    for (int column = threadIdx.x % WARP * 4; column < weights.stride; column += WARP * 4)
-        sums = sums + load_floats(weights, row, column) * load_floats(op.input, token, column);
-    float sum = lanes_reduce<WARP>((sums.x + sums.y) + (sums.z + sums.w), Sum());
-    if (threadIdx.x % WARP == 0)
-        finish(op, token, row, sum);
+    float sums[TOKENS][ROWS] = {};
+#pragma unroll(TOKENS == 1 ? 4 : 1)
+    for (int column = 4 * threadIdx.x; column < weights.stride; column += 4 * blockDim.x) {
+        float4 inputs[TOKENS];
+        UNROLLED(t, TOKENS) inputs[t] = load_floats(op.input, min(token + t, op.rows - 1), column);
+        UNROLLED(r, ROWS) {
+            float4 w = load_floats(weights, row + r, column);
+            UNROLLED(t, TOKENS) {
+                float4 x = inputs[t];
+                sums[t][r] = fmaf(w.w, x.w, fmaf(w.z, x.z, fmaf(w.y, x.y, fmaf(w.x, x.x, sums[t][r]))));
+            }
+        }
+    }
+    __shared__ float of_warps[EXACT_THREADS / WARP][TOKENS * ROWS];
+    UNROLLED(t, TOKENS) UNROLLED(r, ROWS) {
+        float sum = lanes_reduce<WARP>(sums[t][r], Sum());
+        if (threadIdx.x % WARP == 0)
+            of_warps[threadIdx.x / WARP][t * ROWS + r] = sum;
+    }
+    __syncthreads();
+    token += threadIdx.x / ROWS, row += threadIdx.x % ROWS;
+    if (threadIdx.x >= TOKENS * ROWS || token >= op.rows || row >= op.width)
+        return;
+    float sum = 0;
+    for (int warp = 0; warp < blockDim.x / WARP; warp++)
+        sum += of_warps[warp][threadIdx.x];
+    finish(op, token, row, sum);
+}
+
+/* Tiles save reads, but only once there are enough of them to fill the GPU. */
+static cudaError_t launch_exact(const Queue *queue, const Matmul *op) {
+    enum { TOKENS = 4, ROWS = 8 };
+    int threads = threads_for(MAX(op->matrix.stride / 4, 1), EXACT_THREADS);
+    dim3 tiles(CEIL_DIV(op->rows, TOKENS), op->matrix.rows / ROWS);
+    if (op->rows > 1 && 2 * (int)(tiles.x * tiles.y) >= queue->multiprocessors)
+        matmul_exact<TOKENS, ROWS><<<tiles, threads, 0, queue->stream>>>(*op);
+    else
+        matmul_exact<1, 1><<<dim3(op->rows, op->matrix.rows), threads, 0, queue->stream>>>(*op);
+    return cudaGetLastError();
 }
 
 cudaError_t launch_matmul(const Queue *queue, const Matmul *op) {
-    if (op->matrix.dtype != DTYPE_FP32)
-        return launch_in_format(op->matrix, LaunchMatmul{queue, *op});
-    matmul_exact<<<dim3(op->rows, op->matrix.rows / NARROW_WARPS), NARROW_WARPS * WARP, 0, queue->stream>>>(
-        *op);
-    return cudaGetLastError();
+    return op->matrix.dtype == DTYPE_FP32 ? launch_exact(queue, op)
+                                          : launch_in_format(op->matrix, LaunchMatmul{queue, *op});
 }
 
 size_t matmul_scratch_bytes(const Queue *queue) {

@@ -36,6 +36,10 @@ DEVICE float load_activation(const Rows &rows, int row, int column) {
     return unpack(rows.dtype, *element<uint16_t>(rows, row, column)).x;
 }
 
+DEVICE float load_one(const Rows &rows, int row, int column) {
+    return rows.dtype == DTYPE_FP32 ? *element<float>(rows, row, column) : load_activation(rows, row, column);
+}
+
 DEVICE void store_one(const Rows &rows, int row, int column, float value) {
     if (rows.dtype == DTYPE_FP32)
         *element<float>(rows, row, column) = value;
@@ -66,6 +70,10 @@ DEVICE float4 operator*(float4 a, float4 b) {
 
 DEVICE float4 splat(float value) {
     return make_float4(value, value, value, value);
+}
+
+DEVICE float total(float4 four) {
+    return (four.x + four.y) + (four.z + four.w);
 }
 
 /* The floats in 128 bits of 16-bit numbers. */

@@ -1,5 +1,6 @@
 /* Chooses each row's experts, and sorts the pairs by expert. */
 #include "kernels/cuda/device/cooperate.cuh"
+#include "kernels/cuda/device/functions.cuh"
 
 enum { SORT_THREADS = 256 };
 
@@ -48,35 +49,11 @@ DEVICE void rule_out_groups(const Routing &routing, int experts, float *merits) 
     __syncwarp();
 }
 
-/* A warp takes a row, and lane i ends with its ith choice. */
-static __global__ void route(const RouteWork op, Routes routes) {
-    static_assert((int)MAX_CHOSEN_EXPERTS <= (int)WARP);
-    __shared__ float scores[MAX_EXPERTS], merits[MAX_EXPERTS];
+/* Lane i gets the ith choice. */
+DEVICE int choose_by_merit(const RouteWork &op, const float *logits, const float *scores, float divisor) {
+    __shared__ float merits[MAX_EXPERTS];
     const Routing &routing = op.routing;
     int lane = threadIdx.x, experts = op.logits.columns;
-    const float *logits = element<float>(op.logits, blockIdx.x, 0);
-    PairChoice *out = routes.choices + blockIdx.x * routing.chosen;
-
-    float largest = -INFINITY, zero_if_finite = 0;
-    for (int i = lane; i < experts; i += WARP) {
-        largest = fmaxf(largest, logits[i]);
-        zero_if_finite += logits[i] - logits[i];
-    }
-    largest = lanes_reduce<WARP>(largest, Largest());
-    if (lanes_reduce<WARP>(zero_if_finite, Sum()) != 0) {
-        if (lane < routing.chosen)
-            out[lane] = {lane, NAN};
-        return;
-    }
-
-    bool softmax = routing.scoring == SCORE_SOFTMAX;
-    float sum = 0;
-    for (int i = lane; i < experts; i += WARP) {
-        scores[i] = softmax ? __expf((logits[i] - largest) * routing.logit_scale)
-                            : 1 / (1 + __expf(-logits[i] * routing.logit_scale));
-        sum += scores[i];
-    }
-    float divisor = softmax ? lanes_reduce<WARP>(sum, Sum()) : 1;
     /* Scores follow the logits' order, but may round to the same. So the logits choose wherever they can. */
     bool logits_choose = !op.correction.data && routing.groups == routing.kept_groups;
     for (int i = lane; i < experts; i += WARP)
@@ -92,6 +69,45 @@ static __global__ void route(const RouteWork op, Routes routes) {
         int place = take_largest(merits, experts).place;
         expert = lane == i ? place : expert;
     }
+    return expert;
+}
+
+/* A warp takes a row, and lane i ends with its ith choice. */
+static __global__ void route(StepView step, const RouteWork op, Routes routes) {
+    static_assert((int)MAX_CHOSEN_EXPERTS <= (int)WARP);
+    __shared__ float scores[MAX_EXPERTS];
+    const Routing &routing = op.routing;
+    int lane = threadIdx.x, experts = op.logits.columns;
+    const float *logits = element<float>(op.logits, blockIdx.x, 0);
+    PairChoice *out = routes.choices + blockIdx.x * routing.chosen;
+
+    float largest = -INFINITY, zero_if_finite = 0;
+    for (int i = lane; i < experts; i += WARP) {
+        largest = fmaxf(largest, logits[i]);
+        zero_if_finite += logits[i] - logits[i];
+    }
+    largest = lanes_reduce<WARP>(largest, Largest());
+    float named = op.table.data && lane < routing.chosen
+                      ? *element<float>(op.table, lane, step.rows[blockIdx.x].token)
+                      : 0;
+    if (__any_sync(~0u, zero_if_finite != 0 || !(named >= 0 && named < experts))) {
+        if (lane < routing.chosen)
+            out[lane] = {lane, NAN};
+        return;
+    }
+
+    bool softmax = routing.scoring == SCORE_SOFTMAX;
+    float sum = 0;
+    for (int i = lane; i < experts; i += WARP) {
+        float logit = (logits[i] - (softmax ? largest : 0)) * routing.logit_scale;
+        scores[i] = softmax                            ? __expf(logit)
+                    : routing.scoring == SCORE_SIGMOID ? 1 / (1 + __expf(-logit))
+                                                       : sqrtf(softplus(logit));
+        sum += scores[i];
+    }
+    float divisor = softmax ? lanes_reduce<WARP>(sum, Sum()) : 1;
+    __syncwarp();
+    int expert = op.table.data ? (int)named : choose_by_merit(op, logits, scores, divisor);
     float score = lane < routing.chosen ? scores[expert] : 0;
     if (routing.normalized)
         divisor = lanes_reduce<WARP>(score, Sum()) + 1e-20f;
@@ -100,8 +116,8 @@ static __global__ void route(const RouteWork op, Routes routes) {
         out[lane] = {expert, score / divisor * scale};
 }
 
-cudaError_t launch_route(const Queue *queue, int rows, const RouteWork *op, Routes routes) {
-    route<<<rows, WARP, 0, queue->stream>>>(*op, routes);
+cudaError_t launch_route(const Queue *queue, StepView step, int rows, const RouteWork *op, Routes routes) {
+    route<<<rows, WARP, 0, queue->stream>>>(step, *op, routes);
     return cudaGetLastError();
 }
 

@@ -1,5 +1,6 @@
 /* The kernels that work on one row at a time. In each grid, x is the row. */
 #include "kernels/cuda/device/formats.cuh"
+#include "kernels/cuda/device/functions.cuh"
 #include "kernels/cuda/device/pages.cuh"
 
 enum {
@@ -12,7 +13,7 @@ enum {
 template <typename... Parameters, typename... Arguments>
 static cudaError_t launch_across(void (*kernel)(Parameters...), const Queue *queue, int rows, int columns,
                                  int width, Arguments... arguments) {
-    int needed = CEIL_DIV(columns, width), threads = MIN(ROUND_UP(needed, WARP), THREADS);
+    int needed = CEIL_DIV(columns, width), threads = threads_for(needed, THREADS);
     kernel<<<dim3(rows, CEIL_DIV(needed, threads)), threads, 0, queue->stream>>>(arguments...);
     return cudaGetLastError();
 }
@@ -81,15 +82,6 @@ DEVICE float4 sum_residual(const StepView &step, const AddNorm &op, int row, int
     return sum;
 }
 
-DEVICE float total(float4 four) {
-    return (four.x + four.y) + (four.z + four.w);
-}
-
-/* An overflow must not turn into zeros, which would hide it. */
-DEVICE float inverse_root(float squares, int count, float epsilon) {
-    return isfinite(squares) ? rsqrtf(squares / count + epsilon) : NAN;
-}
-
 /* A block holds a row in its registers, so the row is read once. */
 static __global__ void __launch_bounds__(MAX_THREADS) add_norm(StepView step, const AddNorm op) {
     int row = blockIdx.x, count = op.residual.columns;
@@ -127,7 +119,7 @@ static __global__ void __launch_bounds__(MAX_THREADS) add_norm(StepView step, co
 }
 
 cudaError_t launch_add_norm(const Queue *queue, StepView step, int rows, const AddNorm *op) {
-    int threads = MIN(ROUND_UP(CEIL_DIV(op->residual.columns, 4), WARP), MAX_THREADS);
+    int threads = threads_for(CEIL_DIV(op->residual.columns, 4), MAX_THREADS);
     add_norm<<<rows, threads, 0, queue->stream>>>(step, *op);
     return cudaGetLastError();
 }
@@ -200,12 +192,14 @@ cudaError_t launch_norm_heads(const Queue *queue, int rows, const WideNorm *op) 
 
 /* ---- Rotation and the cache ---- */
 
-static __global__ void tabulate_angles(StepView step, Rows frequencies, float magnitude, Rows angles) {
+static __global__ void tabulate_angles(StepView step, Rows frequencies, float magnitude, int group,
+                                       Rows angles) {
     int row = blockIdx.x, pair = own_column(1), pairs = frequencies.columns;
     if (pair >= pairs)
         return;
+    int position = step.rows[row].position / group * group;
     /* The angle is rounded to fp32, as models were trained. Its whole turns are dropped in fp64. */
-    double turns = (double)(step.rows[row].position * *element<float>(frequencies, 0, pair)) * (M_1_PI / 2);
+    double turns = (double)(position * *element<float>(frequencies, 0, pair)) * (M_1_PI / 2);
     float sine, cosine;
     sincospif(2 * (float)(turns - rint(turns)), &sine, &cosine);
     *element<float>(angles, row, pair) = cosine * magnitude;
@@ -213,9 +207,9 @@ static __global__ void tabulate_angles(StepView step, Rows frequencies, float ma
 }
 
 cudaError_t launch_angles(const Queue *queue, StepView step, int rows, Rows frequencies, float magnitude,
-                          Rows angles) {
+                          int group, Rows angles) {
     return launch_across(tabulate_angles, queue, rows, frequencies.columns, 1, step, frequencies, magnitude,
-                         angles);
+                         group, angles);
 }
 
 DEVICE float rotated(const RotateStore &op, int row, const float *head, int channel) {
@@ -238,7 +232,7 @@ static __global__ void rotate_store(StepView step, const RotateStore op) {
         return;
     bool is_query = index < op.heads, is_value = index >= op.heads + cache.heads;
     StepRow where = step.rows[row];
-    size_t page = page_table(step, where, cache)[where.position / PAGE_TOKENS];
+    size_t page = page_table(step, where, cache.kind)[where.position / PAGE_TOKENS];
 
     float *head = heads[threadIdx.x / WARP], squares = 0;
     for (int c = lane; c < size; c += WARP) {
@@ -272,7 +266,9 @@ cudaError_t launch_rotate_store(const Queue *queue, StepView step, int rows, con
 
 DEVICE float apply(Activation function, float x) {
     if (function == ACTIVATION_RELU)
-        return x < 0 ? 0 : x;
+        return relu(x);
+    if (function == ACTIVATION_RELU_SQUARED)
+        return relu(x) * relu(x);
     if (function == ACTIVATION_GELU_ERF)
         return 0.5f * x * (1 + erff(x * (float)M_SQRT1_2));
     /* (1 + tanh u) / 2 is the sigmoid of 2u */
@@ -307,6 +303,24 @@ cudaError_t launch_activate(const Queue *queue, int rows, Activation function, b
     return launch_across(activate, queue, rows, output.columns, 8, function, gated, limit, input, output);
 }
 
+/* The padding stays zero even under a logit that is NaN, for nothing else would clear it. */
+static __global__ void gate(Rows values, Rows logits) {
+    int row = blockIdx.x, column = own_column(8), left = values.columns - column;
+    if (left <= 0)
+        return;
+    Eight x = load_activations(values, row, column, left), own;
+    if (logits.columns == values.columns)
+        own = load_activations(logits, row, column, left);
+    else
+        UNROLLED(i, 8) own.of[i] = load_activation(logits, row, 0);
+    UNROLLED(i, 8) x.of[i] = i < left ? x.of[i] * sigmoid(own.of[i]) : 0;
+    *reinterpret_cast<uint4 *>(element<uint16_t>(values, row, column)) = pack_eight(values.dtype, x);
+}
+
+cudaError_t launch_gate(const Queue *queue, int rows, Rows values, Rows logits) {
+    return launch_across(gate, queue, rows, values.columns, 8, values, logits);
+}
+
 /* Rows only move up, so a thread that takes its column from the top overwrites nothing that it needs. */
 static __global__ void keep_outputs(StepView step, int outputs, uint4 *rows, int width) {
     int column = own_column(1);
@@ -335,11 +349,7 @@ static __global__ void shift_rows(Rows input, int lead, Rows output) {
     int row = blockIdx.x, column = own_column(1), from = column - lead;
     if (column >= output.columns)
         return;
-    float value = 0;
-    if (from >= 0 && from < input.columns)
-        value =
-            input.dtype == DTYPE_FP32 ? *element<float>(input, row, from) : load_activation(input, row, from);
-    store_one(output, row, column, value);
+    store_one(output, row, column, from >= 0 && from < input.columns ? load_one(input, row, from) : 0);
 }
 
 cudaError_t launch_shift(const Queue *queue, int rows, Rows input, int lead, Rows output) {

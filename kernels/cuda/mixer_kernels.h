@@ -1,0 +1,113 @@
+/* The kernels behind kernels/mixers.h and the residual streams, on the terms of kernels.h. A call may queue
+ * several launches, whose number and grids depend only on its arguments. */
+#pragma once
+
+#include "kernels/cuda/kernels.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- recurrent.cu ---- */
+
+/* A RecurOp. */
+typedef struct {
+    RecurrentRule rule;
+    int key_heads, value_heads, key_size, value_size, tap_count;
+    Rows projected, taps, tap_biases, log_rates, step_biases, skips, norm;
+    float epsilon;
+    Rows recent, states, work, output;
+} Recurrence;
+
+/* Its three rounds, in order. `runs` counts all of the step's. */
+cudaError_t launch_convolve(const Queue *, StepView, int runs, const Recurrence *);
+cudaError_t launch_scan(const Queue *, StepView, int sequences, const Recurrence *);
+cudaError_t launch_gate_and_norm(const Queue *, int rows, const Recurrence *);
+
+/* ---- entries.cu ---- */
+
+/* An EntryCache. */
+typedef struct {
+    Rows rows;
+    StateKind kind;
+    int group;
+} Entries;
+
+/* HeadColumns. The rows begin with the first head, so they need not be aligned. */
+typedef struct {
+    Rows rows;
+    int step;
+} Heads;
+
+/* A PlaceOp. */
+typedef struct {
+    int heads, size, normed;
+    Heads input, output;
+    NormKind norm;
+    Rows weight, bias, angles;
+    float epsilon;
+    int first_rotated;
+    RotaryPairing pairing;
+    bool backwards;
+    Entries cache;
+} Placing;
+cudaError_t launch_place(const Queue *, StepView, int rows, const Placing *);
+
+/* Copies the first `size` columns of each head, and fills the rest of the output's step with zeros. */
+cudaError_t launch_align_heads(const Queue *, int rows, int heads, int size, Heads input, Heads output);
+
+/* A CompressOp. */
+typedef struct {
+    Entries tail;
+    int group;
+    bool overlaps;
+    Rows biases, output;
+} Compression;
+cudaError_t launch_compress(const Queue *, StepView, int rows, const Compression *);
+
+/* ---- choose.cu ---- */
+
+/* A ChooseOp. */
+typedef struct {
+    int heads;
+    Rows queries, chosen;
+    Heads weights;
+    Entries keys;
+    Rows scores;      /* float: a row for each of those in hand, with a column for each key of the longest */
+    bool has_prompts; /* so that neighbouring rows may have the same keys */
+} Choosing;
+cudaError_t choose_prepare(void);
+cudaError_t launch_score_keys(const Queue *, StepView, Range rows, const Choosing *);
+cudaError_t launch_select_keys(const Queue *, StepView, Range rows, const Choosing *);
+
+/* ---- entry_attention.cu ---- */
+
+/* An AttendEntriesOp. */
+typedef struct {
+    int heads, size, value_size, window;
+    float scale;
+    Rows queries, sinks, chosen, output;
+    Entries recent, distant;
+    int most_seen; /* entries that any row attends to */
+} EntryAttention;
+cudaError_t entry_attention_prepare(void);
+/* No run has more than `run_rows`. */
+cudaError_t launch_attend_entries(const Queue *, StepView, Range runs, int run_rows, const EntryAttention *);
+size_t entry_attention_scratch_bytes(const Queue *);
+
+/* ---- streams.cu ---- */
+
+/* A MergeOp. */
+typedef struct {
+    Streams form;
+    float norm_epsilon;
+    Rows streams, mix, scales, biases, merged;
+} Merging;
+cudaError_t launch_merge(const Queue *, int rows, const Merging *);
+
+/* `mix` may be absent. */
+cudaError_t launch_spread(const Queue *, int rows, int count, Rows streams, Rows mix, Rows branch);
+
+#ifdef __cplusplus
+}
+#endif
