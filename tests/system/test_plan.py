@@ -44,6 +44,69 @@ GEMMA_27B = {
     "torch_dtype": "bfloat16",
 }
 GEMMA_LAYER_BYTES = 2 * 16 * 128 * 2  # for a token. Every sixth layer keeps all tokens: 10 do, and 52 do not
+QWEN_35B = {
+    "model_type": "qwen3_5_moe_text",
+    "vocab_size": 248320,
+    "hidden_size": 2048,
+    "num_hidden_layers": 40,
+    "full_attention_interval": 4,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 2,
+    "head_dim": 256,
+    "num_experts": 256,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 512,
+    "shared_expert_intermediate_size": 512,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "linear_conv_kernel_dim": 4,
+    "max_position_embeddings": 262144,
+    "dtype": "bfloat16",
+}
+# In 30 layers: a matrix for each value head, and the last three inputs of the convolution.
+QWEN_SLOT_BYTES = 30 * (32 * 128 * 128 + 3 * (2 * 16 + 32) * 128) * 4
+QWEN_TOKEN_BYTES = 10 * 2 * 2 * 256 * 2
+MAMBA = {
+    "model_type": "nemotron_h",
+    "vocab_size": 131072,
+    "hidden_size": 4096,
+    "num_hidden_layers": 48,
+    "hybrid_override_pattern": "M-" * 24,
+    "intermediate_size": 21504,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "mamba_num_heads": 128,
+    "mamba_head_dim": 64,
+    "n_groups": 8,
+    "ssm_state_size": 128,
+    "conv_kernel": 4,
+    "max_position_embeddings": 131072,
+}
+MAMBA_LAYER_BYTES = (128 * 64 * 128 + 3 * (128 * 64 + 2 * 8 * 128)) * 4
+V4_FLASH = {
+    "model_type": "deepseek_v4",
+    "vocab_size": 129280,
+    "hidden_size": 4096,
+    "moe_intermediate_size": 2048,
+    "num_hidden_layers": 43,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 1,
+    "head_dim": 512,
+    "qk_rope_head_dim": 64,
+    "q_lora_rank": 1024,
+    "o_groups": 8,
+    "o_lora_rank": 1024,
+    "sliding_window": 128,
+    "compress_ratios": [0, 0] + [4, 128] * 20 + [4],
+    "index_n_heads": 64,
+    "index_head_dim": 128,
+    "index_topk": 512,
+    "n_routed_experts": 256,
+    "num_experts_per_tok": 6,
+    "max_position_embeddings": 1 << 20,
+}
 FAKE_GPUS = {"LD_LIBRARY_PATH": BUILD / "tests" / "fakes", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
 
 
@@ -63,11 +126,18 @@ def total(answer, key):
 
 
 def largest_need(answer):
-    return max(rank["weight_bytes"] + rank["kv_bytes"] + rank["work_bytes"] for rank in answer["ranks"])
+    return max(sum(size for key, size in rank.items() if key.endswith("_bytes")) for rank in answer["ranks"])
 
 
 def cures(reason):
     return reason.partition("would fit: ")[2].split("; ")
+
+
+def changes_in(cure):
+    changes = {flag.replace("-", "_"): value for flag, value in re.findall(r"-+([a-z-]+) (\w+)", cure)}
+    if hosts := re.search(r"on (\d+) such hosts", cure):
+        changes["hosts"] = hosts[1]
+    return changes
 
 
 def test_bloom_176b_on_two_hosts_of_eight_gpus(plan):
@@ -217,6 +287,75 @@ def test_a_refusal_counts_only_one_window(plan):
     assert context > 50000 and plan(GEMMA_27B, **options | {"max_context": context})["fits"]
 
 
+def test_deepseek_v4_keeps_windows_and_tails_only_for_recent_tokens(plan):
+    # 21 layers pool 4 positions into an entry and an index key. 20 pool 128, but have room for one a page.
+    token_bytes = 2 * (21 * (512 + 128) // 4 + 20 * 512 // 16)
+    # A tail has values and gates, twice over where groups overlap.
+    recent_bytes = 2 * (43 * 512 + 21 * 4 * (512 + 128) + 20 * 2 * 512)
+    answer = plan(V4_FLASH, n=8, gpu_memory="80G", dtype="fp8")
+    windows = 64 * (128 + 16) + 63 * 16 + 512
+    assert (answer["max_context"], answer["window_kv_tokens"]) == (1 << 20, windows)
+    for rank in answer["ranks"]:  # All heads share the latent, so every rank holds it.
+        assert rank["kv_bytes"] == answer["kv_tokens"] * token_bytes + windows * recent_bytes
+    assert answer["ranks"][0]["kv_bytes"] == approx(room_for_the_cache(answer["ranks"][0], 80), rel=1e-4)
+
+
+def test_recurrent_state_has_slots_for_requests_and_snapshots(plan):
+    answer = plan(QWEN_35B, n=4, gpu_memory="80G")
+    assert (answer["max_requests"], answer["state_slots"]) == (64, 5 * 64 + 8)
+    assert total(answer, "state_bytes") == answer["state_slots"] * QWEN_SLOT_BYTES
+    assert largest_need(answer) == approx(0.9 * (80 * GIB - 640 * MIB), rel=1e-4)
+    assert plan(QWEN_35B, n=4, gpu_memory="80G", max_requests=2)["state_slots"] == 5 * 2 + 8
+    assert "state_slots" not in plan(CODELLAMA, n=4, gpu_memory="80G")
+
+
+def test_recurrent_state_shares_scarce_room_with_the_kv_cache(plan):
+    options = {"gpu_memory": "48G", "dtype": "int8"}
+    answer = plan(QWEN_35B, **options)
+    room = room_for_the_cache(answer["ranks"][0], 48)
+    assert answer["state_slots"] == room / 2 // QWEN_SLOT_BYTES
+    assert answer["max_requests"] == answer["state_slots"] // 3 < 64
+    assert answer["kv_tokens"] * QWEN_TOKEN_BYTES == approx(room / 2, abs=QWEN_SLOT_BYTES)
+
+    answer = plan(QWEN_35B, kv_tokens=4096, max_context=4096, **options)
+    room = room_for_the_cache(answer["ranks"][0], 48)
+    assert answer["state_slots"] == (room - 4096 * QWEN_TOKEN_BYTES) // QWEN_SLOT_BYTES
+
+    answer = plan(QWEN_35B, max_requests=100, **options)
+    assert answer["fits"] and (answer["max_requests"], answer["state_slots"]) == (100, 101)
+    answer = plan(QWEN_35B, max_context=262144, kv_tokens=400000, **options)
+    assert answer["kv_tokens"] == 400000 and largest_need(answer) <= 0.9 * (48 * GIB - 640 * MIB)
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [{"max_requests": 200}, {"max_requests": 100, "max_context": 262144}],
+    ids=["alone", "with-context"],
+)
+def test_too_many_requests_for_their_state_are_refused(plan, limits):
+    options = {"gpu_memory": "48G", "dtype": "int8"} | limits
+    reason = plan(QWEN_35B, **options)["reason"]
+    assert f"GiB of recurrent state for {limits['max_requests']} requests" in reason
+    assert sum(cure.startswith("--max-requests") for cure in cures(reason)) == 1
+    for cure in cures(reason):
+        assert plan(QWEN_35B, **options | changes_in(cure))["fits"], cure
+
+
+def test_state_takes_all_the_room_where_there_is_no_kv_cache(plan):
+    answer = plan(MAMBA, gpu_memory="24G", dtype="bf16")
+    (rank,) = answer["ranks"]
+    assert (rank["kv_bytes"], answer["max_context"]) == (0, 131072)
+    assert answer["state_slots"] == room_for_the_cache(rank, 24) // (24 * MAMBA_LAYER_BYTES)
+
+    pattern = {"hybrid_override_pattern": "M-" * 8 + "*-" * 16}
+    answer = plan(MAMBA | pattern, n=2, pp=2, gpu_memory="12G", dtype="bf16")
+    first, second = answer["ranks"]
+    assert (
+        first["state_bytes"] == answer["state_slots"] * 8 * MAMBA_LAYER_BYTES and second["state_bytes"] == 0
+    )
+    assert largest_need(answer) <= 0.9 * (12 * GIB - 640 * MIB)
+
+
 def test_other_processes_on_the_gpu_are_named(plan):
     answer = plan(CODELLAMA, n=1, dtype="nf4", env=FAKE_GPUS)
     name = Path("/proc/self/comm").read_text().strip()
@@ -245,9 +384,7 @@ def test_every_suggestion_fits(plan, options):
     answer = plan(CODELLAMA, **options)
     assert not answer["fits"]
     for cure in cures(answer["reason"]):
-        changes = {flag.replace("-", "_"): value for flag, value in re.findall(r"-+([a-z-]+) (\w+)", cure)}
-        if hosts := re.search(r"on (\d+) such hosts", cure):
-            changes["hosts"] = hosts[1]
+        changes = changes_in(cure)
         assert changes and plan(CODELLAMA, **options | changes)["fits"], cure
 
 
