@@ -14,6 +14,8 @@ import signal
 import pytest
 from folders import copy_model, read_tensors, write_tensors
 from harness import MODELS, SANITIZE, Cluster, cli, run, start, wait_for
+from test_cuda import gpus
+from test_cuda import pytestmark as needs_the_simulator
 from test_windows import short_of_memory
 
 RECURRENT = ["nemotron_h", "qwen3_5", "qwen3_5_moe", "qwen3_next"]
@@ -140,3 +142,18 @@ def test_answers_continue_on_another_replica(name):
         doomed.close()
         assert cluster.status()["failovers"] > 0
         assert answers == cluster.generate(requests, ignore_eos=True)
+
+
+@needs_the_simulator
+@pytest.mark.parametrize("name", ["nemotron_h", "qwen3_5"])
+def test_a_gpu_goes_on_from_a_snapshot(name, tmp_path):
+    """A GPU's bits depend on the chunks, so the second prompt is scored as a control, within a tolerance."""
+    first = words(0, 28)
+    second = {"prompt_ids": first[:20] + [60]}
+    requests = [{"prompt_ids": first}, second, second | {"prompt_logprobs": True}]
+    layout = {"dtype": "fp16", "device": "cuda", "max_requests": 1, "trace": tmp_path / "trace"}
+    _, cached, control = run(MODELS / name, requests, max_tokens=1, **layout, **gpus(1))
+    assert cached["token_ids"] == control["token_ids"]
+    assert cached["logprobs"] == pytest.approx(control["logprobs"], abs=0.005)
+    events = json.loads((tmp_path / "trace").read_text())["traceEvents"]
+    assert [event["args"]["rows"] for event in events if event["name"] == "compute"] == [28, 21 - 16, 21]
