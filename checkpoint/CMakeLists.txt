@@ -43,10 +43,14 @@ llm_library(llm_checkpoint
           layouts/folder.c
           layouts/gguf/architectures.c
           layouts/gguf/config.c
+          layouts/gguf/deepseek.c
           layouts/gguf/end_tokens.c
+          layouts/gguf/hybrids.c
           layouts/gguf/layout.c
           layouts/gguf/names.c
+          layouts/gguf/rearranged.c
           layouts/gguf/rope.c
+          layouts/gguf/sizes.c
           layouts/gguf/translation.c
           layouts/huggingface.c
           layouts/huggingface_files.c

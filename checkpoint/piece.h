@@ -15,6 +15,7 @@ typedef struct {
     Codes codes;
     const StoredTensor *divisors; /* if not NULL, a float for each column, which divides its weights */
     bool has_one_added;           /* it is part of a vector, whose file holds 1 + each weight */
+    bool is_negated_exp;          /* the same, but it holds -exp(each weight) */
     int id_count;                 /* if not 0, its file holds integers below this, which are read as floats */
 } Piece;
 

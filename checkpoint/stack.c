@@ -3,7 +3,7 @@
 #include "checkpoint/encodings/quantized.h"
 
 static Storage storage_of(const Piece *piece) {
-    if (piece->divisors || piece->id_count)
+    if (piece->divisors || piece->id_count || piece->codes.only_as_floats)
         return (Storage){.dtype = DTYPE_FP32};
     return piece->codes.dtype ? quantized_storage(&piece->codes) : (Storage){.dtype = piece->stored->dtype};
 }

@@ -61,4 +61,9 @@ typedef struct {
     Table fine_scales;  /* [r][c's fine group], in elements of fine_size bytes */
     bool scales_divide; /* `scales` holds their reciprocals */
     int row_step;       /* from one of the piece's rows to the next, among the stored ones; 0 means 1 */
+
+    /* For GGUF's blocks. */
+    int column_shift;    /* from a column of the logical tensor to the stored one */
+    bool transposed;     /* the piece's columns are stored rows, from `first_row` on */
+    bool only_as_floats; /* no matrix can keep its scales where they are */
 } Codes;

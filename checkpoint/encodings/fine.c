@@ -2,6 +2,7 @@
 
 #include "checkpoint/encodings/ggml.h"
 #include "checkpoint/encodings/table.h"
+#include "common/tensor/transpose.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -32,7 +33,7 @@ static Table rows_of(const Piece *piece, Table table, Rect rect) {
     return table;
 }
 
-/* ---- GGUF's blocks, whose pieces have all of a matrix's columns ---- */
+/* ---- GGUF's blocks, whose columns count from the start of a stored row ---- */
 
 static void decode_row(const GgmlType *type, const uint8_t *block, Range columns, int8_t *codes,
                        FineScale *scales) {
@@ -163,6 +164,7 @@ bool fine_copy(const Piece *piece, Rect wanted, const MatrixShape *shape, Weight
                                  matrix_fine_group(shape, band.columns.begin - wanted.columns.begin),
                        .code_pitch = (size_t)wanted.columns.count,
                        .scale_pitch = groups};
+        band.columns.begin += piece->codes.column_shift;
         if (!read_band(piece, band, place, err))
             return false;
     }
@@ -180,7 +182,8 @@ static void dequantize_row(const Codes *form, Range columns, const int8_t *codes
     }
 }
 
-bool fine_read(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
+static bool read_floats(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
+    rect.columns.begin += piece->codes.column_shift;
     Rect band = band_of(rect, 0);
     size_t groups = (size_t)runs_of(rect.columns, fine_columns(piece->codes.dtype)).count;
     Place place = {.codes = calloc((size_t)rect_area(band), 1),
@@ -198,4 +201,23 @@ bool fine_read(const Piece *piece, Rect rect, float *out, size_t pitch, Error *e
     free(place.codes);
     free(place.scales);
     return ok;
+}
+
+static bool read_transposed(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
+    Piece turned = *piece;
+    turned.rect = (Rect){piece->rect.columns, {0, piece->rect.rows.count}};
+    Rect wanted = {rect.columns, {rect.rows.begin - piece->rect.rows.begin, rect.rows.count}};
+    size_t rows = (size_t)wanted.rows.count, columns = (size_t)wanted.columns.count, size = sizeof *out;
+    float *stored = calloc(rows * columns, size);
+    if (!stored)
+        return error_no_memory(err);
+    bool ok = read_floats(&turned, wanted, stored, columns, err);
+    if (ok)
+        transpose(&(Transposition){rows, columns, size, columns * size, pitch * size}, stored, out);
+    free(stored);
+    return ok;
+}
+
+bool fine_read(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
+    return (piece->codes.transposed ? read_transposed : read_floats)(piece, rect, out, pitch, err);
 }

@@ -4,6 +4,7 @@
 
 #include "common/tensor/half.h"
 
+#include <float.h>
 #include <math.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "checkpoints are little-endian");
@@ -79,11 +80,23 @@ static bool read_widened(const Piece *piece, Rect rect, float *out, size_t pitch
     return true;
 }
 
+/* A value that was rounded to 0 gets the least logarithm that a normal float has. */
+static bool undo_negated_exp(const StoredTensor *stored, float *value, Error *err) {
+    if (*value > 0)
+        return error_input(err, "%s in %s holds %g, but must have nothing above 0. Convert the model again",
+                           stored->name, stored->path, *value);
+    *value = (float)log(MAX(-*value, FLT_MIN));
+    return true;
+}
+
 /* Taking 1 from a rounded 1 + w is exact, so the engine gets the stored value back when it adds the 1. */
 bool floats_read(const Piece *piece, Rect rect, float *out, size_t pitch, Error *err) {
     if (!read_widened(piece, rect, out, pitch, err))
         return false;
     for (int row = 0; piece->has_one_added && row < rect.rows.count; row++)
         out[(size_t)row * pitch] -= 1;
+    for (int row = 0; piece->is_negated_exp && row < rect.rows.count; row++)
+        if (!undo_negated_exp(piece->stored, out + (size_t)row * pitch, err))
+            return false;
     return true;
 }

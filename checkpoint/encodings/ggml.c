@@ -174,7 +174,7 @@ static const GgmlType TYPES[] = {
     [23] = {"IQ4_XS", LARGE, 136, DTYPE_IQ4, {FINE_INT8, false}, decode_iq4_xs},
     [24] = {.name = "I8"},
     [25] = {.name = "I16"},
-    [26] = {.name = "I32"},
+    [26] = {"I32", 1, 4, .dtype = DTYPE_AUTO}, /* for tables of experts' numbers */
     [27] = {.name = "I64"},
     [28] = {.name = "F64"},
     [29] = {.name = "IQ1_M"},
@@ -196,7 +196,7 @@ bool ggml_set_type(StoredTensor *tensor, uint32_t number, uint64_t *bytes, Error
     if (!type || !type->name)
         return error_input(err, "%s in %s has the unknown type %" PRIu32 "; " READ_TYPES " are read",
                            name.text, tensor->path, number);
-    if (type->dtype == DTYPE_AUTO)
+    if (type->block_weights == 0)
         return error_input(err, "%s in %s has the type %s, which is not supported; " READ_TYPES " are",
                            name.text, tensor->path, type->name);
     int last = tensor->dimensions - 1;

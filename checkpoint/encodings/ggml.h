@@ -10,8 +10,8 @@ enum { GGML_MAX_BLOCK = 256 };
 typedef struct GgmlType GgmlType;
 struct GgmlType {
     const char *name;
-    int block_weights, block_bytes;
-    Dtype dtype; /* DTYPE_AUTO for a type that is not read */
+    int block_weights, block_bytes; /* 0 for a type that is not read */
+    Dtype dtype;
     FineForm fine;
     /* Gives a block's codes and its fine groups' scales, as fine.h defines them. NULL for floats. */
     void (*decode)(const uint8_t *block, int8_t *codes, FineScale *scales);

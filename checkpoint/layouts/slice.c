@@ -23,8 +23,7 @@ static const Fusion *find_fusion(const Model *model, Part part) {
     return NULL;
 }
 
-static RowRuns fused_runs(const Model *model, TensorId tensor) {
-    const Fusion *fusion = find_fusion(model, tensor.part);
+static RowRuns fused_runs(const Model *model, TensorId tensor, const Fusion *fusion) {
     const Layer *layer = &model->layers[tensor.layer];
     int shares = fusion->by == FUSED_BY_HEAD      ? layer->heads
                  : fusion->by == FUSED_BY_KV_HEAD ? layer->kv_heads
@@ -55,10 +54,14 @@ RowOrder slice_family_order(const Model *model, Part part) {
 }
 
 RowRuns slice_runs(const Model *model, TensorId tensor, RowOrder order, int rows) {
+    static const Fusion RECURRENT_QKV = {
+        FUSED_WHOLE, 3, {PART_RECURRENT_QUERY, PART_RECURRENT_KEY, PART_RECURRENT_VALUE}};
     Part part = tensor.part;
     bool is_up = part == PART_UP || part == PART_EXPERT_UP;
     if (order == ROWS_FUSED)
-        return fused_runs(model, tensor);
+        return fused_runs(model, tensor, find_fusion(model, part));
+    if (order == ROWS_RECURRENT_QKV)
+        return fused_runs(model, tensor, &RECURRENT_QKV);
     if (order == ROWS_GATE_UP)
         return (RowRuns){2 * (int64_t)rows, is_up ? rows : 0, rows, 0, 1};
     if (order == ROWS_GATE_UP_INTERLEAVED)
@@ -142,33 +145,40 @@ static Codes describe_blocks(const StoredTensor *stored, int64_t first, int64_t 
     return codes;
 }
 
-bool slice_place(Index *index, const Model *model, TensorId tensor, const Slice *slice, Error *err) {
+Piece slice_piece(const Model *model, TensorId tensor, const Slice *slice, int64_t row) {
     Piece piece = slice->piece;
-    Range rows = range_overlap(piece.rect.rows, model_rect(model, tensor).rows);
-    RowRuns runs = slice_runs(model, tensor, slice->order, piece.rect.rows.count);
     bool vector = tensor_is_vector(tensor), transposed = slice->transposed && !vector;
-    bool pairs = slice->order == ROWS_ADJACENT_PAIRS;
     const int64_t *strides = piece.stored->strides + slice->stacked;
     int64_t stride = strides[transposed],
             start = slice->stacked ? tensor.expert * piece.stored->strides[0] : 0;
-    int length = pairs ? model->layers[tensor.layer].head_size / 2 : (int)runs.length;
     if (tensor.part == PART_ROUTER_TABLE)
         piece.id_count = model->layers[tensor.layer].experts;
     if (piece.stored->blocks)
         piece.codes = describe_blocks(piece.stored, start, stride);
-    piece.codes.row_step = pairs ? 2 : (int)runs.step;
-    if (piece.codes.dtype && !piece.codes.fine.type && piece.codes.row_step > 1)
-        return error_input(err,
-                           "%s in %s has the rows of several matrices in turn, which is not supported in %s",
-                           piece.stored->name, piece.stored->path, dtype_name(piece.codes.dtype));
+    piece.codes.row_step = slice->order == ROWS_ADJACENT_PAIRS
+                               ? 2
+                               : (int)slice_runs(model, tensor, slice->order, piece.rect.rows.count).step;
     piece.row_stride = stride * piece.codes.row_step;
     piece.column_stride = vector ? 1 : strides[is_convolution(tensor, slice) ? 2 : !transposed];
+    piece.first = start + row * stride;
+    piece.codes.first_row = (int)row;
+    return piece;
+}
+
+bool slice_place(Index *index, const Model *model, TensorId tensor, const Slice *slice, Error *err) {
+    Range rows = range_overlap(slice->piece.rect.rows, model_rect(model, tensor).rows);
+    RowRuns runs = slice_runs(model, tensor, slice->order, slice->piece.rect.rows.count);
+    bool pairs = slice->order == ROWS_ADJACENT_PAIRS;
+    int length = pairs ? model->layers[tensor.layer].head_size / 2 : (int)runs.length;
     for (int run = 0, done = 0; done < rows.count; run++, done += length) {
         int64_t row = pairs ? run / 2 * model->layers[tensor.layer].head_size + run % 2
                             : runs.first + run * runs.period;
+        Piece piece = slice_piece(model, tensor, slice, row);
         piece.rect.rows = (Range){rows.begin + done, MIN(length, rows.count - done)};
-        piece.first = start + row * stride;
-        piece.codes.first_row = (int)row;
+        if (piece.codes.dtype && !piece.codes.fine.type && piece.codes.row_step > 1)
+            return error_input(
+                err, "%s in %s has the rows of several matrices in turn, which is not supported in %s",
+                piece.stored->name, piece.stored->path, dtype_name(piece.codes.dtype));
         if (!index_add(index, model, tensor, &piece, err))
             return false;
     }

@@ -10,6 +10,7 @@ typedef enum {
     ROWS_GATE_UP,             /* [gate, up][row] */
     ROWS_GATE_UP_INTERLEAVED, /* [row][gate, up] */
     ROWS_FUSED,               /* as one of the family's Fusions says */
+    ROWS_RECURRENT_QKV,       /* [q, k, v][head][channel], of a recurrent mixer */
     ROWS_QKV_STACKED,         /* [q, k, v][head][channel] */
     ROWS_QKV_GROUPED,         /* [KV head][its q heads, k, v][channel] */
     ROWS_QKV_INTERLEAVED,     /* [head][channel][q, k, v] */
@@ -46,6 +47,9 @@ bool slice_add(Index *index, const Model *model, TensorId tensor, const Slice *s
 
 /* The same without the check, for codes that have had their own. */
 bool slice_place(Index *index, const Model *model, TensorId tensor, const Slice *slice, Error *err);
+
+/* The piece that would begin at stored row `row`, for a layout that places the rows itself. */
+Piece slice_piece(const Model *model, TensorId tensor, const Slice *slice, int64_t row);
 
 /* The check alone. */
 bool slice_check(const Model *model, TensorId tensor, const Slice *slice, Error *err);

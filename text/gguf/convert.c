@@ -116,12 +116,32 @@ static bool read_template(const GgufFile *file, const char *key, Bytes *out, Err
     return false;
 }
 
+/* Only the model's type is wanted from a config, and only where a chat format is supplied for it. */
+static bool make_model_config(const GgufFile *file, Bytes *out, Error *err) {
+    Bytes text = {0};
+    if (!gguf_string(file, "general.architecture", &text, err))
+        return false;
+    Span architecture = {text.data, text.size};
+    const char *type = span_equals(architecture, span_of("deepseek32"))  ? "deepseek_v32"
+                       : span_equals(architecture, span_of("deepseek4")) ? "deepseek_v4"
+                                                                         : NULL;
+    free(text.data);
+    if (!type)
+        return true;
+    json_t *config = json_pack("{ss}", "model_type", type);
+    bool ok = dump(config, JSON_COMPACT, out, err);
+    json_decref(config);
+    return ok;
+}
+
 bool gguf_convert_text(const GgufFile *file, const char *name, Bytes *out, Error *err) {
     *out = (Bytes){0};
     if (strcmp(name, "tokenizer.json") == 0)
         return make_tokenizer(file, out, err);
     if (strcmp(name, "tokenizer_config.json") == 0)
         return make_config(file, out, err);
+    if (strcmp(name, "config.json") == 0)
+        return make_model_config(file, out, err);
     if (strcmp(name, "generation_config.json") == 0)
         return make_generation_config(file, out, err);
     if (strcmp(name, "chat_template.jinja") == 0)

@@ -1,31 +1,16 @@
 #include "checkpoint/layouts/gguf/architectures.h"
 
+#include "checkpoint/layouts/gguf/deepseek.h"
+#include "checkpoint/layouts/gguf/hybrids.h"
 #include "checkpoint/layouts/gguf/rope.h"
+#include "checkpoint/layouts/gguf/sizes.h"
 #include "gguf/values.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define SET(name, value) translation_set(t, t->config, name, value)
-#define COPY(key, name) translation_copy(t, key, t->config, name)
-#define COPY_FLAG(key, name) translation_copy_flag(t, key, t->config, name)
-
 /* ---- What several share ---- */
-
-static double head_size(Translation *t) {
-    double heads = translation_number(t, "attention.head_count", 1);
-    return translation_number(t, "attention.key_length",
-                              translation_number(t, "embedding_length", 0) / MAX(heads, 1));
-}
-
-static void add_rotary_attention(Translation *t) {
-    COPY("attention.head_count_kv", "num_key_value_heads");
-    if (!json_member(t->config, "num_key_value_heads"))
-        COPY("attention.head_count", "num_key_value_heads");
-    SET("head_dim", translation_json(head_size(t)));
-    SET("rope_parameters", gguf_rope_parameters(t, head_size(t)));
-}
 
 /* Gives whether there is one. */
 static bool add_window(Translation *t) {
@@ -51,44 +36,28 @@ static void add_layer_types(Translation *t, int usual_period) {
     SET("layer_types", types);
 }
 
-/* `width` is the family's name for that of an expert. */
-static void add_experts(Translation *t, const char *width) {
-    enum { SOFTMAX = 1, SIGMOID = 2 };
-    translation_need(t, "expert_count");
-    translation_need(t, "expert_used_count");
-    COPY("expert_count", "num_local_experts");
-    COPY("expert_used_count", "num_experts_per_tok");
-    COPY("expert_feed_forward_length", width);
-    double scoring = translation_number(t, "expert_gating_func", 0);
-    if (scoring == SOFTMAX || scoring == SIGMOID)
-        SET("scoring_func", json_string(scoring == SOFTMAX ? "softmax" : "sigmoid"));
-    else if (scoring != 0)
-        translation_fail(t, "the key %s.expert_gating_func is %g; 1 (softmax) and 2 (sigmoid) are supported",
-                         t->architecture, scoring);
-}
-
 /* ---- Each architecture ---- */
 
 /* Only the keys tell Llama, Mistral and Mixtral apart. */
 static void translate_llama(Translation *t) {
-    add_rotary_attention(t);
+    gguf_add_rotary_attention(t);
     translation_key(t, "rope.scaling.finetuned"); /* it says only how the model was trained */
     if (add_window(t))
         SET("model_type", json_string("mistral"));
     if (translation_number(t, "expert_count", 0) != 0) {
         SET("model_type", json_string("mixtral"));
-        add_experts(t, "intermediate_size");
+        gguf_add_experts(t, "intermediate_size");
     }
 }
 
 static void translate_qwen3_moe(Translation *t) {
-    add_rotary_attention(t);
-    add_experts(t, "moe_intermediate_size");
+    gguf_add_rotary_attention(t);
+    gguf_add_experts(t, "moe_intermediate_size");
     SET("norm_topk_prob", json_boolean(translation_number(t, "expert_weights_norm", 1) != 0));
 }
 
 static void add_granite(Translation *t) {
-    add_rotary_attention(t);
+    gguf_add_rotary_attention(t);
     translation_need(t, "attention.scale");
     COPY("attention.scale", "attention_multiplier");
     COPY("embedding_scale", "embedding_multiplier");
@@ -108,37 +77,33 @@ static void translate_granite(Translation *t) {
 
 static void translate_granite_moe(Translation *t) {
     add_granite(t);
-    add_experts(t, "intermediate_size");
+    gguf_add_experts(t, "intermediate_size");
 }
 
 static void translate_glm4_moe(Translation *t) {
-    add_rotary_attention(t);
-    add_experts(t, "moe_intermediate_size");
+    gguf_add_rotary_attention(t);
+    gguf_add_experts(t, "moe_intermediate_size");
     SET("use_qk_norm", json_boolean(translation_has_tensor(t, 0, "attn_q_norm.weight")));
-    COPY("expert_shared_count", "n_shared_experts");
     COPY("leading_dense_block_count", "first_k_dense_replace");
-    COPY("expert_group_count", "n_group");
-    COPY("expert_group_used_count", "topk_group");
-    COPY("expert_weights_scale", "routed_scaling_factor");
-    COPY_FLAG("expert_weights_norm", "norm_topk_prob");
+    gguf_add_routing(t);
 }
 
 static void translate_minimax_m2(Translation *t) {
-    add_rotary_attention(t);
-    add_experts(t, "intermediate_size");
+    gguf_add_rotary_attention(t);
+    gguf_add_experts(t, "intermediate_size");
 }
 
 /* Files from before the key yarn_truncate lack it, but no gpt-oss truncates. */
 static void translate_gpt_oss(Translation *t) {
-    add_rotary_attention(t);
+    gguf_add_rotary_attention(t);
     translation_set(t, json_member(t->config, "rope_parameters"), "truncate",
                     json_boolean(translation_number(t, "rope.scaling.yarn_truncate", 0) != 0));
     add_layer_types(t, 2);
-    add_experts(t, "intermediate_size");
+    gguf_add_experts(t, "intermediate_size");
 }
 
 static void translate_phi3(Translation *t) {
-    add_rotary_attention(t);
+    gguf_add_rotary_attention(t);
     add_window(t);
 }
 
@@ -157,11 +122,12 @@ static void add_gemma(Translation *t, json_t *full) {
  * take it from the size of a head. */
 static void translate_gemma3(Translation *t) {
     enum { LAYERS_OF_27B = 62 };
-    add_rotary_attention(t);
+    gguf_add_rotary_attention(t);
     add_gemma(t, json_incref(json_member(t->config, "rope_parameters")));
     double even_share =
         translation_number(t, "embedding_length", 0) / translation_number(t, "attention.head_count", 1);
-    SET("query_pre_attn_scalar", translation_json(t->layers == LAYERS_OF_27B ? even_share : head_size(t)));
+    SET("query_pre_attn_scalar",
+        translation_json(t->layers == LAYERS_OF_27B ? even_share : gguf_head_size(t)));
 }
 
 static bool layer_slides(const Translation *t, int layer) {
@@ -171,7 +137,7 @@ static bool layer_slides(const Translation *t, int layer) {
 }
 
 static void add_gemma4_heads(Translation *t) {
-    double sliding_size = translation_number(t, "attention.key_length_swa", head_size(t));
+    double sliding_size = translation_number(t, "attention.key_length_swa", gguf_head_size(t));
     if (translation_number(t, "attention.value_length_swa", sliding_size) != sliding_size ||
         translation_number(t, "rope.dimension_count_swa", sliding_size) != sliding_size)
         translation_fail(
@@ -186,7 +152,7 @@ static void add_gemma4_heads(Translation *t) {
     for (int layer = 0; layer < t->layers; layer++) {
         char number[16];
         snprintf(number, sizeof number, "%d", layer);
-        double size = layer_slides(t, layer) ? sliding_size : head_size(t);
+        double size = layer_slides(t, layer) ? sliding_size : gguf_head_size(t);
         if (size != sliding_size || kv_heads[layer] != kv_heads[0])
             translation_set(t, exceptions, number,
                             json_pack("{s:o, s:o}", "head_dim", translation_json(size), "num_key_value_heads",
@@ -197,7 +163,7 @@ static void add_gemma4_heads(Translation *t) {
 
 static void translate_gemma4(Translation *t) {
     int last = t->layers - 1;
-    add_gemma(t, gguf_rope_proportional(t, head_size(t)));
+    add_gemma(t, gguf_rope_proportional(t, gguf_head_size(t)));
     if (layer_slides(t, last))
         translation_fail(
             t, "%s.attention.sliding_window_pattern gives the last layer a window, which is not supported",
@@ -208,16 +174,17 @@ static void translate_gemma4(Translation *t) {
     SET("hidden_size_per_layer_input", json_integer(0));
     if (translation_number(t, "expert_count", 0) != 0) {
         SET("enable_moe_block", json_true());
-        add_experts(t, "moe_intermediate_size");
+        gguf_add_experts(t, "moe_intermediate_size");
     }
 }
 
 static void translate_gpt_neox(Translation *t) {
-    add_rotary_attention(t);
+    gguf_add_rotary_attention(t);
     COPY_FLAG("use_parallel_residual", "use_parallel_residual");
 }
 
 static void translate_gpt2(Translation *t) {
+    gguf_head_size(t); /* which the family works out for itself */
     COPY("attention.head_count_kv", "num_key_value_heads");
 }
 
@@ -229,11 +196,25 @@ static void translate_bloom(Translation *t) {
 }
 
 #define NORM_AFTER_ATTENTION [PART_MLP_NORM] = {"post_attention_norm", ROWS_PLAIN}
+#define GATED_ATTENTION NORM_AFTER_ATTENTION, [PART_QUERY] = {"attn_q", ROWS_FUSED}
+#define NEMOTRON_NAMES                                                                              \
+    [PART_MLP_NORM] = {"attn_norm", ROWS_PLAIN}, [PART_RECURRENT_QUERY] = {"ssm_in", ROWS_FUSED},   \
+    [PART_RECURRENT_KEY] = {"ssm_in", ROWS_FUSED}, [PART_RECURRENT_VALUE] = {"ssm_in", ROWS_FUSED}, \
+    [PART_RECURRENT_GATE] = {"ssm_in", ROWS_FUSED}, [PART_RECURRENT_STEP] = {"ssm_in", ROWS_FUSED}
 
 static const GgufArchitecture ARCHITECTURES[] = {
     {"bloom", "bloom", .translate = translate_bloom},
+    {"deepseek2", "deepseek_v3", .translate = gguf_translate_deepseek_v3},
+    {"deepseek32", "deepseek_v32", .translate = gguf_translate_deepseek_v32},
+    {"deepseek4", "deepseek_v4", gguf_translate_deepseek_v4, .reads_mlp_width = true,
+     .names = {[PART_LATENT_DOWN] = {"attn_kv", ROWS_PLAIN},
+               [PART_VALUE_UP] = {"attn_output_a", ROWS_PLAIN},
+               [PART_LATENT_OUTPUT] = {"attn_output_b", ROWS_PLAIN},
+               [PART_INDEX_KEY] = {"indexer_compressor_kv", ROWS_PLAIN},
+               [PART_INDEX_NORM] = {"indexer_compressor_norm", ROWS_PLAIN}}},
     {"gemma3", "gemma3_text", translate_gemma3, .norms_have_one = true},
     {"gemma4", "gemma4_text", .translate = translate_gemma4},
+    {"glm-dsa", "glm_moe_dsa", .translate = gguf_translate_glm_dsa},
     {"glm4moe", "glm4_moe", translate_glm4_moe, .names = {NORM_AFTER_ATTENTION}},
     {"gpt-oss", "gpt_oss", translate_gpt_oss, .names = {NORM_AFTER_ATTENTION}},
     {"gpt2", "gpt2", .translate = translate_gpt2},
@@ -243,11 +224,23 @@ static const GgufArchitecture ARCHITECTURES[] = {
     {"llama", "llama", translate_llama, .pairs_rows = true},
     {"minimax-m2", "minimax_m2", .translate = translate_minimax_m2},
     {"mistral3", "mistral", translate_llama, .pairs_rows = true},
+    /* Their Q and K are stored in pairs too. Nothing rotates, so the order of the channels does not matter.
+     */
+    {"nemotron_h", "nemotron_h", gguf_translate_nemotron, .reads_mlp_width = true, .names = {NEMOTRON_NAMES}},
+    {"nemotron_h_moe", "nemotron_h", gguf_translate_nemotron, .reads_mlp_width = true,
+     .names = {NEMOTRON_NAMES}},
     {"phi3", "phi3", translate_phi3,
      .names = {[PART_GATE] = {"ffn_up", ROWS_GATE_UP}, [PART_UP] = {"ffn_up", ROWS_GATE_UP}}},
-    {"qwen2", "qwen2", .translate = add_rotary_attention},
-    {"qwen3", "qwen3", .translate = add_rotary_attention},
+    {"qwen2", "qwen2", .translate = gguf_add_rotary_attention},
+    {"qwen3", "qwen3", .translate = gguf_add_rotary_attention},
+    {"qwen35", "qwen3_5_text", gguf_translate_qwen3_5, .norms_have_one = true, .tiles_heads = true,
+     .names = {GATED_ATTENTION}},
+    {"qwen35moe", "qwen3_5_moe_text", gguf_translate_qwen3_5_moe, .reads_mlp_width = true,
+     .norms_have_one = true, .tiles_heads = true, .names = {GATED_ATTENTION}},
     {"qwen3moe", "qwen3_moe", .translate = translate_qwen3_moe},
+    {"qwen3next", "qwen3_next", gguf_translate_qwen3_5_moe, .reads_mlp_width = true, .norms_have_one = true,
+     .names = {GATED_ATTENTION, [PART_RECURRENT_STRENGTH] = {"ssm_ba", ROWS_FUSED},
+               [PART_RECURRENT_STEP] = {"ssm_ba", ROWS_FUSED}}},
 };
 
 static bool read_text(const GgufFile *file, const char *key, StoredText *out, Error *err) {

@@ -3,13 +3,23 @@
 #include "checkpoint/containers/gguf.h"
 #include "checkpoint/layouts/gguf/architectures.h"
 #include "checkpoint/layouts/gguf/end_tokens.h"
+#include "checkpoint/layouts/gguf/sizes.h"
 
 #include <math.h>
+
+/* Some files of DeepSeek V4 claim a prediction layer that they neither hold nor count among their blocks. */
+static double count_predicting(Translation *t, double stored) {
+    double claimed = translation_number(t, "nextn_predict_layers", 0);
+    int first = (int)MIN(MAX(stored - claimed, 0), MODEL_MAX_LAYERS);
+    bool is_ordinary = translation_has_tensor(t, first, "ffn_norm.weight") &&
+                       !translation_has_tensor(t, first, "nextn.eh_proj.weight");
+    return is_ordinary ? 0 : claimed;
+}
 
 static void add_layers(Translation *t) {
     translation_need(t, "block_count");
     double stored = translation_number(t, "block_count", 1);
-    double predicting = translation_number(t, "nextn_predict_layers", 0), run = stored - predicting;
+    double predicting = count_predicting(t, stored), run = stored - predicting;
     if (run < 1 || run > MODEL_MAX_LAYERS || run != floor(run))
         translation_fail(t, "the key %s.block_count must leave from 1 to %d layers to run", t->architecture,
                          MODEL_MAX_LAYERS);
@@ -18,22 +28,12 @@ static void add_layers(Translation *t) {
     translation_set(t, t->config, "num_nextn_predict_layers", translation_json(predicting));
 }
 
-static void add_sizes(Translation *t) {
-    static const struct {
-        const char *key, *name;
-    } SIZES[] = {{"context_length", "max_position_embeddings"},
-                 {"embedding_length", "hidden_size"},
-                 {"feed_forward_length", "intermediate_size"},
-                 {"attention.head_count", "num_attention_heads"}};
-    for (size_t i = 0; i < COUNT_OF(SIZES); i++) {
-        translation_need(t, SIZES[i].key);
-        translation_copy(t, SIZES[i].key, t->config, SIZES[i].name);
-    }
-    double key_size = translation_number(t, "attention.key_length", 0);
-    if (key_size != 0 && translation_number(t, "attention.value_length", key_size) != key_size)
-        translation_fail(t,
-                         "the key %s.attention.value_length differs from key_length, which is not supported",
-                         t->architecture);
+static void add_sizes(Translation *t, const GgufArchitecture *architecture) {
+    NEED("context_length", "max_position_embeddings");
+    NEED("embedding_length", "hidden_size");
+    if (!architecture->reads_mlp_width)
+        NEED("feed_forward_length", "intermediate_size");
+    NEED("attention.head_count", "num_attention_heads");
     if (!translation_key(t, "attention.layer_norm_epsilon"))
         translation_need(t, "attention.layer_norm_rms_epsilon");
     translation_copy(t, "attention.layer_norm_rms_epsilon", t->config, "rms_norm_eps");
@@ -51,9 +51,11 @@ static void add_what_tensors_show(Translation *t) {
     translation_set(t, t->config, "tie_word_embeddings",
                     json_boolean(!store_find(t->store, "output.weight")));
     translation_set(t, t->config, "attention_bias",
-                    json_boolean(translation_has_tensor(t, 0, "attn_q.bias") ||
-                                 translation_has_tensor(t, 0, "attn_qkv.bias")));
-    translation_set(t, t->config, "mlp_bias", json_boolean(translation_has_tensor(t, 0, "ffn_down.bias")));
+                    json_boolean(translation_any_layer_has(t, "attn_q.bias") ||
+                                 translation_any_layer_has(t, "attn_qkv.bias")));
+    translation_set(t, t->config, "mlp_bias",
+                    json_boolean(translation_any_layer_has(t, "ffn_down.bias") ||
+                                 translation_any_layer_has(t, "ffn_down_shexp.bias")));
 }
 
 static json_t *translate(const GgufFile *file, const Store *store, Error *err) {
@@ -68,7 +70,7 @@ static json_t *translate(const GgufFile *file, const Store *store, Error *err) {
                      .ok = true};
     translation_set(&t, t.config, "model_type", json_string(architecture->model_type));
     add_layers(&t);
-    add_sizes(&t);
+    add_sizes(&t, architecture);
     add_what_tensors_show(&t);
     architecture->translate(&t);
     translation_refuse_unread(&t);

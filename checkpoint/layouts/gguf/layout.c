@@ -4,6 +4,7 @@
 #include "checkpoint/containers/gguf.h"
 #include "checkpoint/layouts/gguf/config.h"
 #include "checkpoint/layouts/gguf/names.h"
+#include "checkpoint/layouts/gguf/rearranged.h"
 #include "checkpoint/layouts/gguf/rope.h"
 #include "checkpoint/surplus.h"
 #include "gguf/find.h"
@@ -21,15 +22,24 @@ typedef struct {
     Error *err;
 } Indexer;
 
-/* No RowOrder is both stacked and in pairs, so such a tensor enters the store again as its three parts. */
+/* The rows that a part would have in a tensor of its own. Queries include their gates. */
+static int64_t rows_apart(const Indexer *indexer, TensorId tensor, Part part) {
+    tensor.part = part;
+    RowOrder order = gguf_part_name(indexer->architecture, part, 0).order;
+    return slice_runs(indexer->model, tensor, order, model_rect(indexer->model, tensor).rows.count).stored;
+}
+
+/* No RowOrder is both stacked and in pairs or with gates, so such a tensor enters the store again as its
+ * three parts. */
 static bool split_fused(const Indexer *indexer, TensorId tensor) {
     Store *store = &indexer->index->store;
+    if (!model_has(indexer->model, tensor))
+        return true;
     const StoredTensor *fused = store_take(store, 0, gguf_tensor_name(tensor, "attn_qkv").text);
     if (!fused)
         return true;
-    Rect queries = model_rect(indexer->model, tensor);
-    int64_t shape[] = {slice_runs(indexer->model, tensor, ROWS_QKV_STACKED, queries.rows.count).stored,
-                       queries.columns.count};
+    int64_t shape[] = {rows_apart(indexer, tensor, PART_QUERY) + 2 * rows_apart(indexer, tensor, PART_KEY),
+                       model_rect(indexer->model, tensor).columns.count};
     if (!slice_check_shape(fused, shape, tensor.bias ? 1 : 2, CONFIG, indexer->err))
         return false;
     StoredTensor part = *fused;
@@ -38,7 +48,7 @@ static bool split_fused(const Indexer *indexer, TensorId tensor) {
         StoredText name =
             gguf_tensor_name(tensor, gguf_part_name(indexer->architecture, tensor.part, 0).name);
         part.name = name.text;
-        part.shape[0] = model_rect(indexer->model, tensor).rows.count;
+        part.shape[0] = rows_apart(indexer, tensor, tensor.part);
         if (!store_add(store, &part, indexer->err))
             return false;
         part.offset += (uint64_t)(part.shape[0] * part.strides[0]) * part.element_size;
@@ -47,6 +57,8 @@ static bool split_fused(const Indexer *indexer, TensorId tensor) {
 }
 
 static bool split_all_fused(const Indexer *indexer) {
+    if (!indexer->architecture->pairs_rows && !(indexer->model->parts & PART_BIT(PART_ATTENTION_GATE)))
+        return true;
     for (int layer = 0; layer < indexer->model->layer_count; layer++)
         if (!split_fused(indexer, (TensorId){.part = PART_QUERY, .layer = layer}) ||
             !split_fused(indexer, (TensorId){.part = PART_QUERY, .layer = layer, .bias = true}))
@@ -60,6 +72,8 @@ static bool find_tensor(const Indexer *indexer, TensorId tensor, Slice *slice) {
     Part part = is_key ? PART_KEY : tensor.part;
     GgufName name;
     for (int i = 0; (name = gguf_part_name(architecture, part, i)).name; i++) {
+        if (name.order == ROWS_FUSED && slice_family_order(indexer->model, part) != ROWS_FUSED)
+            continue;
         slice->piece.stored = store_take(&indexer->index->store, 0, gguf_tensor_name(tensor, name.name).text);
         bool in_pairs = architecture->pairs_rows && (part == PART_QUERY || part == PART_KEY);
         slice->order = in_pairs ? ROWS_ADJACENT_PAIRS : name.order;
@@ -89,7 +103,9 @@ static bool add_tensor(const Indexer *indexer, TensorId tensor) {
         return error_input(indexer->err, "%s in %s has the type %s; a vector must be F32, F16 or BF16",
                            stored->name, stored->path, stored->type_name);
     slice.piece.has_one_added = indexer->architecture->norms_have_one && PARTS[tensor.part].role == ROLE_NORM;
-    return slice_add(indexer->index, indexer->model, tensor, &slice, indexer->err);
+    slice.piece.is_negated_exp = tensor.part == PART_LOG_RATES;
+    return gguf_add_slice(indexer->index, indexer->model, indexer->architecture, tensor, &slice,
+                          indexer->err);
 }
 
 /* A file holds the text model alone, so only the layers that predict further tokens may be left over. */
@@ -116,7 +132,7 @@ static bool index_files(const char *given, Model *model, Index *index, Error *er
         return false;
     Indexer indexer = {path.text, gguf_architecture(&file, err), model, index, err};
     gguf_close(&file);
-    if (!indexer.architecture || (indexer.architecture->pairs_rows && !split_all_fused(&indexer)))
+    if (!indexer.architecture || !split_all_fused(&indexer))
         return false;
     for (int slot = 0; slot < model_tensor_slots(model); slot++) {
         TensorId tensor = model_slot_tensor(model, slot);

@@ -14,7 +14,8 @@ typedef struct {
 static Factors read_factors(Translation *t, const char *name) {
     Factors factors = {0};
     const StoredTensor *stored = store_find(t->store, name);
-    if (!stored || stored->blocks || stored->dimensions != 1 || stored->shape[0] > ROPE_MAX_PAIRS) {
+    if (!stored || stored->dtype == DTYPE_AUTO || stored->blocks || stored->dimensions != 1 ||
+        stored->shape[0] > ROPE_MAX_PAIRS) {
         translation_fail(t, "the tensor %s must hold a float for each pair of channels", name);
         return factors;
     }

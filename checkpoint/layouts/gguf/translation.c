@@ -101,6 +101,13 @@ bool translation_has_tensor(const Translation *t, int layer, const char *name) {
     return store_find(t->store, whole);
 }
 
+bool translation_any_layer_has(const Translation *t, const char *name) {
+    for (int layer = 0; layer < t->layers; layer++)
+        if (translation_has_tensor(t, layer, name))
+            return true;
+    return false;
+}
+
 static bool is_neutral(const char *key, double value) {
     bool listed = false;
     for (size_t i = 0; i < COUNT_OF(NEUTRAL); i++) {

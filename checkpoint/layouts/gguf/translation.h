@@ -47,6 +47,7 @@ void translation_copy_flag(Translation *t, const char *key, json_t *object, cons
 
 /* Whether a layer has a tensor such as "attn_q.bias". */
 bool translation_has_tensor(const Translation *t, int layer, const char *name);
+bool translation_any_layer_has(const Translation *t, const char *name);
 
 /* Refuses a key of the architecture that nothing has read, unless its value asks for nothing. */
 void translation_refuse_unread(Translation *t);
