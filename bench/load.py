@@ -4,6 +4,7 @@
   mistral  a Mistral-7B shape in bf16 loads as int8 and answers within 9 GiB
   cache    a narrow model, where the KV cache and the work count for much
   bloom    a BLOOM-176B layer in DeepSpeed's int8 gives the same answer on 16 ranks as on 1
+  deepseek, qwen  the layers that bench/published_models.py writes there do so too, as they are stored
   torch    a torch file over 4 GiB gives the same answer as safetensors files
   reshard  ten of its layers are saved as int8, and the memory that takes
   speed    loading 4.5 GiB as stored, beside plain reading of the same files
@@ -45,15 +46,20 @@ class Bench:
             sys.exit(f"failed: {' '.join(command)}")
         return printed, usage.ru_maxrss * 1024
 
-    def answer(self, name: str | Path, *flags: object, tokens: int = 32) -> Any:
-        """Fills a KV cache of `tokens`, and prints the largest rank's memory beside the plan's."""
+    def answer(self, name: str | Path, *flags: object, tokens: int = 32, scores: bool = False) -> Any:
+        """Fills a KV cache of `tokens`, and prints the largest rank's memory beside the plan's.
+
+        The plan allows for scoring a prompt, whose logits take much room with a large vocabulary."""
         settings = [self.models / name, *flags, "--device", "cpu", "--json"]
         settings += ["--kv-tokens", tokens, "--max-batch-tokens", min(tokens, 512)]
         ranks = json.loads(self.call("plan", *settings)[0])["ranks"]
-        planned = max(rank["weight_bytes"] + rank["kv_bytes"] + rank["work_bytes"] for rank in ranks)
+        planned = max(
+            sum(rank.get(f"{use}_bytes", 0) for use in ("weight", "kv", "state", "work")) for rank in ranks
+        )
         weights = max(rank["weight_bytes"] for rank in ranks)
         prompt = ",".join(str(3 + i % 400) for i in range(tokens - 4))
-        printed, peak = self.call("run", *settings, "--prompt-ids", prompt, "--max-tokens", 4, "--ignore-eos")
+        request = ["--prompt-ids", prompt, "--max-tokens", 4, "--ignore-eos", *["--prompt-logprobs"] * scores]
+        printed, peak = self.call("run", *settings, *request)
         print(
             f"{name} {' '.join(map(str, flags))}: weights {weights / MIB:.0f} MiB, "
             f"planned {planned / MIB:.0f} MiB, peak {peak / MIB:.0f} MiB ({peak / planned - 1:+.1%})",
@@ -69,6 +75,17 @@ class Bench:
 
     def bloom(self) -> None:
         require_same(self.answer("bloom-layer", "-n", 16), self.answer("bloom-layer", "-n", 1))
+
+    def published(self, name: str) -> None:
+        """With one request, whose recurrent state is all that the plan then counts."""
+        answers = [self.answer(name, "-n", ranks, "--max-requests", 1, tokens=128, scores=True) for ranks in (16, 1)]
+        require_same(*answers)
+
+    def deepseek(self) -> None:
+        self.published("deepseek")
+
+    def qwen(self) -> None:
+        self.published("qwen")
 
     def torch(self) -> None:
         size = (self.models / "short-torch" / "pytorch_model.bin").stat().st_size
@@ -156,7 +173,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", type=Path)
     parser.add_argument(
-        "cases", nargs="+", choices=["mistral", "cache", "bloom", "torch", "reshard", "speed"]
+        "cases",
+        nargs="+",
+        choices=["mistral", "cache", "bloom", "deepseek", "qwen", "torch", "reshard", "speed"],
     )
     parser.add_argument(
         "--programs", type=Path, default=Path(__file__).resolve().parents[1] / "build" / "bin"

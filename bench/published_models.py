@@ -130,7 +130,7 @@ def mlp_matrices(hidden: int, width: int) -> dict[str, tuple[int, int]]:
 
 
 def ends(base: str, vocabulary: int, hidden: int, embedding_spread: float) -> Tensors:
-    """With a small embedding the layers' outputs would swamp the token, and all rows choose the same experts."""
+    """The layers' outputs would swamp a small embedding, and all rows would choose the same experts."""
     return {
         f"{base}embed_tokens.weight": Tensor((vocabulary, hidden), spread=embedding_spread),
         f"{base}norm.weight": Tensor((hidden,), constant=1),
