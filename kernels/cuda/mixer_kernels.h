@@ -50,8 +50,8 @@ typedef struct {
     RotaryPairing pairing;
     bool backwards;
     Entries cache;
-} Placing;
-cudaError_t launch_place(const Queue *, StepView, int rows, const Placing *);
+} HeadPlacing;
+cudaError_t launch_place(const Queue *, StepView, int rows, const HeadPlacing *);
 
 /* Copies the first `size` columns of each head, and fills the rest of the output's step with zeros. */
 cudaError_t launch_align_heads(const Queue *, int rows, int heads, int size, Heads input, Heads output);

@@ -51,20 +51,20 @@ static bool recur(Backend *backend, const RecurOp *op, Error *err) {
 
 static bool place(Backend *backend, const PlaceOp *op, Error *err) {
     Cuda *cuda = (Cuda *)backend;
-    Placing work = {.heads = op->heads,
-                    .size = op->size,
-                    .normed = op->normed,
-                    .input = heads_of(cuda, op->input),
-                    .output = heads_of(cuda, op->output),
-                    .norm = op->norm,
-                    .weight = cuda_rows(cuda, op->weight),
-                    .bias = cuda_rows(cuda, op->bias),
-                    .angles = cuda_rows(cuda, op->angles),
-                    .epsilon = op->epsilon,
-                    .first_rotated = op->first_rotated,
-                    .pairing = op->pairing,
-                    .backwards = op->backwards,
-                    .cache = entries_of(cuda, op->cache)};
+    HeadPlacing work = {.heads = op->heads,
+                        .size = op->size,
+                        .normed = op->normed,
+                        .input = heads_of(cuda, op->input),
+                        .output = heads_of(cuda, op->output),
+                        .norm = op->norm,
+                        .weight = cuda_rows(cuda, op->weight),
+                        .bias = cuda_rows(cuda, op->bias),
+                        .angles = cuda_rows(cuda, op->angles),
+                        .epsilon = op->epsilon,
+                        .first_rotated = op->first_rotated,
+                        .pairing = op->pairing,
+                        .backwards = op->backwards,
+                        .cache = entries_of(cuda, op->cache)};
     return op->rows == 0 || op->heads == 0 || op->size == 0 ||
            LAUNCH("placing heads", launch_place, cuda->view, op->rows, &work);
 }

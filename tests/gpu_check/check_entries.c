@@ -66,6 +66,7 @@ static void run_place(Rig *rig, const void *sizes) {
     const PlaceCase *own = sizes;
     PlaceOp op = own->op;
     int step = op.size + GAP, columns = own->first + op.heads * step;
+    rig->has_windows = true;
     rig_prepare(rig, ROWS, SEQUENCES, 36, 0);
     op.rows = ROWS;
     op.input = (HeadColumns){rig_noise(rig, own->input, ROWS + 1, columns, 1), own->first, step};
@@ -73,7 +74,7 @@ static void run_place(Rig *rig, const void *sizes) {
     op.bias = op.norm == NORM_LAYER ? rig_noise(rig, BUFFER_FLOAT, 1, op.normed, 3) : NULL;
     op.epsilon = 0.01f;
     op.angles = own->rotary ? rig_noise(rig, BUFFER_FLOAT, ROWS, own->rotary, 4) : NULL;
-    op.cache = make_entries(rig, STATE_PAGED, own->group, op.size);
+    op.cache = make_entries(rig, own->op.normed ? STATE_PAGED : STATE_WINDOWED, own->group, op.size);
     if (own->to == TO_OUTPUT)
         op.output = (HeadColumns){rig_noise(rig, BUFFER_ACTIVATION, ROWS + 1, columns, 5), 1, step + 1};
     rig_describe(rig, (Range[]){{15, 3}, {0, 1}, {34, 2}}, SEQUENCES);
@@ -105,6 +106,7 @@ static void run_compress(Rig *rig, const void *sizes) {
     enum { ROWS = 6 };
     const CompressCase *own = sizes;
     int width = own->size * (1 + own->overlaps), group = own->group;
+    rig->has_windows = true;
     rig_prepare(rig, ROWS, SEQUENCES, 5 * group + 1, 0);
     CompressOp op = {.tail = make_entries(rig, STATE_WINDOWED, 1, 2 * width),
                      .group = group,
@@ -171,6 +173,7 @@ static void describe_step(Rig *rig, const Case *own, int step) {
 }
 
 static void prepare(Rig *rig, const Case *own) {
+    rig->has_windows = true;
     rig->limits.widest_entry = own->sizes.size;
     rig_reserve(rig, 2 * own->prompt + 1, SEQUENCES, own->history + 1, 0);
     StepLimits limits = rig->limits;

@@ -76,7 +76,7 @@ void rig_reserve(Rig *rig, int rows, int sequences, int context, int vocabulary)
     rig->limits.batch = (BatchCounts){.rows = rows, .sequences = sequences, .outputs = rows};
     rig->limits.context = context;
     rig->limits.vocabulary = vocabulary;
-    rig->limits.batch.pages = rig_pages(rig);
+    rig->limits.batch.pages = rig_pages(rig) * (1 + rig->has_windows);
     rig->limits.batch.history_tokens = rig_pages(rig) * PAGE_TOKENS;
     rig->limits.batch.results = rows * (1 + MAX_TOP_LOGPROBS);
     rig->batch =
@@ -103,6 +103,11 @@ void rig_describe(Rig *rig, const Range *positions, int sequences) {
             count.rows, positions[s].count, positions[s].begin, {count.pages, count.pages}, .slot = s};
         for (int page = 0; page < CEIL_DIV(end, PAGE_TOKENS); page++)
             batch->page_tables[count.pages++] = rig_pages(rig) - 1 - page * rig->limits.batch.sequences - s;
+        if (rig->has_windows) {
+            batch->sequences[s].pages[STATE_WINDOWED] = count.pages;
+            for (int page = 0; page < CEIL_DIV(end, PAGE_TOKENS); page++)
+                batch->page_tables[count.pages++] = page * rig->limits.batch.sequences + s;
+        }
         for (int position = positions[s].begin; position < end; position++) {
             batch->saves[count.rows] = position == end - 1 ? s : NO_SLOT;
             batch->tokens[count.rows++] = (7 * position + 31 * s) % MAX(rig->limits.vocabulary, 1);

@@ -27,6 +27,7 @@ typedef struct {
     CudaFacts facts;
     Dtype dtype;
     StepLimits limits; /* set `experts` and `widest_entry` before preparing, if there are any */
+    bool has_windows;  /* set it before reserving room, to give windows their own page tables */
     Batch batch;
 } Rig;
 

@@ -84,6 +84,14 @@ def test_a_cached_prefix_brings_its_recurrent_state(tmp_path):
     assert rows == 2 * (len(case["prompt_ids"]) + NEW_TOKENS - 1) - 32  # two pages are skipped
 
 
+def test_a_shared_choice_crosses_stages():
+    """Each layer is a stage, so those without an indexer get the choice from another GPU."""
+    case = golden("glm_moe_dsa")["cases"][-1]
+    (answer,) = answers(MODELS / "glm_moe_dsa", [case], dtype="fp16", n=4, pp=4, **gpus(4))
+    assert answer["prompt_logprobs"] == approx(case["prompt_logprobs"], abs=TOLERANCE)
+    check_tokens(answer, case)
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [("bf16", 0.06), ("int8", 0.2)])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_smaller_types_stay_near(name, dtype, tolerance):

@@ -15,7 +15,7 @@ struct Moments {
     float mean, scale;
 };
 
-DEVICE Moments measure(const Placing &op, const Rows &head) {
+DEVICE Moments measure(const HeadPlacing &op, const Rows &head) {
     float mean = 0, squares = 0;
     if (op.norm == NORM_LAYER) {
         for (int c = threadIdx.x; c < op.normed; c += blockDim.x)
@@ -30,7 +30,7 @@ DEVICE Moments measure(const Placing &op, const Rows &head) {
 }
 
 /* A block takes a head. One thread has both channels of a rotated pair, so a head can stay in its place. */
-static __global__ void place(StepView step, const Placing op) {
+static __global__ void place(StepView step, const HeadPlacing op) {
     int row = blockIdx.x, pairs = op.angles.columns / 2;
     Rows input = head_of(op.input.rows, row, blockIdx.y * op.input.step), entry = {};
     Rows output = head_of(op.output.rows, row, blockIdx.y * op.output.step);
@@ -73,7 +73,7 @@ static __global__ void place(StepView step, const Placing op) {
     }
 }
 
-cudaError_t launch_place(const Queue *queue, StepView step, int rows, const Placing *op) {
+cudaError_t launch_place(const Queue *queue, StepView step, int rows, const HeadPlacing *op) {
     place<<<dim3(rows, op->heads), threads_for(CEIL_DIV(op->size, 4), THREADS), 0, queue->stream>>>(step,
                                                                                                     *op);
     return cudaGetLastError();
