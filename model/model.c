@@ -74,6 +74,8 @@ Dtype model_stored_dtype(const Model *model) {
     /* A GGUF file mixes types, and is named for its main one. llama.cpp gives that to the up matrices,
      * and more bits to some others, above all in the first layers and the last. */
     int middle = model->layer_count / 2;
+    while (middle > 0 && !model->layers[middle].mlp && !model->layers[middle].experts)
+        middle--;
     Storage up =
         model_storage(model, (TensorId){.part = layer_main_part(&model->layers[middle]), .layer = middle});
     if (up.fine.type)
