@@ -2,7 +2,7 @@
 
 #include "checkpoint/adapter/adapter.h"
 #include "checkpoint/containers/torch.h"
-#include "checkpoint/encodings/method.h"
+#include "checkpoint/encodings/claims.h"
 #include "checkpoint/encodings/rounding.h"
 #include "checkpoint/layouts/layout.h"
 #include "common/file.h"
@@ -51,7 +51,7 @@ static bool take_fingerprint(Checkpoint *checkpoint, Error *err) {
 bool checkpoint_read_config(const char *folder, Model *out, Error *err) {
     const Layout *layout = layout_of(folder);
     return layout->read_config(folder, out, err) &&
-           (layout != &LAYOUT_HUGGINGFACE || quantization_claim(folder, out, err));
+           (layout != &LAYOUT_HUGGINGFACE || claims_apply(folder, out, err));
 }
 
 /* The weights' files are stamped as they are scanned, and checked again after every read. */

@@ -1,6 +1,7 @@
 #include "checkpoint/encodings/claims.h"
 
 #include "checkpoint/encodings/exclusions.h"
+#include "checkpoint/encodings/method.h"
 #include "checkpoint/encodings/modelopt.h"
 #include "checkpoint/layouts/huggingface_names.h"
 
@@ -83,7 +84,7 @@ static bool claim_layer(const Claims *claims, int layer, const Storage *floats, 
     return true;
 }
 
-bool claims_apply(const json_t *settings, const Quantization *quantization, Model *model, Error *err) {
+static bool claim_layers(const json_t *settings, const Quantization *quantization, Model *model, Error *err) {
     const json_t *nested = json_member(settings, "quantization");
     settings = nested ? nested : settings;
     Exclusions *exclusions = exclusions_read(settings);
@@ -100,4 +101,13 @@ bool claims_apply(const json_t *settings, const Quantization *quantization, Mode
     return ok ||
            error_input(err, "the layers are stored in more than %d different forms, which is not supported",
                        MODEL_MAX_OTHER_STORAGE);
+}
+
+bool claims_apply(const char *folder, Model *model, Error *err) {
+    Quantization quantization;
+    json_t *settings = NULL;
+    bool ok = quantization_read(folder, &quantization, &settings, err) &&
+              (!settings || claim_layers(settings, &quantization, model, err));
+    json_decref(settings);
+    return ok;
 }

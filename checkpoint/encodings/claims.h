@@ -2,8 +2,8 @@
  * weights at hand, since the files have the last word. */
 #pragma once
 
-#include "checkpoint/encodings/quantization.h"
-#include "json/reader.h"
+#include "common/error.h"
+#include "model/model.h"
 
-/* `quantization` has been read from `settings`. The model holds its config's plain type until then. */
-bool claims_apply(const json_t *settings, const Quantization *quantization, Model *model, Error *err);
+/* Sets the storage of the model's matrices, which until then have the plain type that its config states. */
+bool claims_apply(const char *folder, Model *model, Error *err);

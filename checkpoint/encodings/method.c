@@ -1,7 +1,6 @@
 #include "checkpoint/encodings/method.h"
 
 #include "checkpoint/config.h"
-#include "checkpoint/encodings/claims.h"
 #include "checkpoint/encodings/module.h"
 #include "common/file.h"
 #include "model/families/family.h"
@@ -52,8 +51,7 @@ static const json_t *find_settings(json_t *config, const char *keys) {
     return settings;
 }
 
-/* `claimed` may be NULL. */
-static bool read_folder(const char *folder, Quantization *out, Model *claimed, Error *err) {
+bool quantization_read(const char *folder, Quantization *out, json_t **settings, Error *err) {
     *out = (Quantization){0};
     for (size_t i = 0; i < COUNT_OF(PLACES) && !out->method; i++) {
         Path path;
@@ -69,22 +67,13 @@ static bool read_folder(const char *folder, Quantization *out, Model *claimed, E
             reader.object = find_settings(object, PLACES[i].keys);
         if (reader.object)
             read_method(&reader, PLACES[i].method, out);
-        if (reader.ok && out->method && claimed)
-            reader.ok = claims_apply(reader.object, out, claimed, err);
+        if (reader.ok && out->method && settings)
+            *settings = json_incref((json_t *)reader.object);
         json_decref(object);
         if (!reader.ok)
             return error_context(err, "%s", path.text);
     }
     return true;
-}
-
-bool quantization_read(const char *folder, Quantization *out, Error *err) {
-    return read_folder(folder, out, NULL, err);
-}
-
-bool quantization_claim(const char *folder, Model *model, Error *err) {
-    Quantization quantization;
-    return read_folder(folder, &quantization, model, err);
 }
 
 const StoredTensor *quantization_find(const Quantization *quantization, const Module *module) {

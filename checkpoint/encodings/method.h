@@ -5,11 +5,9 @@
 #include "checkpoint/encodings/module.h"
 #include "json/reader.h"
 
-/* Looks in config.json, and then in the files of their own that older tools wrote. */
-bool quantization_read(const char *folder, Quantization *out, Error *err);
-
-/* Sets the storage of the model's matrices to what the folder's config claims. */
-bool quantization_claim(const char *folder, Model *model, Error *err);
+/* Looks in config.json, and then in the files of their own that older tools wrote. If a method is found and
+ * `settings` is not NULL, that gets the object which it was read from, and the caller releases it. */
+bool quantization_read(const char *folder, Quantization *out, json_t **settings, Error *err);
 
 struct Method {
     const char *name; /* as "quant_method" spells it */

@@ -178,7 +178,7 @@ static bool check_for_surplus(const Indexer *indexer) {
 
 bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Error *err) {
     Indexer indexer = {.model = model, .index = index, .err = err};
-    if (!quantization_read(folder, &indexer.quantization, err))
+    if (!quantization_read(folder, &indexer.quantization, NULL, err))
         return false;
     Found head = find_tensor(&indexer, (TensorId){.part = PART_HEAD});
     for (int slot = 0; slot < model_tensor_slots(model); slot++) {
@@ -206,7 +206,7 @@ bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Err
 
 static bool read_config(const char *folder, Model *out, Error *err) {
     Quantization quantization;
-    return config_read(folder, out, err) && quantization_read(folder, &quantization, err);
+    return config_read(folder, out, err) && quantization_read(folder, &quantization, NULL, err);
 }
 
 static bool index_folder(const char *folder, Model *model, Index *index, Error *err) {
