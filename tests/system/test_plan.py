@@ -85,28 +85,6 @@ MAMBA = {
     "max_position_embeddings": 131072,
 }
 MAMBA_LAYER_BYTES = (128 * 64 * 128 + 3 * (128 * 64 + 2 * 8 * 128)) * 4
-V4_FLASH = {
-    "model_type": "deepseek_v4",
-    "vocab_size": 129280,
-    "hidden_size": 4096,
-    "moe_intermediate_size": 2048,
-    "num_hidden_layers": 43,
-    "num_attention_heads": 64,
-    "num_key_value_heads": 1,
-    "head_dim": 512,
-    "qk_rope_head_dim": 64,
-    "q_lora_rank": 1024,
-    "o_groups": 8,
-    "o_lora_rank": 1024,
-    "sliding_window": 128,
-    "compress_ratios": [0, 0] + [4, 128] * 20 + [4],
-    "index_n_heads": 64,
-    "index_head_dim": 128,
-    "index_topk": 512,
-    "n_routed_experts": 256,
-    "num_experts_per_tok": 6,
-    "max_position_embeddings": 1 << 20,
-}
 FAKE_GPUS = {"LD_LIBRARY_PATH": BUILD / "tests" / "fakes", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
 
 
@@ -292,7 +270,7 @@ def test_deepseek_v4_keeps_windows_and_tails_only_for_recent_tokens(plan):
     token_bytes = 2 * (21 * (512 + 128) // 4 + 20 * 512 // 16)
     # A tail has values and gates, twice over where groups overlap.
     recent_bytes = 2 * (43 * 512 + 21 * 4 * (512 + 128) + 20 * 2 * 512)
-    answer = plan(V4_FLASH, n=8, gpu_memory="80G", dtype="fp8")
+    answer = plan(latent_configs.DEEPSEEK_V4_FLASH, n=8, gpu_memory="80G", dtype="fp8")
     windows = 64 * (128 + 16) + 63 * 16 + 512
     assert (answer["max_context"], answer["window_kv_tokens"]) == (1 << 20, windows)
     for rank in answer["ranks"]:  # All heads share the latent, so every rank holds it.
