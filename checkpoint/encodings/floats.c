@@ -85,7 +85,7 @@ static bool undo_negated_exp(const StoredTensor *stored, float *value, Error *er
     if (*value > 0)
         return error_input(err, "%s in %s holds %g, but must have nothing above 0. Convert the model again",
                            stored->name, stored->path, *value);
-    *value = (float)log(MAX(-*value, FLT_MIN));
+    *value = (float)log(fmax(-(double)*value, FLT_MIN));
     return true;
 }
 

@@ -13,7 +13,16 @@ from pytest import approx
 
 GGUF = FIXTURES / "gguf"
 NAMES = sorted(folder.name for folder in GGUF.iterdir())
-QUANTIZED = ["every_type", "experts_q4_k_m", "gemma4_q5_0", "gpt_oss_mxfp4", "q4_k_m"]
+QUANTIZED = {  # and the numbers of ranks to compare with one
+    "deepseek_q4_k_m": (2, 4),
+    "deepseek_v4": (2,),
+    "every_type": (3, 4, 8),
+    "experts_q4_k_m": (3, 4, 8),
+    "gemma4_q5_0": (4,),
+    "gpt_oss_mxfp4": (3, 4, 8),
+    "q4_k_m": (3, 4, 8),
+    "qwen3_5_q4_k_m": (2, 5),
+}
 PARTS = [f"model-0000{number}-of-00003.gguf" for number in (1, 2, 3)]
 CHAT = {"messages": [{"role": "user", "content": "Once upon a time"}]}
 
@@ -48,6 +57,30 @@ def saved_config(model, tmp_path):
     return json.loads((tmp_path / "saved/config.json").read_text())
 
 
+def assert_matches(file, name, tmp_path):
+    case = golden(name)
+    found = scores(file.save(tmp_path / "changed.gguf"), case, dtype="fp32", n=2)
+    assert found == approx(case["prompt_logprobs"], abs=2e-4)
+
+
+def take_rows(file, name, shares=1):
+    """Removes a tensor of floats, and gives its rows, as lists of numbers, in so many equal shares."""
+    tensor = file.tensors.pop(name)
+    values = struct.unpack_from(f"<{math.prod(tensor.sizes)}{'fe'[tensor.type]}", tensor.data)
+    return cut(cut(values, len(values) // tensor.sizes[0]), shares)
+
+
+def cut(items, shares):
+    size = len(items) // shares
+    return [list(items[begin : begin + size]) for begin in range(0, len(items), size)]
+
+
+def matrix(rows):
+    tensor = floats([value for row in rows for value in row])
+    tensor.sizes = [len(rows[0]), len(rows)]
+    return tensor
+
+
 # ---- Answers ----
 
 
@@ -74,17 +107,25 @@ def test_kept_blocks_give_the_same_bits_on_any_ranks_and_from_saved_shards(name,
     case = golden(name)
     alone = scores(first_file(name), case, n=1)
     assert 1e-4 < mean_error(alone, case) < 0.015 * -statistics.fmean(case["prompt_logprobs"])
-    for ranks in (3, 4, 8) if name != "gemma4_q5_0" else (4,):
+    for ranks in QUANTIZED[name]:
         assert scores(first_file(name), case, n=ranks) == alone, ranks
     cli("reshard", first_file(name), tmp_path / "saved", tp=3)
     assert scores(tmp_path / "saved", case) == alone
 
 
-@pytest.mark.parametrize("name", ["gemma3", "llama3"])
+@pytest.mark.parametrize("name", ["gemma3", "glm_moe_dsa", "llama3", "nemotron_h_moe"])
 def test_saved_shards_keep_what_the_converter_folded_into_tensors(name, tmp_path):
     case = golden(name)
     cli("reshard", first_file(name), tmp_path / "saved")
     assert scores(tmp_path / "saved", case, dtype="fp32") == approx(case["prompt_logprobs"], abs=2e-4)
+
+
+def test_reordered_heads_keep_their_codes_and_scales(tmp_path):
+    case, saved = golden("qwen3_5_q4_k_m"), tmp_path / "saved"
+    cli("reshard", first_file("qwen3_5_q4_k_m"), saved, tp=2)
+    forms = json.loads((saved / "shards.json").read_text())["forms"]
+    assert forms["recurrent_output"] == {"dtype": "int4", "fine": "int8", "minimums": True}
+    assert scores(saved, case, dtype="fp32") == approx(case["prompt_logprobs"], abs=2e-4)
 
 
 def test_the_first_mixtral_files_have_a_tensor_for_each_expert(tmp_path):
@@ -98,6 +139,74 @@ def test_the_first_mixtral_files_have_a_tensor_for_each_expert(tmp_path):
             file.tensors[name.replace("_exps", f".{expert}")] = Tensor(sizes, stack.type, data)
     found = scores(file.save(tmp_path / "old.gguf"), case, dtype="fp32", n=2)
     assert found == approx(case["prompt_logprobs"], abs=2e-4)
+
+
+def test_the_first_deepseek_files_keep_keys_and_values_in_one_matrix(tmp_path):
+    file, prefix = Gguf(first_file("deepseek_v3")), "deepseek2.attention."
+    heads = file.keys[prefix + "head_count_kv"] = file.keys[prefix + "head_count"]
+    for length in ("key_length", "value_length"):
+        file.keys[prefix + length] = file.keys.pop(f"{prefix}{length}_mla")
+    for layer in range(2):
+        keys, values = (take_rows(file, f"blk.{layer}.attn_{kind}_b.weight", heads) for kind in "kv")
+        rows = [row for head in range(heads) for row in [*zip(*keys[head], strict=True), *values[head]]]
+        file.tensors[f"blk.{layer}.attn_kv_b.weight"] = matrix(rows)
+    assert_matches(file, "deepseek_v3", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("experts", "facts"), [(256, (8, 4, None)), (384, (1, 1, 1))], ids=["DeepSeek V3", "Kimi K2"]
+)
+def test_early_files_get_their_model_s_groups_and_yarn(experts, facts, tmp_path):
+    file = Gguf(first_file("deepseek_v3"))
+    for key in ("expert_group_count", "expert_group_used_count", "rope.scaling.yarn_beta_fast"):
+        del file.keys[f"deepseek2.{key}"]
+    file.keys["deepseek2.expert_count"] = experts
+    for name, tensor in file.tensors.items():
+        if any(word in name for word in ("_exps", "ffn_gate_inp", "exp_probs_b")):
+            tensor.sizes[-1] = experts
+            tensor.data = bytes(4 * math.prod(tensor.sizes))
+    config = saved_config(file.save(tmp_path / "early.gguf"), tmp_path)
+    assert (config["n_group"], config["topk_group"], config["rope_parameters"].get("beta_fast")) == facts
+
+
+def test_a_router_with_a_correction_needs_no_key_but_one_without_is_v2_s(tmp_path):
+    file = Gguf(first_file("deepseek_v3"))
+    del file.keys["deepseek2.expert_gating_func"]
+    assert_matches(file, "deepseek_v3", tmp_path)
+    del file.tensors["blk.1.exp_probs_b.bias"]
+    assert "DeepSeek V2's routing" in refusal("inspect", file.save(tmp_path / "v2.gguf"))
+
+
+def test_without_their_key_shared_indexers_show_in_the_tensors(tmp_path):
+    file = Gguf(first_file("glm_moe_dsa"))
+    assert file.keys.pop("glm-dsa.attention.indexer.types") == [True, False, True]
+    assert_matches(file, "glm_moe_dsa", tmp_path)
+    file.keys["glm-dsa.context_length"] = 2**20
+    file.tensors["blk.1.indexer.proj.weight"] = file.tensors["blk.0.indexer.proj.weight"]
+    assert "indexer.types is missing" in refusal("inspect", file.save(tmp_path / "copied.gguf"))
+
+
+def test_a_claim_of_prediction_layers_does_not_cost_the_last_layer(tmp_path):
+    path = with_keys("deepseek_v4", tmp_path, {"deepseek4.nextn_predict_layers": 1})
+    assert cli("inspect", path, json=True).json["layers"] == 3
+
+
+def test_qwen3_next_s_matrices_may_be_fused(tmp_path):
+    """The first files fuse the delta rule's as transformers does, and --fuse-qkv stacks attention's."""
+    file = Gguf(first_file("qwen3_next"))
+    heads, size = (file.keys[f"qwen3next.ssm.{key}"] for key in ("group_count", "state_size"))
+    (rows,) = take_rows(file, "blk.0.attn_qkv.weight")
+    parts = [rows[: heads * size], rows[heads * size : 2 * heads * size], rows[2 * heads * size :]]
+    parts = [*(cut(part, heads) for part in parts), take_rows(file, "blk.0.attn_gate.weight", heads)]
+    file.tensors["blk.0.ssm_in.weight"] = matrix(
+        [row for h in range(heads) for part in parts for row in part[h]]
+    )
+    for suffix in ("weight", "bias"):
+        rows = [row for kind in "qkv" for row in take_rows(file, f"blk.1.attn_{kind}.{suffix}")[0]]
+        file.tensors[f"blk.1.attn_qkv.{suffix}"] = (
+            matrix(rows) if suffix == "weight" else floats(sum(rows, []))
+        )
+    assert_matches(file, "qwen3_next", tmp_path)
 
 
 def test_a_yarn_factor_that_transformers_passes_over_changes_nothing(tmp_path):
@@ -134,6 +243,20 @@ def test_the_tokenizer_and_the_template_come_from_the_file_and_are_saved(tmp_pat
         chat, plain = cluster.generate([CHAT, without_bos], max_tokens=6)
     assert chat["text"] and chat["logprobs"] == plain["logprobs"]
     assert run(tmp_path / "saved", [CHAT], max_tokens=6) == [chat]
+
+
+@pytest.mark.parametrize("name", ["deepseek_v32", "deepseek_v4"])
+def test_a_file_without_a_template_gets_the_supplied_one(name, tmp_path):
+    """The model has few ids, so its tokenizer has only the characters of the expected prompt."""
+    with (FIXTURES / "chat/supplied.jsonl").open() as lines:
+        row = json.loads(next(lines))
+    vocabulary = {character: i for i, character in enumerate(sorted(set(row[name])))}
+    source = shutil.copytree(GGUF / name, tmp_path / "model")
+    (source / "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocabulary, "merges": []}}))
+    requests = [row["request"], {"prompt_ids": [vocabulary[character] for character in row[name]]}]
+    chat, ids = run(source, requests, max_tokens=4, top_logprobs=1)
+    assert chat == ids
+    assert saved_config(source, tmp_path)["num_hidden_layers"] > 1
 
 
 def test_a_named_template_is_saved_in_its_folder(tmp_path):
@@ -257,6 +380,13 @@ def test_the_layers_that_predict_further_tokens_are_passed_over():
         ("llama", "llama.attention.head_count_kv", 7, "attn_qkv.weight"),
         ("llama", "comment", [["a"]], "an array of arrays"),
         ("llama3", "llama.rope.scaling.factor", 2.0, "two ways"),
+        ("deepseek_v3", "deepseek2.expert_gating_func", 1, "DeepSeek V2's routing"),
+        ("deepseek_v3", "deepseek2.attention.key_length", 15, None),
+        ("deepseek_v3", "deepseek2.attention.key_length_mla", 16, "attn_q.weight"),
+        ("deepseek_v4", "deepseek4.swiglu_clamp_shexp", 3.0, None),
+        ("nemotron_h", "nemotron_h.feed_forward_length", [0, 19, 0, 20], None),
+        ("nemotron_h", "nemotron_h.rope.scaling.finetuned", True, None),
+        ("qwen3_5", "qwen35.ssm.time_step_rank", 0, "linear_num_value_heads"),
         ("gemma4", "gemma4.attention.shared_kv_layers", 1, None),
         ("granite", "granite.rope.scaling.finetuned", False, None),
         ("mistral3", "mistral3.attention.temperature_scale", 0.1, None),
@@ -282,6 +412,7 @@ def test_bad_tensors_are_refused_by_name(tmp_path):
     assert "holds blk.0.attn_q.scale" in message("blk.0.attn_q.scale")
     assert "holds cls.weight" in message("cls.weight")
     assert "type IQ2_XXS" in message("blk.0.attn_q.weight", type=16)
+    assert "type I32" in message("blk.0.attn_norm.weight", type=26)
     assert "a vector must be" in message("blk.0.attn_norm.weight", type=8)
     assert "blocks of 256" in message("blk.0.attn_q.weight", sizes=[128, 512])
     assert "overlap" in message("blk.0.attn_q.weight", offset=32)
@@ -300,6 +431,21 @@ def test_a_nan_scale_is_refused(name, place, nan, tmp_path):
     path = file.save(tmp_path / "changed.gguf")
     for message in (refusal("run", path, prompt_ids=[1]), refusal("inspect", path)):
         assert f"{name} in {path}" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "value", "words"),
+    [
+        ("qwen3_5_moe", "blk.0.ssm_a", struct.pack("<f", 0.5), "nothing above 0"),
+        ("deepseek_v4", "blk.0.ffn_gate_tid2eid.weight", struct.pack("<i", 3), "names expert 3"),
+    ],
+    ids=["a rate of decay", "an expert's number"],
+)
+def test_a_value_out_of_its_range_is_refused(name, tensor, value, words, tmp_path):
+    file = Gguf(first_file(name))
+    file.tensors[tensor].data[:4] = value
+    message = refusal("inspect", file.save(tmp_path / "changed.gguf"))
+    assert tensor in message and words in message
 
 
 @pytest.mark.parametrize(
