@@ -111,7 +111,15 @@ def test_stored_codes_match_the_tool_s_own_weights(folder):
 
 
 @pytest.mark.parametrize(
-    ("name", "ranks"), [("every_type", 1), ("every_type", 4), ("experts_q4_k_m", 1), ("gpt_oss_mxfp4", 4)]
+    ("name", "ranks"),
+    [
+        ("every_type", 1),
+        ("every_type", 4),
+        ("experts_q4_k_m", 1),
+        ("gpt_oss_mxfp4", 4),
+        ("deepseek_q4_k_m", 2),
+        ("qwen3_5_q4_k_m", 2),
+    ],
 )
 def test_gguf_blocks_match_the_tool_s_own_weights(name, ranks):
     folder = FIXTURES / "gguf" / name
