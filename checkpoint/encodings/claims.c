@@ -24,11 +24,6 @@ static bool is_usually_quantized(const Model *model, TensorId tensor) {
     return part_is_in_layer(part) && !part_is(part, DELICATE) && PARTS[part].block != BLOCK_COMPRESSOR;
 }
 
-/* Where a family spells its MLP as a shared expert too, only one of those spellings fits a layer. */
-static bool fits_layer(const Layer *layer, const char *spellings, const char *module) {
-    return !strstr(spellings, "shared_expert") || (layer->experts > 0) == !!strstr(module, "shared_expert");
-}
-
 /* The entry for the module, or for one that holds it. */
 static const json_t *find_listed(const json_t *listed, ModuleName module) {
     const json_t *entry = json_member(listed, module.text);
@@ -45,7 +40,7 @@ static Storage find_form(const Claims *claims, TensorId tensor) {
     const char *spellings = model->family->names->parts[tensor.part];
     ModuleName module;
     for (int i = 0; huggingface_spell(model, tensor, spellings, i, &module); i++) {
-        if (!fits_layer(&model->layers[tensor.layer], spellings, module.text))
+        if (!huggingface_fits_layer(&model->layers[tensor.layer], spellings, module.text))
             continue;
         const json_t *entry = find_listed(claims->listed, module);
         if (entry)

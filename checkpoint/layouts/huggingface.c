@@ -20,7 +20,8 @@ typedef struct {
     const StoredTensor *stored; /* NULL where absent */
     bool quantized;             /* `stored` is then just one of the module's tensors */
     bool stacked;               /* it holds all of a layer's experts */
-    ModuleName module;
+    const char *names;          /* the family's, which were tried */
+    ModuleName module;          /* the one that was found */
 } Found;
 
 /* What follows a module's name. */
@@ -37,9 +38,8 @@ static Module module_of(const Indexer *indexer, TensorId tensor, const Found *fo
                     .expert = found->stacked ? tensor.expert : 0};
 }
 
-/* Tries each of `names`. Where the files have none, the result has the first, for a message. */
 static Found find_named(const Indexer *indexer, TensorId tensor, const char *names, bool stacked) {
-    Found found = {.stacked = stacked};
+    Found found = {.stacked = stacked, .names = names};
     for (int i = 0; !found.stored && huggingface_spell(indexer->model, tensor, names, i, &found.module);
          i++) {
         Module module = module_of(indexer, tensor, &found);
@@ -51,8 +51,6 @@ static Found find_named(const Indexer *indexer, TensorId tensor, const char *nam
         if (!found.stored)
             found.stored = store_take(module.store, 0, name);
     }
-    if (!found.stored)
-        found.module = huggingface_module(indexer->model, tensor, names);
     return found;
 }
 
@@ -152,11 +150,13 @@ static bool refuse_bias(const Indexer *indexer, TensorId tensor) {
 /* `module` spells the start of some tensors' names, after the base. Files may leave the base out. */
 static bool check_for_surplus_under(const Indexer *indexer, const char *module, const char *separator) {
     const Model *model = indexer->model;
+    Range predicting = {model->layer_count,
+                        model->family->names->predicts_apart ? 0 : model->prediction_layers};
     ModuleName start;
     for (int i = 0; huggingface_spell(model, (TensorId){.part = PART_EMBEDDING}, module, i, &start); i++) {
         char prefix[sizeof start.text + sizeof "."];
         snprintf(prefix, sizeof prefix, "%s%s", start.text, separator);
-        SurplusScope scope = {{0, 1}, prefix, {model->layer_count, model->prediction_layers}};
+        SurplusScope scope = {{0, 1}, prefix, predicting};
         if (!surplus_check(&indexer->index->store, scope, "config.json", indexer->err))
             return false;
     }
@@ -194,7 +194,8 @@ bool huggingface_add_tensors(const char *folder, Model *model, Index *index, Err
         if (!found.stored)
             return error_input(
                 err, "the weights in %s lack %s%s, which config.json calls for. Are they of one model?",
-                folder, found.module.text, suffix_of(tensor, found.stacked));
+                folder, huggingface_missing(model, tensor, found.names, &index->store).text,
+                suffix_of(tensor, found.stacked));
         if (!add_tensor(&indexer, tensor, &found))
             return false;
     }

@@ -25,6 +25,10 @@ static bool huggingface_prefix(const Model *model, int number, NamePrefix *out) 
     return out->base;
 }
 
+static const char *layers_under(const Model *model, NamePrefix prefix) {
+    return prefix.layers ? prefix.layers : model->family->names->layers;
+}
+
 static int count_spellings(const char *names) {
     int count = 1;
     for (const char *space = strchr(names, ' '); space; space = strchr(space + 1, ' '))
@@ -39,10 +43,9 @@ bool huggingface_spell(const Model *model, TensorId tensor, const char *names, i
     for (int skipped = number % count_spellings(names); skipped > 0; skipped--)
         names = strchr(names, ' ') + 1;
 
-    const char *layers = prefix.layers ? prefix.layers : model->family->names->layers;
     char layer[48] = "", expert[16] = "";
     if (part_is_in_layer(tensor.part))
-        snprintf(layer, sizeof layer, "%s%d.", layers, tensor.layer);
+        snprintf(layer, sizeof layer, "%s%d.", layers_under(model, prefix), tensor.layer);
     int before = (int)strcspn(names, " #");
     const char *rest = names + before;
     if (*rest == '#') {
@@ -58,5 +61,35 @@ bool huggingface_spell(const Model *model, TensorId tensor, const char *names, i
 ModuleName huggingface_module(const Model *model, TensorId tensor, const char *names) {
     ModuleName name = {""};
     huggingface_spell(model, tensor, names, 0, &name);
+    return name;
+}
+
+bool huggingface_fits_layer(const Layer *layer, const char *names, const char *module) {
+    if (strstr(names, "shared_expert"))
+        return (layer->experts > 0) == !!strstr(module, "shared_expert");
+    if (strstr(names, "q_b_proj") && strstr(names, "q_proj"))
+        return (layer->query_rank > 0) == !!strstr(module, "q_b_proj");
+    return true;
+}
+
+/* The number of the prefix that the files' layers have, or else 0. */
+static int find_prefix_in_use(const Model *model, const Store *store) {
+    NamePrefix prefix;
+    for (int number = 0; huggingface_prefix(model, number, &prefix); number++) {
+        ModuleName start;
+        snprintf(start.text, sizeof start.text, "%s%s", prefix.base, layers_under(model, prefix));
+        for (size_t i = 0; i < store->count; i++)
+            if (strncmp(store->tensors[i].name, start.text, strlen(start.text)) == 0)
+                return number;
+    }
+    return 0;
+}
+
+ModuleName huggingface_missing(const Model *model, TensorId tensor, const char *names, const Store *store) {
+    int number = find_prefix_in_use(model, store) * count_spellings(names);
+    ModuleName name = {""};
+    while (huggingface_spell(model, tensor, names, number, &name) &&
+           !huggingface_fits_layer(&model->layers[tensor.layer], names, name.text))
+        number++;
     return name;
 }

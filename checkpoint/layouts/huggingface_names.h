@@ -1,6 +1,7 @@
 /* The names under which Hugging Face's files may hold a model's tensors. */
 #pragma once
 
+#include "checkpoint/store.h"
 #include "model/families/family.h"
 
 typedef struct {
@@ -17,3 +18,9 @@ bool huggingface_spell(const Model *model, TensorId tensor, const char *names, i
 
 /* The first of those. */
 ModuleName huggingface_module(const Model *model, TensorId tensor, const char *names);
+
+/* False if `module`, one of those ways, is how the family spells the part in another kind of layer. */
+bool huggingface_fits_layer(const Layer *layer, const char *names, const char *module);
+
+/* The name that a tensor would have among these files' others, for a message that it is missing. */
+ModuleName huggingface_missing(const Model *model, TensorId tensor, const char *names, const Store *store);

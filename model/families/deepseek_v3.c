@@ -71,10 +71,7 @@ static void read_attention(ConfigReader *reader, Model *model) {
 }
 
 void deepseek_read_experts(ConfigReader *reader, Model *model) {
-    int experts = config_read_routing(reader, SCORE_SIGMOID, model);
-    config_read_groups(reader, experts, &model->routing);
-    model->routing.normalized = key_flag(reader, "norm_topk_prob", true);
-    model->routing.weight_scale = config_read_multiplier(reader, "routed_scaling_factor", 1);
+    int experts = config_read_grouped_routing(reader, model);
     int width = key_integer(reader, "moe_intermediate_size", KEY_REQUIRED, 1, MODEL_MAX_WIDTH);
     int shared = key_integer(reader, "n_shared_experts", 1, 0, MODEL_MAX_WIDTH / width);
     int first = key_integer(reader, "first_k_dense_replace", 1, 0, INT32_MAX);

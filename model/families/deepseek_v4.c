@@ -60,6 +60,7 @@ static const TensorNames NAMES = {
             [PART_EXPERT_DOWN] = "ffn.experts.#.w2 mlp.experts.#.w2",
         },
     .stacked = STACKED_EXPERTS,
+    .predicts_apart = true,
 };
 
 /* In the order of KIND_NAMES. */

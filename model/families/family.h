@@ -54,6 +54,7 @@ typedef struct {
     StackedNames stacked;
     Fusion fusions[MOST_FUSIONS]; /* other than those that a Family's `qkv` and `gate_up` describe */
     const char *activation;       /* the MLP's, where AWQ gives it scales */
+    bool predicts_apart;          /* prediction layers are under "mtp", and not numbered after the others */
 } TensorNames;
 
 #define FUSED_QKV(name) [PART_QUERY] = (name), [PART_KEY] = (name), [PART_VALUE] = (name)

@@ -50,6 +50,7 @@ static const TensorNames NAMES = {
                  {PART_RECURRENT_GATE, PART_RECURRENT_VALUE, PART_RECURRENT_KEY, PART_RECURRENT_QUERY,
                   PART_RECURRENT_STEP}},
                 {FUSED_WHOLE, 3, {PART_VALUE_TAPS, PART_KEY_TAPS, PART_QUERY_TAPS}}},
+    .predicts_apart = true,
 };
 
 /* The letters of "hybrid_override_pattern". */
@@ -124,10 +125,7 @@ static Layer mlp_layer(int width) {
 }
 
 static void read_experts_layer(ConfigReader *reader, int number, Model *model) {
-    int experts = config_read_routing(reader, SCORE_SIGMOID, model);
-    config_read_groups(reader, experts, &model->routing);
-    model->routing.normalized = key_flag(reader, "norm_topk_prob", true);
-    model->routing.weight_scale = config_read_multiplier(reader, "routed_scaling_factor", 1);
+    int experts = config_read_grouped_routing(reader, model);
     if (key_integer(reader, "n_shared_experts", 1, 0, MAX_EXPERTS) != 1)
         key_fail(reader, "\"n_shared_experts\" is supported only as 1 for %s", model->family->model_type);
 
@@ -142,7 +140,6 @@ static void read_experts_layer(ConfigReader *reader, int number, Model *model) {
 
 static void read_config(ConfigReader *reader, Model *model) {
     model->norm_epsilon = (float)key_positive(reader, "layer_norm_epsilon", 1e-5, true);
-    model->prediction_layers = 0; /* which are stored apart from the others, as "mtp" */
     if (strcmp(key_text(reader, "mlp_hidden_act", "relu2"), "relu2") != 0)
         config_read_activation(reader, "mlp_hidden_act", model);
     config_refuse_number(reader, "sliding_window");

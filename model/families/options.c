@@ -113,7 +113,7 @@ int config_read_routing(ConfigReader *reader, Scoring scoring, Model *model) {
     return experts;
 }
 
-void config_read_groups(ConfigReader *reader, int experts, Routing *routing) {
+static void read_groups(ConfigReader *reader, int experts, Routing *routing) {
     routing->groups = key_integer(reader, "n_group", 1, 1, MAX(experts / 2, 1));
     routing->kept_groups = key_integer(reader, "topk_group", 1, 1, routing->groups);
     if (experts % routing->groups)
@@ -122,6 +122,14 @@ void config_read_groups(ConfigReader *reader, int experts, Routing *routing) {
     else if (experts / routing->groups * routing->kept_groups < routing->chosen)
         key_fail(reader, "\"topk_group\" leaves fewer experts than the %d that a token chooses",
                  routing->chosen);
+}
+
+int config_read_grouped_routing(ConfigReader *reader, Model *model) {
+    int experts = config_read_routing(reader, SCORE_SIGMOID, model);
+    read_groups(reader, experts, &model->routing);
+    model->routing.normalized = key_flag(reader, "norm_topk_prob", true);
+    model->routing.weight_scale = config_read_multiplier(reader, "routed_scaling_factor", 1);
+    return experts;
 }
 
 void config_read_dense_layers(ConfigReader *reader, const Model *model, bool dense[MODEL_MAX_LAYERS]) {

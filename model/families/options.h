@@ -31,8 +31,8 @@ float config_read_multiplier(ConfigReader *reader, const char *key, double usual
 /* Sets the simplest routing: no groups, and weights that add up to 1. Returns the number of experts. */
 int config_read_routing(ConfigReader *reader, Scoring scoring, Model *model);
 
-/* Reads the groups of experts that a router chooses among first. */
-void config_read_groups(ConfigReader *reader, int experts, Routing *routing);
+/* The same for DeepSeek V3's router: a sigmoid, groups that it chooses among first, and a scale. */
+int config_read_grouped_routing(ConfigReader *reader, Model *model);
 
 /* Marks the layers that Qwen's configs leave without experts. */
 void config_read_dense_layers(ConfigReader *reader, const Model *model, bool dense[MODEL_MAX_LAYERS]);

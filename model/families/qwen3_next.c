@@ -2,8 +2,6 @@
  * attention. They differ in how the delta rule's matrices are fused, and in which layers have experts. */
 #include "model/families/llama.h"
 
-#include <string.h>
-
 #define GATED_ATTENTION LLAMA_ATTENTION, HEAD_NORMS, [PART_ATTENTION_GATE] = "self_attn.q_proj"
 #define DELTA_RULE                                                                            \
     FUSED_TAPS("linear_attn.conv1d"), [PART_LOG_RATES] = "linear_attn.A_log",                 \
@@ -76,17 +74,9 @@ static Layer read_delta_layer(ConfigReader *reader, int mlp) {
 }
 
 static bool is_delta_layer(ConfigReader *reader, const Model *model, int layer) {
-    const json_t *types = key_find(reader, "layer_types");
-    if (!types)
-        return (layer + 1) % key_integer(reader, "full_attention_interval", 4, 1, INT32_MAX) != 0;
-    if (json_array_size(types) != (size_t)model->layer_count)
-        key_fail(reader, "\"layer_types\" must list the %d layers", model->layer_count);
-    const char *type = json_string_value(json_array_get(types, (size_t)layer));
-    bool is_delta = type && strcmp(type, "linear_attention") == 0;
-    if (!is_delta && (!type || strcmp(type, "full_attention") != 0))
-        key_fail(reader, "\"layer_types\" has \"%s\"; only full_attention and linear_attention are supported",
-                 type ? type : "something that is no string");
-    return is_delta;
+    if (key_find(reader, "layer_types"))
+        return config_layer_kind(reader, "layer_types", "full_attention linear_attention", model, layer) == 1;
+    return (layer + 1) % key_integer(reader, "full_attention_interval", 4, 1, INT32_MAX) != 0;
 }
 
 static void read_mixers(ConfigReader *reader, Model *model) {

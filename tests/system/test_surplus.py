@@ -69,6 +69,30 @@ def test_prediction_heads_may_be_stored_as_further_layers(tmp_path):
         assert beyond in message
 
 
+def test_a_layer_too_many_is_no_prediction_head_where_those_are_stored_apart(tmp_path):
+    folder = copy_model("deepseek_v4", tmp_path, num_hidden_layers=2, num_nextn_predict_layers=1)
+    assert "holds model.layers.2." in refusal("inspect", folder)
+
+
+@pytest.mark.parametrize(
+    ("model", "dropped_prefix", "name"),
+    [
+        ("deepseek_v4", "model.", "layers.1.attn.wkv.weight"),
+        ("deepseek_v4", "model.", "norm.weight"),
+        ("qwen3_5_moe", "", "model.language_model.layers.0.linear_attn.A_log"),
+        ("qwen3_5_moe", "", "lm_head.weight"),
+        ("deepseek_v3", "", "model.layers.1.mlp.shared_experts.up_proj.weight"),
+        ("deepseek_v3", "", "model.layers.0.self_attn.q_proj.weight"),
+    ],
+)
+def test_a_missing_tensor_is_named_as_its_folder_would_have_it(tmp_path, model, dropped_prefix, name):
+    path = copy_model(model, tmp_path) / "model.safetensors"
+    tensors = {each.removeprefix(dropped_prefix): tensor for each, tensor in read_tensors(path).items()}
+    del tensors[name]
+    write_tensors(path, tensors)
+    assert f"lack {name}, which" in refusal("inspect", path.parent)
+
+
 def test_a_name_stays_text(tmp_path):
     listed = cli("inspect", with_tensors(tmp_path, "codellama", "head\x1b[2J\ndamage none")).stdout
     assert "\x1b" not in listed and "\ndamage none" not in listed
