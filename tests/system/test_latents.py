@@ -40,7 +40,6 @@ def check_against_transformers(folder, name, **options):
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
-        ("deepseek_v3", {"model_type": "kimi_k2"}),
         ("glm_moe_dsa", NO_PERIOD | {"index_topk_pattern": "FSSF", "layer_types": ["indexed_attention"] * 4}),
         ("glm_moe_dsa", NO_PERIOD | {"indexer_types": ["full", "shared", "shared", "full"]}),
         ("deepseek_v4", V4_AS_TRANSFORMERS_SAVES_IT),
@@ -108,6 +107,20 @@ def test_v4_under_the_names_of_transformers_modules_and_with_a_table_in_32_bits(
         tensors = {name.replace(old, new): tensor for name, tensor in tensors.items()}
     write_tensors(path, tensors)
     check_against_transformers(path.parent, "deepseek_v4")
+
+
+def test_kimi_k2_is_the_text_model_of_k25(tmp_path):
+    source, case = MODELS / "kimi_k25", golden("kimi_k25")["far"]
+    write_json(tmp_path / "config.json", json.loads((source / "config.json").read_text())["text_config"])
+    tensors = {
+        name.removeprefix("language_model.").replace(".blocks.", ".layers."): tensor
+        for name, tensor in read_tensors(source / "model.safetensors").items()
+        if name.startswith("language_model.")
+    }
+    write_tensors(tmp_path / "model.safetensors", tensors)
+    request = {"prompt_ids": list(bytes.fromhex(case["prompt"])), "max_tokens": 0}
+    (answer,) = run(tmp_path, [request], dtype="fp32", prompt_logprobs=True)
+    assert answer["prompt_logprobs"][:: case["stride"]] == approx(case["prompt_logprobs"], abs=2e-4)
 
 
 def test_kimi_k25_as_transformers_saves_it(tmp_path):

@@ -19,7 +19,7 @@ from test_cuda import pytestmark as needs_the_simulator
 from test_windows import short_of_memory
 
 RECURRENT = ["nemotron_h", "qwen3_5", "qwen3_5_moe", "qwen3_next"]
-PAGED = ["deepseek_v3", "deepseek_v32", "deepseek_v4", "glm_moe_dsa"]  # Kimi has DeepSeek V3's layers.
+PAGED = ["deepseek_v3", "deepseek_v32", "deepseek_v4", "glm_moe_dsa", "kimi_k25"]
 # Sanitized ranks start slowly, so they take one family with each kind of state.
 every_family = pytest.mark.parametrize(
     "name", ["qwen3_5", "glm_moe_dsa", "deepseek_v4"] if SANITIZE else RECURRENT + PAGED
