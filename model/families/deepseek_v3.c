@@ -84,8 +84,18 @@ void deepseek_read_experts(ConfigReader *reader, Model *model) {
     }
 }
 
+/* A null usually counts as absent, but transformers takes a null flag for false, whatever its default. */
+static void refuse_nulls(ConfigReader *reader) {
+    static const char *const KEYS[] = {"norm_topk_prob", "rope_interleave", "indexer_rope_interleave",
+                                       "routed_scaling_factor"};
+    for (size_t i = 0; i < COUNT_OF(KEYS); i++)
+        if (json_is_null(json_object_get(reader->object, KEYS[i])))
+            key_fail(reader, "\"%s\" must not be null. Give it a value, or leave it out", KEYS[i]);
+}
+
 void deepseek_read_config(ConfigReader *reader, Model *model) {
     deepseek_refuse_options(reader);
+    refuse_nulls(reader);
     config_read_activation(reader, "hidden_act", model);
     read_attention(reader, model);
     deepseek_read_experts(reader, model);

@@ -182,6 +182,8 @@ REFUSED = {
         "topk_method": "group_limited_greedy",
         "scoring_func": "softmax",
         "moe_layer_freq": 2,
+        "norm_topk_prob": None,
+        "rope_interleave": None,
         "num_key_value_heads": 1,
         "partial_rotary_factor": 0.5,
         "kv_lora_rank": 1019,
