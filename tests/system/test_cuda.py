@@ -36,8 +36,8 @@ pytestmark = pytest.mark.skipif(
 
 NEW_TOKENS = 4
 TOLERANCE = 0.02  # of each log-probability, in fp16
-# These two magnify rounding. In fp16, transformers itself is 0.017 and 0.028 from its fp32.
-SENSITIVE = {"nemotron_h": 0.03, "qwen3_next": 0.03}
+# These magnify rounding. In fp16, transformers itself is 0.029, 0.017 and 0.028 from its fp32.
+SENSITIVE = {"kimi_k25": 0.03, "nemotron_h": 0.03, "qwen3_next": 0.03}
 
 
 def gpus(count, *options, visible=None):
