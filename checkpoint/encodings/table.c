@@ -123,7 +123,7 @@ static void unpack_nibbles(Meaning meaning, const uint8_t *restrict bytes, Range
     size_t count = (size_t)nibbles.count;
     bytes += nibbles.begin / 2;
     if (nibbles.begin % 2) {
-        *out++ = decode(meaning, *bytes++ >> (4 - flip));
+        *out++ = decode(meaning, (unsigned)*bytes++ >> (4 - flip));
         count--;
     }
     for (size_t i = 0; i < count / 2; i++) {
@@ -132,7 +132,7 @@ static void unpack_nibbles(Meaning meaning, const uint8_t *restrict bytes, Range
         out[2 * i + 1] = decode(meaning, flip ? low : high);
     }
     if (count % 2)
-        out[count - 1] = decode(meaning, bytes[count / 2] >> flip);
+        out[count - 1] = decode(meaning, (unsigned)bytes[count / 2] >> flip);
 }
 
 /* How many of a table's rows and columns share a stored element. One of them is 1. */
