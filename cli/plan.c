@@ -82,8 +82,8 @@ typedef struct {
 static Holding holding_of(const Verdict *verdict, int rank) {
     Need need = budget_need(&verdict->budget, &verdict->fit, rank);
     const Limits *limits = &verdict->fit.limits;
-    return (Holding){need.weights, need_cache_bytes(&need, limits), need.state, need.work,
-                     need_total_bytes(&need, limits)};
+    return (Holding){need.weights, need_cache_bytes(&need, limits), need.state,
+                     need_work_bytes(&need, limits), need_total_bytes(&need, limits)};
 }
 
 static const char *device_of(const Budget *budget) {

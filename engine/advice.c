@@ -212,7 +212,7 @@ static void say_need(Text *text, const Budget *budget, const Fit *fit) {
     if (need->state)
         append(text, "%s of recurrent state for %d request%s, ", size_text(need->state).text,
                fit->limits.max_requests, fit->limits.max_requests == 1 ? "" : "s");
-    append(text, "%s to work in)", size_text(need->work).text);
+    append(text, "%s to work in)", size_text(need_work_bytes(need, &fit->limits)).text);
 }
 
 static void say_free(Text *text, const Budget *budget, const Account *account) {

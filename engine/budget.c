@@ -1,6 +1,7 @@
 #include "engine/budget.h"
 
 #include "engine/footprint.h"
+#include "engine/step.h"
 #include "engine/window.h"
 #include "model/stream.h"
 
@@ -39,6 +40,7 @@ Need budget_need(const Budget *budget, const Fit *fit, int rank) {
     Need need = {
         .weights = shard_weight_bytes(budget->model, shard, budget->dtype),
         .work = footprint_work_bytes(budget->model, shard, &fit->limits, own->threads, own->gpu.present),
+        .page_work = step_bytes_a_page(),
         .page = footprint_page_bytes(budget->model, shard, STATE_PAGED, budget->dtype, own->gpu.present),
         .window_page =
             footprint_page_bytes(budget->model, shard, STATE_WINDOWED, budget->dtype, own->gpu.present)};
@@ -47,6 +49,10 @@ Need budget_need(const Budget *budget, const Fit *fit, int rank) {
     if (own->gpu.present)
         need.work += GPU_SCRATCH_BYTES;
     return need;
+}
+
+uint64_t need_work_bytes(const Need *need, const Limits *limits) {
+    return need->work + need->page_work * (uint64_t)limits->kv_pages;
 }
 
 uint64_t need_cache_bytes(const Need *need, const Limits *limits) {
@@ -59,11 +65,16 @@ static uint64_t bytes_beside_cache(const Need *need) {
 }
 
 uint64_t need_total_bytes(const Need *need, const Limits *limits) {
-    return bytes_beside_cache(need) + need_cache_bytes(need, limits);
+    return need->weights + need_work_bytes(need, limits) + need_cache_bytes(need, limits) + need->state;
 }
 
 uint64_t budget_loading_bytes(const Need *need) {
     return MIN(need->work, STREAM_MAX_BYTES);
+}
+
+/* The host holds a step twice: as it arrives, and pinned for the copy to the GPU. */
+Need budget_need_beside_gpu(const Need *need) {
+    return (Need){.work = budget_loading_bytes(need), .page_work = 2 * need->page_work};
 }
 
 /* Says who draws on the account that `first` is the first to use, and how much it allows. */
@@ -90,9 +101,10 @@ static void charge_account(const Budget *budget, const Fit *fit, Account *accoun
     for (int rank = account->ranks.begin; rank < account->ranks.begin + account->ranks.count; rank++) {
         Need need = budget_need(budget, fit, rank);
         if (account->kind == ACCOUNT_HOST && budget->ranks[rank].gpu.present)
-            need = (Need){.work = budget_loading_bytes(&need)};
+            need = budget_need_beside_gpu(&need);
         account->need.weights += need.weights;
         account->need.work += need.work;
+        account->need.page_work += need.page_work;
         account->need.page += need.page;
         account->need.window_page += need.window_page;
         account->need.slot += need.slot;
@@ -109,6 +121,11 @@ static uint64_t cache_room(const Account *account) {
     return account->allowed - bytes_beside_cache(&account->need);
 }
 
+/* All that one more page takes, apart from the layers with a window. */
+static uint64_t page_cost(const Need *need) {
+    return need->page + need->page_work;
+}
+
 static int pages_in(uint64_t bytes, uint64_t page_bytes) {
     return page_bytes ? (int)MIN(bytes / page_bytes, MOST_PAGES) : MOST_PAGES;
 }
@@ -118,10 +135,10 @@ static int pages_beside(const Account *account, int window_pages) {
     const Need *need = &account->need;
     if (!holds_weights(account))
         return -1;
-    int in_every_layer = pages_in(cache_room(account), need->page + need->window_page);
+    int in_every_layer = pages_in(cache_room(account), page_cost(need) + need->window_page);
     if (in_every_layer < window_pages)
         return in_every_layer;
-    return pages_in(cache_room(account) - need->window_page * (uint64_t)window_pages, need->page);
+    return pages_in(cache_room(account) - need->window_page * (uint64_t)window_pages, page_cost(need));
 }
 
 int account_pages(const Account *account, const Limits *limits) {
@@ -137,11 +154,11 @@ static int usual_pages(const Account *account, const Limits *limits) {
         return account_pages(account, limits);
     uint64_t span = (uint64_t)window_span(limits->window), room = cache_room(account);
     uint64_t context_pages = (uint64_t)CEIL_DIV(limits->max_context, PAGE_TOKENS);
-    uint64_t longest_request = need->page * context_pages + need->window_page * span;
+    uint64_t longest_request = page_cost(need) * context_pages + need->window_page * span;
     uint64_t share = MAX(room / 2 / need->window_page, room / longest_request * span);
     int window_pages = (int)MIN(share, (uint64_t)window_pages_for_all(limits));
     window_pages = MAX(window_pages, window_pages_for_one(limits));
-    /* Where every layer has a window, memory does not bound these pages, but the requests that fit do. */
+    /* Where every layer has a window, memory hardly bounds these pages, but the requests that fit do. */
     uint64_t requests = (uint64_t)window_pages / span + 1;
     return (int)MIN((uint64_t)pages_beside(account, window_pages), requests * context_pages);
 }
@@ -149,20 +166,18 @@ static int usual_pages(const Account *account, const Limits *limits) {
 /* The windowed pages that fit in what the limits' `kv_pages` leave. */
 static int window_pages_left(const Account *account, const Limits *limits) {
     const Need *need = &account->need;
-    return pages_in(cache_room(account) - need->page * (uint64_t)limits->kv_pages, need->window_page);
+    return pages_in(cache_room(account) - page_cost(need) * (uint64_t)limits->kv_pages, need->window_page);
 }
 
 /* The slots that fit beside the limits' KV cache. */
 static int slots_left(const Account *account, const Limits *limits) {
     const Need *need = &account->need;
-    return pages_in(need->state + cache_room(account) - need_cache_bytes(need, limits), need->slot);
+    return pages_in(need->state + account->allowed - need_total_bytes(need, limits), need->slot);
 }
 
 /* The same, but leaving half the room to a KV cache that is still to be sized. */
 static int slots_in_half(const Account *account, const Limits *limits) {
     const Need *need = &account->need;
-    if (!need->page && !need->window_page)
-        return slots_left(account, limits);
     return MIN(pages_in((need->state + cache_room(account)) / 2, need->slot), slots_left(account, limits));
 }
 

@@ -37,11 +37,13 @@ typedef struct {
 
 /* Bytes. Loading uses the room that is later worked in, so it adds nothing. */
 typedef struct {
-    uint64_t weights, work;
+    uint64_t weights;
+    uint64_t work, page_work;   /* to work in: whatever the KV cache's size, and for each of its pages */
     uint64_t page, window_page; /* one page of the KV cache, in the layers without a window and with one */
     uint64_t slot, state;       /* of recurrent state: one slot, and all that the limits have */
 } Need;
 
+uint64_t need_work_bytes(const Need *need, const Limits *limits);
 uint64_t need_cache_bytes(const Need *need, const Limits *limits);
 uint64_t need_total_bytes(const Need *need, const Limits *limits);
 
@@ -77,3 +79,6 @@ Need budget_need(const Budget *budget, const Fit *fit, int rank);
 
 /* The host memory through which a rank's weights may pass. */
 uint64_t budget_loading_bytes(const Need *need);
+
+/* What a rank needs of its host's memory, if its own need is met by a GPU. */
+Need budget_need_beside_gpu(const Need *need);

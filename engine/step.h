@@ -16,6 +16,9 @@ typedef struct {
 /* The most that a step can hold under these limits. */
 BatchCounts step_capacity(const Limits *limits);
 
+/* What each page of the KV cache adds to the bytes of such a step: room in its page tables and histories. */
+size_t step_bytes_a_page(void);
+
 size_t step_bytes(BatchCounts count);
 size_t step_bytes_without_sampling(BatchCounts count);
 

@@ -204,7 +204,8 @@ static bool make_plan(Worker *worker, Error *err) {
         return false;
     Need need = budget_need(&budget, &fit, worker->world.rank);
     worker->loading_bytes = budget_loading_bytes(&need);
-    claim_publish(worker->gpu.backend ? worker->loading_bytes : need_total_bytes(&need, &fit.limits));
+    Need on_host = worker->gpu.backend ? budget_need_beside_gpu(&need) : need;
+    claim_publish(need_total_bytes(&on_host, &fit.limits));
     worker->placement =
         (Placement){.model = model, .shard = &worker->plan.shards[worker->world.rank], .dtype = dtype};
     return true;

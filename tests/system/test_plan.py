@@ -334,6 +334,14 @@ def test_state_takes_all_the_room_where_there_is_no_kv_cache(plan):
     assert largest_need(answer) <= 0.9 * (12 * GIB - 640 * MIB)
 
 
+def test_a_step_s_page_tables_and_histories_are_counted(plan):
+    """A step has room for two integers for each token of the KV cache, even where that cache takes none."""
+    options = {"gpu_memory": "24G", "dtype": "bf16", "max_context": 4096}
+    small, large = (plan(MAMBA, kv_tokens=tokens, **options) for tokens in (4096, 1 << 24))
+    assert total(large, "work_bytes") - total(small, "work_bytes") == 2 * 4 * ((1 << 24) - 4096)
+    assert large["state_slots"] < small["state_slots"] and largest_need(large) <= 0.9 * (24 * GIB - 640 * MIB)
+
+
 def test_other_processes_on_the_gpu_are_named(plan):
     answer = plan(CODELLAMA, n=1, dtype="nf4", env=FAKE_GPUS)
     name = Path("/proc/self/comm").read_text().strip()
