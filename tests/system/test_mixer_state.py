@@ -95,6 +95,24 @@ def test_compressed_attention_with_a_small_pool_of_windows(tmp_path):
     assert rows_saved("deepseek_v4", tmp_path / "in-turn", max_requests=1, **layout) >= 176
 
 
+@pytest.mark.parametrize("name", ["nemotron_h", "deepseek_v4"])
+def test_a_request_that_overflows_leaves_nothing_behind(name, tmp_path):
+    """The next takes over its slots and buffers. It also has the same first two pages, whose last rows were
+    computed together with the token that overflows."""
+    path = copy_model(name, tmp_path) / "model.safetensors"
+    tensors = read_tensors(path)
+    (embedding,) = [tensor for key, tensor in tensors.items() if "embed" in key]
+    embedding["data"][-2:] = b"\x00\x7f"  # 2^127 in bf16
+    write_tensors(path, tensors)
+    good = words(0, 60)
+    bad = good[:33] + [embedding["shape"][0] - 1] + good[34:]
+    lines = "".join(json.dumps(request) + "\n" for request in requests_for([bad, good]))
+    options = REPLICA | {"dtype": "bf16", "max_requests": 1, "max_batch_tokens": 15, "max_tokens": 8}
+    failed, answer = cli("run", path.parent, input="-", stdin=lines, json=True, expect=1, **options).lines
+    assert "overflowed" in failed["error"]
+    assert [answer] == run(MODELS / name, requests_for([good]), **options)
+
+
 def test_a_model_with_no_attention_has_a_prefix_cache(tmp_path):
     folder = copy_model("nemotron_h", tmp_path, num_hidden_layers=2, hybrid_override_pattern="M-")
     tensors = read_tensors(folder / "model.safetensors")
