@@ -32,8 +32,8 @@ typedef struct {
 typedef struct {
     Pages *pool; /* NULL if the model has no such state, and then nothing below may be called */
     int32_t own; /* NO_SLOT unless it runs */
-    int32_t
-        newest; /* has the state after its scheduled tokens: `own`, a snapshot that it holds, or NO_SLOT */
+    /* The slot with the state after its scheduled tokens: `own`, a snapshot that it holds, or NO_SLOT. */
+    int32_t newest;
     int answer; /* the position after which its answer's pages get snapshots */
     Snapshot snapshots[SNAPSHOT_KINDS];
 } Slots;

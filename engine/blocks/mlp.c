@@ -1,30 +1,37 @@
 /* A dense MLP, with or without a gate. A rank computes whole units of MLP_UNIT columns. */
 #include "engine/blocks/block.h"
 
+enum {
+    EXPANDED,  /* the rank's columns of the gate, if any, and then of up */
+    ACTIVATED, /* the rank's columns */
+    WEIGHT,    /* for a shared expert that has one: the logit of its weight */
+    BUFFER_COUNT,
+};
+
 static bool is_gated(const Model *model) {
     return model->parts & PART_BIT(PART_GATE);
 }
 
 static BlockNeeds needs(const Model *model, const Layer *layer, LayerShare share) {
     int columns = share.mlp.count;
-    return (BlockNeeds){.buffers = {{BUFFER_ACTIVATION, is_gated(model) ? 2 * columns : columns},
-                                    {BUFFER_ACTIVATION, columns},
-                                    {BUFFER_ACTIVATION, model->parts & PART_BIT(PART_MLP_WEIGHT) ? 1 : 0}},
-                        .buffer_count = 3,
+    bool has_weight = model->parts & PART_BIT(PART_MLP_WEIGHT);
+    return (BlockNeeds){.buffers = {[EXPANDED] = {BUFFER_ACTIVATION, is_gated(model) ? 2 * columns : columns},
+                                    [ACTIVATED] = {BUFFER_ACTIVATION, columns},
+                                    [WEIGHT] = {BUFFER_ACTIVATION, has_weight ? 1 : 0}},
+                        .buffer_count = BUFFER_COUNT,
                         .widest_input = columns,
                         .units = CEIL_DIV(layer->mlp, MLP_UNIT)};
 }
 
 static void run(Pass *pass, const LayerBlock *block) {
-    Buffer *expanded = block->buffers[0];  /* [rows][the rank's columns of the gate, if any, then of up] */
-    Buffer *activated = block->buffers[1]; /* [rows][the rank's columns] */
+    Buffer *expanded = block->buffers[EXPANDED], *activated = block->buffers[ACTIVATED];
 
     pass_multiply(pass, block->weights, PART_UP, (MatmulOp){.input = pass->normed, .output = expanded});
     PASS_RUN(pass, activate, ActivateOp, .rows = pass->rows, .function = pass->model->activation,
              .gated = is_gated(pass->model), .input = expanded, .output = activated,
              .limit = pass->model->activation_limit);
     if (block->weights->of[PART_MLP_WEIGHT].matrix)
-        pass_gate(pass, block->weights, PART_MLP_WEIGHT, block->buffers[2], activated);
+        pass_gate(pass, block->weights, PART_MLP_WEIGHT, block->buffers[WEIGHT], activated);
     block_contribute(pass, block, activated);
 }
 

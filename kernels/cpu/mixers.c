@@ -101,8 +101,7 @@ static bool compress(Backend *backend, const CompressOp *op, Error *err) {
 /* ---- A matrix for each head ---- */
 
 /* A kernel writes whole panels, which could reach into the next head. So the products pass through the
- * thread's room.
- */
+ * thread's room. */
 static void multiply_band(const Cpu *cpu, const ThreadScratch *room, const Matrix *matrix,
                           const Buffer *input, const Buffer *output, int rows) {
     Buffer products = {BUFFER_ACTIVATION, room->head_products, HEAD_BAND_ROWS,

@@ -113,9 +113,12 @@ INLINE void update_strips(const RecurOp *op, const Update *update, int first, co
         sums[s] = lanes_set(0);
     }
     /* The delta rule writes only what the decayed state does not already recall for the key. */
-    for (int i = 0; op->rule == RULE_DELTA && i < size; i++)
-        FOR_STRIPS(s)
-    sums[s] = lanes_fma(lanes_load(from + (size_t)s * strip + i * LANES), lanes_set(update->key[i]), sums[s]);
+    for (int i = 0; op->rule == RULE_DELTA && i < size; i++) {
+        Lanes key = lanes_set(update->key[i]);
+        FOR_STRIPS(s) {
+            sums[s] = lanes_fma(lanes_load(from + (size_t)s * strip + i * LANES), key, sums[s]);
+        }
+    }
     FOR_STRIPS(s) {
         written[s] = lanes_multiply(lanes_subtract(values[s], lanes_multiply(sums[s], decay)),
                                     lanes_set(update->strength));
@@ -130,8 +133,9 @@ INLINE void update_strips(const RecurOp *op, const Update *update, int first, co
             sums[s] = lanes_fma(state, query, sums[s]);
         }
     }
-    FOR_STRIPS(s)
-    lanes_store_first(update->value + first + s * LANES, sums[s], op->value_size - first - s * LANES);
+    FOR_STRIPS(s) {
+        lanes_store_first(update->value + first + s * LANES, sums[s], op->value_size - first - s * LANES);
+    }
 }
 
 static void update_head(const RecurOp *op, const Update *update, const float *from, float *to) {

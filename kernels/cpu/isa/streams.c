@@ -39,6 +39,7 @@ void KERNEL(merge)(const MergeOp *op, int row) {
     const float *streams = buffer_floats(op->streams, row), *biases = buffer_floats(op->biases, 0);
     float *mix = buffer_floats(op->mix, row), *merged = buffer_floats(op->merged, row);
     float inverse = inverse_root(sum_of_squares(streams, n * hidden), n * hidden, op->norm_epsilon);
+    /* The n weights for reading share a scale, as do the n for writing, and the whole matrix after those. */
     for (int i = 0; i < op->mix->columns; i++)
         mix[i] = mix[i] * inverse * buffer_floats(op->scales, 0)[MIN(i / n, 2)] + biases[i];
 
