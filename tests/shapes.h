@@ -14,8 +14,8 @@ enum {
 };
 
 typedef struct {
-    const char *name;
     PartSet parts, biases;
+    const char *name;
     NormKind norm;
     PositionKind position;
     Activation activation;
@@ -25,16 +25,16 @@ typedef struct {
 
 // clang-format off
 static const Maths ALL_MATHS[] = {
-    {"llama", GATED, 0, NORM_RMS, POSITION_ROTARY, ACTIVATION_SILU, .tied = false},
-    {"qwen2", GATED, PARTS_QKV, NORM_RMS, POSITION_ROTARY, ACTIVATION_SILU, .tied = false},
-    {"qwen3", GATED | HEAD_NORMS, 0, NORM_RMS, POSITION_ROTARY, ACTIVATION_SILU, .tied = false},
-    {"bloom", TWO_NORMS | PART_BIT(PART_EMBEDDING_NORM), ALL_BIASES, NORM_LAYER, POSITION_ALIBI,
+    {GATED, 0, "llama", NORM_RMS, POSITION_ROTARY, ACTIVATION_SILU, .tied = false},
+    {GATED, PARTS_QKV, "qwen2", NORM_RMS, POSITION_ROTARY, ACTIVATION_SILU, .tied = false},
+    {GATED | HEAD_NORMS, 0, "qwen3", NORM_RMS, POSITION_ROTARY, ACTIVATION_SILU, .tied = false},
+    {TWO_NORMS | PART_BIT(PART_EMBEDDING_NORM), ALL_BIASES, "bloom", NORM_LAYER, POSITION_ALIBI,
      ACTIVATION_GELU_TANH, .tied = true},
-    {"codegen", GPT_PARTS, PARTS_MLP | PART_BIT(PART_HEAD), NORM_LAYER, POSITION_ROTARY, ACTIVATION_GELU_TANH,
+    {GPT_PARTS, PARTS_MLP | PART_BIT(PART_HEAD), "codegen", NORM_LAYER, POSITION_ROTARY, ACTIVATION_GELU_TANH,
      ROTARY_ADJACENT, .parallel_residual = true},
-    {"gpt2", TWO_NORMS | PART_BIT(PART_POSITIONS), ALL_BIASES, NORM_LAYER, POSITION_LEARNED,
+    {TWO_NORMS | PART_BIT(PART_POSITIONS), ALL_BIASES, "gpt2", NORM_LAYER, POSITION_LEARNED,
      ACTIVATION_GELU_TANH, .tied = true},
-    {"gpt_neox", TWO_NORMS, ALL_BIASES, NORM_LAYER, POSITION_ROTARY, ACTIVATION_GELU_ERF,
+    {TWO_NORMS, ALL_BIASES, "gpt_neox", NORM_LAYER, POSITION_ROTARY, ACTIVATION_GELU_ERF,
      .parallel_residual = true},
 };
 // clang-format on
