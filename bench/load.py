@@ -78,7 +78,9 @@ class Bench:
 
     def published(self, name: str) -> None:
         """With one request, whose recurrent state is all that the plan then counts."""
-        answers = [self.answer(name, "-n", ranks, "--max-requests", 1, tokens=128, scores=True) for ranks in (16, 1)]
+        answers = [
+            self.answer(name, "-n", ranks, "--max-requests", 1, tokens=128, scores=True) for ranks in (16, 1)
+        ]
         require_same(*answers)
 
     def deepseek(self) -> None:

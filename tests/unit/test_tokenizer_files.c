@@ -116,7 +116,7 @@ static void damage_is_named(void **state) {
 }
 
 #define KIMI_LIST "YQ== 0\nYg== 1\nYWI= 2\n"
-#define KIMI_CONFIG(names) "{'tokenizer_class': 'TikTokenTokenizer', 'added_tokens_decoder': {" names "}}"
+#define KIMI_CONFIG(names) ("{'tokenizer_class': 'TikTokenTokenizer', 'added_tokens_decoder': {" names "}}")
 #define KIMI_NAMES KIMI_CONFIG("'4': {'content': '[A]'}, '258': {'content': '[B]'}")
 
 static void kimis_list_is_checked_against_its_config(void **state) {

@@ -113,14 +113,13 @@ void KERNEL(score_keys)(const ChooseOp *op, int row, const RowRun *at, Range key
 /* ---- Attention ---- */
 
 typedef struct {
+    Lanes largest[TASK_PANELS], totals[TASK_PANELS]; /* of each query's scores and weights so far */
     const AttendEntriesOp *op;
     const RowRun *run;
-    int panels;
     float *queries;
     float *sums; /* [panel][sum_channels][16] */
-    int sum_channels;
+    int panels, sum_channels;
     EntryBlock block;
-    Lanes largest[TASK_PANELS], totals[TASK_PANELS];
     /* The places that each query sees in the list of entries in hand: */
     float begins[ENTRY_QUERIES], ends[ENTRY_QUERIES];
 } Task;
@@ -236,7 +235,7 @@ static void add_distant_entries(Task *task, Range queries) {
 static void begin_task(Task *task, Range queries) {
     const AttendEntriesOp *op = task->op;
     int size = task->block.size;
-    float sinks[ENTRY_QUERIES];
+    float sinks[ENTRY_QUERIES] = {0};
     for (int i = 0; i < task->panels * LANES; i++) {
         int row = task->run->rows.begin + (queries.begin + i) / op->heads,
             head = (queries.begin + i) % op->heads;

@@ -157,17 +157,17 @@ void KERNEL(scan)(const RecurOp *op, const RecurrentRun *run, int head) {
     enum { LARGEST_EXPONENT = 88 };
     float log_rate = MIN(buffer_floats(op->log_rates, 0)[head], LARGEST_EXPONENT);
     float rate = first_lane(lanes_exp(lanes_set(log_rate)));
-    const float *from = run->slot == NO_SLOT ? NULL : state_of(op, run->slot, head);
+    int slot = run->slot; /* that has the state before the row */
     for (int row = run->rows.begin, saved_row = row; range_has(run->rows, row); row++) {
         while (saved_row < row || run->saves[saved_row] == NO_SLOT)
             saved_row++;
         float *to = state_of(op, run->saves[saved_row], head);
-        if (!from)
-            from = memset(to, 0, (size_t)recurrent_head_floats(op->key_size, op->value_size) * sizeof *to);
+        if (slot == NO_SLOT)
+            memset(to, 0, (size_t)recurrent_head_floats(op->key_size, op->value_size) * sizeof *to);
         Update update;
         describe_update(op, row, head, rate, &update);
-        update_head(op, &update, from, to);
-        from = to;
+        update_head(op, &update, slot == NO_SLOT ? to : state_of(op, slot, head), to);
+        slot = run->saves[saved_row];
     }
 }
 
