@@ -201,7 +201,7 @@ static void the_digest_ignores_how_files_are_laid_out(void **state) {
 static void the_digest_covers_kimis_list_and_names(void **state) {
     uint64_t usual = digest_of(create("tiktoken.model", KIMI_LIST, "tokenizer_config.json", KIMI_NAMES));
     assert_int_equal(
-        usual, digest_of(create("tiktoken.model", KIMI_LIST "\r\n", "tokenizer_config.json", KIMI_NAMES)));
+        usual, digest_of(create("tiktoken.model", (KIMI_LIST "\r\n"), "tokenizer_config.json", KIMI_NAMES)));
     assert_int_not_equal(usual, digest_of(create("tiktoken.model", "Yg== 0\nYQ== 1\nYWI= 2\n",
                                                  "tokenizer_config.json", KIMI_NAMES)));
     assert_int_not_equal(usual, digest_of(create("tiktoken.model", KIMI_LIST, "tokenizer_config.json",
