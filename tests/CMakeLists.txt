@@ -53,3 +53,7 @@ foreach(file ${system_tests})
   set_tests_properties(system.${name} PROPERTIES TIMEOUT 1800 SKIP_RETURN_CODE 77
     ENVIRONMENT "TEST_BUILD_DIR=${PROJECT_BINARY_DIR};TEST_SANITIZE=${LLM_SANITIZE};PYTHONDONTWRITEBYTECODE=1")
 endforeach()
+
+# The longest start first, so that none is left to run alone at the end.
+set_tests_properties(system.real_models system.same_bits system.cuda system.real_sizes system.quantize system.shards
+  PROPERTIES COST 1000)

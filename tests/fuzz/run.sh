@@ -23,7 +23,7 @@ fi
 
 deploy/packages.sh build fuzz
 CC=clang cmake -S . -B build-fuzz -G Ninja --log-level=WARNING -DLLM_FUZZ=ON -DLLM_SANITIZE=address,undefined \
-    -DCMAKE_C_FLAGS_RELEASE=-O1
+    -DCMAKE_C_FLAGS_RELEASE= # which keeps the assertions
 if [[ ! $name ]]; then
     cmake --build build-fuzz --target fuzzers
     exec ctest --test-dir build-fuzz --output-on-failure --no-tests=error --parallel "$(nproc)"
