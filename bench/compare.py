@@ -5,6 +5,7 @@
   fp8               the same, if it is asked for
   a --stored NAME   a checkpoint as it is stored, beside the peers of that case, or else beside MODEL in int4
   depth             decode after a long prompt, beside the peers of int8
+  length            speed and memory at ten times --depth, beside those at --depth, if it is asked for
   batch             decode of 16 requests. A peer's command is llama-batched-bench's
   tensor, pipeline  two ranks of one thread, beside one rank. --hostfile adds two hosts
   crowd             the same tensor ranks with 64 requests, on a model with a large vocabulary
@@ -37,6 +38,7 @@ DTYPES = ["int8", "fp16", "int4", "fp8"]
 CASES = [
     *DTYPES,
     "depth",
+    "length",
     "batch",
     "tensor",
     "pipeline",
@@ -113,6 +115,11 @@ class Benchmark:
         )
         for peer in self.peers_of("int8"):
             row.add(peer.name, peer.at_depth(self.options.threads, depth, new))
+
+    def length(self) -> None:
+        for engine, length in (("a tenth of it", self.options.depth), (OURS, 10 * self.options.depth)):
+            for name, value in self.ours.at_length(length, self.options.new_tokens).items():
+                self.rows[f"{10 * self.options.depth:,} tokens, {name}"].add(engine, value)
 
     def batch(self) -> None:
         row, new = self.rows["int8 decode, 16 requests"], max(self.options.new_tokens // 4, 2)
@@ -222,7 +229,7 @@ def parse_options() -> argparse.Namespace:
         parser.error("give 1 round, 1 thread, 3 new tokens and 17 prompt tokens at least")
     options.stored = {name: Path(path) for name, path in options.stored}
     known = [*CASES, *options.stored]
-    options.cases = options.cases or [case for case in known if case != "fp8"]
+    options.cases = options.cases or [case for case in known if case not in ("fp8", "length")]
     if len(set(known)) < len(known) or not set(options.cases) <= set(known):
         parser.error(f"a case is one of {', '.join(CASES)}, or another name that --stored gives")
     with_peers = [*DTYPES, "batch", *options.stored]

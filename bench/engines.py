@@ -33,6 +33,18 @@ def call(*words: object, with_log: bool = False) -> str:
         sys.exit(f"{shlex.join(command)}: {failure}")
 
 
+def measure(command: list[str]) -> tuple[str, float, int]:
+    """What it prints, the seconds that it takes, and the peak bytes of its largest process."""
+    start = time.monotonic()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{shlex.join(command)} failed")
+    return printed, time.monotonic() - start, usage.ru_maxrss * 1024
+
+
 @dataclass
 class Ours:
     build: Path
@@ -60,12 +72,12 @@ class Ours:
         with tempfile.NamedTemporaryFile("w") as file:
             print(*map(json.dumps, lines), sep="\n", file=file, flush=True)
             command = self.command("run", input=file.name, max_tokens=new, ignore_eos=True, **options)
-            start = time.monotonic()
-            with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-                _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit(f"{shlex.join(command)} failed")
-        return time.monotonic() - start, usage.ru_maxrss * 1024
+            return measure(command)[1:]
+
+    def at_length(self, prompt: int, new: int) -> dict[str, float]:
+        printed, _, peak = measure(self.command("bench", prompt_tokens=prompt, new_tokens=new))
+        speeds = {phase: json.loads(printed)[f"{phase}_tokens_per_s"] for phase in ("prefill", "decode")}
+        return speeds | {"MiB": peak / 2**20}
 
     def work_of_a_token(self, dtype: str, prompt: int) -> tuple[float, float]:
         """Operations in prefill, and bytes read in decode. The layers are alike."""

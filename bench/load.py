@@ -27,6 +27,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from engines import measure
+
 MIB, GIB = 1 << 20, 1 << 30
 THREADS = len(os.sched_getaffinity(0))
 
@@ -37,14 +39,8 @@ class Bench:
 
     def call(self, *words: object) -> tuple[str, int]:
         """What llm-cluster prints, and the peak resident bytes of the largest process under it."""
-        command = [str(word) for word in (self.programs / "llm-cluster", *words, "--quiet")]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            assert process.stdout
-            printed = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit(f"failed: {' '.join(command)}")
-        return printed, usage.ru_maxrss * 1024
+        printed, _, peak = measure([str(word) for word in (self.programs / "llm-cluster", *words, "--quiet")])
+        return printed, peak
 
     def answer(self, name: str | Path, *flags: object, tokens: int = 32, scores: bool = False) -> Any:
         """Fills a KV cache of `tokens`, and prints the largest rank's memory beside the plan's.

@@ -8,14 +8,11 @@ Example: bench/open_deepseek.py
 
 import argparse
 import json
-import os
 import struct
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
+from engines import measure
 from published_models import DEEPSEEK, Tensor, Tensors, deepseek_layer, deepseek_tensors, under
 
 FILES, LAYERS = 163, 61
@@ -69,17 +66,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         count = write_checkpoint(Path(folder))
         command = [str(programs / "llm-cluster"), "inspect", folder, "--quick", "--json", "--quiet"]
-        start = time.monotonic()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            assert process.stdout
-            printed = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - start
-    if status:
-        sys.exit(f"failed: {' '.join(command)}")
+        printed, seconds, peak = measure(command)
     print(f"{FILES} files, {count:,} tensors, {json.loads(printed)['parameters']:,} parameters")
-    busy = usage.ru_utime + usage.ru_stime
-    print(f"opened in {seconds:.2f} s, with {busy:.2f} s of a core and {usage.ru_maxrss >> 10} MiB")
+    print(f"opened in {seconds:.2f} s and {peak >> 20} MiB")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
   deepseek  one dense and two expert layers of DeepSeek-V3, with 32 of its 256 experts, in block fp8: 7.6 GB
   qwen      four layers of Qwen3.5-35B-A3B, with stacked experts in bf16: 8.8 GB
 
+--set changes the config. With "model_type" deepseek_v32, each layer also has V3.2's indexer.
 The same arguments always give the same bytes.
 
 Example: bench/published_models.py deepseek /scratch/load/deepseek
@@ -138,6 +139,14 @@ def ends(base: str, vocabulary: int, hidden: int, embedding_spread: float) -> Te
     }
 
 
+def deepseek_indexer(hidden: int, rank: int, heads: int = 64, size: int = 128) -> Tensors:
+    return block_fp8({"wq_b": (heads * size, rank), "wk": (size, hidden)}) | {
+        "k_norm.weight": Tensor((size,), "F32", 1),
+        "k_norm.bias": Tensor((size,), "F32", 0),
+        "weights_proj.weight": Tensor((heads, hidden)),
+    }
+
+
 def deepseek_layer(config: dict[str, Any], number: int) -> Tensors:
     hidden, heads, experts = config["hidden_size"], config["num_attention_heads"], config["n_routed_experts"]
     rank, latent, value = config["q_lora_rank"], config["kv_lora_rank"], config["v_head_dim"]
@@ -157,6 +166,8 @@ def deepseek_layer(config: dict[str, Any], number: int) -> Tensors:
     }
     tensors = {f"{name}.weight": Tensor((size,), constant=1) for name, size in norms.items()}
     tensors |= under("self_attn.", block_fp8(attention))
+    if config["model_type"] == "deepseek_v32":
+        tensors |= under("self_attn.indexer.", deepseek_indexer(hidden, rank))
     if number < config["first_k_dense_replace"]:
         return tensors | under("mlp.", block_fp8(mlp_matrices(hidden, config["intermediate_size"])))
     tensors["mlp.gate.weight"] = Tensor((experts, hidden))
@@ -276,8 +287,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model", choices=models)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--set", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"))
     options = parser.parse_args()
     config, list_tensors = models[options.model]
+    text_config = config.get("text_config", config)
+    for key, value in options.set:
+        if key not in text_config:
+            parser.error(f"the config has no {key}")
+        text_config[key] = int(value) if value.isdigit() else value
     write(config, list_tensors(config), options.folder)
 
 

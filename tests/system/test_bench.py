@@ -30,7 +30,7 @@ def test_the_table_the_json_and_the_chart_agree(tmp_path):
     files = {"json": tmp_path / "figures.json", "chart": tmp_path / "chart.svg"}
     options = flags(build=BUILD, rounds=1, prompt_tokens=32, new_tokens=8, depth=100, **files)
     cases = ["int8", "depth", "batch", "tensor", "pipeline", "crowd", "transports", "overhead", "start"]
-    cases += ["file", "--stored", "file", TINY]
+    cases += ["length", "file", "--stored", "file", TINY]
     compare = [sys.executable, "-B", ROOT / "bench/compare.py"]
     result = Process([*compare, TINY, *options, *peers, "--cases", *cases]).wait()
     assert result.status == 0, result.stderr
