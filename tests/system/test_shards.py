@@ -226,8 +226,8 @@ def test_a_later_version_is_refused_and_an_editors_copy_is_not(saved):
     text = path.read_text()
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     cli("inspect", saved)
-    path.write_text(text.replace('"version": 1', '"version": 2'))
-    assert "format version 2" in refusal("inspect", saved)
+    path.write_text(text.replace('"version": 1', '"version": 3'))
+    assert "format version 3" in refusal("inspect", saved)
 
 
 # ---- The folder ----
