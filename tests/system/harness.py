@@ -62,6 +62,11 @@ def with_mpirun(folder, script):
     return shutil.copy(BIN / "llm-cluster", folder)
 
 
+def thinned(cases, step):
+    """Sanitized programs are slow, so they get only every so many of cases that run the same code."""
+    return cases[::step] if SANITIZE else cases
+
+
 def flags(**options):
     """None and False are left out."""
     words = []

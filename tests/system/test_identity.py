@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from folders import FAMILIES, read_tensors, write_tensors
-from harness import FIXTURES, MODELS, TINY, Cluster, cli, run, wait_for
+from harness import FIXTURES, MODELS, TINY, Cluster, cli, run, thinned, wait_for
 
 
 def setting(file, **changes):
@@ -94,7 +94,7 @@ DTYPES = ["fp16", "int8", "int4", "nf4"]
 
 @pytest.mark.parametrize(
     ("folder", "dtype"),
-    [(MODELS / name, DTYPES[i % 4]) for i, name in enumerate(FAMILIES)]
+    thinned([(MODELS / name, DTYPES[i % 4]) for i, name in enumerate(FAMILIES)], 3)
     + [(each, None) for each in QUANTIZED],
     ids=lambda value: getattr(value, "name", value),
 )

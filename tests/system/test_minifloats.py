@@ -9,7 +9,7 @@ import struct
 import numpy as np
 import pytest
 from folders import read_tensors, write_tensors
-from harness import FIXTURES, MODELS, cli, refusal, run
+from harness import FIXTURES, MODELS, cli, refusal, run, thinned
 from pytest import approx
 
 MINIFLOATS = FIXTURES / "minifloats"
@@ -69,7 +69,7 @@ def test_dequantized_weights_are_the_tool_s_own(name):
 def test_kept_codes_give_the_same_bits_on_any_number_of_ranks_and_once_saved(name, tmp_path):
     # fp4 rounds its activations to 8 bits, which random models magnify.
     assert mean_error(name, kept_scores(name)) < (0.06 if "fp4" in name else 0.003)
-    for ranks in (3, 8):
+    for ranks in thinned((3, 8), 2):
         assert scores(name, n=ranks) == kept_scores(name), ranks
     cli("reshard", MINIFLOATS / name, tmp_path / "first", tp=3)
     cli("reshard", tmp_path / "first", tmp_path / "second", tp=5)

@@ -8,7 +8,7 @@ import signal
 import numpy as np
 import pytest
 from folders import read_tensors, write_tensors
-from harness import FIXTURES, MODELS, TINY, cli, refusal, run, start, wait_for
+from harness import FIXTURES, MODELS, TINY, cli, refusal, run, start, thinned, wait_for
 from layouts import random_model, renamed, write_huggingface, write_safetensors
 
 TEXT = FIXTURES / "tiny.txt"
@@ -128,7 +128,9 @@ def rewrite_llama(folder, family):
 
 @pytest.mark.parametrize(
     "family",
-    ["llama", "mistral", "qwen2", "qwen3", "granite", "phi3", "bloom", "codegen", "gpt2", "gpt_neox"],
+    thinned(
+        ["qwen3", "llama", "phi3", "mistral", "bloom", "qwen2", "codegen", "granite", "gpt2", "gpt_neox"], 2
+    ),
 )
 def test_every_family_beats_plain_rounding_where_channels_stand_out(family, tmp_path):
     """A scale that is folded into the wrong rows would do far more harm than rounding."""
@@ -163,7 +165,7 @@ def stop_after_a_layer(out, number, **options):
     assert process.wait().status == -number
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("number", thinned([signal.SIGKILL, signal.SIGINT], 2))
 def test_it_resumes(tmp_path, number):
     out, options = tmp_path / "out", {"calibration": TEXT, "calibration_tokens": 4096}
     stop_after_a_layer(out, number, **options)

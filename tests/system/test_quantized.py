@@ -6,7 +6,7 @@ import struct
 
 import pytest
 from folders import read_tensors, write_tensors
-from harness import FIXTURES, refusal, run
+from harness import FIXTURES, refusal, run, thinned
 from pytest import approx
 
 QUANTIZED = FIXTURES / "quantized"
@@ -39,7 +39,7 @@ def test_dequantized_weights_are_the_tool_s_own(name):
 def test_kept_codes_give_the_same_bits_on_any_number_of_ranks(name):
     alone = scores(name, n=1)
     assert mean_error(name, alone) < (0.002 if name in FLOAT_KERNEL else 0.06)
-    for ranks in (3, 4, 8):
+    for ranks in thinned((3, 4, 8), 3):
         assert scores(name, n=ranks) == alone, ranks
 
 

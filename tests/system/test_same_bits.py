@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from folders import FAMILIES, families_with
-from harness import MODELS, SANITIZE, run
+from harness import MODELS, SANITIZE, run, thinned
 
 PROCESSOR = Path("/proc/cpuinfo").read_text().split()
 NEEDS = {"portable": None, "avx2": "avx2", "avx512": "avx512_vnni"}
@@ -51,8 +51,10 @@ def alone(name, dtype):
     return answers(name, dtype, n=1, threads=1, max_requests=1, cpu_isa="portable")
 
 
-@pytest.mark.parametrize("dtype", ["fp16", "int8"])
-@pytest.mark.parametrize("name", ["qwen2", "bloom"])  # 2 KV heads; 7 heads and a tied head
+# qwen2 has 2 KV heads, and bloom 7 heads and a tied head.
+@pytest.mark.parametrize(
+    ("name", "dtype"), thinned(list(itertools.product(["qwen2", "bloom"], ["fp16", "int8"])), 3)
+)
 def test_ranks_splits_threads_and_batches(name, dtype):
     expected = alone(name, dtype)
     for layout in LAYOUTS:
@@ -99,7 +101,9 @@ def test_the_prefix_cache(name, tmp_path):
 FOUR_BITS = [("int4", None), ("nf4", None), ("int4", 32), ("fp4", 16)]
 
 
-@pytest.mark.parametrize(("name", "form"), list(zip(FAMILIES, itertools.cycle(FOUR_BITS), strict=False)))
+@pytest.mark.parametrize(
+    ("name", "form"), thinned(list(zip(FAMILIES, itertools.cycle(FOUR_BITS), strict=False)), 3)
+)
 def test_four_bits(name, form):
     dtype, group_size = form
     expected = answers(name, dtype, group_size=group_size, n=1, threads=1)

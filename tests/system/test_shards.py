@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from folders import FAMILIES, copy_model, golden, read_tensors, write_tensors
-from harness import BIN, FIXTURES, MODELS, TINY, Process, cli, refusal, run, start, wait_for
+from harness import BIN, FIXTURES, MODELS, TINY, Process, cli, refusal, run, start, thinned, wait_for
 from pytest import approx
 
 QWEN2 = MODELS / "qwen2"  # 14 heads share 2 KV heads
@@ -54,7 +54,7 @@ def test_any_degree_loads_at_any_other_with_the_same_bits(tmp_path):
     dice = random.Random(4)
     forms = [{}, {"dtype": "fp16"}, {"dtype": "bf16"}, *QUANTIZED]
     dice.shuffle(forms)
-    for number, name in enumerate(FAMILIES):
+    for number, name in enumerate(thinned(FAMILIES, 2)):
         form, pp, n = forms[number % len(forms)], dice.randint(1, 2), dice.randint(1, 4)
         degree = {"tp": dice.choice([1, 2, 3, 5, 16]), "pp": pp}
         out = reshard(MODELS / name, tmp_path / name, **degree, **form)
