@@ -8,12 +8,11 @@ Example: bench/open_deepseek.py
 
 import argparse
 import json
-import struct
 import tempfile
 from pathlib import Path
 
 from engines import measure
-from published_models import DEEPSEEK, Tensor, Tensors, deepseek_layer, deepseek_tensors, under
+from published_models import DEEPSEEK, Tensor, Tensors, deepseek_layer, deepseek_tensors, file_header, under
 
 FILES, LAYERS = 163, 61
 CONFIG = DEEPSEEK | {
@@ -35,14 +34,9 @@ def prediction_layer() -> Tensors:
 
 
 def write_sparse(path: Path, tensors: Tensors) -> None:
-    header, end = {}, 0
-    for name, tensor in tensors.items():
-        begin, end = end, end + tensor.size
-        header[name] = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": [begin, end]}
-    text = json.dumps(header).encode()
     with open(path, "wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        file.truncate(8 + len(text) + end)
+        written = file.write(file_header(tensors))
+        file.truncate(written + sum(tensor.size for tensor in tensors.values()))
 
 
 def write_checkpoint(folder: Path) -> int:

@@ -251,18 +251,18 @@ def encode(values: Any, dtype: str) -> Any:
     return (bits >> 16).astype("<u2") if dtype == "BF16" else bits
 
 
-def write(config: dict[str, Any], tensors: Tensors, folder: Path) -> None:
+def file_header(tensors: Tensors) -> bytes:
+    """Of a safetensors file in which their data follows in order."""
     header, end = {}, 0
     for name, tensor in tensors.items():
-        header[name] = {
-            "dtype": tensor.dtype,
-            "shape": tensor.shape,
-            "data_offsets": [end, end + tensor.size],
-        }
-        end += tensor.size
+        begin, end = end, end + tensor.size
+        header[name] = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": [begin, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
+    return struct.pack("<Q", len(text)) + text
 
+
+def write(config: dict[str, Any], tensors: Tensors, folder: Path) -> None:
     dice = np.random.RandomState(0)  # the one generator whose numbers numpy promises to keep
     noise = dice.normal(0, 1, PERIOD)
     periods = {
@@ -271,7 +271,7 @@ def write(config: dict[str, Any], tensors: Tensors, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
     with (folder / "model.safetensors").open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
+        file.write(file_header(tensors))
         for tensor in tensors.values():
             count = math.prod(tensor.shape)
             if tensor.constant is None:
