@@ -33,9 +33,11 @@ USES = {
     "text/tokenizer": ["text"],
     "text/template": ["text"],
     "text/chat": ["text/template", "text/tokenizer"],
+    "text/grammar": ["text"],
+    "text/calls": ["text/chat"],
     "proto": ["common/settings"],
-    "worker": ["checkpoint", "engine", "kernels/cpu", "kernels/cuda", "proto", "text/chat"],
-    "coordinator": ["common/host", "proto", "text/chat"],
+    "worker": ["checkpoint", "engine", "kernels/cpu", "kernels/cuda", "proto", "text/chat", "text/grammar"],
+    "coordinator": ["common/host", "proto", "text/calls", "text/grammar"],
     "client": ["proto"],
     "cli": ["client", "kernels/cuda", "quantizer", "text/chat"],
 }

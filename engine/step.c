@@ -7,12 +7,16 @@
  * which allows for every page being shared PAGE_TOKENS times, or half as often with windowed tables. */
 BatchCounts step_capacity(const Limits *limits) {
     int rows = limits->max_batch_tokens, cached_tokens = limits->kv_pages * PAGE_TOKENS;
+    int sequences = MIN(rows, limits->max_requests), masks = MIN(rows, sequences + 2 * MAX_DRAFT_ROWS);
     return (BatchCounts){.rows = rows,
-                         .sequences = MIN(rows, limits->max_requests),
+                         .sequences = sequences,
                          .outputs = rows,
                          .results = rows * (1 + MAX_TOP_LOGPROBS),
                          .pages = cached_tokens,
-                         .history_tokens = cached_tokens};
+                         .history_tokens = cached_tokens,
+                         .mask_words = masks * mask_words(limits->vocabulary),
+                         .biases = sequences * MAX_TOKEN_BIASES,
+                         .drafts = MIN(rows, sequences * MAX_DRAFT_ROWS)};
 }
 
 size_t step_bytes_a_page(void) {
@@ -28,7 +32,8 @@ size_t step_bytes_without_sampling(BatchCounts count) {
 
 size_t step_bytes(BatchCounts count) {
     return step_bytes_without_sampling(count) + (size_t)count.outputs * sizeof(BatchOutput) +
-           (size_t)count.history_tokens * sizeof(int32_t);
+           (size_t)count.history_tokens * sizeof(int32_t) + (size_t)count.mask_words * sizeof(uint32_t) +
+           (size_t)count.biases * sizeof(TokenBias);
 }
 
 Batch step_batch_without_sampling(Step *step) {
@@ -44,5 +49,7 @@ Batch step_batch(Step *step) {
     Batch batch = step_batch_without_sampling(step);
     batch.outputs = (BatchOutput *)((char *)step + step_bytes_without_sampling(step->count));
     batch.histories = (int32_t *)(batch.outputs + batch.count.outputs);
+    batch.masks = (uint32_t *)(batch.histories + batch.count.history_tokens);
+    batch.biases = (TokenBias *)(batch.masks + batch.count.mask_words);
     return batch;
 }

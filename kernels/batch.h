@@ -21,6 +21,9 @@ typedef struct {
 
 enum { NO_SLOT = -1 };
 
+/* A decoding sequence has one row, and then up to this many that guess the tokens to come. */
+enum { MAX_DRAFT_ROWS = 15 };
+
 /* What to make of a row's logits. */
 typedef struct {
     Sampling sampling;
@@ -30,12 +33,17 @@ typedef struct {
     int32_t result;    /* where its 1 + top_count results start: the token, then the alternatives */
     int32_t history;   /* where the `position` tokens before it start in Batch.histories; -1: no penalties */
     int32_t prompt_count; /* how many of those are the prompt */
+    Range mask;           /* its words in Batch.masks, which allow at least one token. Empty if any will do */
+    Range biases;         /* its own in Batch.biases, in rising order of token */
 } BatchOutput;
 
 typedef struct {
     int32_t rows, sequences, outputs, results;
     int32_t pages;          /* in all the page tables */
     int32_t history_tokens; /* in all the histories */
+    int32_t mask_words;     /* in all the masks */
+    int32_t biases;
+    int32_t drafts; /* rows that are guesses. A step with no prompt has `sequences + drafts` rows */
 } BatchCounts;
 
 typedef struct {
@@ -53,7 +61,9 @@ typedef struct {
 
     /* These are NULL on a rank that does not sample: */
     BatchOutput *outputs;
-    int32_t *histories;
+    int32_t *histories; /* several outputs of a sequence share one, and likewise their biases */
+    uint32_t *masks;
+    TokenBias *biases;
 } Batch;
 
 /* The result's token where the logits were not finite. */

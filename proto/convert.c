@@ -19,6 +19,7 @@ Sampling convert_sampling(const Wire__Options *options) {
                       .top_k = options->top_k,
                       .temperature = options->temperature,
                       .top_p = options->top_p,
+                      .min_p = options->min_p,
                       .typical_p = options->typical_p,
                       .repetition_penalty = options->repetition_penalty,
                       .frequency_penalty = options->frequency_penalty,

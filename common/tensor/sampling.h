@@ -3,16 +3,17 @@
 
 #include "common/error.h"
 
-enum { MAX_TOP_LOGPROBS = 20 };
+enum { MAX_TOP_LOGPROBS = 20, MAX_TOKEN_BIASES = 1024 };
 
-/* Applied in this order: penalties, temperature, top-k, top-p, typical-p. */
+/* Applied in this order: penalties, biases, the mask, temperature, top-k, top-p, min-p, typical-p. */
 typedef struct {
     uint64_t seed;
-    uint32_t choice;          /* tells apart several answers to one prompt and seed */
-    int32_t top_k;            /* 0: off */
-    float temperature;        /* 0: greedy */
-    float top_p;              /* 1: off */
-    float typical_p;          /* 1: off */
+    uint32_t choice;   /* tells apart several answers to one prompt and seed */
+    int32_t top_k;     /* 0: off */
+    float temperature; /* 0: greedy */
+    float top_p;       /* 1: off */
+    float min_p;       /* 0: off. Drops the tokens with less than this share of the likeliest's chance */
+    float typical_p;   /* 1: off */
     float repetition_penalty; /* 1: off. Counts the prompt and the output, as transformers does */
     float frequency_penalty;  /* 0: off. This and the next count the output alone, as OpenAI does */
     float presence_penalty;
@@ -20,10 +21,29 @@ typedef struct {
 
 #define SAMPLING_GREEDY ((Sampling){.top_p = 1, .typical_p = 1, .repetition_penalty = 1})
 
-/* A log-probability is always under the model's own distribution, before penalties and temperature. */
+/* Added to a token's logit. */
+typedef struct {
+    int32_t token;
+    float amount; /* from -100 to 100 */
+} TokenBias;
+
+/* A mask says which tokens may be chosen: token t may if bit t % 32 of word t / 32 is set. The bits past the
+ * vocabulary are clear. */
+static inline int mask_words(int vocabulary) {
+    return CEIL_DIV(vocabulary, 32);
+}
+
+static inline bool mask_allows(const uint32_t *mask, int32_t token) {
+    return mask[token / 32] >> token % 32 & 1;
+}
+
+/* A log-probability is always under the model's own distribution, before any of the above. */
 typedef struct {
     int32_t token;
     float logprob;
 } TokenLogprob;
 
 bool sampling_check(const Sampling *sampling, Error *err);
+
+/* The tokens must be in rising order, and no two the same. */
+bool sampling_check_biases(const TokenBias *biases, size_t count, int vocabulary, Error *err);
