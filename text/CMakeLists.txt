@@ -14,6 +14,7 @@ endforeach()
 
 llm_library(llm_text
   SOURCES adapted.c
+          arena.c
           buffer.c
           chat/chat.c
           chat/conversation.c
@@ -32,7 +33,6 @@ llm_library(llm_text
           gguf/tokens.c
           quote.c
           template/access.c
-          template/arena.c
           template/builtin.c
           template/characters.c
           template/conversions.c

@@ -2,7 +2,7 @@
  * lstrip_blocks on. */
 #pragma once
 
-#include "text/template/arena.h"
+#include "text/arena.h"
 #include "text/template/characters.h"
 
 typedef enum {

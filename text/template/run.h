@@ -1,8 +1,8 @@
 /* One rendering's account of its steps, memory and depth. All work on values is charged to it. */
 #pragma once
 
+#include "text/arena.h"
 #include "text/buffer.h"
-#include "text/template/arena.h"
 #include "text/template/limits.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "text/template/arena.h"
+#include "text/arena.h"
 
 #include <stdlib.h>
 
