@@ -23,6 +23,7 @@ llm_library(llm_coordinator
           http/tgi/answer.c
           http/tgi/query.c
           http/tokens.c
+          http/wishes.c
           http/writer.c
           job.c
           lanes.c

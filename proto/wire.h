@@ -13,6 +13,7 @@
 #define WIRE_MAX_PROMPT_IDS (4 * MIB)
 #define WIRE_MAX_STOPS 64
 #define WIRE_MAX_STOP_IDS 1024
+#define WIRE_MAX_SALT_BYTES 1024
 
 /* The coordinator and replicas send heartbeats this often, and give each other up after --silence-timeout.
  * They count beats and not seconds, so that one's own stall is never blamed on the other. */

@@ -29,6 +29,40 @@ static void meet_model(Answer *answer, const Job *job) {
     writer_string(&answer->model_name, span_of(replica ? replica->description->model : ""));
 }
 
+static void begin_choice(AnswerChoice *choice) {
+    Answer *answer = choice->answer;
+    choice->cached_tokens = choice->job->cached_tokens;
+    if (choice->has_begun)
+        return;
+    if (!answer->model)
+        meet_model(answer, choice->job);
+    choice->prompt_tokens = (int)choice->job->prompt.count;
+    format_of(answer)->begin(choice);
+    choice->has_begun = true;
+}
+
+static Span span_of_wire(ProtobufCBinaryData bytes) {
+    return bytes.len ? (Span){(const char *)bytes.data, bytes.len} : span_of("");
+}
+
+static void take_pieces(AnswerChoice *choice, const AnswerFormat *format, const Wire__Event *event) {
+    if (event->n_pieces == 0 && event->text.len > 0)
+        format->piece(choice, &(AnswerPiece){.kind = PIECE_TEXT, .text = span_of_wire(event->text)});
+    for (size_t i = 0; i < event->n_pieces; i++) {
+        const Wire__Piece *piece = event->pieces[i];
+        format->piece(choice, &(AnswerPiece){(PieceKind)piece->kind, span_of_wire(piece->text),
+                                             span_of_wire(piece->id)});
+    }
+}
+
+static void keep_done(AnswerChoice *choice, const Wire__Done *done) {
+    choice->done = *done;
+    if (done->has_stop_index) {
+        Bytes stop = choice->job->stops->strings[done->stop_index];
+        writer_string(&choice->stop, (Span){stop.data, stop.size});
+    }
+}
+
 static void take_event(AnswerChoice *choice, const Wire__Event *event) {
     Answer *answer = choice->answer;
     if (event->kind_case == WIRE__EVENT__KIND_FAILED) {
@@ -43,17 +77,16 @@ static void take_event(AnswerChoice *choice, const Wire__Event *event) {
         return;
     }
     const AnswerFormat *format = format_of(answer);
-    if (!answer->model)
-        meet_model(answer, choice->job);
-    if (!choice->has_begun)
-        format->begin(choice);
-    choice->has_begun = true;
-    Span text = event->text.len ? (Span){(const char *)event->text.data, event->text.len} : span_of("");
+    begin_choice(choice);
+    if (format->piece)
+        take_pieces(choice, format, event);
+    Span text = span_of_wire(event->text);
     if (event->kind_case == WIRE__EVENT__KIND_TOKEN) {
         choice->generated++;
-        format->token(choice, event->token, text);
+        if (format->token)
+            format->token(choice, event->token, text);
     } else if (event->kind_case == WIRE__EVENT__KIND_DONE) {
-        choice->done = *event->done;
+        keep_done(choice, event->done);
         format->done(choice, text);
     } else if (format->prompt_token) {
         format->prompt_token(choice, event->prompt_token);
@@ -71,6 +104,19 @@ static void deliver(void *context, Wire__Event *event) {
         choice->job = NULL;
         answer->running--;
     }
+}
+
+void answer_keep_alive(Answer *answer) {
+    const AnswerFormat *format = format_of(answer);
+    if (answer->state != ANSWER_RUNNING || !format->keep_alive)
+        return;
+    for (int i = 0; i < answer->choice_count; i++)
+        if (answer->choices[i].job && !answer->choices[i].job->stream)
+            return;
+    for (int i = 0; i < answer->choice_count; i++)
+        if (answer->choices[i].job)
+            begin_choice(&answer->choices[i]);
+    format->keep_alive(answer);
 }
 
 /* ---- Starting ---- */
@@ -157,6 +203,7 @@ static void free_choices(Answer *answer) {
             router_cancel(answer->router, choice->job);
         writer_free(&choice->text);
         writer_free(&choice->held);
+        writer_free(&choice->stop);
         for (size_t list = 0; list < COUNT_OF(choice->lists); list++)
             writer_free(&choice->lists[list]);
     }

@@ -4,6 +4,7 @@
 
 #include "coordinator/http/query.h"
 #include "coordinator/router.h"
+#include "text/calls/parser.h"
 
 typedef struct Answer Answer;
 
@@ -13,8 +14,10 @@ typedef struct {
     Job *job; /* NULL after its last event */
     int index;
     bool has_begun;
+    int prompt_tokens, cached_tokens; /* from `begin` on; the latter is 0 until the first event */
     int generated;
-    Wire__Done done; /* once `job` is NULL */
+    Wire__Done done; /* from the format's `done` on. It also sums up the calls and the thoughts */
+    Writer stop;     /* likewise: the stop string that ended it, as a JSON string; or empty */
 
     /* The format's own: what is not yet in the reply */
     Writer text, lists[4], held;
@@ -27,10 +30,14 @@ typedef struct {
 typedef struct {
     void (*begin)(AnswerChoice *choice); /* before its first event; the job's prompt is ids by now */
     void (*prompt_token)(AnswerChoice *choice, const Wire__Token *token);
+    /* All of the answer, in order. An event's pieces come before its `token` or `done`, whose `text` only
+     * repeats those of kind PIECE_TEXT. */
+    void (*piece)(AnswerChoice *choice, const AnswerPiece *piece);
     void (*token)(AnswerChoice *choice, const Wire__Token *token, Span text);
     void (*done)(AnswerChoice *choice, Span text);
-    void (*pause)(Answer *answer); /* no more events are at hand */
-    void (*end)(Answer *answer);   /* every choice is done */
+    void (*pause)(Answer *answer);      /* no more events are at hand */
+    void (*keep_alive)(Answer *answer); /* see answer_keep_alive */
+    void (*end)(Answer *answer);        /* every choice is done */
 } AnswerFormat;
 
 extern const AnswerFormat OPENAI_CHAT_FORMAT, OPENAI_COMPLETION_FORMAT, TGI_FORMAT;
@@ -50,6 +57,7 @@ struct Answer {
     Problem problem; /* with ANSWER_FAILED */
 
     Query query;
+    uint64_t sender; /* a digest of what tells its client from others; the caller sets it before the start */
     Router *router;
     AnswerWatcher watcher;
     AnswerChoice *choices;
@@ -64,6 +72,10 @@ void answer_start(Answer *answer, Router *router, AnswerWatcher watcher);
 
 /* Brings `out` and the state up to date with the events so far. Not from inside the router. */
 void answer_settle(Answer *answer);
+
+/* For a stream that has long had nothing to send. Once all its jobs have passed their checks, this begins
+ * every choice and calls the format's `keep_alive`. It does nothing where the format has none. */
+void answer_keep_alive(Answer *answer);
 
 /* Cancels the jobs, and makes it ANSWER_FAILED, for the cause that the caller has put in `problem`. */
 void answer_abort(Answer *answer);

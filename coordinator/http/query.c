@@ -71,6 +71,7 @@ void query_note_left_out(Query *query, const json_t *parameters) {
     } OPTIONS[] = {{"temperature", WIRE__LEFT_OUT__TEMPERATURE},
                    {"top_k", WIRE__LEFT_OUT__TOP_K},
                    {"top_p", WIRE__LEFT_OUT__TOP_P},
+                   {"min_p", WIRE__LEFT_OUT__MIN_P},
                    {"typical_p", WIRE__LEFT_OUT__TYPICAL_P},
                    {"repetition_penalty", WIRE__LEFT_OUT__REPETITION_PENALTY}};
     for (size_t i = 0; i < COUNT_OF(OPTIONS); i++)
@@ -120,6 +121,10 @@ void query_free(Query *query) {
     query->prompts = NULL;
     while (query->stop_count > 0)
         free(query->stops[--query->stop_count].data);
-    free(query->stop_ids.data);
-    query->stop_ids = (ByteBuffer){0};
+    ByteBuffer *buffers[] = {&query->stop_ids,     &query->constraint, &query->bias_ids,
+                             &query->bias_amounts, &query->cache_salt, &query->allowed_tools};
+    for (size_t i = 0; i < COUNT_OF(buffers); i++) {
+        free(buffers[i]->data);
+        *buffers[i] = (ByteBuffer){0};
+    }
 }

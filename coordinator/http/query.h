@@ -9,6 +9,8 @@
 typedef enum {
     QUERY_COMPLETION,
     QUERY_CHAT,
+    QUERY_RESPONSE, /* OpenAI's /v1/responses */
+    QUERY_MESSAGE,  /* Anthropic's /v1/messages */
     QUERY_GENERATE,
     QUERY_GENERATE_STREAM,
     QUERY_ROOT,            /* TGI's POST / */
@@ -16,6 +18,7 @@ typedef enum {
     QUERY_TOKENIZE,        /* vLLM's, or where it has `inputs` it becomes the next */
     QUERY_TOKENIZE_INPUTS, /* TGI's */
     QUERY_DETOKENIZE,
+    QUERY_COUNT_TOKENS, /* Anthropic's */
 } QueryKind;
 
 typedef enum {
@@ -28,6 +31,8 @@ typedef struct {
     ByteBuffer content;
     ContentKind kind;
 } QueryPrompt;
+
+typedef enum { THINKING_UNSAID, THINKING_OFF, THINKING_ON } Thinking;
 
 typedef struct {
     QueryKind kind;
@@ -42,6 +47,23 @@ typedef struct {
     bool keep_special;   /* the text spells out special tokens */
     int truncate;        /* keep this many of the prompt's tokens; 0 keeps all */
 
+    /* These become a Submit's Wishes. */
+    ByteBuffer constraint;
+    const char *constraint_name;       /* the field that gave it, for errors; never freed */
+    ByteBuffer bias_ids, bias_amounts; /* arrays of int32_t and of float */
+    ByteBuffer cache_salt;
+    Wire__Calling calling;
+    ByteBuffer allowed_tools; /* their names, each with a NUL after it */
+    bool is_serial;
+    Wire__Thoughts thoughts; /* in a chat completion, --reasoning has the last word */
+    bool caps_max_tokens;
+
+    /* query_add_conversation gives these two to the template. */
+    Thinking thinking;
+    const char *effort; /* or NULL; never freed */
+
+    uint64_t user; /* a digest of whom the request says that it is for, or 0 */
+
     bool stream;
     bool echo;      /* the text begins with the prompt */
     bool details;   /* report each token: OpenAI's logprobs, TGI's details */
@@ -53,7 +75,7 @@ typedef struct {
 /* Sets `out->kind` even on failure, so that the error can take the right form. Call query_free either way. */
 bool query_parse(QueryKind kind, Span text, Query *out, Problem *problem);
 
-/* Frees the prompts and the stops. The rest stays valid. */
+/* Frees the prompts, the stops and the wishes. The rest stays valid. */
 void query_free(Query *query);
 
 static inline Api query_api(QueryKind kind) {
@@ -86,6 +108,35 @@ bool query_take_stop_ids(Query *query, const json_t *ids, Problem *problem);
 
 /* Adds to `left_out` those that both APIs name alike, and that `parameters` lacks. It may be NULL. */
 void query_note_left_out(Query *query, const json_t *parameters);
+
+/* Adds a prompt from the members of `source` that a conversation has (docs/chat.md), and passes over the
+ * others. Its messages and tools are in the form of OpenAI's chats. Set `thinking` and `effort` first. */
+bool query_add_conversation(Query *query, const json_t *source, Problem *problem);
+
+/* In the readers below, `name` is the field's, for errors, and is never freed. A query has one constraint at
+ * most. A NULL schema stands for any JSON object. */
+bool query_take_schema(Query *query, json_t *schema, const char *name, Problem *problem);
+bool query_take_regex(Query *query, json_t *pattern, const char *name, Problem *problem);
+bool query_take_choices(Query *query, const json_t *choices, const char *name, Problem *problem);
+
+/* Adds the tool that the string `tool` names to those that may be called. With none added, all may. */
+bool query_allow_tool(Query *query, const json_t *tool, const char *name, Problem *problem);
+
+/* Sets `effort` and `thinking` from a word such as "none", "low" or "high". Accepts NULL, as do the rest. */
+bool query_take_effort(Query *query, const json_t *effort, const char *name, Problem *problem);
+
+/* OpenAI's logit_bias. */
+bool query_take_biases(Query *query, json_t *biases, Problem *problem);
+
+bool query_take_salt(Query *query, const json_t *salt, Problem *problem);
+
+/* Requests that name different users have their own shares of the queue. */
+void query_take_user(Query *query, const json_t *user);
+
+static inline bool json_is_word(const json_t *value, const char *word) {
+    return json_is_string(value) && json_string_length(value) == strlen(word) &&
+           strcmp(json_string_value(value), word) == 0;
+}
 
 static inline Span json_span(const json_t *string) {
     return (Span){json_string_value(string), json_string_length(string)};

@@ -159,40 +159,16 @@ static bool take_completion(Values *values, Query *query, Problem *problem) {
 
 /* ---- Chats ---- */
 
-static bool is_word(const json_t *value, const char *word) {
-    return json_is_string(value) && span_equals(json_span(value), span_of(word));
-}
-
 /* The template can describe tools to the model, but nothing reads calls out of its answer. */
 static bool check_tools(const Values *values, Problem *problem) {
     bool has_tools = values->tools && !(json_is_array(values->tools) && json_array_size(values->tools) == 0);
-    if (is_word(values->tool_choice, "none") ||
-        (!has_tools && (!values->tool_choice || is_word(values->tool_choice, "auto"))))
+    if (json_is_word(values->tool_choice, "none") ||
+        (!has_tools && (!values->tool_choice || json_is_word(values->tool_choice, "auto"))))
         return true;
     return problem_invalid(
         problem, has_tools ? "tools" : "tool_choice",
         "tool calls are not built in this server; leave out tools and tool_choice, or give "
         "the tool_choice \"none\" and read the model's text");
-}
-
-static bool add_messages(json_t *root, Query *query, Problem *problem) {
-    static const char *const KEYS[] = {"messages", "tools", "add_generation_prompt", "continue_final_message",
-                                       "chat_template_kwargs"};
-    if (json_array_size(json_member(root, "messages")) == 0)
-        return problem_invalid(problem, "messages", "messages must be a list with at least one message");
-    json_t *chat = json_object();
-    bool ok = chat != NULL;
-    for (size_t i = 0; ok && i < COUNT_OF(KEYS); i++) {
-        json_t *value = json_member(root, KEYS[i]);
-        bool is_empty_list = json_is_array(value) && json_array_size(value) == 0;
-        ok = !value || is_empty_list || json_object_set(chat, KEYS[i], value) == 0;
-    }
-    char *text = ok ? json_dumps(chat, JSON_COMPACT) : NULL;
-    json_decref(chat);
-    ok =
-        text ? query_add_prompt(query, span_of(text), CONTENT_MESSAGES, problem) : problem_no_memory(problem);
-    free(text);
-    return ok;
 }
 
 static bool take_chat(const Body *body, Values *values, Query *query, Problem *problem) {
@@ -204,7 +180,7 @@ static bool take_chat(const Body *body, Values *values, Query *query, Problem *p
                                    "max_tokens and max_completion_tokens differ; give one");
         values->max_tokens = values->max_completion_tokens;
     }
-    return check_tools(values, problem) && add_messages(body->root, query, problem);
+    return check_tools(values, problem) && query_add_conversation(query, body->root, problem);
 }
 
 /* ---- Tokens ---- */
@@ -218,7 +194,8 @@ static bool read_tokenize(const Body *body, Query *query, Problem *problem) {
         return problem_invalid(problem, "prompt",
                                "give one of prompt and inputs, which are strings, or else messages");
     query->is_bare = !values.add_special_tokens;
-    return is_chat ? add_messages(body->root, query, problem) : add_prompt(query, values.prompt, problem);
+    return is_chat ? query_add_conversation(query, body->root, problem)
+                   : add_prompt(query, values.prompt, problem);
 }
 
 static bool read_detokenize(const Body *body, Query *query, Problem *problem) {

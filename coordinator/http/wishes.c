@@ -1,0 +1,199 @@
+/* The readers of what agents ask for, which the APIs share. coordinator/http/query.h declares them. */
+#include "coordinator/http/query.h"
+
+#include "coordinator/http/limits.h"
+#include "text/calls/calls.h"
+#include "text/digest.h"
+#include "text/grammar/grammar.h"
+#include "text/quote.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { MOST_BIAS = 100, MOST_ID_DIGITS = 9 };
+
+static bool append(ByteBuffer *buffer, Span span, Problem *problem) {
+    return buffer_append(buffer, span, &problem->error) || problem_no_memory(problem);
+}
+
+/* ---- Conversations ---- */
+
+/* Gives chat_template_kwargs with the query's thinking in them. What the request itself put there stays. */
+static json_t *make_variables(const Query *query, json_t *given) {
+    bool has_switch = json_member(given, "enable_thinking") || json_member(given, "thinking");
+    json_t *thinks = has_switch ? NULL : json_boolean(query->thinking == THINKING_ON);
+    json_t *variables = json_pack("{ss* sO* sO*}", "reasoning_effort", query->effort, "enable_thinking",
+                                  thinks, "thinking", thinks);
+    if (!given || json_object_update(variables, given) == 0)
+        return variables;
+    json_decref(variables);
+    return NULL;
+}
+
+bool query_add_conversation(Query *query, const json_t *source, Problem *problem) {
+    static const char *const KEYS[] = {"messages", "tools", "add_generation_prompt", "continue_final_message",
+                                       "chat_template_kwargs"};
+    if (json_array_size(json_member(source, "messages")) == 0)
+        return problem_invalid(problem, "messages", "messages must be a list with at least one message");
+    json_t *chat = json_object();
+    bool ok = chat != NULL;
+    for (size_t i = 0; ok && i < COUNT_OF(KEYS); i++) {
+        json_t *value = json_member(source, KEYS[i]);
+        bool is_empty_list = json_is_array(value) && json_array_size(value) == 0;
+        ok = !value || is_empty_list || json_object_set(chat, KEYS[i], value) == 0;
+    }
+    json_t *given = json_member(chat, "chat_template_kwargs");
+    if (ok && query->thinking != THINKING_UNSAID && (!given || json_is_object(given)))
+        ok = json_object_set_new(chat, "chat_template_kwargs", make_variables(query, given)) == 0;
+    char *text = ok ? json_dumps(chat, JSON_COMPACT) : NULL;
+    json_decref(chat);
+    ok =
+        text ? query_add_prompt(query, span_of(text), CONTENT_MESSAGES, problem) : problem_no_memory(problem);
+    free(text);
+    return ok;
+}
+
+bool query_take_effort(Query *query, const json_t *effort, const char *name, Problem *problem) {
+    static const char *const EFFORTS[] = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
+    for (size_t i = 0; i < COUNT_OF(EFFORTS); i++) {
+        if (json_is_word(effort, EFFORTS[i])) {
+            query->effort = EFFORTS[i];
+            query->thinking = i == 0 ? THINKING_OFF : THINKING_ON;
+            return true;
+        }
+    }
+    return !effort ||
+           problem_invalid(problem, name, "%s must be none, minimal, low, medium, high, xhigh or max", name);
+}
+
+bool query_allow_tool(Query *query, const json_t *tool, const char *name, Problem *problem) {
+    size_t size = json_string_length(tool);
+    if (size == 0 || size > CALLS_MAX_NAME_BYTES || strlen(json_string_value(tool)) != size)
+        return problem_invalid(problem, name, "%s must name a tool, in a string of 1 to %d bytes", name,
+                               CALLS_MAX_NAME_BYTES);
+    return append(&query->allowed_tools, (Span){json_string_value(tool), size + 1}, problem);
+}
+
+/* ---- Constraints ---- */
+
+/* Takes over `value`, which is NULL where memory ran out. */
+static bool constrain(Query *query, const char *form, json_t *value, const char *name, Problem *problem) {
+    json_t *description = json_pack("{ss so}", "name", name, form, value);
+    char *text = description ? json_dumps(description, JSON_COMPACT) : NULL;
+    json_decref(description);
+    bool ok;
+    if (!text)
+        ok = problem_no_memory(problem);
+    else if (query->constraint_name)
+        ok = problem_invalid(problem, name, "%s and %s both constrain the answer; give one",
+                             query->constraint_name, name);
+    else if (strlen(text) > GRAMMAR_MAX_DESCRIPTION_BYTES)
+        ok = problem_invalid(problem, name, "%s is larger than the limit of %zu MiB", name,
+                             GRAMMAR_MAX_DESCRIPTION_BYTES / MIB);
+    else
+        ok = append(&query->constraint, span_of(text), problem);
+    free(text);
+    query->constraint_name = name;
+    return ok;
+}
+
+bool query_take_schema(Query *query, json_t *schema, const char *name, Problem *problem) {
+    if (schema && !json_is_object(schema) && !json_is_boolean(schema))
+        return problem_invalid(problem, name, "%s must be a JSON Schema, such as {\"type\": \"object\"}",
+                               name);
+    json_t *value = schema ? json_incref(schema) : json_pack("{ss}", "type", "object");
+    return constrain(query, "schema", value, name, problem);
+}
+
+bool query_take_regex(Query *query, json_t *pattern, const char *name, Problem *problem) {
+    if (!json_is_string(pattern))
+        return problem_invalid(problem, name, "%s must be a regular expression, in a string", name);
+    return constrain(query, "regex", json_incref(pattern), name, problem);
+}
+
+bool query_take_choices(Query *query, const json_t *choices, const char *name, Problem *problem) {
+    bool is_sound = json_array_size(choices) > 0;
+    for (size_t i = 0; i < json_array_size(choices); i++)
+        is_sound &= json_is_string(json_array_get(choices, i));
+    if (!is_sound)
+        return problem_invalid(problem, name, "%s must be a list of one or more strings", name);
+    if (json_array_size(choices) > HTTP_MAX_CONTAINERS)
+        return problem_invalid(problem, name, "%s may have %d strings at most", name, HTTP_MAX_CONTAINERS);
+    json_t *texts = json_array();
+    for (size_t i = 0; i < json_array_size(choices); i++) {
+        if (json_array_append_new(texts, json_pack("{sO}", "text", json_array_get(choices, i))) != 0) {
+            json_decref(texts);
+            return problem_no_memory(problem);
+        }
+    }
+    return constrain(query, "any_of", texts, name, problem);
+}
+
+/* ---- Biases ---- */
+
+typedef struct {
+    int32_t id;
+    float amount;
+} QueryBias;
+
+static int compare_biases(const void *a, const void *b) {
+    int32_t left = ((const QueryBias *)a)->id, right = ((const QueryBias *)b)->id;
+    return (left > right) - (left < right);
+}
+
+static bool read_bias(const char *key, const json_t *amount, QueryBias *out, Problem *problem) {
+    size_t digits = strspn(key, "0123456789");
+    if (digits == 0 || digits > MOST_ID_DIGITS || key[digits])
+        return problem_invalid(problem, "logit_bias", "logit_bias has the key %s, which is no token id",
+                               span_quote(span_of(key)).text);
+    if (!json_is_number(amount) || fabs(json_number_value(amount)) > MOST_BIAS)
+        return problem_invalid(problem, "logit_bias", "logit_bias for %s must be a number from -%d to %d",
+                               key, MOST_BIAS, MOST_BIAS);
+    *out = (QueryBias){(int32_t)strtol(key, NULL, 10), (float)json_number_value(amount)};
+    return true;
+}
+
+static bool keep_biases(Query *query, json_t *biases, QueryBias *list, Problem *problem) {
+    size_t count = 0;
+    const char *key;
+    const json_t *amount;
+    json_object_foreach(biases, key, amount) {
+        if (!read_bias(key, amount, &list[count++], problem))
+            return false;
+    }
+    qsort(list, count, sizeof *list, compare_biases);
+    for (size_t i = 0; i < count; i++)
+        if (!append(&query->bias_ids, (Span){(const char *)&list[i].id, sizeof list[i].id}, problem) ||
+            !append(&query->bias_amounts, (Span){(const char *)&list[i].amount, sizeof list[i].amount},
+                    problem))
+            return false;
+    return true;
+}
+
+bool query_take_biases(Query *query, json_t *biases, Problem *problem) {
+    if (biases && !json_is_object(biases))
+        return problem_invalid(problem, "logit_bias",
+                               "logit_bias must be an object, such as {\"50256\": -100}");
+    if (json_object_size(biases) == 0)
+        return true;
+    QueryBias *list = calloc(json_object_size(biases), sizeof *list);
+    bool ok = list ? keep_biases(query, biases, list, problem) : problem_no_memory(problem);
+    free(list);
+    return ok;
+}
+
+/* ---- Tenants ---- */
+
+bool query_take_salt(Query *query, const json_t *salt, Problem *problem) {
+    if (!salt)
+        return true;
+    if (json_string_length(salt) == 0 || json_string_length(salt) > WIRE_MAX_SALT_BYTES)
+        return problem_invalid(problem, "cache_salt", "cache_salt must be a string of 1 to %d bytes",
+                               WIRE_MAX_SALT_BYTES);
+    return append(&query->cache_salt, json_span(salt), problem);
+}
+
+void query_take_user(Query *query, const json_t *user) {
+    if (json_is_string(user))
+        query->user = digest_bytes(query->user, json_span(user));
+}
