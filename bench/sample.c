@@ -18,9 +18,10 @@ static bool fill(Backend *backend, Buffer *logits, Error *err) {
 }
 
 static bool time_sampling(Backend *backend, Buffer *logits, const char *label, Sampling sampling,
-                          Error *err) {
+                          uint32_t *mask, Error *err) {
     BatchOutput output = {.sampling = sampling, .forced = -1, .history = -1};
-    Batch batch = {.count = {.outputs = 1, .results = 1}, .outputs = &output};
+    output.mask.count = mask ? mask_words(VOCABULARY) : 0;
+    Batch batch = {.count = {.outputs = 1, .results = 1}, .outputs = &output, .masks = mask};
     bool ok = backend->begin_step(backend, &batch, err);
     double start = clock_seconds();
     for (; ok && output.position < REPEATS; output.position++)
@@ -34,6 +35,9 @@ int main(void) {
     Error err;
     Sampling plain = {.temperature = 1, .top_p = 1}, nucleus = {.temperature = 1, .top_p = 0.9f},
              top = {.temperature = 0.7f, .top_k = 50, .top_p = 0.9f};
+    static uint32_t mask[CEIL_DIV(VOCABULARY, 32)]; /* as inside a string, which few tokens cannot continue */
+    for (uint32_t i = 0; i < VOCABULARY; i++)
+        mask[i / 32] |= (uint32_t)(random_uniform(3, i) > 0.02) << i % 32;
     Pool *pool = pool_create(1, &err);
     Backend *backend = pool ? cpu_backend_create("auto", pool, &err) : NULL;
     Buffer *logits = backend ? backend->buffer_create(backend, BUFFER_FLOAT, 1, VOCABULARY, &err) : NULL;
@@ -41,10 +45,11 @@ int main(void) {
         logits && fill(backend, logits, &err) &&
         backend->prepare(backend, &(StepLimits){.batch = {.rows = 1, .results = 1}, .vocabulary = VOCABULARY},
                          &err) &&
-        time_sampling(backend, logits, "{\"greedy\": ", SAMPLING_GREEDY, &err) &&
-        time_sampling(backend, logits, ", \"temperature\": ", plain, &err) &&
-        time_sampling(backend, logits, ", \"top_p\": ", nucleus, &err) &&
-        time_sampling(backend, logits, ", \"top_k\": ", top, &err) && puts("}") > 0;
+        time_sampling(backend, logits, "{\"greedy\": ", SAMPLING_GREEDY, NULL, &err) &&
+        time_sampling(backend, logits, ", \"temperature\": ", plain, NULL, &err) &&
+        time_sampling(backend, logits, ", \"top_p\": ", nucleus, NULL, &err) &&
+        time_sampling(backend, logits, ", \"top_k\": ", top, NULL, &err) &&
+        time_sampling(backend, logits, ", \"masked\": ", plain, mask, &err) && puts("}") > 0;
     if (backend)
         backend->destroy(backend);
     pool_destroy(pool);

@@ -44,6 +44,8 @@ Need budget_need(const Budget *budget, const Fit *fit, int rank) {
         .page = footprint_page_bytes(budget->model, shard, STATE_PAGED, budget->dtype, own->gpu.present),
         .window_page =
             footprint_page_bytes(budget->model, shard, STATE_WINDOWED, budget->dtype, own->gpu.present)};
+    need.step = step_bytes_without_pages(&fit->limits);
+    need.work += need.step;
     need.slot = footprint_slot_bytes(budget->model, shard);
     need.state = need.slot * (uint64_t)fit->limits.state_slots;
     if (own->gpu.present)
@@ -74,7 +76,7 @@ uint64_t budget_loading_bytes(const Need *need) {
 
 /* The host holds a step twice: as it arrives, and pinned for the copy to the GPU. */
 Need budget_need_beside_gpu(const Need *need) {
-    return (Need){.work = budget_loading_bytes(need), .page_work = 2 * need->page_work};
+    return (Need){.work = budget_loading_bytes(need) + 2 * need->step, .page_work = 2 * need->page_work};
 }
 
 /* Says who draws on the account that `first` is the first to use, and how much it allows. */

@@ -4,7 +4,7 @@
 enum {
     QUANTIZED_INPUT_BYTES = 3, /* for each element of a matmul's input */
     SCORE_BYTES = 24,          /* for each position of the context, on each thread */
-    SAMPLER_BYTES = 20,        /* for each token of the vocabulary, on each thread */
+    SAMPLER_BYTES = 24,        /* for each token of the vocabulary, on each thread */
     ENTRY_BYTES = 1024,        /* for each channel of the widest entry, on each thread */
 };
 

@@ -23,6 +23,12 @@ size_t step_bytes_a_page(void) {
     return step_bytes(step_capacity(&(Limits){.kv_pages = 1})) - step_bytes((BatchCounts){0});
 }
 
+size_t step_bytes_without_pages(const Limits *limits) {
+    Limits no_pages = *limits;
+    no_pages.kv_pages = 0;
+    return step_bytes(step_capacity(&no_pages));
+}
+
 size_t step_bytes_without_sampling(BatchCounts count) {
     size_t integers = 2 * (size_t)count.rows + (size_t)count.pages + (size_t)count.outputs;
     size_t bytes =

@@ -19,6 +19,9 @@ BatchCounts step_capacity(const Limits *limits);
 /* What each page of the KV cache adds to the bytes of such a step: room in its page tables and histories. */
 size_t step_bytes_a_page(void);
 
+/* The rest of those bytes, which are mostly room for masks and biases. */
+size_t step_bytes_without_pages(const Limits *limits);
+
 size_t step_bytes(BatchCounts count);
 size_t step_bytes_without_sampling(BatchCounts count);
 

@@ -258,8 +258,8 @@ static void sample_task(void *context, int row, int thread) {
     const Cpu *cpu = job->cpu;
     const SampleOp *op = job->op;
     const BatchOutput *output = &cpu->batch->outputs[op->outputs.begin + row];
-    sample_row(cpu->kernels, buffer_floats(op->logits, row), op->logits->columns, output,
-               cpu->batch->histories, &cpu->scratch[thread].sample, cpu->results + output->result);
+    sample_row(cpu->kernels, buffer_floats(op->logits, row), op->logits->columns, output, cpu->batch,
+               &cpu->scratch[thread].sample, cpu->results + output->result);
 }
 
 static bool sample(Backend *backend, const SampleOp *op, Error *err) {

@@ -46,6 +46,51 @@ static void penalize(float *logits, const BatchOutput *output, const int32_t *hi
     }
 }
 
+/* The tokens that may be chosen, in rising order. Leaving out the others, rather than giving them some low
+ * logit, means that no setting can bring one back. From here on, a candidate's `token` is its place. */
+typedef struct {
+    const float *logits;
+    const int32_t *tokens; /* NULL if each is in its own place */
+    int count;
+} Choices;
+
+static int32_t token_at(Choices choices, int32_t place) {
+    return choices.tokens ? choices.tokens[place] : place;
+}
+
+/* The logits may be the scratch's. */
+static Choices keep_allowed(const float *logits, const uint32_t *mask, int words,
+                            const SampleScratch *scratch) {
+    int count = 0;
+    for (int32_t word = 0, first = 0; word < words; word++, first += 32) {
+        if (mask[word] == UINT32_MAX) {
+            memmove(scratch->adjusted + count, logits + first, 32 * sizeof *logits);
+            for (int i = 0; i < 32; i++)
+                scratch->allowed[count++] = first + i;
+            continue;
+        }
+        for (uint32_t bits = mask[word]; bits; bits &= bits - 1) {
+            scratch->allowed[count] = first + __builtin_ctz(bits);
+            scratch->adjusted[count] = logits[scratch->allowed[count]];
+            count++;
+        }
+    }
+    return (Choices){scratch->adjusted, scratch->allowed, count};
+}
+
+static Choices adjust(const float *logits, int vocabulary, const BatchOutput *output, const Batch *batch,
+                      const SampleScratch *scratch) {
+    if (output->history >= 0 || output->biases.count > 0)
+        logits = memcpy(scratch->adjusted, logits, (size_t)vocabulary * sizeof *logits);
+    if (output->history >= 0)
+        penalize(scratch->adjusted, output, batch->histories + output->history, scratch->counts);
+    for (int i = output->biases.begin; range_has(output->biases, i); i++)
+        scratch->adjusted[batch->biases[i].token] += batch->biases[i].amount; /* too little to overflow */
+    if (output->mask.count > 0)
+        return keep_allowed(logits, batch->masks + output->mask.begin, output->mask.count, scratch);
+    return (Choices){logits, NULL, vocabulary};
+}
+
 static int bucket_of(const Field *field, Candidate candidate) {
     float distance = (field->best - candidate.logit) * field->scale * BUCKETS_A_NAT;
     return distance < BUCKETS - 1 ? (int)distance : BUCKETS - 1;
@@ -185,6 +230,16 @@ static void keep_typical(Field *field, float share) {
         field->count++;
 }
 
+/* The best candidate weighs 1. */
+static void keep_heavy(Field *field, float least) {
+    int count = 0;
+    for (int i = 0; i < field->count; i++) {
+        Candidate candidate = field->candidates[count] = field->candidates[i];
+        count += field->weights[candidate.token] >= least;
+    }
+    field->count = count;
+}
+
 /* `total` is that of the field's weights, which are every token's. */
 static void choose_candidates(const CpuKernels *kernels, Field *field, const float *logits, int vocabulary,
                               const Sampling *sampling, double total) {
@@ -193,11 +248,13 @@ static void choose_candidates(const CpuKernels *kernels, Field *field, const flo
         keep_best(field, sampling->top_k, false);
         total = total_weight(field);
     } else {
-        enter(field, logits, field->weights, vocabulary,
-              negligible_weight(kernels, field->weights, vocabulary, total * (1 - sampling->top_p)));
+        float least = negligible_weight(kernels, field->weights, vocabulary, total * (1 - sampling->top_p));
+        enter(field, logits, field->weights, vocabulary, MAX(least, sampling->min_p));
     }
     if (sampling->top_p < 1)
         keep_best(field, sampling->top_p * total, true);
+    if (sampling->min_p > 0)
+        keep_heavy(field, sampling->min_p);
     if (has_typical_p(sampling))
         keep_typical(field, sampling->typical_p);
 }
@@ -209,34 +266,37 @@ typedef struct {
     double total;
 } Weighed;
 
-static int32_t choose(const CpuKernels *kernels, const float *logits, int vocabulary,
-                      const BatchOutput *output, const SampleScratch *scratch, Weighed plain) {
+static int32_t choose(const CpuKernels *kernels, Choices choices, const BatchOutput *output,
+                      const SampleScratch *scratch, Weighed plain) {
+    const float *logits = choices.logits;
+    int vocabulary = choices.count;
     const Sampling *sampling = &output->sampling;
     float best = logits == plain.logits ? plain.best : kernels->maximum(logits, vocabulary);
     if (sampling->temperature == 0) {
         int32_t token = 0;
         while (logits[token] != best)
             token++;
-        return token;
+        return token_at(choices, token);
     }
     Field field = {scratch->candidates, 0, scratch->weights, best, fminf(1 / sampling->temperature, FLT_MAX)};
     double total = logits == plain.logits && field.scale == 1
                        ? plain.total
                        : kernels->exponentials(logits, vocabulary, best, field.scale, scratch->weights);
     Race race = {random_key(sampling->seed, sampling->choice, (uint32_t)output->position), DBL_MAX, 0};
-    if (has_top_k(sampling, vocabulary) || sampling->top_p < 1 || has_typical_p(sampling)) {
+    if (has_top_k(sampling, vocabulary) || sampling->top_p < 1 || sampling->min_p > 0 ||
+        has_typical_p(sampling)) {
         choose_candidates(kernels, &field, logits, vocabulary, sampling, total);
         for (const Candidate *at = field.candidates; at < field.candidates + field.count; at++)
-            run(&race, at->token, field.weights[at->token]);
+            run(&race, token_at(choices, at->token), field.weights[at->token]);
     } else {
         for (int32_t token = 0; token < vocabulary; token++)
-            run(&race, token, field.weights[token]);
+            run(&race, token_at(choices, token), field.weights[token]);
     }
     return race.winner;
 }
 
 void sample_row(const CpuKernels *kernels, const float *logits, int vocabulary, const BatchOutput *output,
-                const int32_t *histories, const SampleScratch *scratch, TokenLogprob *results) {
+                const Batch *batch, const SampleScratch *scratch, TokenLogprob *results) {
     float best = kernels->maximum(logits, vocabulary);
     if (isnan(best)) {
         results[0] = (TokenLogprob){.token = TOKEN_NOT_FINITE};
@@ -246,14 +306,9 @@ void sample_row(const CpuKernels *kernels, const float *logits, int vocabulary, 
     double log_total = log(plain.total);
 
     Candidate ranked[1 + MAX_TOP_LOGPROBS] = {{.token = output->forced}};
-    if (output->forced < 0) {
-        const float *adjusted = logits;
-        if (output->history >= 0) {
-            adjusted = memcpy(scratch->adjusted, logits, (size_t)vocabulary * sizeof *logits);
-            penalize(scratch->adjusted, output, histories + output->history, scratch->counts);
-        }
-        ranked[0].token = choose(kernels, adjusted, vocabulary, output, scratch, plain);
-    }
+    if (output->forced < 0)
+        ranked[0].token =
+            choose(kernels, adjust(logits, vocabulary, output, batch, scratch), output, scratch, plain);
     find_top(logits, vocabulary, output->top_count, ranked + 1);
     for (int i = 0; i <= output->top_count; i++)
         results[i] =

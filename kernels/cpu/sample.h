@@ -12,9 +12,10 @@ typedef struct {
 typedef struct {
     float *adjusted, *weights;
     int32_t *counts; /* zero between calls */
+    int32_t *allowed;
     Candidate *candidates;
 } SampleScratch;
 
-/* Writes 1 + output->top_count results. `histories` are the batch's. */
+/* Writes 1 + output->top_count results, for one of the batch's outputs. */
 void sample_row(const CpuKernels *kernels, const float *logits, int vocabulary, const BatchOutput *output,
-                const int32_t *histories, const SampleScratch *scratch, TokenLogprob *results);
+                const Batch *batch, const SampleScratch *scratch, TokenLogprob *results);

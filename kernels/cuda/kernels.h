@@ -89,6 +89,8 @@ typedef struct {
     const int32_t *output_rows, *page_tables;
     const BatchOutput *outputs;
     const int32_t *histories;
+    const uint32_t *masks;
+    const TokenBias *biases;
 } StepView;
 
 typedef struct {

@@ -1,4 +1,5 @@
-/* A step: one copy to the GPU (and a second for penalties), its operations, one copy back, and one wait.
+/* A step: one copy to the GPU (and one each for penalties, masks and biases, if it has them), its operations,
+ * one copy back, and one wait.
  *
  * Kernels read positions, page tables and slots from the copy, and a decode step's launches depend only on
  * its number of rows. So the first with each number is captured as a graph, and the others replay it. All
@@ -27,9 +28,19 @@ static StepOffsets lay_out(BatchCounts count) {
     return layout;
 }
 
-/* They lie past the longest page tables, so that a graph always finds them in one place. */
-static size_t histories_offset(const Cuda *cuda) {
-    return lay_out(cuda->limits.batch).end;
+typedef struct {
+    size_t histories, masks, biases, end;
+} SamplerOffsets;
+
+/* These lie past the longest page tables, each with all its room, so that a graph always finds them in one
+ * place. */
+static SamplerOffsets lay_out_sampler(const StepLimits *limits) {
+    BatchCounts most = limits->vocabulary ? limits->batch : (BatchCounts){0};
+    SamplerOffsets layout = {.histories = lay_out(limits->batch).end};
+    layout.masks = layout.histories + (size_t)most.history_tokens * sizeof(int32_t);
+    layout.biases = layout.masks + (size_t)most.mask_words * sizeof(uint32_t);
+    layout.end = layout.biases + (size_t)most.biases * sizeof(TokenBias);
+    return layout;
 }
 
 static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
@@ -44,8 +55,7 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
     for (size_t i = 0; i < COUNT_OF(needs); i++)
         cuda->scratch_bytes = MAX(cuda->scratch_bytes, needs[i]);
 
-    size_t history_tokens = limits->vocabulary ? (size_t)limits->batch.history_tokens : 0;
-    size_t step = histories_offset(cuda) + history_tokens * sizeof(int32_t);
+    size_t step = lay_out_sampler(limits).end;
     size_t results = (size_t)limits->batch.results * sizeof(TokenLogprob);
     size_t arrivals = BLOCKS_WANTED * (size_t)queue->multiprocessors * sizeof *queue->arrivals;
     size_t shifted = (size_t)limits->batch.rows * (size_t)cuda->shifted_columns * dtype_size(DTYPE_FP16);
@@ -113,17 +123,25 @@ static bool copy_to_device(Cuda *cuda, size_t offset, size_t bytes, Error *err) 
                    "receiving a step", err);
 }
 
-static bool send_histories(Cuda *cuda, const Batch *batch, Error *err) {
-    size_t bytes = (size_t)batch->count.history_tokens * sizeof *batch->histories;
-    if (!batch->histories || bytes == 0)
+/* The array is NULL on a rank that does not sample. */
+static bool send_array(Cuda *cuda, size_t offset, const void *array, int count, size_t size, Error *err) {
+    if (!array || count == 0)
         return true;
-    memcpy(cuda->host_step + histories_offset(cuda), batch->histories, bytes);
-    return copy_to_device(cuda, histories_offset(cuda), bytes, err);
+    memcpy(cuda->host_step + offset, array, (size_t)count * size);
+    return copy_to_device(cuda, offset, (size_t)count * size, err);
+}
+
+static bool send_sampler_arrays(Cuda *cuda, SamplerOffsets to, const Batch *batch, Error *err) {
+    BatchCounts count = batch->count;
+    return send_array(cuda, to.histories, batch->histories, count.history_tokens, sizeof(int32_t), err) &&
+           send_array(cuda, to.masks, batch->masks, count.mask_words, sizeof(uint32_t), err) &&
+           send_array(cuda, to.biases, batch->biases, count.biases, sizeof(TokenBias), err);
 }
 
 static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     StepOffsets layout = lay_out(batch->count);
+    SamplerOffsets sampler = lay_out_sampler(&cuda->limits);
     char *host = cuda->host_step, *device = cuda->device_step;
     cuda->batch = batch;
     cuda->queued = 0;
@@ -135,14 +153,16 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
                             .output_rows = (int32_t *)(device + layout.output_rows),
                             .page_tables = (int32_t *)(device + layout.page_tables),
                             .outputs = (BatchOutput *)device,
-                            .histories = (int32_t *)(device + histories_offset(cuda))};
+                            .histories = (int32_t *)(device + sampler.histories),
+                            .masks = (uint32_t *)(device + sampler.masks),
+                            .biases = (TokenBias *)(device + sampler.biases)};
     if (batch->outputs)
         memcpy(host, batch->outputs, layout.rows);
     describe_rows(batch, (StepRow *)(host + layout.rows), (StepSequence *)(host + layout.sequences));
     describe_runs(cuda, (Range *)(host + layout.runs));
     memcpy(host + layout.output_rows, batch->output_rows, layout.page_tables - layout.output_rows);
     memcpy(host + layout.page_tables, batch->page_tables, layout.end - layout.page_tables);
-    return copy_to_device(cuda, 0, layout.end, err) && send_histories(cuda, batch, err);
+    return copy_to_device(cuda, 0, layout.end, err) && send_sampler_arrays(cuda, sampler, batch, err);
 }
 
 bool cuda_begin_operation(Cuda *cuda, Error *err) {

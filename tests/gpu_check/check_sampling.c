@@ -20,9 +20,20 @@ static const Sampling SETTINGS[] = {
     {.temperature = 0.8f, .top_p = 0.7f, .typical_p = 0.5f, .repetition_penalty = 1},
     {.temperature = 2, .top_k = 30, .top_p = 0.9f, .typical_p = 1e-9f, .repetition_penalty = 2},
     {.temperature = 1e-40f, .top_p = 0.5f, .typical_p = 0.5f, .repetition_penalty = 1},
+    {.temperature = 1.5f, .top_p = 1, .min_p = 0.3f, .repetition_penalty = 1},
+    {.temperature = 1, .top_p = 0.93f, .min_p = 0.6f, .typical_p = 0.5f, .repetition_penalty = 1},
+    {.temperature = 3e38f, .top_k = 9, .top_p = 1, .repetition_penalty = 2},
 };
 
-enum { ROWS = 4 * COUNT_OF(SETTINGS) + 2, FORCED_ROW = ROWS - 2, BROKEN_ROW = ROWS - 1, HISTORY = 60 };
+/* Each setting comes once with each of these. */
+typedef enum { FREE, BIASED, MOSTLY_ALLOWED, FEW_ALLOWED, CONSTRAINTS } Constraint;
+
+enum {
+    ROWS = CONSTRAINTS * COUNT_OF(SETTINGS) + 2,
+    FORCED_ROW = ROWS - 2,
+    BROKEN_ROW = ROWS - 1,
+    HISTORY = 60
+};
 
 /* With only 256 values, so there are many ties. */
 static float logit_at(uint64_t seed, int row, int token) {
@@ -34,11 +45,31 @@ static void sample_rows(Rig *rig, int vocabulary, TokenLogprob *results) {
     Buffer *logits = rig_buffer(rig, BUFFER_FLOAT, ROWS, vocabulary);
     rig_fill(rig, logits, logit_at, 1);
     Buffer rest = *logits;
-    rest.data = (float *)logits->data + 3 * logits->stride;
+    rest.data = (float *)logits->data + (ROWS - LOGIT_ROWS) * logits->stride;
     rig_begin(rig);
-    CALL(rig, sample, &(SampleOp){{0, 3}, logits});
-    CALL(rig, sample, &(SampleOp){{3, ROWS - 3}, &rest});
+    CALL(rig, sample, &(SampleOp){{0, ROWS - LOGIT_ROWS}, logits});
+    CALL(rig, sample, &(SampleOp){{ROWS - LOGIT_ROWS, LOGIT_ROWS}, &rest});
     CALL(rig, end_step, results);
+}
+
+static void constrain(Batch *batch, int row, int vocabulary) {
+    BatchOutput *output = &batch->outputs[row];
+    Constraint constraint = (Constraint)(row / (int)COUNT_OF(SETTINGS) % CONSTRAINTS);
+    if (constraint == BIASED || constraint == MOSTLY_ALLOWED) {
+        output->biases.begin = batch->count.biases;
+        for (int token = row % 2; token < vocabulary; token += 1 + vocabulary / 300, output->biases.count++)
+            batch->biases[batch->count.biases++] = (TokenBias){token, 2 * noise(2, row, token)};
+    }
+    if (constraint < MOSTLY_ALLOWED)
+        return;
+    output->mask = (Range){batch->count.mask_words, mask_words(vocabulary)};
+    batch->count.mask_words += output->mask.count;
+    for (int token = 0; token < vocabulary; token++) {
+        bool allowed =
+            constraint == MOSTLY_ALLOWED ? noise(3, row, token) > -0.9f : row % 2 && token % 997 == 3;
+        if (allowed || token == vocabulary - 1)
+            batch->masks[output->mask.begin + token / 32] |= 1u << token % 32;
+    }
 }
 
 static void sample(Rig *rig, const void *sizes) {
@@ -56,6 +87,7 @@ static void sample(Rig *rig, const void *sizes) {
         output->top_count = row % 7 ? 0 : MIN(row ? 2 : MAX_TOP_LOGPROBS, vocabulary);
         output->result = batch->count.results;
         batch->count.results += 1 + output->top_count;
+        constrain(batch, row, vocabulary);
         if (output->sampling.repetition_penalty == 1 && output->sampling.frequency_penalty == 0)
             continue;
         output->history = batch->count.history_tokens;

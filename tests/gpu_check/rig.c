@@ -64,6 +64,8 @@ void rig_close(Rig *rig) {
     free(rig->batch.page_tables);
     free(rig->batch.output_rows);
     free(rig->batch.histories);
+    free(rig->batch.masks);
+    free(rig->batch.biases);
 }
 
 /* ---- Batches ---- */
@@ -79,6 +81,8 @@ void rig_reserve(Rig *rig, int rows, int sequences, int context, int vocabulary)
     rig->limits.batch.pages = rig_pages(rig) * (1 + rig->has_windows);
     rig->limits.batch.history_tokens = rig_pages(rig) * PAGE_TOKENS;
     rig->limits.batch.results = rows * (1 + MAX_TOP_LOGPROBS);
+    rig->limits.batch.mask_words = sequences * mask_words(vocabulary);
+    rig->limits.batch.biases = sequences * MAX_TOKEN_BIASES;
     rig->batch =
         (Batch){.tokens = must_allocate((size_t)rows, sizeof(int32_t)),
                 .saves = must_allocate((size_t)rows, sizeof(int32_t)),
@@ -86,7 +90,9 @@ void rig_reserve(Rig *rig, int rows, int sequences, int context, int vocabulary)
                 .outputs = must_allocate((size_t)rows, sizeof(BatchOutput)),
                 .page_tables = must_allocate((size_t)rig->limits.batch.pages, sizeof(int32_t)),
                 .output_rows = must_allocate((size_t)rows, sizeof(int32_t)),
-                .histories = must_allocate((size_t)rig->limits.batch.history_tokens, sizeof(int32_t))};
+                .histories = must_allocate((size_t)rig->limits.batch.history_tokens, sizeof(int32_t)),
+                .masks = must_allocate((size_t)rig->limits.batch.mask_words, sizeof(uint32_t)),
+                .biases = must_allocate((size_t)rig->limits.batch.biases, sizeof(TokenBias))};
 }
 
 void rig_prepare(Rig *rig, int rows, int sequences, int context, int vocabulary) {

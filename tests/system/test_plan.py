@@ -338,8 +338,18 @@ def test_a_step_s_page_tables_and_histories_are_counted(plan):
     """A step has room for two integers for each token of the KV cache, even where that cache takes none."""
     options = {"gpu_memory": "24G", "dtype": "bf16", "max_context": 4096}
     small, large = (plan(MAMBA, kv_tokens=tokens, **options) for tokens in (4096, 1 << 24))
-    assert total(large, "work_bytes") - total(small, "work_bytes") == 2 * 4 * ((1 << 24) - 4096)
     assert large["state_slots"] < small["state_slots"] and largest_need(large) <= 0.9 * (24 * GIB - 640 * MIB)
+    small, large = (plan(MAMBA, kv_tokens=tokens, max_requests=2, **options) for tokens in (4096, 1 << 24))
+    assert total(large, "work_bytes") - total(small, "work_bytes") == 2 * 4 * ((1 << 24) - 4096)
+
+
+def test_a_step_s_masks_and_biases_are_counted(plan):
+    """Each request may bring a bit for each token of the vocabulary, and 1,024 biases of 8 bytes."""
+    few, many = (
+        plan(CODELLAMA, gpu_memory="80G", n=1, dtype="int4", kv_tokens=16384, max_requests=n)
+        for n in (1, 101)
+    )
+    assert total(many, "work_bytes") - total(few, "work_bytes") >= 100 * (32000 // 8 + 1024 * 8)
 
 
 def test_other_processes_on_the_gpu_are_named(plan):

@@ -1,24 +1,37 @@
 #include "tests/unit/ops.h"
 
-enum { VOCABULARY = 37, DRAWS = 40000 };
+#include <float.h>
+
+enum { VOCABULARY = 37, REAL_VOCABULARY = 151669, DRAWS = 40000 };
 
 typedef struct {
     Rig rig;
     Buffer *buffer;
     float *logits;
+    uint32_t masks[1 + CEIL_DIV(REAL_VOCABULARY, 32)];
+    TokenBias biases[4];
     TokenLogprob results[1 + MAX_TOP_LOGPROBS];
 } Sampler;
 
-static int open_sampler(void **state) {
+static int open_sampler_of(void **state, int vocabulary) {
     static Sampler sampler;
+    sampler = (Sampler){0};
     require(rig_open(&sampler.rig, "auto", 1));
-    rig_prepare(&sampler.rig, 1, 1, VOCABULARY);
-    sampler.buffer = rig_noise(&sampler.rig, 1, VOCABULARY, 1);
+    rig_prepare(&sampler.rig, 1, 1, vocabulary);
+    sampler.buffer = rig_noise(&sampler.rig, 1, vocabulary, 1);
     sampler.logits = floats_at(sampler.buffer, 0);
     for (int i = 0; i < sampler.buffer->stride; i++)
-        sampler.logits[i] = i < VOCABULARY ? 2 * sampler.logits[i] : 99; /* padding must not count */
+        sampler.logits[i] = i < vocabulary ? 2 * sampler.logits[i] : 99; /* padding must not count */
     *state = &sampler;
     return 0;
+}
+
+static int open_sampler(void **state) {
+    return open_sampler_of(state, VOCABULARY);
+}
+
+static int open_real_sampler(void **state) {
+    return open_sampler_of(state, REAL_VOCABULARY);
 }
 
 static int close_sampler(void **state) {
@@ -31,8 +44,11 @@ static BatchOutput output_of(Sampling sampling) {
 }
 
 static int32_t sample(Sampler *sampler, BatchOutput output, int32_t *history) {
-    Batch batch = {
-        .count = {.outputs = 1, .results = 1 + output.top_count}, .outputs = &output, .histories = history};
+    Batch batch = {.count = {.outputs = 1, .results = 1 + output.top_count},
+                   .outputs = &output,
+                   .histories = history,
+                   .masks = sampler->masks,
+                   .biases = sampler->biases};
     CALL(&sampler->rig, begin_step, &batch);
     CALL(&sampler->rig, sample, &(SampleOp){.outputs = {0, 1}, .logits = sampler->buffer});
     CALL(&sampler->rig, end_step, sampler->results);
@@ -83,9 +99,10 @@ static void keep_typical_shares(double *shares, double mass) {
         shares[i] = typical[i] / kept;
 }
 
-/* transformers' order: temperature, then the k best, then the fewest best that reach p, then the typical. */
+/* transformers' order: temperature, then the k best, then the fewest best that reach p, then those with
+ * min_p of the best's chance, then the typical. */
 static void expected_shares(const float *logits, Sampling sampling, double *shares) {
-    double weights[VOCABULARY], in_top_k = 0, kept = 0;
+    double weights[VOCABULARY], in_top_k = 0, kept = 0, heaviest = 0;
     for (int i = 0; i < VOCABULARY; i++) {
         int better = 0;
         for (int j = 0; j < VOCABULARY; j++)
@@ -93,17 +110,34 @@ static void expected_shares(const float *logits, Sampling sampling, double *shar
         weights[i] =
             !sampling.top_k || better < sampling.top_k ? exp((double)logits[i] / sampling.temperature) : 0;
         in_top_k += weights[i];
+        heaviest = fmax(heaviest, weights[i]);
     }
     for (int i = 0; i < VOCABULARY; i++) {
         double better = 0;
         for (int j = 0; j < VOCABULARY; j++)
             better += logits[j] > logits[i] ? weights[j] : 0;
-        kept += shares[i] = better < sampling.top_p * in_top_k ? weights[i] : 0;
+        bool stays = better < sampling.top_p * in_top_k && weights[i] >= sampling.min_p * heaviest;
+        kept += shares[i] = stays ? weights[i] : 0;
     }
     for (int i = 0; i < VOCABULARY; i++)
         shares[i] /= kept;
     if (sampling.typical_p > 0)
         keep_typical_shares(shares, sampling.typical_p);
+}
+
+/* `logits` are what the output's biases and mask make of the sampler's. */
+static void check_draws(Sampler *sampler, BatchOutput output, const float *logits) {
+    double shares[VOCABULARY];
+    int counts[VOCABULARY] = {0};
+    expected_shares(logits, output.sampling, shares);
+    for (int draw = 0; draw < DRAWS; draw++) {
+        output.sampling.seed = (uint64_t)(draw % 20) << 40;
+        output.sampling.choice = draw / 20 % 20;
+        output.position = draw / 400;
+        counts[sample(sampler, output, NULL)]++;
+    }
+    for (int i = 0; i < VOCABULARY; i++)
+        assert_near(counts[i], DRAWS * shares[i], 4.5 * sqrt(DRAWS * shares[i]));
 }
 
 static void draws_follow_the_distribution(void **state) {
@@ -117,20 +151,82 @@ static void draws_follow_the_distribution(void **state) {
         {.temperature = 1.5f, .top_k = 12, .top_p = 0.7f},
         {.temperature = 1, .top_p = 1, .typical_p = 0.3f},
         {.temperature = 2, .top_k = 20, .top_p = 0.8f, .typical_p = 0.6f},
-        {.temperature = 1, .top_p = 1, .typical_p = 1e-9f}};
-    for (size_t s = 0; s < COUNT_OF(SETTINGS); s++) {
-        double shares[VOCABULARY];
-        int counts[VOCABULARY] = {0};
-        expected_shares(sampler->logits, SETTINGS[s], shares);
-        for (int draw = 0; draw < DRAWS; draw++) {
-            BatchOutput output = output_of(SETTINGS[s]);
-            output.sampling.seed = (uint64_t)(draw % 20) << 40;
-            output.sampling.choice = draw / 20 % 20;
-            output.position = draw / 400;
-            counts[sample(sampler, output, NULL)]++;
-        }
-        for (int i = 0; i < VOCABULARY; i++)
-            assert_near(counts[i], DRAWS * shares[i], 4.5 * sqrt(DRAWS * shares[i]));
+        {.temperature = 1, .top_p = 1, .typical_p = 1e-9f},
+        {.temperature = 2, .top_p = 1, .min_p = 0.4f},
+        {.temperature = 1, .top_k = 25, .top_p = 0.9f, .min_p = 0.3f, .typical_p = 0.6f}};
+    for (size_t s = 0; s < COUNT_OF(SETTINGS); s++)
+        check_draws(sampler, output_of(SETTINGS[s]), sampler->logits);
+}
+
+/* An empty mask, which does not start the batch's. */
+static uint32_t *begin_mask(Sampler *sampler, BatchOutput *output) {
+    output->mask = (Range){1, mask_words(sampler->buffer->columns)};
+    sampler->masks[0] = UINT32_MAX;
+    return memset(sampler->masks + 1, 0, sizeof sampler->masks - sizeof(uint32_t));
+}
+
+static void allow(uint32_t *mask, int32_t token) {
+    mask[token / 32] |= 1u << token % 32;
+}
+
+static void biases_and_the_mask_come_before_the_cuts(void **state) {
+    Sampler *sampler = *state;
+    BatchOutput output =
+        output_of((Sampling){.temperature = 2, .top_k = 9, .top_p = 0.9f, .min_p = 0.1f, .typical_p = 0.8f});
+    uint32_t *mask = begin_mask(sampler, &output);
+    float logits[VOCABULARY];
+    for (int i = 0; i < VOCABULARY; i++) {
+        logits[i] = i % 3 ? -INFINITY : sampler->logits[i];
+        if (i % 3 == 0)
+            allow(mask, i);
+    }
+    memcpy(sampler->biases, (TokenBias[]){{0, 100}, {3, 1.5f}, {4, 100}, {36, -100}}, sizeof sampler->biases);
+    output.biases = (Range){1, 3};
+    logits[3] += 1.5f;
+    logits[36] -= 100;
+    check_draws(sampler, output, logits);
+}
+
+static void a_masked_token_is_never_chosen(void **state) {
+    Sampler *sampler = *state;
+    static const Sampling SETTINGS[] = {
+        {.top_p = 1},
+        {.temperature = 1e-44f, .top_p = 1},
+        {.temperature = FLT_MAX, .top_p = 1},
+        {.temperature = FLT_MAX, .top_k = 50, .top_p = 0.99f},
+        {.temperature = 1, .top_k = 2, .top_p = 1, .min_p = 1},
+        {.temperature = 1e30f, .top_p = 1, .typical_p = 0.9f},
+    };
+    int32_t last = REAL_VOCABULARY - 1, history[] = {70000, last, last};
+    sampler->logits[70000] = sampler->logits[last] = -FLT_MAX / 2; /* which the penalty takes to its limit */
+    for (size_t s = 0; s < 2 * COUNT_OF(SETTINGS); s++) {
+        BatchOutput output = output_of(SETTINGS[s / 2]);
+        output.sampling.repetition_penalty = 100;
+        output.history = 0;
+        output.position = COUNT_OF(history);
+        uint32_t *mask = begin_mask(sampler, &output);
+        allow(mask, last);
+        if (s % 2)
+            allow(mask, 70000);
+        assert_true(mask_allows(mask, sample(sampler, output, history)));
+    }
+}
+
+static void a_mask_that_allows_the_winner_changes_nothing(void **state) {
+    Sampler *sampler = *state;
+    for (int position = 0; position < 6; position++) {
+        BatchOutput output = output_of((Sampling){.temperature = (float)(position % 3) / 2, .top_p = 1});
+        output.position = position;
+        output.top_count = 2;
+        int32_t winner = sample(sampler, output, NULL);
+        TokenLogprob plain[3];
+        memcpy(plain, sampler->results, sizeof plain);
+        uint32_t *mask = begin_mask(sampler, &output);
+        for (int32_t token = 0; token < REAL_VOCABULARY; token++)
+            if (token == winner || token % 7 == 0 || token / 1000 % 2)
+                allow(mask, token);
+        sample(sampler, output, NULL);
+        assert_memory_equal(sampler->results, plain, sizeof plain);
     }
 }
 
@@ -193,11 +289,15 @@ static void a_logit_that_is_not_finite_fails_the_row(void **state) {
 }
 
 #define SAMPLER_TEST(name) cmocka_unit_test_setup_teardown(name, open_sampler, close_sampler)
+#define REAL_SAMPLER_TEST(name) cmocka_unit_test_setup_teardown(name, open_real_sampler, close_sampler)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         SAMPLER_TEST(ties_go_to_the_lowest_id_and_scores_are_log_softmax),
         SAMPLER_TEST(draws_follow_the_distribution),
+        SAMPLER_TEST(biases_and_the_mask_come_before_the_cuts),
+        REAL_SAMPLER_TEST(a_masked_token_is_never_chosen),
+        REAL_SAMPLER_TEST(a_mask_that_allows_the_winner_changes_nothing),
         SAMPLER_TEST(typical_tokens_are_those_of_transformers),
         SAMPLER_TEST(penalties_count_the_prompt_or_the_output_as_defined),
         SAMPLER_TEST(a_logit_that_is_not_finite_fails_the_row),

@@ -70,6 +70,23 @@ DEVICE Logits penalize(const Logits &logits, const BatchOutput &output, const in
     return {adjusted, logits.count};
 }
 
+/* Applies the biases and the mask. A masked token's logit is -∞, which is below any that a penalty leaves,
+ * and weighs 0 at any temperature. The logits may be `adjusted` itself. */
+DEVICE Logits constrain(const Logits &logits, const BatchOutput &output, const StepView &step,
+                        float *adjusted) {
+    for (int token = threadIdx.x; token < ROUND_UP(logits.count, 4); token += blockDim.x) {
+        bool allowed = output.mask.count == 0 || step.masks[output.mask.begin + token / 32] >> token % 32 & 1;
+        adjusted[token] = allowed ? logits.values[token] : -INFINITY;
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < output.biases.count; i += blockDim.x) {
+        TokenBias bias = step.biases[output.biases.begin + i];
+        adjusted[bias.token] += bias.amount;
+    }
+    __syncthreads();
+    return {adjusted, logits.count};
+}
+
 /* The highest rank from which the candidates' `amount(logit, rank)` add up to `wanted`, found a byte at a
  * time from the top. Amounts are integers, so the order in which threads add them does not matter. */
 template <typename Count, typename Amount>
@@ -101,9 +118,11 @@ DEVICE Rank cut_after(const Logits &logits, Count wanted, Amount amount) {
 struct Field {
     Logits logits;
     float best, scale;
+    float lightest; /* a candidate that would weigh less weighs nothing. The best weighs 1 */
 
     __device__ float weight(float logit) const {
-        return __expf((logit - best) * scale);
+        float own = __expf((logit - best) * scale);
+        return own < lightest ? 0 : own;
     }
 
     /* Of the candidates from `least` up, each weight times `factor(logit)`. */
@@ -152,9 +171,10 @@ DEVICE Rank cut_at_share(const Field &field, Rank least, float share) {
 
 /* The most typical tokens are those whose logits lie nearest to the mean. That is the mean of what top-p
  * leaves, so here its cut has to be found. The typical ones' own edge is dealt with as in draw(). */
-DEVICE int draw_typical(const Field &field, Rank least, const Sampling &sampling, uint64_t key) {
+DEVICE int draw_typical(Field field, Rank least, const Sampling &sampling, uint64_t key) {
     if (sampling.top_p < 1)
         least = cut_at_share(field, least, sampling.top_p);
+    field.lightest = sampling.min_p;
     float total = field.weight_from(least);
     float mean =
         field.best + field.weighted_sum(least, [&](float logit) { return logit - field.best; }) / total;
@@ -181,6 +201,7 @@ DEVICE int draw(const Logits &logits, int best, const BatchOutput &output) {
     if (sampling.typical_p > 0 && sampling.typical_p < 1)
         return draw_typical(field, least, sampling, key);
     float goal = sampling.top_p < 1 ? sampling.top_p * field.weight_from(least) : 0;
+    field.lightest = sampling.min_p;
     for (;;) {
         int winner = field.race(least, key, [](float) { return true; });
         least = rank_of(logits.values[winner], winner) + 1;
@@ -217,11 +238,13 @@ static __global__ void __launch_bounds__(MAX_THREADS)
     if (chosen < 0) {
         Logits adjusted = logits;
         chosen = token_of(top);
-        if (output.history >= 0) {
-            adjusted = penalize(logits, output, step.histories + output.history,
-                                scratch + (size_t)blockIdx.x * rows.stride);
+        float *room = scratch + (size_t)blockIdx.x * rows.stride;
+        if (output.history >= 0)
+            adjusted = penalize(logits, output, step.histories + output.history, room);
+        if (output.mask.count > 0 || output.biases.count > 0)
+            adjusted = constrain(adjusted, output, step, room);
+        if (adjusted.values == room)
             chosen = token_of(best_below(adjusted, ~Rank(0)));
-        }
         if (output.sampling.temperature != 0)
             chosen = draw(adjusted, chosen, output);
     }
