@@ -8,13 +8,13 @@
 typedef struct Dialect Dialect;
 
 /* `format` is the name of a row, or NULL to find the row from the chat template and the vocabulary. Finding
- * none is no error. `tokenizer` must outlive the result. */
+ * none is no error. `tokenizer` and `chat` must outlive the result. */
 Dialect *dialect_create(const Tokenizer *tokenizer, Chat *chat, const char *format, Error *err);
 
 /* Accepts NULL. */
 void dialect_free(Dialect *dialect);
 
-/* The name of its row; NULL if it has none. */
+/* The name of its row; NULL if it has none, as where the model has no chat template. */
 const char *dialect_name(const Dialect *dialect);
 
 typedef enum {
@@ -37,8 +37,20 @@ typedef struct {
     size_t allowed_count;
     bool is_serial;          /* at most one call */
     bool separates_thoughts; /* or else they stay in the text, exactly as with no parser */
-    Span constraint; /* a grammar's description that the text must match, after any thoughts; or empty */
+    Span constraint;    /* a grammar's description that the text must match, after any thoughts; or empty */
+    bool keeps_special; /* the text stream spells out special tokens */
+    /* The conversation may be rewritten into what the template can show, and CALLS_NONE may be enforced.
+     * CALLS_AUTO and CALLS_REQUIRED imply it. */
+    bool may_adapt;
 } TurnWishes;
+
+/* chat_render and chat_encode for the wishes' conversation. They give the same, unless it may be adapted or
+ * has the "reasoning_effort" "none". Several threads may use them at once. */
+bool dialect_render(const Dialect *dialect, const TurnWishes *wishes, ByteBuffer *out, Error *err);
+bool dialect_encode(const Dialect *dialect, const TurnWishes *wishes, TokenIds *out, Error *err);
+
+/* Fails, naming the rows, unless `format` is the name of one. */
+bool dialect_check_name(const char *format, Error *err);
 
 /* The wishes, checked and settled. It never changes once made. */
 typedef struct Turn Turn;
