@@ -9,9 +9,11 @@ llm_library(llm_coordinator
           http/answer.c
           http/body.c
           http/connections.c
+          http/exchange.c
           http/exchanges.c
           http/http.c
           http/ignored.c
+          http/key.c
           http/linger.c
           http/openai/answer.c
           http/openai/query.c
@@ -19,6 +21,7 @@ llm_library(llm_coordinator
           http/problem.c
           http/query.c
           http/reading.c
+          http/reply.c
           http/routes.c
           http/tgi/answer.c
           http/tgi/query.c

@@ -258,6 +258,12 @@ static const Option TABLE[SETTING_COUNT] = {
                                  COUNT_UP_TO(1 << 20),
                                  .initial = "2048",
                                  .help = "past this many HTTP connections, requests get status 429"},
+    [SETTING_STREAM_KEEP_ALIVE] =
+        {.name = "stream-keep-alive",
+         FIELD(stream_keep_alive),
+         SECONDS_OVER(0),
+         .initial = "15",
+         .help = "an HTTP stream that has been quiet for this long gets a sign of life"},
     [SETTING_INSECURE] = {.name = "insecure",
                           FIELD(insecure),
                           .kind = OPTION_SWITCH,

@@ -55,6 +55,7 @@ typedef enum {
     SETTING_TLS_CERT,
     SETTING_TLS_KEY,
     SETTING_MAX_CONNECTIONS,
+    SETTING_STREAM_KEEP_ALIVE,
     SETTING_INSECURE,
     SETTING_QUIET,
     SETTING_CONFIG,
@@ -113,6 +114,7 @@ typedef struct {
     char api_key[1024];
     char tls_cert[PATH_MAX], tls_key[PATH_MAX];
     int max_connections;
+    float stream_keep_alive; /* seconds */
     bool insecure;
     bool quiet; /* log only warnings and errors */
     char config[PATH_MAX];

@@ -1,6 +1,7 @@
 #include "coordinator/http/answer.h"
 
 #include "coordinator/http/limits.h"
+#include "coordinator/http/routes.h"
 #include "proto/convert.h"
 
 #include <stdlib.h>
@@ -63,16 +64,24 @@ static void keep_done(AnswerChoice *choice, const Wire__Done *done) {
     }
 }
 
+static void note_overflow(Answer *answer, const Job *job) {
+    Problem *problem = &answer->problem;
+    problem->kind = PROBLEM_TOO_LONG;
+    problem->parameter = answer->query.kind == QUERY_CHAT ? "messages" : "prompt";
+    problem->prompt_tokens = job->prompt.count;
+    problem->most_tokens = route_join_limits(answer->router).max_input_tokens;
+}
+
 static void take_event(AnswerChoice *choice, const Wire__Event *event) {
     Answer *answer = choice->answer;
     if (event->kind_case == WIRE__EVENT__KIND_FAILED) {
         Error cause = convert_failure(event->failed);
         bool reached_replica = choice->job->first_context != 0;
         ProblemKind fault = reached_replica ? PROBLEM_GENERATION : PROBLEM_UNAVAILABLE;
-        answer->problem = (Problem){cause.kind == ERROR_INPUT ? PROBLEM_INVALID : fault, NULL, cause};
+        answer->problem =
+            (Problem){.kind = cause.kind == ERROR_INPUT ? PROBLEM_INVALID : fault, .error = cause};
         if (choice->job->overflows)
-            answer->problem =
-                (Problem){PROBLEM_TOO_LONG, answer->query.kind == QUERY_CHAT ? "messages" : "prompt", cause};
+            note_overflow(answer, choice->job);
         answer->state = ANSWER_FAILED;
         return;
     }
@@ -104,19 +113,6 @@ static void deliver(void *context, Wire__Event *event) {
         choice->job = NULL;
         answer->running--;
     }
-}
-
-void answer_keep_alive(Answer *answer) {
-    const AnswerFormat *format = format_of(answer);
-    if (answer->state != ANSWER_RUNNING || !format->keep_alive)
-        return;
-    for (int i = 0; i < answer->choice_count; i++)
-        if (answer->choices[i].job && !answer->choices[i].job->stream)
-            return;
-    for (int i = 0; i < answer->choice_count; i++)
-        if (answer->choices[i].job)
-            begin_choice(&answer->choices[i]);
-    format->keep_alive(answer);
 }
 
 /* ---- Starting ---- */
@@ -194,7 +190,41 @@ void answer_start(Answer *answer, Router *router, AnswerWatcher watcher) {
         query_free(&answer->query);
 }
 
+/* ---- Waiting ---- */
+
+bool answer_is_accepted(const Answer *answer) {
+    for (int i = 0; i < answer->choice_count; i++) {
+        const Job *job = answer->choices[i].job;
+        if (job && !job->replica && !(job->stream && fleet_may_serve(answer->router->fleet, job)))
+            return false;
+    }
+    return true;
+}
+
+void answer_keep_alive(Answer *answer) {
+    const AnswerFormat *format = format_of(answer);
+    if (!format->keep_alive) {
+        writer_text(&answer->out, ": keep-alive\n\n");
+        return;
+    }
+    for (int i = 0; i < answer->choice_count; i++)
+        if (answer->choices[i].job)
+            begin_choice(&answer->choices[i]);
+    format->keep_alive(answer);
+}
+
 /* ---- Ending ---- */
+
+void answer_write_failure(Answer *answer) {
+    const AnswerFormat *format = format_of(answer);
+    if (format->fail) {
+        format->fail(answer);
+        return;
+    }
+    writer_text(&answer->out, "data: ");
+    problem_write(&answer->problem, query_api(answer->query.kind), &answer->out);
+    writer_text(&answer->out, "\n\n");
+}
 
 static void free_choices(Answer *answer) {
     for (int i = 0; i < answer->choice_count; i++) {

@@ -35,9 +35,12 @@ typedef struct {
     void (*piece)(AnswerChoice *choice, const AnswerPiece *piece);
     void (*token)(AnswerChoice *choice, const Wire__Token *token, Span text);
     void (*done)(AnswerChoice *choice, Span text);
-    void (*pause)(Answer *answer);      /* no more events are at hand */
-    void (*keep_alive)(Answer *answer); /* see answer_keep_alive */
-    void (*end)(Answer *answer);        /* every choice is done */
+    void (*pause)(Answer *answer); /* no more events are at hand */
+    void (*end)(Answer *answer);   /* every choice is done */
+
+    /* For streams. With NULL, the first is a comment line, and the second an event with the API's error. */
+    void (*keep_alive)(Answer *answer); /* after `begin`; it must add to `out` */
+    void (*fail)(Answer *answer);       /* the choices are gone by now */
 } AnswerFormat;
 
 extern const AnswerFormat OPENAI_CHAT_FORMAT, OPENAI_COMPLETION_FORMAT, TGI_FORMAT;
@@ -73,9 +76,16 @@ void answer_start(Answer *answer, Router *router, AnswerWatcher watcher);
 /* Brings `out` and the state up to date with the events so far. Not from inside the router. */
 void answer_settle(Answer *answer);
 
-/* For a stream that has long had nothing to send. Once all its jobs have passed their checks, this begins
- * every choice and calls the format's `keep_alive`. It does nothing where the format has none. */
+/* Whether a running answer is past all that would refuse it: its jobs have been checked, and a replica is
+ * there or on its way. */
+bool answer_is_accepted(const Answer *answer);
+
+/* Adds to a running stream something that changes nothing, and that its clients take as a sign of life. It
+ * must be accepted, or have had an event. */
 void answer_keep_alive(Answer *answer);
+
+/* Adds the last event of a stream that has failed. */
+void answer_write_failure(Answer *answer);
 
 /* Cancels the jobs, and makes it ANSWER_FAILED, for the cause that the caller has put in `problem`. */
 void answer_abort(Answer *answer);

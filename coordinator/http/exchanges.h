@@ -6,29 +6,9 @@
  * for the client's leaving ourselves. */
 #pragma once
 
-#include "coordinator/http/connections.h"
-#include "coordinator/http/linger.h"
-#include "coordinator/http/reading.h"
+#include "coordinator/http/exchange.h"
 
-typedef struct Exchange Exchange;
-typedef TAILQ_HEAD(ExchangeList, Exchange) ExchangeList;
-
-typedef struct {
-    HttpSite site;
-    const char *api_key; /* empty for none */
-    int max_connections;
-    int poller; /* an epoll descriptor. We add sockets, with their Exchange; entries with NULL are not ours */
-    WorkLanes *lanes; /* for the bodies that take long to read */
-    Connections connections;
-    ExchangeList all;
-    ExchangeList arrived, changed; /* those that exchanges_advance has work for */
-    Linger linger;
-    IgnoredLog ignored;
-    double next_sweep;
-    bool was_called; /* set by each of the library's calls */
-} Exchanges;
-
-/* The caller fills in the first six members, before the library first runs. */
+/* The caller fills in the members up to `connections`, before the library first runs. */
 void exchanges_init(Exchanges *exchanges);
 
 /* libmicrohttpd's callbacks. `context` is the Exchanges. */

@@ -72,6 +72,7 @@ static bool start(Http *http, const Settings *settings, Router *router, Error *e
     exchanges->site = (HttpSite){.router = router, .started = time(NULL)};
     exchanges->api_key = settings->api_key;
     exchanges->max_connections = http->port.max_connections;
+    exchanges->keep_alive_seconds = settings->stream_keep_alive;
     exchanges->lanes = lanes_create(err);
     if (!exchanges->lanes || !start_daemon(http, settings, err))
         return false;
@@ -143,6 +144,8 @@ double http_deadline(const Http *http) {
         wait = fmax((double)milliseconds / 1000, http->barren_turns < BARREN_TURNS ? 0 : BARREN_WAIT_SECONDS);
     if (exchanges->linger.count > 0)
         wait = fmin(wait, LINGER_TICK_SECONDS);
+    if (!TAILQ_EMPTY(&exchanges->all))
+        wait = fmin(wait, exchanges->next_sweep - clock_seconds());
     return wait > 0 ? clock_seconds() + wait : 0;
 }
 

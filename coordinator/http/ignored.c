@@ -39,7 +39,7 @@ void ignored_log(IgnoredLog *log, const Ignored *ignored) {
         at += size;
         if (strcmp(name, MORE) == 0 || was_logged(log, name))
             continue;
-        log_line("warning: a TGI request has the unknown field %s, which is passed over", name);
+        log_line("warning: a request has the unknown field %s, which is passed over", name);
         if (++log->count == IGNORED_MOST_LOGGED)
             log_line("warning: further unknown fields are named only in the replies' header " IGNORED_HEADER);
     }

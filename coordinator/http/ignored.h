@@ -1,5 +1,6 @@
-/* The unknown fields that TGI's routes pass over, as TGI does. So that none goes unnoticed, the reply names
- * them in a header, and the log names each once. */
+/* The unknown fields that are passed over on TGI's routes, as TGI does, and on those of agents, whose every
+ * release sends new ones. So that none goes unnoticed, the reply names them in a header, and the log names
+ * each once. */
 #pragma once
 
 #include "common/base.h"

@@ -3,7 +3,7 @@
 
 #include "coordinator/http/writer.h"
 
-typedef enum { API_TGI, API_OPENAI } Api;
+typedef enum { API_TGI, API_OPENAI, API_ANTHROPIC } Api;
 
 typedef enum {
     PROBLEM_INVALID,
@@ -21,6 +21,8 @@ typedef struct {
     ProblemKind kind;
     const char *parameter; /* at fault, or NULL; never freed */
     Error error;
+    size_t prompt_tokens; /* with PROBLEM_TOO_LONG, beside the most that a prompt may have */
+    int most_tokens;
 } Problem;
 
 /* False, like error_input. */

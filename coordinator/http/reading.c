@@ -46,7 +46,7 @@ Reading *reading_create(const HttpSite *site, QueryKind kind, ByteBuffer *body, 
     TextModel *model = site->router->fleet->model;
     if (model && !query_generates(kind)) {
         reading->model = model_retain(model);
-        reading->limits = route_join_limits(site);
+        reading->limits = route_join_limits(site->router);
     }
     return reading;
 }

@@ -25,10 +25,10 @@ static const Wire__Description *find_description(const HttpSite *site, Problem *
     return replica ? replica->description : NULL;
 }
 
-Wire__Limits route_join_limits(const HttpSite *site) {
+Wire__Limits route_join_limits(const Router *router) {
     Wire__Limits joined = WIRE__LIMITS__INIT;
     const Replica *replica;
-    TAILQ_FOREACH(replica, &site->router->fleet->replicas, link) {
+    TAILQ_FOREACH(replica, &router->fleet->replicas, link) {
         const Wire__Limits *limits = replica->description->limits;
         joined.vocabulary = limits->vocabulary;
         joined.max_context = MAX(joined.max_context, limits->max_context);
@@ -50,7 +50,7 @@ static bool show_info(const HttpSite *site, Writer *out, Problem *problem) {
     writer_string(out, span_of(description->dtype));
     writer_text(out, ",\"model_device_type\":");
     writer_string(out, span_of(description->device));
-    Wire__Limits limits = route_join_limits(site);
+    Wire__Limits limits = route_join_limits(site->router);
     writer_format(
         out,
         ",\"model_sha\":null,\"model_pipeline_tag\":\"text-generation\",\"max_concurrent_requests\":%d,"
@@ -70,7 +70,7 @@ static bool show_model(const HttpSite *site, Writer *out, Problem *problem) {
     writer_string(out, span_of(description->model));
     writer_format(out,
                   ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"llm-cluster\",\"max_model_len\":%d}",
-                  site->started, route_join_limits(site).max_context);
+                  site->started, route_join_limits(site->router).max_context);
     return true;
 }
 
@@ -118,6 +118,12 @@ static const Route *match(const char *method, const char *path) {
             return route;
     }
     return NULL;
+}
+
+Api route_api(const char *path) {
+    if (span_starts_with(span_of(path), span_of("/v1/messages")))
+        return API_ANTHROPIC;
+    return span_starts_with(span_of(path), span_of("/v1/")) ? API_OPENAI : API_TGI;
 }
 
 const char *route_methods(const char *path) {

@@ -39,10 +39,13 @@ typedef struct {
 /* On failure `*out` is a route that stands for all others in the figures. */
 bool route_find(const char *method, const char *path, const Route **out, Problem *problem);
 
+/* The form of a path's errors, until its body says more. */
+Api route_api(const char *path);
+
 /* The methods that a path takes, as the header Allow lists them. */
 const char *route_methods(const char *path);
 
 /* What the replicas take between them: the longest of each length, and the sum of their requests. */
-Wire__Limits route_join_limits(const HttpSite *site);
+Wire__Limits route_join_limits(const Router *router);
 
 void route_count_reply(HttpSite *site, const Route *route, unsigned status);

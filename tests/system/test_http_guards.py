@@ -196,11 +196,24 @@ def test_a_stream_goes_on_when_its_replica_is_killed():
         assert [event["token"]["id"] for event in events] == STORY["prompt_ids"]
 
 
+def test_a_quiet_stream_gets_comments_and_a_refused_one_its_status():
+    comment = b": keep-alive\n\n"
+    with echo_site("--pause-at", 0, stream_keep_alive=0.01) as site:
+        response = site.send("POST", "/generate_stream", SHORT).getresponse()
+        assert (response.status, response.read(2 * len(comment))) == (200, 2 * comment)
+        assert "context" in site.post("/v1/completions", STREAM | {"max_tokens": 10**7}).openai_error(400)
+        site.echo.close()
+        site.echo = site.add_echo()
+        events = parse_events(response.read().replace(comment, b"").decode())
+        assert [event["token"]["id"] for event in events] == STORY["prompt_ids"]
+
+
 def test_with_no_replica_it_is_unavailable():
-    with Site(None, coordinator={"replica_wait": 0.1}) as site:
+    with Site(None, coordinator={"replica_wait": 0.1, "stream_keep_alive": 0.01}) as site:
         assert [site.get(path).status for path in ("/health", "/ping", "/info", "/v1/models")] == [503] * 4
         assert "no replica" in site.post("/tokenize", SHORT).tgi_error(503, "unavailable")
         assert "start llm-worker" in site.post("/generate", SHORT).tgi_error(503, "unavailable")
+        assert "start llm-worker" in site.post("/generate_stream", SHORT).tgi_error(503, "unavailable")
         loading = site.add_echo("--hold")
         wait_for(lambda: site.get("/info").status == 200, "the replica")
         assert site.get("/ping").status == 503
@@ -262,6 +275,9 @@ def test_a_key_guards_all_but_the_probes():
             reply = site.post("/generate", SHORT, headers={"Authorization": value})
             assert reply.tgi_error(401, "unauthorized") and reply.headers["WWW-Authenticate"] == "Bearer"
         assert site.post("/generate", SHORT, headers={"authorization": "bearer open-sesame"}).status == 200
+        for key, status in [("open-sesame", 200), ("open", 401), ("", 401)]:
+            for others in {}, {"Authorization": "Bearer wrong"}:
+                assert site.post("/generate", SHORT, headers={"X-Api-Key": key} | others).status == status
 
 
 def test_serve_keeps_the_key_and_prompts_out_of_sight():
