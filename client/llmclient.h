@@ -233,6 +233,8 @@ typedef struct {
     int replica_count;
     bool draining;                         /* the coordinator takes no new request */
     uint64_t finished_requests, failovers; /* since it started */
+    uint64_t draft_tokens,
+        accepted_tokens; /* guesses that replicas have checked, and the right ones; likewise */
 } LlmStatus;
 
 /* Asks the coordinator and waits for its answer; events that arrive meanwhile are kept for llm_next. The

@@ -89,7 +89,9 @@ static void fill(StatusStore *store, const Wire__Status *status) {
                                 .replica_count = (int)status->n_replicas,
                                 .draining = status->draining,
                                 .finished_requests = status->finished_requests,
-                                .failovers = status->failovers};
+                                .failovers = status->failovers,
+                                .draft_tokens = status->draft_tokens,
+                                .accepted_tokens = status->accepted_tokens};
 }
 
 LlmStatus *translate_status(Wire__Message *message, Error *err) {

@@ -23,6 +23,7 @@ llm_library(llm_coordinator
           http/reading.c
           http/reply.c
           http/routes.c
+          http/sender.c
           http/tgi/answer.c
           http/tgi/query.c
           http/tokens.c
@@ -37,6 +38,7 @@ llm_library(llm_coordinator
           prefixes.c
           router.c
           server.c
+          shares.c
           stops.c
   LINK llm_json llm_proto llm_text PkgConfig::MICROHTTPD)
 llm_program(llm-coordinator SOURCES main.c LINK llm_coordinator)

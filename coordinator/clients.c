@@ -79,7 +79,7 @@ bool clients_submit(Clients *clients, Peer peer, const Wire__Submit *submit, Err
     if (!ticket)
         return false;
     Error refusal;
-    JobSink sink = {deliver, ticket};
+    JobSink sink = {deliver, ticket, peer};
     ticket->job = router_submit(clients->router, submit, NULL, sink, &refusal);
     if (!ticket->job)
         job_deliver_failure(&sink, &refusal);

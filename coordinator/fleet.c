@@ -151,8 +151,10 @@ bool fleet_is_open(const Replica *replica) {
     return replica->report.state == WIRE__STATE__READY && !replica->unreachable;
 }
 
-static int64_t free_places(const Replica *replica) {
-    int64_t places = (int64_t)REQUESTS_PER_SLOT * replica->description->limits->max_requests;
+/* A replica that does not steer serves its queue in order, so a place at the end of it is no gain. */
+static int64_t free_places(const Replica *replica, bool overbooks) {
+    int64_t per_slot = REQUESTS_PER_SLOT + (overbooks && replica->description->steers);
+    int64_t places = per_slot * replica->description->limits->max_requests;
     return fleet_is_open(replica) ? places - replica->running.count : 0;
 }
 
@@ -160,7 +162,7 @@ int64_t fleet_free_places(const Fleet *fleet) {
     int64_t places = 0;
     const Replica *replica;
     TAILQ_FOREACH(replica, &fleet->replicas, link) {
-        places += free_places(replica);
+        places += MAX(free_places(replica, false), 0);
     }
     return places;
 }
@@ -173,12 +175,12 @@ static double cached_share(const Replica *replica, const Job *job) {
 }
 
 /* Equals take turns, so that conversations spread over all the caches. */
-Replica *fleet_choose(const Fleet *fleet, const Job *job, const Replica *except) {
+Replica *fleet_choose(const Fleet *fleet, const Job *job, const Replica *except, bool overbooks) {
     Replica *replica, *best = NULL;
     double least = INFINITY;
     TAILQ_FOREACH(replica, &fleet->replicas, link) {
         const Wire__Limits *limits = replica->description->limits;
-        if (replica == except || free_places(replica) <= 0)
+        if (replica == except || free_places(replica, overbooks) <= 0)
             continue;
         if (!job)
             return replica;
@@ -250,6 +252,8 @@ bool fleet_assign(Fleet *fleet, Replica *replica, Job *job) {
     message.n_tokens = job_token_count(job);
     message.prompt_count = (uint32_t)job->prompt.count;
     message.options = &options;
+    message.has_client = true;
+    message.client = job->sink.client;
     if (!fleet_send(fleet, replica, WIRE_MESSAGE(ASSIGN, assign, &message)))
         return false;
     if (!options.no_cache)
@@ -302,7 +306,18 @@ bool fleet_check_weights(Fleet *fleet, Replica *replica, const Wire__Report *rep
     return true;
 }
 
-bool fleet_take_report(Replica *replica, const Wire__Report *report, Error *err) {
+/* A replica that joins again brings its old counts, so its first report only says where they start. */
+static void count_drafts(Fleet *fleet, Wire__Report *last, const Wire__Report *report) {
+    if (last->has_draft_tokens) {
+        fleet->draft_tokens += MAX(report->draft_tokens, last->draft_tokens) - last->draft_tokens;
+        fleet->accepted_tokens += MAX(report->accepted_tokens, last->accepted_tokens) - last->accepted_tokens;
+    }
+    last->has_draft_tokens = last->has_accepted_tokens = true;
+    last->draft_tokens = report->draft_tokens;
+    last->accepted_tokens = report->accepted_tokens;
+}
+
+bool fleet_take_report(Fleet *fleet, Replica *replica, const Wire__Report *report, Error *err) {
     if ((unsigned)report->state > WIRE__STATE__DRAINING)
         return error_input(err, "sent an unknown state");
     double progress = fmin(fmax(report->progress, 0), 1);
@@ -312,6 +327,7 @@ bool fleet_take_report(Replica *replica, const Wire__Report *report, Error *err)
     replica->report.progress = progress;
     replica->report.has_kv_pages_used = true;
     replica->report.kv_pages_used = MAX(report->kv_pages_used, 0);
+    count_drafts(fleet, &replica->report, report);
     return true;
 }
 
@@ -328,6 +344,9 @@ static Wire__Replica describe(const Fleet *fleet, Replica *replica) {
 void fleet_send_status(const Fleet *fleet, Peer peer, Wire__Status status) {
     status.version = LLM_VERSION;
     status.last_failure = (char *)fleet->last_failure.message;
+    status.has_draft_tokens = status.has_accepted_tokens = true;
+    status.draft_tokens = fleet->draft_tokens;
+    status.accepted_tokens = fleet->accepted_tokens;
 
     size_t capacity = 1; /* calloc may refuse 0 */
     Replica *replica;

@@ -32,6 +32,7 @@ typedef struct {
     uint64_t weights_digest;     /* of the last replica that loaded; 0 if none has said */
     float silence_timeout;
     uint64_t last_id, turns;
+    uint64_t draft_tokens, accepted_tokens; /* of all replicas, past and present, since each joined */
     Error last_failure;
 } Fleet;
 
@@ -52,8 +53,9 @@ Replica *fleet_find(const Fleet *fleet, Peer peer);
 bool fleet_is_open(const Replica *replica);
 
 /* The open replica but `except` that suits the job best, by its load and by what it has cached. NULL if none
- * has room for the job or, with no job, for any. */
-Replica *fleet_choose(const Fleet *fleet, const Job *job, const Replica *except);
+ * has room for the job or, with no job, for any. A job that `overbooks` may join a replica's own queue though
+ * that is full, so as to get its next free slot. */
+Replica *fleet_choose(const Fleet *fleet, const Job *job, const Replica *except, bool overbooks);
 
 /* The open replica with the fewest jobs among those that admit this one, however many that is; or NULL. */
 Replica *fleet_choose_emptiest(const Fleet *fleet, const Job *job);
@@ -85,7 +87,7 @@ bool fleet_beat(Fleet *fleet, Replica *replica, Error *err);
 bool fleet_check_weights(Fleet *fleet, Replica *replica, const Wire__Report *report, bool *replaced,
                          Error *err);
 
-bool fleet_take_report(Replica *replica, const Wire__Report *report, Error *err);
+bool fleet_take_report(Fleet *fleet, Replica *replica, const Wire__Report *report, Error *err);
 
 /* Completes `status` with what the fleet knows, and sends it. */
 void fleet_send_status(const Fleet *fleet, Peer peer, Wire__Status status);

@@ -214,6 +214,7 @@ Wire__Options job_options_for(const Job *job, const Wire__Limits *limits) {
         options.max_tokens = job->first_context - (int)job->prompt.count;
     if (job->generated)
         options.prompt_logprobs = false;
+    options.has_priority = options.priority != 0;
     return options;
 }
 

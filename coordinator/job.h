@@ -13,10 +13,14 @@
 typedef struct {
     void (*deliver)(void *context, Wire__Event *event);
     void *context;
+    uint64_t client; /* the same for all the jobs that are to share one part of the cluster's time */
 } JobSink;
+
+typedef enum { STANDING_ASIDE, STANDING_WAITING, STANDING_RUNNING } JobStanding;
 
 typedef struct JobList JobList;
 typedef struct Replica Replica;
+typedef struct Share Share;
 
 typedef struct Job {
     uint64_t id;
@@ -49,6 +53,11 @@ typedef struct Job {
     Replica *replica;  /* that runs it, or NULL */
     JobList *list;
     TAILQ_ENTRY(Job) link;
+
+    /* These belong to coordinator/shares.h. */
+    Share *share;
+    JobStanding standing;
+    TAILQ_ENTRY(Job) share_link;
 } Job;
 
 struct JobList {

@@ -51,6 +51,12 @@ static void print_history(FILE *out, const Metrics *metrics) {
                     "From a request's arrival to its answer's end.");
 }
 
+static void print_drafts(FILE *out, const Fleet *fleet) {
+    print_number(out, "counter", "draft_tokens_total", fleet->draft_tokens,
+                 "Tokens that were guessed ahead, and checked.");
+    print_number(out, "counter", "accepted_tokens_total", fleet->accepted_tokens, "Guesses that were right.");
+}
+
 static void print_present(FILE *out, const Router *router) {
     static const char *const STATES[] = {[WIRE__STATE__LOADING] = "loading",
                                          [WIRE__STATE__READY] = "ready",
@@ -81,6 +87,7 @@ bool metrics_render(const Router *router, Bytes *out, Error *err) {
         return error_no_memory(err);
     print_present(stream, router);
     print_history(stream, &router->metrics);
+    print_drafts(stream, router->fleet);
     bool failed = ferror(stream);
     if (fclose(stream) == 0 && !failed)
         return true;

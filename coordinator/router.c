@@ -26,6 +26,7 @@ bool router_open(Router *router, Fleet *fleet, const Settings *settings, Error *
     job_list_init(&router->encoding);
     job_list_init(&router->waiting);
     job_list_init(&router->suspects);
+    shares_init(&router->shares);
     if (!job_check_random(err))
         return false;
     /* A replica that rejoins may still report on the last coordinator's ids, so ours start elsewhere. */
@@ -36,6 +37,7 @@ bool router_open(Router *router, Fleet *fleet, const Settings *settings, Error *
 
 void router_close(Router *router) {
     encoder_free(router->encoder);
+    shares_free(&router->shares);
 }
 
 int router_waiting(const Router *router) {
@@ -69,6 +71,7 @@ static void forget(Router *router, Job *job, Outcome outcome) {
     recall(router, job);
     router->metrics.requests[outcome]++;
     encoder_cancel(router->encoder, job->id);
+    shares_leave(&router->shares, job);
     id_map_remove(&router->jobs, job->id);
     router->job_count--;
     router->bytes -= job->bytes;
@@ -105,6 +108,11 @@ void router_fail_all(Router *router, const Error *cause) {
 
 /* ---- Replicas coming and going ---- */
 
+static void put_back(Router *router, Job *job) {
+    job_move_to_front(job, &router->waiting);
+    shares_put_back(&router->shares, job);
+}
+
 static void take_back(Router *router, Job *job, bool died, const Error *cause) {
     bool was_alone = job == router->on_trial;
     job->replica = NULL;
@@ -121,7 +129,12 @@ static void take_back(Router *router, Job *job, bool died, const Error *cause) {
     }
     job->deaths += died;
     router->metrics.failovers++;
-    job_move_to_front(job, job->deaths >= DEATHS_OF_A_SUSPECT ? &router->suspects : &router->waiting);
+    if (job->deaths < DEATHS_OF_A_SUSPECT) {
+        put_back(router, job);
+        return;
+    }
+    job_move_to_front(job, &router->suspects);
+    shares_set(&router->shares, job, STANDING_ASIDE);
 }
 
 static void fail_unadmitted(Router *router, JobList *list, const Error *cause) {
@@ -205,8 +218,11 @@ Job *router_submit(Router *router, const Wire__Submit *submit, const Job *siblin
     if (!router_has_room(router, 1, err))
         return NULL;
     Job *job = job_create(++router->last_id, submit, sibling, sink, err);
-    if (!job || !check_bytes(router, job, err) || !id_map_add(&router->jobs, job, err)) {
+    if (!job || !check_bytes(router, job, err) || !shares_join(&router->shares, job, err) ||
+        !id_map_add(&router->jobs, job, err)) {
         router->metrics.requests[OUTCOME_REFUSED]++;
+        if (job)
+            shares_leave(&router->shares, job);
         job_free(job);
         return NULL;
     }
@@ -257,11 +273,13 @@ static void enqueue(Router *router, Job *job) {
         return;
     }
     int vocabulary = TAILQ_FIRST(&fleet->replicas)->description->limits->vocabulary;
-    if (job_truncate(job, &err) && admit(router, job, &err) &&
-        job_prepare(job, job->model->tokenizer, vocabulary, &err))
-        job_move(job, &router->waiting);
-    else
+    if (!job_truncate(job, &err) || !admit(router, job, &err) ||
+        !job_prepare(job, job->model->tokenizer, vocabulary, &err)) {
         fail(router, job, &err);
+        return;
+    }
+    job_move(job, &router->waiting);
+    shares_set(&router->shares, job, STANDING_WAITING);
 }
 
 static void start_fresh(Router *router) {
@@ -301,6 +319,7 @@ static bool assign(Router *router, Job *job, Replica *replica) {
     bool is_first = !job->first_context;
     if (!fleet_assign(router->fleet, replica, job))
         return false;
+    shares_set(&router->shares, job, STANDING_RUNNING);
     job->hopeless_beats = 0;
     if (is_first)
         histogram_add(&router->metrics.queue, clock_seconds() - job->arrived);
@@ -314,7 +333,7 @@ static void evict(Router *router, Job *job) {
     id_map_remove(&router->jobs, job->id);
     job->id = ++router->last_id;
     if (id_map_add(&router->jobs, job, &err))
-        job_move_to_front(job, &router->waiting);
+        put_back(router, job);
     else
         fail(router, job, &err);
 }
@@ -335,13 +354,17 @@ static void try_suspect(Router *router) {
 
 static void assign_waiting(Router *router) {
     const Replica *taken = router->on_trial ? router->on_trial->replica : NULL;
-    FOR_EACH_JOB(&router->waiting) {
-        Replica *replica;
-        while ((replica = fleet_choose(router->fleet, job, taken)) && !assign(router, job, replica))
-            continue;
-        if (!replica && !fleet_choose(router->fleet, NULL, taken))
+    for (Job *job; (job = shares_next(&router->shares));) {
+        bool overbooks = shares_is_underserved(&router->shares, job);
+        Replica *replica = fleet_choose(router->fleet, job, taken, overbooks);
+        if (replica)
+            assign(router, job, replica); /* where it fails, that replica is not chosen again */
+        else if (fleet_choose(router->fleet, NULL, taken, false))
+            shares_pass_over(&router->shares, job);
+        else
             break;
     }
+    shares_restore(&router->shares);
 }
 
 static void count_token(Metrics *metrics, Job *job, const Wire__Event *event, double now) {

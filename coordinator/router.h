@@ -2,9 +2,9 @@
  *
  *     fresh --a model is known--> encoding --> waiting --a replica has room--> that replica's `running`
  *
- * When a replica goes, its jobs return to the front of `waiting` with their output so far. One that has seen
- * two replicas die with no token in between is a suspect: it is tried with a replica to itself until its next
- * token, and fails if that replica dies too. */
+ * Those that wait take turns as coordinator/shares.h says. When a replica goes, its jobs return to the front
+ * with their output so far. One that has seen two replicas die with no token in between is a suspect: it is
+ * tried with a replica to itself until its next token, and fails if that replica dies too. */
 #pragma once
 
 #include "common/id_map.h"
@@ -12,6 +12,7 @@
 #include "coordinator/encoder.h"
 #include "coordinator/fleet.h"
 #include "coordinator/metrics.h"
+#include "coordinator/shares.h"
 
 #define ROUTER_MAX_BYTES GIB /* of prompts and stop strings, over all jobs */
 
@@ -22,6 +23,7 @@ typedef struct Router {
     int job_count;
     size_t bytes;
     JobList fresh, encoding, waiting, suspects;
+    Shares shares;
     Job *on_trial; /* the suspect that has a replica to itself, or NULL */
     uint64_t last_id;
     double next_deadline;    /* when router_advance must next be called */

@@ -130,7 +130,7 @@ static bool take_report(Server *server, Replica *replica, const Wire__Report *re
         router_fail_begun(&server->router);
     if (!server->quiet && report->state != WIRE__STATE__LOADING && replica->report.state != report->state)
         log_line("%s is %s", replica->name, report->state == WIRE__STATE__READY ? "ready" : "draining");
-    return fleet_take_report(replica, report, err);
+    return fleet_take_report(&server->fleet, replica, report, err);
 }
 
 static void take_goodbye(Server *server, Replica *replica, const Wire__Goodbye *goodbye) {

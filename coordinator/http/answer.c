@@ -3,6 +3,7 @@
 #include "coordinator/http/limits.h"
 #include "coordinator/http/routes.h"
 #include "proto/convert.h"
+#include "text/digest.h"
 
 #include <stdlib.h>
 
@@ -147,8 +148,8 @@ static bool submit(Answer *answer, AnswerChoice *choice) {
     }
 
     Problem *problem = &answer->problem;
-    choice->job = router_submit(answer->router, &message, answer->choices[0].job, (JobSink){deliver, choice},
-                                &problem->error);
+    JobSink sink = {deliver, choice, digest_number(answer->sender, query->user)};
+    choice->job = router_submit(answer->router, &message, answer->choices[0].job, sink, &problem->error);
     if (!choice->job) {
         problem->kind = problem->error.kind == ERROR_INPUT ? PROBLEM_INVALID : PROBLEM_OVERLOADED;
         return false;

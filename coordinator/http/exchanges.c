@@ -4,6 +4,7 @@
 #include "coordinator/http/key.h"
 #include "coordinator/http/limits.h"
 #include "coordinator/http/reply.h"
+#include "coordinator/http/sender.h"
 
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -186,6 +187,7 @@ static void start(Reading *reading) {
         answer->problem = reading->problem;
         exchange_fail(exchange);
     } else if (query_generates(answer->query.kind)) {
+        answer->sender = sender_digest(exchange->connection);
         answer_start(answer, exchange->owner->site.router, (AnswerWatcher){notice_change, exchange});
     } else {
         answer->out = reading->reply;

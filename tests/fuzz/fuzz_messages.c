@@ -129,8 +129,8 @@ static void keep_witness_in_flight(void) {
     submit.prompt_ids = &(int32_t){0};
     submit.n_prompt_ids = 1;
     if (!witness.in_flight)
-        witness =
-            (Witness){router_submit(&scene.server.router, &submit, NULL, (JobSink){hear, NULL}, &refusal), 0};
+        witness = (Witness){
+            router_submit(&scene.server.router, &submit, NULL, (JobSink){.deliver = hear}, &refusal), 0};
 }
 
 /* ---- Moves ---- */
