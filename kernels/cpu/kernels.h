@@ -147,6 +147,15 @@ static inline size_t entry_scratch_floats(int widest_entry) {
     return (size_t)(MAX_INDEX_HEADS + ENTRY_BLOCK) * (size_t)(ROUND_UP(widest_entry, LANES) + LANES);
 }
 
+/* A sum of weights from 0 to 1. Each is rounded to a multiple of 2^-61, and cut into two whole numbers of 30
+ * bits. Doubles add 2^22 of those exactly, so the sum is the same however its terms are grouped. */
+typedef struct {
+    double high, low; /* in multiples of these: */
+} WeightSum;
+
+#define WEIGHT_HIGH_UNIT 0x1p-30f
+#define WEIGHT_LOW_UNIT 0x1p-61f
+
 typedef struct {
     const char *name;
     int integer_tile_rows;
@@ -160,8 +169,9 @@ typedef struct {
     void (*matmul[MATMUL_KERNELS])(const MatmulJob *, Range of_each_run);
 
     void (*store)(const StoreOp *, const RowRun *);
-    /* `scores` has room for MAX_TILE_ROWS rows of attention_stride(the last position + 1). */
-    void (*attend)(const AttendOp *, const RowRun *, int kv_head, float *scores);
+    /* A KV head's queries go in tiles, and this takes one of `parts` even shares of those. `scores` has room
+     * for MAX_TILE_ROWS rows of attention_stride(the last position + 1). */
+    void (*attend)(const AttendOp *, const RowRun *, int kv_head, int part, int parts, float *scores);
 
     /* The three rounds of a RecurOp. A range of channels begins at a multiple of LANES. */
     void (*convolve)(const RecurOp *, const RecurrentRun *, Range channels);
@@ -192,6 +202,8 @@ typedef struct {
     float (*maximum)(const float *values, int count); /* NaN if any value is not finite */
     /* out = exp((values - shift) × scale), which must be at most 1. Returns the sum. */
     double (*exponentials)(const float *values, int count, float shift, float scale, float *out);
+    /* The same, with a sum that does not depend on the order of the values. */
+    WeightSum (*weigh)(const float *values, int count, float shift, float scale, float *out);
     void (*sigmoids)(const float *values, int count, float scale, float *out);   /* of values × scale */
     void (*softpluses)(const float *values, int count, float scale, float *out); /* likewise */
     float (*sum_below)(const float *values, int count, float limit);             /* its padding must be 0 */

@@ -5,13 +5,14 @@
 #include <math.h>
 #include <string.h>
 
-enum { LEAST_TASKS_A_THREAD = 16, BAND_ROWS = 4 * MAX_TILE_ROWS };
+enum { LEAST_TASKS_A_THREAD = 16, ATTENTION_TASKS_A_THREAD = 4, BAND_ROWS = 4 * MAX_TILE_ROWS };
 
 /* What a task sees of its operation. */
 typedef struct {
     Cpu *cpu;
     const void *op;
     int task_panels; /* of each run; matmul only */
+    int parts;       /* that a run's queries of one KV head are cut into; attention only */
 } OperationJob;
 
 static bool run(Backend *backend, const void *op, int tasks, PoolTask *task, Error *err) {
@@ -130,7 +131,7 @@ static bool matmul(Backend *backend, const MatmulOp *op, Error *err) {
         run(backend, op, CEIL_DIV(op->rows, cpu->kernels->integer_tile_rows), quantize_task, err);
     int cached = (int)(TASK_WEIGHT_BYTES / MAX(MAX_TILE_PANELS * matrix->panel_bytes, 1));
     int shared = matrix_run(matrix) / (pool_threads(cpu->pool) * LEAST_TASKS_A_THREAD);
-    OperationJob job = {cpu, op, MAX(MIN(cached, shared), 1)};
+    OperationJob job = {cpu, op, .task_panels = MAX(MIN(cached, shared), 1)};
     pool_run(cpu->pool, CEIL_DIV(matrix_run(matrix), job.task_panels), matmul_task, &job);
     return true;
 }
@@ -189,12 +190,27 @@ static bool store(Backend *backend, const StoreOp *op, Error *err) {
 static void attend_task(void *context, int task, int thread) {
     const OperationJob *job = context;
     const Cpu *cpu = job->cpu;
-    const RowRun *rows = &cpu->runs[cpu->run_count - 1 - task % cpu->run_count];
-    cpu->kernels->attend(job->op, rows, task / cpu->run_count, cpu->scratch[thread].scores);
+    int whole = task / job->parts;
+    const RowRun *rows = &cpu->runs[cpu->run_count - 1 - whole % cpu->run_count];
+    cpu->kernels->attend(job->op, rows, whole / cpu->run_count, task % job->parts, job->parts,
+                         cpu->scratch[thread].scores);
 }
 
+/* One sequence with a few drafts has too few runs for many threads, so each is cut, as far as single tiles.
+ */
 static bool attend(Backend *backend, const AttendOp *op, Error *err) {
-    return run(backend, op, ((Cpu *)backend)->run_count * op->cache->shape.heads, attend_task, err);
+    (void)err;
+    Cpu *cpu = (Cpu *)backend;
+    int wholes = cpu->run_count * op->cache->shape.heads, longest_run = 0;
+    if (wholes == 0 || op->heads == 0)
+        return true;
+    for (int i = 0; i < cpu->run_count; i++)
+        longest_run = MAX(longest_run, cpu->runs[i].rows.count);
+    int tiles = CEIL_DIV(longest_run * MIN(op->group, op->heads), MAX_TILE_ROWS);
+    int wanted = CEIL_DIV(pool_threads(cpu->pool) * ATTENTION_TASKS_A_THREAD, wholes);
+    OperationJob job = {cpu, op, .parts = MIN(tiles, wanted)};
+    pool_run(cpu->pool, wholes * job.parts, attend_task, &job);
+    return true;
 }
 
 static void activate_task(void *context, int row, int thread) {

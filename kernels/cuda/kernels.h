@@ -81,11 +81,11 @@ typedef struct {
     int32_t overwriting_row; /* that saves to that slot, or -1 */
 } StepSequence;
 
-/* The batch. Where its arrays lie depends only on its counts of rows, sequences and outputs. */
+/* The batch. Where its arrays lie depends only on its counts of rows and outputs. */
 typedef struct {
     const StepRow *rows;
-    const StepSequence *sequences;
-    const Range *runs; /* of rows: first the sequences that have one, then the others cut to RUN_ROWS */
+    const StepSequence *sequences; /* as many as rows; those past the batch's are empty */
+    const Range *runs; /* of rows: first each that decodes or is a draft, then the prompts cut to RUN_ROWS */
     const int32_t *output_rows, *page_tables;
     const BatchOutput *outputs;
     const int32_t *histories;

@@ -44,8 +44,10 @@ static bool recur(Backend *backend, const RecurOp *op, Error *err) {
                        .work = cuda_rows(cuda, op->work),
                        .output = cuda_rows(cuda, op->output)};
     int runs = cuda->decode_runs.count + cuda->prefill_runs.count;
+    int sequences =
+        cuda->mode == MODE_DIRECT ? count.sequences : count.rows; /* the most that a graph will meet */
     return LAUNCH("convolving", launch_convolve, cuda->view, runs, &work) &&
-           LAUNCH("updating recurrent state", launch_scan, cuda->view, count.sequences, &work) &&
+           LAUNCH("updating recurrent state", launch_scan, cuda->view, sequences, &work) &&
            LAUNCH("gating", launch_gate_and_norm, count.rows, &work);
 }
 

@@ -3,7 +3,10 @@
  *
  * Kernels read positions, page tables and slots from the copy, and a decode step's launches depend only on
  * its number of rows. So the first with each number is captured as a graph, and the others replay it. All
- * ranks of a stage see the same steps, so they capture and replay together, as NCCL demands. */
+ * ranks of a stage see the same steps, so they capture and replay together, as NCCL demands.
+ *
+ * A draft is one more decoding row, which attends by itself. So a step with drafts replays the graph of any
+ * other with as many rows, and no row reads what a later one has stored, even to multiply it by 0. */
 #include "kernels/cuda/state.h"
 
 #include <string.h>
@@ -17,11 +20,11 @@ typedef struct {
     size_t rows, sequences, runs, output_rows, page_tables, end;
 } StepOffsets;
 
-/* There are never more runs than rows. */
+/* There are never more runs or sequences than rows. */
 static StepOffsets lay_out(BatchCounts count) {
     StepOffsets layout = {.rows = (size_t)count.outputs * sizeof(BatchOutput)};
     layout.sequences = layout.rows + (size_t)count.rows * sizeof(StepRow);
-    layout.runs = layout.sequences + (size_t)count.sequences * sizeof(StepSequence);
+    layout.runs = layout.sequences + (size_t)count.rows * sizeof(StepSequence);
     layout.output_rows = layout.runs + (size_t)count.rows * sizeof(Range);
     layout.page_tables = layout.output_rows + (size_t)count.outputs * sizeof(int32_t);
     layout.end = layout.page_tables + (size_t)count.pages * sizeof(int32_t);
@@ -72,6 +75,8 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
 }
 
 static void describe_rows(const Batch *batch, StepRow *rows, StepSequence *sequences) {
+    for (int number = batch->count.sequences; number < batch->count.rows; number++)
+        sequences[number] = (StepSequence){0};
     for (int number = 0; number < batch->count.sequences; number++) {
         const BatchSequence *own = &batch->sequences[number];
         sequences[number] = (StepSequence){{own->row, own->count}, own->position ? own->slot : NO_SLOT, -1};
@@ -95,22 +100,28 @@ static int longest_context(const Batch *batch) {
     return longest;
 }
 
-static void describe_runs(Cuda *cuda, Range *runs) {
-    const Batch *batch = cuda->batch;
-    const BatchSequence *end = batch->sequences + batch->count.sequences;
-    int count = 0;
-    for (const BatchSequence *sequence = batch->sequences; sequence < end; sequence++)
-        if (sequence->count == 1)
-            runs[count++] = (Range){sequence->row, 1};
-    cuda->decode_runs = (Range){0, count};
-    for (const BatchSequence *sequence = batch->sequences; sequence < end; sequence++)
-        for (int i = 0; sequence->count > 1 && i < sequence->count; i += RUN_ROWS)
-            runs[count++] = (Range){sequence->row + i, MIN(RUN_ROWS, sequence->count - i)};
-    cuda->prefill_runs = (Range){cuda->decode_runs.count, count - cuda->decode_runs.count};
+/* Whether it has one row, or a few that are all outputs. `output` is a cursor, for sequences that come in
+ * order. */
+static bool is_decoding(const Batch *batch, const BatchSequence *sequence, int *output) {
+    int outputs = 0;
+    for (; *output < batch->count.outputs && batch->output_rows[*output] < sequence->row + sequence->count;
+         ++*output)
+        outputs++;
+    return sequence->count == 1 || (sequence->count <= 1 + MAX_DRAFT_ROWS && outputs == sequence->count);
+}
+
+/* Adds the runs of the sequences that are decoding, or of the others. */
+static Range describe_runs(const Batch *batch, bool decoding, Range *runs, int first) {
+    int count = first, output = 0, most = decoding ? 1 : RUN_ROWS;
+    for (const BatchSequence *own = batch->sequences; own < batch->sequences + batch->count.sequences; own++)
+        if (is_decoding(batch, own, &output) == decoding)
+            for (int i = 0; i < own->count; i += most)
+                runs[count++] = (Range){own->row + i, MIN(most, own->count - i)};
+    return (Range){first, count - first};
 }
 
 static Mode choose_mode(const Cuda *cuda, BatchCounts count) {
-    bool decodes = count.sequences == count.rows && count.outputs == count.rows;
+    bool decodes = cuda->prefill_runs.count == 0 && count.outputs == count.rows;
     if (!cuda->options.steps_repeat || !decodes || count.rows > MAX_GRAPH_ROWS)
         return MODE_DIRECT;
     return cuda->graphs[count.rows] ? MODE_REPLAYING : MODE_TO_CAPTURE;
@@ -145,6 +156,8 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
     char *host = cuda->host_step, *device = cuda->device_step;
     cuda->batch = batch;
     cuda->queued = 0;
+    cuda->decode_runs = describe_runs(batch, true, (Range *)(host + layout.runs), 0);
+    cuda->prefill_runs = describe_runs(batch, false, (Range *)(host + layout.runs), cuda->decode_runs.count);
     cuda->mode = choose_mode(cuda, batch->count);
     cuda->context = cuda->mode == MODE_DIRECT ? longest_context(batch) : cuda->limits.context;
     cuda->view = (StepView){.rows = (StepRow *)(device + layout.rows),
@@ -159,7 +172,6 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
     if (batch->outputs)
         memcpy(host, batch->outputs, layout.rows);
     describe_rows(batch, (StepRow *)(host + layout.rows), (StepSequence *)(host + layout.sequences));
-    describe_runs(cuda, (Range *)(host + layout.runs));
     memcpy(host + layout.output_rows, batch->output_rows, layout.page_tables - layout.output_rows);
     memcpy(host + layout.page_tables, batch->page_tables, layout.end - layout.page_tables);
     return copy_to_device(cuda, 0, layout.end, err) && send_sampler_arrays(cuda, sampler, batch, err);

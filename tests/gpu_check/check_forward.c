@@ -1,4 +1,5 @@
 /* Whole steps, in which graphs are captured, and replayed at other positions. */
+#include "tests/drafts.h"
 #include "tests/gpu_check/compare.h"
 #include "tests/gpu_check/synthetic.h"
 
@@ -39,10 +40,32 @@ static void run_steps(Rig *rig, const void *sizes) {
     synthetic_free(model);
 }
 
+/* Whether rejected rows overflow must change no bit of the others. */
+static void run_drafts(Rig *rig, const void *kind) {
+    TextScores wrong, overflowing;
+    MUST(score_texts(rig->backend, synthetic_pool(), *(const DraftModel *)kind, WRONG_DRAFTS, &wrong,
+                     &failure));
+    Rig other = rig->plugin ? rig_open_gpu(0, rig->dtype, true) : rig_open_cpu(rig->dtype);
+    MUST(score_texts(other.backend, synthetic_pool(), *(const DraftModel *)kind, OVERFLOWING_DRAFTS,
+                     &overflowing, &failure));
+    rig_close(&other);
+    record(overflowing.overflows > 0, 0, -1, -1);
+    for (int text = 0; text < TEXTS; text++) {
+        for (int position = 0; position < TEXT_TOKENS; position++) {
+            record(wrong.logprobs[text][position], 32 * rounding(rig), text, position);
+            record(overflowing.logprobs[text][position] - wrong.logprobs[text][position], 0, text, position);
+        }
+    }
+}
+
 bool check_forward(bool small) {
     const ModelSizes *models = small ? SMALL : LARGE;
     for (Dtype dtype = DTYPE_FP16; dtype <= DTYPE_BF16; dtype++)
         for (size_t i = 0; i < COUNT_OF(SMALL); i++)
             compare(&(Trial){models[i].name, dtype, .graphs = true, .run = run_steps, .sizes = &models[i]});
-    return compare_report("whole steps, replayed as graphs");
+    bool passed = compare_report("whole steps, replayed as graphs");
+    for (DraftModel kind = 0; kind < DRAFT_MODELS; kind++)
+        compare(
+            &(Trial){DRAFT_MODEL_NAMES[kind], DTYPE_FP16, .graphs = true, .run = run_drafts, .sizes = &kind});
+    return compare_report("steps with drafts") && passed;
 }

@@ -118,27 +118,43 @@ static float softmax(const QueryTile *tile, const Query *query) {
     return lanes_sum(total) + lanes_largest(lanes_exp(lanes_subtract(lanes_set(query->sink), shift)));
 }
 
-/* A page may hold another request's leftovers past `end`, so those are never multiplied, even by 0. */
+/* Adds the positions that only the tile's later rows see. */
+INLINE void add_last_values(TileSums sums, const QueryTile *tile, const size_t *offsets, int panels, int rows,
+                            Dtype dtype) {
+    for (int at = tile->queries[0].end; at < tile->end; at++) {
+        const char *slot = page_head(tile, at / LANES) + (size_t)(at % LANES) * column_bytes(dtype);
+        FOR_ROWS(r) if (at < tile->queries[r].end) {
+            Lanes weight = lanes_set(tile->queries[r].scores[at]);
+            FOR_PANELS(p) sums[p][r] = lanes_fma(column_load(slot + offsets[p], dtype), weight, sums[p][r]);
+        }
+    }
+}
+
+/* Past a query's own position lie another request's leftovers, or drafts that may have overflowed. So those
+ * are never multiplied, even by 0. */
 INLINE void multiply_values(const QueryTile *tile, const float *totals, int panels, int rows, Dtype dtype) {
     const KvCache *cache = tile->op->cache;
-    int size = cache->shape.head_size, last = (size - 1) / LANES;
+    int size = cache->shape.head_size, last = (size - 1) / LANES, shared_end = tile->queries[0].end;
     for (int first = 0; first <= last; first += panels) {
         TileSums sums;
         tile_clear(sums, panels, rows);
-        for (int at = tile->begin / LANES * LANES; at < tile->end; at += LANES) {
+        size_t offsets[MAX_TILE_PANELS];
+        FOR_PANELS(p)
+        offsets[p] = cache->key_bytes + (size_t)MIN(first + p, last) * LANES * column_bytes(dtype);
+        for (int at = tile->begin / LANES * LANES; at < shared_end; at += LANES) {
             const char *page = page_head(tile, at / LANES),
                        *later = page_head(tile, at / LANES + PAGES_AHEAD);
             const char *values[MAX_TILE_PANELS], *ahead[MAX_TILE_PANELS];
             const float *inputs[MAX_TILE_ROWS];
             FOR_PANELS(p) {
-                size_t offset = cache->key_bytes + (size_t)MIN(first + p, last) * LANES * column_bytes(dtype);
-                values[p] = page + offset;
-                ahead[p] = later + offset;
+                values[p] = page + offsets[p];
+                ahead[p] = later + offsets[p];
             }
             FOR_ROWS(r) inputs[r] = tile->queries[r].scores + at;
-            tile_accumulate(sums, values, ahead, inputs, MAX(tile->begin - at, 0), MIN(tile->end - at, LANES),
-                            panels, rows, dtype);
+            tile_accumulate(sums, values, ahead, inputs, MAX(tile->begin - at, 0),
+                            MIN(shared_end - at, LANES), panels, rows, dtype);
         }
+        add_last_values(sums, tile, offsets, panels, rows, dtype);
         FOR_PANELS(p) FOR_ROWS(r) {
             int channel = (first + p) * LANES;
             if (channel < size)
@@ -156,14 +172,16 @@ INLINE void attend_tile(const QueryTile *tile, int rows, Dtype dtype) {
     multiply_values(tile, totals, FLOAT_TILE_PANELS(rows), rows, dtype);
 }
 
-void KERNEL(attend)(const AttendOp *op, const RowRun *run, int kv_head, float *scores) {
+void KERNEL(attend)(const AttendOp *op, const RowRun *run, int kv_head, int part, int parts, float *scores) {
     int size = op->cache->shape.head_size, group_begin = kv_head * op->group - op->group_offset;
     int first_head = MAX(group_begin, 0), heads = MIN(group_begin + op->group, op->heads) - first_head;
     size_t stride = attention_stride(run->position + run->rows.count);
     QueryTile tile = {.op = op, .pages = run->pages[op->cache->shape.kind], .kv_head = kv_head};
 
-    for (int done = 0, total = run->rows.count * heads; done < total;) {
-        int count = (total - done) / CEIL_DIV(total - done, MAX_TILE_ROWS); /* even tiles are the fastest */
+    int total = run->rows.count * heads, tiles = CEIL_DIV(total, MAX_TILE_ROWS);
+    for (int number = tiles * part / parts; number < tiles * (part + 1) / parts; number++) {
+        int done = total * number / tiles,
+            count = total * (number + 1) / tiles - done; /* even tiles are the fastest */
         for (int r = 0; r < count; r++, done++) {
             int row = run->rows.begin + done / heads, head = first_head + done % heads;
             int end = run->position + done / heads + 1;

@@ -8,6 +8,7 @@
  * largest score. Blocks begin at multiples of ENTRY_BLOCK, and an entry that a query does not see adds
  * exactly 0. So which queries share a task changes no bit. */
 #include "kernels/cpu/isa/entries.h"
+#include "kernels/cpu/isa/functions.h"
 #include "kernels/cpu/isa/isa.h"
 #include "kernels/cpu/isa/tile.h"
 
@@ -266,7 +267,7 @@ static void end_task(const Task *task, Range queries) {
     }
 }
 
-void KERNEL(attend_entries)(const AttendEntriesOp *op, const RowRun *run, Range queries, float *scratch) {
+static void attend_together(const AttendEntriesOp *op, const RowRun *run, Range queries, float *scratch) {
     int size = op->queries->columns / op->heads;
     Task task = {.op = op,
                  .run = run,
@@ -281,4 +282,20 @@ void KERNEL(attend_entries)(const AttendEntriesOp *op, const RowRun *run, Range 
     if (op->distant.rows)
         add_distant_entries(&task, queries);
     end_task(&task, queries);
+}
+
+/* A weight of 0 hides a later row's entry only if that is finite. One that is not spoils every query of the
+ * task, the first included, and each row is then done again by itself: a draft's overflow must not fail the
+ * rows before it. */
+void KERNEL(attend_entries)(const AttendEntriesOp *op, const RowRun *run, Range queries, float *scratch) {
+    attend_together(op, run, queries, scratch);
+    int place = queries.begin / op->heads, head = queries.begin % op->heads,
+        end = queries.begin + queries.count;
+    const float *first_output = buffer_floats(op->output, run->rows.begin + place) + head * op->value_size;
+    if (head + queries.count <= op->heads || isfinite(sum_of_squares(first_output, op->value_size)))
+        return;
+    for (Range own = {queries.begin, 0}; (own.begin += own.count) < end;) {
+        own.count = MIN(op->heads - own.begin % op->heads, end - own.begin);
+        attend_together(op, run, own, scratch);
+    }
 }

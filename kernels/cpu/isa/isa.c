@@ -31,6 +31,7 @@ const CpuKernels KERNEL(kernels) = {
     .activate = KERNEL(activate),
     .maximum = KERNEL(maximum),
     .exponentials = KERNEL(exponentials),
+    .weigh = KERNEL(weigh),
     .sigmoids = KERNEL(sigmoids),
     .softpluses = KERNEL(softpluses),
     .sum_below = KERNEL(sum_below),

@@ -200,7 +200,8 @@ void KERNEL(sigmoids)(const float *values, int count, float scale, float *out) {
 
 /* The 16 values at `at`, with `padding` in place of those from `count` on. */
 INLINE Lanes load_padded(const float *values, int at, int count, Lanes padding) {
-    return lanes_if_less(lanes_count_from(at - count), lanes_set(0), lanes_load(values + at), padding);
+    Lanes x = lanes_load(values + at);
+    return at + LANES <= count ? x : lanes_if_less(lanes_count_from(at - count), lanes_set(0), x, padding);
 }
 
 float KERNEL(maximum)(const float *values, int count) {
@@ -213,17 +214,36 @@ float KERNEL(maximum)(const float *values, int count) {
     return lanes_largest(largest) + lanes_sum(zero_if_finite);
 }
 
+INLINE Lanes store_exponential(const float *values, int at, int count, float shift, float scale, float *out) {
+    Lanes x = lanes_subtract(load_padded(values, at, count, lanes_set(-INFINITY)), lanes_set(shift));
+    Lanes power = lanes_exp(lanes_multiply(x, lanes_set(scale)));
+    lanes_store(out + at, power);
+    return power;
+}
+
 double KERNEL(exponentials)(const float *values, int count, float shift, float scale, float *out) {
     double sums[LANES] = {0}, total = 0;
-    for (int i = 0; i < count; i += LANES) {
-        Lanes x = lanes_subtract(load_padded(values, i, count, lanes_set(-INFINITY)), lanes_set(shift));
-        Lanes power = lanes_exp(lanes_multiply(x, lanes_set(scale)));
-        lanes_store(out + i, power);
-        lanes_add_to_doubles(sums, power);
-    }
+    for (int i = 0; i < count; i += LANES)
+        lanes_add_to_doubles(sums, store_exponential(values, i, count, shift, scale, out));
     for (int i = 0; i < LANES; i++)
         total += sums[i];
     return total;
+}
+
+WeightSum KERNEL(weigh)(const float *values, int count, float shift, float scale, float *out) {
+    double highs[LANES] = {0}, lows[LANES] = {0};
+    for (int i = 0; i < count; i += LANES) {
+        Lanes units = lanes_multiply(store_exponential(values, i, count, shift, scale, out),
+                                     lanes_set(1 / WEIGHT_HIGH_UNIT));
+        Lanes high = lanes_round(units), rest = lanes_subtract(units, high);
+        lanes_add_to_doubles(highs, high);
+        lanes_add_to_doubles(
+            lows, lanes_round(lanes_multiply(rest, lanes_set(WEIGHT_HIGH_UNIT / WEIGHT_LOW_UNIT))));
+    }
+    WeightSum sum = {0};
+    for (int i = 0; i < LANES; i++)
+        sum = (WeightSum){sum.high + highs[i], sum.low + lows[i]};
+    return sum;
 }
 
 float KERNEL(sum_below)(const float *values, int count, float limit) {

@@ -21,7 +21,8 @@ DEVICE Sections sections_of(const Recurrence &op) {
 /* ---- The convolution. A slot of `recent` is [taps - 1][channels], oldest first ---- */
 
 /* A thread takes one channel through one run. The first run of a sequence reads the slot that it starts from,
- * so that run also makes any save to that slot, even one that belongs to a later run's row. */
+ * so that run also makes any save to that slot, even one that belongs to a later run's row. A sequence with
+ * drafts has a run for each row, and the first takes them all. */
 static __global__ void __launch_bounds__(THREADS) convolve(StepView step, const Recurrence op) {
     static_assert((int)MAX_TAPS <= (int)RUN_ROWS, "only a sequence's first run reaches into an earlier step");
     int channel = blockIdx.y * THREADS + threadIdx.x, channels = op.work.columns, kept = op.tap_count - 1;
@@ -30,6 +31,11 @@ static __global__ void __launch_bounds__(THREADS) convolve(StepView step, const 
     Range run = step.runs[blockIdx.x];
     StepSequence sequence = step.sequences[step.rows[run.begin].sequence];
     bool is_first = run.begin == sequence.rows.begin;
+    if (sequence.rows.count <= RUN_ROWS) {
+        if (!is_first)
+            return;
+        run = sequence.rows;
+    }
     auto remembered = [&](int slot, int age) {
         return element<float>(op.recent, slot, (kept - age) * channels + channel);
     };
@@ -210,6 +216,8 @@ static __global__ void __launch_bounds__(THREADS) scan(StepView step, const Recu
     constexpr float LARGEST_EXPONENT = 88;
     __shared__ Updates<SIZE> updates;
     StepSequence sequence = step.sequences[blockIdx.x];
+    if (sequence.rows.count == 0)
+        return;
     int head = blockIdx.y, end = sequence.rows.begin + sequence.rows.count;
     int key_lane = threadIdx.x % KEY_LANES, pair = threadIdx.x / KEY_LANES;
     int channel = blockIdx.z * BLOCK_CHANNELS + 2 * pair, strip_begin = channel / STRIP * STRIP;
