@@ -11,14 +11,22 @@ llm_library(llm_engine
           budget.c
           chunk.c
           collectives.c
+          drafts/costs.c
+          drafts/forced.c
+          drafts/lookup.c
+          drafts/policy.c
+          filling.c
           footprint.c
           forward.c
           layer_pass.c
+          masks.c
           pages.c
           pass.c
+          roster.c
           scheduler.c
           sequence.c
           slots.c
+          speculation.c
           step.c
           streams.c
           weights.c

@@ -2,56 +2,132 @@
 
 #include <string.h>
 
-Chunk chunk_next(Sequence *sequence, int most) {
+/* ---- Counting ---- */
+
+static int end_of(const Chunk *chunk) {
+    return chunk->positions.begin + chunk->positions.count;
+}
+
+/* The position of the token that one of its choices gives. */
+static int chosen_position(const Chunk *chunk, int choice) {
+    return end_of(chunk) - chunk->choices + 1 + choice;
+}
+
+static int chunk_pages(const Chunk *chunk) {
+    return CEIL_DIV(end_of(chunk), PAGE_TOKENS);
+}
+
+/* The sampler needs a sequence's earlier tokens only to penalize them. */
+static int history_tokens(const Chunk *chunk) {
+    const Sampling *sampling = &chunk->sequence->request.sampling;
+    bool has_penalties = sampling->repetition_penalty != 1 || sampling->frequency_penalty != 0 ||
+                         sampling->presence_penalty != 0;
+    return has_penalties && chunk->choices ? end_of(chunk) : 0;
+}
+
+/* How many of its first choices have masks. */
+static int masked_choices(const Chunk *chunk) {
+    int count = 0;
+    while (count < chunk->choices && masks_apply_at(&chunk->sequence->request, chosen_position(chunk, count)))
+        count++;
+    return count;
+}
+
+static int words_a_mask(const Chunk *chunk) {
+    return mask_words(chunk->sequence->masks.model->vocabulary);
+}
+
+/* Adds the chunk to the counts, or with a `sign` of -1 takes it out. */
+static void count_chunk(BatchCounts *counts, const Chunk *chunk, int sign) {
+    const Sequence *sequence = chunk->sequence;
+    int outputs = chunk->scores.count + chunk->choices, pages = chunk_pages(chunk);
+    counts->rows += sign * chunk->positions.count;
+    counts->sequences += sign;
+    counts->outputs += sign * outputs;
+    counts->results += sign * outputs * (1 + sequence->request.top_logprobs);
+    counts->pages += sign * (pages + (sequence->window.pool ? pages - sequence->window.first : 0));
+    counts->history_tokens += sign * history_tokens(chunk);
+    counts->mask_words += sign * masked_choices(chunk) * words_a_mask(chunk);
+    counts->biases += chunk->choices ? sign * sequence->request.bias_count : 0;
+    counts->drafts += sign * MAX(chunk->choices - 1, 0);
+}
+
+static bool has_room(BatchCounts counts, BatchCounts capacity) {
+    return counts.pages <= capacity.pages && counts.history_tokens <= capacity.history_tokens &&
+           counts.mask_words <= capacity.mask_words;
+}
+
+/* ---- Filling ---- */
+
+Chunk *chunks_find(const Chunks *chunks, const Sequence *sequence) {
+    for (Chunk *chunk = chunks->list; chunk < chunks->list + chunks->count.sequences; chunk++)
+        if (chunk->sequence == sequence)
+            return chunk;
+    return NULL;
+}
+
+bool chunks_have_room(const Chunks *chunks, const Sequence *sequence, BatchCounts capacity) {
+    Chunk whole = {.sequence = (Sequence *)sequence,
+                   .positions = {0, sequence_inputs(sequence)},
+                   .choices = sequence->count < sequence->end};
+    BatchCounts counts = chunks->count;
+    count_chunk(&counts, &whole, 1);
+    return has_room(counts, capacity);
+}
+
+void chunks_add(Chunks *chunks, Sequence *sequence, int most) {
     Range positions = {sequence->scheduled, MIN(most, sequence_inputs(sequence) - sequence->scheduled)};
     int end = positions.begin + positions.count;
     /* The row at one position scores the token at the next. */
     int first_score = MAX(positions.begin + 1, sequence->scored);
     int score_end = MIN(end + 1, sequence->request.prompt_count);
-    return (Chunk){.sequence = sequence,
-                   .positions = positions,
-                   .scores = {first_score, MAX(score_end - first_score, 0)},
-                   .chooses = end == sequence->count};
+    Chunk *chunk = &chunks->list[chunks->count.sequences];
+    *chunk = (Chunk){.sequence = sequence,
+                     .positions = positions,
+                     .scores = {first_score, MAX(score_end - first_score, 0)},
+                     .choices = end == sequence->count,
+                     .misses = sequence->misses};
+    count_chunk(&chunks->count, chunk, 1);
+    sequence_schedule(sequence, positions.count);
+    sequence->steps_in_flight++;
 }
 
-int chunk_outputs(const Chunk *chunk) {
-    return chunk->scores.count + chunk->chooses;
+/* The sequence's chunk with one more guess, which is at `position`. `counts` are changed to match. */
+static Chunk with_guess(const Chunks *chunks, Sequence *sequence, int position, BatchCounts *counts) {
+    const Chunk *old = chunks_find(chunks, sequence);
+    if (old)
+        count_chunk(counts, old, -1);
+    Chunk chunk = old ? *old : (Chunk){sequence, .positions = {position, 0}, .misses = sequence->misses};
+    chunk.positions.count++;
+    chunk.choices++;
+    chunk.guesses++;
+    count_chunk(counts, &chunk, 1);
+    return chunk;
 }
 
-static int chunk_pages(const Chunk *chunk) {
-    return CEIL_DIV(chunk->positions.begin + chunk->positions.count, PAGE_TOKENS);
+bool chunks_have_room_for_guess(const Chunks *chunks, Sequence *sequence, BatchCounts capacity) {
+    BatchCounts counts = chunks->count;
+    with_guess(chunks, sequence, sequence->scheduled, &counts);
+    return has_room(counts, capacity);
 }
 
-/* The entries in both page tables of a sequence that has reached its `pages`th page. */
-static int table_entries(const Sequence *sequence, int pages) {
-    return pages + (sequence->window.pool ? pages - sequence->window.first : 0);
+void chunks_add_guess(Chunks *chunks, Sequence *sequence) {
+    Chunk *place = chunks_find(chunks, sequence);
+    if (!place) {
+        place = &chunks->list[chunks->count.sequences];
+        sequence->steps_in_flight++;
+    }
+    *place = with_guess(chunks, sequence, sequence->scheduled - 1, &chunks->count);
 }
 
-/* The sampler needs a sequence's earlier tokens only to penalize them. */
-static int history_tokens(const Sequence *sequence) {
-    const Sampling *sampling = &sequence->request.sampling;
-    bool has_penalties = sampling->repetition_penalty != 1 || sampling->frequency_penalty != 0 ||
-                         sampling->presence_penalty != 0;
-    return has_penalties ? sequence->count : 0;
-}
-
-bool chunk_has_room(const Sequence *sequence, BatchCounts used, BatchCounts capacity) {
-    int entries = table_entries(sequence, CEIL_DIV(sequence_inputs(sequence), PAGE_TOKENS));
-    return used.pages + entries <= capacity.pages &&
-           used.history_tokens + history_tokens(sequence) <= capacity.history_tokens;
-}
-
-void chunk_add_counts(const Chunk *chunk, BatchCounts *counts) {
-    counts->rows += chunk->positions.count;
-    counts->sequences++;
-    counts->outputs += chunk_outputs(chunk);
-    counts->results += chunk_outputs(chunk) * (1 + chunk->sequence->request.top_logprobs);
-    counts->pages += table_entries(chunk->sequence, chunk_pages(chunk));
-    counts->history_tokens += chunk->chooses ? history_tokens(chunk->sequence) : 0;
-}
+/* ---- Packing. `at` counts what the chunks before have put in each array ---- */
 
 static void copy_integers(int32_t *to, const int32_t *from, int count) {
     memcpy(to, from, (size_t)count * sizeof *from);
+}
+
+static Range known_positions(const Chunk *chunk) {
+    return (Range){chunk->positions.begin, chunk->positions.count - chunk->guesses};
 }
 
 /* The windowed table follows the full one, which it overlaps by the entries that it lacks. Returns its start.
@@ -66,48 +142,84 @@ static int pack_window(const Chunk *chunk, int full_start, const Batch *batch) {
     return start;
 }
 
-/* `at` counts what the chunks before it have put in each array. */
-static void pack(const Chunk *chunk, BatchCounts at, const Batch *batch) {
+static void pack_rows(const Chunk *chunk, BatchCounts at, const Batch *batch) {
     const Sequence *sequence = chunk->sequence;
-    const Request *request = &sequence->request;
     Range positions = chunk->positions;
     int window_start = pack_window(chunk, at.pages, batch);
+    int32_t first_slot = NO_SLOT;
+    for (int i = 0; i < positions.count; i++)
+        batch->saves[at.rows + i] = NO_SLOT;
+    if (sequence->slots.pool)
+        first_slot = slots_fill_saves(&sequence->slots, known_positions(chunk), chunk->guesses,
+                                      batch->saves + at.rows);
     batch->sequences[at.sequences] =
         (BatchSequence){at.rows,
                         positions.count,
                         positions.begin,
                         {[STATE_PAGED] = at.pages, [STATE_WINDOWED] = window_start},
-                        sequence->slots.newest};
-    for (int i = 0; i < positions.count; i++)
-        batch->saves[at.rows + i] = NO_SLOT;
-    if (sequence->slots.pool)
-        slots_fill_saves(&sequence->slots, positions, batch->saves + at.rows);
+                        first_slot};
     copy_integers(batch->tokens + at.rows, sequence->tokens + positions.begin, positions.count);
     copy_integers(batch->page_tables + at.pages, sequence->pages, chunk_pages(chunk));
+}
 
-    for (int i = 0; i < chunk_outputs(chunk); i++) {
-        bool chosen = i == chunk->scores.count;
-        int position = chosen ? sequence->count : chunk->scores.begin + i;
-        int history = chosen ? history_tokens(sequence) : 0;
-        copy_integers(batch->histories + at.history_tokens, sequence->tokens, history);
-        batch->output_rows[at.outputs + i] = at.rows + position - 1 - positions.begin;
-        batch->outputs[at.outputs + i] = (BatchOutput){.sampling = request->sampling,
-                                                       .position = position,
-                                                       .forced = chosen ? -1 : sequence->tokens[position],
-                                                       .top_count = request->top_logprobs,
-                                                       .result = at.results + i * (1 + request->top_logprobs),
-                                                       .history = history ? at.history_tokens : -1,
-                                                       .prompt_count = request->prompt_count};
+/* An output that chooses the token at `position` with nothing to steer it. */
+static BatchOutput *pack_output(const Chunk *chunk, BatchCounts at, const Batch *batch, int index,
+                                int position) {
+    const Request *request = &chunk->sequence->request;
+    batch->output_rows[at.outputs + index] = at.rows + position - 1 - chunk->positions.begin;
+    BatchOutput *output = &batch->outputs[at.outputs + index];
+    *output = (BatchOutput){.sampling = request->sampling,
+                            .position = position,
+                            .forced = -1,
+                            .top_count = request->top_logprobs,
+                            .result = at.results + index * (1 + request->top_logprobs),
+                            .history = -1,
+                            .prompt_count = request->prompt_count};
+    return output;
+}
+
+static void pack_scores(const Chunk *chunk, BatchCounts at, const Batch *batch) {
+    for (int i = 0; i < chunk->scores.count; i++) {
+        int position = chunk->scores.begin + i;
+        pack_output(chunk, at, batch, i, position)->forced = chunk->sequence->tokens[position];
     }
 }
 
-void chunks_pack(const Chunk *chunks, BatchCounts counts, Step *step) {
+static void pack_choices(const Chunk *chunk, BatchCounts at, const Batch *batch) {
+    const Sequence *sequence = chunk->sequence;
+    const Request *request = &sequence->request;
+    int history = history_tokens(chunk), masked = masked_choices(chunk), words = words_a_mask(chunk);
+    copy_integers(batch->histories + at.history_tokens, sequence->tokens, history);
+    for (int i = 0; i < request->bias_count; i++)
+        batch->biases[at.biases + i] = request->biases[i];
+    int first_mask = chunk->choices > chunk->guesses ? OWN_MASK : FIRST_GUESS_MASK;
+    if (masked)
+        memcpy(batch->masks + at.mask_words, masks_at(&sequence->masks, first_mask),
+               (size_t)masked * (size_t)words * sizeof *batch->masks);
+    for (int i = 0; i < chunk->choices; i++) {
+        BatchOutput *output =
+            pack_output(chunk, at, batch, chunk->scores.count + i, chosen_position(chunk, i));
+        output->history = history ? at.history_tokens : -1;
+        output->biases = (Range){at.biases, request->bias_count};
+        if (i < masked)
+            output->mask = (Range){at.mask_words + i * words, words};
+    }
+}
+
+void chunks_pack(const Chunks *chunks, Step *step) {
     step->kind = STEP_COMPUTE;
-    step->count = counts;
+    step->count = chunks->count;
     Batch batch = step_batch(step);
     BatchCounts at = {0};
-    for (int i = 0; i < counts.sequences; i++) {
-        pack(&chunks[i], at, &batch);
-        chunk_add_counts(&chunks[i], &at);
+    const Chunk *end = chunks->list + chunks->count.sequences;
+    for (const Chunk *chunk = chunks->list; chunk < end; chunk++) {
+        pack_rows(chunk, at, &batch);
+        pack_scores(chunk, at, &batch);
+        if (chunk->choices)
+            pack_choices(chunk, at, &batch);
+        count_chunk(&at, chunk, 1);
     }
+    for (const Chunk *chunk = chunks->list; chunk < end; chunk++)
+        if (chunk->sequence->slots.pool && known_positions(chunk).count > 0)
+            slots_advance(&chunk->sequence->slots, known_positions(chunk));
 }

@@ -5,25 +5,34 @@
 #include "engine/sequence.h"
 #include "engine/step.h"
 
-/* One sequence's part of a step. */
+/* One sequence's part of a step. Its outputs are its scores, and then its choices. */
 typedef struct {
     Sequence *sequence;
     Range positions;
     Range scores; /* the prompt positions that it scores */
-    bool chooses; /* the token after its last */
+    int choices;  /* how many of its last rows choose the token after them */
+    int guesses;  /* how many of those rows are guesses */
+    int misses;   /* the sequence's at the time. After one more, this chunk follows a wrong guess */
 } Chunk;
 
-/* Up to `most` of the sequence's tokens, from the first that is not yet scheduled. */
-Chunk chunk_next(Sequence *sequence, int most);
+/* A step has at most one chunk of each sequence. */
+typedef struct {
+    Chunk *list;       /* with room for the step's capacity */
+    BatchCounts count; /* the sum over them */
+} Chunks;
 
-/* Its scores come first, and then its choice. */
-int chunk_outputs(const Chunk *chunk);
+/* NULL if the sequence has none in the step. */
+Chunk *chunks_find(const Chunks *chunks, const Sequence *sequence);
 
-/* Whether a step that holds `used` has room for the page tables and the history of any chunk of the sequence.
- */
-bool chunk_has_room(const Sequence *sequence, BatchCounts used, BatchCounts capacity);
+/* Whether the step has room for what any chunk of the sequence's known tokens brings besides its rows. */
+bool chunks_have_room(const Chunks *chunks, const Sequence *sequence, BatchCounts capacity);
 
-void chunk_add_counts(const Chunk *chunk, BatchCounts *counts);
+/* Schedules up to `most` of the sequence's tokens, from the first that is not yet scheduled. */
+void chunks_add(Chunks *chunks, Sequence *sequence, int most);
 
-/* `counts` is the sum over the chunks, and `step` has room for it. */
-void chunks_pack(const Chunk *chunks, BatchCounts counts, Step *step);
+/* These come before and after sequence_guess. A sequence that has no chunk gets one. */
+bool chunks_have_room_for_guess(const Chunks *chunks, Sequence *sequence, BatchCounts capacity);
+void chunks_add_guess(Chunks *chunks, Sequence *sequence);
+
+/* `step` has room for the counts. Afterwards the sequences give up the slots that only this step uses. */
+void chunks_pack(const Chunks *chunks, Step *step);

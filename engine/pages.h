@@ -12,6 +12,11 @@ typedef struct Pages Pages;
 typedef uint64_t Prefix;
 #define PREFIX_EMPTY ((Prefix)0)
 
+/* The name of no pages, for the requests of one cache space. It begins other names than any other space's. */
+static inline Prefix prefix_root(uint64_t space) {
+    return space ? space | (Prefix)1 << 63 : PREFIX_EMPTY;
+}
+
 /* Names the contents of a page that is set aside. It is never 0. */
 typedef uint64_t Ticket;
 

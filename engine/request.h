@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/tensor/sampling.h"
+#include "engine/constraint.h"
 
 typedef struct {
     uint64_t id;
@@ -13,7 +14,18 @@ typedef struct {
     int top_logprobs;     /* alternatives to report at each position, 0 to MAX_TOP_LOGPROBS */
     bool prompt_logprobs; /* also score every prompt token but the first */
     bool ignore_eos;
-    bool no_cache; /* neither use the prefix cache nor add to it */
+    bool no_cache;        /* neither use the prefix cache nor add to it */
+    uint64_t cache_space; /* requests share cached pages only within one */
+
+    Constraint *constraint; /* or NULL. It stands before the output */
+    const TokenBias *biases;
+    int bias_count;
+    int min_tokens;             /* of output, before which it chooses no end token */
+    const int32_t *stop_tokens; /* nor any of these */
+    int stop_token_count;
+
+    int priority;    /* the lowest goes first */
+    uint64_t client; /* clients take turns */
 } Request;
 
 typedef enum {
@@ -36,6 +48,12 @@ typedef struct {
     int cached_tokens;  /* of the prompt, that came from the prefix cache */
     const Error *error; /* EVENT_FAILED */
 } RequestEvent;
+
+/* What a replica has in use and has done. */
+typedef struct {
+    int pages; /* held by running requests; cached pages that nobody uses do not count */
+    uint64_t guesses, right_guesses;
+} Tally;
 
 /* What a replica can take. A request fits if its prompt has at most max_input_tokens, and its prompt and
  * max_tokens together have at most max_context. */

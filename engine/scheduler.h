@@ -1,13 +1,10 @@
-/* Turns requests and free KV pages into steps. It never touches a tensor.
+/* Turns requests and free KV pages into steps, and their results into events. It never touches a tensor.
  *
- * Requests run in order of arrival. Each step takes decoding requests first and fills up with chunks of
- * prompts. Up to one step for each pipeline stage is in flight, and decoding requests are spread among them.
- * When pages run out, the youngest request gives up its own, and is computed again later. A
- * request skips the start of its prompt that the prefix cache holds. Layers with a window may have a pool of
- * their own (engine/window.h), and a chunk is then cut short where that has no room. Recurrent
- * state lies in slots (engine/slots.h). */
+ * Up to one step for each pipeline stage is in flight. engine/roster.h says who runs, engine/filling.h which
+ * of their tokens a step takes, and engine/speculation.h which guesses follow those. */
 #pragma once
 
+#include "engine/drafts/drafter.h"
 #include "engine/request.h"
 #include "engine/step.h"
 #include "model/model.h"
@@ -29,7 +26,14 @@ Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages
 /* Accepts NULL. */
 void scheduler_free(Scheduler *scheduler);
 
-/* Copies the request. One that is bad, or that can never fit, gets EVENT_FAILED at once. */
+/* Takes over a drafter, which is asked after those added before it. There is room for MAX_DRAFTERS. */
+void scheduler_add_drafter(Scheduler *scheduler, Drafter *drafter);
+
+/* Keeps prompts from putting more than about this long between a running request's tokens. */
+void scheduler_bound_gaps(Scheduler *scheduler, double seconds);
+
+/* Copies the request, and takes over its constraint. One that is bad, or that can never fit, gets
+ * EVENT_FAILED at once. */
 void scheduler_submit(Scheduler *scheduler, const Request *request);
 
 /* No further event comes for a cancelled request. An unknown id is ignored. */
@@ -39,10 +43,16 @@ void scheduler_cancel_all(Scheduler *scheduler);
 /* Fills `step`, which has room for step_capacity, if there is work that can start now. */
 bool scheduler_next(Scheduler *scheduler, Step *step);
 
+/* NULL, or why a drafter has failed. The replica should then stop. */
+const Error *scheduler_fault(const Scheduler *scheduler);
+
+/* Takes the time that the first stage spent on the newest step. It decides how large later steps are, and
+ * never which tokens they choose. */
+void scheduler_note_time(Scheduler *scheduler, double seconds);
+
 /* Takes the results of the oldest step in flight, and reports its events. */
 void scheduler_finish(Scheduler *scheduler, const TokenLogprob *results);
 
 int scheduler_steps_in_flight(const Scheduler *scheduler);
 
-/* By running requests; cached pages that nobody uses do not count. */
-int scheduler_pages_in_use(const Scheduler *scheduler);
+Tally scheduler_tally(const Scheduler *scheduler);

@@ -1,5 +1,7 @@
 #include "engine/slots.h"
 
+#include <string.h>
+
 enum {
     /* The next turn may lack this many of a prompt's or an answer's last tokens: an opening "<think>\n", a
      * stop string, or white space. */
@@ -53,17 +55,23 @@ static void forget(Slots *slots, Snapshot *snapshot) {
 }
 
 /* Nobody knows where an answer will end, so each of its pages gets a snapshot that replaces the last. */
+static void make_latest(Slots *slots, Snapshot snapshot) {
+    slots->snapshots[SNAPSHOT_EARLIER] = slots->snapshots[SNAPSHOT_LATEST];
+    slots->snapshots[SNAPSHOT_LATEST] = snapshot;
+}
+
+static void forget_earlier(Slots *slots, int inputs) {
+    if (inputs >= slots->snapshots[SNAPSHOT_LATEST].position + DOUBTFUL_TOKENS)
+        forget(slots, &slots->snapshots[SNAPSHOT_EARLIER]);
+}
+
 static void follow_answer(Slots *slots, Range positions, int inputs) {
-    Snapshot *latest = &slots->snapshots[SNAPSHOT_LATEST], *earlier = &slots->snapshots[SNAPSHOT_EARLIER];
-    if (inputs >= latest->position + DOUBTFUL_TOKENS)
-        forget(slots, earlier);
+    forget_earlier(slots, inputs);
     Snapshot next = {.position = page_border_before(inputs)};
     if (next.position > slots->answer)
         take_snapshot(slots, &next, positions);
-    if (next.ticket) {
-        *earlier = *latest;
-        *latest = next;
-    }
+    if (next.ticket)
+        make_latest(slots, next);
 }
 
 void slots_schedule(Slots *slots, Range positions, int inputs) {
@@ -72,12 +80,17 @@ void slots_schedule(Slots *slots, Range positions, int inputs) {
     follow_answer(slots, positions, inputs);
 }
 
-void slots_fill_saves(const Slots *slots, Range positions, int32_t *saves) {
+int32_t slots_fill_saves(const Slots *slots, Range positions, int guesses, int32_t *saves) {
+    int earlier_guesses = slots->guess_count - guesses;
+    memcpy(saves + positions.count, slots->guessed + earlier_guesses, (size_t)guesses * sizeof *saves);
+    if (positions.count == 0)
+        return earlier_guesses ? slots->guessed[earlier_guesses - 1] : slots->newest;
     saves[positions.count - 1] = slots->own;
     for (const Snapshot *snapshot = slots->snapshots; snapshot < slots->snapshots + SNAPSHOT_KINDS;
          snapshot++)
         if (is_saved_in(positions, snapshot))
             saves[snapshot->position - 1 - positions.begin] = snapshot->slot;
+    return slots->newest;
 }
 
 static void leave_newest(Slots *slots) {
@@ -99,6 +112,36 @@ void slots_advance(Slots *slots, Range positions) {
     }
 }
 
+void slots_guess(Slots *slots) {
+    slots->guessed[slots->guess_count++] = pages_take(slots->pool);
+}
+
+/* The guess's slot takes the place of the one that its row would have saved to. */
+void slots_confirm(Slots *slots, int position) {
+    int32_t slot = slots->guessed[0];
+    memmove(slots->guessed, slots->guessed + 1, (size_t)--slots->guess_count * sizeof slot);
+    int seen = position + 1;
+    leave_newest(slots);
+    forget_earlier(slots, seen);
+    if (seen % PAGE_TOKENS == 0 && seen > slots->answer) {
+        make_latest(slots, (Snapshot){seen, slot, pages_set_aside(slots->pool, slot)});
+    } else {
+        pages_release(slots->pool, slots->own);
+        slots->own = slots->newest = slot;
+    }
+    slots_advance(slots, (Range){position, 1});
+}
+
+void slots_drop_guesses(Slots *slots) {
+    while (slots->guess_count > 0)
+        pages_release(slots->pool, slots->guessed[--slots->guess_count]);
+}
+
+void slots_leave_own(Slots *slots, int position) {
+    if (slots->newest == slots->own)
+        make_latest(slots, (Snapshot){position, slots->own, pages_set_aside(slots->pool, slots->own)});
+}
+
 void slots_publish(Slots *slots, int place, Prefix before, const int32_t *tokens) {
     for (Snapshot *snapshot = slots->snapshots; snapshot < slots->snapshots + SNAPSHOT_KINDS; snapshot++) {
         if (snapshot->position != (place + 1) * PAGE_TOKENS ||
@@ -112,6 +155,7 @@ void slots_publish(Slots *slots, int place, Prefix before, const int32_t *tokens
 }
 
 void slots_release(Slots *slots, int published) {
+    slots_drop_guesses(slots);
     leave_newest(slots);
     if (slots->own != NO_SLOT)
         pages_release(slots->pool, slots->own);

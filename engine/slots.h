@@ -7,12 +7,15 @@
  * flight still uses it, because every stage runs the steps in order.
  *
  * A snapshot costs no copy: the step saves the state after that row to another slot, and carries on from
- * there. The same would take back drafted tokens. Give each drafted row a slot in Batch.saves, make the last
- * accepted row's `newest`, and release the others. */
+ * there. Guesses are taken back in the same way: each saves the state to a slot of its own, which becomes the
+ * sequence's if the guess is right. */
 #pragma once
 
 #include "engine/pages.h"
 #include "kernels/batch.h"
+
+/* Of one sequence, over all the steps in flight. */
+enum { MAX_GUESSES = 64 };
 
 /* Where a later request is likely to go on from. When room is short, they are lost in this order. */
 typedef enum {
@@ -32,10 +35,13 @@ typedef struct {
 typedef struct {
     Pages *pool; /* NULL if the model has no such state, and then nothing below may be called */
     int32_t own; /* NO_SLOT unless it runs */
-    /* The slot with the state after its scheduled tokens: `own`, a snapshot that it holds, or NO_SLOT. */
+    /* The slot with the state after its known, scheduled tokens: `own`, a snapshot that it holds, or NO_SLOT.
+     */
     int32_t newest;
     int answer; /* the position after which its answer's pages get snapshots */
     Snapshot snapshots[SNAPSHOT_KINDS];
+    int32_t guessed[MAX_GUESSES]; /* the state after each of its guesses, oldest first */
+    int guess_count;
 } Slots;
 
 /* Holds nothing, and will leave no snapshot. */
@@ -53,11 +59,23 @@ void slots_take_own(Slots *slots);
 /* Takes slots for the snapshots in a chunk, as far as any are available. The sequence has `inputs` tokens. */
 void slots_schedule(Slots *slots, Range positions, int inputs);
 
-/* Where the chunk's rows save the state. `saves` has NO_SLOT for each of them until then. */
-void slots_fill_saves(const Slots *slots, Range positions, int32_t *saves);
+/* Says where a chunk's rows save the state, and returns the slot that it starts from. Its known tokens are at
+ * `positions`, and its newest guesses follow. `saves` has NO_SLOT for each row until then. */
+int32_t slots_fill_saves(const Slots *slots, Range positions, int guesses, int32_t *saves);
 
 /* Gives up the slots that only this chunk uses. Its step must be full, so that no other chunk takes them. */
 void slots_advance(Slots *slots, Range positions);
+
+/* Takes a slot for one more guess. One must be available. */
+void slots_guess(Slots *slots);
+
+/* The oldest guess, which is at `position`, was right. */
+void slots_confirm(Slots *slots, int position);
+
+void slots_drop_guesses(Slots *slots);
+
+/* Makes its own state a snapshot, as it stops running after `position` tokens, which fill whole pages. */
+void slots_leave_own(Slots *slots, int position);
 
 /* Caches the snapshot after the page at a place, if it took one and still has it. */
 void slots_publish(Slots *slots, int place, Prefix before, const int32_t *tokens);

@@ -14,12 +14,13 @@ int window_pages_for_all(const Limits *limits) {
     return (int)MIN(window_pages_for_one(limits) + others, INT32_MAX);
 }
 
-void window_share(Window *window, const Pages *full, const int32_t *tokens, int shared, int fork) {
+void window_share(Window *window, const Pages *full, Prefix root, const int32_t *tokens, int shared,
+                  int fork) {
     window->shared = shared;
     window->fork = fork;
     window->first = MAX(window->shared - window->behind, 0);
     window->end = window->shared;
-    Prefix prefix = PREFIX_EMPTY;
+    Prefix prefix = root;
     for (int place = 0; place < window->end; place++) {
         const int32_t *own = tokens + place * PAGE_TOKENS;
         Prefix before = prefix;
@@ -69,8 +70,12 @@ void window_publish(Window *window, int place, Prefix before, const int32_t *tok
         pages_publish(window->pool, page.number, &before, tokens);
 }
 
-void window_release(Window *window) {
-    while (window->end > window->first)
+void window_retreat(Window *window, int end) {
+    while (window->end > MAX(window->first, CEIL_DIV(end, PAGE_TOKENS)))
         pages_release(window->pool, window->pages[--window->end].number);
+}
+
+void window_release(Window *window) {
+    window_retreat(window, 0);
     window->first = window->end = 0;
 }

@@ -34,7 +34,8 @@ typedef struct {
 } Window;
 
 /* Starts a window that holds nothing after `shared` pages. Both pools must let it skip those. */
-void window_share(Window *window, const Pages *full, const int32_t *tokens, int shared, int fork);
+void window_share(Window *window, const Pages *full, Prefix root, const int32_t *tokens, int shared,
+                  int fork);
 
 /* The position before which it could compute if it took all the pages that are available. */
 int window_reach(const Window *window);
@@ -48,5 +49,8 @@ void window_advance(Window *window, int position, int unpublished);
 
 /* Caches the page at a place as the one that continues `before`, unless its room has been taken. */
 void window_publish(Window *window, int place, Prefix before, const int32_t *tokens);
+
+/* Gives up the pages that only the positions from `end` on need. */
+void window_retreat(Window *window, int end);
 
 void window_release(Window *window);

@@ -1,6 +1,8 @@
 /* Rank 0 takes the coordinator's commands, schedules steps, computes its own share, and reports tokens. */
 #include "common/clock.h"
 #include "engine/advice.h"
+#include "engine/drafts/forced.h"
+#include "engine/drafts/lookup.h"
 #include "engine/scheduler.h"
 #include "worker/worker.h"
 
@@ -59,8 +61,12 @@ static bool start_step(Leader *leader, Error *err) {
     TokenLogprob *results = results_at(leader, place);
     if (worker->plan.pp > 1)
         leader->arrivals[place] = pipeline_expect_results(pipeline, results);
-    return pipeline_announce(pipeline, err) &&
-           worker_compute(worker, worker->plan.pp == 1 ? results : NULL, err);
+    double start = clock_seconds();
+    if (!pipeline_announce(pipeline, err) ||
+        !worker_compute(worker, worker->plan.pp == 1 ? results : NULL, err))
+        return false;
+    scheduler_note_time(leader->scheduler, clock_seconds() - start);
+    return true;
 }
 
 /* Finishes the steps whose results have come, having waited for one if `wait`. */
@@ -98,8 +104,12 @@ static bool serve(Leader *leader, Error *err) {
         trace_enter(worker->world.trace, idle ? ACTIVITY_IDLE : ACTIVITY_SCHEDULE);
         take_commands(leader, idle ? IDLE_WAIT_MS : 0);
         link_flush(worker->link);
-        link_report_pages_used(worker->link, scheduler_pages_in_use(leader->scheduler));
+        link_report_tally(worker->link, scheduler_tally(leader->scheduler));
         bool started = scheduler_next(leader->scheduler, pipeline->step);
+        if (scheduler_fault(leader->scheduler)) {
+            *err = *scheduler_fault(leader->scheduler);
+            return false;
+        }
         idle = scheduler_steps_in_flight(leader->scheduler) == 0;
         trace_enter(worker->world.trace, idle ? ACTIVITY_IDLE : ACTIVITY_SCHEDULE);
         if ((started && !start_step(leader, err)) || !finish_steps(leader, !started, err))
@@ -113,6 +123,22 @@ static bool serve(Leader *leader, Error *err) {
     return pipeline_announce(pipeline, err) && pipeline_pass_step(pipeline, err);
 }
 
+static bool add_drafter(Scheduler *scheduler, Drafter *drafter) {
+    if (drafter)
+        scheduler_add_drafter(scheduler, drafter);
+    return drafter;
+}
+
+/* On a GPU the batch changes the bits, so there guesses could change an answer, and have to be asked for. */
+static bool set_up_scheduler(const Worker *worker, Scheduler *scheduler, Error *err) {
+    Speculate speculate = worker->settings.speculate;
+    scheduler_bound_gaps(scheduler, worker->settings.max_token_gap);
+    if (speculate == SPECULATE_OFF || (speculate == SPECULATE_BY_DEVICE && worker->gpu.backend))
+        return true;
+    return add_drafter(scheduler, forced_drafter_create(err)) &&
+           add_drafter(scheduler, lookup_drafter_create(err));
+}
+
 bool worker_lead(Worker *worker, Error *err) {
     size_t stages = (size_t)worker->plan.pp;
     Leader leader = {.worker = worker, .results_a_step = (size_t)step_capacity(&worker->limits).results};
@@ -122,7 +148,7 @@ bool worker_lead(Worker *worker, Error *err) {
         worker->placement.model, &worker->limits, worker->plan.pp, (EventSink){worker->link, report_event},
         advice_on_overflow(worker->placement.dtype, worker->gpu.backend), err);
     bool ok = leader.scheduler && ((leader.results && leader.arrivals) || error_no_memory(err)) &&
-              serve(&leader, err);
+              set_up_scheduler(worker, leader.scheduler, err) && serve(&leader, err);
     worker->out_of_step = !ok;
     scheduler_free(leader.scheduler);
     free(leader.arrivals);

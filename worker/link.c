@@ -26,8 +26,9 @@ typedef struct {
 
 struct Link {
     Relay *relay;
-    Wire__Message *received; /* holds the last command's tokens */
-    Error fault;             /* why events were lost, if any were */
+    Wire__Message *received;            /* holds the last command's tokens */
+    TokenBias biases[MAX_TOKEN_BIASES]; /* and these are its biases */
+    Error fault;                        /* why events were lost, if any were */
     size_t event_count;
     Wire__Event *events[BATCH_EVENTS];
     Slot slots[BATCH_EVENTS];
@@ -69,8 +70,8 @@ void link_report_draining(Link *link) {
     relay_set_state(link->relay, WIRE__STATE__DRAINING);
 }
 
-void link_report_pages_used(Link *link, int pages) {
-    relay_set_pages_used(link->relay, pages);
+void link_report_tally(Link *link, Tally tally) {
+    relay_set_tally(link->relay, tally);
 }
 
 /* ---- Commands ---- */
@@ -87,12 +88,32 @@ static Request read_request(const Wire__Assign *assign) {
                      .top_logprobs = options->top_logprobs,
                      .prompt_logprobs = options->prompt_logprobs,
                      .ignore_eos = options->ignore_eos,
-                     .no_cache = options->no_cache};
+                     .no_cache = options->no_cache,
+                     .cache_space = assign->cache_space,
+                     .min_tokens = options->min_tokens,
+                     .stop_tokens = assign->stop_token_ids,
+                     .stop_token_count = (int)assign->n_stop_token_ids,
+                     .priority = options->priority,
+                     .client = assign->client};
 }
 
-static LinkCommandKind read_command(const Wire__Message *message, LinkCommand *command) {
+static bool read_assign(Link *link, const Wire__Assign *assign, LinkCommand *command) {
+    const Wire__Biases *biases = assign->biases;
+    if (biases && (biases->n_ids != biases->n_amounts || biases->n_ids > MAX_TOKEN_BIASES))
+        return error_runtime(&command->error, "the coordinator sent a request with malformed biases");
+    command->request = read_request(assign);
+    command->request.biases = link->biases;
+    for (size_t i = 0; biases && i < biases->n_ids; i++)
+        link->biases[command->request.bias_count++] = (TokenBias){biases->ids[i], biases->amounts[i]};
+    command->grammar = (Span){(const char *)assign->grammar.data, assign->grammar.len};
+    return true;
+}
+
+static LinkCommandKind read_command(Link *link, LinkCommand *command) {
+    const Wire__Message *message = link->received;
     switch (message->body_case) {
-    case WIRE__MESSAGE__BODY_ASSIGN: command->request = read_request(message->assign); return LINK_SUBMIT;
+    case WIRE__MESSAGE__BODY_ASSIGN:
+        return read_assign(link, message->assign, command) ? LINK_SUBMIT : LINK_FAILED;
     case WIRE__MESSAGE__BODY_CANCEL: command->request.id = message->cancel->id; return LINK_CANCEL;
     case WIRE__MESSAGE__BODY_REJOIN: return LINK_CANCEL_ALL;
     case WIRE__MESSAGE__BODY_STOP: return LINK_STOP;
@@ -115,7 +136,7 @@ void link_receive(Link *link, int timeout_ms, LinkCommand *command) {
         return;
     link->received = wire_decode(&frame, &command->error);
     zmq_msg_close(&frame);
-    command->kind = link->received ? read_command(link->received, command) : LINK_FAILED;
+    command->kind = link->received ? read_command(link, command) : LINK_FAILED;
 }
 
 /* ---- Events ---- */

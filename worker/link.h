@@ -4,13 +4,14 @@
 #pragma once
 
 #include "common/settings/settings.h"
+#include "text/buffer.h"
 #include "worker/link_replica.h"
 
 typedef struct Link Link;
 
 typedef enum {
     LINK_NOTHING,
-    LINK_SUBMIT,     /* `request`; its tokens last until the next link_receive */
+    LINK_SUBMIT,     /* `request` and `grammar`, whose arrays last until the next link_receive */
     LINK_CANCEL,     /* `request.id`, which may have ended already */
     LINK_CANCEL_ALL, /* the coordinator that sent the running requests is gone */
     LINK_STOP,       /* exit with status 0 */
@@ -19,7 +20,8 @@ typedef enum {
 
 typedef struct {
     LinkCommandKind kind;
-    Request request;
+    Request request; /* with no constraint */
+    Span grammar;    /* the description of the one that it needs, or empty */
     Error error;
 } LinkCommand;
 
@@ -38,7 +40,7 @@ void link_report_ready(Link *link, uint64_t weights_digest);
 /* Asks for no more requests. Some may be on their way. */
 void link_report_draining(Link *link);
 
-void link_report_pages_used(Link *link, int pages);
+void link_report_tally(Link *link, Tally tally);
 
 /* Waits up to `timeout_ms` for a command, without using the processor. A signal may end the wait early. */
 void link_receive(Link *link, int timeout_ms, LinkCommand *command);

@@ -26,6 +26,7 @@ struct Relay {
     _Atomic double progress;
     _Atomic Wire__State state;
     atomic_int pages_used;
+    _Atomic uint64_t guesses, right_guesses;
     _Atomic uint64_t weights_digest; /* set before the state leaves LOADING */
     atomic_bool finished;
 
@@ -74,6 +75,9 @@ static void send_report(Relay *relay) {
     report.state = relay->state;
     report.has_kv_pages_used = true;
     report.kv_pages_used = relay->pages_used;
+    report.has_draft_tokens = report.has_accepted_tokens = true;
+    report.accepted_tokens = relay->right_guesses; /* first, so that it is never the larger */
+    report.draft_tokens = relay->guesses;
     report.progress = relay->progress;
     report.has_weights_digest = report.state != WIRE__STATE__LOADING;
     report.weights_digest = relay->weights_digest;
@@ -263,8 +267,10 @@ void relay_set_progress(Relay *relay, double share) {
     relay->progress = share;
 }
 
-void relay_set_pages_used(Relay *relay, int pages) {
-    relay->pages_used = pages;
+void relay_set_tally(Relay *relay, Tally tally) {
+    relay->pages_used = tally.pages;
+    relay->guesses = tally.guesses;
+    relay->right_guesses = tally.right_guesses;
 }
 
 void relay_set_weights_digest(Relay *relay, uint64_t digest) {

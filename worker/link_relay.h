@@ -17,7 +17,7 @@ void *relay_socket(const Relay *relay);
 
 void relay_set_progress(Relay *relay, double share);
 void relay_set_state(Relay *relay, Wire__State state);
-void relay_set_pages_used(Relay *relay, int pages);
+void relay_set_tally(Relay *relay, Tally tally);
 void relay_set_weights_digest(Relay *relay, uint64_t digest);
 
 /* Ends the thread, says goodbye and frees the relay. `failure` may be NULL. */

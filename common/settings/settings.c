@@ -42,6 +42,7 @@ static const Choice DTYPES[] = {{"auto", DTYPE_AUTO},
 static const Choice GROUP_SIZES[] = {{"auto", 0}, {"16", 16},   {"32", 32},
                                      {"64", 64},  {"128", 128}, {NULL, 0}};
 
+static const Choice SPECULATES[] = {{"auto", SPECULATE_AUTO}, {"off", SPECULATE_OFF}, {NULL, 0}};
 static const Choice SAMPLING_DEFAULTS[] = {
     {"api", SAMPLING_DEFAULTS_API}, {"model", SAMPLING_DEFAULTS_MODEL}, {NULL, 0}};
 static const Choice DEVICES[] = {
@@ -147,6 +148,19 @@ static const Option TABLE[SETTING_COUNT] = {
                            FIELD(kv_tokens),
                            COUNT_UP_TO(MAX_TOKENS),
                            .help = "the size of the KV cache in tokens (default: from the memory)"},
+    [SETTING_MAX_TOKEN_GAP] =
+        {.name = "max-token-gap",
+         FIELD(max_token_gap),
+         SECONDS_OVER(0),
+         .initial = "1",
+         .help = "about the longest that other requests' prompts hold up an answer's next token"},
+    [SETTING_SPECULATE] =
+        {.name = "speculate",
+         FIELD(speculate),
+         .kind = OPTION_CHOICE,
+         .choices = SPECULATES,
+         .placeholder = "WHEN",
+         .help = "whether to guess tokens ahead where that pays (default: auto on CPUs, off on GPUs)"},
     [SETTING_INTERFACE] =
         {.name = "interface",
          FIELD(interface),

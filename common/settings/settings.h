@@ -35,6 +35,8 @@ typedef enum {
     SETTING_MAX_BATCH_TOKENS,
     SETTING_MAX_REQUESTS,
     SETTING_KV_TOKENS,
+    SETTING_MAX_TOKEN_GAP,
+    SETTING_SPECULATE,
     SETTING_INTERFACE,
     SETTING_TRACE,
     SETTING_STEP_TIMEOUT,
@@ -76,6 +78,7 @@ typedef uint64_t SettingSet;
 
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } Device;
 typedef enum { CPU_ISA_AUTO, CPU_ISA_AVX512, CPU_ISA_AVX2, CPU_ISA_NEON, CPU_ISA_PORTABLE } CpuIsa;
+typedef enum { SPECULATE_BY_DEVICE, SPECULATE_AUTO, SPECULATE_OFF } Speculate;
 typedef enum { SAMPLING_DEFAULTS_API, SAMPLING_DEFAULTS_MODEL } SamplingDefaults;
 typedef enum { ORIGIN_DEFAULT, ORIGIN_FILE, ORIGIN_VARIABLE, ORIGIN_FLAG } SettingOrigin;
 
@@ -101,6 +104,8 @@ typedef struct {
     int threads;
     uint64_t memory; /* bytes for each rank */
     int max_context, max_input_tokens, max_batch_tokens, max_requests, kv_tokens;
+    float max_token_gap; /* seconds */
+    Speculate speculate;
     char interface[64];
     char trace[PATH_MAX];
     float step_timeout; /* seconds */

@@ -145,7 +145,7 @@ static bool serve(Error *err) {
                     drop(i);
         }
         link_flush(the_link);
-        link_report_pages_used(the_link, running_count);
+        link_report_tally(the_link, (Tally){.pages = running_count});
     }
     return true;
 }

@@ -1,308 +1,24 @@
-/* The scheduler against a toy model, whose next token is a hash of all that a sequence's pages hold. A page
- * that is shared, stale or out of order therefore changes the answer. A windowed page holds, for each
- * position, a hash of the tokens up to it, and a slot of recurrent state holds one such hash. */
-#include "common/random.h"
-#include "engine/scheduler.h"
+/* The scheduler's pages, windows and slots. */
 #include "engine/window.h"
-#include "tests/unit/unit.h"
-
-enum {
-    VOCABULARY = 50,
-    EOS = 7,
-    CONTEXT = 96,
-    REQUESTS = 24,
-    MOST_STAGES = 4,
-    MOST_PAGES = 200,
-    MOST_SLOTS = 40,
-    MOST_ROWS = 256
-};
-
-typedef struct {
-    Request request;
-    int32_t tokens[CONTEXT];
-    int count, scored, cached_tokens;
-    RequestEventKind end;
-    bool ended, cancelled;
-    Error error;
-} Client;
-
-typedef struct {
-    Model model;
-    Limits limits;
-    Scheduler *scheduler;
-    Step *step;
-    Client clients[REQUESTS];
-    int32_t cache[MOST_PAGES][PAGE_TOKENS];
-    uint64_t window_cache[MOST_PAGES][PAGE_TOKENS];
-    uint64_t states[MOST_SLOTS];
-    bool touched[MOST_SLOTS];
-    TokenLogprob results[MOST_STAGES][MOST_ROWS * 3];
-    int started, finished, rows_computed;
-} Toy;
-
-static int32_t next_token(const int32_t *tokens, int count) {
-    uint64_t hash = 0;
-    for (int i = 0; i < count; i++)
-        hash = random_mix(hash, tokens[i]);
-    return (int32_t)(hash % VOCABULARY);
-}
-
-static void check_event(void *context, const RequestEvent *event) {
-    Client *client = &((Toy *)context)->clients[event->id];
-    assert_false(client->ended || client->cancelled);
-    client->cached_tokens = event->cached_tokens;
-    if (event->kind > EVENT_TOKEN) {
-        client->ended = true;
-        client->end = event->kind;
-        client->error = event->error ? *event->error : (Error){0};
-        return;
-    }
-    bool chosen = event->kind == EVENT_TOKEN;
-    assert_int_equal(event->position, chosen ? client->count++ : ++client->scored);
-    assert_int_equal(event->top_count, client->request.top_logprobs);
-    int32_t predicted = next_token(client->tokens, event->position);
-    assert_int_equal((int)event->token.logprob, predicted);
-    if (chosen)
-        client->tokens[event->position] = predicted;
-    assert_int_equal(event->token.token, client->tokens[event->position]);
-}
-
-static Toy *toy_create(Limits limits, int stages) {
-    Toy *toy = calloc(1, sizeof *toy);
-    require(toy);
-    toy->model = (Model){.eos = {3000, EOS}, .eos_count = 2};
-    limits.vocabulary = VOCABULARY;
-    limits.max_context = CONTEXT;
-    limits.max_input_tokens = CONTEXT - 6;
-    toy->limits = limits;
-    Error err;
-    toy->scheduler =
-        scheduler_create(&toy->model, &limits, stages, (EventSink){toy, check_event}, "Mind it", &err);
-    toy->step = malloc(step_bytes(step_capacity(&limits)));
-    require(toy->scheduler && toy->step);
-    return toy;
-}
-
-static void toy_free(Toy *toy) {
-    scheduler_free(toy->scheduler);
-    free(toy->step);
-    free(toy);
-}
-
-static Request *toy_request(Toy *toy, int id, int prompt, int max_tokens) {
-    Client *client = &toy->clients[id];
-    *client = (Client){.count = prompt};
-    for (int i = 0; i < prompt; i++) /* prompts begin alike, for different lengths */
-        client->tokens[i] = (int32_t)(random_mix(i < id * 3 ? 100 + id % 2 : id, i) % VOCABULARY);
-    client->request =
-        (Request){id, client->tokens, prompt, prompt, max_tokens, SAMPLING_GREEDY, .ignore_eos = true};
-    return &client->request;
-}
-
-static uint64_t *window_slot(Toy *toy, const Batch *batch, const BatchSequence *s, int position) {
-    int entry = s->pages[STATE_WINDOWED] + position / PAGE_TOKENS;
-    assert_in_range(entry, 0, batch->count.pages - 1);
-    assert_in_range(batch->page_tables[entry], 0, toy->limits.window_pages - 1);
-    return &toy->window_cache[batch->page_tables[entry]][position % PAGE_TOKENS];
-}
-
-/* As in a real layer, all the rows are stored before any of them attends. */
-static void run_windowed_layer(Toy *toy, const Batch *batch) {
-    for (int attending = 0; attending < 2; attending++) {
-        for (const BatchSequence *s = batch->sequences; s < batch->sequences + batch->count.sequences; s++) {
-            uint64_t hash = 0;
-            for (int position = 0; position < s->position + s->count; position++) {
-                int page = batch->page_tables[s->pages[STATE_PAGED] + position / PAGE_TOKENS];
-                hash = random_mix(hash, toy->cache[page][position % PAGE_TOKENS]);
-                if (!attending && position >= s->position)
-                    *window_slot(toy, batch, s, position) = hash;
-                if (attending && position > s->position - toy->limits.window)
-                    assert_int_equal(*window_slot(toy, batch, s, position), hash);
-            }
-        }
-    }
-}
-
-static void check_slots(const Toy *toy, const Batch *batch) {
-    const BatchSequence *savers[MOST_SLOTS] = {0}, *end = batch->sequences + batch->count.sequences;
-    for (const BatchSequence *s = batch->sequences; s < end; s++) {
-        assert_int_equal(batch->saves[s->row + s->count - 1] != NO_SLOT, toy->limits.state_slots > 0);
-        for (const int32_t *slot = batch->saves + s->row; slot < batch->saves + s->row + s->count; slot++) {
-            if (*slot == NO_SLOT)
-                continue;
-            require(*slot >= 0 && *slot < toy->limits.state_slots && !savers[*slot]);
-            savers[*slot] = s;
-        }
-    }
-    for (const BatchSequence *s = batch->sequences; toy->limits.state_slots && s < end; s++) {
-        if (s->position == 0)
-            continue;
-        require(s->slot >= 0 && s->slot < toy->limits.state_slots);
-        assert_true(!savers[s->slot] || savers[s->slot] == s);
-    }
-}
-
-/* `seen` is what the sequence's pages hold. */
-static void run_recurrent_layer(Toy *toy, const Batch *batch, const BatchSequence *s, const int32_t *seen) {
-    uint64_t hash = 0;
-    for (int position = 0; position < s->position; position++)
-        hash = random_mix(hash, seen[position]);
-    if (s->position > 0)
-        assert_int_equal(toy->states[s->slot], hash);
-    for (int row = s->row; row < s->row + s->count; row++) {
-        hash = random_mix(hash, batch->tokens[row]);
-        if (batch->saves[row] != NO_SLOT) {
-            toy->states[batch->saves[row]] = hash;
-            toy->touched[batch->saves[row]] = true;
-        }
-    }
-}
-
-static bool toy_start_step(Toy *toy) {
-    if (!scheduler_next(toy->scheduler, toy->step))
-        return false;
-    Batch batch = step_batch(toy->step);
-    assert_in_range(batch.count.rows, 1, toy->limits.max_batch_tokens);
-    assert_in_range(batch.count.sequences, 1, toy->limits.max_requests);
-    assert_in_range(batch.count.pages, 1, step_capacity(&toy->limits).pages);
-    assert_in_range(batch.count.history_tokens, 0, step_capacity(&toy->limits).history_tokens);
-    check_slots(toy, &batch);
-    toy->rows_computed += batch.count.rows;
-    const BatchOutput *output = batch.outputs, *outputs_end = output + batch.count.outputs;
-    for (const BatchSequence *s = batch.sequences; s < batch.sequences + batch.count.sequences; s++) {
-        int32_t seen[CONTEXT] = {0};
-        for (int position = 0; position < s->position + s->count; position++) {
-            int page = batch.page_tables[s->pages[STATE_PAGED] + position / PAGE_TOKENS];
-            assert_in_range(page, 0, toy->limits.kv_pages - 1);
-            if (position >= s->position)
-                toy->cache[page][position % PAGE_TOKENS] = batch.tokens[s->row + position - s->position];
-            seen[position] = toy->cache[page][position % PAGE_TOKENS];
-        }
-        if (toy->limits.state_slots)
-            run_recurrent_layer(toy, &batch, s, seen);
-        for (; output < outputs_end && batch.output_rows[output - batch.outputs] < s->row + s->count;
-             output++) {
-            assert_int_equal(output->position,
-                             s->position + batch.output_rows[output - batch.outputs] - s->row + 1);
-            assert_int_equal(output->history >= 0,
-                             output->forced < 0 && output->sampling.presence_penalty != 0);
-            if (output->history >= 0)
-                assert_memory_equal(batch.histories + output->history, seen, output->position * sizeof *seen);
-            int32_t token = next_token(seen, output->position);
-            toy->results[toy->started % MOST_STAGES][output->result] =
-                (TokenLogprob){output->forced < 0 ? token : output->forced, (float)token};
-        }
-    }
-    require(output == outputs_end);
-    if (toy->limits.window_pages)
-        run_windowed_layer(toy, &batch);
-    toy->started++;
-    return true;
-}
-
-static bool toy_finish_step(Toy *toy) {
-    if (toy->finished == toy->started)
-        return false;
-    scheduler_finish(toy->scheduler, toy->results[toy->finished++ % MOST_STAGES]);
-    return true;
-}
-
-static void toy_drain(Toy *toy) {
-    while (toy_start_step(toy) || toy_finish_step(toy))
-        assert_in_range(toy->started, 0, 20000);
-}
-
-static void check_ending(const Client *client) {
-    const Request *request = &client->request;
-    assert_true(client->ended);
-    assert_int_equal(client->scored, request->prompt_logprobs ? request->prompt_count - 1 : 0);
-    bool at_eos = false;
-    for (int i = request->prompt_count; i < client->count; i++) {
-        assert_false(at_eos);
-        at_eos = client->tokens[i] == EOS && !request->ignore_eos;
-    }
-    assert_int_equal(client->end, at_eos ? EVENT_EOS : EVENT_LENGTH);
-    if (!at_eos)
-        assert_int_equal(client->count,
-                         request->max_tokens < 0 ? CONTEXT : request->prompt_count + request->max_tokens);
-}
-
-static int roll(uint64_t *state, int below) {
-    *state = random_mix(*state, 0);
-    return (int)(*state % below);
-}
-
-static int touched_slots(const Toy *toy) {
-    int count = 0;
-    for (int slot = 0; slot < MOST_SLOTS; slot++)
-        count += toy->touched[slot];
-    return count;
-}
-
-/* Serves prompts that are like no other, and leave one snapshot each. */
-static void serve_strangers(Toy *toy, int count) {
-    for (int i = 0; i < count; i++) {
-        Request *request = toy_request(toy, REQUESTS - 1, 30, 1);
-        for (int position = 0; position < 30; position++)
-            toy->clients[REQUESTS - 1].tokens[position] =
-                (int32_t)(random_mix(1000 + toy->started, position) % VOCABULARY);
-        scheduler_submit(toy->scheduler, request);
-        toy_drain(toy);
-    }
-}
-
-static void check_that_no_slot_is_held(Toy *toy) {
-    memset(toy->touched, 0, sizeof toy->touched);
-    serve_strangers(toy, toy->limits.state_slots);
-    assert_int_equal(touched_slots(toy), toy->limits.state_slots);
-}
-
-static void serve_random_load(Limits limits, uint64_t dice) {
-    Toy *toy = toy_create(limits, 1 + roll(&dice, MOST_STAGES));
-    for (int id = 0; id < REQUESTS; id++) {
-        int prompt = 1 + roll(&dice, id % 3 ? 20 : CONTEXT - 6);
-        Request *request = toy_request(toy, id, prompt, roll(&dice, CONTEXT - prompt + 2) - 1);
-        if (id > 0 && roll(&dice, 3) == 0) { /* It goes on from another's prompt and answer so far. */
-            const Client *earlier = &toy->clients[roll(&dice, id)];
-            memcpy(toy->clients[id].tokens, earlier->tokens, MIN(prompt, earlier->count) * sizeof(int32_t));
-        }
-        request->ignore_eos = roll(&dice, 2);
-        request->prompt_logprobs = roll(&dice, 3) == 0;
-        request->no_cache = roll(&dice, 5) == 0;
-        request->top_logprobs = roll(&dice, 3);
-        request->sampling.presence_penalty = (float)roll(&dice, 2);
-        scheduler_submit(toy->scheduler, request);
-        for (int turns = roll(&dice, 30); turns > 0; turns--)
-            roll(&dice, 2) ? toy_start_step(toy) : toy_finish_step(toy);
-        int victim = roll(&dice, 4 * (id + 1));
-        if (victim <= id) {
-            scheduler_cancel(toy->scheduler, victim);
-            toy->clients[victim].cancelled = true;
-        }
-    }
-    toy_drain(toy);
-    assert_int_equal(scheduler_pages_in_use(toy->scheduler), 0);
-    for (int id = 0; id < REQUESTS; id++)
-        if (!toy->clients[id].cancelled)
-            check_ending(&toy->clients[id]);
-    check_that_no_slot_is_held(toy);
-    toy_free(toy);
-}
+#include "tests/unit/toy.h"
 
 static void every_request_gets_its_own_answer_under_any_limits(void **state) {
     (void)state;
+    uint64_t right_guesses = 0;
     for (uint64_t seed = 0; seed < 400; seed++) {
         uint64_t dice = seed;
         Limits limits = {.kv_pages = CONTEXT / PAGE_TOKENS};
         limits.kv_pages += roll(&dice, 20);
         limits.max_batch_tokens = 1 + roll(&dice, seed % 2 ? 8 : 150);
         limits.max_requests = 1 + roll(&dice, 10);
-        serve_random_load(limits, dice);
+        right_guesses += serve_random_load(limits, dice).right_guesses;
     }
+    assert_true(right_guesses > 10000); /* or else the loads say little of guesses */
 }
 
 static void every_window_holds_its_own_pages_under_any_limits(void **state) {
     (void)state;
+    uint64_t right_guesses = 0;
     for (uint64_t seed = 0; seed < 600; seed++) {
         uint64_t dice = seed;
         Limits limits = {.kv_pages = CONTEXT / PAGE_TOKENS};
@@ -311,12 +27,14 @@ static void every_window_holds_its_own_pages_under_any_limits(void **state) {
         limits.max_requests = 1 + roll(&dice, 10);
         limits.window = 1 + roll(&dice, 50);
         limits.window_pages = window_pages_for_one(&limits) + roll(&dice, seed % 3 ? 4 : 30);
-        serve_random_load(limits, dice);
+        right_guesses += serve_random_load(limits, dice).right_guesses;
     }
+    assert_true(right_guesses > 10000); /* or else the loads say little of guesses */
 }
 
 static void every_request_starts_from_its_own_state_under_any_limits(void **state) {
     (void)state;
+    uint64_t right_guesses = 0;
     for (uint64_t seed = 0; seed < 600; seed++) {
         uint64_t dice = seed;
         Limits limits = {.kv_pages = CONTEXT / PAGE_TOKENS};
@@ -328,8 +46,9 @@ static void every_request_starts_from_its_own_state_under_any_limits(void **stat
             limits.window = 1 + roll(&dice, 50);
             limits.window_pages = window_pages_for_one(&limits) + roll(&dice, 20);
         }
-        serve_random_load(limits, dice);
+        right_guesses += serve_random_load(limits, dice).right_guesses;
     }
+    assert_true(right_guesses > 10000); /* or else the loads say little of guesses */
 }
 
 static void running_out_of_pages_preempts_and_loses_nothing(void **state) {
