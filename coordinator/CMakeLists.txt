@@ -7,13 +7,18 @@ llm_library(llm_coordinator
           fleet.c
           gate.c
           http/answer.c
+          http/anthropic/answer.c
+          http/anthropic/content.c
+          http/anthropic/query.c
           http/body.c
           http/connections.c
           http/exchange.c
           http/exchanges.c
           http/http.c
           http/ignored.c
+          http/items.c
           http/key.c
+          http/knobs.c
           http/linger.c
           http/openai/answer.c
           http/openai/query.c
@@ -22,11 +27,16 @@ llm_library(llm_coordinator
           http/query.c
           http/reading.c
           http/reply.c
+          http/responses/answer.c
+          http/responses/input.c
+          http/responses/query.c
+          http/responses/tools.c
           http/routes.c
           http/sender.c
           http/tgi/answer.c
           http/tgi/query.c
           http/tokens.c
+          http/transcript.c
           http/wishes.c
           http/writer.c
           job.c

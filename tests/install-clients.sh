@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Python clients that system/test_http_clients.py drives, into build/http-clients/.
+# Installs the Python clients that the system tests drive, into build/http-clients/.
 set -euo pipefail
 
 cd "$(dirname "$0")/.."

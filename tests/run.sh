@@ -28,7 +28,7 @@ case ${1-} in
 esac
 
 deploy/packages.sh build package test arm
-tests/install-clients.sh || echo "run.sh: the tests with the openai and huggingface_hub clients will be skipped." >&2
+tests/install-clients.sh || echo "run.sh: the tests with the openai, anthropic and huggingface_hub clients will be skipped." >&2
 deploy/build.sh "$folder" -DBUILD_TESTING=ON -DLLM_SANITIZE="$sanitizers"
 # Many tests mostly wait, so one more runs than there are cores.
 exec ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(($(nproc) + 1))" "$@"

@@ -11,6 +11,8 @@ static const AnswerFormat *format_of(const Answer *answer) {
     switch (answer->query.kind) {
     case QUERY_CHAT: return &OPENAI_CHAT_FORMAT;
     case QUERY_COMPLETION: return &OPENAI_COMPLETION_FORMAT;
+    case QUERY_RESPONSE: return &RESPONSES_FORMAT;
+    case QUERY_MESSAGE: return &ANTHROPIC_FORMAT;
     default: return &TGI_FORMAT;
     }
 }
@@ -68,7 +70,9 @@ static void keep_done(AnswerChoice *choice, const Wire__Done *done) {
 static void note_overflow(Answer *answer, const Job *job) {
     Problem *problem = &answer->problem;
     problem->kind = PROBLEM_TOO_LONG;
-    problem->parameter = answer->query.kind == QUERY_CHAT ? "messages" : "prompt";
+    problem->parameter = answer->query.kind == QUERY_RESPONSE ? "input"
+                         : answer->query.kind == QUERY_CHAT   ? "messages"
+                                                              : "prompt";
     problem->prompt_tokens = job->prompt.count;
     problem->most_tokens = route_join_limits(answer->router).max_input_tokens;
 }
@@ -97,7 +101,8 @@ static void take_event(AnswerChoice *choice, const Wire__Event *event) {
             format->token(choice, event->token, text);
     } else if (event->kind_case == WIRE__EVENT__KIND_DONE) {
         keep_done(choice, event->done);
-        format->done(choice, text);
+        if (format->done)
+            format->done(choice, text);
     } else if (format->prompt_token) {
         format->prompt_token(choice, event->prompt_token);
     }
@@ -185,6 +190,8 @@ void answer_start(Answer *answer, Router *router, AnswerWatcher watcher) {
     answer->router = router;
     answer->watcher = watcher;
     answer->state = ANSWER_RUNNING;
+    answer->notes = answer->query.notes;
+    answer->query.notes = (QueryNotes){0};
     if (!submit_all(answer))
         answer_abort(answer);
     else if (!answer->query.echo)
@@ -250,7 +257,7 @@ void answer_abort(Answer *answer) {
 }
 
 size_t answer_bytes(const Answer *answer) {
-    size_t size = answer->out.buffer.size;
+    size_t size = answer->out.buffer.size + items_bytes(&answer->items) + answer->notes.repeated.size;
     for (int i = 0; i < answer->query.prompt_count; i++)
         size += answer->query.prompts[i].content.size;
     for (int i = 0; i < answer->choice_count; i++) {
@@ -276,6 +283,7 @@ static bool advance(Answer *answer) {
     } else if (format->pause) {
         format->pause(answer);
     }
+    answer->out.failed |= items_failed(&answer->items);
     return !answer->out.failed || problem_no_memory(&answer->problem);
 }
 
@@ -291,4 +299,6 @@ void answer_close(Answer *answer) {
     writer_free(&answer->out);
     writer_free(&answer->model_name);
     writer_free(&answer->head);
+    items_free(&answer->items);
+    query_free_notes(&answer->notes);
 }

@@ -2,6 +2,7 @@
  * connections. */
 #pragma once
 
+#include "coordinator/http/items.h"
 #include "coordinator/http/query.h"
 #include "coordinator/router.h"
 #include "text/calls/parser.h"
@@ -43,7 +44,8 @@ typedef struct {
     void (*fail)(Answer *answer);       /* the choices are gone by now */
 } AnswerFormat;
 
-extern const AnswerFormat OPENAI_CHAT_FORMAT, OPENAI_COMPLETION_FORMAT, TGI_FORMAT;
+extern const AnswerFormat OPENAI_CHAT_FORMAT, OPENAI_COMPLETION_FORMAT, RESPONSES_FORMAT, ANTHROPIC_FORMAT,
+    TGI_FORMAT;
 
 /* Told, from inside the router, that answer_settle has work. It must not call the router. */
 typedef struct {
@@ -67,7 +69,9 @@ struct Answer {
     int choice_count, running;
     TextModel *model;  /* from the first event on */
     Writer model_name; /* the same, as a JSON string */
-    Writer head;       /* the format's own */
+    QueryNotes notes;  /* the query's, which outlast it */
+    Writer head;       /* the format's own, as is the next */
+    AnswerItems items;
 };
 
 /* Submits the jobs of `answer->query`. The state becomes ANSWER_RUNNING or ANSWER_FAILED. */

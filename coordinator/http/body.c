@@ -85,6 +85,13 @@ static bool check_neutral(const Field *field, const json_t *value, Problem *prob
                                    field->neutral ? field->neutral : "");
 }
 
+static bool read_typed(const Field *field, json_t *value, json_type type, const char *noun, json_t **out,
+                       Problem *problem) {
+    *out = value;
+    return json_typeof(value) == type ||
+           problem_invalid(problem, field->name, "%s must be %s", field->name, noun);
+}
+
 static bool read_field(Place place, const Field *field, json_t *value, void *out, Problem *problem) {
     switch (field->kind) {
     case FIELD_BOOL:
@@ -95,6 +102,9 @@ static bool read_field(Place place, const Field *field, json_t *value, void *out
     case FIELD_FLOAT: return read_number(field, value, out, problem);
     case FIELD_SEED: return read_seed(place, field, value, out, problem);
     case FIELD_JSON: *(json_t **)out = value; break;
+    case FIELD_STRING: return read_typed(field, value, JSON_STRING, "a string", out, problem);
+    case FIELD_LIST: return read_typed(field, value, JSON_ARRAY, "a list", out, problem);
+    case FIELD_MEMBERS: return read_typed(field, value, JSON_OBJECT, "an object", out, problem);
     case FIELD_OBJECT:
     case FIELD_IGNORED: break;
     case FIELD_UNBUILT: return check_neutral(field, value, problem);
@@ -138,5 +148,15 @@ bool body_read_fields(const Body *body, const char *name, const Field *table, vo
         else if (!read_field((Place){body, name}, field, value, (char *)values + field->offset, problem))
             return false;
     }
+    for (const Field *field = table; object && field; field = next_field(field))
+        if (field->is_required && !json_member(object, field->name))
+            return problem_invalid(problem, field->name, "%s%s%s is missing", name ? name : "",
+                                   name ? "." : "", field->name);
     return true;
+}
+
+bool body_read_object(const Body *body, json_t *object, const Field *table, void *values, Problem *problem) {
+    if (!json_is_object(object))
+        return problem_invalid(problem, NULL, "it must be an object, {...}");
+    return body_read_fields(&(Body){.root = object, .ignored = body->ignored}, NULL, table, values, problem);
 }

@@ -21,6 +21,9 @@ typedef enum {
     FIELD_FLOAT,   /* the same */
     FIELD_SEED,    /* OptionalUint64. With a negative `min`, a negative seed stands for its 64 bits */
     FIELD_JSON,    /* json_t *, borrowed from the body */
+    FIELD_STRING,  /* the same, and it must be a string */
+    FIELD_LIST,    /* the same, a list */
+    FIELD_MEMBERS, /* the same, an object */
     FIELD_OBJECT,  /* none: another call reads its members */
     FIELD_IGNORED, /* none: it does not bear on the answer */
     FIELD_UNBUILT, /* none: it is refused, unless it has the value `neutral` */
@@ -30,6 +33,7 @@ typedef enum {
 typedef struct Field {
     const char *name;
     FieldKind kind;
+    bool is_required;
     size_t offset;
     double min, max;
     const char *neutral;      /* JSON, or NULL */
@@ -39,3 +43,6 @@ typedef struct Field {
 /* Stores the members of an object in the struct `values`. The object is the body's member `name`, which may
  * be absent, or for NULL the body itself. A member that is null counts as absent. */
 bool body_read_fields(const Body *body, const char *name, const Field *table, void *values, Problem *problem);
+
+/* The same for any value in the body, which must be an object. Its table has no seed. */
+bool body_read_object(const Body *body, json_t *object, const Field *table, void *values, Problem *problem);

@@ -9,6 +9,16 @@
 #define SEPARATOR ", "
 #define MORE "..."
 
+static bool is_listed(const Ignored *ignored, const char *name) {
+    for (const char *at = ignored->list; *at; at += strspn(at, SEPARATOR)) {
+        size_t size = strcspn(at, SEPARATOR);
+        if (size == strlen(name) && memcmp(at, name, size) == 0)
+            return true;
+        at += size;
+    }
+    return false;
+}
+
 void ignored_add(Ignored *ignored, const char *name) {
     char shown[IGNORED_NAME_BYTES + 1] = "\"\"";
     for (int size = 0; *name && size + 3 <= IGNORED_NAME_BYTES; name++) {
@@ -16,7 +26,7 @@ void ignored_add(Ignored *ignored, const char *name) {
         bool is_plain = isalnum(byte) || byte == '_' || byte == '-';
         size += snprintf(shown + size, 4, is_plain ? "%c" : "%%%02X", byte);
     }
-    if (strstr(ignored->list, MORE))
+    if (strstr(ignored->list, MORE) || is_listed(ignored, shown))
         return;
     size_t used = strlen(ignored->list), room = sizeof ignored->list - used;
     bool fits = strlen(shown) + sizeof(SEPARATOR SEPARATOR MORE) <= room;

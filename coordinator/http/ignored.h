@@ -15,6 +15,7 @@ typedef struct {
     char list[512];
 } Ignored;
 
+/* Each name is listed once. */
 void ignored_add(Ignored *ignored, const char *name);
 
 /* Starts as {0}. */

@@ -98,6 +98,17 @@ static bool check_copies(const Query *query, Problem *problem) {
                            HTTP_MAX_COPIED_PROMPT_BYTES / MIB);
 }
 
+/* Only OpenAI's completions and chats, and vLLM's routes, refuse a field that they do not know. */
+static bool read_body(Body *body, Query *query, Problem *problem) {
+    Api api = query_api(query->kind);
+    if (api == API_OPENAI && query->kind != QUERY_RESPONSE)
+        return openai_read(body, query, problem);
+    body->ignored = &query->ignored;
+    if (api == API_TGI)
+        return tgi_read(body, query, problem);
+    return (api == API_ANTHROPIC ? anthropic_read : responses_read)(body, query, problem);
+}
+
 bool query_parse(QueryKind kind, Span text, Query *out, Problem *problem) {
     *out = (Query){.kind = kind, .n = 1, .options = WIRE__OPTIONS__INIT};
     Body body;
@@ -107,14 +118,19 @@ bool query_parse(QueryKind kind, Span text, Query *out, Problem *problem) {
         out->kind = kind_of_invocation(body.root);
     if (kind == QUERY_TOKENIZE && json_member(body.root, "inputs"))
         out->kind = QUERY_TOKENIZE_INPUTS;
-    if (query_api(out->kind) == API_TGI)
-        body.ignored = &out->ignored;
-    bool ok = (query_api(out->kind) == API_OPENAI ? openai_read : tgi_read)(&body, out, problem);
+    bool ok = read_body(&body, out, problem);
     json_decref(body.root);
     return ok && check_copies(out, problem);
 }
 
+void query_free_notes(QueryNotes *notes) {
+    free(notes->repeated.data);
+    json_decref(notes->origins);
+    *notes = (QueryNotes){0};
+}
+
 void query_free(Query *query) {
+    query_free_notes(&query->notes);
     while (query->prompt_count > 0)
         free(query->prompts[--query->prompt_count].content.data);
     free(query->prompts);

@@ -34,6 +34,12 @@ typedef struct {
 
 typedef enum { THINKING_UNSAID, THINKING_OFF, THINKING_ON } Thinking;
 
+/* What an answer of /v1/responses needs of its request. Starts as {0}. */
+typedef struct {
+    Bytes repeated;  /* members of the request, as the inside of a JSON object */
+    json_t *origins; /* of its tools, by the names that the model knows; or NULL */
+} QueryNotes;
+
 typedef struct {
     QueryKind kind;
     QueryPrompt *prompts;
@@ -70,18 +76,28 @@ typedef struct {
     bool end_usage; /* a stream ends with its usage */
     bool is_bare;   /* tokenizing adds no token of the model's own */
     Ignored ignored;
+    QueryNotes notes;
 } Query;
 
 /* Sets `out->kind` even on failure, so that the error can take the right form. Call query_free either way. */
 bool query_parse(QueryKind kind, Span text, Query *out, Problem *problem);
 
-/* Frees the prompts, the stops and the wishes. The rest stays valid. */
+/* Frees the prompts, the stops, the wishes and the notes. The rest stays valid. */
 void query_free(Query *query);
 
+void query_free_notes(QueryNotes *notes);
+
 static inline Api query_api(QueryKind kind) {
-    bool is_openai =
-        kind == QUERY_COMPLETION || kind == QUERY_CHAT || kind == QUERY_TOKENIZE || kind == QUERY_DETOKENIZE;
-    return is_openai ? API_OPENAI : API_TGI;
+    switch (kind) {
+    case QUERY_COMPLETION:
+    case QUERY_CHAT:
+    case QUERY_RESPONSE:
+    case QUERY_TOKENIZE:
+    case QUERY_DETOKENIZE: return API_OPENAI;
+    case QUERY_MESSAGE:
+    case QUERY_COUNT_TOKENS: return API_ANTHROPIC;
+    default: return API_TGI;
+    }
 }
 
 /* The others are answered by the tokenizer alone. */
@@ -92,6 +108,8 @@ static inline bool query_generates(QueryKind kind) {
 /* ---- For the APIs' readers ---- */
 
 bool openai_read(const Body *body, Query *query, Problem *problem);
+bool responses_read(const Body *body, Query *query, Problem *problem);
+bool anthropic_read(const Body *body, Query *query, Problem *problem);
 bool tgi_read(const Body *body, Query *query, Problem *problem);
 
 /* Copies `content`. At most HTTP_MAX_CHOICES prompts are taken. */

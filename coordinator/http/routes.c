@@ -89,6 +89,9 @@ static bool show_metrics(const HttpSite *site, Writer *out, Problem *problem);
 static const Route ROUTES[] = {
     {"POST", "/v1/completions", .needs_key = true, .kind = QUERY_COMPLETION},
     {"POST", "/v1/chat/completions", .needs_key = true, .kind = QUERY_CHAT},
+    {"POST", "/v1/responses", .needs_key = true, .kind = QUERY_RESPONSE},
+    {"POST", "/v1/messages", .needs_key = true, .kind = QUERY_MESSAGE},
+    {"POST", "/v1/messages/count_tokens", .needs_key = true, .kind = QUERY_COUNT_TOKENS},
     {"POST", "/generate", .needs_key = true, .kind = QUERY_GENERATE},
     {"POST", "/generate_stream", .needs_key = true, .kind = QUERY_GENERATE_STREAM},
     {"POST", "/", .needs_key = true, .kind = QUERY_ROOT},
@@ -141,11 +144,11 @@ bool route_find(const char *method, const char *path, const Route **out, Problem
     if (*route_methods(path))
         return problem_set(problem, PROBLEM_BAD_METHOD, NULL, "%s takes only %s", shown.text,
                            route_methods(path));
-    return problem_set(
-        problem, PROBLEM_NO_ROUTE, NULL,
-        "there is no route %s. Text comes from /v1/chat/completions, /v1/completions, /generate, "
-        "/generate_stream and /invocations",
-        shown.text);
+    return problem_set(problem, PROBLEM_NO_ROUTE, NULL,
+                       "there is no route %s. Text comes from /v1/chat/completions, /v1/completions, "
+                       "/v1/responses, /v1/messages, /generate, "
+                       "/generate_stream and /invocations",
+                       shown.text);
 }
 
 /* ---- Figures ---- */

@@ -6,7 +6,7 @@
 
 #define ROUTE_NO_MODEL "no replica has joined, so no model is known"
 
-enum { ROUTE_COUNT = 17, ROUTE_MAX_STATUSES = 12 };
+enum { ROUTE_COUNT = 20, ROUTE_MAX_STATUSES = 12 };
 
 typedef struct {
     unsigned status;

@@ -120,6 +120,8 @@ static bool tokenize(const Query *query, const TextModel *model, int max_context
         problem->kind = err->kind == ERROR_INPUT ? PROBLEM_INVALID : PROBLEM_GENERATION;
     else if (query->kind == QUERY_TOKENIZE_INPUTS)
         write_places(model->tokenizer, text, ids, frame, out);
+    else if (query->kind == QUERY_COUNT_TOKENS)
+        writer_format(out, "{\"input_tokens\":%zu}", ids.count);
     else
         write_ids(ids, max_context, out);
     free(frame.ids);

@@ -1,5 +1,5 @@
-/* Answers /tokenize and /detokenize, which need the model's tokenizer and no replica. Any thread may call
- * these. */
+/* Answers /tokenize, /detokenize and /v1/messages/count_tokens, which need the model's tokenizer and no
+ * replica. Any thread may call these. */
 #pragma once
 
 #include "coordinator/http/query.h"

@@ -1,5 +1,7 @@
-/* Gives the bytes to every route as its body, and to the JSON writer as a text. */
+/* Gives the bytes to every route as its body, and to the JSON writer and the agents' formats as a model's
+ * text. */
 #include "common/tensor/sampling.h"
+#include "coordinator/http/answer.h"
 #include "coordinator/http/limits.h"
 #include "coordinator/http/tokens.h"
 #include "tests/fuzz/fuzz.h"
@@ -62,9 +64,66 @@ static void check_tokens(const Query *query) {
     writer_free(&out);
 }
 
+/* Each event is its name and one line of JSON, which has that type. */
+static void check_events(Span rest) {
+    while (rest.size > 0) {
+        const char *data = memmem(rest.data, rest.size, "\ndata: ", 7),
+                   *end = memmem(rest.data, rest.size, "\n\n", 2);
+        insist(span_starts_with(rest, span_of("event: ")) && data && end && data < end);
+        Writer line = {0};
+        writer_span(&line, (Span){data + 7, (size_t)(end - data - 7)});
+        json_t *event = read_back(&line);
+        insist(span_equals(json_span(json_object_get(event, "type")),
+                           span_slice(rest, 7, (size_t)(data - rest.data))));
+        json_decref(event);
+        rest = span_slice(rest, (size_t)(end + 2 - rest.data), rest.size);
+    }
+}
+
+/* The bytes are a thought, a text, and the name and the argument of a call. Their number chooses how it ends.
+ */
+static void check_format(const Query *query, Span text, bool stream) {
+    const AnswerFormat *format = query->kind == QUERY_RESPONSE ? &RESPONSES_FORMAT : &ANTHROPIC_FORMAT;
+    Answer answer = {.query = {.kind = query->kind, .stream = stream}, .notes = query->notes};
+    AnswerChoice choice = {.answer = &answer, .done = {.calls = 2, .is_cut_short = text.size % 2}};
+    answer.choices = &choice;
+    writer_string(&answer.model_name, text);
+    Writer argument = {0};
+    writer_string(&argument, text);
+    const char *tool = json_object_iter_key(json_object_iter(query->notes.origins));
+    Span none = span_of("");
+    AnswerPiece pieces[] = {{PIECE_THOUGHT, text, none},
+                            {PIECE_TEXT, text, none},
+                            {PIECE_CALL, text, text},
+                            {PIECE_CALL, span_of(tool ? tool : "f"), span_of("id")},
+                            {PIECE_ARGUMENTS, span_of("{\"input\":"), none},
+                            {PIECE_ARGUMENTS, buffer_span(&argument.buffer), none},
+                            {PIECE_ARGUMENTS, span_of("}"), none}};
+    format->begin(&choice);
+    for (size_t i = 0; i < COUNT_OF(pieces) - choice.done.is_cut_short; i++) {
+        if (stream)
+            format->keep_alive(&answer);
+        format->piece(&choice, &pieces[i]);
+    }
+    if (stream && text.size % 3 == 0) {
+        answer.state = ANSWER_FAILED;
+        format->fail(&answer);
+    } else {
+        format->end(&answer);
+    }
+    if (stream)
+        check_events(buffer_span(&answer.out.buffer));
+    else
+        json_decref(read_back(&answer.out));
+    writer_free(&argument);
+    writer_free(&answer.out);
+    writer_free(&answer.model_name);
+    items_free(&answer.items);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Span text = {(const char *)data, size};
-    for (QueryKind kind = QUERY_COMPLETION; kind <= QUERY_DETOKENIZE; kind++) {
+    for (QueryKind kind = QUERY_COMPLETION; kind <= QUERY_COUNT_TOKENS; kind++) {
         Query query;
         Problem problem = {0};
         if (!query_parse(kind, text, &query, &problem))
@@ -73,6 +132,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
             check_query(&query);
         else
             check_tokens(&query);
+        if (problem.error.kind == ERROR_NONE && (kind == QUERY_RESPONSE || kind == QUERY_MESSAGE)) {
+            check_format(&query, text, false);
+            check_format(&query, text, true);
+        }
         check_ignored(&query.ignored);
         query_free(&query);
     }

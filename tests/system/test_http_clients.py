@@ -1,18 +1,12 @@
 """The openai and huggingface_hub clients against a real cluster. Expected answers are transformers'."""
 
-import os
 import shutil
-import sys
 
 import pytest
-from harness import ROOT, TINY
+from clients import import_client, strictly
+from harness import TINY
 from pytest import approx
 from web import GOLDEN, STORY, Site
-
-VERSION = f"python{sys.version_info.major}.{sys.version_info.minor}"
-sys.path.insert(0, str(ROOT / "build" / "http-clients" / "lib" / VERSION / "site-packages"))
-# With telemetry on, huggingface_hub would call its hub; and no proxy may stand before loopback.
-os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="0", no_proxy="*", NO_PROXY="*")
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # openai says so of /v1/completions
 
@@ -31,10 +25,6 @@ def site(tmp_path_factory):
     (model / "chat_template.jinja").write_text(TEMPLATE)
     with Site(model, n=2, dtype="fp32", threads=1, coordinator={"api_key": KEY}) as site:
         yield site
-
-
-def import_client(name):
-    return pytest.importorskip(name, reason=f"{name} is not installed; run tests/install-clients.sh")
 
 
 @pytest.fixture(scope="module")
@@ -57,11 +47,6 @@ def client(openai, site):
 def inference(hub, site):
     with hub.InferenceClient(base_url=site.url, api_key=KEY) as client:
         yield client
-
-
-def strictly(answer):
-    """The client builds its objects without checking them against the API's schema."""
-    return type(answer).model_validate(answer.to_dict())
 
 
 def counts(usage):

@@ -1,8 +1,9 @@
 /* A replica with no model, on the real link. It answers by repeating the prompt's ids, one a step.
  *
- * The log-probability at position p is -p / 8, and alternative k is id k at -k. Id EOS_ID ends an answer, and
- * a prompt that starts with FAILING_ID fails, and POISON_ID kills the replica that would give it. The whole
- * pages of a prompt count as cached. It prints each command that it gets. SIGTERM stops it, SIGUSR1 ends
+ * The log-probability at position p is -p / 8, and alternative k is id k at -k. Id EOS_ID, or --end-id, ends
+ * an answer, and a prompt that starts with FAILING_ID fails, and POISON_ID kills the replica that would give
+ * it. The whole pages of a prompt count as cached. It prints each command that it gets. SIGTERM stops it,
+ * SIGUSR1 ends
  * --hold, and SIGUSR2 makes it fail. */
 #include "tests/unit/fake_replica.h"
 
@@ -32,15 +33,15 @@ static bool holds;
 static uint64_t weights_digest;
 static volatile sig_atomic_t caught;
 
-static const int32_t END_TOKENS[] = {EOS_ID};
+static int32_t end_id = EOS_ID;
 static LinkRank ranks[] = {{"node-a", 0, 0, 3, {0, 5}, {0, 7}, 1000, 200},
                            {"node-b", 42, 1, 4, {5, 6}, {1, 2}, 5000000000, 300}};
 static LinkReplica replica = {.traits = {.items = {{"activation", "silu"}}, .count = 1},
                               .family = "echo",
                               .dtype = "fp16",
                               .device = "cpu",
-                              .end_tokens = END_TOKENS,
-                              .end_token_count = COUNT_OF(END_TOKENS),
+                              .end_tokens = &end_id,
+                              .end_token_count = 1,
                               .limits = {FAKE_VOCABULARY, FAKE_CONTEXT, FAKE_CONTEXT, 64, 8, 9},
                               .tp = 1,
                               .pp = 2,
@@ -104,7 +105,7 @@ static bool step(Running *entry) {
             raise(SIGKILL);
         }
         report_token(request, EVENT_TOKEN, position);
-        if (request->tokens[position % request->prompt_count] != EOS_ID || request->ignore_eos)
+        if (request->tokens[position % request->prompt_count] != end_id || request->ignore_eos)
             return true;
         end = EVENT_EOS;
     }
@@ -153,13 +154,12 @@ static bool serve(Error *err) {
 static Settings settings = {.silence_timeout = 10};
 
 static void read_flags(int argc, char **argv) {
-    static const struct option FLAGS[] = {{"coordinator", 1, NULL, 'c'}, {"model", 1, NULL, 'm'},
-                                          {"dtype", 1, NULL, 'd'},       {"fingerprint", 1, NULL, 'f'},
-                                          {"context", 1, NULL, 'x'},     {"step-ms", 1, NULL, 's'},
-                                          {"pause-at", 1, NULL, 'p'},    {"gather", 1, NULL, 'g'},
-                                          {"hold", 0, NULL, 'h'},        {"silence-timeout", 1, NULL, 't'},
-                                          {"key-file", 1, NULL, 'k'},    {"weights", 1, NULL, 'w'},
-                                          {"no-traits", 0, NULL, 'n'},   {0}};
+    static const struct option FLAGS[] = {
+        {"coordinator", 1, NULL, 'c'},     {"model", 1, NULL, 'm'},    {"dtype", 1, NULL, 'd'},
+        {"fingerprint", 1, NULL, 'f'},     {"context", 1, NULL, 'x'},  {"step-ms", 1, NULL, 's'},
+        {"pause-at", 1, NULL, 'p'},        {"gather", 1, NULL, 'g'},   {"hold", 0, NULL, 'h'},
+        {"silence-timeout", 1, NULL, 't'}, {"key-file", 1, NULL, 'k'}, {"weights", 1, NULL, 'w'},
+        {"no-traits", 0, NULL, 'n'},       {"end-id", 1, NULL, 'e'},   {0}};
     for (int flag; (flag = getopt_long(argc, argv, "", FLAGS, NULL)) != -1;)
         switch (flag) {
         case 'c': snprintf(settings.coordinator, sizeof settings.coordinator, "%s", optarg); break;
@@ -172,6 +172,7 @@ static void read_flags(int argc, char **argv) {
         case 'x': replica.limits.max_context = (int)strtol(optarg, NULL, 10); break;
         case 's': step_ms = (int)strtol(optarg, NULL, 10); break;
         case 'p': pause_at = (int)strtol(optarg, NULL, 10); break;
+        case 'e': end_id = (int32_t)strtol(optarg, NULL, 10); break;
         case 'g': gather = (int)strtol(optarg, NULL, 10); break;
         case 'n': replica.traits.count = 0; break; /* as version 0.1 */
         case 'h': holds = true; break;
