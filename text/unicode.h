@@ -4,6 +4,11 @@
 #include "text/buffer.h"
 
 #define UTF8_MAX_BYTES 4
+#define CODE_POINT_MAX 0x10FFFF
+
+typedef struct {
+    int32_t first, last;
+} CodeRange;
 
 enum {
     UTF8_INVALID = -1,    /* `size` bytes that one U+FFFD should replace */

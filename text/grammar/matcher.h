@@ -8,6 +8,8 @@
 #include "text/grammar/grammar.h"
 #include "text/grammar/trie.h"
 
+enum { MATCHER_MAX_REWIND = 63 };
+
 typedef struct Matcher Matcher;
 
 /* `grammar` and `trie` must outlive the result. All matchers of a grammar use one trie. */
@@ -24,7 +26,8 @@ bool matcher_mask(Matcher *matcher, uint32_t *mask, Error *err);
  * that is false the matcher stays as it was. It also stays so on failure. */
 bool matcher_advance(Matcher *matcher, int32_t token, bool *allowed, Error *err);
 
-/* Takes back the last `count` tokens. */
+/* Takes back the last `count` tokens. It must not go more than MATCHER_MAX_REWIND below the most that it has
+ * held. */
 void matcher_rewind(Matcher *matcher, int count);
 
 /* Guesses up to `most` tokens that spell the text which must come next, and returns their number. It does not

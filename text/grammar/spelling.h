@@ -2,8 +2,7 @@
 #pragma once
 
 #include "text/grammar/term.h"
-
-#define CODE_POINT_MAX 0x10FFFF
+#include "text/unicode.h"
 
 /* Both operands of an intersection or a difference should have one spelling. No spelling has lone
  * surrogates. */
@@ -13,13 +12,10 @@ typedef enum {
     SPELL_JSON_PLAIN, /* the same, but printable ASCII is never written as \u00XX */
 } Spelling;
 
-typedef struct {
-    int32_t first, last;
-} CodeRange;
-
 /* One character out of `ranges`. */
 Term spell_class(Terms *terms, const CodeRange *ranges, size_t count, Spelling spelling);
 
+Term spell_character(Terms *terms, int32_t code, Spelling spelling);
 Term spell_any_character(Terms *terms, Spelling spelling);
 
 /* The characters of `text`, which is valid UTF-8. */

@@ -5,7 +5,7 @@
 
 typedef struct TokenTrie TokenTrie;
 
-typedef struct {
+typedef struct TrieToken {
     Span bytes;      /* need not be whole UTF-8. A token with none is never allowed, unless it is special */
     bool is_special; /* it matches only by its id, or as part of "anything" */
     bool ends;       /* it ends the answer, so it is allowed only where the answer is complete after it */
