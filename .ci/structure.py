@@ -34,7 +34,7 @@ USES = {
     "text/template": ["text"],
     "text/chat": ["text/template", "text/tokenizer"],
     "text/grammar": ["text"],
-    "text/calls": ["text/chat"],
+    "text/calls": ["text/chat", "text/grammar"],
     "proto": ["common/settings"],
     "worker": ["checkpoint", "engine", "kernels/cpu", "kernels/cuda", "proto", "text/chat", "text/grammar"],
     "coordinator": ["common/host", "proto", "text/calls", "text/grammar"],

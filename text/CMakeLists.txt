@@ -78,3 +78,4 @@ llm_library(llm_text
   LINK llm_gguf llm_json PkgConfig::PCRE2 PkgConfig::PROTOBUF_C PkgConfig::UTF8PROC PkgConfig::XXHASH)
 target_include_directories(llm_text SYSTEM PRIVATE ${generated})
 add_subdirectory(grammar)
+add_subdirectory(calls)

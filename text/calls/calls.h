@@ -18,6 +18,14 @@ void dialect_free(Dialect *dialect);
 const char *dialect_name(const Dialect *dialect);
 
 typedef enum {
+    THOUGHTS_NONE,
+    THOUGHTS_TAGGED, /* between <think> and </think> */
+    THOUGHTS_OTHER,  /* such as gpt-oss's channels, and [THINK] */
+} ThoughtStyle;
+
+ThoughtStyle dialect_thoughts(const Dialect *dialect);
+
+typedef enum {
     CALLS_OFF,      /* the answer is not searched for calls */
     CALLS_NONE,     /* the model may not call, though its prompt may describe tools */
     CALLS_AUTO,     /* it may */

@@ -1,6 +1,5 @@
 #include "text/chat/chat.h"
 
-#include "common/file.h"
 #include "text/chat/fit.h"
 #include "text/chat/kimi.h"
 #include "text/chat/source.h"
@@ -12,12 +11,14 @@
 #include "text/tokenizer/tiktoken.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 static const TemplateLimits LIMITS = {
     .steps = 30000000, .memory_bytes = 256 * MIB, .output_bytes = TOKENIZER_MAX_TEXT_BYTES};
 
 typedef struct {
+    ByteBuffer source;
     Template *template;
     Error problem;   /* where `template` is NULL: why. Of kind ERROR_NONE if the model has no such template */
     uint64_t digest; /* 0 if the model has no such template */
@@ -81,6 +82,8 @@ static uint64_t digest_template(const Tokenizer *tokenizer, Span source) {
 static bool parse_variant(const Chat *chat, Variant *variant, ChatSource source, Error *err) {
     if (!source.file)
         return true;
+    if (!buffer_append(&variant->source, source.text, err))
+        return false;
     bool declares_tools = mentions(source.text, KIMI_DECLARATIONS);
     variant->sorts_tools = declares_tools || tiktoken_has_kimi_class(tokenizer_config(chat->tokenizer));
     variant->digest = digest_template(chat->tokenizer, source.text);
@@ -95,6 +98,7 @@ static bool parse_variant(const Chat *chat, Variant *variant, ChatSource source,
 }
 
 static void free_variant(Variant *variant) {
+    free(variant->source.data);
     template_free(variant->template);
     template_free(variant->tools_writer);
 }
@@ -133,6 +137,53 @@ void chat_free(Chat *chat) {
 uint64_t chat_digest(const Chat *chat) {
     uint64_t plain = chat->plain.digest, for_tools = chat->for_tools.digest;
     return for_tools == 0 || for_tools == plain ? plain : digest_number(plain, for_tools);
+}
+
+bool chat_mentions(const Chat *chat, const char *words) {
+    return mentions(buffer_span(&chat->plain.source), words) ||
+           mentions(buffer_span(&chat->for_tools.source), words);
+}
+
+bool chat_has_thinking_switch(const Chat *chat) {
+    return chat_mentions(chat, "enable_thinking") || chat_mentions(chat, "thinking is defined") ||
+           chat_mentions(chat, "thinking is not defined") || chat_mentions(chat, "if thinking");
+}
+
+/* Takes over `value`, which gives way to the request's own. */
+static bool add_default(json_t *variables, const char *key, json_t *value, Error *err) {
+    if (!json_object_get(variables, key))
+        return field_set(variables, key, value, err);
+    json_decref(value);
+    return true;
+}
+
+static bool quotes(const Chat *chat, const char *word) {
+    char once[32], twice[32];
+    snprintf(once, sizeof once, "'%.24s'", word);
+    snprintf(twice, sizeof twice, "\"%.24s\"", word);
+    return chat_mentions(chat, once) || chat_mentions(chat, twice);
+}
+
+/* The effort to give a template for the one asked for; NULL where its switch says all. A template that lists
+ * its efforts may refuse others, and every such list has "high". */
+static const char *known_effort(const Chat *chat, const Conversation *conversation) {
+    const char *effort = json_string_value(conversation->effort);
+    if (quotes(chat, effort))
+        return effort;
+    if (conversation->skips_thoughts)
+        return chat_has_thinking_switch(chat) ? NULL : "low";
+    return quotes(chat, "high") ? "high" : effort;
+}
+
+/* Templates have two names for their switch. */
+static bool add_effort(const Chat *chat, Conversation *conversation, Error *err) {
+    if (!conversation->effort)
+        return true;
+    json_t *variables = conversation->variables;
+    const char *effort = known_effort(chat, conversation);
+    return add_default(variables, "enable_thinking", json_boolean(!conversation->skips_thoughts), err) &&
+           add_default(variables, "thinking", json_boolean(!conversation->skips_thoughts), err) &&
+           (!effort || add_default(variables, "reasoning_effort", json_string(effort), err));
 }
 
 /* bos_token and its like, unless the request gives its own. */
@@ -186,13 +237,13 @@ static bool render_fitted(Chat *chat, const Variant *variant, Conversation *conv
         return error_context(err, "the model's chat template fails on this conversation%s",
                              has_unparsed ? ", in which a call's arguments cannot be read as a JSON object"
                                           : "");
-    for (size_t i = 0; i < WARNING_COUNT; i++)
+    for (size_t i = 0; i < WARNING_COUNT && !conversation->is_probe; i++)
         if (i == WARNING_UNPARSED ? has_unparsed : fit.losses.lost[i] > 0)
             chat->has_happened[i] = true;
     return true;
 }
 
-static bool render_conversation(Chat *chat, Conversation *conversation, ByteBuffer *out, Error *err) {
+bool chat_render_conversation(Chat *chat, Conversation *conversation, ByteBuffer *out, Error *err) {
     const Variant *variant =
         conversation->has_tools && is_present(&chat->for_tools) ? &chat->for_tools : &chat->plain;
     if (!is_present(variant))
@@ -205,17 +256,15 @@ static bool render_conversation(Chat *chat, Conversation *conversation, ByteBuff
         return false;
     }
     return add_special_tokens(chat->tokenizer, conversation->variables, err) &&
+           add_effort(chat, conversation, err) &&
            (!variant->sorts_tools || kimi_sort_tools(conversation->variables, err)) &&
            render_fitted(chat, variant, conversation, out, err) && conversation_cut(conversation, out, err);
 }
 
 bool chat_render(Chat *chat, Span request, ByteBuffer *out, Error *err) {
-    if (request.size > TOKENIZER_MAX_TEXT_BYTES)
-        return error_input(err, "the conversation is larger than the limit of %s. Send a shorter one",
-                           size_text(TOKENIZER_MAX_TEXT_BYTES).text);
     Conversation conversation = {0};
-    bool ok =
-        conversation_read(request, &conversation, err) && render_conversation(chat, &conversation, out, err);
+    bool ok = conversation_read(request, &conversation, err) &&
+              chat_render_conversation(chat, &conversation, out, err);
     conversation_free(&conversation);
     return ok;
 }

@@ -1,7 +1,7 @@
 /* A model's chat template, which turns a conversation into a prompt. Several threads may use it at once. */
 #pragma once
 
-#include "text/buffer.h"
+#include "text/chat/conversation.h"
 #include "text/tokenizer/tokenizer.h"
 
 typedef struct Chat Chat;
@@ -22,8 +22,17 @@ uint64_t chat_digest(const Chat *chat);
  * too. */
 bool chat_render(Chat *chat, Span request, ByteBuffer *out, Error *err);
 
+/* The same for a conversation that is read already. It changes the conversation's variables. */
+bool chat_render_conversation(Chat *chat, Conversation *conversation, ByteBuffer *out, Error *err);
+
 /* The ids of that text. The template writes any BOS, so none is added. As tokenizer_encode otherwise. */
 bool chat_encode(Chat *chat, Span request, TokenIds *out, Error *err);
+
+/* Whether the source of either template has these words. */
+bool chat_mentions(const Chat *chat, const char *words);
+
+/* Whether either template reads a variable that turns thinking off. */
+bool chat_has_thinking_switch(const Chat *chat);
 
 /* A static line for the log, on something that a template has left out of a prompt; NULL if there is no more.
  * Each kind is given once. */

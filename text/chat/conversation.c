@@ -1,8 +1,10 @@
 #include "text/chat/conversation.h"
 
+#include "common/file.h"
 #include "text/quote.h"
 #include "text/template/characters.h"
 #include "text/tokenizer/fields.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include <stdlib.h>
 
@@ -108,8 +110,9 @@ static bool read_messages(json_t *messages, Error *err) {
 /* ---- The request ---- */
 
 bool conversation_has_key(const char *key) {
-    static const char *const KEYS[] = {"messages", "tools", "add_generation_prompt", "continue_final_message",
-                                       "chat_template_kwargs"};
+    static const char *const KEYS[] = {
+        "messages",        "tools", "add_generation_prompt", "continue_final_message", "chat_template_kwargs",
+        "reasoning_effort"};
     for (size_t i = 0; i < COUNT_OF(KEYS); i++)
         if (strcmp(key, KEYS[i]) == 0)
             return true;
@@ -142,9 +145,18 @@ static bool read_extras(json_t *extras, json_t *variables, Error *err) {
     return true;
 }
 
+static bool read_effort(json_t *effort, Conversation *out, Error *err) {
+    if (effort && field_span(effort).size == 0)
+        return error_input(err, "\"reasoning_effort\" must be a word, such as \"none\", \"low\" or \"high\"");
+    out->effort = json_incref(effort);
+    out->skips_thoughts = span_is(field_span(effort), "none");
+    return true;
+}
+
 static bool read_request(json_t *request, Conversation *out, Error *err) {
     json_t *messages = json_member(request, "messages"), *tools = json_member(request, "tools");
     if (!check_keys(request, err) || !read_messages(messages, err) ||
+        !read_effort(json_member(request, "reasoning_effort"), out, err) ||
         !field_flag(request, "continue_final_message", &out->continues, err))
         return false;
     bool add_prompt = !out->continues;
@@ -166,6 +178,9 @@ static bool read_request(json_t *request, Conversation *out, Error *err) {
 }
 
 bool conversation_read(Span request, Conversation *out, Error *err) {
+    if (request.size > TOKENIZER_MAX_TEXT_BYTES)
+        return error_input(err, "the conversation is larger than the limit of %s. Send a shorter one",
+                           size_text(TOKENIZER_MAX_TEXT_BYTES).text);
     JsonRules rules = {.extras = JSON_HUGE_INTEGERS,
                        .most_values = CONVERSATION_MAX_VALUES,
                        .most_depth = CONVERSATION_MAX_NESTING};
@@ -182,6 +197,7 @@ bool conversation_read(Span request, Conversation *out, Error *err) {
 void conversation_free(Conversation *conversation) {
     json_decref(conversation->messages);
     json_decref(conversation->variables);
+    json_decref(conversation->effort);
 }
 
 /* ---- Continuing the last message ---- */

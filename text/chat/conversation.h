@@ -12,7 +12,10 @@ typedef struct {
     /* Each has a role, and no null. Its content is a string or a list of one or more text parts, and may be
      * absent beside calls. Any "tool_calls" is a list of one or more objects. */
     json_t *messages;
-    json_t *variables; /* an object. Its "messages" are to be set by conversation_set_messages */
+    json_t *variables;   /* an object. Its "messages" are to be set by conversation_set_messages */
+    json_t *effort;      /* its "reasoning_effort", or NULL */
+    bool skips_thoughts; /* that is "none" */
+    bool is_probe;       /* no user sent it, so what its template leaves out gets no warning */
     bool has_tools;
     bool continues; /* the prompt is to end inside the last message */
 } Conversation;

@@ -23,7 +23,7 @@ static json_t *take_string(ByteBuffer *text, bool ok) {
 
 /* ---- Content ---- */
 
-static bool append_content(ByteBuffer *text, const json_t *content, Error *err) {
+bool chat_form_append_content(ByteBuffer *text, const json_t *content, Error *err) {
     bool ok = buffer_append(text, field_span(content), err);
     for (size_t i = 0; ok && i < json_array_size(content); i++)
         ok = buffer_append(text, span_of(i ? "\n" : ""), err) &&
@@ -37,7 +37,8 @@ static bool rewrite_content(ContentForm form, json_t *message, Error *err) {
         return field_set(message, "content", json_pack("[{ss sO}]", "type", "text", "text", content), err);
     ByteBuffer text = {0};
     return form != CONTENT_JOINED || !json_is_array(content) ||
-           field_set(message, "content", take_string(&text, append_content(&text, content, err)), err);
+           field_set(message, "content", take_string(&text, chat_form_append_content(&text, content, err)),
+                     err);
 }
 
 size_t chat_form_count_instructions(const json_t *messages) {
@@ -53,7 +54,7 @@ static json_t *merge_contents(const json_t *messages, size_t count, Error *err) 
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++)
         ok = buffer_append(&text, span_of(i ? "\n\n" : ""), err) &&
-             append_content(&text, json_member(json_array_get(messages, i), "content"), err);
+             chat_form_append_content(&text, json_member(json_array_get(messages, i), "content"), err);
     return take_string(&text, ok);
 }
 

@@ -40,3 +40,6 @@ json_t *chat_form_apply(ChatForm form, const json_t *messages, bool *has_unparse
 
 /* The number of system and developer messages at the start. */
 size_t chat_form_count_instructions(const json_t *messages);
+
+/* Appends a message's content, with newlines between any parts. */
+bool chat_form_append_content(ByteBuffer *text, const json_t *content, Error *err);

@@ -1,0 +1,44 @@
+/* The tools that an answer may call, checked, with what the parser and the grammar need of each. */
+#pragma once
+
+#include "text/calls/calls.h"
+#include "json/json.h"
+
+/* The types that a value may have, as bits. */
+enum {
+    MAY_BE_STRING = 1,
+    MAY_BE_NUMBER = 2,
+    MAY_BE_BOOLEAN = 4,
+    MAY_BE_NULL = 8,
+    MAY_BE_ARRAY = 16,
+    MAY_BE_OBJECT = 32,
+    MAY_BE_ANYTHING = 63,
+};
+
+typedef struct {
+    Span name;
+    size_t index; /* among the request's tools */
+    bool is_strict;
+    json_t *schema; /* to which the grammar holds the arguments; NULL for any object */
+    json_t *types;  /* maps the arguments' keys to their bits; NULL unless asked for */
+} Tool;
+
+/* Starts as {0}, and ends with tools_free, after a failure too. */
+typedef struct {
+    Tool *tools; /* the longest name first */
+    size_t count;
+    size_t bytes; /* about the memory that it holds without the schemas */
+} ToolSet;
+
+/* The object with the name of a tool or of a call: its "function", or else itself. */
+json_t *tools_function(json_t *entry);
+
+/* Checks all of `list`, and takes those that the wishes allow. */
+bool tools_read(const json_t *list, const TurnWishes *wishes, bool needs_types, ToolSet *out, Error *err);
+
+void tools_drop_schema(Tool *tool);
+
+void tools_free(ToolSet *set);
+
+/* What the tool's schema says of the argument `key`. */
+unsigned tools_argument_types(const Tool *tool, Span key);
