@@ -15,7 +15,7 @@
 #include "kernels/batch.h"
 
 /* Of one sequence, over all the steps in flight. */
-enum { MAX_GUESSES = 64 };
+enum { MAX_GUESSES = 60 };
 
 /* Where a later request is likely to go on from. When room is short, they are lost in this order. */
 typedef enum {

@@ -31,9 +31,10 @@ static bool add_tokenizers_eos(Model *model, const Tokenizer *tokenizer, Error *
 }
 
 /* The coordinator would find a damaged tokenizer too, but it may not start until the weights have loaded. */
-bool identity_describe(const ModelPaths *paths, Model *model, TextFiles *files, Traits *out, Error *err) {
+Tokenizer *identity_describe(const ModelPaths *paths, Model *model, TextFiles *files, Traits *out,
+                             Error *err) {
     if (!text_files_read_adapted(paths->base.text, paths->adapter.text, files, err))
-        return false;
+        return NULL;
     Tokenizer *tokenizer = tokenizer_create(files, err);
     Chat *chat = tokenizer ? chat_create(tokenizer, files, err) : NULL;
     bool ok = chat && add_tokenizers_eos(model, tokenizer, err);
@@ -44,6 +45,9 @@ bool identity_describe(const ModelPaths *paths, Model *model, TextFiles *files, 
         traits_add_digest(out, "chat template", chat_digest(chat));
     }
     chat_free(chat);
+    if (ok)
+        return tokenizer;
     tokenizer_free(tokenizer);
-    return ok || error_context(err, "%s", model_paths_name(paths));
+    error_add_context(err, "%s", model_paths_name(paths));
+    return NULL;
 }

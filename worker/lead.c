@@ -31,13 +31,25 @@ static void report_event(void *link, const RequestEvent *event) {
     link_report_event(link, event);
 }
 
+static void submit(Leader *leader, LinkCommand *command) {
+    Request *request = &command->request;
+    Error err;
+    if (command->grammar.size > 0)
+        request->constraint = grammars_constrain(leader->worker->grammars, command->grammar, &err);
+    if (command->grammar.size == 0 || request->constraint)
+        scheduler_submit(leader->scheduler, request);
+    else
+        link_report_event(leader->worker->link,
+                          &(RequestEvent){.id = request->id, .kind = EVENT_FAILED, .error = &err});
+}
+
 static void take_commands(Leader *leader, int wait_ms) {
     for (int taken = 0; taken < COMMANDS_A_STEP && !leader->stopping; taken++) {
         LinkCommand command;
         link_receive(leader->worker->link, taken == 0 ? wait_ms : 0, &command);
         switch (command.kind) {
         case LINK_NOTHING: return;
-        case LINK_SUBMIT: scheduler_submit(leader->scheduler, &command.request); break;
+        case LINK_SUBMIT: submit(leader, &command); break;
         case LINK_CANCEL: scheduler_cancel(leader->scheduler, command.request.id); break;
         case LINK_CANCEL_ALL: scheduler_cancel_all(leader->scheduler); break;
         case LINK_FAILED:

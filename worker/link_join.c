@@ -53,6 +53,7 @@ static bool encode(const LinkReplica *replica, Wire__Rank **ranks, zmq_msg_t *fr
     description.device = (char *)replica->device;
     description.fingerprint = replica->fingerprint;
     description.limits = &limits;
+    description.has_steers = description.steers = true;
     description.tp = replica->tp;
     description.pp = replica->pp;
     description.n_ranks = (size_t)replica->rank_count;

@@ -274,7 +274,11 @@ static bool open_link(Worker *worker, Error *err) {
                            .pp = worker->plan.pp,
                            .ranks = ranks,
                            .rank_count = worker->world.size};
-    if (identity_describe(&worker->paths, &worker->model, &replica.files, &replica.traits, err)) {
+    Tokenizer *tokenizer =
+        identity_describe(&worker->paths, &worker->model, &replica.files, &replica.traits, err);
+    worker->grammars = tokenizer ? grammars_create(tokenizer, &worker->model, err) : NULL;
+    tokenizer_free(tokenizer);
+    if (worker->grammars) {
         replica.end_tokens = worker->model.eos;
         replica.end_token_count = worker->model.eos_count;
         worker->link = link_open(&worker->settings, &replica, err);
@@ -380,6 +384,7 @@ bool worker_start(Worker *worker, bool ok, Error *err) {
 }
 
 void worker_free(Worker *worker) {
+    grammars_free(worker->grammars);
     forward_free(worker->forward);
     if (worker->pipeline.world)
         pipeline_close(&worker->pipeline);

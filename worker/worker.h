@@ -6,6 +6,7 @@
 #include "common/settings/settings.h"
 #include "engine/budget.h"
 #include "engine/forward.h"
+#include "worker/grammars.h"
 #include "worker/link.h"
 #include "worker/pipeline.h"
 #include "worker/pulse.h"
@@ -39,7 +40,8 @@ typedef struct {
     uint64_t weights_digest; /* of the whole replica; rank 0 only */
     Pipeline pipeline;
     Forward *forward;
-    Link *link; /* rank 0 only */
+    Link *link;         /* rank 0 only */
+    Grammars *grammars; /* likewise */
 } Worker;
 
 /* Takes every rank from its `world` and rank 0's `settings` to a loaded shard. On failure all ranks have the
