@@ -22,15 +22,6 @@ static bool can_join(const Roster *roster, const Chunks *step, const Sequence *s
 
 /* ---- Decoding ---- */
 
-static int count_decoding(const Roster *roster) {
-    int decoding = 0;
-    const Sequence *sequence;
-    TAILQ_FOREACH(sequence, &roster->running, link) {
-        decoding += sequence_is_decoding(sequence);
-    }
-    return decoding;
-}
-
 /* Returns false if a sequence lacks pages and a later one must first come back from a step. */
 static bool add_decodes(Roster *roster, Chunks *step, int most_rows) {
     Sequence *sequence;
@@ -137,7 +128,7 @@ bool filling_fill(const Pace *pace, Roster *roster, Chunks *step) {
         sequence_advance_window(sequence);
     }
     /* Decoding requests are spread among the steps in flight. */
-    int decoding = count_decoding(roster), most_rows = roster->limits.max_batch_tokens;
+    int decoding = roster_count_decoding(roster), most_rows = roster->limits.max_batch_tokens;
     if (!add_decodes(roster, step, MIN(CEIL_DIV(decoding, pace->stages), most_rows)))
         return true;
     int decodes = step->count.rows, prompt_rows = rows_to_fill_pipeline(pace, roster);

@@ -65,6 +65,15 @@ Sequence *roster_find(const Roster *roster, uint64_t id) {
     return NULL;
 }
 
+int roster_count_decoding(const Roster *roster) {
+    int decoding = 0;
+    const Sequence *sequence;
+    TAILQ_FOREACH(sequence, &roster->running, link) {
+        decoding += sequence_is_decoding(sequence);
+    }
+    return decoding;
+}
+
 bool roster_is_more_urgent(const Sequence *sequence, const Sequence *other) {
     if (sequence->request.priority != other->request.priority)
         return sequence->request.priority < other->request.priority;

@@ -30,6 +30,8 @@ void roster_add(Roster *roster, Sequence *sequence);
 /* NULL if no such request waits or runs, or if it has ended. */
 Sequence *roster_find(const Roster *roster, uint64_t id);
 
+int roster_count_decoding(const Roster *roster);
+
 /* Ends a sequence. One that runs keeps its pages until its last step has returned, so call this again then.
  */
 void roster_end(Roster *roster, Sequence *sequence);

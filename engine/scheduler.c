@@ -20,23 +20,25 @@ struct Scheduler {
     Speculation speculation;
     Tally tally;
     Error fault;
-    int oldest, in_flight;
-    Flight flights[]; /* a ring, with a place for each stage */
+    int oldest, in_flight, places;
+    Flight flights[]; /* a ring */
 };
 
 Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages, EventSink sink,
                             const char *overflow_advice, Error *err) {
-    Scheduler *scheduler = calloc(1, sizeof *scheduler + (size_t)stages * sizeof(Flight));
+    int places = scheduler_most_in_flight(stages);
+    Scheduler *scheduler = calloc(1, sizeof *scheduler + (size_t)places * sizeof(Flight));
     bool ok = scheduler;
     if (ok) {
         *scheduler = (Scheduler){.model = model,
                                  .sink = sink,
                                  .overflow_advice = overflow_advice,
                                  .pace = {.stages = stages},
-                                 .speculation = {.costs = costs_initial()}};
+                                 .speculation = {.costs = costs_initial()},
+                                 .places = places};
         ok = roster_open(&scheduler->roster, limits, err);
     }
-    for (int i = 0; ok && i < stages; i++) {
+    for (int i = 0; ok && i < places; i++) {
         scheduler->flights[i].chunks.list = calloc((size_t)step_capacity(limits).sequences, sizeof(Chunk));
         ok = scheduler->flights[i].chunks.list;
     }
@@ -51,7 +53,7 @@ void scheduler_free(Scheduler *scheduler) {
     if (!scheduler)
         return;
     roster_close(&scheduler->roster);
-    for (int i = 0; i < scheduler->pace.stages; i++)
+    for (int i = 0; i < scheduler->places; i++)
         free(scheduler->flights[i].chunks.list);
     const Speculation *speculation = &scheduler->speculation;
     for (int i = 0; i < speculation->drafter_count; i++)
@@ -127,7 +129,7 @@ void scheduler_cancel_all(Scheduler *scheduler) {
 
 /* The oldest is at place 0. */
 static Flight *flight_at(Scheduler *scheduler, int place) {
-    return &scheduler->flights[(scheduler->oldest + place) % scheduler->pace.stages];
+    return &scheduler->flights[(scheduler->oldest + place) % scheduler->places];
 }
 
 static void add_guesses(Scheduler *scheduler, Flight *flight) {
@@ -143,7 +145,8 @@ static void add_guesses(Scheduler *scheduler, Flight *flight) {
 }
 
 bool scheduler_next(Scheduler *scheduler, Step *step) {
-    if (scheduler->in_flight == scheduler->pace.stages)
+    bool has_streams = roster_count_decoding(&scheduler->roster) > 0;
+    if (scheduler->in_flight >= (has_streams ? scheduler->pace.stages : scheduler->places))
         return false;
     Flight *flight = flight_at(scheduler, scheduler->in_flight);
     *flight = (Flight){.chunks.list = flight->chunks.list};
@@ -220,7 +223,7 @@ static void take_choice(Scheduler *scheduler, Sequence *sequence, const TokenLog
 
 void scheduler_finish(Scheduler *scheduler, const TokenLogprob *results) {
     const Chunks *chunks = &flight_at(scheduler, 0)->chunks;
-    scheduler->oldest = (scheduler->oldest + 1) % scheduler->pace.stages;
+    scheduler->oldest = (scheduler->oldest + 1) % scheduler->places;
     scheduler->in_flight--;
     for (const Chunk *chunk = chunks->list; chunk < chunks->list + chunks->count.sequences; chunk++) {
         Sequence *sequence = chunk->sequence;

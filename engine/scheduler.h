@@ -1,6 +1,6 @@
 /* Turns requests and free KV pages into steps, and their results into events. It never touches a tensor.
  *
- * Up to one step for each pipeline stage is in flight. engine/roster.h says who runs, engine/filling.h which
+ * engine/roster.h says who runs, engine/filling.h which
  * of their tokens a step takes, and engine/speculation.h which guesses follow those. */
 #pragma once
 
@@ -54,5 +54,11 @@ void scheduler_note_time(Scheduler *scheduler, double seconds);
 void scheduler_finish(Scheduler *scheduler, const TokenLogprob *results);
 
 int scheduler_steps_in_flight(const Scheduler *scheduler);
+
+/* One for each stage. While nothing decodes, one more may wait between stages, so that uneven steps leave
+ * none idle. */
+static inline int scheduler_most_in_flight(int stages) {
+    return stages + (stages > 1);
+}
 
 Tally scheduler_tally(const Scheduler *scheduler);

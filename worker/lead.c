@@ -20,7 +20,7 @@ typedef struct {
     TokenLogprob *results;
     Delivery *arrivals; /* unused where there is one stage */
     size_t results_a_step;
-    int oldest;
+    int oldest, places;
 
     double drain_end; /* 0 until a drain begins */
     bool stopping;
@@ -69,7 +69,7 @@ static TokenLogprob *results_at(const Leader *leader, int place) {
 static bool start_step(Leader *leader, Error *err) {
     Worker *worker = leader->worker;
     Pipeline *pipeline = &worker->pipeline;
-    int place = (leader->oldest + scheduler_steps_in_flight(leader->scheduler) - 1) % worker->plan.pp;
+    int place = (leader->oldest + scheduler_steps_in_flight(leader->scheduler) - 1) % leader->places;
     TokenLogprob *results = results_at(leader, place);
     if (worker->plan.pp > 1)
         leader->arrivals[place] = pipeline_expect_results(pipeline, results);
@@ -91,7 +91,7 @@ static bool finish_steps(Leader *leader, bool wait, Error *err) {
         if (worker->plan.pp > 1 && !wait && !delivery_has_ended(arrival))
             break;
         scheduler_finish(leader->scheduler, results_at(leader, leader->oldest));
-        leader->oldest = (leader->oldest + 1) % worker->plan.pp;
+        leader->oldest = (leader->oldest + 1) % leader->places;
     }
     return true;
 }
@@ -152,10 +152,12 @@ static bool set_up_scheduler(const Worker *worker, Scheduler *scheduler, Error *
 }
 
 bool worker_lead(Worker *worker, Error *err) {
-    size_t stages = (size_t)worker->plan.pp;
-    Leader leader = {.worker = worker, .results_a_step = (size_t)step_capacity(&worker->limits).results};
-    leader.results = calloc(stages * leader.results_a_step, sizeof *leader.results);
-    leader.arrivals = calloc(stages, sizeof *leader.arrivals);
+    size_t places = (size_t)scheduler_most_in_flight(worker->plan.pp);
+    Leader leader = {.worker = worker,
+                     .places = (int)places,
+                     .results_a_step = (size_t)step_capacity(&worker->limits).results};
+    leader.results = calloc(places * leader.results_a_step, sizeof *leader.results);
+    leader.arrivals = calloc(places, sizeof *leader.arrivals);
     leader.scheduler = scheduler_create(
         worker->placement.model, &worker->limits, worker->plan.pp, (EventSink){worker->link, report_event},
         advice_on_overflow(worker->placement.dtype, worker->gpu.backend), err);

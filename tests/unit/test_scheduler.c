@@ -255,7 +255,7 @@ static void a_request_that_overflows_leaves_no_snapshot(void **state) {
     toy_drain(toy);
     scheduler_submit(toy->scheduler, toy_request(toy, 0, 60, 1));
     while (toy_start_step(toy)) {
-        toy->results[toy->finished % MOST_STAGES][0].token = TOKEN_NOT_FINITE;
+        toy->results[toy->finished % MOST_FLIGHTS][0].token = TOKEN_NOT_FINITE;
         toy_finish_step(toy);
     }
     assert_int_equal(toy->clients[0].end, EVENT_FAILED);
@@ -300,7 +300,7 @@ static void every_stage_is_kept_busy(void **state) {
     for (int step = 0; step < 100; step++) {
         while (toy_start_step(toy))
             assert_true(step < 20 || toy->step->count.rows == 3);
-        assert_int_equal(scheduler_steps_in_flight(toy->scheduler), 4);
+        assert_int_equal(scheduler_steps_in_flight(toy->scheduler), step == 0 ? 5 : 4);
         toy_finish_step(toy);
     }
     scheduler_cancel_all(toy->scheduler);

@@ -55,7 +55,7 @@ static void an_overflow_after_a_wrong_guess_fails_nothing(void **state) {
     int spoiled = 0;
     while (toy_start_step(toy)) {
         Batch batch = step_batch(toy->step);
-        TokenLogprob *results = toy->results[toy->finished % MOST_STAGES];
+        TokenLogprob *results = toy->results[toy->finished % MOST_FLIGHTS];
         int row = 1;
         while (row < batch.count.outputs && results[row - 1].token == batch.tokens[row])
             row++;

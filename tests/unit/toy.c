@@ -265,7 +265,7 @@ bool toy_start_step(Toy *toy) {
                     token = output->forced < 0 ? liked : output->forced;
             while (output->mask.count && !mask_allows(batch.masks + output->mask.begin, token))
                 token = (token + 1) % VOCABULARY;
-            toy->results[toy->started % MOST_STAGES][output->result] = (TokenLogprob){token, (float)liked};
+            toy->results[toy->started % MOST_FLIGHTS][output->result] = (TokenLogprob){token, (float)liked};
         }
     }
     require(output == outputs_end);
@@ -279,7 +279,7 @@ bool toy_start_step(Toy *toy) {
 bool toy_finish_step(Toy *toy) {
     if (toy->finished == toy->started)
         return false;
-    scheduler_finish(toy->scheduler, toy->results[toy->finished++ % MOST_STAGES]);
+    scheduler_finish(toy->scheduler, toy->results[toy->finished++ % MOST_FLIGHTS]);
     return true;
 }
 

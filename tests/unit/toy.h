@@ -13,6 +13,7 @@ enum {
     CONTEXT = 96,
     REQUESTS = 24,
     MOST_STAGES = 4,
+    MOST_FLIGHTS = MOST_STAGES + 1,
     MOST_PAGES = 200,
     MOST_SLOTS = 40,
     MOST_ROWS = 256
@@ -37,7 +38,7 @@ typedef struct {
     uint64_t window_cache[MOST_PAGES][PAGE_TOKENS];
     uint64_t states[MOST_SLOTS];
     bool touched[MOST_SLOTS];
-    TokenLogprob results[MOST_STAGES][MOST_ROWS * 3];
+    TokenLogprob results[MOST_FLIGHTS][MOST_ROWS * 3];
     int started, finished, rows_computed;
     double seconds_a_step, seconds_a_row; /* what the scheduler is told that a step took */
 } Toy;
