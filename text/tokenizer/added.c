@@ -8,7 +8,7 @@
 typedef struct {
     const Vocabulary *vocabulary;
     const Normalizer *normalizer;
-    Matcher *matcher;
+    Scanner *scanner;
     ByteBuffer scratch[2];
     int32_t next_id;
 } Loader;
@@ -40,7 +40,7 @@ static bool load_token(Loader *loader, AddedToken *token, const json_t *json, Er
         !field_flag(json, "single_word", &token->single_word, err))
         return false;
     if (token->normalized && !json_is_true(json_member(json, "spelled")) &&
-        !normalizer_apply(loader->normalizer, loader->matcher, text, loader->scratch, &text, err))
+        !normalizer_apply(loader->normalizer, loader->scanner, text, loader->scratch, &text, err))
         return false;
     if (text.size == 0)
         return error_input(err, "the normalizer leaves nothing of it. Set its \"normalized\" to false");
@@ -81,16 +81,16 @@ bool added_load(AddedTokens *added, const json_t *list, const Vocabulary *vocabu
         return error_no_memory(err);
     Loader loader = {.vocabulary = vocabulary,
                      .normalizer = normalizer,
-                     .matcher = matcher_create(err),
+                     .scanner = scanner_create(err),
                      .next_id = vocabulary->count};
-    bool ok = loader.matcher != NULL;
+    bool ok = loader.scanner != NULL;
     for (size_t i = 0; ok && i < count; i++) {
         const json_t *json = json_array_get(list, i);
         ok = load_token(&loader, &added->tokens[added->count++], json, err) ||
              error_context(err, "the added token %s",
                            span_quote(field_span(json_member(json, "content"))).text);
     }
-    matcher_free(loader.matcher);
+    scanner_free(loader.scanner);
     free(loader.scratch[0].data);
     free(loader.scratch[1].data);
     if (ok)

@@ -86,23 +86,23 @@ static bool replace_matches(Scan scan, Span with, size_t limit, ByteBuffer *out,
     return true;
 }
 
-static bool apply_step(const NormalizerStep *step, Matcher *matcher, Span text, size_t limit, ByteBuffer *out,
+static bool apply_step(const NormalizerStep *step, Scanner *scanner, Span text, size_t limit, ByteBuffer *out,
                        Error *err) {
     Span insert = {step->insert, step->insert_size};
     if (step->kind == NORMALIZE_REPLACE)
-        return replace_matches(scan_start(step->pattern, matcher, text), insert, limit, out, err);
+        return replace_matches(scan_start(step->pattern, scanner, text), insert, limit, out, err);
     bool ok = step->kind == NORMALIZE_FORM ? unicode_normalize(text, step->form, out, err)
                                            : buffer_append(out, insert, err) && buffer_append(out, text, err);
     return ok && check_growth(out, limit, err);
 }
 
-bool normalizer_apply(const Normalizer *normalizer, Matcher *matcher, Span text, ByteBuffer scratch[2],
+bool normalizer_apply(const Normalizer *normalizer, Scanner *scanner, Span text, ByteBuffer scratch[2],
                       Span *out, Error *err) {
     size_t limit = MAX_GROWTH * text.size + NORMALIZER_MAX_INSERT_BYTES;
     for (size_t i = 0; i < normalizer->count && text.size > 0; i++) {
         ByteBuffer *next = &scratch[i % 2];
         next->size = 0;
-        if (!apply_step(&normalizer->steps[i], matcher, text, limit, next, err))
+        if (!apply_step(&normalizer->steps[i], scanner, text, limit, next, err))
             return false;
         text = buffer_span(next);
     }

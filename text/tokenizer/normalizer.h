@@ -31,5 +31,5 @@ uint64_t normalizer_digest(uint64_t digest, const Normalizer *normalizer);
 bool normalizer_inserts_only(const Normalizer *normalizer, Span space);
 
 /* `out` lies in `text`, which is valid UTF-8, or in one of the two `scratch` buffers. */
-bool normalizer_apply(const Normalizer *normalizer, Matcher *matcher, Span text, ByteBuffer scratch[2],
+bool normalizer_apply(const Normalizer *normalizer, Scanner *scanner, Span text, ByteBuffer scratch[2],
                       Span *out, Error *err);

@@ -20,7 +20,7 @@ struct Pattern {
     uint64_t digest;
 };
 
-struct Matcher {
+struct Scanner {
     pcre2_match_data *data;
     pcre2_match_context *context;
     size_t work_left;
@@ -104,51 +104,51 @@ bool pattern_may_match_nothing(const Pattern *pattern) {
 }
 
 static int charge_work(pcre2_callout_block *block, void *context) {
-    Matcher *matcher = context;
+    Scanner *scanner = context;
     size_t now = block->current_position;
-    size_t work = 1 + MAX(now, matcher->position) - MIN(now, matcher->position);
-    if (work > matcher->work_left)
+    size_t work = 1 + MAX(now, scanner->position) - MIN(now, scanner->position);
+    if (work > scanner->work_left)
         return PCRE2_ERROR_CALLOUT;
-    matcher->work_left -= work;
-    matcher->position = now;
+    scanner->work_left -= work;
+    scanner->position = now;
     return 0;
 }
 
-Matcher *matcher_create(Error *err) {
-    Matcher *matcher = calloc(1, sizeof *matcher);
-    if (matcher) {
-        matcher->data = pcre2_match_data_create(1, NULL);
-        matcher->context = pcre2_match_context_create(NULL);
+Scanner *scanner_create(Error *err) {
+    Scanner *scanner = calloc(1, sizeof *scanner);
+    if (scanner) {
+        scanner->data = pcre2_match_data_create(1, NULL);
+        scanner->context = pcre2_match_context_create(NULL);
     }
-    if (!matcher || !matcher->data || !matcher->context) {
-        matcher_free(matcher);
+    if (!scanner || !scanner->data || !scanner->context) {
+        scanner_free(scanner);
         error_no_memory(err);
         return NULL;
     }
-    matcher->work_left = 64 * KIB;
-    pcre2_set_callout(matcher->context, charge_work, matcher);
-    pcre2_set_match_limit(matcher->context, UINT32_MAX);
-    pcre2_set_heap_limit(matcher->context, MAX_HEAP_KIB);
-    return matcher;
+    scanner->work_left = 64 * KIB;
+    pcre2_set_callout(scanner->context, charge_work, scanner);
+    pcre2_set_match_limit(scanner->context, UINT32_MAX);
+    pcre2_set_heap_limit(scanner->context, MAX_HEAP_KIB);
+    return scanner;
 }
 
-void matcher_free(Matcher *matcher) {
-    if (!matcher)
+void scanner_free(Scanner *scanner) {
+    if (!scanner)
         return;
-    pcre2_match_data_free(matcher->data);
-    pcre2_match_context_free(matcher->context);
-    free(matcher);
+    pcre2_match_data_free(scanner->data);
+    pcre2_match_context_free(scanner->context);
+    free(scanner);
 }
 
-Scan scan_start(const Pattern *pattern, Matcher *matcher, Span text) {
-    matcher->work_left += WORK_PER_BYTE * text.size;
-    return (Scan){.pattern = pattern, .matcher = matcher, .text = text};
+Scan scan_start(const Pattern *pattern, Scanner *scanner, Span text) {
+    scanner->work_left += WORK_PER_BYTE * text.size;
+    return (Scan){.pattern = pattern, .scanner = scanner, .text = text};
 }
 
 static int search_with(const Scan *scan, size_t from, uint32_t options) {
-    scan->matcher->position = from;
+    scan->scanner->position = from;
     return pcre2_match(scan->pattern->code, (PCRE2_SPTR)scan->text.data, scan->text.size, from,
-                       options | PCRE2_NO_UTF_CHECK, scan->matcher->data, scan->matcher->context);
+                       options | PCRE2_NO_UTF_CHECK, scan->scanner->data, scan->scanner->context);
 }
 
 /* A long repeat of a group overflows the compiled code's small stack. The interpreter uses the heap. */
@@ -159,7 +159,7 @@ static int search(const Scan *scan, size_t from) {
 
 bool scan_next(Scan *scan, ScanStep *out, Error *err) {
     Span text = scan->text;
-    const size_t *bounds = pcre2_get_ovector_pointer(scan->matcher->data);
+    const size_t *bounds = pcre2_get_ovector_pointer(scan->scanner->data);
     int status = search(scan, scan->at);
     /* An empty match does not count where the last match ended. */
     if (status >= 0 && scan->after_match && bounds[1] == scan->at)

@@ -6,7 +6,7 @@
 typedef struct Pattern Pattern;
 
 /* One thread's working memory for matching. */
-typedef struct Matcher Matcher;
+typedef struct Scanner Scanner;
 
 /* `regex` is in Oniguruma's syntax. */
 Pattern *pattern_from_regex(Span regex, Error *err);
@@ -24,15 +24,15 @@ uint64_t pattern_digest(uint64_t digest, const Pattern *pattern);
 
 bool pattern_may_match_nothing(const Pattern *pattern);
 
-Matcher *matcher_create(Error *err);
+Scanner *scanner_create(Error *err);
 
 /* Accepts NULL. */
-void matcher_free(Matcher *matcher);
+void scanner_free(Scanner *scanner);
 
-/* A walk through valid UTF-8. Several may share a matcher, one inside another. */
+/* A walk through valid UTF-8. Several may share a scanner, one inside another. */
 typedef struct {
     const Pattern *pattern;
-    Matcher *matcher;
+    Scanner *scanner;
     Span text;
     size_t at;
     bool after_match; /* a match ends at `at` */
@@ -44,6 +44,6 @@ typedef struct {
     bool found; /* false once the text is used up */
 } ScanStep;
 
-Scan scan_start(const Pattern *pattern, Matcher *matcher, Span text);
+Scan scan_start(const Pattern *pattern, Scanner *scanner, Span text);
 
 bool scan_next(Scan *scan, ScanStep *out, Error *err);

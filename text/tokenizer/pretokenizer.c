@@ -202,7 +202,7 @@ static bool run_step(WordSplitter *splitter, size_t level, Span text, bool first
         return pass_on(&cut, err);
 
     cut.part.size = 0;
-    Scan scan = scan_start(step->pattern, splitter->matcher, text);
+    Scan scan = scan_start(step->pattern, splitter->scanner, text);
     for (ScanStep next = {.found = true}; next.found;)
         if (!scan_next(&scan, &next, err) ||
             (next.gap.size > 0 && !take_stretch(&cut, next.gap, false, err)) ||

@@ -42,7 +42,7 @@ uint64_t pretokenizer_digest(uint64_t digest, const Pretokenizer *pretokenizer);
 /* One thread's use of a pre-tokenizer. The caller sets the first four members and zeroes the rest. */
 typedef struct {
     const Pretokenizer *pretokenizer;
-    Matcher *matcher;
+    Scanner *scanner;
     bool (*take_word)(void *context, Span word, Error *err);
     void *context;
     ByteBuffer spaced[MAX_STEPS], spelled[MAX_STEPS];

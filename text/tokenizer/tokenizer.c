@@ -134,7 +134,7 @@ static bool encode_normalized(Encoding *encoding, Span text, bool first, Error *
 static bool encode_raw(Encoding *encoding, Span text, bool first, Error *err) {
     const Tokenizer *tokenizer = encoding->tokenizer;
     AddedScan scan = {.set = tokenizer->added.normalized};
-    return normalizer_apply(&tokenizer->normalizer, encoding->splitter.matcher, text, encoding->normalized,
+    return normalizer_apply(&tokenizer->normalizer, encoding->splitter.scanner, text, encoding->normalized,
                             &scan.text, err) &&
            encode_around(encoding, scan, first, encode_normalized, err);
 }
@@ -166,13 +166,13 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size,
     Span input = {size > 0 ? text : "", size};
     if (!check_text(tokenizer, input, err))
         return false;
-    Matcher *matcher = matcher_create(err);
-    if (!matcher)
+    Scanner *scanner = scanner_create(err);
+    if (!scanner)
         return false;
     Encoding encoding = {
         .tokenizer = tokenizer,
         .splitter = {.pretokenizer = &tokenizer->pretokenizer,
-                     .matcher = matcher,
+                     .scanner = scanner,
                      .take_word = encode_word,
                      .context = &encoding},
     };
@@ -185,7 +185,7 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size,
     free(encoding.normalized[1].data);
     bpe_scratch_free(&encoding.bpe);
     word_splitter_free(&encoding.splitter);
-    matcher_free(matcher);
+    scanner_free(scanner);
     return ok;
 }
 
