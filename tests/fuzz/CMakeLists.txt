@@ -59,3 +59,4 @@ llm_fuzz_target(tokenizer LINK llm_text SEEDS tests/fixtures/tokenizers/*/tokeni
 llm_fuzz_target(prompt LINK llm_text SEEDS tests/fixtures/chat/request*.json MAX_LENGTH 1024 RUNS 3000)
 target_compile_definitions(fuzz_prompt PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 llm_fuzz_target(properties LINK llm_common SEEDS tests/fixtures/serving.properties MAX_LENGTH 1024 RUNS 2000)
+llm_fuzz_target(grammar LINK llm_grammar SEEDS tests/fixtures/grammars/* MAX_LENGTH 512 RUNS 1500)

@@ -5,6 +5,7 @@ llm_library(llm_grammar
           description.c
           edges.c
           grammar.c
+          guess.c
           matcher.c
           prune.c
           regex.c

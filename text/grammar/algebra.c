@@ -10,6 +10,8 @@ Term algebra_concat(Terms *terms, Term first, Term second) {
         return first;
     if (second == TERM_NOTHING || first == TERM_EMPTY)
         return second;
+    if (second == TERM_ANYTHING && node_of(terms, first)->nullable)
+        return TERM_ANYTHING;
     return store_intern(terms, NODE_CONCAT, first, second, 0);
 }
 

@@ -1,6 +1,7 @@
 #include "text/grammar/matcher.h"
 
 #include "text/grammar/compiled.h"
+#include "text/grammar/guess.h"
 #include "text/grammar/trie_nodes.h"
 
 #include <stdlib.h>
@@ -8,16 +9,21 @@
 /* A mask that took fewer trie nodes is made again about as fast as it is copied. */
 enum { HISTORY = MATCHER_MAX_REWIND + 1, WORTH_KEEPING = 200 };
 
+typedef struct {
+    Term state; /* what must still be written */
+    Spacing spacing;
+} Progress;
+
 struct Matcher {
     Grammar *grammar;
     const TokenTrie *trie;
     Matcher *next, **link; /* in the grammar's list, and the pointer there that leads here */
     size_t taken;
-    Term states[HISTORY]; /* a ring: what must still be written after each of the last tokens */
+    Progress history[HISTORY]; /* a ring, with an entry after each of the last tokens */
 };
 
-static Term state_of(const Matcher *matcher) {
-    return matcher->states[matcher->taken % HISTORY];
+static Progress *progress_of(Matcher *matcher) {
+    return &matcher->history[matcher->taken % HISTORY];
 }
 
 Matcher *matcher_create(Grammar *grammar, const TokenTrie *trie, Error *err) {
@@ -26,7 +32,8 @@ Matcher *matcher_create(Grammar *grammar, const TokenTrie *trie, Error *err) {
         error_no_memory(err);
         return NULL;
     }
-    *matcher = (Matcher){grammar, trie, grammar->matchers, &grammar->matchers, 0, {grammar->start}};
+    *matcher = (Matcher){
+        grammar, trie, grammar->matchers, &grammar->matchers, 0, {{grammar->start, SPACING_AT_START}}};
     if (matcher->next)
         matcher->next->link = &matcher->next;
     grammar->matchers = matcher;
@@ -53,7 +60,7 @@ static void collect(Grammar *grammar) {
         return;
     for (Matcher *matcher = grammar->matchers; matcher; matcher = matcher->next)
         for (size_t i = 0; i < HISTORY; i++)
-            *root++ = &matcher->states[i];
+            *root++ = &matcher->history[i].state;
     store_collect(grammar->terms, roots, count);
     free(roots);
     grammar_forget_masks(grammar);
@@ -90,7 +97,7 @@ bool matcher_mask(Matcher *matcher, uint32_t *mask, Error *err) {
     Grammar *grammar = matcher->grammar;
     Terms *terms = begin_step(grammar);
     size_t size = grammar->mask_words * sizeof *mask;
-    Term state = state_of(matcher);
+    Term state = progress_of(matcher)->state;
     KeptMask *kept = place_for(grammar, state);
     if (kept->state == state) {
         kept->last_use = ++grammar->mask_uses;
@@ -111,13 +118,17 @@ bool matcher_mask(Matcher *matcher, uint32_t *mask, Error *err) {
 
 bool matcher_advance(Matcher *matcher, int32_t token, bool *allowed, Error *err) {
     Terms *terms = begin_step(matcher->grammar);
-    Term next = walk_token(terms, matcher->trie, state_of(matcher), token);
+    Progress next = *progress_of(matcher);
+    next.state = walk_token(terms, matcher->trie, next.state, token);
     *allowed = false;
     if (!terms_ok(terms, err))
         return false;
-    *allowed = next != TERM_NOTHING;
-    if (*allowed)
-        matcher->states[++matcher->taken % HISTORY] = next;
+    *allowed = next.state != TERM_NOTHING;
+    if (*allowed) {
+        spacing_take(&next.spacing, matcher->trie->tokens[token].bytes);
+        matcher->taken++;
+        *progress_of(matcher) = next;
+    }
     return true;
 }
 
@@ -127,5 +138,6 @@ void matcher_rewind(Matcher *matcher, int count) {
 
 int matcher_forced(Matcher *matcher, int32_t *tokens, int most) {
     Terms *terms = begin_step(matcher->grammar);
-    return walk_forced(terms, matcher->trie, state_of(matcher), tokens, most);
+    const Progress *progress = progress_of(matcher);
+    return guess_tokens(terms, matcher->trie, progress->state, progress->spacing, tokens, most);
 }

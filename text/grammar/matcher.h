@@ -30,6 +30,6 @@ bool matcher_advance(Matcher *matcher, int32_t token, bool *allowed, Error *err)
  * held. */
 void matcher_rewind(Matcher *matcher, int count);
 
-/* Guesses up to `most` tokens that spell the text which must come next, and returns their number. It does not
- * take them. */
+/* Guesses up to `most` allowed tokens that spell the text which must come next, and returns their number.
+ * Optional white space is guessed to be as earlier in the answer. It does not take the tokens. */
 int matcher_forced(Matcher *matcher, int32_t *tokens, int most);

@@ -15,7 +15,6 @@ typedef struct {
 typedef struct {
     Terms *terms;
     const PatternNode *nodes;
-    Term any_text;
     bool looks_ahead; /* anywhere in the pattern */
 } Resolver;
 
@@ -40,7 +39,7 @@ static Sequel resolve_plain(const Resolver *resolver, Term term, Sequel after) {
 
 static Sequel resolve_ahead(const Resolver *resolver, const PatternNode *node, Sequel after) {
     Term (*filter)(Terms *, Term, Term) = node->kind == PATTERN_AHEAD ? term_both : term_except;
-    Sequel seen = resolve(resolver, node->last_child, (Sequel){resolver->any_text, resolver->any_text});
+    Sequel seen = resolve(resolver, node->last_child, (Sequel){TERM_ANYTHING, TERM_ANYTHING});
     return (Sequel){filter(resolver->terms, after.at_start, seen.at_start),
                     filter(resolver->terms, after.later, seen.later)};
 }
@@ -97,9 +96,10 @@ bool regex_compile(Terms *terms, Span pattern, RegexMode mode, Spelling spelling
     uint32_t root;
     bool ok = regex_read(terms, pattern, spelling, &tree, &root, err);
     if (ok) {
-        Term any_text = term_repeat(terms, spell_any_character(terms, spelling), 0, TERM_NO_LIMIT);
-        Term margin = mode == REGEX_SEARCH ? any_text : TERM_EMPTY;
-        Resolver resolver = {terms, tree.at, any_text, tree.at[root].looks_ahead};
+        Term margin = TERM_EMPTY;
+        if (mode == REGEX_SEARCH)
+            margin = term_repeat(terms, spell_any_character(terms, spelling), 0, TERM_NO_LIMIT);
+        Resolver resolver = {terms, tree.at, tree.at[root].looks_ahead};
         *out = resolve_plain(&resolver, margin, resolve(&resolver, root, (Sequel){margin, margin})).at_start;
     }
     free(tree.at);

@@ -25,6 +25,3 @@ size_t walk_mask(TrieWalker *walker, Terms *terms, const TokenTrie *trie, Term s
 
 /* The state after `token`, or TERM_NOTHING if the mask would not have it. */
 Term walk_token(Terms *terms, const TokenTrie *trie, Term state, int32_t token);
-
-/* See matcher_forced. */
-int walk_forced(Terms *terms, const TokenTrie *trie, Term state, int32_t *tokens, int most);
