@@ -28,6 +28,8 @@ llm_program(llm-cluster
           plan.c
           progress.c
           prompt.c
+          prompt_line.c
+          prompt_options.c
           quantize.c
           reshard.c
           run.c

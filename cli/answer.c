@@ -39,8 +39,26 @@ bool answer_open(PrintedAnswer *answer, const LlmRequest *request, bool ids_as_t
     return answer->text_stream || error_no_memory(err);
 }
 
+static bool start_field(ByteBuffer *calls, const char *text, Error *err) {
+    return buffer_append(calls, (Span){"", 1}, err) && buffer_append(calls, span_of(text), err);
+}
+
+static bool add_piece(PrintedAnswer *answer, const LlmPiece *piece, Error *err) {
+    switch (piece->kind) {
+    case LLM_PIECE_THOUGHT:
+        return buffer_append(&answer->thoughts, (Span){piece->text, piece->text_size}, err);
+    case LLM_PIECE_CALL:
+        return start_field(&answer->calls, piece->id, err) && start_field(&answer->calls, piece->text, err) &&
+               start_field(&answer->calls, "", err);
+    case LLM_PIECE_ARGUMENTS: return buffer_append(&answer->calls, span_of(piece->text), err);
+    default: return true;
+    }
+}
+
 void answer_add(PrintedAnswer *answer, const LlmEvent *event) {
     fwrite(event->text, 1, event->text_size, answer->text_stream);
+    for (int i = 0; i < event->piece_count && answer->failure.kind == ERROR_NONE; i++)
+        add_piece(answer, &event->pieces[i], &answer->failure);
     switch (event->kind) {
     case LLM_EVENT_PROMPT_TOKEN: tokens_add(&answer->prompt, event); break;
     case LLM_EVENT_TOKEN:
@@ -73,6 +91,19 @@ bool answer_print_text(PrintedAnswer *answer, Error *err) {
     return output_flush(err);
 }
 
+/* In the form that a conversation takes back. */
+static json_t *describe_calls(const ByteBuffer *calls) {
+    json_t *list = json_array();
+    for (const char *at = calls->data; at < calls->data + calls->size;) {
+        const char *fields[3];
+        for (size_t i = 0; i < COUNT_OF(fields); at += 1 + strlen(fields[i++]))
+            fields[i] = at < calls->data + calls->size ? at + 1 : "";
+        output_append(&list, json_pack("{s:s, s:s, s:{s:s, s:s}}", "id", fields[0], "type", "function",
+                                       "function", "name", fields[1], "arguments", fields[2]));
+    }
+    return list;
+}
+
 static json_t *describe_success(const PrintedAnswer *answer) {
     json_t *line =
         json_pack("{s:s%, s:O, s:O, s:i, s:s}", "text", answer->text.data, answer->text.size, "token_ids",
@@ -80,6 +111,12 @@ static json_t *describe_success(const PrintedAnswer *answer) {
                   answer->done.prompt_tokens, "finish_reason", llm_finish_name(answer->done.finish));
     if (answer->is_sampled || answer->done.sampled) /* as a string, since most JSON readers would round it */
         output_set(&line, "seed", json_sprintf("%" PRIu64, answer->done.seed));
+    if (answer->thoughts.size > 0)
+        output_set(&line, "reasoning", json_stringn(answer->thoughts.data, answer->thoughts.size));
+    if (answer->calls.size > 0)
+        output_set(&line, "tool_calls", describe_calls(&answer->calls));
+    if (answer->done.is_cut_short)
+        output_set(&line, "cut_short", json_true());
     if (answer->wants_top)
         output_set(&line, "top_logprobs", json_incref(answer->output.top));
     if (answer->wants_prompt)
@@ -103,6 +140,8 @@ void answer_free(PrintedAnswer *answer) {
     if (answer->text_stream)
         fclose(answer->text_stream);
     free(answer->text.data);
+    free(answer->thoughts.data);
+    free(answer->calls.data);
     tokens_free(&answer->prompt);
     tokens_free(&answer->output);
     *answer = (PrintedAnswer){0};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/llmclient.h"
+#include "text/buffer.h"
 #include "json/json.h"
 
 typedef struct {
@@ -20,6 +21,8 @@ typedef struct {
     size_t printed; /* bytes of `text` */
     bool ids_as_text, wants_top, wants_prompt, is_sampled;
     ScoredTokens prompt, output;
+    ByteBuffer thoughts;
+    ByteBuffer calls; /* the id, the name and the arguments of each, with a NUL before each of those */
     LlmEvent done;
 } PrintedAnswer;
 

@@ -15,7 +15,8 @@ enum { WINDOW = 1024 }; /* requests that are sent but not yet printed */
 
 typedef struct {
     const Settings *settings;
-    const PromptOptions *flags;
+    PromptOptions flags;
+    char *schema;
     SessionOpener *open_session;
     CliSession session;
     Lines lines;
@@ -32,7 +33,7 @@ static bool submit(BatchRun *batch, LlmRequest *request, PrintedAnswer *answer, 
     CliSession *session = &batch->session;
     if (!session->client && !batch->open_session(session, batch->settings, err))
         return false;
-    if (!answer_open(answer, request, !batch->flags->json && !session->replica->has_tokenizer, err))
+    if (!answer_open(answer, request, !batch->flags.json && !session->replica->has_tokenizer, err))
         return false;
     request->user = answer;
     answer->ended = !session_submit(session, request, &answer->failure);
@@ -40,7 +41,7 @@ static bool submit(BatchRun *batch, LlmRequest *request, PrintedAnswer *answer, 
 }
 
 static bool send_next(BatchRun *batch, Error *err) {
-    const PromptOptions *flags = batch->flags;
+    const PromptOptions *flags = &batch->flags;
     const char *line = flags->input ? lines_next(&batch->lines) : NULL;
     batch->all_sent = !line;
     if (flags->input && !line)
@@ -75,7 +76,7 @@ static void report_failure(BatchRun *batch, const PrintedAnswer *answer) {
     report_repeats(batch);
     batch->last_failure = answer->failure;
     if (answer->line > 0)
-        log_line("%s line %d: %s", input_name(batch->flags->input), answer->line, answer->failure.message);
+        log_line("%s line %d: %s", input_name(batch->flags.input), answer->line, answer->failure.message);
     else
         log_failure(&answer->failure);
     if (batch->outcome != ERROR_RUNTIME)
@@ -86,11 +87,11 @@ static void report_failure(BatchRun *batch, const PrintedAnswer *answer) {
 static bool print_ready(BatchRun *batch, Error *err) {
     for (; batch->printed < batch->sent; batch->printed++) {
         PrintedAnswer *answer = &batch->answers[batch->printed % WINDOW];
-        if (!batch->flags->json && !answer_print_text(answer, err))
+        if (!batch->flags.json && !answer_print_text(answer, err))
             return false;
         if (!answer->ended)
             break;
-        if (batch->flags->json && !answer_print_json(answer, err))
+        if (batch->flags.json && !answer_print_json(answer, err))
             return false;
         if (answer->failure.kind != ERROR_NONE)
             report_failure(batch, answer);
@@ -124,6 +125,7 @@ static void batch_free(BatchRun *batch) {
     session_close(&batch->session);
     for (size_t i = batch->printed; i < batch->sent; i++)
         answer_free(&batch->answers[i % WINDOW]);
+    free(batch->schema);
     free(batch);
 }
 
@@ -135,13 +137,13 @@ bool batch_run(const Settings *settings, const PromptOptions *flags, SessionOpen
     if (!batch)
         return error_no_memory(err);
     batch->settings = settings;
-    batch->flags = flags;
+    batch->flags = *flags;
     batch->open_session = open_session;
 
     Bytes input = {0};
     bool ok = !flags->input || (input_read(flags->input, MAX_INPUT_BYTES, &input, err) &&
                                 lines_start(input, input_name(flags->input), &batch->lines, err));
-    ok = ok && answer_all(batch, err);
+    ok = ok && prompt_read_schema(&batch->flags, &batch->schema, err) && answer_all(batch, err);
     batch_free(batch);
     free(input.data);
     return ok;

@@ -133,8 +133,11 @@ static bool converse(Dialogue *dialogue, Error *err) {
 }
 
 static bool chat(const Settings *settings, const void *options, Error *err) {
-    Dialogue dialogue = {.flags = options, .at_terminal = isatty(STDIN_FILENO), .messages = json_array()};
-    bool ok = prompt_check_sampling(options, err) && start_afresh(&dialogue, err) &&
+    PromptOptions flags = *(const PromptOptions *)options;
+    char *schema = NULL;
+    Dialogue dialogue = {.flags = &flags, .at_terminal = isatty(STDIN_FILENO), .messages = json_array()};
+    bool ok = prompt_check_sampling(&flags, err) && prompt_read_schema(&flags, &schema, err) &&
+              start_afresh(&dialogue, err) &&
               (settings->model[0] ? session_start(&dialogue.session, settings, CLUSTER_PRIVATE, err)
                                   : session_connect(&dialogue.session, settings, err));
     if (ok && dialogue.at_terminal && !settings->quiet)
@@ -142,6 +145,7 @@ static bool chat(const Settings *settings, const void *options, Error *err) {
     ok = ok && converse(&dialogue, err);
     session_close(&dialogue.session);
     json_decref(dialogue.messages);
+    free(schema);
     return ok;
 }
 
@@ -154,7 +158,7 @@ const Command CHAT_COMMAND = {
              "Holds a conversation with a running cluster, or with a private one if MODEL is given. Each\n"
              "line of stdin is a message; end a line with \\ to go on in the next. /clear starts afresh.",
          .example = "llm-cluster chat /models/SmolLM2-135M-Instruct -n 2 --system \"Answer briefly.\"",
-         .settings = SETTINGS_OF_LAUNCH | SETTING_BIT(SETTING_SAMPLING_DEFAULTS),
+         .settings = SETTINGS_OF_LAUNCH | SETTINGS_OF_ANSWERS,
          .without_model = SETTINGS_OF_CLIENT,
          .options = PROMPT_OPTIONS + CHAT_FIRST_OPTION,
          .option_count = CHAT_OPTION_COUNT},

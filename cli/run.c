@@ -15,7 +15,7 @@ const Command RUN_COMMAND = {
     .usage = {.name = "llm-cluster run",
               .summary = "Starts a private cluster, answers the prompts and stops it.",
               .example = "llm-cluster run /models/bloom -n 4 --prompt \"Once upon a time\" --max-tokens 50",
-              .settings = SETTINGS_OF_LAUNCH | SETTING_BIT(SETTING_SAMPLING_DEFAULTS),
+              .settings = SETTINGS_OF_LAUNCH | SETTINGS_OF_ANSWERS,
               .options = PROMPT_OPTIONS,
               .option_count = PROMPT_OPTION_COUNT},
     .options_size = sizeof(PromptOptions),

@@ -1,4 +1,4 @@
-add_library(llmclient SHARED client.c event.c request.c session.c status.c)
+add_library(llmclient SHARED client.c event.c request.c session.c status.c wishes.c)
 target_link_libraries(llmclient PRIVATE llm_proto)
 target_include_directories(llmclient INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 target_link_options(llmclient PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

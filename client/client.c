@@ -84,13 +84,18 @@ static bool complete_request(const LlmRequest *given, LlmRequest *out, Error *er
     return true;
 }
 
+static bool send_request(LlmClient *client, const LlmRequest *request, Error *err) {
+    Submission submission;
+    bool ok = translate_request(request, client->last_id + 1, &submission, err) &&
+              session_submit(&client->session, &submission.submit, request->user, err);
+    submission_free(&submission);
+    return ok;
+}
+
 uint64_t llm_submit(LlmClient *client, const LlmRequest *request, LlmError *error) {
     Error err;
-    Submission submission;
     LlmRequest whole;
-    if (!complete_request(request, &whole, &err) ||
-        !translate_request(&whole, client->last_id + 1, &submission, &err) ||
-        !session_submit(&client->session, &submission.submit, whole.user, &err)) {
+    if (!complete_request(request, &whole, &err) || !send_request(client, &whole, &err)) {
         translate_error(&err, error);
         return 0;
     }

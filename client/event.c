@@ -34,6 +34,9 @@ static void store_done(const Wire__Done *done, LlmEvent *event) {
     event->seed = done->seed;
     event->cached_tokens = done->cached_tokens;
     event->sampled = done->sampled;
+    event->calls = done->calls;
+    event->thought_tokens = done->thought_tokens;
+    event->is_cut_short = done->is_cut_short;
 }
 
 static void store_failure(const News *news, EventStore *out) {
@@ -60,6 +63,8 @@ void translate_event(const News *news, EventStore *out) {
         out->event.text = (const char *)event->text.data;
         out->event.text_size = event->text.len;
     }
+    out->event.pieces = news->pieces;
+    out->event.piece_count = news->pieces ? (int)event->n_pieces : 0;
     switch (event->kind_case) {
     case WIRE__EVENT__KIND_PROMPT_TOKEN: store_token(LLM_EVENT_PROMPT_TOKEN, event->prompt_token, out); break;
     case WIRE__EVENT__KIND_TOKEN: store_token(LLM_EVENT_TOKEN, event->token, out); break;

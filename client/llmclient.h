@@ -69,8 +69,23 @@ enum {
     LLM_LEFT_OUT_TYPICAL_P = 16,
     LLM_LEFT_OUT_REPETITION_PENALTY = 32,
     LLM_LEFT_OUT_MAX_TOKENS = 64,
-    LLM_LEFT_OUT_ALL = 127,
+    LLM_LEFT_OUT_MIN_P = 128,
+    LLM_LEFT_OUT_ALL = 255,
 };
+
+/* Added to a token's logit. This layout never changes. */
+typedef struct {
+    int32_t id;
+    float amount; /* from -100 to 100 */
+} LlmBias;
+
+/* Whether the model may call the "tools" of a request's `messages`. */
+typedef enum {
+    LLM_TOOLS_UNREAD, /* it writes what it likes, and any call stays in the text */
+    LLM_TOOLS_NONE,
+    LLM_TOOLS_AUTO,
+    LLM_TOOLS_REQUIRED,
+} LlmToolChoice;
 
 typedef struct {
     size_t size;
@@ -85,7 +100,7 @@ typedef struct {
     int max_tokens; /* 0 only scores the prompt */
     int timeout_ms; /* the request fails if it has not ended by then, queueing included. 0: no limit */
 
-    /* Applied in this order: penalties, temperature, top-k, top-p, typical-p. */
+    /* Applied in this order: penalties, biases, a constraint, temperature, top-k, top-p, min-p, typical-p. */
     float repetition_penalty; /* 1: off. Counts the prompt and the output */
     float frequency_penalty;  /* 0: off. This and the next count the output alone */
     float presence_penalty;
@@ -116,6 +131,27 @@ typedef struct {
     /* A sum of LLM_LEFT_OUT_*. Where the coordinator has `--sampling-defaults model` and the model has a
      * value of its own for one of these options, that value replaces the one above. */
     unsigned left_out;
+
+    /* A constraint is at most one of these three. An answer that ends by itself then matches it. */
+    const char *json_schema; /* as JSON text; "{}" is any JSON */
+    const char *regex;       /* of the whole answer */
+    const char *const *choices;
+    size_t choice_count;
+
+    const LlmBias *biases; /* in any order, and 1,024 at most */
+    size_t bias_count;
+    float min_p;            /* 0: off */
+    int min_tokens;         /* neither the model nor a stop ends the answer before so many */
+    const char *cache_salt; /* cached prefixes are shared only among requests with the same one */
+    int priority;           /* a lower number goes first */
+
+    /* These need `messages`. Thoughts and calls leave the text and come as an event's `pieces`, where there
+     * is `separate_thoughts`, a tool choice or a constraint. */
+    LlmToolChoice tool_choice;
+    const char *const *allowed_tools; /* the names of those that may be called; none stands for all */
+    size_t allowed_tool_count;
+    bool single_call; /* at most one */
+    bool separate_thoughts;
 } LlmRequest;
 
 #define LLM_REQUEST_INIT                                                                                    \
@@ -158,6 +194,21 @@ typedef struct {
     float logprob;
 } LlmToken;
 
+typedef enum {
+    LLM_PIECE_TEXT,
+    LLM_PIECE_THOUGHT,
+    LLM_PIECE_CALL,      /* a call begins. `text` is the tool's whole name */
+    LLM_PIECE_ARGUMENTS, /* more of the newest call's. Those of a finished call join to a JSON object */
+} LlmPieceKind;
+
+/* This layout never changes. */
+typedef struct {
+    LlmPieceKind kind;
+    const char *text; /* whole UTF-8 characters followed by a NUL */
+    size_t text_size;
+    const char *id; /* a call's, to send back with its result; otherwise empty */
+} LlmPiece;
+
 typedef struct {
     size_t size;
     LlmEventKind kind;
@@ -184,6 +235,15 @@ typedef struct {
 
     int cached_tokens; /* LLM_EVENT_DONE: those of the prompt that came from the prefix cache */
     bool sampled;      /* LLM_EVENT_DONE: the temperature was above 0, so the seed had a part in the answer */
+
+    /* What is new, in order, where the answer may hold thoughts or calls and the request has them apart.
+     * `text` repeats the pieces of kind LLM_PIECE_TEXT, and is all that there is where `piece_count` is 0. */
+    const LlmPiece *pieces;
+    int piece_count;
+
+    /* LLM_EVENT_DONE of such a request */
+    int calls, thought_tokens;
+    bool is_cut_short; /* inside the last call, which must not be run */
 } LlmEvent;
 
 /* The next event of any request, valid until the next llm_next or llm_close. Returns NULL if nothing is in

@@ -4,7 +4,8 @@
 
 _Static_assert(LLM_LEFT_OUT_TEMPERATURE == (WIRE__LEFT_OUT__DO_SAMPLE | WIRE__LEFT_OUT__TEMPERATURE) &&
                    (int)LLM_LEFT_OUT_TOP_K == WIRE__LEFT_OUT__TOP_K &&
-                   (int)LLM_LEFT_OUT_MAX_TOKENS == WIRE__LEFT_OUT__MAX_TOKENS,
+                   (int)LLM_LEFT_OUT_MAX_TOKENS == WIRE__LEFT_OUT__MAX_TOKENS &&
+                   (int)LLM_LEFT_OUT_MIN_P == WIRE__LEFT_OUT__MIN_P,
                "same values");
 
 static Wire__Options translate_options(const LlmRequest *request) {
@@ -25,6 +26,12 @@ static Wire__Options translate_options(const LlmRequest *request) {
     options.prompt_logprobs = request->prompt_logprobs;
     options.ignore_eos = request->ignore_eos;
     options.has_no_cache = options.no_cache = request->no_cache;
+    options.has_min_p = request->min_p != 0;
+    options.min_p = request->min_p;
+    options.has_min_tokens = request->min_tokens != 0;
+    options.min_tokens = request->min_tokens;
+    options.has_priority = request->priority != 0;
+    options.priority = request->priority;
     return options;
 }
 
@@ -60,6 +67,8 @@ static bool translate_stops(const LlmRequest *request, Submission *out, Error *e
 }
 
 bool translate_request(const LlmRequest *request, uint64_t id, Submission *out, Error *err) {
+    wire__wishes__init(&out->wishes);
+    wire__biases__init(&out->biases);
     if (request->timeout_ms < 0)
         return error_input(err, "timeout_ms is %d; it must be 0 (no limit) or more", request->timeout_ms);
     Wire__Submit *submit = &out->submit;
@@ -73,6 +82,6 @@ bool translate_request(const LlmRequest *request, uint64_t id, Submission *out, 
     submit->has_keep_special_tokens = submit->keep_special_tokens = request->keep_special_tokens;
     submit->has_left_out = true;
     submit->left_out = request->left_out;
-    return translate_prompt(request, submit, err) && wire_check_sizes(submit, err) &&
-           translate_stops(request, out, err);
+    return translate_prompt(request, submit, err) && translate_wishes(request, out, err) &&
+           wire_check_sizes(submit, err) && translate_stops(request, out, err);
 }

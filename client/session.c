@@ -18,6 +18,7 @@ void news_free(News *news) {
     if (!news)
         return;
     wire_free(news->message);
+    free(news->pieces);
     free(news->failure);
     free(news);
 }
@@ -78,6 +79,48 @@ static bool terminate_text(ProtobufCBinaryData *text, Error *err) {
     return true;
 }
 
+static const char *text_of(ProtobufCBinaryData text) {
+    return text.len ? (const char *)text.data : "";
+}
+
+/* `*out` stays NULL where there are none, and on failure. */
+static bool list_pieces(const Wire__Event *event, LlmPiece **out, Error *err) {
+    _Static_assert((int)LLM_PIECE_THOUGHT == WIRE__PIECE__KIND__THOUGHT &&
+                       (int)LLM_PIECE_ARGUMENTS == WIRE__PIECE__KIND__ARGUMENTS,
+                   "same values");
+    for (size_t i = 0; i < event->n_pieces; i++)
+        if (!terminate_text(&event->pieces[i]->text, err) || !terminate_text(&event->pieces[i]->id, err))
+            return false;
+    if (event->n_pieces > 0 && !(*out = calloc(event->n_pieces, sizeof **out)))
+        return error_no_memory(err);
+    for (size_t i = 0; i < event->n_pieces; i++) {
+        const Wire__Piece *piece = event->pieces[i];
+        (*out)[i] =
+            (LlmPiece){(LlmPieceKind)piece->kind, text_of(piece->text), piece->text.len, text_of(piece->id)};
+    }
+    return true;
+}
+
+/* A request with wishes follows a hello, so this comes before any of its answer. */
+static void take_heartbeat(Session *session, const Wire__Message *message) {
+    session->takes_wishes = message->takes_wishes;
+    if (session->takes_wishes)
+        return;
+    for (News *request = TAILQ_FIRST(&session->awaited), *next; request; request = next) {
+        next = TAILQ_NEXT(request, link);
+        if (!request->has_wishes)
+            continue;
+        Error cause;
+        error_set(
+            &cause, ERROR_INPUT,
+            "the coordinator at %s is too old for constraints, tools, thoughts, biases, min_p, min_tokens, "
+            "cache_salt and priority; leave those out, or upgrade it",
+            session->endpoint.url);
+        session_cancel(session, request->id);
+        fail_request(session, request, &cause);
+    }
+}
+
 /* Each take_ function sets `*message` to NULL if it keeps it, and sets `loss` if it fails. */
 static bool take_event(Session *session, Wire__Message **message) {
     Wire__Event *event = (*message)->event;
@@ -87,18 +130,22 @@ static bool take_event(Session *session, Wire__Message **message) {
     News *news = id_map_find(&session->requests, event->id);
     if (!news)
         return true;
-    if (!terminate_text(&event->text, &session->loss))
+    LlmPiece *pieces = NULL;
+    if (!terminate_text(&event->text, &session->loss) || !list_pieces(event, &pieces, &session->loss))
         return false;
     if (convert_event_is_last(event))
         end_request(session, news);
     else {
         const News *request = news;
         news = malloc(sizeof *news);
-        if (!news)
+        if (!news) {
+            free(pieces);
             return error_no_memory(&session->loss);
+        }
         *news = (News){.id = request->id, .user = request->user};
         TAILQ_INSERT_TAIL(&session->arrived, news, link);
     }
+    news->pieces = pieces;
     news->message = *message;
     *message = NULL;
     return true;
@@ -106,7 +153,7 @@ static bool take_event(Session *session, Wire__Message **message) {
 
 static bool take_message(Session *session, Wire__Message **message) {
     switch ((*message)->body_case) {
-    case WIRE__MESSAGE__BODY_HEARTBEAT: return true;
+    case WIRE__MESSAGE__BODY_HEARTBEAT: take_heartbeat(session, *message); return true;
     case WIRE__MESSAGE__BODY_EVENT: return take_event(session, message);
     case WIRE__MESSAGE__BODY_STATUS:
         if (session->question && (*message)->status->id == session->question) {
@@ -206,16 +253,29 @@ News *session_next(Session *session, double deadline) {
 
 /* ---- Sending ---- */
 
-static bool send_message(Session *session, const Wire__Message *message, Error *err) {
+static bool open_connection(Session *session, Error *err) {
     catch_up(session);
     if (!is_open(session)) {
         if (!connection_open(&session->connection, &session->endpoint, &session->keys, err))
             return false;
-        session->answered = false;
+        session->answered = session->takes_wishes = false;
         session->silence = 0;
         session->last_read = clock_seconds();
     }
-    return wire_send(session->connection.socket, message, err);
+    return true;
+}
+
+static bool send_message(Session *session, const Wire__Message *message, Error *err) {
+    return open_connection(session, err) && wire_send(session->connection.socket, message, err);
+}
+
+static bool send_submit(Session *session, Wire__Submit *submit, bool has_wishes, Error *err) {
+    if (!open_connection(session, err))
+        return false;
+    void *socket = session->connection.socket;
+    bool must_ask = has_wishes && !session->takes_wishes;
+    return (!must_ask || wire_send(socket, WIRE_EMPTY(HELLO, hello), err)) &&
+           wire_send(socket, WIRE_MESSAGE(SUBMIT, submit, submit), err);
 }
 
 /* One step of waiting for an answer that has not come. */
@@ -240,9 +300,12 @@ bool session_submit(Session *session, Wire__Submit *submit, void *user, Error *e
     if (!request)
         return error_no_memory(err);
     *request = (News){.id = submit->id, .user = user, .deadline = INFINITY};
+    const Wire__Options *options = submit->options;
+    request->has_wishes =
+        submit->wishes || options->has_min_p || options->has_min_tokens || options->has_priority;
     if (submit->timeout_ms)
         request->deadline = clock_seconds() + submit->timeout_ms / 1000.0 + TIMEOUT_GRACE_SECONDS;
-    if (!send_message(session, WIRE_MESSAGE(SUBMIT, submit, submit), err) ||
+    if (!send_submit(session, submit, request->has_wishes, err) ||
         !id_map_add(&session->requests, request, err)) {
         free(request);
         return false;

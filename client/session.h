@@ -13,6 +13,8 @@ typedef struct News {
     uint64_t id;
     void *user;
     double deadline;        /* INFINITY if there is none */
+    bool has_wishes;        /* which an older coordinator would pass over */
+    LlmPiece *pieces;       /* of the message's event, if it has any */
     Wire__Message *message; /* a sound Event, with a NUL after any text; or NULL, and: */
     ErrorKind failure_kind;
     char *failure; /* NULL if memory ran out */
@@ -26,10 +28,11 @@ typedef struct {
     LlmOptions options; /* its pointers are stale */
     Credentials keys;
     Connection connection;
-    bool answered;    /* on this connection */
-    double silence;   /* seconds for which an answer has been owed and nothing has come */
-    double last_read; /* when `silence` was last brought up to date */
-    Error loss;       /* why the last connection ended */
+    bool answered;     /* on this connection */
+    bool takes_wishes; /* the coordinator has said so, on this connection */
+    double silence;    /* seconds for which an answer has been owed and nothing has come */
+    double last_read;  /* when `silence` was last brought up to date */
+    Error loss;        /* why the last connection ended */
 
     IdMap requests; /* of News, those in `awaited` */
     NewsList awaited, arrived;

@@ -4,15 +4,22 @@
 #include "client/session.h"
 #include "common/tensor/sampling.h"
 
-/* A Submit and what it points to, apart from the caller's prompt and stop strings. */
+/* A Submit and what it points to, apart from the caller's own texts and ids. */
 typedef struct {
     Wire__Submit submit;
     Wire__Options options;
     ProtobufCBinaryData stops[WIRE_MAX_STOPS];
+    Wire__Wishes wishes;
+    Wire__Biases biases;
 } Submission;
 
-/* Checks only what must be right for the request to be sent. The coordinator checks the rest. */
+/* Checks only what must be right for the request to be sent. The coordinator checks the rest. Call
+ * submission_free, after a failure too. */
 bool translate_request(const LlmRequest *request, uint64_t id, Submission *out, Error *err);
+void submission_free(Submission *submission);
+
+/* A part of translate_request. */
+bool translate_wishes(const LlmRequest *request, Submission *out, Error *err);
 
 /* An event and what it points to. */
 typedef struct {
@@ -21,7 +28,7 @@ typedef struct {
     LlmError error;
 } EventStore;
 
-/* The event's text stays in `news`. */
+/* The event's text and pieces stay in `news`. */
 void translate_event(const News *news, EventStore *out);
 
 /* `out` may be NULL. */

@@ -1,4 +1,5 @@
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET GLOBAL libmicrohttpd>=0.9.71)
+pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET GLOBAL libsodium) # which ZeroMQ loads anyway
 
 llm_library(llm_coordinator
   SOURCES clients.c
@@ -22,6 +23,7 @@ llm_library(llm_coordinator
           http/linger.c
           http/openai/answer.c
           http/openai/query.c
+          http/openai/wishes.c
           http/port.c
           http/problem.c
           http/query.c
@@ -45,11 +47,14 @@ llm_library(llm_coordinator
           metrics.c
           metrics_page.c
           model.c
+          pieces.c
           prefixes.c
           router.c
           server.c
           shares.c
           stops.c
-  LINK llm_json llm_proto llm_text PkgConfig::MICROHTTPD)
+          vetting.c
+          wishes.c
+  LINK llm_calls llm_grammar llm_json llm_proto llm_text PkgConfig::MICROHTTPD PkgConfig::SODIUM)
 llm_program(llm-coordinator SOURCES main.c LINK llm_coordinator)
 install(TARGETS llm-coordinator)

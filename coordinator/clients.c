@@ -127,7 +127,7 @@ static bool beat(Clients *clients, Client *client) {
     }
     if (!id_map_any(&client->tickets))
         return false;
-    send_message(client, WIRE_EMPTY(HEARTBEAT, heartbeat));
+    send_message(client, WIRE_CLIENT_HEARTBEAT);
     return client->health != SEND_GONE;
 }
 

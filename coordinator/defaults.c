@@ -18,6 +18,7 @@ static const struct {
     [DEFAULT_TEMPERATURE] = {"temperature", 0, 1e6, false},
     [DEFAULT_TOP_K] = {"top_k", -1, INT_MAX, true},
     [DEFAULT_TOP_P] = {"top_p", 1e-30, 1, false},
+    [DEFAULT_MIN_P] = {"min_p", 0, 1, false},
     [DEFAULT_TYPICAL_P] = {"typical_p", 1e-30, 1, false},
     [DEFAULT_REPETITION_PENALTY] = {"repetition_penalty", 0.01, 100, false},
     [DEFAULT_MAX_NEW_TOKENS] = {"max_new_tokens", 1, INT_MAX, true},
@@ -27,11 +28,11 @@ static const struct {
 static const struct {
     const char *name;
     double off;
-} UNBUILT[] = {{"min_p", 0},           {"epsilon_cutoff", 0},        {"eta_cutoff", 0},
-               {"num_beams", 1},       {"penalty_alpha", 0},         {"min_length", 0},
-               {"min_new_tokens", 0},  {"no_repeat_ngram_size", 0},  {"bad_words_ids", 0},
-               {"suppress_tokens", 0}, {"begin_suppress_tokens", 0}, {"sequence_bias", 0},
-               {"stop_strings", 0},    {"presence_penalty", 0},      {"frequency_penalty", 0}};
+} UNBUILT[] = {{"epsilon_cutoff", 0},        {"eta_cutoff", 0},       {"num_beams", 1},
+               {"penalty_alpha", 0},         {"min_length", 0},       {"min_new_tokens", 0},
+               {"no_repeat_ngram_size", 0},  {"bad_words_ids", 0},    {"suppress_tokens", 0},
+               {"begin_suppress_tokens", 0}, {"sequence_bias", 0},    {"stop_strings", 0},
+               {"presence_penalty", 0},      {"frequency_penalty", 0}};
 
 static bool read_value(const json_t *config, DefaultId id, double *out, Error *err) {
     const json_t *value = json_member(config, KEYS[id].name);
@@ -126,6 +127,7 @@ void defaults_apply(const Defaults *defaults, uint32_t left_out, int room, Wire_
     options->top_k =
         (int32_t)fmax(choose(defaults, DEFAULT_TOP_K, left_out & WIRE__LEFT_OUT__TOP_K, options->top_k), 0);
     options->top_p = (float)choose(defaults, DEFAULT_TOP_P, left_out & WIRE__LEFT_OUT__TOP_P, options->top_p);
+    options->min_p = (float)choose(defaults, DEFAULT_MIN_P, left_out & WIRE__LEFT_OUT__MIN_P, options->min_p);
     options->typical_p =
         (float)choose(defaults, DEFAULT_TYPICAL_P, left_out & WIRE__LEFT_OUT__TYPICAL_P, options->typical_p);
     options->has_typical_p = true;

@@ -3,6 +3,7 @@
 #include "common/id_map.h"
 #include "common/log.h"
 #include "coordinator/lanes.h"
+#include "coordinator/vetting.h"
 
 #include <stdlib.h>
 
@@ -12,32 +13,66 @@ typedef struct {
     TextModel *model;
     Bytes text;
     PromptKind kind;
+    JobWishes *wishes;
+    Vetting *vetting;
 } Encoding;
 
 struct Encoder {
     IdMap results; /* of the encodings that are not cancelled */
     WorkLanes *lanes;
+    Vetting vetting;
 };
 
 static void discard(Task *task) {
     Encoding *encoding = (Encoding *)task;
+    turn_free(encoding->result.turn);
     model_release(encoding->model);
+    wishes_release(encoding->wishes);
     free(encoding->text.data);
     free(encoding->result.tokens.ids);
     free(encoding);
 }
 
+static bool needs_turn(const Dialect *dialect, const TurnWishes *wishes) {
+    return wishes->mode != CALLS_OFF || wishes->constraint.size > 0 ||
+           dialect_thoughts(dialect) != THOUGHTS_NONE;
+}
+
+static bool encode_messages(Encoding *encoding, Span text, Error *err) {
+    const Dialect *dialect = encoding->model->dialect;
+    Encoded *result = &encoding->result;
+    TurnWishes wishes = encoding->wishes ? wishes_for_turn(encoding->wishes, dialect, text)
+                                         : (TurnWishes){.conversation = text};
+    if (!dialect_encode(dialect, &wishes, &result->tokens, err))
+        return false;
+    if (!encoding->wishes || !needs_turn(dialect, &wishes))
+        return true;
+    result->turn = turn_create(dialect, &wishes, result->tokens, err);
+    result->has_bad_wishes = !result->turn;
+    return result->turn != NULL;
+}
+
+static bool encode_prompt(Encoding *encoding, Error *err) {
+    Span text = {encoding->text.data, encoding->text.size};
+    if (encoding->kind == PROMPT_MESSAGES)
+        return encode_messages(encoding, text, err);
+    return encoding->kind == PROMPT_IDS || tokenizer_encode(encoding->model->tokenizer, text.data, text.size,
+                                                            ENCODE_PROMPT, &encoding->result.tokens, err);
+}
+
+static bool check_grammar(Encoding *encoding, Error *err) {
+    Encoded *result = &encoding->result;
+    result->has_bad_wishes =
+        !vetting_check(encoding->vetting, wishes_grammar(encoding->wishes, result->turn), err);
+    return !result->has_bad_wishes;
+}
+
 static void encode(Task *task) {
     Encoding *encoding = (Encoding *)task;
-    const TextModel *model = encoding->model;
     Error err;
-    Span text = {encoding->text.data, encoding->text.size};
-    TokenIds *tokens = &encoding->result.tokens;
-    if (!(encoding->kind == PROMPT_MESSAGES
-              ? chat_encode(model->chat, text, tokens, &err)
-              : tokenizer_encode(model->tokenizer, text.data, text.size, ENCODE_PROMPT, tokens, &err)))
+    if (!encode_prompt(encoding, &err) || !check_grammar(encoding, &err))
         encoding->result.error = err;
-    for (const char *warning; (warning = chat_take_warning(model->chat));)
+    for (const char *warning; (warning = chat_take_warning(encoding->model->chat));)
         log_line("warning: %s. This is said only once", warning);
 }
 
@@ -67,18 +102,23 @@ int encoder_descriptor(const Encoder *encoder) {
     return lanes_descriptor(encoder->lanes);
 }
 
-bool encoder_add(Encoder *encoder, uint64_t id, TextModel *model, Bytes *text, PromptKind kind, Error *err) {
+bool encoder_add(Encoder *encoder, uint64_t id, TextModel *model, Bytes *text, PromptKind kind,
+                 JobWishes *wishes, Error *err) {
     Encoding *encoding = malloc(sizeof *encoding);
     if (!encoding)
         return error_no_memory(err);
-    *encoding =
-        (Encoding){.task = {.run = encode, .discard = discard}, .result.id = id, .text = *text, .kind = kind};
+    *encoding = (Encoding){.task = {.run = encode, .discard = discard},
+                           .result.id = id,
+                           .text = *text,
+                           .kind = kind,
+                           .vetting = &encoder->vetting};
     if (!id_map_add(&encoder->results, &encoding->result, err)) {
         free(encoding);
         return false;
     }
     encoding->model = model_retain(model);
-    lanes_add(encoder->lanes, &encoding->task, text->size);
+    encoding->wishes = wishes_retain(wishes);
+    lanes_add(encoder->lanes, &encoding->task, text->size + wishes_grammar(wishes, NULL).size);
     *text = (Bytes){0};
     return true;
 }
@@ -98,6 +138,7 @@ bool encoder_take(Encoder *encoder, Encoded *out) {
     id_map_remove(&encoder->results, encoding->result.id);
     *out = encoding->result;
     encoding->result.tokens = (TokenIds){0};
+    encoding->result.turn = NULL;
     discard(&encoding->task);
     return true;
 }

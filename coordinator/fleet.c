@@ -17,8 +17,9 @@ enum { REQUESTS_PER_SLOT = 2 };
 
 enum { MOST_LISTED_TRAITS = 256 };
 
-void fleet_init(Fleet *fleet, Listener *listener, float silence_timeout) {
-    *fleet = (Fleet){.listener = listener, .silence_timeout = silence_timeout};
+void fleet_init(Fleet *fleet, Listener *listener, const Settings *settings) {
+    *fleet = (Fleet){.listener = listener, .silence_timeout = settings->silence_timeout};
+    memcpy(fleet->tool_format, settings->tool_format, sizeof fleet->tool_format);
     TAILQ_INIT(&fleet->replicas);
 }
 
@@ -88,7 +89,7 @@ static bool accept_model(Fleet *fleet, const Wire__Join *join, Error *err) {
     }
     if (fleet->model)
         return true;
-    fleet->model = model_create(join, err);
+    fleet->model = model_create(join, fleet->tool_format, err);
     if (!fleet->model)
         return false;
     Error difference;
@@ -167,11 +168,25 @@ int64_t fleet_free_places(const Fleet *fleet) {
     return places;
 }
 
+/* The name of something in the job that the replica is too old to know of, or NULL. One of version 0.1 lists
+ * no traits. */
+static const char *find_unknown(const Replica *replica, const Job *job) {
+    const Wire__Options *options = &job->options;
+    if (replica->description->n_traits == 0 && options->temperature > 0 && options->typical_p != 1)
+        return "typical_p";
+    return replica->description->steers ? NULL : job_find_steering(job);
+}
+
+static bool can_run(const Replica *replica, const Job *job) {
+    return job_fits(job, replica->description->limits, NULL) && !find_unknown(replica, job);
+}
+
 static double cached_share(const Replica *replica, const Job *job) {
     if (job->options.no_cache || job->options.prompt_logprobs)
         return 0;
     size_t count = job_token_count(job);
-    return (double)prefixes_match(&replica->prefixes, job->prompt.ids, count) / (double)count;
+    return (double)prefixes_match(&replica->prefixes, job_cache_space(job), job->prompt.ids, count) /
+           (double)count;
 }
 
 /* Equals take turns, so that conversations spread over all the caches. */
@@ -184,7 +199,7 @@ Replica *fleet_choose(const Fleet *fleet, const Job *job, const Replica *except,
             continue;
         if (!job)
             return replica;
-        if (!job_fits(job, limits, NULL))
+        if (!can_run(replica, job))
             continue;
         bool has_slot = replica->running.count < limits->max_requests;
         double saving = has_slot ? CACHE_WORTH_REQUESTS * cached_share(replica, job) : 0;
@@ -203,7 +218,7 @@ Replica *fleet_choose(const Fleet *fleet, const Job *job, const Replica *except,
 Replica *fleet_choose_emptiest(const Fleet *fleet, const Job *job) {
     Replica *replica, *best = NULL;
     TAILQ_FOREACH(replica, &fleet->replicas, link) {
-        if (fleet_is_open(replica) && job_fits(job, replica->description->limits, NULL) &&
+        if (fleet_is_open(replica) && can_run(replica, job) &&
             (!best || replica->running.count < best->running.count))
             best = replica;
     }
@@ -224,12 +239,27 @@ bool fleet_admits(const Fleet *fleet, const Job *job, Error *err) {
     return err && error_runtime(err, "there is no replica");
 }
 
+bool fleet_check_age(const Fleet *fleet, const Job *job, Error *err) {
+    const Replica *replica;
+    TAILQ_FOREACH(replica, &fleet->replicas, link) {
+        if (can_run(replica, job))
+            return true;
+    }
+    TAILQ_FOREACH(replica, &fleet->replicas, link) {
+        const char *unknown = find_unknown(replica, job);
+        if (unknown)
+            return error_input(err, "%s is too old for %s; leave that out, or upgrade llm-worker",
+                               replica->name, unknown);
+    }
+    return true;
+}
+
 bool fleet_may_serve(const Fleet *fleet, const Job *job) {
     const Replica *replica;
     TAILQ_FOREACH(replica, &fleet->replicas, link) {
         if (replica->report.state != WIRE__STATE__DRAINING &&
             replica->stalled_beats * WIRE_BEAT_SECONDS < STALLED_LOADING_SECONDS &&
-            (!job->stream || job_fits(job, replica->description->limits, NULL)))
+            (!job->stream || can_run(replica, job)))
             return true;
     }
     return false;
@@ -246,18 +276,12 @@ bool fleet_send(Fleet *fleet, Replica *replica, const Wire__Message *message) {
 bool fleet_assign(Fleet *fleet, Replica *replica, Job *job) {
     const Wire__Limits *limits = replica->description->limits;
     Wire__Options options = job_options_for(job, limits);
-    Wire__Assign message = WIRE__ASSIGN__INIT;
-    message.id = job->id;
-    message.tokens = job->prompt.ids;
-    message.n_tokens = job_token_count(job);
-    message.prompt_count = (uint32_t)job->prompt.count;
+    Wire__Assign message = job_assignment(job);
     message.options = &options;
-    message.has_client = true;
-    message.client = job->sink.client;
     if (!fleet_send(fleet, replica, WIRE_MESSAGE(ASSIGN, assign, &message)))
         return false;
     if (!options.no_cache)
-        prefixes_add(&replica->prefixes, message.tokens, message.n_tokens);
+        prefixes_add(&replica->prefixes, job_cache_space(job), message.tokens, message.n_tokens);
     if (!job->first_context)
         job->first_context = limits->max_context;
     replica->last_turn = ++fleet->turns;

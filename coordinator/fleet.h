@@ -31,12 +31,13 @@ typedef struct {
     Wire__Description *departed; /* that last one's */
     uint64_t weights_digest;     /* of the last replica that loaded; 0 if none has said */
     float silence_timeout;
+    char tool_format[sizeof((Settings *)0)->tool_format];
     uint64_t last_id, turns;
     uint64_t draft_tokens, accepted_tokens; /* of all replicas, past and present, since each joined */
     Error last_failure;
 } Fleet;
 
-void fleet_init(Fleet *fleet, Listener *listener, float silence_timeout);
+void fleet_init(Fleet *fleet, Listener *listener, const Settings *settings);
 
 /* No replica may have jobs. */
 void fleet_close(Fleet *fleet);
@@ -66,8 +67,11 @@ int64_t fleet_free_places(const Fleet *fleet);
 /* Sends a job, with its output so far, and moves it to the replica's `running`. */
 bool fleet_assign(Fleet *fleet, Replica *replica, Job *job);
 
-/* Whether any replica has limits that admit a prepared job. `err` may be NULL. */
+/* Whether any replica has limits that admit a job whose prompt is ids. `err` may be NULL. */
 bool fleet_admits(const Fleet *fleet, const Job *job, Error *err);
+
+/* Whether one of those would also honour all that the job asks. */
+bool fleet_check_age(const Fleet *fleet, const Job *job, Error *err);
 
 /* Whether any replica is ready or is getting there, among those that admit the job if it is prepared. */
 bool fleet_may_serve(const Fleet *fleet, const Job *job);

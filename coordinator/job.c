@@ -1,6 +1,7 @@
 #include "coordinator/job.h"
 
 #include "common/clock.h"
+#include "common/random.h"
 #include "proto/convert.h"
 
 #include <errno.h>
@@ -64,16 +65,20 @@ static bool check_request(const Wire__Submit *submit, Error *err) {
     if (options->top_logprobs < 0 || options->top_logprobs > MAX_TOP_LOGPROBS)
         return error_input(err, "top_logprobs is %d; it must be from 0 to %d", options->top_logprobs,
                            MAX_TOP_LOGPROBS);
+    if (options->min_tokens < 0)
+        return error_input(err, "min_tokens is %d; it must be 0 or more", options->min_tokens);
+    if (options->max_tokens >= 0 && options->min_tokens > options->max_tokens)
+        return error_input(err, "min_tokens is %d, but max_tokens is only %d; raise that",
+                           options->min_tokens, options->max_tokens);
     Sampling sampling = convert_sampling(options);
     return sampling_check(&sampling, err) && wire_check_sizes(submit, err);
 }
 
-/* A copy followed by a NUL, and counted in the job's bytes. */
-static void *keep(Job *job, const void *data, size_t size) {
+/* A copy followed by a NUL. */
+static void *keep(const void *data, size_t size) {
     char *copy = calloc(size + 1, 1);
     if (copy && size)
         memcpy(copy, data, size);
-    job->bytes += size;
     return copy;
 }
 
@@ -81,9 +86,9 @@ static bool keep_prompt(Job *job, const Wire__Submit *submit) {
     job->is_chat = submit->has_messages;
     ProtobufCBinaryData text = job->is_chat ? submit->messages : submit->prompt;
     if (submit->has_prompt || job->is_chat)
-        job->text = (Bytes){keep(job, text.data, text.len), text.len};
+        job->text = (Bytes){keep(text.data, text.len), text.len};
     else
-        job->prompt = (TokenIds){keep(job, submit->prompt_ids, submit->n_prompt_ids * sizeof(int32_t)),
+        job->prompt = (TokenIds){keep(submit->prompt_ids, submit->n_prompt_ids * sizeof(int32_t)),
                                  submit->n_prompt_ids};
     return job->text.data || job->prompt.ids;
 }
@@ -99,9 +104,15 @@ Job *job_create(uint64_t id, const Wire__Submit *submit, const Job *sibling, Job
         error_no_memory(err);
         return NULL;
     }
+    if (submit->wishes &&
+        !(job->wishes = sibling ? wishes_retain(sibling->wishes) : wishes_create(submit, err))) {
+        job_free(job);
+        return NULL;
+    }
     job->id = id;
     job->sink = sink;
-    job->bytes += job->stops->bytes; /* in full, since it may outlive its siblings */
+    job->is_encoded = !job->text.data && wishes_grammar(job->wishes, NULL).size == 0;
+    job->bytes = job_count_bytes(job);
     job->keep_special = submit->keep_special_tokens;
     job->left_out = submit->left_out;
     job->arrived = clock_seconds();
@@ -121,11 +132,20 @@ void job_free(Job *job) {
         return;
     job_move(job, NULL);
     text_stream_free(job->stream);
+    pieces_free(job->pieces);
+    turn_free(job->turn);
+    wishes_release(job->wishes);
     model_release(job->model);
     stops_release(job->stops);
     free(job->prompt.ids);
     free(job->text.data);
     free(job);
+}
+
+/* What it shares counts in full, since it may outlive its siblings. */
+size_t job_count_bytes(const Job *job) {
+    return job->text.size + job->prompt.count * sizeof *job->prompt.ids + job->stops->bytes +
+           (job->wishes ? job->wishes->bytes : 0) + (job->turn ? turn_bytes(job->turn) : 0);
 }
 
 bool job_truncate(Job *job, Error *err) {
@@ -152,18 +172,32 @@ static bool check_ids(const char *owner, const int32_t *ids, size_t count, int v
     return true;
 }
 
+static bool prepare_wishes(Job *job, const Tokenizer *tokenizer, int vocabulary, Error *err) {
+    if (!wishes_check_biases(job->wishes, vocabulary, err))
+        return false;
+    if (job->wishes->turn.constraint.size > 0 && tokenizer_size(tokenizer) == 0)
+        return error_input(err,
+                           "a constraint needs a tokenizer, and the model has none. Leave it out, or add "
+                           "the model's tokenizer.json");
+    /* The prompt's length keeps ids apart where all the turns of a conversation have one seed. */
+    uint64_t id_key = random_key(job->options.seed, job->options.choice, (uint32_t)job->prompt.count);
+    return !job->turn || (job->pieces = pieces_create(job->turn, id_key, err));
+}
+
 bool job_prepare(Job *job, const Tokenizer *tokenizer, int vocabulary, Error *err) {
     const TokenIds *prompt = &job->prompt;
     if (prompt->count == 0)
         return error_input(err,
                            "the prompt is empty, and this model adds no token of its own; give some text");
     if (!check_ids("the prompt", prompt->ids, prompt->count, vocabulary, err) ||
-        !check_ids("stop_token_ids", job->stops->ids, job->stops->id_count, vocabulary, err))
+        !check_ids("stop_token_ids", job->stops->ids, job->stops->id_count, vocabulary, err) ||
+        (job->wishes && !prepare_wishes(job, tokenizer, vocabulary, err)))
         return false;
     StreamOptions options = {.prompt = prompt->ids,
                              .prompt_count = prompt->count,
                              .stops = job->stops->strings,
                              .stop_count = job->stops->string_count,
+                             .min_tokens = (size_t)job->options.min_tokens,
                              .keep_stop = job->keep_stop,
                              .keep_special = job->keep_special};
     job->stream = text_stream_create(tokenizer, &options, err);
@@ -202,7 +236,45 @@ bool job_fits(const Job *job, const Wire__Limits *limits, Error *err) {
     return true;
 }
 
-/* ---- Replaying ---- */
+/* ---- Going to a replica, at first or for a replay ---- */
+
+uint64_t job_cache_space(const Job *job) {
+    return job->wishes ? job->wishes->cache_space : 0;
+}
+
+const char *job_find_steering(const Job *job) {
+    if (job->options.min_tokens > 0)
+        return "min_tokens";
+    if (job->options.min_p > 0 && job->options.temperature > 0)
+        return "min_p";
+    if (!job->wishes)
+        return NULL;
+    if (wishes_grammar(job->wishes, job->turn).size > 0)
+        return job->wishes->turn.constraint.size > 0 ? "a constraint" : "tools";
+    if (job->wishes->biases.n_ids > 0)
+        return "logit_bias";
+    return job->wishes->cache_space ? "cache_salt" : NULL;
+}
+
+Wire__Assign job_assignment(const Job *job) {
+    Wire__Assign message = WIRE__ASSIGN__INIT;
+    message.id = job->id;
+    message.tokens = job->prompt.ids;
+    message.n_tokens = job_token_count(job);
+    message.prompt_count = (uint32_t)job->prompt.count;
+    Span grammar = wishes_grammar(job->wishes, job->turn);
+    message.has_grammar = grammar.size > 0;
+    message.grammar = (ProtobufCBinaryData){grammar.size, (uint8_t *)grammar.data};
+    if (job->wishes && job->wishes->biases.n_ids > 0)
+        message.biases = &job->wishes->biases;
+    message.stop_token_ids = job->stops->ids;
+    message.n_stop_token_ids = job->options.min_tokens > 0 ? job->stops->id_count : 0;
+    message.cache_space = job_cache_space(job);
+    message.has_cache_space = message.cache_space != 0;
+    message.has_client = true;
+    message.client = job->sink.client;
+    return message;
+}
 
 size_t job_token_count(const Job *job) {
     return job->prompt.count + (size_t)job->generated;
@@ -214,6 +286,10 @@ Wire__Options job_options_for(const Job *job, const Wire__Limits *limits) {
         options.max_tokens = job->first_context - (int)job->prompt.count;
     if (job->generated)
         options.prompt_logprobs = false;
+    if (options.max_tokens >= 0) /* which a default or the context may have lowered */
+        options.min_tokens = MIN(options.min_tokens, options.max_tokens);
+    options.has_min_p = options.min_p > 0;
+    options.has_min_tokens = options.min_tokens > 0;
     options.has_priority = options.priority != 0;
     return options;
 }
@@ -242,11 +318,16 @@ static bool keep_token(Job *job, int32_t id, Error *err) {
 
 /* ---- Answering ---- */
 
-static void deliver_with_text(const Job *job, Wire__Event event, Bytes text) {
+static bool deliver_with_text(const Job *job, Wire__Event event, Bytes text, Error *err) {
     event.has_cached_tokens = false;
+    event.n_pieces = 0;
     event.has_text = text.size > 0;
     event.text = (ProtobufCBinaryData){text.size, (uint8_t *)text.data};
+    bool is_output = event.kind_case != WIRE__EVENT__KIND_PROMPT_TOKEN;
+    if (job->pieces && is_output && !pieces_sort(job->pieces, &event, err))
+        return false;
     job->sink.deliver(job->sink.context, &event);
+    return true;
 }
 
 static bool is_end_token(const Job *job, int32_t id) {
@@ -256,7 +337,7 @@ static bool is_end_token(const Job *job, int32_t id) {
 static bool make_text(Job *job, int32_t id, TextPiece *piece, Error *err) {
     if (is_end_token(job, id))
         return text_stream_push_end(job->stream, id, piece, err);
-    bool is_stop = stops_have_id(job->stops, id);
+    bool is_stop = job->generated >= job->options.min_tokens && stops_have_id(job->stops, id);
     bool ok = (is_stop && !job->keep_stop) || text_stream_push(job->stream, id, piece, err);
     piece->stopped |= is_stop;
     return ok;
@@ -269,9 +350,8 @@ bool job_deliver_token(Job *job, const Wire__Event *event, bool *stopped, Error 
             return false;
     } else
         job->scored++;
-    deliver_with_text(job, *event, piece.text);
     *stopped = piece.stopped;
-    return true;
+    return deliver_with_text(job, *event, piece.text, err);
 }
 
 void job_deliver_done(Job *job, Wire__Finish finish) {
@@ -290,6 +370,10 @@ void job_deliver_done(Job *job, Wire__Finish finish) {
         if (is_end_token(job, last))
             done.finish = WIRE__FINISH__EOS_TOKEN;
     }
+    done.has_stop_index = rest.stopped && done.finish == WIRE__FINISH__STOP_SEQUENCE;
+    done.stop_index = (int32_t)rest.stop_index;
+    done.has_fills_context = done.fills_context =
+        done.finish == WIRE__FINISH__LENGTH && job->generated != job->options.max_tokens;
     done.has_sampled = true;
     done.sampled = job->options.temperature > 0;
     done.prompt_tokens = (int32_t)job->prompt.count;
@@ -300,7 +384,8 @@ void job_deliver_done(Job *job, Wire__Finish finish) {
     Wire__Event event = WIRE__EVENT__INIT;
     event.kind_case = WIRE__EVENT__KIND_DONE;
     event.done = &done;
-    deliver_with_text(job, event, rest.text);
+    if (!deliver_with_text(job, event, rest.text, &err))
+        job_deliver_failure(&job->sink, &err);
 }
 
 void job_deliver_failure(const JobSink *sink, const Error *cause) {

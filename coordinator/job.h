@@ -3,7 +3,9 @@
 #pragma once
 
 #include "coordinator/model.h"
+#include "coordinator/pieces.h"
 #include "coordinator/stops.h"
+#include "coordinator/wishes.h"
 #include "text/tokenizer/stream.h"
 
 #include <sys/queue.h>
@@ -32,13 +34,18 @@ typedef struct Job {
     size_t capacity;       /* of those ids, once there is output */
     uint32_t left_out;     /* as in its Submit, until the model's defaults are applied */
     Stops *stops;
+    JobWishes *wishes;  /* or NULL */
+    Turn *turn;         /* from the encoder; NULL where the answer is not sorted */
+    PieceMaker *pieces; /* with a turn, once the job is prepared */
+    bool is_encoded;    /* it has been to the encoder, or need not go */
     bool keep_special;
     bool keep_stop;  /* the text ends after a stop string or token. The submitter may set this and the next */
     size_t truncate; /* the most tokens of the prompt to keep; 0 keeps all */
     TextStream *stream;
-    TextModel *model; /* retained from when the job is first tokenized or checked */
-    uint64_t epoch;   /* the fleet's at that time */
-    bool overflows;   /* it is failing because its prompt and max_tokens fit no replica's limits */
+    TextModel *model;    /* retained from when the job is first tokenized or checked */
+    uint64_t epoch;      /* the fleet's at that time */
+    bool overflows;      /* it is failing because its prompt and max_tokens fit no replica's limits */
+    bool has_bad_wishes; /* it is failing because of its tools or its constraint */
     int generated;
     int scored; /* the position of the last prompt token whose score was delivered */
     int cached_tokens;
@@ -77,7 +84,7 @@ void job_move(Job *job, JobList *list);
 void job_move_to_front(Job *job, JobList *list);
 
 /* Copies the request, checks all that needs no model, and fixes a missing seed. `sibling` is NULL, or a job
- * with the same stop strings and tokens, which the two then share. */
+ * with the same stops and wishes, which the two then share. */
 Job *job_create(uint64_t id, const Wire__Submit *submit, const Job *sibling, JobSink sink, Error *err);
 void job_free(Job *job);
 
@@ -91,11 +98,22 @@ bool job_prepare(Job *job, const Tokenizer *tokenizer, int vocabulary, Error *er
 /* Whether a prepared job is within a replica's limits. `err` may be NULL. */
 bool job_fits(const Job *job, const Wire__Limits *limits, Error *err);
 
+/* What `bytes` should be by now. */
+size_t job_count_bytes(const Job *job);
+
+/* The name of something in it that only a replica which steers would honour, or NULL. */
+const char *job_find_steering(const Job *job);
+
+uint64_t job_cache_space(const Job *job);
+
 /* The prompt and the output so far. */
 size_t job_token_count(const Job *job);
 
 /* The options with which a replica that the job fits takes it up where it stands. */
 Wire__Options job_options_for(const Job *job, const Wire__Limits *limits);
+
+/* All of its Assign but the options. The result points into the job. */
+Wire__Assign job_assignment(const Job *job);
 
 /* Whether a replica's token is the one that is due. A replay may score the prompt again. */
 bool job_expects(const Job *job, const Wire__Event *event);

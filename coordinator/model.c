@@ -25,7 +25,7 @@ static bool keep_end_tokens(TextModel *model, const Wire__Join *join, Error *err
     return model->end_tokens || error_no_memory(err);
 }
 
-TextModel *model_create(const Wire__Join *join, Error *err) {
+TextModel *model_create(const Wire__Join *join, const char *tool_format, Error *err) {
     TextModel *model = malloc(sizeof *model);
     if (!model) {
         error_no_memory(err);
@@ -34,6 +34,9 @@ TextModel *model_create(const Wire__Join *join, Error *err) {
     *model = (TextModel){.references = 1};
     defaults_read(join, &model->defaults, &model->defaults_failure);
     if (keep_end_tokens(model, join, err) && read_files(model, join, err))
+        model->dialect =
+            dialect_create(model->tokenizer, model->chat, *tool_format ? tool_format : NULL, err);
+    if (model->dialect)
         return model;
     model_release(model);
     return NULL;
@@ -55,6 +58,7 @@ void model_release(TextModel *model) {
     if (!model || --model->references > 0)
         return;
     free(model->end_tokens);
+    dialect_free(model->dialect);
     chat_free(model->chat);
     tokenizer_free(model->tokenizer);
     free(model);

@@ -3,11 +3,12 @@
 #pragma once
 
 #include "coordinator/defaults.h"
-#include "text/chat/chat.h"
+#include "text/calls/calls.h"
 
 typedef struct {
     Tokenizer *tokenizer;
     Chat *chat;
+    Dialect *dialect;
     int32_t *end_tokens; /* a replica of version 0.1 names none */
     size_t end_token_count;
     Defaults defaults;
@@ -15,7 +16,8 @@ typedef struct {
     int references;
 } TextModel;
 
-TextModel *model_create(const Wire__Join *join, Error *err);
+/* `tool_format` is empty where it is to be detected. */
+TextModel *model_create(const Wire__Join *join, const char *tool_format, Error *err);
 TextModel *model_retain(TextModel *model);
 
 bool model_ends_at(const TextModel *model, int32_t id);

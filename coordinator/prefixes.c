@@ -36,8 +36,8 @@ static bool holds(const Prefixes *prefixes, uint64_t hash) {
     return entry->hash == hash && entry->expires > prefixes->written;
 }
 
-void prefixes_add(Prefixes *prefixes, const int32_t *tokens, size_t count) {
-    uint64_t hash = 0;
+void prefixes_add(Prefixes *prefixes, uint64_t space, const int32_t *tokens, size_t count) {
+    uint64_t hash = space;
     for (size_t at = 0; at + PAGE_TOKENS <= count; at += PAGE_TOKENS) {
         hash = hash_page(hash, tokens + at);
         prefixes->written += !holds(prefixes, hash);
@@ -46,9 +46,9 @@ void prefixes_add(Prefixes *prefixes, const int32_t *tokens, size_t count) {
 }
 
 /* A page that is known vouches for those before it, so one whose place was taken does not end the match. */
-size_t prefixes_match(const Prefixes *prefixes, const int32_t *tokens, size_t count) {
+size_t prefixes_match(const Prefixes *prefixes, uint64_t space, const int32_t *tokens, size_t count) {
     enum { LONGEST_GAP = 8 * PAGE_TOKENS };
-    uint64_t hash = 0;
+    uint64_t hash = space;
     size_t matched = 0;
     for (size_t at = 0; at + PAGE_TOKENS <= count && at < matched + LONGEST_GAP; at += PAGE_TOKENS) {
         hash = hash_page(hash, tokens + at);

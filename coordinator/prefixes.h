@@ -15,7 +15,8 @@ typedef struct {
 bool prefixes_init(Prefixes *prefixes, int kv_pages, Error *err);
 void prefixes_free(Prefixes *prefixes);
 
-void prefixes_add(Prefixes *prefixes, const int32_t *tokens, size_t count);
+/* `space` is the request's cache space; nothing matches across two. */
+void prefixes_add(Prefixes *prefixes, uint64_t space, const int32_t *tokens, size_t count);
 
 /* How many of the first tokens are probably cached. */
-size_t prefixes_match(const Prefixes *prefixes, const int32_t *tokens, size_t count);
+size_t prefixes_match(const Prefixes *prefixes, uint64_t space, const int32_t *tokens, size_t count);

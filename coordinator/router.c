@@ -21,6 +21,7 @@ bool router_open(Router *router, Fleet *fleet, const Settings *settings, Error *
                        .max_queue = settings->max_queue,
                        .max_jobs = settings->max_concurrent_requests,
                        .replica_wait = settings->replica_wait,
+                       .reasoning = settings->reasoning,
                        .uses_defaults = settings->sampling_defaults == SAMPLING_DEFAULTS_MODEL};
     job_list_init(&router->fresh);
     job_list_init(&router->encoding);
@@ -233,35 +234,25 @@ Job *router_submit(Router *router, const Wire__Submit *submit, const Job *siblin
     return job;
 }
 
-static void apply_defaults(const Router *router, Job *job) {
+/* The tokens that the largest context has left after the prompt. */
+static int find_room(const Fleet *fleet, const Job *job) {
     int context = 0;
     const Replica *replica;
-    TAILQ_FOREACH(replica, &router->fleet->replicas, link) {
+    TAILQ_FOREACH(replica, &fleet->replicas, link) {
         context = MAX(context, replica->description->limits->max_context);
     }
-    int room = context - (int)MIN(job->prompt.count, (size_t)context);
-    defaults_apply(&job->model->defaults, job->left_out, room, &job->options);
-    job->left_out = 0;
-}
-
-/* A replica of version 0.1, which lists no traits, would sample as if typical_p were not there. */
-static bool check_typical_p(const Fleet *fleet, const Job *job, Error *err) {
-    if (job->options.temperature == 0 || job->options.typical_p == 1)
-        return true;
-    const Replica *replica;
-    TAILQ_FOREACH(replica, &fleet->replicas, link) {
-        if (replica->description->n_traits == 0)
-            return error_input(err, "%s is too old for typical_p; leave that out, or upgrade llm-worker",
-                               replica->name);
-    }
-    return true;
+    return context - (int)MIN(job->prompt.count, (size_t)context);
 }
 
 static bool admit(const Router *router, Job *job, Error *err) {
+    int room = find_room(router->fleet, job);
     if (router->uses_defaults)
-        apply_defaults(router, job);
+        defaults_apply(&job->model->defaults, job->left_out, room, &job->options);
+    job->left_out = 0;
+    if (job->wishes && job->wishes->caps_max_tokens && job->options.max_tokens > room)
+        job->options.max_tokens = -1;
     job->overflows = !fleet_admits(router->fleet, job, err);
-    return !job->overflows && check_typical_p(router->fleet, job, err);
+    return !job->overflows && fleet_check_age(router->fleet, job, err);
 }
 
 /* For a job whose prompt is ids by now. */
@@ -288,10 +279,10 @@ static void start_fresh(Router *router) {
         if (!job->model)
             job->model = model_retain(router->fleet->model);
         job->epoch = router->fleet->epoch;
-        if (!job->text.data)
+        PromptKind kind = job->is_chat ? PROMPT_MESSAGES : job->text.data ? PROMPT_TEXT : PROMPT_IDS;
+        if (job->is_encoded)
             enqueue(router, job);
-        else if (encoder_add(router->encoder, job->id, router->fleet->model, &job->text,
-                             job->is_chat ? PROMPT_MESSAGES : PROMPT_TEXT, &err))
+        else if (encoder_add(router->encoder, job->id, job->model, &job->text, kind, job->wishes, &err))
             job_move(job, &router->encoding);
         else
             fail(router, job, &err);
@@ -302,11 +293,17 @@ static void collect_encoded(Router *router) {
     Encoded encoded;
     while (encoder_take(router->encoder, &encoded)) {
         Job *job = id_map_find(&router->jobs, encoded.id);
-        job->prompt = encoded.tokens;
-        size_t bytes = job->stops->bytes + job->prompt.count * sizeof *job->prompt.ids; /* the text is gone */
-        router->bytes += bytes - job->bytes;
-        job->bytes = bytes;
-        if (encoded.error.kind == ERROR_NONE)
+        job->is_encoded = true;
+        if (!job->prompt.ids)
+            job->prompt = encoded.tokens;
+        job->turn = encoded.turn;
+        job->has_bad_wishes = encoded.has_bad_wishes;
+        router->bytes -= job->bytes;
+        job->bytes = job_count_bytes(job);
+        bool ok =
+            encoded.error.kind == ERROR_NONE && (!job->turn || check_bytes(router, job, &encoded.error));
+        router->bytes += job->bytes;
+        if (ok)
             enqueue(router, job);
         else
             fail(router, job, &encoded.error);
@@ -386,7 +383,7 @@ static void count_token(Metrics *metrics, Job *job, const Wire__Event *event, do
 /* The next turn of a conversation begins with this answer. */
 static void remember_answer(Replica *replica, const Job *job) {
     if (!job->options.no_cache)
-        prefixes_add(&replica->prefixes, job->prompt.ids, job_token_count(job));
+        prefixes_add(&replica->prefixes, job_cache_space(job), job->prompt.ids, job_token_count(job));
 }
 
 static void take_token(Router *router, Job *job, const Wire__Event *event, double now) {
@@ -482,7 +479,8 @@ static void give_up(Router *router, Job *job) {
     Error cause;
     if (fleet->model)
         error_set(&cause, ERROR_RUNTIME,
-                  "for %g s, each replica has been draining, stuck in loading or too small for this request; "
+                  "for %g s, each replica has been draining, stuck in loading, or too old or too small for "
+                  "this request; "
                   "see `llm-cluster status`",
                   router->replica_wait);
     else

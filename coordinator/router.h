@@ -14,7 +14,7 @@
 #include "coordinator/metrics.h"
 #include "coordinator/shares.h"
 
-#define ROUTER_MAX_BYTES GIB /* of prompts and stop strings, over all jobs */
+#define ROUTER_MAX_BYTES GIB /* of prompts, stop strings, tools and constraints, over all jobs */
 
 typedef struct Router {
     Fleet *fleet;
@@ -30,6 +30,7 @@ typedef struct Router {
     int max_queue, max_jobs; /* the latter is 0 for no limit */
     float replica_wait;      /* a job fails after this many seconds with no replica that might serve it */
     bool uses_defaults;      /* the model's, for what a request leaves out */
+    Reasoning reasoning;     /* for HTTP's chat completions */
     bool draining;           /* no new job is taken */
     Metrics metrics;
 } Router;

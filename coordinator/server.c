@@ -8,13 +8,17 @@
 
 enum { MESSAGES_PER_TURN = 256 }; /* so that a flood delays neither routing nor heartbeats */
 
+static bool check_tool_format(const char *name, Error *err) {
+    return !*name || dialect_check_name(name, err) || error_context(err, "--tool-format");
+}
+
 bool server_open(Server *server, const Settings *settings, Error *err) {
     *server =
         (Server){.quiet = settings->quiet, .drain_timeout = settings->drain_timeout, .drain_end = INFINITY};
-    fleet_init(&server->fleet, &server->listener, settings->silence_timeout);
+    fleet_init(&server->fleet, &server->listener, settings);
     clients_init(&server->clients, &server->listener, &server->router);
     if (!router_open(&server->router, &server->fleet, settings, err) ||
-        !listener_open(&server->listener, settings, err))
+        !check_tool_format(settings->tool_format, err) || !listener_open(&server->listener, settings, err))
         return false;
     if (!server->listener.is_local && settings->insecure)
         log_line("warning: anyone who can reach %s can send requests or join as a replica",
@@ -98,6 +102,12 @@ static void log_defaults(const Server *server) {
                  defaults.text);
 }
 
+static void log_tool_format(const Server *server) {
+    const char *name = dialect_name(server->fleet.model->dialect);
+    if (name && !server->quiet)
+        log_line("tool calls are read in the format %s", name);
+}
+
 static void take_join(Server *server, Peer peer, Wire__Join *join) {
     /* Or a dead replica's model would be held against its successor. */
     if (fleet_is_dying(&server->fleet)) {
@@ -117,8 +127,10 @@ static void take_join(Server *server, Peer peer, Wire__Join *join) {
     const Wire__Description *description = replica->description;
     if (!server->quiet)
         log_line("%s joined with %s in %s", replica->name, description->model, description->dtype);
-    if (is_first)
+    if (is_first) {
         log_defaults(server);
+        log_tool_format(server);
+    }
     fleet_send(&server->fleet, replica, WIRE_EMPTY(HEARTBEAT, heartbeat));
 }
 
@@ -177,9 +189,7 @@ static bool take_from_other(Server *server, Peer peer, Wire__Message *message, E
     switch (message->body_case) {
     case WIRE__MESSAGE__BODY_SUBMIT: return clients_submit(&server->clients, peer, message->submit, err);
     case WIRE__MESSAGE__BODY_CANCEL: clients_cancel(&server->clients, peer, message->cancel->id); break;
-    case WIRE__MESSAGE__BODY_HELLO:
-        listener_send(&server->listener, peer, WIRE_EMPTY(HEARTBEAT, heartbeat));
-        break;
+    case WIRE__MESSAGE__BODY_HELLO: listener_send(&server->listener, peer, WIRE_CLIENT_HEARTBEAT); break;
     case WIRE__MESSAGE__BODY_ASK_STATUS: send_status(server, peer, message->ask_status->id); break;
     case WIRE__MESSAGE__BODY_JOIN: take_join(server, peer, message->join); break;
     case WIRE__MESSAGE__BODY_REPORT:

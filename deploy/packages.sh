@@ -21,7 +21,7 @@ END
 
 build=(
     gcc libc6-dev make cmake ninja-build pkg-config curl ca-certificates
-    libopenmpi-dev openmpi-bin libzmq3-dev libprotobuf-c-dev protobuf-c-compiler
+    libopenmpi-dev openmpi-bin libzmq3-dev libsodium-dev libprotobuf-c-dev protobuf-c-compiler
     libhwloc-dev libjansson-dev libmicrohttpd-dev libpcre2-dev libutf8proc-dev libxxhash-dev zlib1g-dev
 )
 package=(patchelf dpkg-dev file)

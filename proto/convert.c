@@ -31,6 +31,9 @@ static bool token_is_sound(const Wire__Token *token) {
 }
 
 bool convert_event_is_sound(const Wire__Event *event) {
+    for (size_t i = 0; i < event->n_pieces; i++)
+        if ((unsigned)event->pieces[i]->kind > WIRE__PIECE__KIND__ARGUMENTS)
+            return false;
     switch (event->kind_case) {
     case WIRE__EVENT__KIND_PROMPT_TOKEN: return token_is_sound(event->prompt_token);
     case WIRE__EVENT__KIND_TOKEN: return token_is_sound(event->token);

@@ -11,7 +11,8 @@ Error convert_failure(const Wire__Failure *failure);
 
 Sampling convert_sampling(const Wire__Options *options);
 
-/* Whether an event that has arrived has a kind, a known finish, and alternatives that fit our arrays. */
+/* Whether an event that has arrived has a kind, a known finish, known pieces, and alternatives that fit our
+ * arrays. */
 bool convert_event_is_sound(const Wire__Event *event);
 
 /* Whether an event is its request's last. */

@@ -1,6 +1,7 @@
 #include "proto/wire.h"
 
 #include "common/clock.h"
+#include "common/tensor/sampling.h"
 
 #include <errno.h>
 #include <math.h>
@@ -80,6 +81,19 @@ void wire_free(Wire__Message *message) {
     wire__message__free_unpacked(message, NULL);
 }
 
+static bool check_wishes(const Wire__Wishes *wishes, Error *err) {
+    if (wishes->constraint.len > WIRE_MAX_CONSTRAINT_BYTES)
+        return error_input(err, "the constraint has %zu bytes and the limit is %zu MiB; shorten it",
+                           wishes->constraint.len, WIRE_MAX_CONSTRAINT_BYTES / MIB);
+    if (wishes->biases && wishes->biases->n_ids > MAX_TOKEN_BIASES)
+        return error_input(err, "logit_bias has %zu tokens and the limit is %d", wishes->biases->n_ids,
+                           MAX_TOKEN_BIASES);
+    if (wishes->cache_salt.len > WIRE_MAX_SALT_BYTES)
+        return error_input(err, "cache_salt has %zu bytes and the limit is %d", wishes->cache_salt.len,
+                           WIRE_MAX_SALT_BYTES);
+    return true;
+}
+
 bool wire_check_sizes(const Wire__Submit *submit, Error *err) {
     if (submit->prompt.len > WIRE_MAX_PROMPT_BYTES)
         return error_input(err, "the prompt has %zu bytes and the limit is %zu MiB; shorten it",
@@ -96,7 +110,7 @@ bool wire_check_sizes(const Wire__Submit *submit, Error *err) {
     if (submit->n_stop_token_ids > WIRE_MAX_STOP_IDS)
         return error_input(err, "the request has %zu stop token ids and the limit is %d",
                            submit->n_stop_token_ids, WIRE_MAX_STOP_IDS);
-    return true;
+    return !submit->wishes || check_wishes(submit->wishes, err);
 }
 
 bool wire_send(void *socket, const Wire__Message *message, Error *err) {

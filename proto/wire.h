@@ -14,6 +14,7 @@
 #define WIRE_MAX_STOPS 64
 #define WIRE_MAX_STOP_IDS 1024
 #define WIRE_MAX_SALT_BYTES 1024
+#define WIRE_MAX_CONSTRAINT_BYTES (4 * MIB)
 
 /* The coordinator and replicas send heartbeats this often, and give each other up after --silence-timeout.
  * They count beats and not seconds, so that one's own stall is never blamed on the other. */
@@ -25,6 +26,14 @@
                       .body_case = WIRE__MESSAGE__BODY_##CASE,                     \
                       .field = (body)})
 #define WIRE_EMPTY(CASE, field) WIRE_MESSAGE(CASE, field, &(Wire__Empty)WIRE__EMPTY__INIT)
+
+/* The heartbeat that a client gets. */
+#define WIRE_CLIENT_HEARTBEAT                                                      \
+    (&(Wire__Message){.base = PROTOBUF_C_MESSAGE_INIT(&wire__message__descriptor), \
+                      .has_takes_wishes = true,                                    \
+                      .takes_wishes = true,                                        \
+                      .body_case = WIRE__MESSAGE__BODY_HEARTBEAT,                  \
+                      .heartbeat = &(Wire__Empty)WIRE__EMPTY__INIT})
 
 /* On success the caller sends or closes `frame`. */
 bool wire_encode(const Wire__Message *message, zmq_msg_t *frame, Error *err);

@@ -122,7 +122,7 @@ const Alias ALIASES[] = {
     {"NGROK", FROM_TGI, NO_TUNNEL, .is_switch = true},
     {"NGROK_AUTHTOKEN", FROM_TGI, NO_TUNNEL},
     {"NGROK_EDGE", FROM_TGI, NO_TUNNEL},
-    {"DISABLE_GRAMMAR_SUPPORT", FROM_TGI, VALUES(USUAL("true")), WARN("there are no grammars"),
+    {"DISABLE_GRAMMAR_SUPPORT", FROM_TGI, VALUES(USUAL("false")), WARN("a request may always give a grammar"),
      .is_switch = true},
     {"ENABLE_PREFILL_LOGPROBS", FROM_TGI, VALUES(USUAL("true")), WARN("a request may always ask for them"),
      .is_switch = true},

@@ -45,6 +45,8 @@ static const Choice GROUP_SIZES[] = {{"auto", 0}, {"16", 16},   {"32", 32},
 static const Choice SPECULATES[] = {{"auto", SPECULATE_AUTO}, {"off", SPECULATE_OFF}, {NULL, 0}};
 static const Choice SAMPLING_DEFAULTS[] = {
     {"api", SAMPLING_DEFAULTS_API}, {"model", SAMPLING_DEFAULTS_MODEL}, {NULL, 0}};
+static const Choice REASONINGS[] = {
+    {"auto", REASONING_AUTO}, {"separate", REASONING_SEPARATE}, {"inline", REASONING_INLINE}, {NULL, 0}};
 static const Choice DEVICES[] = {
     {"auto", DEVICE_AUTO}, {"cpu", DEVICE_CPU}, {"cuda", DEVICE_CUDA}, {NULL, 0}};
 
@@ -245,6 +247,18 @@ static const Option TABLE[SETTING_COUNT] = {
                                    .initial = "api",
                                    .placeholder = "FROM",
                                    .help = "whose sampling applies where a request names none"},
+    [SETTING_TOOL_FORMAT] = {.name = "tool-format",
+                             FIELD(tool_format),
+                             .kind = OPTION_TEXT,
+                             .placeholder = "NAME",
+                             .help = "how the model writes tool calls, in place of what is detected"},
+    [SETTING_REASONING] = {.name = "reasoning",
+                           FIELD(reasoning),
+                           .kind = OPTION_CHOICE,
+                           .choices = REASONINGS,
+                           .initial = "auto",
+                           .placeholder = "HOW",
+                           .help = "whether thoughts leave the content of chat completions"},
     [SETTING_HTTP] = {.name = "http",
                       FIELD(http),
                       .kind = OPTION_TEXT,

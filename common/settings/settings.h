@@ -52,6 +52,8 @@ typedef enum {
     SETTING_MAX_CONCURRENT_REQUESTS,
     SETTING_REPLICA_WAIT,
     SETTING_SAMPLING_DEFAULTS,
+    SETTING_TOOL_FORMAT,
+    SETTING_REASONING,
     SETTING_HTTP,
     SETTING_API_KEY,
     SETTING_TLS_CERT,
@@ -73,6 +75,7 @@ typedef uint64_t SettingSet;
 #define SETTINGS_OF_MODEL SETTING_SPAN(SETTING_MODEL, SETTING_ADAPTER)
 #define SETTINGS_OF_REPLICA (SETTINGS_OF_MODEL | SETTING_SPAN(SETTING_TP, SETTING_STEP_TIMEOUT))
 #define SETTINGS_OF_WORKER (SETTINGS_OF_REPLICA | SETTING_SPAN(SETTING_FIRST_GPU, SETTING_COORDINATOR))
+#define SETTINGS_OF_ANSWERS SETTING_SPAN(SETTING_SAMPLING_DEFAULTS, SETTING_TOOL_FORMAT)
 #define SETTINGS_OF_CLIENT SETTING_SPAN(SETTING_KEY_FILE, SETTING_COORDINATOR)
 #define SETTINGS_OF_COORDINATOR SETTING_SPAN(SETTING_SILENCE_TIMEOUT, SETTING_INSECURE)
 
@@ -80,6 +83,7 @@ typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } Device;
 typedef enum { CPU_ISA_AUTO, CPU_ISA_AVX512, CPU_ISA_AVX2, CPU_ISA_NEON, CPU_ISA_PORTABLE } CpuIsa;
 typedef enum { SPECULATE_BY_DEVICE, SPECULATE_AUTO, SPECULATE_OFF } Speculate;
 typedef enum { SAMPLING_DEFAULTS_API, SAMPLING_DEFAULTS_MODEL } SamplingDefaults;
+typedef enum { REASONING_AUTO, REASONING_SEPARATE, REASONING_INLINE } Reasoning;
 typedef enum { ORIGIN_DEFAULT, ORIGIN_FILE, ORIGIN_VARIABLE, ORIGIN_FLAG } SettingOrigin;
 
 /* Another server's name for a setting. */
@@ -115,6 +119,8 @@ typedef struct {
     char coordinator[256], replica_address[256];
     int max_queue, max_concurrent_requests;
     SamplingDefaults sampling_defaults;
+    char tool_format[32];
+    Reasoning reasoning;
     char http[256]; /* HOST:PORT, or "off" in any case */
     char api_key[1024];
     char tls_cert[PATH_MAX], tls_key[PATH_MAX];

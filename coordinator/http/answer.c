@@ -77,6 +77,13 @@ static void note_overflow(Answer *answer, const Job *job) {
     problem->most_tokens = route_join_limits(answer->router).max_input_tokens;
 }
 
+/* A grammar's errors name the field in which they lie. */
+static const char *blame_wish(const Query *query, const Error *cause) {
+    const char *constraint = query->constraint_name;
+    bool has_tools = query->calling != WIRE__CALLING__UNREAD;
+    return !has_tools || (constraint && strstr(cause->message, constraint)) ? constraint : "tools";
+}
+
 static void take_event(AnswerChoice *choice, const Wire__Event *event) {
     Answer *answer = choice->answer;
     if (event->kind_case == WIRE__EVENT__KIND_FAILED) {
@@ -87,6 +94,8 @@ static void take_event(AnswerChoice *choice, const Wire__Event *event) {
             (Problem){.kind = cause.kind == ERROR_INPUT ? PROBLEM_INVALID : fault, .error = cause};
         if (choice->job->overflows)
             note_overflow(answer, choice->job);
+        if (choice->job->has_bad_wishes)
+            answer->problem.parameter = blame_wish(&answer->query, &cause);
         answer->state = ANSWER_FAILED;
         return;
     }
@@ -123,7 +132,50 @@ static void deliver(void *context, Wire__Event *event) {
 
 /* ---- Starting ---- */
 
-static bool submit(Answer *answer, AnswerChoice *choice) {
+static Wire__Thoughts place_thoughts(const Query *query, Reasoning reasoning) {
+    if (query->kind != QUERY_CHAT)
+        return query->thoughts;
+    if (reasoning == REASONING_INLINE)
+        return WIRE__THOUGHTS__INLINE;
+    bool keeps_tags = reasoning == REASONING_AUTO && query->is_as_released;
+    return keeps_tags ? WIRE__THOUGHTS__APART_UNLESS_TAGGED : WIRE__THOUGHTS__APART;
+}
+
+/* A Wishes message, and what it points to beside the query. */
+typedef struct {
+    Wire__Wishes wishes;
+    Wire__Biases biases;
+    ProtobufCBinaryData tools[CALLS_MAX_TOOLS];
+} WishList;
+
+static ProtobufCBinaryData wire_of_buffer(const ByteBuffer *buffer) {
+    return (ProtobufCBinaryData){buffer->size, (uint8_t *)buffer->data};
+}
+
+static void list_wishes(const Query *query, Reasoning reasoning, WishList *out) {
+    wire__biases__init(&out->biases);
+    out->biases.n_ids = out->biases.n_amounts = query->bias_ids.size / sizeof(int32_t);
+    out->biases.ids = (int32_t *)query->bias_ids.data;
+    out->biases.amounts = (float *)query->bias_amounts.data;
+    char *name = query->allowed_tools.data;
+    for (size_t i = 0; i < query->allowed_tool_count; name += out->tools[i++].len + 1)
+        out->tools[i] = (ProtobufCBinaryData){strlen(name), (uint8_t *)name};
+
+    Wire__Wishes *wishes = &out->wishes;
+    wire__wishes__init(wishes);
+    wishes->constraint = wire_of_buffer(&query->constraint);
+    wishes->biases = &out->biases;
+    wishes->cache_salt = wire_of_buffer(&query->cache_salt);
+    wishes->calling = query->calling;
+    wishes->allowed_tools = out->tools;
+    wishes->n_allowed_tools = query->allowed_tool_count;
+    wishes->is_serial = query->is_serial;
+    wishes->thoughts = place_thoughts(query, reasoning);
+    wishes->caps_max_tokens = query->caps_max_tokens;
+    wishes->may_adapt = !query->is_as_released;
+}
+
+static bool submit(Answer *answer, AnswerChoice *choice, Wire__Wishes *wishes) {
     const Query *query = &answer->query;
     Wire__Options options = query->options;
     options.choice = (uint32_t)(choice->index % query->n);
@@ -133,6 +185,7 @@ static bool submit(Answer *answer, AnswerChoice *choice) {
 
     Wire__Submit message = WIRE__SUBMIT__INIT;
     message.options = &options;
+    message.wishes = wishes;
     message.stop = stops;
     message.n_stop = query->stop_count;
     message.stop_token_ids = (int32_t *)query->stop_ids.data;
@@ -140,7 +193,7 @@ static bool submit(Answer *answer, AnswerChoice *choice) {
     message.keep_special_tokens = query->keep_special;
     message.left_out = query->left_out;
     const QueryPrompt *prompt = answer_prompt(choice);
-    ProtobufCBinaryData content = {prompt->content.size, (uint8_t *)prompt->content.data};
+    ProtobufCBinaryData content = wire_of_buffer(&prompt->content);
     if (prompt->kind == CONTENT_IDS) {
         message.prompt_ids = (int32_t *)content.data;
         message.n_prompt_ids = content.len / sizeof(int32_t);
@@ -177,10 +230,12 @@ static bool submit_all(Answer *answer) {
     answer->choices = calloc((size_t)count, sizeof *answer->choices);
     if (!answer->choices)
         return problem_no_memory(problem);
+    WishList list;
+    list_wishes(&answer->query, answer->router->reasoning, &list);
     while (answer->choice_count < count) {
         AnswerChoice *choice = &answer->choices[answer->choice_count];
         *choice = (AnswerChoice){.answer = answer, .index = answer->choice_count++};
-        if (!submit(answer, choice))
+        if (!submit(answer, choice, &list.wishes))
             return false;
     }
     return true;
@@ -257,7 +312,8 @@ void answer_abort(Answer *answer) {
 }
 
 size_t answer_bytes(const Answer *answer) {
-    size_t size = answer->out.buffer.size + items_bytes(&answer->items) + answer->notes.repeated.size;
+    size_t size = answer->out.buffer.size + items_bytes(&answer->items) + answer->notes.repeated.size +
+                  answer->query.constraint.size;
     for (int i = 0; i < answer->query.prompt_count; i++)
         size += answer->query.prompts[i].content.size;
     for (int i = 0; i < answer->choice_count; i++) {

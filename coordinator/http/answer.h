@@ -25,6 +25,7 @@ typedef struct {
     size_t characters; /* in its text so far */
     Span unplaced;     /* the end of an echoed prompt, whose tokens are still to come */
     int32_t last_id;
+    int calls; /* that it has begun */
 } AnswerChoice;
 
 /* How one API words an answer. Each function may add to the answer's `out`; NULL does nothing. */

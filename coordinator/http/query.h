@@ -60,9 +60,11 @@ typedef struct {
     ByteBuffer cache_salt;
     Wire__Calling calling;
     ByteBuffer allowed_tools; /* their names, each with a NUL after it */
+    size_t allowed_tool_count;
     bool is_serial;
     Wire__Thoughts thoughts; /* in a chat completion, --reasoning has the last word */
     bool caps_max_tokens;
+    bool is_as_released; /* version 0.1 took it, so its prompt and its text stay as they were */
 
     /* query_add_conversation gives these two to the template. */
     Thinking thinking;
@@ -112,6 +114,11 @@ bool responses_read(const Body *body, Query *query, Problem *problem);
 bool anthropic_read(const Body *body, Query *query, Problem *problem);
 bool tgi_read(const Body *body, Query *query, Problem *problem);
 
+/* The parts of OpenAI's and TGI's bodies that say what the answer must be. */
+bool openai_read_constraint(const Body *body, Query *query, Problem *problem);
+bool openai_read_tool_choice(const json_t *root, Query *query, Problem *problem);
+bool tgi_read_grammar(json_t *grammar, const char *name, Query *query, Problem *problem);
+
 /* Copies `content`. At most HTTP_MAX_CHOICES prompts are taken. */
 bool query_add_prompt(Query *query, Span content, ContentKind kind, Problem *problem);
 
@@ -136,6 +143,9 @@ bool query_add_conversation(Query *query, const json_t *source, Problem *problem
 bool query_take_schema(Query *query, json_t *schema, const char *name, Problem *problem);
 bool query_take_regex(Query *query, json_t *pattern, const char *name, Problem *problem);
 bool query_take_choices(Query *query, const json_t *choices, const char *name, Problem *problem);
+
+/* Also takes a string that holds the schema. */
+bool query_take_schema_text(Query *query, json_t *schema, const char *name, Problem *problem);
 
 /* Adds the tool that the string `tool` names to those that may be called. With none added, all may. */
 bool query_allow_tool(Query *query, const json_t *tool, const char *name, Problem *problem);

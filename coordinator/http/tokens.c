@@ -110,10 +110,13 @@ static bool tokenize(const Query *query, const TextModel *model, int max_context
                      Problem *problem) {
     Span text = buffer_span(&query->prompts[0].content);
     EncodeMode mode = query->is_bare ? ENCODE_BARE : ENCODE_PROMPT;
+    TurnWishes wishes = {.conversation = text,
+                         .mode = (CallMode)query->calling,
+                         .may_adapt = query->kind == QUERY_COUNT_TOKENS};
     TokenIds ids = {0}, frame = {0};
     Error *err = &problem->error;
     bool ok = query->prompts[0].kind == CONTENT_MESSAGES
-                  ? chat_encode(model->chat, text, &ids, err)
+                  ? dialect_encode(model->dialect, &wishes, &ids, err)
                   : tokenizer_encode(model->tokenizer, text.data, text.size, mode, &ids, err) &&
                         tokenizer_encode(model->tokenizer, "", 0, mode, &frame, err);
     if (!ok)

@@ -1,6 +1,7 @@
 /* The readers of what agents ask for, which the APIs share. coordinator/http/query.h declares them. */
 #include "coordinator/http/query.h"
 
+#include "common/tensor/sampling.h"
 #include "coordinator/http/limits.h"
 #include "text/calls/calls.h"
 #include "text/digest.h"
@@ -18,16 +19,21 @@ static bool append(ByteBuffer *buffer, Span span, Problem *problem) {
 
 /* ---- Conversations ---- */
 
-/* Gives chat_template_kwargs with the query's thinking in them. What the request itself put there stays. */
-static json_t *make_variables(const Query *query, json_t *given) {
-    bool has_switch = json_member(given, "enable_thinking") || json_member(given, "thinking");
-    json_t *thinks = has_switch ? NULL : json_boolean(query->thinking == THINKING_ON);
-    json_t *variables = json_pack("{ss* sO* sO*}", "reasoning_effort", query->effort, "enable_thinking",
-                                  thinks, "thinking", thinks);
-    if (!given || json_object_update(variables, given) == 0)
-        return variables;
-    json_decref(variables);
-    return NULL;
+/* Templates name the switch in two ways. What the request itself has for either stays. */
+static bool switch_thinking_on(json_t *chat) {
+    json_t *given = json_member(chat, "chat_template_kwargs");
+    if (given &&
+        (!json_is_object(given) || json_member(given, "enable_thinking") || json_member(given, "thinking")))
+        return true;
+    json_t *variables = json_pack("{sb sb}", "enable_thinking", true, "thinking", true);
+    return json_object_set_new(chat, "chat_template_kwargs", variables) == 0 &&
+           (!given || json_object_update_missing(variables, given) == 0);
+}
+
+static bool add_thinking(const Query *query, json_t *chat) {
+    const char *effort = query->thinking == THINKING_OFF ? "none" : query->effort;
+    return (!effort || json_object_set_new(chat, "reasoning_effort", json_string(effort)) == 0) &&
+           (query->thinking != THINKING_ON || switch_thinking_on(chat));
 }
 
 bool query_add_conversation(Query *query, const json_t *source, Problem *problem) {
@@ -42,9 +48,7 @@ bool query_add_conversation(Query *query, const json_t *source, Problem *problem
         bool is_empty_list = json_is_array(value) && json_array_size(value) == 0;
         ok = !value || is_empty_list || json_object_set(chat, KEYS[i], value) == 0;
     }
-    json_t *given = json_member(chat, "chat_template_kwargs");
-    if (ok && query->thinking != THINKING_UNSAID && (!given || json_is_object(given)))
-        ok = json_object_set_new(chat, "chat_template_kwargs", make_variables(query, given)) == 0;
+    ok = ok && add_thinking(query, chat);
     char *text = ok ? json_dumps(chat, JSON_COMPACT) : NULL;
     json_decref(chat);
     ok =
@@ -71,6 +75,8 @@ bool query_allow_tool(Query *query, const json_t *tool, const char *name, Proble
     if (size == 0 || size > CALLS_MAX_NAME_BYTES || strlen(json_string_value(tool)) != size)
         return problem_invalid(problem, name, "%s must name a tool, in a string of 1 to %d bytes", name,
                                CALLS_MAX_NAME_BYTES);
+    if (query->allowed_tool_count++ == CALLS_MAX_TOOLS)
+        return problem_invalid(problem, name, "%s may name %d tools at most", name, CALLS_MAX_TOOLS);
     return append(&query->allowed_tools, (Span){json_string_value(tool), size + 1}, problem);
 }
 
@@ -105,6 +111,22 @@ bool query_take_schema(Query *query, json_t *schema, const char *name, Problem *
     return constrain(query, "schema", value, name, problem);
 }
 
+bool query_take_schema_text(Query *query, json_t *schema, const char *name, Problem *problem) {
+    if (!json_is_string(schema))
+        return query_take_schema(query, schema, name, problem);
+    Span text = json_span(schema);
+    JsonRules rules = {.extras = JSON_HUGE_INTEGERS,
+                       .most_values = text.size + 1,
+                       .most_depth = HTTP_MAX_DEPTH,
+                       .most_containers = HTTP_MAX_CONTAINERS};
+    Error err;
+    json_t *parsed = json_parse_within(text.data, text.size, name, &rules, &err);
+    bool ok = parsed ? query_take_schema(query, parsed, name, problem)
+                     : problem_invalid(problem, name, "%s", err.message);
+    json_decref(parsed);
+    return ok;
+}
+
 bool query_take_regex(Query *query, json_t *pattern, const char *name, Problem *problem) {
     if (!json_is_string(pattern))
         return problem_invalid(problem, name, "%s must be a regular expression, in a string", name);
@@ -131,17 +153,12 @@ bool query_take_choices(Query *query, const json_t *choices, const char *name, P
 
 /* ---- Biases ---- */
 
-typedef struct {
-    int32_t id;
-    float amount;
-} QueryBias;
-
 static int compare_biases(const void *a, const void *b) {
-    int32_t left = ((const QueryBias *)a)->id, right = ((const QueryBias *)b)->id;
+    int32_t left = ((const TokenBias *)a)->token, right = ((const TokenBias *)b)->token;
     return (left > right) - (left < right);
 }
 
-static bool read_bias(const char *key, const json_t *amount, QueryBias *out, Problem *problem) {
+static bool read_bias(const char *key, const json_t *amount, TokenBias *out, Problem *problem) {
     size_t digits = strspn(key, "0123456789");
     if (digits == 0 || digits > MOST_ID_DIGITS || key[digits])
         return problem_invalid(problem, "logit_bias", "logit_bias has the key %s, which is no token id",
@@ -149,11 +166,11 @@ static bool read_bias(const char *key, const json_t *amount, QueryBias *out, Pro
     if (!json_is_number(amount) || fabs(json_number_value(amount)) > MOST_BIAS)
         return problem_invalid(problem, "logit_bias", "logit_bias for %s must be a number from -%d to %d",
                                key, MOST_BIAS, MOST_BIAS);
-    *out = (QueryBias){(int32_t)strtol(key, NULL, 10), (float)json_number_value(amount)};
+    *out = (TokenBias){(int32_t)strtol(key, NULL, 10), (float)json_number_value(amount)};
     return true;
 }
 
-static bool keep_biases(Query *query, json_t *biases, QueryBias *list, Problem *problem) {
+static bool keep_biases(Query *query, json_t *biases, TokenBias *list, Problem *problem) {
     size_t count = 0;
     const char *key;
     const json_t *amount;
@@ -163,7 +180,7 @@ static bool keep_biases(Query *query, json_t *biases, QueryBias *list, Problem *
     }
     qsort(list, count, sizeof *list, compare_biases);
     for (size_t i = 0; i < count; i++)
-        if (!append(&query->bias_ids, (Span){(const char *)&list[i].id, sizeof list[i].id}, problem) ||
+        if (!append(&query->bias_ids, (Span){(const char *)&list[i].token, sizeof list[i].token}, problem) ||
             !append(&query->bias_amounts, (Span){(const char *)&list[i].amount, sizeof list[i].amount},
                     problem))
             return false;
@@ -176,7 +193,10 @@ bool query_take_biases(Query *query, json_t *biases, Problem *problem) {
                                "logit_bias must be an object, such as {\"50256\": -100}");
     if (json_object_size(biases) == 0)
         return true;
-    QueryBias *list = calloc(json_object_size(biases), sizeof *list);
+    if (json_object_size(biases) > MAX_TOKEN_BIASES)
+        return problem_invalid(problem, "logit_bias", "logit_bias may have %d tokens at most",
+                               MAX_TOKEN_BIASES);
+    TokenBias *list = calloc(json_object_size(biases), sizeof *list);
     bool ok = list ? keep_biases(query, biases, list, problem) : problem_no_memory(problem);
     free(list);
     return ok;
@@ -190,6 +210,7 @@ bool query_take_salt(Query *query, const json_t *salt, Problem *problem) {
     if (json_string_length(salt) == 0 || json_string_length(salt) > WIRE_MAX_SALT_BYTES)
         return problem_invalid(problem, "cache_salt", "cache_salt must be a string of 1 to %d bytes",
                                WIRE_MAX_SALT_BYTES);
+    query_take_user(query, salt);
     return append(&query->cache_salt, json_span(salt), problem);
 }
 

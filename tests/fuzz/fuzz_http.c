@@ -25,6 +25,16 @@ static void check_query(const Query *query) {
     insist(query->prompt_count >= 1 && query->n >= 1 && query->prompt_count * query->n <= HTTP_MAX_CHOICES);
     insist(query->options.max_tokens >= -1);
     insist(query->options.top_logprobs >= 0 && query->options.top_logprobs <= MAX_TOP_LOGPROBS);
+    insist(query->bias_ids.size == query->bias_amounts.size && query->allowed_tool_count <= CALLS_MAX_TOOLS);
+    size_t names = 0;
+    for (size_t i = 0; i < query->allowed_tools.size; i++)
+        names += query->allowed_tools.data[i] == 0;
+    insist(names == query->allowed_tool_count);
+    if (query->constraint.size > 0) {
+        Writer copy = {0};
+        writer_span(&copy, buffer_span(&query->constraint));
+        json_decref(read_back(&copy));
+    }
 }
 
 static void check_ignored(const Ignored *ignored) {
@@ -48,7 +58,8 @@ static const TextModel *open_model(void) {
     if (!model.chat) {
         insist(text_files_read(FIXTURES "/tokenizers/qwen2", &files, &err));
         insist((model.tokenizer = tokenizer_create(&files, &err)) &&
-               (model.chat = chat_create(model.tokenizer, &files, &err)));
+               (model.chat = chat_create(model.tokenizer, &files, &err)) &&
+               (model.dialect = dialect_create(model.tokenizer, model.chat, NULL, &err)));
         text_files_free(&files);
     }
     return &model;
@@ -100,7 +111,7 @@ static void check_format(const Query *query, Span text, bool stream) {
                             {PIECE_ARGUMENTS, buffer_span(&argument.buffer), none},
                             {PIECE_ARGUMENTS, span_of("}"), none}};
     format->begin(&choice);
-    for (size_t i = 0; i < COUNT_OF(pieces) - choice.done.is_cut_short; i++) {
+    for (size_t i = 0; i < COUNT_OF(pieces) - (size_t)choice.done.is_cut_short; i++) {
         if (stream)
             format->keep_alive(&answer);
         format->piece(&choice, &pieces[i]);

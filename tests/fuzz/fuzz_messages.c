@@ -18,7 +18,12 @@ enum { PEERS = 4, MOVE_BYTES = 4 };
 static const char TOKENIZER[] = "{\"model\": {\"type\": \"BPE\", \"vocab\": {\"a\": 0, \"b\": 1, \"ab\": 2}, "
                                 "\"merges\": [\"a b\"]}}";
 
-static const char DEFAULTS[] = "{\"temperature\": 0.5, \"max_new_tokens\": 3, \"min_p\": 1}";
+static const char DEFAULTS[] = "{\"temperature\": 0.5, \"max_new_tokens\": 3, \"num_beams\": 2}";
+
+static const char TEMPLATE[] = "{{ messages[0].content }}{# </think> #}";
+static const char CHAT[] =
+    "{\"messages\": [{\"role\": \"user\", \"content\": \"ab\"}], \"tools\": [{\"type\": \"function\", "
+    "\"function\": {\"name\": \"a\"}}]}";
 
 typedef struct {
     uint8_t letter, peer, argument, spare;
@@ -161,13 +166,17 @@ static void join(Move move) {
     description.limits = &limits;
     description.ranks = (Wire__Rank *[]){&(Wire__Rank)WIRE__RANK__INIT};
     description.n_ranks = 1;
+    description.has_steers = description.steers = move.argument >> 6 & 1;
     Wire__File file = WIRE__FILE__INIT;
     file.name = "tokenizer.json";
     file.content = (ProtobufCBinaryData){strlen(TOKENIZER), (uint8_t *)TOKENIZER};
     Wire__Join message = WIRE__JOIN__INIT;
     message.description = &description;
-    message.files = (Wire__File *[]){&file};
-    message.n_files = !(move.argument & 8);
+    Wire__File template = WIRE__FILE__INIT;
+    template.name = "chat_template.jinja";
+    template.content = (ProtobufCBinaryData){strlen(TEMPLATE), (uint8_t *)TEMPLATE};
+    message.files = (Wire__File *[]){&file, &template};
+    message.n_files = move.argument & 8 ? 0 : description.steers ? 2 : 1;
     Wire__File config = WIRE__FILE__INIT;
     config.name = "generation_config.json";
     config.content = (ProtobufCBinaryData){strlen(DEFAULTS), (uint8_t *)DEFAULTS};
@@ -196,6 +205,41 @@ static void submit(Move move) {
     message.has_keep_special_tokens = message.keep_special_tokens = move.argument >> 5 & 1;
     message.has_left_out = move.argument >> 6 & 1;
     message.left_out = move.spare;
+    say(move, WIRE_MESSAGE(SUBMIT, submit, &message));
+}
+
+static void submit_wishes(Move move) {
+    static const char CONSTRAINT[] = "{\"regex\": \"a+b\"}";
+    Wire__Options options = WIRE__OPTIONS__INIT;
+    options.max_tokens = move.spare % 8 - 1;
+    options.has_min_tokens = options.has_priority = true;
+    options.min_tokens = move.spare >> 3 & 3;
+    options.priority = move.spare >> 6;
+    Wire__Biases biases = WIRE__BIASES__INIT;
+    biases.ids = (int32_t[]){0, move.spare % 4};
+    biases.amounts = (float[]){1, -100};
+    biases.n_ids = biases.n_amounts = 2;
+    Wire__Wishes wishes = WIRE__WISHES__INIT;
+    wishes.has_constraint = move.argument & 1;
+    wishes.constraint = (ProtobufCBinaryData){strlen(CONSTRAINT), (uint8_t *)CONSTRAINT};
+    wishes.biases = move.argument & 2 ? &biases : NULL;
+    wishes.has_cache_salt = wishes.has_caps_max_tokens = wishes.caps_max_tokens = move.argument & 4;
+    wishes.cache_salt = (ProtobufCBinaryData){1, (uint8_t *)"a"};
+    wishes.has_calling = wishes.has_thoughts = move.argument >> 3 & 7;
+    wishes.calling = (Wire__Calling)(move.argument >> 4 & 3);
+    wishes.thoughts = WIRE__THOUGHTS__APART;
+    wishes.allowed_tools = &wishes.cache_salt;
+    wishes.n_allowed_tools = move.argument >> 6 & 1;
+    Wire__Submit message = WIRE__SUBMIT__INIT;
+    message.id = move.argument;
+    message.options = &options;
+    message.wishes = &wishes;
+    message.has_messages = wishes.has_calling;
+    message.messages = (ProtobufCBinaryData){strlen(CHAT), (uint8_t *)CHAT};
+    message.prompt_ids = &(int32_t){1};
+    message.n_prompt_ids = !message.has_messages;
+    message.stop = &(ProtobufCBinaryData){2, (uint8_t *)"aa"};
+    message.n_stop = 1;
     say(move, WIRE_MESSAGE(SUBMIT, submit, &message));
 }
 
@@ -242,6 +286,7 @@ static size_t play(Move move, const uint8_t *rest, size_t rest_size) {
     case 'd':
     case 'f': answer(move); break;
     case 's': submit(move); break;
+    case 'S': submit_wishes(move); break;
     case 'c': say(move, WIRE_MESSAGE(CANCEL, cancel, &id)); break;
     case 'q': say(move, WIRE_MESSAGE(ASK_STATUS, ask_status, &id)); break;
     case 'x': scene.peers[move.peer % PEERS] += PEERS; break;

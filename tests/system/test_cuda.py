@@ -72,6 +72,14 @@ def test_fp16_matches_transformers(name, shape):
         check_tokens(answer, case)
 
 
+def test_a_constraint_binds_on_a_gpu():
+    request = {"prompt": "Once upon a time", "regex": "[0-9]{3}"}
+    found = run(
+        TINY, [request, request | {"temperature": 1, "seed": 1}], device="cuda", max_requests=2, **gpus(1)
+    )
+    assert all(re.fullmatch("[0-9]{3}", one["text"]) and one["finish_reason"] == "eos_token" for one in found)
+
+
 def test_a_cached_prefix_brings_its_recurrent_state(tmp_path):
     case, trace = golden("qwen3_5")["cases"][-1], tmp_path / "trace"
     options = {"dtype": "fp16", "max_requests": 1, "prompt_logprobs": False, "trace": trace}

@@ -163,7 +163,8 @@ def test_openai_sampling_reaches_the_replica(site):
     penalties = {"repetition_penalty": 1.5, "frequency_penalty": -1, "presence_penalty": 2}
     assert site.post("/v1/completions", {"prompt": [1]} | body | penalties).status == 200
     expected = {"seed": "9", "choice": "1", "top_k": "7", "temperature": "0.5", "top_p": "0.25"}
-    assert site.last_submit() == expected | {"penalties": "1.5,-1,2", "typical_p": "0.75", "max_tokens": "16"}
+    expected |= {"penalties": "1.5,-1,2", "typical_p": "0.75", "max_tokens": "16"}
+    assert site.last_submit().items() >= expected.items()
 
 
 @pytest.mark.parametrize(
@@ -186,15 +187,18 @@ def test_tgi_sampling_reaches_the_replica(site, parameters, expected):
     assert site.last_submit().items() >= expected.items()
 
 
-def test_typical_p_is_refused_while_a_replica_would_pass_over_it():
+def test_typical_p_never_goes_to_a_replica_that_would_pass_over_it():
     with echo_site() as site:
         old = site.add_echo("--no-traits")
         site.wait_until_ready()
+        assert [site.post("/generate", tgi(typical_p=0.5)).status for _ in range(3)] == [200] * 3
+        assert "submit" not in old.stdout
+        site.echo.close()
+        wait_for(lambda: len(site.status()["replicas"]) == 1, "the replica to go")
         assert "typical_p" in site.post("/generate", tgi(typical_p=0.5)).tgi_error(422, "validation")
         for harmless in [{"typical_p": 1}, {"typical_p": 0.5, "temperature": 0}]:
             assert site.post("/v1/completions", {"prompt": PROMPT} | harmless).status == 200
         old.close()
-        wait_for(lambda: site.post("/generate", tgi(typical_p=0.5)).status == 200, "the replica to go")
 
 
 @pytest.mark.parametrize("seed", [0, 2**53 + 1, 2**63 - 1, 2**63, 2**63 + 1, 2**64 - 1, -1, -(2**63)])
@@ -235,7 +239,7 @@ def test_a_seed_keeps_all_its_bits(site, seed):
         ({"stop": ["a"] * 65}, "64 strings"),
         ({"stop": "a" * 1025}, "1024 bytes"),
         ({"stop": [""]}, "from 1 to"),
-        ({"logit_bias": {"1": 5}}, "logit_bias is not built"),
+        ({"logit_bias": [5]}, "logit_bias must be an object"),
         ({"best_of": 2}, "best_of is not built"),
         ({"suffix": "end"}, "suffix is not built"),
     ],
@@ -248,7 +252,7 @@ def test_bad_completions(site, members, words):
     ("members", "words"),
     [
         ({"messages": []}, "at least one message"),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tool calls are not built"),
+        ({"functions": [{"name": "f"}]}, "functions is not built"),
         ({"top_logprobs": 2}, "needs logprobs"),
         ({"max_tokens": 1, "max_completion_tokens": 2}, "give one"),
     ],
@@ -274,7 +278,7 @@ def test_bad_chats(site, members, words):
         (tgi(seed=-1), "from 0 to"),
         (tgi(max_new_tokens=0), "max_new_tokens must be"),
         (tgi(max_new_tokens=4092), "4091 at most"),
-        (tgi(grammar={"type": "regex", "value": "a"}), "grammar is not built"),
+        (tgi(grammar={"type": "ebnf", "value": "a"}), "grammar must be"),
         (tgi(watermark=True), "watermark is not built"),
     ],
 )

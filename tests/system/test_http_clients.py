@@ -178,8 +178,8 @@ def test_openai_chat_cut_short(client):
 
 def test_openai_errors(openai, client):
     with pytest.raises(openai.BadRequestError, match="not built") as caught:
-        client.chat.completions.create(messages=MESSAGES, response_format={"type": "json_object"}, **GREEDY)
-    assert caught.value.param == "response_format"
+        client.chat.completions.create(messages=MESSAGES, store=True, **GREEDY)
+    assert caught.value.param == "store"
     with pytest.raises(openai.BadRequestError, match="context of 1024") as caught:
         client.completions.create(model="tiny", prompt=PROMPT, max_tokens=1024, stream=True)
     assert caught.value.code == "context_length_exceeded"

@@ -8,11 +8,11 @@ from harness import TINY, cli, run, wait_for
 from web import STORY, echo_site
 
 OWN = {"do_sample": True, "temperature": 0.5, "top_k": 7, "top_p": 0.25, "typical_p": 0.75}
-OWN |= {"repetition_penalty": 1.5, "max_new_tokens": 3}
+OWN |= {"repetition_penalty": 1.5, "max_new_tokens": 3, "min_p": 0.125}
 APPLIED = {"temperature": "0.5", "top_k": "7", "top_p": "0.25", "typical_p": "0.75"}
-APPLIED |= {"penalties": "1.5,0,0", "max_tokens": "3"}
-NEUTRAL = {"temperature": 1, "top_k": 0, "top_p": 1, "typical_p": 1, "repetition_penalty": 1}
-OFF = {"top_k": "0", "top_p": "1", "typical_p": "1", "penalties": "1,0,0"}
+APPLIED |= {"penalties": "1.5,0,0", "max_tokens": "3", "min_p": "0.125"}
+NEUTRAL = {"temperature": 1, "top_k": 0, "top_p": 1, "typical_p": 1, "repetition_penalty": 1, "min_p": 0}
+OFF = {"top_k": "0", "top_p": "1", "typical_p": "1", "penalties": "1,0,0", "min_p": "0"}
 
 
 def model_with(folder, **config):
@@ -50,7 +50,7 @@ WAYS = [by_openai, by_tgi, by_line, by_flags]
 
 
 def test_only_what_is_left_out_is_the_models(tmp_path):
-    model = model_with(tmp_path / "model", **OWN, min_p=0.1, num_beams=1)
+    model = model_with(tmp_path / "model", **OWN, eta_cutoff=0.1, num_beams=1)
     with echo_site("--model", model, sampling_defaults="model") as site:
         for ask in WAYS:
             assert ask(site).items() >= APPLIED.items()
@@ -59,7 +59,7 @@ def test_only_what_is_left_out_is_the_models(tmp_path):
             assert given.items() >= (OFF | {"temperature": "1", "max_tokens": "5"}).items()
         greedy = [by_openai(site, temperature=0), by_openai(site, top_p=0), by_line(site, temperature=0)]
         assert {sampling["temperature"] for sampling in [*greedy, by_tgi(site, do_sample=False)]} == {"0"}
-        assert "has no effect: min_p\n" in site.coordinator.stderr
+        assert "has no effect: eta_cutoff\n" in site.coordinator.stderr
 
 
 @pytest.mark.parametrize(

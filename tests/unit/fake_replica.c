@@ -63,13 +63,23 @@ static void drop(int index) {
     memmove(&running[index], &running[index + 1], (size_t)(--running_count - index) * sizeof *running);
 }
 
-static void submit(Request request) {
+static void print_steering(const Request *request, Span grammar) {
+    printf(
+        "  min_p=%g min_tokens=%d priority=%d cache_space=%llx grammar=%zu biases=", request->sampling.min_p,
+        request->min_tokens, request->priority, (unsigned long long)request->cache_space, grammar.size);
+    for (int i = 0; i < request->bias_count; i++)
+        printf("%s%d:%g", i ? "," : "", request->biases[i].token, request->biases[i].amount);
+    puts(",");
+}
+
+static void submit(Request request, Span grammar) {
     const Sampling *sampling = &request.sampling;
     printf("submit seed=%llu choice=%u top_k=%d temperature=%g top_p=%g penalties=%g,%g,%g\n"
            "  typical_p=%g max_tokens=%d\n",
            (unsigned long long)sampling->seed, sampling->choice, sampling->top_k, sampling->temperature,
            sampling->top_p, sampling->repetition_penalty, sampling->frequency_penalty,
            sampling->presence_penalty, sampling->typical_p, request.max_tokens);
+    print_steering(&request, grammar);
     if (request.tokens[0] == FAILING_ID) {
         Error error = {ERROR_RUNTIME, "the logits are not finite"};
         link_report_event(the_link, &(RequestEvent){.id = request.id, .kind = EVENT_FAILED, .error = &error});
@@ -132,7 +142,7 @@ static bool serve(Error *err) {
         }
         link_receive(the_link, can_step() ? step_ms : IDLE_MS, &command);
         switch (command.kind) {
-        case LINK_SUBMIT: submit(command.request); break;
+        case LINK_SUBMIT: submit(command.request, command.grammar); break;
         case LINK_CANCEL: cancel(command.request.id); break;
         case LINK_CANCEL_ALL:
             puts("cancel all");

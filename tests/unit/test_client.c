@@ -245,6 +245,9 @@ static void bad_arguments_are_refused_without_sending(void **state) {
     expect_unsent(stop_count, 1, "stop[0] is NULL");
     expect_unsent(size, sizeof(LlmRequest) + 8, "as new as the header");
     expect_unsent(stop_token_id_count, 1, "stop_token_ids is NULL");
+    expect_unsent(choice_count, 1, "choices[0] is NULL");
+    expect_unsent(bias_count, 1, "biases is NULL");
+    expect_unsent(allowed_tool_count, 1, "allowed_tools[0] is NULL");
     expect_unsent(stop_token_id_count, 1025, "limit is 1024");
     expect_unsent(stop_count, 65, "limit is 64");
     assert_int_equal(llm_in_flight(cluster.client), 0);

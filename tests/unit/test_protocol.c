@@ -2,6 +2,8 @@
 #include "proto/wire.h"
 #include "tests/unit/cluster.h"
 
+#include <pthread.h>
+
 #define FRAME(literal) ((Bytes){literal, sizeof(literal) - 1})
 
 /* Field 2 (submit): id 1, prompt_ids [11], options with only top_p and repetition_penalty not 0
@@ -9,6 +11,8 @@
 #define SUBMIT_FRAME                                                                                    \
     FRAME("LLM\x01\x12\x2e\x08\x01\x1a\x01\x0b\x22\x25\x08\x01\x18\0\x25\0\0\0\0\x28\0\x35\0\0\x80\x3f" \
           "\x3d\0\0\x80\x3f\x45\0\0\0\0\x4d\0\0\0\0\x50\0\x58\0\x60\0\x30\0")
+
+#define GOODBYE_FRAME FRAME("LLM\x01\x62\0")
 
 static void *context, *raw;
 static Wire__Message *received;
@@ -161,7 +165,7 @@ static void clients_and_replicas_name_a_wrong_coordinator(void **state) {
     expect_exit(example, 1, "malformed event");
 }
 
-static void join(int max_requests) {
+static void join(int max_requests, bool steers) {
     Wire__Limits limits = WIRE__LIMITS__INIT;
     limits.vocabulary = limits.max_context = limits.max_input_tokens = 100;
     limits.max_requests = max_requests;
@@ -170,6 +174,7 @@ static void join(int max_requests) {
     description.limits = &limits;
     description.ranks = (Wire__Rank *[]){&rank};
     description.n_ranks = 1;
+    description.has_steers = description.steers = steers;
     Wire__Join message = WIRE__JOIN__INIT;
     message.description = &description;
     Error err;
@@ -180,9 +185,9 @@ static void a_replica_that_talks_nonsense_is_dropped(void **state) {
     start_coordinator_with("--replica-wait", "2");
     connect_client();
     connect_raw();
-    join(0);
+    join(0, false);
     expect_refusal("not positive");
-    join(1);
+    join(1, false);
     assert_int_equal(receive()->body_case, WIRE__MESSAGE__BODY_HEARTBEAT);
     Answer answer;
     LlmRequest request = id_request(1);
@@ -192,6 +197,74 @@ static void a_replica_that_talks_nonsense_is_dropped(void **state) {
     take_all_events();
     expect_failure(answer, LLM_ERROR_RUNTIME, "sent a malformed event");
     assert_int_equal(ask_status()->replica_count, 0);
+}
+
+static void report(Wire__State state, uint64_t draft_tokens) {
+    Wire__Report message = WIRE__REPORT__INIT;
+    message.state = state;
+    message.has_draft_tokens = message.has_accepted_tokens = true;
+    message.draft_tokens = draft_tokens;
+    message.accepted_tokens = draft_tokens / 2;
+    Error err;
+    assert_ok(wire_send(raw, WIRE_MESSAGE(REPORT, report, &message), &err), err);
+}
+
+static void counts_of_drafts_outlive_their_replica(void **state) {
+    start_coordinator();
+    connect_client();
+    connect_raw();
+    for (uint64_t round = 0; round < 2; round++) { /* it joins again with the counts that it had */
+        join(1, false);
+        report(WIRE__STATE__READY, 10 * round);
+        report(WIRE__STATE__READY, 10 * round + 10);
+        send_raw(GOODBYE_FRAME);
+        wait_for(count_in_log(cluster.coordinator, "was stopped") > (int)round);
+    }
+    assert_int_equal(ask_status()->draft_tokens, 20);
+    assert_int_equal(cluster.status->accepted_tokens, 10);
+}
+
+static void a_replica_that_does_not_steer_gets_no_such_request(void **state) {
+    start_coordinator_with("--replica-wait", "0.5");
+    connect_client();
+    connect_raw();
+    join(1, true);
+    report(WIRE__STATE__READY, 0);
+    LlmRequest request = id_request(5);
+    request.min_tokens = 2;
+    Answer answer;
+    submit(&request, &answer);
+    while (receive()->body_case != WIRE__MESSAGE__BODY_ASSIGN)
+        continue;
+    send_raw(GOODBYE_FRAME);
+    join(1, false);
+    report(WIRE__STATE__READY, 0);
+    take_all_events();
+    expect_failure(answer, LLM_ERROR_RUNTIME, "too old");
+    expect_failure(ask(request), LLM_ERROR_INPUT, "too old for min_tokens");
+}
+
+static void *ask_with_a_salt(void *answer) {
+    LlmRequest request = id_request(1);
+    request.cache_salt = "a";
+    LlmClient *client = llm_connect(cluster.endpoint, NULL, NULL);
+    const LlmEvent *event = client && llm_submit(client, &request, NULL) ? llm_next(client, -1) : NULL;
+    if (event && event->error)
+        ((Answer *)answer)->error = *event->error;
+    llm_close(client);
+    return NULL;
+}
+
+static void a_coordinator_of_the_first_version_cannot_drop_a_wish(void **state) {
+    open_raw(ZMQ_ROUTER);
+    assert_int_equal(zmq_bind(raw, cluster.endpoint), 0);
+    Answer answer = {0};
+    pthread_t thread;
+    require(pthread_create(&thread, NULL, ask_with_a_salt, &answer) == 0);
+    answer_next_peer(FRAME("LLM\x01\x3a\0")); /* a bare heartbeat, to each of two hellos */
+    answer_next_peer(FRAME("LLM\x01\x3a\0"));
+    pthread_join(thread, NULL);
+    expect_error(&answer.error, LLM_ERROR_INPUT, "is too old");
 }
 
 #define raw_test(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
@@ -205,6 +278,9 @@ int main(void) {
         raw_test(a_client_that_stops_reading_is_cut_off_and_told),
         raw_test(clients_and_replicas_name_a_wrong_coordinator),
         raw_test(a_replica_that_talks_nonsense_is_dropped),
+        raw_test(counts_of_drafts_outlive_their_replica),
+        raw_test(a_replica_that_does_not_steer_gets_no_such_request),
+        raw_test(a_coordinator_of_the_first_version_cannot_drop_a_wish),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -182,6 +182,22 @@ static void a_stop_string_does_not_start_in_the_prompt(void **state) {
     tokenizer_free(tokenizer);
 }
 
+static void a_stop_string_within_min_tokens_may_begin_a_later_one(void **state) {
+    Tokenizer *tokenizer = open_style("llama2");
+    int32_t ids[8];
+    for (size_t i = 0; i < COUNT_OF(ids); i++)
+        ids[i] = FIRST_BYTE_ID + "xababa!y"[i];
+    static const char *const EXPECTED[] = {"x", "x", "x", "x", "xab", "xab", "xababa", "xababa!y"};
+    Bytes stops[] = {{"aba", 3}, {"!", 1}};
+    for (size_t least = 0; least < COUNT_OF(EXPECTED); least++) {
+        StreamOptions options = {.stops = stops, .stop_count = 2, .min_tokens = least};
+        ByteBuffer text = stream_whole(tokenizer, &options, (TokenIds){ids, COUNT_OF(ids)});
+        assert_same_text(buffer_span(&text), span_of(EXPECTED[least]));
+        free(text.data);
+    }
+    tokenizer_free(tokenizer);
+}
+
 static void stop_strings_have_limits(void **state) {
     Tokenizer *tokenizer = open_style("gpt2");
     ByteBuffer letters = repeat("a", STREAM_MAX_STOP_BYTES + 1);
@@ -215,6 +231,7 @@ int main(void) {
         cmocka_unit_test(bad_bytes_are_replaced),
         cmocka_unit_test(a_stop_string_matches_a_special_token_that_it_spells),
         cmocka_unit_test(a_stop_string_does_not_start_in_the_prompt),
+        cmocka_unit_test(a_stop_string_within_min_tokens_may_begin_a_later_one),
         cmocka_unit_test(stop_strings_have_limits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -20,7 +20,8 @@ struct TextStream {
     bool drop_space; /* the text has not begun, and the tokenizer put its first space there */
     bool keep_stop, keep_special, stopped;
     const Bytes *stops;
-    size_t stop_count;
+    size_t stop_count, stop_index;
+    size_t pushed, min_tokens;
     Search searches[];
 };
 
@@ -39,6 +40,16 @@ static void search_advance(Search *search, Bytes stop, char byte, bool is_hidden
         return;
     }
     search->matched = 0;
+}
+
+/* Gives up a whole match for the longest end of it that begins the string again. */
+static void search_retreat(Search *search, Bytes stop) {
+    size_t shift = 1;
+    while (memcmp(stop.data, stop.data + shift, stop.size - shift) != 0)
+        shift++;
+    search->matched -= shift;
+    if (search->hidden)
+        memmove(search->hidden, search->hidden + shift, search->matched);
 }
 
 /* The bytes of the match that are in the text. */
@@ -88,6 +99,7 @@ TextStream *text_stream_create(const Tokenizer *tokenizer, const StreamOptions *
     stream->keep_special = options->keep_special;
     stream->stops = options->stops;
     stream->stop_count = options->stop_count;
+    stream->min_tokens = options->min_tokens;
     stream->drop_space = tokenizer_drops_first_space(tokenizer);
     for (size_t i = 0; i < options->prompt_count && stream->drop_space; i++)
         stream->drop_space = tokenizer_is_special(tokenizer, options->prompt[i]) ||
@@ -116,8 +128,14 @@ static void drop_front(ByteBuffer *buffer, size_t size) {
 static void end_at_stop(TextStream *stream) {
     size_t longest = 0;
     for (size_t i = 0; i < stream->stop_count; i++) {
-        if (stream->searches[i].matched == stream->stops[i].size) {
-            longest = MAX(longest, search_shown(&stream->searches[i]));
+        Search *search = &stream->searches[i];
+        if (search->matched < stream->stops[i].size)
+            continue;
+        if (stream->pushed <= stream->min_tokens) {
+            search_retreat(search, stream->stops[i]);
+        } else if (!stream->stopped || search_shown(search) > longest) {
+            longest = search_shown(search);
+            stream->stop_index = i;
             stream->stopped = true;
         }
     }
@@ -180,11 +198,12 @@ static bool advance(TextStream *stream, Span bytes, bool last, TextPiece *out, E
     if (!buffer_append(&stream->piece, safe, err))
         return false;
     drop_front(&stream->held, safe.size);
-    *out = (TextPiece){{stream->piece.data, stream->piece.size}, stream->stopped};
+    *out = (TextPiece){{stream->piece.data, stream->piece.size}, stream->stopped, stream->stop_index};
     return true;
 }
 
 static bool push(TextStream *stream, int32_t id, bool keep_special, TextPiece *out, Error *err) {
+    stream->pushed++;
     Span bytes = text_stream_token(stream->tokenizer, id);
     if (!keep_special && tokenizer_is_special(stream->tokenizer, id))
         return (stream->stopped || take_hidden(stream, bytes, err)) &&

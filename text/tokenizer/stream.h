@@ -20,13 +20,15 @@ typedef struct {
     size_t prompt_count;
     const Bytes *stops; /* UTF-8 and not empty; looked for in the generated text only */
     size_t stop_count;
+    size_t min_tokens; /* a stop string that ends within so many tokens does not count */
     bool keep_stop;    /* end the text after the stop string, not before it; so none is held back */
     bool keep_special; /* special tokens are text like any other */
 } StreamOptions;
 
 typedef struct {
-    Bytes text;   /* often empty; followed by a NUL; the stream's own, until the next call on it */
-    bool stopped; /* a stop string has matched: the text is complete, and later pieces are empty */
+    Bytes text;        /* often empty; followed by a NUL; the stream's own, until the next call on it */
+    bool stopped;      /* a stop string has matched: the text is complete, and later pieces are empty */
+    size_t stop_index; /* of that string */
 } TextPiece;
 
 /* `tokenizer` and the stop strings must outlive the stream. Stop strings that are past the limits, or

@@ -9,7 +9,10 @@
 #include <time.h>
 
 enum { TOKENS, TOKEN_LOGPROBS, TOP_LOGPROBS, TEXT_OFFSET }; /* a completion's lists */
-enum { CONTENT };                                           /* a chat's */
+enum { CONTENT, THOUGHTS, CALLS }; /* a chat's: its logprobs, and the insides of a string and of a list */
+
+/* The last of a chat's CALLS lacks this, so that its arguments can go on. */
+#define CALL_END "\"}}"
 
 static bool is_chat(const Answer *answer) {
     return answer->query.kind == QUERY_CHAT;
@@ -50,22 +53,65 @@ static void write_logprobs(AnswerChoice *choice, Writer *out) {
     }
 }
 
-static void write_choice(AnswerChoice *choice, bool is_done) {
-    Answer *answer = choice->answer;
-    Writer *out = &answer->out;
-    writer_format(out, "{\"index\":%d,", choice->index);
-    if (!is_chat(answer))
-        writer_text(out, "\"text\":\"");
-    else if (!answer->query.stream)
-        writer_text(out, "\"message\":{\"role\":\"assistant\",\"refusal\":null,\"content\":\"");
+static bool has_news(const Writer *writer) {
+    return writer->buffer.size > 0 || writer->failed;
+}
+
+/* Follows another member. Clients read thoughts under one name or the other. */
+static void write_thoughts_and_calls(AnswerChoice *choice, Writer *out) {
+    Writer *thoughts = &choice->lists[THOUGHTS], *calls = &choice->lists[CALLS];
+    if (has_news(thoughts)) {
+        writer_text(out, ",\"reasoning\":\"");
+        writer_span(out, buffer_span(&thoughts->buffer));
+        writer_text(out, "\",\"reasoning_content\":\"");
+        writer_move(out, thoughts);
+        writer_text(out, "\"");
+    }
+    if (has_news(calls)) {
+        writer_text(out, ",\"tool_calls\":[");
+        writer_move(out, calls);
+        writer_text(out, CALL_END "]");
+    }
+}
+
+static void write_message(AnswerChoice *choice, Writer *out) {
+    bool is_stream = choice->answer->query.stream;
+    if (!is_stream)
+        writer_text(out, "\"message\":{\"role\":\"assistant\",\"refusal\":null,");
     else
-        writer_text(out, choice->has_begun ? "\"delta\":{\"content\":\""
-                                           : "\"delta\":{\"role\":\"assistant\",\"content\":\"");
-    writer_move(out, &choice->text);
-    writer_text(out, is_chat(answer) ? "\"},\"logprobs\":" : "\",\"logprobs\":");
+        writer_text(out, choice->has_begun ? "\"delta\":{" : "\"delta\":{\"role\":\"assistant\",");
+    bool has_more = has_news(&choice->lists[CALLS]) || (is_stream && has_news(&choice->lists[THOUGHTS]));
+    if (has_more && !has_news(&choice->text)) {
+        writer_text(out, "\"content\":null");
+    } else {
+        writer_text(out, "\"content\":\"");
+        writer_move(out, &choice->text);
+        writer_text(out, "\"");
+    }
+    write_thoughts_and_calls(choice, out);
+    writer_text(out, "}");
+}
+
+/* A call that was cut short must not be run, whatever cut it. */
+static const char *finish_reason(const Wire__Done *done) {
+    if (done->finish == WIRE__FINISH__LENGTH || done->is_cut_short)
+        return "\"length\"";
+    return done->calls > 0 ? "\"tool_calls\"" : "\"stop\"";
+}
+
+static void write_choice(AnswerChoice *choice, bool is_done) {
+    Writer *out = &choice->answer->out;
+    writer_format(out, "{\"index\":%d,", choice->index);
+    if (is_chat(choice->answer)) {
+        write_message(choice, out);
+    } else {
+        writer_text(out, "\"text\":\"");
+        writer_move(out, &choice->text);
+        writer_text(out, "\"");
+    }
+    writer_text(out, ",\"logprobs\":");
     write_logprobs(choice, out);
-    const char *reason = choice->done.finish == WIRE__FINISH__LENGTH ? "\"length\"" : "\"stop\"";
-    writer_format(out, ",\"finish_reason\":%s}", is_done ? reason : "null");
+    writer_format(out, ",\"finish_reason\":%s}", is_done ? finish_reason(&choice->done) : "null");
 }
 
 static void write_chunk(AnswerChoice *choice, bool is_done) {
@@ -75,24 +121,56 @@ static void write_chunk(AnswerChoice *choice, bool is_done) {
     writer_text(&answer->out, answer->query.end_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
 }
 
-static void take_text(AnswerChoice *choice, Span text) {
-    writer_escaped(&choice->text, text);
-    if (choice->answer->query.stream && (choice->text.buffer.size > 0 || choice->answer->query.details))
+static void start_call(AnswerChoice *choice, const AnswerPiece *piece) {
+    Writer *calls = &choice->lists[CALLS];
+    writer_text(calls, has_news(calls) ? CALL_END ",{" : "{");
+    if (choice->answer->query.stream)
+        writer_format(calls, "\"index\":%d,", choice->calls++);
+    writer_text(calls, "\"id\":");
+    writer_string(calls, piece->id);
+    writer_text(calls, ",\"type\":\"function\",\"function\":{\"name\":");
+    writer_string(calls, piece->text);
+    writer_text(calls, ",\"arguments\":\"");
+}
+
+/* Clients join all the strings of a streamed call, so only its first chunk has the id and the name. */
+static void add_arguments(AnswerChoice *choice, Span text) {
+    Writer *calls = &choice->lists[CALLS];
+    if (!has_news(calls))
+        writer_format(calls, "{\"index\":%d,\"function\":{\"arguments\":\"", choice->calls - 1);
+    writer_escaped(calls, text);
+}
+
+static void take_piece(AnswerChoice *choice, const AnswerPiece *piece) {
+    switch (piece->kind) {
+    case PIECE_TEXT: writer_escaped(&choice->text, piece->text); break;
+    case PIECE_THOUGHT: writer_escaped(&choice->lists[THOUGHTS], piece->text); break;
+    case PIECE_CALL: start_call(choice, piece); break;
+    case PIECE_ARGUMENTS: add_arguments(choice, piece->text); break;
+    }
+}
+
+static void end_token(AnswerChoice *choice) {
+    bool is_empty = !has_news(&choice->text);
+    for (size_t i = 0; i < COUNT_OF(choice->lists); i++)
+        is_empty &= !has_news(&choice->lists[i]);
+    if (choice->answer->query.stream && !is_empty)
         write_chunk(choice, false);
 }
 
 static void take_done(AnswerChoice *choice, Span text) {
-    writer_escaped(&choice->text, text);
+    (void)text;
     if (choice->answer->query.stream)
         write_chunk(choice, true);
 }
 
 /* From after the last choice. A prompt counts once, however many answers it has. */
 static void write_usage(Answer *answer) {
-    int64_t prompt = 0, cached = 0, completion = 0;
+    int64_t prompt = 0, cached = 0, completion = 0, thought = 0;
     for (int i = 0; i < answer->choice_count; i++) {
         const Wire__Done *done = &answer->choices[i].done;
         completion += done->generated_tokens;
+        thought += done->thought_tokens;
         if (i % answer->query.n == 0) {
             prompt += done->prompt_tokens;
             cached += done->cached_tokens;
@@ -100,8 +178,12 @@ static void write_usage(Answer *answer) {
     }
     writer_format(&answer->out,
                   "],\"usage\":{\"prompt_tokens\":%" PRId64 ",\"completion_tokens\":%" PRId64
-                  ",\"total_tokens\":%" PRId64 ",\"prompt_tokens_details\":{\"cached_tokens\":%" PRId64 "}}}",
+                  ",\"total_tokens\":%" PRId64 ",\"prompt_tokens_details\":{\"cached_tokens\":%" PRId64 "}",
                   prompt, completion, prompt + completion, cached);
+    if (is_chat(answer))
+        writer_format(&answer->out, ",\"completion_tokens_details\":{\"reasoning_tokens\":%" PRId64 "}",
+                      thought);
+    writer_text(&answer->out, "}}");
 }
 
 static void end_stream(Answer *answer) {
@@ -162,6 +244,7 @@ static void begin_chat(AnswerChoice *choice) {
 }
 
 static void take_chat_token(AnswerChoice *choice, const Wire__Token *token, Span text) {
+    (void)text;
     Writer *list = &choice->lists[CONTENT];
     if (choice->answer->query.details) {
         writer_item(list);
@@ -174,11 +257,11 @@ static void take_chat_token(AnswerChoice *choice, const Wire__Token *token, Span
         }
         writer_text(list, "]}");
     }
-    take_text(choice, text);
+    end_token(choice);
 }
 
 const AnswerFormat OPENAI_CHAT_FORMAT = {
-    .begin = begin_chat, .token = take_chat_token, .done = take_done, .end = end};
+    .begin = begin_chat, .piece = take_piece, .token = take_chat_token, .done = take_done, .end = end};
 
 /* ---- Completions ---- */
 
@@ -249,6 +332,7 @@ static void take_prompt_token(AnswerChoice *choice, const Wire__Token *token) {
 }
 
 static void take_completion_token(AnswerChoice *choice, const Wire__Token *token, Span text) {
+    (void)text;
     const Answer *answer = choice->answer;
     if (answer->query.details) {
         choice->characters += tokens_count_characters(choice->unplaced);
@@ -257,11 +341,12 @@ static void take_completion_token(AnswerChoice *choice, const Wire__Token *token
         if (answer->query.keep_special || !tokenizer_is_special(answer->model->tokenizer, token->id))
             choice->characters += tokens_count_characters(answer_token_bytes(answer, token->id));
     }
-    take_text(choice, text);
+    end_token(choice);
 }
 
 const AnswerFormat OPENAI_COMPLETION_FORMAT = {.begin = begin_completion,
                                                .prompt_token = take_prompt_token,
+                                               .piece = take_piece,
                                                .token = take_completion_token,
                                                .done = take_done,
                                                .end = end};

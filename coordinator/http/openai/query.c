@@ -10,15 +10,17 @@
 enum { ABSENT = -1, DEFAULT_COMPLETION_TOKENS = 16 };
 
 typedef struct {
-    json_t *prompt, *messages, *tokens, *stop, *stop_token_ids, *tools, *tool_choice, *for_template;
-    int n, best_of, max_tokens, max_completion_tokens, top_k, top_logprobs;
-    float temperature, top_p, typical_p, repetition_penalty, frequency_penalty, presence_penalty;
+    json_t *prompt, *messages, *tokens, *stop, *stop_token_ids, *logit_bias, *cache_salt, *user,
+        *safety_identifier, *reasoning_effort, *read_elsewhere;
+    int n, best_of, max_tokens, max_completion_tokens, min_tokens, priority, top_k, top_logprobs;
+    float temperature, top_p, min_p, typical_p, repetition_penalty, frequency_penalty, presence_penalty;
     OptionalUint64 seed;
-    bool stream, include_usage, echo, logprobs, ignore_eos, skip_special_tokens, add_special_tokens;
+    bool stream, include_usage, echo, logprobs, ignore_eos, skip_special_tokens, add_special_tokens,
+        parallel_tool_calls;
 } Values;
 
 #define MEMBER(member, field_kind) .name = #member, .kind = (field_kind), .offset = offsetof(Values, member)
-#define FOR_TEMPLATE(key) .name = (key), .kind = FIELD_JSON, .offset = offsetof(Values, for_template)
+#define READ_ELSEWHERE(key) .name = (key), .kind = FIELD_JSON, .offset = offsetof(Values, read_elsewhere)
 
 static const Field SHARED[] = {
     {MEMBER(max_tokens, FIELD_INT), .max = INT_MAX},
@@ -32,8 +34,9 @@ static const Field SHARED[] = {
     {MEMBER(stream, FIELD_BOOL)},
     {.name = "stream_options", .kind = FIELD_OBJECT},
     {.name = "model", .kind = FIELD_IGNORED},
-    {.name = "user", .kind = FIELD_IGNORED},
-    {.name = "logit_bias", .kind = FIELD_UNBUILT, .neutral = "{}"},
+    {MEMBER(user, FIELD_JSON)},
+    {MEMBER(logit_bias, FIELD_JSON)},
+    {READ_ELSEWHERE("response_format")},
     /* What other servers add to the API */
     {MEMBER(top_k, FIELD_INT), .min = -1, .max = INT_MAX},
     {MEMBER(repetition_penalty, FIELD_FLOAT), .min = 0.01, .max = 100},
@@ -41,8 +44,18 @@ static const Field SHARED[] = {
     {MEMBER(ignore_eos, FIELD_BOOL)},
     {MEMBER(stop_token_ids, FIELD_JSON)},
     {MEMBER(skip_special_tokens, FIELD_BOOL)},
-    {.name = "min_p", .kind = FIELD_UNBUILT, .neutral = "0"},
-    {.name = "min_tokens", .kind = FIELD_UNBUILT, .neutral = "0"},
+    {MEMBER(min_p, FIELD_FLOAT), .max = 1},
+    {MEMBER(min_tokens, FIELD_INT), .max = INT_MAX},
+    {MEMBER(cache_salt, FIELD_JSON)},
+    {MEMBER(priority, FIELD_INT), .min = INT_MIN, .max = INT_MAX},
+    {READ_ELSEWHERE("structured_outputs")},
+    {READ_ELSEWHERE("guided_json")},
+    {READ_ELSEWHERE("guided_regex")},
+    {READ_ELSEWHERE("guided_choice")},
+    {.name = "guided_decoding_backend", .kind = FIELD_IGNORED},
+    {.name = "guided_grammar", .kind = FIELD_UNBUILT},
+    {.name = "guided_whitespace_pattern", .kind = FIELD_UNBUILT},
+    {.name = "structural_tag", .kind = FIELD_UNBUILT},
     {0},
 };
 
@@ -63,26 +76,25 @@ static const Field CHAT[] = {
     {MEMBER(max_completion_tokens, FIELD_INT), .max = INT_MAX},
     {MEMBER(logprobs, FIELD_BOOL)},
     {MEMBER(top_logprobs, FIELD_INT), .max = MAX_TOP_LOGPROBS},
-    {MEMBER(tools, FIELD_JSON)},
-    {MEMBER(tool_choice, FIELD_JSON)},
-    {FOR_TEMPLATE("add_generation_prompt")},
-    {FOR_TEMPLATE("continue_final_message")},
-    {FOR_TEMPLATE("chat_template_kwargs")},
+    {READ_ELSEWHERE("tools")},
+    {READ_ELSEWHERE("tool_choice")},
+    {MEMBER(parallel_tool_calls, FIELD_BOOL)},
+    {MEMBER(reasoning_effort, FIELD_JSON)},
+    {MEMBER(safety_identifier, FIELD_JSON)},
+    {READ_ELSEWHERE("add_generation_prompt")},
+    {READ_ELSEWHERE("continue_final_message")},
+    {READ_ELSEWHERE("chat_template_kwargs")},
     {.name = "metadata", .kind = FIELD_IGNORED},
-    {.name = "parallel_tool_calls", .kind = FIELD_IGNORED},
     {.name = "prediction", .kind = FIELD_IGNORED},
     {.name = "prompt_cache_key", .kind = FIELD_IGNORED},
     {.name = "prompt_cache_options", .kind = FIELD_IGNORED},
     {.name = "prompt_cache_retention", .kind = FIELD_IGNORED},
-    {.name = "safety_identifier", .kind = FIELD_IGNORED},
     {.name = "service_tier", .kind = FIELD_IGNORED},
     {.name = "audio", .kind = FIELD_UNBUILT},
     {.name = "function_call", .kind = FIELD_UNBUILT, .neutral = "\"none\""},
     {.name = "functions", .kind = FIELD_UNBUILT, .neutral = "[]"},
     {.name = "modalities", .kind = FIELD_UNBUILT, .neutral = "[\"text\"]"},
     {.name = "moderation", .kind = FIELD_UNBUILT},
-    {.name = "reasoning_effort", .kind = FIELD_UNBUILT},
-    {.name = "response_format", .kind = FIELD_UNBUILT, .neutral = "{\"type\": \"text\"}"},
     {.name = "store", .kind = FIELD_UNBUILT, .neutral = "false"},
     {.name = "verbosity", .kind = FIELD_UNBUILT, .neutral = "\"medium\""},
     {.name = "web_search_options", .kind = FIELD_UNBUILT},
@@ -106,10 +118,10 @@ static const Field TOKENIZE_PROMPT[] = {
 
 static const Field TOKENIZE_MESSAGES[] = {
     {MEMBER(messages, FIELD_JSON)},
-    {FOR_TEMPLATE("tools")},
-    {FOR_TEMPLATE("add_generation_prompt")},
-    {FOR_TEMPLATE("continue_final_message")},
-    {FOR_TEMPLATE("chat_template_kwargs")},
+    {READ_ELSEWHERE("tools")},
+    {READ_ELSEWHERE("add_generation_prompt")},
+    {READ_ELSEWHERE("continue_final_message")},
+    {READ_ELSEWHERE("chat_template_kwargs")},
     {.name = "add_special_tokens", .kind = FIELD_UNBUILT, .neutral = "false"},
     {.more = TOKENIZE_PROMPT},
 };
@@ -159,16 +171,15 @@ static bool take_completion(Values *values, Query *query, Problem *problem) {
 
 /* ---- Chats ---- */
 
-/* The template can describe tools to the model, but nothing reads calls out of its answer. */
-static bool check_tools(const Values *values, Problem *problem) {
-    bool has_tools = values->tools && !(json_is_array(values->tools) && json_array_size(values->tools) == 0);
-    if (json_is_word(values->tool_choice, "none") ||
-        (!has_tools && (!values->tool_choice || json_is_word(values->tool_choice, "auto"))))
-        return true;
-    return problem_invalid(
-        problem, has_tools ? "tools" : "tool_choice",
-        "tool calls are not built in this server; leave out tools and tool_choice, or give "
-        "the tool_choice \"none\" and read the model's text");
+static bool is_as_released(const json_t *root, const Values *values, const Query *query) {
+    static const char *const NEWER[] = {
+        "typical_p", "stop_token_ids",   "skip_special_tokens", "cache_salt",
+        "priority",  "reasoning_effort", "structured_outputs",  "guided_decoding_backend"};
+    for (size_t i = 0; i < COUNT_OF(NEWER); i++)
+        if (json_member(root, NEWER[i]))
+            return false;
+    return !query->constraint_name && query->calling < WIRE__CALLING__ALLOWED && query->bias_ids.size == 0 &&
+           values->min_p == 0 && values->min_tokens == 0;
 }
 
 static bool take_chat(const Body *body, Values *values, Query *query, Problem *problem) {
@@ -180,7 +191,14 @@ static bool take_chat(const Body *body, Values *values, Query *query, Problem *p
                                    "max_tokens and max_completion_tokens differ; give one");
         values->max_tokens = values->max_completion_tokens;
     }
-    return check_tools(values, problem) && query_add_conversation(query, body->root, problem);
+    query->is_serial = !values->parallel_tool_calls;
+    if (!query_take_effort(query, values->reasoning_effort, "reasoning_effort", problem) ||
+        !openai_read_tool_choice(body->root, query, problem))
+        return false;
+    query->is_as_released = is_as_released(body->root, values, query);
+    if (query->is_as_released)
+        query->calling = WIRE__CALLING__UNREAD; /* such a client reads any call out of the text itself */
+    return query_add_conversation(query, body->root, problem);
 }
 
 /* ---- Tokens ---- */
@@ -194,6 +212,8 @@ static bool read_tokenize(const Body *body, Query *query, Problem *problem) {
         return problem_invalid(problem, "prompt",
                                "give one of prompt and inputs, which are strings, or else messages");
     query->is_bare = !values.add_special_tokens;
+    if (json_array_size(json_member(body->root, "tools")) > 0)
+        query->calling = WIRE__CALLING__ALLOWED; /* so the prompt is that of a chat with these tools */
     return is_chat ? query_add_conversation(query, body->root, problem)
                    : add_prompt(query, values.prompt, problem);
 }
@@ -230,6 +250,9 @@ static void take_options(const Values *values, Query *query) {
     options->seed = values->seed.value;
     options->temperature = values->top_p > 0 ? values->temperature : 0; /* only the likeliest is left */
     options->top_p = values->top_p > 0 ? values->top_p : 1;
+    options->min_p = values->min_p;
+    options->min_tokens = values->min_tokens;
+    options->priority = values->priority;
     options->has_typical_p = true;
     options->typical_p = values->typical_p;
     options->top_k = MAX(values->top_k, 0);
@@ -254,12 +277,17 @@ bool openai_read(const Body *body, Query *query, Problem *problem) {
                      .top_p = 1,
                      .typical_p = 1,
                      .repetition_penalty = 1,
-                     .skip_special_tokens = true};
+                     .skip_special_tokens = true,
+                     .parallel_tool_calls = true};
     if (!body_read_fields(body, NULL, is_chat ? CHAT : COMPLETION, &values, problem) ||
         !body_read_fields(body, "stream_options", STREAM_OPTIONS, &values, problem))
         return false;
     note_left_out(body->root, &values, query);
-    if (!query_take_stops(query, values.stop, problem) ||
+    query_take_user(query, values.user);
+    query_take_user(query, values.safety_identifier);
+    if (!query_take_biases(query, values.logit_bias, problem) ||
+        !query_take_salt(query, values.cache_salt, problem) ||
+        !openai_read_constraint(body, query, problem) || !query_take_stops(query, values.stop, problem) ||
         !query_take_stop_ids(query, values.stop_token_ids, problem) ||
         !(is_chat ? take_chat(body, &values, query, problem) : take_completion(&values, query, problem)))
         return false;

@@ -6,9 +6,9 @@
 #include <limits.h>
 
 typedef struct {
-    json_t *inputs, *stop, *stop_sequences, *stop_token_ids;
-    int max_new_tokens, top_k, top_n_tokens, truncate;
-    float temperature, top_p, typical_p, repetition_penalty, frequency_penalty, presence_penalty;
+    json_t *inputs, *stop, *stop_sequences, *stop_token_ids, *grammar, *cache_salt;
+    int max_new_tokens, top_k, top_n_tokens, truncate, priority;
+    float temperature, top_p, min_p, typical_p, repetition_penalty, frequency_penalty, presence_penalty;
     OptionalUint64 seed;
     bool stream, do_sample, return_full_text, details, decoder_input_details, skip_special_tokens,
         ignore_eos_token;
@@ -40,9 +40,9 @@ static const Field PARAMETERS[] = {
     {MEMBER(details, FIELD_BOOL)},
     {MEMBER(decoder_input_details, FIELD_BOOL)},
     {MEMBER(top_n_tokens, FIELD_INT), .max = MAX_TOP_LOGPROBS},
+    {MEMBER(grammar, FIELD_JSON)},
     {.name = "adapter_id", .kind = FIELD_UNBUILT},
     {.name = "best_of", .kind = FIELD_UNBUILT, .neutral = "1"},
-    {.name = "grammar", .kind = FIELD_UNBUILT},
     {.name = "watermark", .kind = FIELD_UNBUILT, .neutral = "false"},
     /* DJL's */
     {MEMBER(stop_sequences, FIELD_JSON)},
@@ -50,6 +50,10 @@ static const Field PARAMETERS[] = {
     {MEMBER(skip_special_tokens, FIELD_BOOL)},
     {MEMBER(ignore_eos_token, FIELD_BOOL)},
     {MEMBER(presence_penalty, FIELD_FLOAT), .min = -2, .max = 2},
+    /* vLLM's */
+    {MEMBER(min_p, FIELD_FLOAT), .max = 1},
+    {MEMBER(cache_salt, FIELD_JSON)},
+    {MEMBER(priority, FIELD_INT), .min = INT_MIN, .max = INT_MAX},
     {0},
 };
 
@@ -75,6 +79,8 @@ static void take_options(const json_t *parameters, const Values *values, Query *
     options->temperature = samples ? values->temperature : 0;
     options->top_k = MAX(values->top_k, 0);
     options->top_p = values->top_p;
+    options->min_p = values->min_p;
+    options->priority = values->priority;
     options->has_typical_p = true;
     options->typical_p = values->typical_p;
     options->repetition_penalty = values->repetition_penalty;
@@ -118,6 +124,23 @@ static bool check_values(const Values *values, const Query *query, Problem *prob
     return true;
 }
 
+bool tgi_read_grammar(json_t *grammar, const char *name, Query *query, Problem *problem) {
+    const json_t *type = json_member(grammar, "type");
+    json_t *value = json_member(grammar, "value"), *wrapped = json_member(value, "schema");
+    if (value && json_object_size(grammar) == 2) {
+        if (json_is_word(type, "regex"))
+            return query_take_regex(query, value, name, problem);
+        if (json_is_word(type, "json") || json_is_word(type, "json_object"))
+            return query_take_schema_text(query, value, name, problem);
+        if (json_is_word(type, "json_schema"))
+            return query_take_schema_text(query, wrapped ? wrapped : value, name, problem);
+    }
+    return problem_invalid(
+        problem, name,
+        "%s must be {\"type\": \"json\", \"value\": SCHEMA} or {\"type\": \"regex\", \"value\": PATTERN}",
+        name);
+}
+
 bool tgi_read(const Body *body, Query *query, Problem *problem) {
     Values values = {.max_new_tokens = -1,
                      .temperature = 1,
@@ -136,5 +159,7 @@ bool tgi_read(const Body *body, Query *query, Problem *problem) {
     return add_inputs(query, values.inputs, problem) && check_values(&values, query, problem) &&
            query_take_stops(query, values.stop, problem) &&
            query_take_stops(query, values.stop_sequences, problem) &&
-           query_take_stop_ids(query, values.stop_token_ids, problem);
+           query_take_stop_ids(query, values.stop_token_ids, problem) &&
+           query_take_salt(query, values.cache_salt, problem) &&
+           (!values.grammar || tgi_read_grammar(values.grammar, "grammar", query, problem));
 }
