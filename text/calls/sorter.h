@@ -4,7 +4,7 @@
 #pragma once
 
 #include "text/calls/arguments.h"
-#include "text/calls/parser.h"
+#include "text/calls/piece.h"
 #include "text/calls/settled.h"
 
 typedef enum {
