@@ -11,6 +11,25 @@ llm_library(llm_grammar
           regex.c
           regex_class.c
           regex_tree.c
+          schema/arrays.c
+          schema/decimal.c
+          schema/expand.c
+          schema/formats.c
+          schema/keywords.c
+          schema/node.c
+          schema/numbers.c
+          schema/objects.c
+          schema/read_kinds.c
+          schema/references.c
+          schema/schema.c
+          schema/shapes.c
+          schema/strings.c
+          schema/tagged.c
+          schema/unevaluated.c
+          schema/write.c
+          schema/write_array.c
+          schema/write_members.c
+          schema/write_number.c
           search.c
           spelling.c
           store.c

@@ -121,9 +121,35 @@ static bool read_until(DescriptionReader *reader, const json_t *description, Ter
 }
 
 static bool read_schema(DescriptionReader *reader, const json_t *description, Term *out) {
-    (void)description, (void)out; // return schema_compile(reader->terms, json_object_get(description,
-                                  // "schema"), out, reader->err);
-    return error_input(reader->err, "`schema` is not built yet");
+    return schema_compile(reader->terms, json_object_get(description, "schema"), out, reader->err);
+}
+
+/* Models leave out the line ends around a closing tag, so readers of tags do not insist on them. */
+static bool find_close_start(DescriptionReader *reader, const json_t *marks, MemberTags *tags) {
+    static const char BLANKS[] = " \t\r\n";
+    Terms *terms = reader->terms;
+    tags->close_start = tags->close_rest = TERM_EMPTY;
+    for (size_t i = 0; i < json_array_size(marks); i++) {
+        const json_t *mark = json_array_get(marks, i), *text = json_object_get(mark, "text");
+        Term term;
+        if (!read_mark(reader, mark, &term))
+            return false;
+        if (tags->close_start != TERM_EMPTY) {
+            tags->close_rest = term_concat(terms, tags->close_rest, term);
+        } else if (!text) {
+            tags->close_start = term;
+        } else {
+            Span whole = string_of(text);
+            size_t begin = strspn(whole.data, BLANKS), end = whole.size;
+            while (end > begin && memchr(BLANKS, whole.data[end - 1], sizeof BLANKS - 1))
+                end--;
+            tags->close_start = term_text(terms, span_slice(whole, begin, end));
+            tags->close_rest = term_text(terms, span_slice(whole, end, whole.size));
+        }
+    }
+    if (tags->close_start == TERM_EMPTY)
+        tags->close_start = tags->close;
+    return true;
 }
 
 static bool read_tags(DescriptionReader *reader, const json_t *description, const char *key,
@@ -135,18 +161,15 @@ static bool read_tags(DescriptionReader *reader, const json_t *description, cons
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (!read_list(reader, json_array_get(lists, i), key, read_mark, term_sequence, parts[i]))
             return false;
-    const json_t *first = json_array_get(json_array_get(lists, 2), 0);
-    tags->close_start = TERM_EMPTY;
-    return !first || read_mark(reader, first, &tags->close_start);
+    return find_close_start(reader, json_array_get(lists, 2), tags);
 }
 
 static bool read_tagged(DescriptionReader *reader, const json_t *description, Term *out) {
     MemberTags string, other;
     return read_tags(reader, description, "string", &string) &&
            read_tags(reader, description, "other", &other) &&
-           // schema_compile_tagged(reader->terms, json_object_get(description, "tagged"), &string, &other,
-           // out, reader->err);
-           error_input(reader->err, "`tagged` is not built yet") && out;
+           schema_compile_tagged(reader->terms, json_object_get(description, "tagged"), &string, &other, out,
+                                 reader->err);
 }
 
 typedef struct {

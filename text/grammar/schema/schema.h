@@ -1,13 +1,15 @@
 /* Compiles JSON Schemas to terms. */
 #pragma once
 
-#include "json/json.h"
 #include "text/grammar/term.h"
+#include "json/json.h"
 
 /* What stands before a key, between it and its value, and after the value. Each is a sequence of marks. */
 typedef struct {
     Term open, middle, close;
-    Term close_start; /* the first mark of `close` alone, or TERM_EMPTY if it has none */
+    /* The mark by which a reader finds the end of a value: the first in `close`, without white space around
+     * it. It is TERM_EMPTY if there is none. `close_rest` is what follows it there. */
+    Term close_start, close_rest;
 } MemberTags;
 
 /* The JSON texts that `schema` accepts, with no white space before or after. `*out` may be TERM_NOTHING. */

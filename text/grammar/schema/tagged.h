@@ -1,0 +1,7 @@
+/* Writes an object's members between tags, with strings raw. */
+#pragma once
+
+#include "text/grammar/schema/node.h"
+#include "text/grammar/schema/schema.h"
+
+Term write_tagged(Schemas *schemas, Schema *schema, const MemberTags *string, const MemberTags *other);
