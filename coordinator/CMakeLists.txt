@@ -42,6 +42,7 @@ llm_library(llm_coordinator
           http/wishes.c
           http/writer.c
           job.c
+          job_events.c
           lanes.c
           listener.c
           metrics.c

@@ -132,49 +132,6 @@ static void deliver(void *context, Wire__Event *event) {
 
 /* ---- Starting ---- */
 
-static Wire__Thoughts place_thoughts(const Query *query, Reasoning reasoning) {
-    if (query->kind != QUERY_CHAT)
-        return query->thoughts;
-    if (reasoning == REASONING_INLINE)
-        return WIRE__THOUGHTS__INLINE;
-    bool keeps_tags = reasoning == REASONING_AUTO && query->is_as_released;
-    return keeps_tags ? WIRE__THOUGHTS__APART_UNLESS_TAGGED : WIRE__THOUGHTS__APART;
-}
-
-/* A Wishes message, and what it points to beside the query. */
-typedef struct {
-    Wire__Wishes wishes;
-    Wire__Biases biases;
-    ProtobufCBinaryData tools[CALLS_MAX_TOOLS];
-} WishList;
-
-static ProtobufCBinaryData wire_of_buffer(const ByteBuffer *buffer) {
-    return (ProtobufCBinaryData){buffer->size, (uint8_t *)buffer->data};
-}
-
-static void list_wishes(const Query *query, Reasoning reasoning, WishList *out) {
-    wire__biases__init(&out->biases);
-    out->biases.n_ids = out->biases.n_amounts = query->bias_ids.size / sizeof(int32_t);
-    out->biases.ids = (int32_t *)query->bias_ids.data;
-    out->biases.amounts = (float *)query->bias_amounts.data;
-    char *name = query->allowed_tools.data;
-    for (size_t i = 0; i < query->allowed_tool_count; name += out->tools[i++].len + 1)
-        out->tools[i] = (ProtobufCBinaryData){strlen(name), (uint8_t *)name};
-
-    Wire__Wishes *wishes = &out->wishes;
-    wire__wishes__init(wishes);
-    wishes->constraint = wire_of_buffer(&query->constraint);
-    wishes->biases = &out->biases;
-    wishes->cache_salt = wire_of_buffer(&query->cache_salt);
-    wishes->calling = query->calling;
-    wishes->allowed_tools = out->tools;
-    wishes->n_allowed_tools = query->allowed_tool_count;
-    wishes->is_serial = query->is_serial;
-    wishes->thoughts = place_thoughts(query, reasoning);
-    wishes->caps_max_tokens = query->caps_max_tokens;
-    wishes->may_adapt = !query->is_as_released;
-}
-
 static bool submit(Answer *answer, AnswerChoice *choice, Wire__Wishes *wishes) {
     const Query *query = &answer->query;
     Wire__Options options = query->options;
@@ -193,7 +150,7 @@ static bool submit(Answer *answer, AnswerChoice *choice, Wire__Wishes *wishes) {
     message.keep_special_tokens = query->keep_special;
     message.left_out = query->left_out;
     const QueryPrompt *prompt = answer_prompt(choice);
-    ProtobufCBinaryData content = wire_of_buffer(&prompt->content);
+    ProtobufCBinaryData content = {prompt->content.size, (uint8_t *)prompt->content.data};
     if (prompt->kind == CONTENT_IDS) {
         message.prompt_ids = (int32_t *)content.data;
         message.n_prompt_ids = content.len / sizeof(int32_t);
@@ -231,7 +188,7 @@ static bool submit_all(Answer *answer) {
     if (!answer->choices)
         return problem_no_memory(problem);
     WishList list;
-    list_wishes(&answer->query, answer->router->reasoning, &list);
+    query_list_wishes(&answer->query, answer->router->reasoning, &list);
     while (answer->choice_count < count) {
         AnswerChoice *choice = &answer->choices[answer->choice_count];
         *choice = (AnswerChoice){.answer = answer, .index = answer->choice_count++};

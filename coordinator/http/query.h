@@ -2,9 +2,10 @@
  */
 #pragma once
 
-#include "common/settings/option.h"
+#include "common/settings/settings.h"
 #include "coordinator/http/body.h"
 #include "proto/wire.h"
+#include "text/calls/calls.h"
 
 typedef enum {
     QUERY_COMPLETION,
@@ -88,6 +89,15 @@ bool query_parse(QueryKind kind, Span text, Query *out, Problem *problem);
 void query_free(Query *query);
 
 void query_free_notes(QueryNotes *notes);
+
+/* A Wishes message, and what it points to beside the query. */
+typedef struct {
+    Wire__Wishes wishes;
+    Wire__Biases biases;
+    ProtobufCBinaryData tools[CALLS_MAX_TOOLS];
+} WishList;
+
+void query_list_wishes(const Query *query, Reasoning reasoning, WishList *out);
 
 static inline Api query_api(QueryKind kind) {
     switch (kind) {

@@ -1,4 +1,5 @@
-/* The readers of what agents ask for, which the APIs share. coordinator/http/query.h declares them. */
+/* The readers of what agents ask for, which the APIs share, and the message that they fill.
+ * coordinator/http/query.h declares them. */
 #include "coordinator/http/query.h"
 
 #include "common/tensor/sampling.h"
@@ -217,4 +218,42 @@ bool query_take_salt(Query *query, const json_t *salt, Problem *problem) {
 void query_take_user(Query *query, const json_t *user) {
     if (json_is_string(user))
         query->user = digest_bytes(query->user, json_span(user));
+}
+
+/* ---- Submitting ---- */
+
+static Wire__Thoughts place_thoughts(const Query *query, Reasoning reasoning) {
+    if (query->kind != QUERY_CHAT)
+        return query->thoughts;
+    if (reasoning == REASONING_INLINE)
+        return WIRE__THOUGHTS__INLINE;
+    bool keeps_tags = reasoning == REASONING_AUTO && query->is_as_released;
+    return keeps_tags ? WIRE__THOUGHTS__APART_UNLESS_TAGGED : WIRE__THOUGHTS__APART;
+}
+
+static ProtobufCBinaryData wire_of_buffer(const ByteBuffer *buffer) {
+    return (ProtobufCBinaryData){buffer->size, (uint8_t *)buffer->data};
+}
+
+void query_list_wishes(const Query *query, Reasoning reasoning, WishList *out) {
+    wire__biases__init(&out->biases);
+    out->biases.n_ids = out->biases.n_amounts = query->bias_ids.size / sizeof(int32_t);
+    out->biases.ids = (int32_t *)query->bias_ids.data;
+    out->biases.amounts = (float *)query->bias_amounts.data;
+    char *name = query->allowed_tools.data;
+    for (size_t i = 0; i < query->allowed_tool_count; name += out->tools[i++].len + 1)
+        out->tools[i] = (ProtobufCBinaryData){strlen(name), (uint8_t *)name};
+
+    Wire__Wishes *wishes = &out->wishes;
+    wire__wishes__init(wishes);
+    wishes->constraint = wire_of_buffer(&query->constraint);
+    wishes->biases = &out->biases;
+    wishes->cache_salt = wire_of_buffer(&query->cache_salt);
+    wishes->calling = query->calling;
+    wishes->allowed_tools = out->tools;
+    wishes->n_allowed_tools = query->allowed_tool_count;
+    wishes->is_serial = query->is_serial;
+    wishes->thoughts = place_thoughts(query, reasoning);
+    wishes->caps_max_tokens = query->caps_max_tokens;
+    wishes->may_adapt = !query->is_as_released;
 }
