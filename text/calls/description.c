@@ -92,7 +92,7 @@ static json_t *describe_gap(char symbol, GapWidth gaps) {
 json_t *description_pattern(const Syntax *syntax, const char *pattern, GapWidth gaps) {
     json_t *items = json_array();
     while (*pattern && *pattern != '$' && *pattern != ')') {
-        size_t size = strcspn(pattern, "~ \n+$#*()");
+        size_t size = strcspn(pattern, "~ \n+$#*(?)");
         if (size > 0)
             items = description_add(
                 items, description_sequence_of(description_marks(syntax, (Span){pattern, size})));

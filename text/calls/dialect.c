@@ -24,6 +24,7 @@
 #define CALLS(members, calls) "{\"role\": \"assistant\", " members "\"tool_calls\": [" calls "]}"
 #define RESULT(id) "{\"role\": \"tool\", \"tool_call_id\": \"" id "\", \"content\": \"@result\"}"
 #define WITH_TOOLS(messages) "{\"tools\": " TOOLS ", \"messages\": [" messages "]}"
+#define ONE_CALL(id) WITH_TOOLS(QUESTION "," CALLS("", CALL(id, ARGUMENTS)) "," RESULT(id))
 
 typedef struct {
     const Tokenizer *tokenizer;
@@ -133,9 +134,23 @@ static const CallFormat *find_by_hint(const Prober *prober) {
     return NULL;
 }
 
-/* The rendering is that of a past call. One in a form that no row has makes the hints worthless. */
-static const CallFormat *find_calls(Prober *prober) {
-    const CallFormat *format = has(prober, "Lodz") ? find_by_rendering(prober) : find_by_hint(prober);
+/* Leaves the rendering of a past call, and gives the row that parses it. Some templates write the tool's name
+ * only as part of the call's id. */
+static const CallFormat *render_call(Prober *prober) {
+    static const char *const REQUESTS[] = {ONE_CALL("functions." TOOL_NAME ":0"), ONE_CALL("probe0001")};
+    const CallFormat *format = NULL;
+    for (size_t i = 0; !format && i < COUNT_OF(REQUESTS); i++)
+        format = render(prober, REQUESTS[i]) ? find_by_rendering(prober) : NULL;
+    return format;
+}
+
+/* A past call in a form that no row has makes the hints worthless. */
+static const CallFormat *find_calls(Prober *prober, const char *name) {
+    const CallFormat *format = render_call(prober);
+    if (!format && !has(prober, "Lodz"))
+        format = find_by_hint(prober);
+    if (name)
+        return format_find(name);
     return format ? format : format_find(FORMAT_GENERIC);
 }
 
@@ -185,8 +200,7 @@ static void probe_system(Prober *prober, TemplateShows *out) {
 static bool probe(Prober *prober, const char *name, Dialect *dialect, Error *err) {
     if (tokenizer_size(prober->tokenizer) == 0 || chat_digest(prober->chat) == 0)
         return syntax_make(prober->tokenizer, NULL, NULL, &dialect->syntax, err);
-    render(prober, WITH_TOOLS(QUESTION "," CALLS("", FIRST_CALL) "," RESULT("probe0001")));
-    const CallFormat *calls = name ? format_find(name) : find_calls(prober);
+    const CallFormat *calls = find_calls(prober, name);
     if (!syntax_make(prober->tokenizer, calls, find_thoughts(prober), &dialect->syntax, err))
         return false;
     probe_tools(prober, &dialect->syntax, &dialect->shows);

@@ -101,7 +101,7 @@ static MatchVerdict match_rest(MatchCursor *cursor, Remainder rest) {
             verdict = match_run(cursor, is_id_byte, MOST_ID_BYTES);
         else if (symbol == '*')
             verdict = match_run(cursor, is_word_byte, MOST_WORD_BYTES);
-        else if (symbol != ')')
+        else if (symbol != ')' && symbol != '?')
             verdict = match_text(cursor, (Span){symbol == '+' ? " " : &symbol, 1});
     }
     return verdict;
@@ -113,13 +113,13 @@ MatchVerdict pattern_match(MatchCursor *cursor, const char *pattern, GapWidth ga
 
 void pattern_write(Tape *out, const char *pattern, Span name, Span id) {
     for (; *pattern; pattern++) {
-        if (*pattern == '(')
+        if (*pattern == '?')
             pattern = strchr(pattern, ')');
         else if (*pattern == '$' || *pattern == '#')
             tape_put(out, *pattern == '$' ? name : id);
         else if (*pattern == '+')
             tape_put_byte(out, ' ');
-        else if (*pattern != '~' && *pattern != '*')
+        else if (!strchr("~*()", *pattern))
             tape_put_byte(out, *pattern);
     }
 }
@@ -139,7 +139,7 @@ static void list_after(Tape *out, Tape *start, const char *pattern) {
     } else {
         if (symbol == '(')
             list_after(out, start, strchr(pattern, ')') + 1);
-        else if (symbol != ')')
+        else if (symbol != ')' && symbol != '?')
             tape_put(start, (Span){symbol == '+' ? " " : pattern, 1});
         list_after(out, start, pattern + 1);
     }

@@ -6,7 +6,8 @@
  *     $                    a tool's name
  *     #                    letters and digits that make a call's id
  *     *                    words that the parser passes over, and that the grammar leaves out
- *     (...)                what may be left out. It is not written, and holds no other such group
+ *     (...)                what may be left out. It holds no other such group
+ *     (?...)               the same, and it is not written
  *
  * In a model's own patterns, and in the text that they are matched with, each special token among its marks
  * is a code: one byte that UTF-8 never has. Text that only spells such a token is therefore no mark. */

@@ -9,7 +9,7 @@
 enum { MOST_SCHEMAS_BEFORE_A_NAME = 16 };
 
 /* What follows a mark that is only quoted, and begins no call in any format. */
-#define AFTER_A_QUOTED_MARK "[`'.,;:)]| [a-zA-Z(]|\"[ .,;:)]"
+#define AFTER_A_QUOTED_MARK "[`'.,;)]| [a-zA-Z(]|\"[ .,;:)]"
 
 static json_t *pattern(const Turn *turn, const char *text) {
     return description_pattern(turn->syntax, text, GAPS_WIDE);

@@ -9,7 +9,7 @@
 #define TOOL_EXAMPLE "{\"type\": \"function\", \"function\": {\"name\": \"f\", \"parameters\": {...}}}"
 
 /* References may branch and go round in circles, so the search for one argument's types is bounded. */
-enum { MOST_VISITS = 128, BYTES_PER_KEY = 128 };
+enum { MOST_VISITS = 128, ITEMS_PER_VISIT = 32, BYTES_PER_KEY = 128 };
 
 static const char *const BRANCHES[] = {"anyOf", "oneOf", "allOf"};
 
@@ -50,7 +50,7 @@ static unsigned type_of_value(const json_t *value) {
 /* The types of a list's items together. With no list, nothing is ruled out. */
 static unsigned join_types(const json_t *list, unsigned (*type_of)(const json_t *)) {
     unsigned types = 0;
-    for (size_t i = 0; i < MIN(json_array_size(list), MOST_VISITS); i++)
+    for (size_t i = 0; i < json_array_size(list); i++)
         types |= type_of(json_array_get(list, i));
     return types ? types : MAY_BE_ANYTHING;
 }
@@ -59,8 +59,12 @@ static unsigned find_types(const json_t *root, const json_t *schema, int *visits
     if (!json_is_object(schema) || --*visits < 0)
         return MAY_BE_ANYTHING;
     const json_t *type = json_member(schema, "type"), *constant = json_object_get(schema, "const");
+    const json_t *choices = json_member(schema, "enum");
+    *visits -= (int)((json_array_size(type) + json_array_size(choices)) / ITEMS_PER_VISIT);
+    if (*visits < 0)
+        return type_named(type);
     unsigned types = json_is_array(type) ? join_types(type, type_named) : type_named(type);
-    types &= constant ? type_of_value(constant) : join_types(json_member(schema, "enum"), type_of_value);
+    types &= constant ? type_of_value(constant) : join_types(choices, type_of_value);
     types &= find_types(root, follow(root, schema), visits);
     for (size_t kind = 0; kind < COUNT_OF(BRANCHES); kind++) {
         const json_t *branches = json_member(schema, BRANCHES[kind]);
@@ -73,7 +77,9 @@ static unsigned find_types(const json_t *root, const json_t *schema, int *visits
         if (any)
             types &= strcmp(BRANCHES[kind], "allOf") == 0 ? all : any;
     }
-    return types | (json_is_true(json_member(schema, "nullable")) ? MAY_BE_NULL : 0);
+    /* That keyword is OpenAPI's, whose schemas name no draft. */
+    bool is_nullable = json_is_true(json_member(schema, "nullable")) && !json_member(root, "$schema");
+    return types | (is_nullable ? MAY_BE_NULL : 0);
 }
 
 /* `seen` holds the schemas whose properties are noted already. */
