@@ -2,6 +2,8 @@ llm_program(llm-cluster
   SOURCES answer.c
           batch.c
           bench.c
+          bench_input.c
+          bench_round.c
           chat.c
           doctor/doctor.c
           doctor/probes.c

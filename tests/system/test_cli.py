@@ -303,3 +303,34 @@ def test_bench_reports_the_median_round():
 def test_bench_refuses_what_it_cannot_measure():
     assert "context of 32" in refusal("bench", TINY, max_context=32, prompt_tokens=30, new_tokens=3)
     assert "Raise --max-requests" in refusal("bench", TINY, max_requests=2, concurrency=3)
+    assert "not both" in refusal("bench", TINY, input="-", prompt_tokens=8)
+    assert "stdin has no requests" in refusal("bench", TINY, input="-")
+    good = '{"prompt": "a"}\n\n'
+    assert "stdin line 3: unknown key" in refusal("bench", TINY, input="-", stdin=good + '{"promt": "a"}')
+    unknown_id = good + '{"prompt_ids": [999999]}'
+    assert "stdin line 3: " in refusal("bench", TINY, input="-", new_tokens=1, stdin=unknown_id)
+
+
+def test_bench_times_lines_and_counts_their_drafts():
+    lines = [{"prompt": STORY * 4, "max_tokens": 40}, {"prompt": PROMPT, "temperature": 1}, {"prompt": STORY}]
+
+    def bench(lines, **options):
+        text = "".join(json.dumps(line | {"ignore_eos": True}) + "\n" for line in lines)
+        return cli("bench", TINY, input="-", stdin=text, new_tokens=9, json=True, **options).json
+
+    def hashes(result):
+        return {measured["answers_hash"] for measured in result["rounds"]}
+
+    # The second wave is filled up with the first line.
+    drafted, plain = bench(lines, concurrency=2, repeat=2), bench(lines, concurrency=2, speculate="off")
+    assert drafted["answer_tokens"] == 2 * plain["answer_tokens"] == 2 * (40 + 9 + 9 + 40)
+    assert 0 < drafted["accepted_tokens"] <= drafted["draft_tokens"] and plain["draft_tokens"] == 0
+    assert drafted["answer_tokens_per_s"] > 0 and hashes(drafted) == hashes(plain)
+    lines[1]["seed"] = 77
+    assert hashes(bench(lines, concurrency=2, speculate="off")) != hashes(plain)
+
+
+def test_bench_guesses_the_answers_to_random_prompts_only_when_asked():
+    options = {"prompt_tokens": 64, "new_tokens": 64, "json": True}
+    plain, drafted = cli("bench", TINY, **options).json, cli("bench", TINY, speculate="auto", **options).json
+    assert plain["draft_tokens"] == 0 < drafted["draft_tokens"]
