@@ -14,26 +14,25 @@
   growth            ten times the requests and the context, on models/tiny
   start             sixteen ranks, beside one
 
-Speeds are tokens a second. The peers are neither fetched nor built.
+Speeds are tokens a second, without speculation. The model has layers that are alike, with gates.
+The peers are neither fetched nor built.
 
 Example: bench/compare.py MODEL --cases int8 --peer llama.cpp int8 '/opt/llama-bench -m q8_0.gguf -fa 1'
 """
 
 import argparse
 import json
-import re
 import shlex
-import sys
 import tempfile
 from collections import defaultdict
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
 from engines import OURS, TRANSPORTS, Ours, Peer
 from report import Row, chart, table
+from rounds import ROOT, make_parser, processor, run_rounds
 
-ROOT = Path(__file__).resolve().parents[1]
 DTYPES = ["int8", "fp16", "int4", "fp8"]
 CASES = [
     *DTYPES,
@@ -54,7 +53,7 @@ SHORT = 8  # tokens of a prompt that is only there to be continued
 class Benchmark:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.ours = Ours(options.build, options.model, options.threads)
+        self.ours = Ours(options.build, options.model, options.threads, cpu_isa=options.cpu_isa)
         self.tiny = replace(self.ours, model=ROOT / "models" / "tiny")
         self.peers = [Peer(name, case, shlex.split(command)) for name, case, command in options.peer]
         self.limits: dict[str, float] = {}
@@ -63,7 +62,7 @@ class Benchmark:
 
     def measure_limits(self) -> None:
         """A shared machine's limits drift, so each share is of those measured just before."""
-        measured = self.ours.tool("limits", self.options.threads)
+        measured = self.ours.tool("limits", self.options.threads, self.options.cpu_isa)
         self.limits = {name: value for name, value in measured.items() if name != "isa"}
         self.all_limits.append(self.limits)
 
@@ -207,26 +206,16 @@ class Benchmark:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model", type=Path, help="a model whose layers are alike, and have gates")
+    parser = make_parser(__doc__, threads=2, prompt_tokens=512, new_tokens=64, depth=2048, rounds=5)
     parser.add_argument("--peer", nargs=3, action="append", default=[], metavar=("NAME", "CASE", "COMMAND"))
     parser.add_argument("--stored", nargs=2, action="append", default=[], metavar=("NAME", "CHECKPOINT"))
     parser.add_argument("--cases", nargs="+", metavar="CASE")
     parser.add_argument("--hostfile", help="two hosts with a slot each")
-    parser.add_argument("--build", type=Path, default=ROOT / "build")
-    for name, default in {
-        "threads": 2,
-        "prompt-tokens": 512,
-        "new-tokens": 64,
-        "depth": 2048,
-        "rounds": 5,
-    }.items():
-        parser.add_argument(f"--{name}", type=int, default=default, help=f"default {default}")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write every round's figures")
+    parser.add_argument("--cpu-isa", choices=["auto", "avx2"], default="auto", help="ours, and the limits'")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the rows that have peers, as SVG")
     options = parser.parse_args()
-    if min(options.rounds, options.threads) < 1 or options.new_tokens < 3 or options.prompt_tokens < 17:
-        parser.error("give 1 round, 1 thread, 3 new tokens and 17 prompt tokens at least")
+    if options.new_tokens < 3 or options.prompt_tokens < 17:
+        parser.error("give 3 new tokens and 17 prompt tokens at least")
     options.stored = {name: Path(path) for name, path in options.stored}
     known = [*CASES, *options.stored]
     options.cases = options.cases or [case for case in known if case not in ("fp8", "length")]
@@ -241,22 +230,15 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     bench = Benchmark(options)
-    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     bench.measure_limits()
-    for number in range(options.rounds):
-        for case in options.cases:
-            print(f"round {number + 1} of {options.rounds}: {case}", file=sys.stderr)
-            bench.run(case)
-        if options.json:
-            report = {"processor": processor, "limits": bench.all_limits, "rows": bench.rows}
-            options.json.write_text(json.dumps(report, default=asdict) + "\n")
+    run_rounds(options, bench.run, limits=bench.all_limits, rows=bench.rows)
     limits = {name: median(each[name] for each in bench.all_limits) for name in bench.limits}
-    print(f"{processor}, {options.threads} threads: {json.dumps(limits)}\n\n{table(bench.rows)}")
+    print(f"{processor()}, {options.threads} threads: {json.dumps(limits)}\n\n{table(bench.rows)}")
     if options.chart:
         names = {peer.name for peer in bench.peers}
         compared = {name: row for name, row in bench.rows.items() if names & set(row.values)}
         options.chart.write_text(
-            chart(compared, f"Tokens a second on {options.threads} cores of an {processor}")
+            chart(compared, f"Tokens a second on {options.threads} cores of an {processor()}")
         )
 
 

@@ -1,5 +1,6 @@
-"""Runs llm-cluster and its peers once each, for bench/compare.py."""
+"""Runs llm-cluster and its peers once each, for the benchmarks."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,23 +47,39 @@ def measure(command: list[str]) -> tuple[str, float, int]:
     return printed, time.monotonic() - start, usage.ru_maxrss * 1024
 
 
+@contextlib.contextmanager
+def input_file(lines: Sequence[object]) -> Iterator[str]:
+    """The name of a file for --input."""
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(*map(json.dumps, lines), sep="\n", file=file, flush=True)
+        yield file.name
+
+
 @dataclass
 class Ours:
     build: Path
     model: Path
     threads: int
     transport: str = "one copy"
+    cpu_isa: str = "auto"
 
     def command(self, name: str, **options: object) -> list[str]:
-        options = {"dtype": "int8", "threads": self.threads, "device": "cpu"} | options
-        flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+        """It speculates only if `options` say so. One that is None is left out."""
+        usual = {"dtype": "int8", "threads": self.threads, "device": "cpu", "cpu_isa": self.cpu_isa}
+        options = usual | {"speculate": "off", "json": True} | options
+        flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items() if value is not None]
         env = ["env", *map("=".join, TRANSPORTS[self.transport].items())]
-        return [*env, str(self.build / "bin" / OURS), name, str(self.model), "--json", "--quiet", *flags]
+        return [*env, str(self.build / "bin" / OURS), name, str(self.model), "--quiet", *flags]
 
     def bench(self, prompt: int, new: int, **options: object) -> tuple[float, float]:
         """Tokens a second, in prefill and in decode."""
         result = json.loads(call(*self.command("bench", prompt_tokens=prompt, new_tokens=new, **options)))
         return result["prefill_tokens_per_s"], result["decode_tokens_per_s"]
+
+    def bench_lines(self, lines: Sequence[object], **options: object) -> Any:
+        """What `bench --input` prints."""
+        with input_file(lines) as name:
+            return json.loads(call(*self.command("bench", input=name, **options)))
 
     def tool(self, name: str, *words: object) -> Any:
         return json.loads(call(self.build / "bench" / f"bench-{name}", *words))
@@ -69,9 +87,8 @@ class Ours:
     def cost(self, requests: int, prompt: int, new: int, **options: object) -> tuple[float, int]:
         """The seconds that a whole run takes, and the peak bytes of its largest process."""
         lines = [{"prompt_ids": [(i + 7 * j) % 99 for j in range(prompt)]} for i in range(requests)]
-        with tempfile.NamedTemporaryFile("w") as file:
-            print(*map(json.dumps, lines), sep="\n", file=file, flush=True)
-            command = self.command("run", input=file.name, max_tokens=new, ignore_eos=True, **options)
+        with input_file(lines) as name:
+            command = self.command("run", input=name, max_tokens=new, ignore_eos=True, **options)
             return measure(command)[1:]
 
     def at_length(self, prompt: int, new: int) -> dict[str, float]:
@@ -89,7 +106,9 @@ class Ours:
         table = model["vocabulary"] * hidden
         used = model.get("active_parameters", model["parameters"]) - table * (1 if tied else 2)
 
-        held = json.loads(call(*self.command("plan", dtype=dtype)))["ranks"][0]["weight_bytes"]
+        held = json.loads(call(*self.command("plan", dtype=dtype, speculate=None, cpu_isa=None)))["ranks"][0][
+            "weight_bytes"
+        ]
         table_bytes = table * (2 if dtype == "fp16" else 1 + 4 / 128)
         router_bytes = layers * model.get("experts", 0) * hidden * 4
         layer_bytes = held - table_bytes * (1 if tied else 2) - router_bytes

@@ -1,5 +1,5 @@
 /* What the machine can do at best: read memory, and multiply and add in fp32 and in int8. Prints JSON.
- * Usage: bench-limits [THREADS] */
+ * Usage: bench-limits [THREADS [avx2]] */
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/pool.h"
@@ -72,7 +72,7 @@ static double best_rate(Pool *pool, PoolTask *task, void *context, double amount
     return 1e-9 * amount * pool_threads(pool) / least;
 }
 
-static bool measure(Pool *pool, Error *err) {
+static bool measure(Pool *pool, bool only_avx2, Error *err) {
     if (!__builtin_cpu_supports("avx2"))
         return error_input(err, "this needs AVX2");
     char *data = mmap(NULL, MEMORY_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -91,7 +91,7 @@ static bool measure(Pool *pool, Error *err) {
         read = MAX(read, rate);
     }
     munmap(data, MEMORY_BYTES);
-    bool wide = __builtin_cpu_supports("avx512vnni");
+    bool wide = !only_avx2 && __builtin_cpu_supports("avx512vnni");
     double operations = 2.0 * STEPS * SUMS * (wide ? 64 : 32); /* on bytes */
     printf("{\"isa\": \"%s\", \"read_gb_per_s\": %.1f, \"fp32_gop_per_s\": %.1f, \"int8_gop_per_s\": %.1f}\n",
            wide ? "avx512" : "avx2", read,
@@ -100,8 +100,8 @@ static bool measure(Pool *pool, Error *err) {
     return true;
 }
 #else
-static bool measure(Pool *pool, Error *err) {
-    (void)pool;
+static bool measure(Pool *pool, bool only_avx2, Error *err) {
+    (void)pool, (void)only_avx2;
     return error_input(err, "this measures only x86-64 processors");
 }
 #endif
@@ -111,7 +111,7 @@ int main(int argc, char **argv) {
     Error err;
     long threads = argc > 1 ? strtol(argv[1], NULL, 10) : 2;
     Pool *pool = pool_create((int)MIN(MAX(threads, 1), 1024), &err);
-    bool ok = pool && measure(pool, &err);
+    bool ok = pool && measure(pool, argc > 2 && strcmp(argv[2], "avx2") == 0, &err);
     pool_destroy(pool);
     return ok ? 0 : log_failure(&err);
 }

@@ -55,7 +55,7 @@ class Bench:
         weights = max(rank["weight_bytes"] for rank in ranks)
         prompt = ",".join(str(3 + i % 400) for i in range(tokens - 4))
         request = ["--prompt-ids", prompt, "--max-tokens", 4, "--ignore-eos", *["--prompt-logprobs"] * scores]
-        printed, peak = self.call("run", *settings, *request)
+        printed, peak = self.call("run", *settings, *request, "--speculate", "off")
         print(
             f"{name} {' '.join(map(str, flags))}: weights {weights / MIB:.0f} MiB, "
             f"planned {planned / MIB:.0f} MiB, peak {peak / MIB:.0f} MiB ({peak / planned - 1:+.1%})",

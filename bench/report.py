@@ -1,4 +1,4 @@
-"""The table and the chart of bench/compare.py."""
+"""The benchmarks' tables, and the chart of bench/compare.py."""
 
 from dataclasses import dataclass, field
 from html import escape
@@ -22,24 +22,33 @@ class Row:
         """The fastest first."""
         return sorted(set(self.values) - {OURS}, key=lambda engine: -median(self.values[engine]))
 
-    def ratio(self, engine: str) -> float:
+    def ratio(self, engine: str, of: str = OURS) -> float:
         """The median of each round's own, so that a slow spell of the machine cancels out."""
-        return median(a / b for a, b in zip(self.values[OURS], self.values[engine], strict=True))
+        return median(a / b for a, b in zip(self.values[of], self.values[engine], strict=True))
+
+
+def figure(value: float) -> str:
+    return f"{value:.3g}" if value < 999.5 else f"{value:,.0f}"
 
 
 def spread(values: list[float]) -> str:
-    extremes = f" ({min(values):.3g} to {max(values):.3g})" if len(values) > 1 else ""
-    return f"{median(values):.3g}{extremes}"
+    extremes = f" ({figure(min(values))} to {figure(max(values))})" if len(values) > 1 else ""
+    return figure(median(values)) + extremes
+
+
+def markdown(head: list[str], rows: list[list[str]]) -> str:
+    first, *others = (f"| {' | '.join(cells)} |" for cells in [head, *rows])
+    return "\n".join([first, "|---" * len(head) + "|", *others])
 
 
 def table(rows: dict[str, Row]) -> str:
-    lines = [f"| | {OURS} | Share of the limit | Against | Ours over the first |", "|---" * 5 + "|"]
+    lines = []
     for name, row in rows.items():
         share = f"{median(row.shares):.0%}" if row.shares else ""
         others = "; ".join(f"{engine}: {spread(row.values[engine])}" for engine in row.others)
         ratio = f"{row.ratio(row.others[0]):.2f}" if row.others else ""
-        lines.append(f"| {name} | {spread(row.values[OURS])} | {share} | {others} | {ratio} |")
-    return "\n".join(lines)
+        lines.append([name, spread(row.values[OURS]), share, others, ratio])
+    return markdown(["", OURS, "Share of the limit", "Against", "Ours over the first"], lines)
 
 
 def chart(rows: dict[str, Row], title: str) -> str:
