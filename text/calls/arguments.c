@@ -50,11 +50,11 @@ static bool step_to_brace(ArgumentReader *reader, MatchCursor *cursor, Tape *out
     return true;
 }
 
-/* Whether the call ends here, though the object is still open. */
+/* Whether the call ends here, though the object is still open. Braced arguments that are held to a schema are JSON. */
 static MatchVerdict find_early_end(const ArgumentReader *reader, MatchCursor cursor) {
     const CallFormat *format = &reader->syntax->calls;
     char byte = cursor.text.data[cursor.at];
-    if (format->arguments == ARGUMENTS_BRACED)
+    if (format->arguments == ARGUMENTS_BRACED && !reader->tool->is_held)
         return pattern_match(&cursor, format->tail, GAPS_WIDE, "");
     return !reader->mender.quote && (byte == '<' || pattern_is_code(byte)) ? MATCH_YES : MATCH_NO;
 }

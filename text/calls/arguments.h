@@ -30,7 +30,7 @@ typedef struct {
     size_t blanks; /* at the start of that value */
 } ArgumentReader;
 
-/* `tool` may be NULL for arguments that are not tagged. */
+/* `tool` may be NULL for arguments in JSON. */
 void arguments_begin(ArgumentReader *reader, const Syntax *syntax, const Tool *tool);
 
 /* Takes as much of `text` as can be decided, and returns its size. The arguments are over at AT_END. */

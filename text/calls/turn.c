@@ -109,8 +109,10 @@ static bool settle(Turn *turn, const TurnWishes *wishes, TokenIds prompt, Error 
                                             find_start(turn, &conversation, prompt, err))) &&
         settle_calls(turn, wishes, &conversation, err) && rules_write(turn, wishes->constraint, err);
     conversation_free(&conversation);
-    for (size_t i = 0; i < turn->tools.count; i++)
+    for (size_t i = 0; i < turn->tools.count; i++) {
+        turn->tools.tools[i].is_held = turn->tools.tools[i].schema != NULL;
         tools_drop_schema(&turn->tools.tools[i]);
+}
     return ok;
 }
 
