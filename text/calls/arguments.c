@@ -50,7 +50,8 @@ static bool step_to_brace(ArgumentReader *reader, MatchCursor *cursor, Tape *out
     return true;
 }
 
-/* Whether the call ends here, though the object is still open. Braced arguments that are held to a schema are JSON. */
+/* Whether the call ends here, though the object is still open. Braced arguments that are held to a schema are
+ * JSON. */
 static MatchVerdict find_early_end(const ArgumentReader *reader, MatchCursor cursor) {
     const CallFormat *format = &reader->syntax->calls;
     char byte = cursor.text.data[cursor.at];

@@ -19,7 +19,7 @@ typedef struct {
     Span name;
     size_t index; /* among the request's tools */
     bool is_strict;
-    bool is_held; /* the grammar has its schema, which the turn does not keep */
+    bool is_held;   /* the grammar has its schema, which the turn does not keep */
     json_t *schema; /* to which the grammar holds the arguments; NULL for any object */
     json_t *types;  /* maps the arguments' keys to their bits; NULL unless asked for */
 } Tool;

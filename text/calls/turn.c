@@ -112,7 +112,7 @@ static bool settle(Turn *turn, const TurnWishes *wishes, TokenIds prompt, Error 
     for (size_t i = 0; i < turn->tools.count; i++) {
         turn->tools.tools[i].is_held = turn->tools.tools[i].schema != NULL;
         tools_drop_schema(&turn->tools.tools[i]);
-}
+    }
     return ok;
 }
 
