@@ -300,7 +300,8 @@ static void every_stage_is_kept_busy(void **state) {
     for (int step = 0; step < 100; step++) {
         while (toy_start_step(toy))
             assert_true(step < 20 || toy->step->count.rows == 3);
-        assert_int_equal(scheduler_steps_in_flight(toy->scheduler), step == 0 ? 5 : 4);
+        bool is_decoding = toy->clients[0].count > 40;
+        assert_int_equal(scheduler_steps_in_flight(toy->scheduler), is_decoding ? 4 : 5);
         toy_finish_step(toy);
     }
     scheduler_cancel_all(toy->scheduler);
