@@ -22,15 +22,36 @@ static bool can_join(const Roster *roster, const Chunks *step, const Sequence *s
 
 /* ---- Decoding ---- */
 
-/* Returns false if a sequence lacks pages and a later one must first come back from a step. */
-static bool add_decodes(Roster *roster, Chunks *step, int most_rows) {
-    Sequence *sequence;
+static bool awaits_decoding(const Sequence *sequence) {
+    return has_work(sequence) && sequence_is_decoding(sequence);
+}
+
+/* The earliest step after `after` that was the last of any sequence which awaits decoding; 0 if there is
+ * none. */
+static uint64_t next_last_step(const Roster *roster, uint64_t after) {
+    uint64_t next = 0;
+    const Sequence *sequence;
     TAILQ_FOREACH(sequence, &roster->running, link) {
-        if (!sequence_is_decoding(sequence) || !can_join(roster, step, sequence, most_rows))
-            continue;
-        if (!roster_make_room(roster, sequence))
-            return sequence == TAILQ_LAST(&roster->running, SequenceList);
-        chunks_add(step, sequence, 1);
+        if (awaits_decoding(sequence) && sequence->last_step > after && (!next || sequence->last_step < next))
+            next = sequence->last_step;
+    }
+    return next;
+}
+
+/* Those that have waited longest go first. Returns false if a sequence lacks pages and a later one must first
+ * come back from a step. */
+static bool add_decodes(Roster *roster, Chunks *step, int most_rows) {
+    for (uint64_t last = 0; step->count.rows < most_rows && (last = next_last_step(roster, last));) {
+        Sequence *sequence;
+        TAILQ_FOREACH(sequence, &roster->running, link) {
+            if (sequence->last_step != last || !awaits_decoding(sequence) ||
+                !can_join(roster, step, sequence, most_rows))
+                continue;
+            if (roster_make_room(roster, sequence))
+                chunks_add(step, sequence, 1);
+            else if (sequence != TAILQ_LAST(&roster->running, SequenceList))
+                return false;
+        }
     }
     return true;
 }

@@ -20,6 +20,7 @@ struct Scheduler {
     Speculation speculation;
     Tally tally;
     Error fault;
+    uint64_t steps;
     int oldest, in_flight, places;
     Flight flights[]; /* a ring */
 };
@@ -156,6 +157,9 @@ bool scheduler_next(Scheduler *scheduler, Step *step) {
     if (flight->chunks.count.rows == 0)
         return false;
     scheduler->in_flight++;
+    scheduler->steps++;
+    for (int i = 0; i < flight->chunks.count.sequences; i++)
+        flight->chunks.list[i].sequence->last_step = scheduler->steps;
     chunks_pack(&flight->chunks, step);
     return true;
 }

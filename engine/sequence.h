@@ -37,7 +37,8 @@ typedef struct Sequence {
     int misses;                 /* how often its guesses have been wrong */
     DraftMemo *memos[MAX_DRAFTERS];
 
-    uint64_t turn; /* see engine/roster.h */
+    uint64_t turn;      /* see engine/roster.h */
+    uint64_t last_step; /* the number of the newest that it was in, counting from 1 */
     int steps_in_flight;
     bool is_running;
     bool ended;       /* and waiting for those steps */

@@ -56,6 +56,18 @@ static void a_turn_that_is_mostly_cached_counts_as_short(void **state) {
     toy_free(toy);
 }
 
+static void streams_take_turns_where_a_step_has_only_some(void **state) {
+    (void)state;
+    Toy *toy = toy_create((Limits){.max_batch_tokens = 64, .max_requests = 8, .kv_pages = MOST_PAGES}, 4);
+    for (int id = 0; id < 8; id++)
+        submit(toy, id, 2, 50, 0, 0);
+    for (int i = 0; i < 1 + 4 * 10; i++) /* Each step is back before the next starts. */
+        step(toy);
+    for (int id = 0; id < 8; id++)
+        assert_int_equal(toy->clients[id].count, 2 + 1 + 10);
+    toy_free(toy);
+}
+
 /* With one place, returns the ids in the order in which they were served, as digits. */
 static int order_served(Toy *toy, int count) {
     int order = 0;
@@ -169,6 +181,7 @@ int main(void) {
         cmocka_unit_test(a_short_prompt_does_not_wait_for_long_ones),
         cmocka_unit_test(short_prompts_leave_a_long_one_half_of_each_step),
         cmocka_unit_test(a_turn_that_is_mostly_cached_counts_as_short),
+        cmocka_unit_test(streams_take_turns_where_a_step_has_only_some),
         cmocka_unit_test(clients_take_turns),
         cmocka_unit_test(a_lower_priority_goes_first),
         cmocka_unit_test(the_highest_priority_number_is_preempted),
