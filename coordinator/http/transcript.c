@@ -1,5 +1,6 @@
 #include "coordinator/http/transcript.h"
 
+#include "text/calls/calls.h"
 #include "text/quote.h"
 #include "text/tokenizer/fields.h"
 
@@ -81,7 +82,9 @@ void transcript_add_call(Transcript *transcript, json_t *id, Span name, json_t *
     if (!transcript->calls)
         transcript->calls = json_array();
     json_t *tool = json_stringn_nocheck(name.data, name.size);
-    transcript->failed |= json_object_set(transcript->called, json_string_value(id), tool) != 0;
+    /* Each result repeats the name, so one that no tool can have is not kept for them. */
+    if (name.size <= CALLS_MAX_NAME_BYTES)
+        transcript->failed |= json_object_set(transcript->called, json_string_value(id), tool) != 0;
     append(transcript, transcript->calls,
            json_pack("{sO ss s{so so}}", "id", id, "type", "function", "function", "name", tool, "arguments",
                      arguments));

@@ -223,6 +223,12 @@ def test_as_many_tools_as_real_agents_have(site):
     )
 
 
+def test_a_long_name_is_not_copied_into_each_result(site):
+    made = {"type": "function_call", "call_id": "a", "name": "f" * 100_000, "arguments": ""}
+    results = 200 * [{"type": "function_call_output", "call_id": "a", "output": ""}]
+    assert site.post(ROUTE, {"input": [made, *results]} | saying("Done")).json["status"] == "completed"
+
+
 # ---- Answers ----
 
 DIFF = '*** é\n+  "x"\\\n'
@@ -296,21 +302,20 @@ def test_an_answer_that_is_cut_short(site, given, last):
 
 
 def test_a_quiet_stream_has_events_and_a_failed_one_says_why(tmp_path_factory):
-    with scripted_site(tmp_path_factory, "--pause-at", 0, stream_keep_alive=0.01, replica_wait=1) as site:
-        response = site.send(
-            "POST", ROUTE, HELLO | saying("Once upon a time") | {"stream": True}
-        ).getresponse()
-        assert [event["type"] for event in read_events(response, 4)] == ["response.created"] + 3 * [
-            "response.in_progress"
-        ]
-        site.echo.close()
-        site.echo = site.add_echo(*site.script, "--pause-at", 1)
+    words = ["--gather", 2, "--pause-at", 1]  # one token, once a second request has come
+    with scripted_site(tmp_path_factory, *words, stream_keep_alive=0.01, replica_wait=0.1) as site:
+        body = HELLO | saying("Once upon a time") | {"stream": True}
+        response = site.send("POST", ROUTE, body).getresponse()
+        types = [event["type"] for event in read_events(response, 4)]
+        assert types == ["response.created"] + 3 * ["response.in_progress"]
+        second = site.send("POST", ROUTE, body)
         while read_events(response, 1)[0].get("delta") != "Once":
             pass
         assert [event["delta"] for event in read_events(response, 2)] == ["", ""]
         site.echo.close()
         last = parse_named_events(response.read().decode())[-1]
         assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "server_error")
+        second.close()
 
 
 # ---- The client, with a model ----
