@@ -1,17 +1,11 @@
-/* The grammar engine. PCRE2 judges regular expressions, and feeding each token byte by byte judges masks. */
-#include "tests/unit/unit.h"
+/* The grammar engine. Feeding each token byte by byte judges its masks. */
+#include "tests/unit/random_text.h"
 
 #include "text/grammar/compiled.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/prune.h"
-#include "text/grammar/regex.h"
 #include "text/grammar/search.h"
-
-#include <jansson.h>
-#include <stdio.h>
-
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
+#include "text/grammar/spelling.h"
 
 /* The first 256 ids are the bytes. */
 enum {
@@ -28,19 +22,6 @@ enum {
 static TrieToken tokens[VOCABULARY];
 static char spellings[VOCABULARY][160];
 static TokenTrie *trie;
-static uint64_t seed;
-
-static uint32_t below(size_t limit) {
-    seed = seed * 6364136223846793005u + 1442695040888963407u;
-    return (uint32_t)((seed >> 33) % limit);
-}
-
-#define PICK(array) (array)[below(COUNT_OF(array))]
-
-static void append(char *text, size_t size, const char *more) {
-    require(strlen(text) + strlen(more) < size);
-    memcpy(text + strlen(text), more, strlen(more) + 1);
-}
 
 static int make_vocabulary(void **state) {
     (void)state;
@@ -193,8 +174,7 @@ static void bad_descriptions_are_refused(void **state) {
          "in: the regular expression has an unc"},
         {"{'regex': '(a)\\\\1'}", "a back-reference at byte 3"},
         {"{'regex': '(?<=a)b'}", "a look-behind"},
-        {"{'regex': 'a\\\\b'}", "a word boundary"},
-        {"{'regex': '((?!a).)*'}", "a look-ahead inside a repeat"},
+        {"{'regex': '((?!a).)*'}", "inside a long repeat"},
         {"{'regex': 'a*+'}", "a possessive quantifier"},
         {"{'regex': '(?m)a'}", "a flag other than"},
         {"{'regex': '[[:alpha:]]'}", "a POSIX class"},
@@ -216,98 +196,13 @@ static void bad_descriptions_are_refused(void **state) {
     assert_refused(grammar_compile((Span){"", GRAMMAR_MAX_DESCRIPTION_BYTES + 1}, &err), err, "the limit is");
 }
 
-enum { PATTERN_BYTES = 4096 };
-
-static void add_pattern(char *pattern, int depth, bool may_look) {
-    static const char *const atoms[] = {
-        "a",      "b",      "a",         "b",         "é",      "😀",     ".",     "\\d",   "\\W",
-        "[ab]",   "[^a]",   "[a-é]",     "[^\\d\\n]", "\\n",    "\"",    "\\\\",  "\\x41", "\\p{Lu}",
-        "\\P{L}", "(?i:A)", "(?i:[^É])", "(?s:.)",    "[\\w-]", "[€-😀]", "(?:^)", "(?:$)", "/"};
-    static const char *const counts[] = {"",      "",   "",  "",  "?",    "{2}",
-                                         "{1,3}", "??", "*", "+", "{2,}", "{0,20}"};
-    enum { SHORT_COUNTS = 8 };
-    for (uint32_t parts = 1 + below(3); parts > 0; parts--) {
-        uint32_t count = below(COUNT_OF(counts)), kind = depth > 0 ? below(10) : 9;
-        bool looks = kind == 0 && may_look;
-        if (kind < 4) {
-            append(pattern, PATTERN_BYTES, !looks ? "(" : below(2) ? "(?=" : "(?!");
-            for (uint32_t branches = 1 + below(2); branches > 0; branches--) {
-                add_pattern(pattern, depth - 1, may_look && count < SHORT_COUNTS);
-                append(pattern, PATTERN_BYTES, branches > 1 ? "|" : ")");
-            }
-        } else {
-            append(pattern, PATTERN_BYTES, PICK(atoms));
-        }
-        append(pattern, PATTERN_BYTES, looks ? "" : counts[count]);
-    }
-}
-
-static void compare_with_pcre2(Terms *terms, const char *pattern, RegexMode mode, int *matches) {
-    static const char *const characters[] = {"a", "b", "a", "b",  "A",  "1",  "é",
-                                             "É", "€", "😀", "\n", "\"", "\\", "/"};
-    int code;
-    PCRE2_SIZE offset;
-    uint32_t options = PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_NO_START_OPTIMIZE | PCRE2_NO_AUTO_POSSESS |
-                       (mode == REGEX_WHOLE ? PCRE2_ANCHORED | PCRE2_ENDANCHORED : 0);
-    pcre2_code *judge =
-        pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, options, &code, &offset, NULL);
-    if (!judge && code == PCRE2_ERROR_PATTERN_TOO_LARGE)
-        return;
-    pcre2_match_data *data = pcre2_match_data_create(1, NULL);
-    pcre2_match_context *limits = pcre2_match_context_create(NULL);
-    require(judge && data && limits);
-    pcre2_set_match_limit(limits, 20000);
-    Error err;
-    Term raw, escaped;
-    assert_ok(regex_compile(terms, span_of(pattern), mode, SPELL_RAW, &raw, &err), err);
-    assert_ok(regex_compile(terms, span_of(pattern), mode, below(2) ? SPELL_JSON : SPELL_JSON_PLAIN, &escaped,
-                            &err),
-              err);
-    for (int i = 0; i < 40; i++) {
-        char text[64] = "";
-        for (uint32_t count = below(6); count > 0; count--)
-            append(text, sizeof text, PICK(characters));
-        int found = pcre2_match(judge, (PCRE2_SPTR)text, PCRE2_ZERO_TERMINATED, 0, 0, data, limits);
-        json_t *string = json_string(text);
-        char *json =
-            json_dumps(string, JSON_ENCODE_ANY | (i % 2 ? JSON_ENSURE_ASCII | JSON_ESCAPE_SLASH : 0));
-        require(json);
-        if (found >= PCRE2_ERROR_NOMATCH &&
-            (term_matches(terms, raw, span_of(text)) != (found >= 0) ||
-             term_matches(terms, escaped, (Span){json + 1, strlen(json) - 2}) != (found >= 0)))
-            fail_msg("mode %d of /%s/ should %smatch %s", mode, pattern, found >= 0 ? "" : "not ", json);
-        *matches += found >= 0;
-        free(json);
-        json_decref(string);
-    }
-    pcre2_match_data_free(data);
-    pcre2_match_context_free(limits);
-    pcre2_code_free(judge);
-}
-
-static void regexes_agree_with_pcre2(void **state) {
-    (void)state;
-    const char *asked = getenv("TEST_GRAMMAR_PATTERNS");
-    int count = asked ? (int)strtol(asked, NULL, 10) : 300, matches = 0;
-    for (int i = 0; i < count; i++) {
-        seed = (uint64_t)i;
-        char pattern[PATTERN_BYTES] = "";
-        add_pattern(pattern, 2, true);
-        Error err;
-        Terms *terms = terms_create(&err);
-        assert_ok(terms, err);
-        compare_with_pcre2(terms, pattern, i % 2 ? REGEX_WHOLE : REGEX_SEARCH, &matches);
-        terms_free(terms);
-    }
-    assert_in_range(matches, count * 4, count * 36);
-}
-
 static void syntax_that_pcre2_lacks(void **state) {
     (void)state;
     expect("{'regex': '\\\\u00e9\\\\ud83d\\\\ude00\\\\u{20ac}\\\\cJ[^]\\\\p{gc=Lu}'}", "é😀€\n\nÉ\1", true);
     expect("{'regex': 'a{,2}b{c]'}", "aab{c]\1", true);
     expect("{'regex': '(?P<n>a)(?#b)(?i)k\\\\Z'}", "aK\1", true);
     expect("{'regex': '\\\\s[+-\\\\d]'}", "\u3000-\1", true);
+    expect("{'regex': '(?i)k[r-t]'}", "\u212A\u017F\1", true);
     expect("{'regex': '.'}", "\u2028", false);
     /* Neither surrogates nor long forms are UTF-8. */
     expect("{'regex': '.'}", "\xED\xA0", false);
@@ -350,8 +245,8 @@ static const char *const walked[] = {
     "{'regex': '(?=.*z)(?!.*ab)[a-zé€ ]{20,45}'}",
     "{'regex': '[a-c]{0,30}b[a-c]{12}(a|b|c)*a[a-c]{14}'}",
     "{'regex': '[a-z]{3}[b-z]*'}",
-    "{'repeat': {'sequence': [{'until': [{'text': '<'}, {'token': 258}], 'without': [{'text': 'bc'}]}, "
-    "{'regex': '\\\\p{L}{2}'}]}, 'min': 9}",
+    ("{'repeat': {'sequence': [{'until': [{'text': '<'}, {'token': 258}], 'without': [{'text': 'bc'}]}, "
+     "{'regex': '\\\\p{L}{2}'}]}, 'min': 9}"),
 };
 
 /* The grammar that makes the masks loses its whole cache at every step, and has a second matcher and drafts.
@@ -536,7 +431,6 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(forms_mean_what_they_say),
         cmocka_unit_test(bad_descriptions_are_refused),
-        cmocka_unit_test(regexes_agree_with_pcre2),
         cmocka_unit_test(syntax_that_pcre2_lacks),
         cmocka_unit_test(masks_agree_with_single_bytes),
         cmocka_unit_test(work_is_counted_the_same_warm_and_cold),

@@ -94,7 +94,26 @@ static void need_tables(Terms *terms) {
     store_spend(terms, tables.run_count);
 }
 
+/* A pattern that ignores case is folded letter by letter, and most of those are spared the tables. */
+static void fold_ascii(Terms *terms, CodeSet *set) {
+    enum { KELVIN_SIGN = 0x212A, LONG_S = 0x17F, CASE_BIT = 'a' - 'A' };
+    for (uint32_t i = 0, count = set->count; i < count; i++) {
+        for (int32_t code = set->at[i].first; code <= set->at[i].last; code++) {
+            int32_t small = code | CASE_BIT, third = small == 'k' ? KELVIN_SIGN : small == 's' ? LONG_S : 0;
+            if (small >= 'a' && small <= 'z')
+                code_set_add(terms, set, code ^ CASE_BIT, code ^ CASE_BIT);
+            if (third != 0)
+                code_set_add(terms, set, third, third);
+        }
+    }
+}
+
 void code_set_fold(Terms *terms, CodeSet *set) {
+    code_set_order(set);
+    if (set->count == 0 || set->at[set->count - 1].last < 0x80) {
+        fold_ascii(terms, set);
+        return;
+    }
     need_tables(terms);
     /* The first pass adds the folded forms, and the second all that fold to them. */
     for (int pass = 0; pass < 2 && terms->fault == TERMS_FINE; pass++) {

@@ -109,10 +109,9 @@ bool matcher_mask(Matcher *matcher, uint32_t *mask, Error *err) {
         return false;
     if (is_empty(mask, grammar->mask_words))
         return error_input(err, "the model has no token with which the grammar can go on");
-    if (nodes >= WORTH_KEEPING && (kept->words || (kept->words = malloc(size)))) {
-        *kept = (KeptMask){state, ++grammar->mask_uses, kept->words};
-        memcpy(kept->words, mask, size);
-    }
+    uint32_t *words = nodes >= WORTH_KEEPING ? realloc(kept->words, size) : NULL;
+    if (words)
+        *kept = (KeptMask){state, ++grammar->mask_uses, memcpy(words, mask, size)};
     return true;
 }
 

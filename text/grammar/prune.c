@@ -22,7 +22,8 @@ static bool can_finish(const Terms *terms, Term term, const bool *finishes) {
 
 /* Says whether every call can finish. A pass sees only the bodies that earlier passes have settled. */
 static bool find_finishing(Terms *terms, bool *finishes) {
-    for (bool changed = true; changed && store_spend(terms, terms->nodes.count / 16);) {
+    for (bool changed = true;
+         changed && store_spend(terms, (terms->nodes.count + terms->members.count) / 16);) {
         uint32_t endless_calls = 0;
         changed = false;
         for (Term term = 0; term < terms->nodes.count; term++) {

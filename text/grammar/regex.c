@@ -2,46 +2,78 @@
  * it be empty, and a look-ahead intersects it with another pattern. */
 #include "text/grammar/regex.h"
 
-#include "text/grammar/algebra.h"
 #include "text/grammar/regex_tree.h"
 
 #include <stdlib.h>
 
-/* The texts that may follow a place, if that place is the start of the text and if it is not. */
+/* All that an assertion can ask about the text before its place. */
+typedef enum { BEHIND_NOTHING, BEHIND_WORD, BEHIND_OTHER, BEHIND_COUNT } Behind;
+
+/* The texts that may follow a place, for each thing that may lie behind it. */
 typedef struct {
-    Term at_start, later;
+    Term given[BEHIND_COUNT];
 } Sequel;
 
 typedef struct {
     Terms *terms;
     const PatternNode *nodes;
+    Spelling spelling;
     bool looks_ahead; /* anywhere in the pattern */
 } Resolver;
 
 static Sequel resolve(const Resolver *resolver, uint32_t index, Sequel after);
 
-static Sequel either(Terms *terms, Sequel one, Sequel other) {
-    return (Sequel){term_either(terms, one.at_start, other.at_start),
-                    term_either(terms, one.later, other.later)};
+static Sequel always(Term term) {
+    return (Sequel){{term, term, term}};
+}
+
+static Sequel combine(Terms *terms, Term (*join)(Terms *, Term, Term), Sequel one, Sequel other) {
+    for (int behind = 0; behind < BEHIND_COUNT; behind++)
+        one.given[behind] = join(terms, one.given[behind], other.given[behind]);
+    return one;
+}
+
+static Term any_text(const Resolver *resolver) {
+    Term character = spell_any_character(resolver->terms, resolver->spelling);
+    return term_repeat(resolver->terms, character, 0, TERM_NO_LIMIT);
+}
+
+static Term word_character(const Resolver *resolver) {
+    static const CodeRange ranges[] = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
+    return spell_class(resolver->terms, ranges, COUNT_OF(ranges), resolver->spelling);
 }
 
 static Sequel resolve_plain(const Resolver *resolver, Term term, Sequel after) {
     Terms *terms = resolver->terms;
-    Term later = term_concat(terms, term, after.later);
-    if (after.at_start == after.later || !term_matches_empty(terms, term))
-        return (Sequel){later, later};
-    /* Only a negated `^` allows something later that it does not allow at the start. */
-    Term moved = later;
-    if (resolver->looks_ahead)
-        moved = term_concat(terms, term_except(terms, term, TERM_EMPTY), after.later);
-    return (Sequel){term_either(terms, moved, after.at_start), later};
+    bool heeds_words = after.given[BEHIND_WORD] != after.given[BEHIND_OTHER];
+    if (!heeds_words && after.given[BEHIND_NOTHING] == after.given[BEHIND_OTHER])
+        return always(term_concat(terms, term, after.given[BEHIND_OTHER]));
+    bool may_stay = term_matches_empty(terms, term);
+    /* With no look-ahead, all that may follow a later place may also follow the start. */
+    if (may_stay && resolver->looks_ahead)
+        term = term_except(terms, term, TERM_EMPTY);
+    Term after_word = TERM_NOTHING;
+    if (heeds_words) {
+        Term ends_in_word = term_concat(terms, any_text(resolver), word_character(resolver));
+        after_word = term_concat(terms, term_both(terms, term, ends_in_word), after.given[BEHIND_WORD]);
+        term = term_except(terms, term, ends_in_word);
+    }
+    Sequel moved =
+        always(term_either(terms, after_word, term_concat(terms, term, after.given[BEHIND_OTHER])));
+    if (may_stay && !resolver->looks_ahead)
+        moved.given[BEHIND_NOTHING] =
+            term_either(terms, moved.given[BEHIND_NOTHING], after.given[BEHIND_NOTHING]);
+    return may_stay && resolver->looks_ahead ? combine(terms, term_either, moved, after) : moved;
 }
 
-static Sequel resolve_ahead(const Resolver *resolver, const PatternNode *node, Sequel after) {
-    Term (*filter)(Terms *, Term, Term) = node->kind == PATTERN_AHEAD ? term_both : term_except;
-    Sequel seen = resolve(resolver, node->last_child, (Sequel){TERM_ANYTHING, TERM_ANYTHING});
-    return (Sequel){filter(resolver->terms, after.at_start, seen.at_start),
-                    filter(resolver->terms, after.later, seen.later)};
+static Sequel resolve_boundary(const Resolver *resolver, bool wanted, Sequel after) {
+    Terms *terms = resolver->terms;
+    Term word_next = term_concat(terms, word_character(resolver), TERM_ANYTHING);
+    for (int behind = 0; behind < BEHIND_COUNT; behind++) {
+        bool needs_word = wanted != (behind == BEHIND_WORD);
+        after.given[behind] = (needs_word ? term_both : term_except)(terms, after.given[behind], word_next);
+    }
+    return after;
 }
 
 /* A long repeat has no look-ahead in it. Only the first and the last of its turns that read anything can pass
@@ -53,12 +85,12 @@ static Sequel resolve_repeat(const Resolver *resolver, const PatternNode *node, 
     if (node->most > MAX_UNROLLED && optional > 2) {
         uint32_t most = node->most == TERM_NO_LIMIT ? TERM_NO_LIMIT : optional - 2;
         Term middle = term_repeat(terms, resolver->nodes[node->last_child].plain, 0, most);
-        sequel = either(terms, after, resolve(resolver, node->last_child, after));
+        sequel = combine(terms, term_either, after, resolve(resolver, node->last_child, after));
         sequel = resolve_plain(resolver, middle, sequel);
         optional = 1;
     }
     for (uint32_t i = 0; i < optional; i++)
-        sequel = either(terms, after, resolve(resolver, node->last_child, sequel));
+        sequel = combine(terms, term_either, after, resolve(resolver, node->last_child, sequel));
     for (uint32_t i = 0; i < node->least; i++)
         sequel = resolve(resolver, node->last_child, sequel);
     return sequel;
@@ -68,17 +100,19 @@ static Sequel resolve_repeat(const Resolver *resolver, const PatternNode *node, 
 static Sequel resolve(const Resolver *resolver, uint32_t index, Sequel after) {
     Terms *terms = resolver->terms;
     const PatternNode *node = &resolver->nodes[index];
-    Sequel sequel = {TERM_NOTHING, TERM_NOTHING};
+    Sequel sequel = always(TERM_NOTHING);
     if (!terms_spend(terms, 1))
         return sequel;
     switch (node->kind) {
     case PATTERN_PLAIN: return resolve_plain(resolver, node->plain, after);
-    case PATTERN_START: return (Sequel){after.at_start, TERM_NOTHING};
-    case PATTERN_END:
-        return (Sequel){term_both(terms, after.at_start, TERM_EMPTY),
-                        term_both(terms, after.later, TERM_EMPTY)};
+    case PATTERN_START: sequel.given[BEHIND_NOTHING] = after.given[BEHIND_NOTHING]; break;
+    case PATTERN_END: return combine(terms, term_both, after, always(TERM_EMPTY));
+    case PATTERN_BOUNDARY:
+    case PATTERN_NO_BOUNDARY: return resolve_boundary(resolver, node->kind == PATTERN_BOUNDARY, after);
     case PATTERN_AHEAD:
-    case PATTERN_NOT_AHEAD: return resolve_ahead(resolver, node, after);
+    case PATTERN_NOT_AHEAD:
+        return combine(terms, node->kind == PATTERN_AHEAD ? term_both : term_except, after,
+                       resolve(resolver, node->last_child, always(TERM_ANYTHING)));
     case PATTERN_REPEAT: return resolve_repeat(resolver, node, after);
     case PATTERN_SEQUENCE:
         for (uint32_t at = node->last_child; at != 0; at = resolver->nodes[at].previous)
@@ -86,7 +120,7 @@ static Sequel resolve(const Resolver *resolver, uint32_t index, Sequel after) {
         return after;
     case PATTERN_CHOICE:
         for (uint32_t at = node->last_child; at != 0; at = resolver->nodes[at].previous)
-            sequel = either(terms, sequel, resolve(resolver, at, after));
+            sequel = combine(terms, term_either, sequel, resolve(resolver, at, after));
     }
     return sequel;
 }
@@ -96,11 +130,10 @@ bool regex_compile(Terms *terms, Span pattern, RegexMode mode, Spelling spelling
     uint32_t root;
     bool ok = regex_read(terms, pattern, spelling, &tree, &root, err);
     if (ok) {
-        Term margin = TERM_EMPTY;
-        if (mode == REGEX_SEARCH)
-            margin = term_repeat(terms, spell_any_character(terms, spelling), 0, TERM_NO_LIMIT);
-        Resolver resolver = {terms, tree.at, tree.at[root].looks_ahead};
-        *out = resolve_plain(&resolver, margin, resolve(&resolver, root, (Sequel){margin, margin})).at_start;
+        Resolver resolver = {terms, tree.at, spelling, tree.at[root].looks_ahead};
+        Term margin = mode == REGEX_SEARCH ? any_text(&resolver) : TERM_EMPTY;
+        *out =
+            resolve_plain(&resolver, margin, resolve(&resolver, root, always(margin))).given[BEHIND_NOTHING];
     }
     free(tree.at);
     return ok && terms_ok(terms, err);

@@ -111,8 +111,8 @@ static bool read_named_class(PatternCursor *cursor, size_t start, int letter, Co
     return ok;
 }
 
-/* Reads what follows a backslash. */
-static bool read_escape(PatternCursor *cursor, bool in_brackets, CodeSet *set, int32_t *code) {
+/* Reads what follows a backslash. A \b comes here only from inside brackets, where it is a backspace. */
+static bool read_escape(PatternCursor *cursor, CodeSet *set, int32_t *code) {
     static const char letters[] = "abfnrtv", controls[] = "\a\b\f\n\r\t\v";
     size_t start = cursor->at - 1;
     if (cursor->at == cursor->text.size)
@@ -124,8 +124,6 @@ static bool read_escape(PatternCursor *cursor, bool in_brackets, CodeSet *set, i
         *code = MANY_CODES;
         return read_named_class(cursor, start, letter, set);
     }
-    if (letter == 'B' || (letter == 'b' && !in_brackets))
-        return pattern_unsupported(cursor, start, "a word boundary");
     if (strchr(letters, letter)) {
         *code = (unsigned char)controls[strchr(letters, letter) - letters];
         return true;
@@ -148,9 +146,9 @@ static bool read_escape(PatternCursor *cursor, bool in_brackets, CodeSet *set, i
     return pattern_malformed(cursor, start, "an unknown escape");
 }
 
-static bool read_member(PatternCursor *cursor, bool in_brackets, CodeSet *set, int32_t *code) {
+static bool read_member(PatternCursor *cursor, CodeSet *set, int32_t *code) {
     if (pattern_take(cursor, "\\"))
-        return read_escape(cursor, in_brackets, set, code);
+        return read_escape(cursor, set, code);
     *code = take_code(cursor);
     return true;
 }
@@ -173,13 +171,13 @@ static bool read_members(PatternCursor *cursor, size_t start, CodeSet *set) {
             return pattern_malformed(cursor, start, "an unclosed bracket");
         if (at_posix_class(cursor))
             return pattern_unsupported(cursor, member, "a POSIX class");
-        if (!read_member(cursor, true, set, &first))
+        if (!read_member(cursor, set, &first))
             return false;
         last = first;
         Span rest = rest_of(cursor, cursor->at);
         if (first != MANY_CODES && rest.size >= 2 && rest.data[0] == '-' && rest.data[1] != ']') {
             cursor->at++;
-            if (!read_member(cursor, true, set, &last))
+            if (!read_member(cursor, set, &last))
                 return false;
             /* Next to a class such as \w, a hyphen is itself. */
             if (last == MANY_CODES) {
@@ -208,7 +206,7 @@ bool pattern_read_character(PatternCursor *cursor, Term *out) {
     bool bracketed = pattern_take(cursor, "["), negated = bracketed && pattern_take(cursor, "^");
     CodeSet set = {0};
     int32_t code = MANY_CODES;
-    bool ok = bracketed ? read_members(cursor, start, &set) : read_member(cursor, false, &set, &code);
+    bool ok = bracketed ? read_members(cursor, start, &set) : read_member(cursor, &set, &code);
     if (ok && code != MANY_CODES && !cursor->ignores_case) {
         *out = spell_character(terms, code, cursor->spelling);
     } else if (ok) {

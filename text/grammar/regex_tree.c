@@ -155,6 +155,10 @@ static bool read_atom(PatternReader *reader, PatternNode *out) {
         out->kind = PATTERN_START;
     else if (pattern_take(cursor, "$") || pattern_take(cursor, "\\Z") || pattern_take(cursor, "\\z"))
         out->kind = PATTERN_END;
+    else if (pattern_take(cursor, "\\b"))
+        *out = (PatternNode){.kind = PATTERN_BOUNDARY, .looks_ahead = true};
+    else if (pattern_take(cursor, "\\B"))
+        *out = (PatternNode){.kind = PATTERN_NO_BOUNDARY, .looks_ahead = true};
     else
         return pattern_read_character(cursor, &out->plain);
     return true;
@@ -182,7 +186,8 @@ static bool read_repeat(PatternReader *reader, PatternNode *out) {
     if (body.kind == PATTERN_PLAIN)
         return true;
     if (body.looks_ahead && most > MAX_UNROLLED)
-        return pattern_unsupported(cursor, atom_start, "a look-ahead inside a repeat");
+        return pattern_unsupported(cursor, atom_start,
+                                   "a look-ahead or a word boundary inside a long repeat");
     if (least > MAX_UNROLLED)
         return pattern_unsupported(cursor, atom_start, "an anchor inside a long repeat");
     *out = (PatternNode){.kind = PATTERN_REPEAT, .plain = out->plain, .least = least, .most = most};

@@ -12,6 +12,8 @@ typedef enum {
     PATTERN_PLAIN,
     PATTERN_START,
     PATTERN_END,
+    PATTERN_BOUNDARY,
+    PATTERN_NO_BOUNDARY,
     PATTERN_AHEAD,
     PATTERN_NOT_AHEAD,
     PATTERN_SEQUENCE,
@@ -22,7 +24,7 @@ typedef enum {
 typedef struct {
     PatternKind kind;
     Term plain;       /* what it matches where every assertion in it fails */
-    bool looks_ahead; /* somewhere in it */
+    bool looks_ahead; /* somewhere in it, as a word boundary also does */
     /* Indices of nodes, or 0 for none. A node's children are listed from the last to the first. */
     uint32_t last_child, previous;
     uint32_t least, most;
