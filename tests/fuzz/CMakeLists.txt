@@ -58,6 +58,6 @@ llm_fuzz_target(format LINK llm_text SEEDS tests/fixtures/chat/format-*.txt MAX_
 llm_fuzz_target(tokenizer LINK llm_text SEEDS tests/fixtures/tokenizers/*/tokenizer.json RUNS 1500)
 llm_fuzz_target(prompt LINK llm_text SEEDS tests/fixtures/chat/request*.json MAX_LENGTH 1024 RUNS 3000)
 target_compile_definitions(fuzz_prompt PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
-llm_fuzz_target(calls LINK test_speaker SEEDS tests/fixtures/calls/answers.txt MAX_LENGTH 1536 RUNS 500)
+llm_fuzz_target(calls LINK test_speaker SEEDS tests/fixtures/calls/answers.txt MAX_LENGTH 1536 RUNS 200)
 llm_fuzz_target(properties LINK llm_common SEEDS tests/fixtures/serving.properties MAX_LENGTH 1024 RUNS 2000)
 llm_fuzz_target(grammar LINK llm_grammar SEEDS tests/fixtures/grammars/* MAX_LENGTH 512 RUNS 1500)

@@ -52,10 +52,10 @@ typedef struct {
     CallShape shapes[FORMAT_MAX_SHAPES];
     const char *tail, *close; /* NULL stands for nothing */
     const char *again;        /* NULL where an answer has only one call */
+    IdStyle ids;
     ArgumentStyle arguments;
     ArgumentTags tags;
     const char *quote;
-    IdStyle ids;
     const char *hint;        /* tells the format where the template writes no past call; or NULL */
     const char *result_role; /* of a tool's result in such a template; NULL for a user's turn */
 } CallFormat;

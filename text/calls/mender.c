@@ -62,7 +62,9 @@ Span mender_read_word(Span word, unsigned *type) {
 
 static char closer(const Mender *mender) {
     Span closers = tape_span(&mender->closers);
-    return closers.size > 0 ? closers.data[closers.size - 1] : (char)0;
+    if (closers.size == 0)
+        return 0;
+    return closers.data[closers.size - 1];
 }
 
 static void mend(Mender *mender, const char *text, Tape *out) {
