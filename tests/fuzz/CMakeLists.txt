@@ -51,6 +51,7 @@ llm_fuzz_target(tokenizer_model LINK llm_text RUNS 3000
                 SEEDS tests/fixtures/tokenizers/*/*.model tests/fixtures/tokenizers/tiktoken/start.txt)
 llm_fuzz_target(tokenizer_gguf LINK llm_text SEEDS tests/fixtures/tokenizers/gguf/*.gguf RUNS 2000)
 llm_fuzz_target(saved LINK llm_checkpoint SEEDS tests/fixtures/shards-v*/*/shard* MAX_LENGTH 4096)
+llm_fuzz_target(schema LINK llm_grammar SEEDS tests/fixtures/schemas/*.json MAX_LENGTH 4096 RUNS 1000)
 llm_fuzz_target(messages LINK llm_coordinator SEEDS tests/fixtures/messages/*.txt RUNS 5000 MAX_LENGTH 1024)
 target_sources(fuzz_messages PRIVATE ${PROJECT_SOURCE_DIR}/client/event.c ${PROJECT_SOURCE_DIR}/client/status.c)
 llm_fuzz_target(template LINK llm_text SEEDS tests/fixtures/chat/*.jinja MAX_LENGTH 4096)

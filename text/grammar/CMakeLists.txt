@@ -22,6 +22,7 @@ llm_library(llm_grammar
           schema/read_kinds.c
           schema/references.c
           schema/schema.c
+          schema/settle.c
           schema/shapes.c
           schema/strings.c
           schema/tagged.c

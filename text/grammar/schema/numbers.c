@@ -39,8 +39,10 @@ static int compare(const void *one, const void *other) {
     return (a > b) - (a < b);
 }
 
-static const NumberShape *keep_listed(Schemas *schemas, const StoredNumber *values, size_t count) {
+static const NumberShape *keep_listed(Schemas *schemas, const StoredNumber *values, size_t count,
+                                      bool is_integer) {
     NumberShape shape = ANY_NUMBER;
+    shape.is_integer = is_integer;
     shape.only = values;
     shape.only_count = count;
     return count > 0 ? schemas_copy(schemas, &shape) : NULL;
@@ -48,7 +50,7 @@ static const NumberShape *keep_listed(Schemas *schemas, const StoredNumber *valu
 
 const NumberShape *numbers_listed(Schemas *schemas, StoredNumber *values, size_t count) {
     qsort(values, count, sizeof *values, compare);
-    return keep_listed(schemas, values, count);
+    return keep_listed(schemas, values, count, false);
 }
 
 bool numbers_have(const NumberShape *shape, ExactNumber value) {
@@ -75,7 +77,7 @@ static const NumberShape *filter(Schemas *schemas, const NumberShape *listed, co
                 return NULL;
             kept[count++] = listed->only[i];
         }
-    return keep_listed(schemas, kept, count);
+    return keep_listed(schemas, kept, count, listed->is_integer || other->is_integer);
 }
 
 /* `inward` is 1 for lower bounds and -1 for upper ones. */

@@ -29,7 +29,7 @@ typedef struct {
 
 typedef struct NumberShape {
     NumberBound low, high;
-    bool is_integer;
+    bool is_integer; /* it is then written with no point, as draft 4 asks */
     const Multiple *multiples;
     size_t multiple_count;
     const StoredNumber *only; /* where not NULL, these in ascending order, and nothing else limits them */

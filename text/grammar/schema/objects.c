@@ -32,7 +32,7 @@ const SchemaProperty *object_property(const ObjectShape *shape, Span name) {
     return found ? found->property : NULL;
 }
 
-static bool accepts_key(Schemas *schemas, Schema *keys, Span name) {
+bool schema_accepts_key(Schemas *schemas, Schema *keys, Span name) {
     Shapes shapes = schema_shapes(schemas, keys);
     bool may_accept = false;
     for (size_t i = 0; i < shapes.count; i++) {
@@ -52,14 +52,9 @@ static bool accepts_key(Schemas *schemas, Schema *keys, Span name) {
 static Schema *value_by_rules(Schemas *schemas, const ObjectShape *shape, Span name) {
     Schema *value = schemas->anything;
     for (size_t i = 0; i < shape->rule_count && value != schemas->nothing && schemas_spend(schemas, 1); i++)
-        if (accepts_key(schemas, shape->rules[i].keys, name))
+        if (schema_accepts_key(schemas, shape->rules[i].keys, name))
             value = schema_both(schemas, value, shape->rules[i].value);
     return value;
-}
-
-Schema *object_value(Schemas *schemas, const ObjectShape *shape, Span name) {
-    const SchemaProperty *property = object_property(shape, name);
-    return property ? property->value : value_by_rules(schemas, shape, name);
 }
 
 Schema *object_other_keys(Schemas *schemas, const ObjectShape *shape) {
@@ -100,6 +95,7 @@ const ObjectShape *objects_meet(Schemas *schemas, const ObjectShape *one, const 
     ObjectShape both = {
         .rule_count = one->rule_count + other->rule_count,
         .witness_count = one->witness_count + other->witness_count,
+        .exclusion_count = one->exclusion_count + other->exclusion_count,
         .least = MAX(one->least, other->least),
         .most = MIN(one->most, other->most),
         .least_at = (one->least >= other->least ? one : other)->least_at,
@@ -117,6 +113,8 @@ const ObjectShape *objects_meet(Schemas *schemas, const ObjectShape *one, const 
                               sizeof(MemberRule));
     both.witnesses = schemas_join(schemas, one->witnesses, one->witness_count, other->witnesses,
                                   other->witness_count, sizeof(MemberRule));
+    both.exclusions = schemas_join(schemas, one->exclusions, one->exclusion_count, other->exclusions,
+                                   other->exclusion_count, sizeof(ObjectExclusion));
     return objects_keep(schemas, both);
 }
 
@@ -124,23 +122,15 @@ static void add(Schemas *schemas, Shapes *out, const ObjectShape *shape) {
     shapes_add(schemas, out, (Shape){SHAPE_OBJECT, .object = shape});
 }
 
-static void add_breaking(Schemas *schemas, Shapes *out, MemberRule rule, const ObjectShape *shape,
-                         const ObjectShape *within) {
-    Schema *broken = schema_not(schemas, rule.value);
-    for (size_t i = 0; i < within->property_count; i++) {
-        Span name = within->properties[i].name;
-        if (!object_property(shape, name) && accepts_key(schemas, rule.keys, name))
-            add(schemas, out, objects_with(schemas, name, broken, true));
-    }
-    Schema *unnamed =
-        schema_both(schemas, object_other_keys(schemas, shape), object_other_keys(schemas, within));
-    MemberRule witness = {schema_both(schemas, rule.keys, unnamed), broken};
+static void add_breaking(Schemas *schemas, Shapes *out, MemberRule rule, const ObjectShape *shape) {
+    MemberRule witness = {schema_both(schemas, rule.keys, object_other_keys(schemas, shape)),
+                          schema_not(schemas, rule.value)};
     ObjectShape breaking = {
         .witnesses = schemas_copy(schemas, &witness), .witness_count = 1, .least = 1, .most = TERM_NO_LIMIT};
     add(schemas, out, objects_keep(schemas, breaking));
 }
 
-void objects_outside(Schemas *schemas, const ObjectShape *shape, const ObjectShape *within, Shapes *out) {
+void objects_outside(Schemas *schemas, const ObjectShape *shape, Shapes *out) {
     for (size_t i = 0; i < shape->property_count; i++) {
         const SchemaProperty *property = &shape->properties[i];
         /* A required member is wrong if it is absent too, so there one shape says both. */
@@ -150,7 +140,9 @@ void objects_outside(Schemas *schemas, const ObjectShape *shape, const ObjectSha
                              !property->is_required));
     }
     for (size_t i = 0; i < shape->rule_count; i++)
-        add_breaking(schemas, out, shape->rules[i], shape, within);
+        add_breaking(schemas, out, shape->rules[i], shape);
+    for (size_t i = 0; i < shape->exclusion_count; i++)
+        add(schemas, out, shape->exclusions[i].shape);
     for (size_t i = 0; i < shape->witness_count; i++) {
         MemberRule rule = {shape->witnesses[i].keys, schema_not(schemas, shape->witnesses[i].value)};
         add(schemas, out,

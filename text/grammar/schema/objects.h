@@ -20,6 +20,17 @@ typedef struct {
     const SchemaProperty *property;
 } PropertyIndex;
 
+/* The keyword that asked for something, for when it turns out that it cannot be enforced. */
+typedef struct {
+    const json_t *place;
+    const char *keyword;
+} SchemaOrigin;
+
+typedef struct {
+    const struct ObjectShape *shape;
+    SchemaOrigin origin;
+} ObjectExclusion;
+
 typedef struct ObjectShape {
     const SchemaProperty *properties; /* in the order in which they are written */
     const PropertyIndex *by_name;
@@ -30,11 +41,11 @@ typedef struct ObjectShape {
     /* For each of these, some member has such a key and such a value. Negating a rule makes one. */
     const MemberRule *witnesses;
     size_t witness_count;
+    /* It has no object of these. Each could multiply the alternatives, so they are worked out last. */
+    const ObjectExclusion *exclusions;
+    size_t exclusion_count;
     uint32_t least, most;
-    struct {
-        const json_t *place;
-        const char *keyword;
-    } least_at; /* what asked for `least` */
+    SchemaOrigin least_at;
 } ObjectShape;
 
 #define ANY_OBJECT ((ObjectShape){.most = TERM_NO_LIMIT})
@@ -47,8 +58,8 @@ const ObjectShape *objects_with(Schemas *schemas, Span name, Schema *value, bool
 
 const SchemaProperty *object_property(const ObjectShape *shape, Span name);
 
-/* What the shape asks of the member `name`. */
-Schema *object_value(Schemas *schemas, const ObjectShape *shape, Span name);
+/* `keys` is a schema for a key. Where a format leaves that open, it is refused. */
+bool schema_accepts_key(Schemas *schemas, Schema *keys, Span name);
 
 /* A schema for the keys that are not among the properties. */
 Schema *object_other_keys(Schemas *schemas, const ObjectShape *shape);
@@ -56,6 +67,5 @@ Schema *object_other_keys(Schemas *schemas, const ObjectShape *shape);
 /* NULL where they plainly share no object. */
 const ObjectShape *objects_meet(Schemas *schemas, const ObjectShape *one, const ObjectShape *other);
 
-/* Adds shapes that together have the objects outside `shape`. They name the properties of `within`, with
- * which they are going to be intersected, wherever those can be what breaks a rule. */
-void objects_outside(Schemas *schemas, const ObjectShape *shape, const ObjectShape *within, Shapes *out);
+/* Adds shapes that together have the objects outside `shape`. */
+void objects_outside(Schemas *schemas, const ObjectShape *shape, Shapes *out);

@@ -127,9 +127,6 @@ static const Resource *index_names(Schemas *schemas, const json_t *json, const R
     for (size_t i = 0; i < COUNT_OF(ANCHORS); i++)
         if (json_is_string(json_object_get(json, ANCHORS[i])))
             give_name(schemas, resource->uri, json_span(json_object_get(json, ANCHORS[i])), json);
-    void **base = has_reference ? schemas_memo(schemas, MEMO_BASE, &json, sizeof(void *)) : NULL;
-    if (base)
-        *base = (void *)resource;
     return resource;
 }
 
@@ -139,22 +136,53 @@ static bool is_one_of(const char *key, const char *const *names) {
     return *names != NULL;
 }
 
-/* `is_map` says that the keys of `json` are names, not keywords. Jansson bounds the depth. */
-static void index_all(Schemas *schemas, const json_t *json, const Resource *resource, bool is_map) {
-    static const char *const DATA[] = {"const", "default", "enum", "examples", NULL};
+/* A pointer can make a schema of anything, but only where a keyword expects one does an `$id` count. */
+typedef enum { ROLE_SCHEMA, ROLE_MAP_OF_SCHEMAS, ROLE_UNKNOWN } JsonRole;
+
+static JsonRole role_under(const char *keyword) {
     static const char *const MAPS[] = {
         "$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties", NULL};
+    static const char *const SCHEMAS[] = {"additionalItems",
+                                          "additionalProperties",
+                                          "allOf",
+                                          "anyOf",
+                                          "contains",
+                                          "else",
+                                          "if",
+                                          "items",
+                                          "not",
+                                          "oneOf",
+                                          "prefixItems",
+                                          "propertyNames",
+                                          "then",
+                                          "unevaluatedItems",
+                                          "unevaluatedProperties",
+                                          NULL};
+    return is_one_of(keyword, MAPS)      ? ROLE_MAP_OF_SCHEMAS
+           : is_one_of(keyword, SCHEMAS) ? ROLE_SCHEMA
+                                         : ROLE_UNKNOWN;
+}
+
+/* Jansson bounds the depth. */
+static void index_all(Schemas *schemas, const json_t *json, const Resource *resource, JsonRole role) {
     for (size_t i = 0; i < json_array_size(json); i++)
-        index_all(schemas, json_array_get(json, i), resource, false);
+        index_all(schemas, json_array_get(json, i), resource, role);
     if (!json_is_object(json) || !schemas_spend(schemas, 4 + json_object_size(json)))
         return;
-    if (!is_map)
+    if (role == ROLE_SCHEMA)
         resource = index_names(schemas, json, resource);
+    void **base =
+        json_object_get(json, "$ref") ? schemas_memo(schemas, MEMO_BASE, &json, sizeof(void *)) : NULL;
+    if (base)
+        *base = (void *)resource;
     const char *key;
     const json_t *value;
     json_object_foreach((json_t *)json, key, value) {
-        if ((json_is_object(value) || json_is_array(value)) && (is_map || !is_one_of(key, DATA)))
-            index_all(schemas, value, resource, !is_map && is_one_of(key, MAPS));
+        if (json_is_object(value) || json_is_array(value))
+            index_all(schemas, value, resource,
+                      role == ROLE_SCHEMA    ? role_under(key)
+                      : role == ROLE_UNKNOWN ? role
+                                             : ROLE_SCHEMA);
     }
 }
 
@@ -167,7 +195,7 @@ static bool index_document(Schemas *schemas) {
     };
     schemas->references = schemas_copy(schemas, &references);
     if (schemas->references)
-        index_all(schemas, schemas->root, &schemas->references->root, false);
+        index_all(schemas, schemas->root, &schemas->references->root, ROLE_SCHEMA);
     return schemas_ok(schemas);
 }
 

@@ -2,7 +2,7 @@
 
 #include "text/grammar/schema/arrays.h"
 #include "text/grammar/schema/numbers.h"
-#include "text/grammar/schema/objects.h"
+
 #include "text/grammar/schema/strings.h"
 
 void shapes_add_all(Schemas *schemas, Shapes *shapes, Shapes more) {
@@ -42,6 +42,16 @@ static bool has_no_array(Schemas *schemas, const JsonArrayShape *shape) {
     return shape->least > shape->most;
 }
 
+bool objects_may_have_other(Schemas *schemas, const ObjectShape *shape, MemberRule witness) {
+    /* The key must escape each rule that leaves the witness no value. */
+    Schema *escaping = schema_both(schemas, witness.keys, object_other_keys(schemas, shape));
+    for (size_t i = 0; i < shape->rule_count; i++)
+        if (schema_is_empty(schemas, schema_both(schemas, shape->rules[i].value, witness.value)))
+            escaping = schema_both(schemas, escaping, schema_not(schemas, shape->rules[i].keys));
+    return !schema_is_empty(
+        schemas, schema_both(schemas, escaping, schema_of_shape(schemas, (Shape){.kind = SHAPE_STRING})));
+}
+
 static bool may_have_witness(Schemas *schemas, const ObjectShape *shape, MemberRule witness) {
     Shapes keys;
     if (!schema_probe(schemas, witness.keys, &keys))
@@ -54,13 +64,7 @@ static bool may_have_witness(Schemas *schemas, const ObjectShape *shape, MemberR
                 !schema_is_empty(schemas, schema_both(schemas, property->value, witness.value)))
                 return true;
         }
-    /* Any other key must escape each rule that leaves the witness no value. */
-    Schema *escaping = schema_both(schemas, witness.keys, object_other_keys(schemas, shape));
-    for (size_t i = 0; i < shape->rule_count; i++)
-        if (schema_is_empty(schemas, schema_both(schemas, shape->rules[i].value, witness.value)))
-            escaping = schema_both(schemas, escaping, schema_not(schemas, shape->rules[i].keys));
-    return !schema_is_empty(
-        schemas, schema_both(schemas, escaping, schema_of_shape(schemas, (Shape){.kind = SHAPE_STRING})));
+    return objects_may_have_other(schemas, shape, witness);
 }
 
 static bool has_no_object(Schemas *schemas, const ObjectShape *shape) {
@@ -94,6 +98,15 @@ static bool is_empty(Schemas *schemas, Shape shape) {
     }
 }
 
+static bool is_all_excluded(Schemas *schemas, Shape shape) {
+    for (size_t i = 0; shape.kind == SHAPE_OBJECT && shape.object && i < shape.object->exclusion_count; i++)
+        if (shape_difference(schemas, shape,
+                             (Shape){SHAPE_OBJECT, .object = shape.object->exclusions[i].shape}, 1)
+                .count == 0)
+            return true;
+    return false;
+}
+
 bool schema_is_empty(Schemas *schemas, Schema *schema) {
     Shapes shapes;
     if (schema->was_examined || schemas->depth >= SCHEMA_MAX_DEPTH || !schema_probe(schemas, schema, &shapes))
@@ -101,7 +114,8 @@ bool schema_is_empty(Schemas *schemas, Schema *schema) {
     schema->was_examined = true;
     schemas->depth++;
     size_t empty = 0;
-    while (empty < shapes.count && is_empty(schemas, shapes.items[empty]))
+    while (empty < shapes.count &&
+           (is_empty(schemas, shapes.items[empty]) || is_all_excluded(schemas, shapes.items[empty])))
         empty++;
     schemas->depth--;
     schema->is_empty = empty == shapes.count && schemas_ok(schemas);
@@ -132,26 +146,47 @@ static const StringShape *tag_of(Schemas *schemas, Schema *schema) {
     return is_tag ? shapes.items[0].string : NULL;
 }
 
-/* Tells the objects of a tagged union apart without building the intersection of each pair. */
-static bool differ_in_tag(Schemas *schemas, Shape one, Shape other) {
-    if (one.kind != SHAPE_OBJECT || !one.object || !other.object)
-        return false;
-    for (size_t i = 0; i < one.object->property_count && schemas_spend(schemas, 1); i++) {
-        const SchemaProperty *property = &one.object->properties[i];
-        const SchemaProperty *twin = object_property(other.object, property->name);
-        if (!twin || !(property->is_required || twin->is_required))
+const SchemaProperty *objects_tag(Schemas *schemas, const ObjectShape *one, const ObjectShape *other,
+                                  bool is_required) {
+    for (size_t i = 0; i < one->property_count && schemas_spend(schemas, 1); i++) {
+        const SchemaProperty *property = &one->properties[i];
+        const SchemaProperty *twin = object_property(other, property->name);
+        if (!twin || (property->is_required || twin->is_required) != is_required)
             continue;
         const StringShape *tag = tag_of(schemas, property->value);
         const StringShape *other_tag = tag ? tag_of(schemas, twin->value) : NULL;
         if (other_tag && !strings_meet(schemas, tag, other_tag))
-            return true;
+            return property;
     }
-    return false;
+    return NULL;
 }
 
-static bool may_overlap(Schemas *schemas, Shape one, Shape other, Shape *both) {
-    return one.kind == other.kind && !differ_in_tag(schemas, one, other) && meet(schemas, one, other, both) &&
-           !is_empty(schemas, *both);
+bool shapes_may_overlap(Schemas *schemas, Shape one, Shape other, Shape *both) {
+    if (one.kind != other.kind)
+        return false;
+    /* This tells the objects of a tagged union apart without building the intersection of each pair. */
+    if (one.kind == SHAPE_OBJECT && one.object && other.object &&
+        objects_tag(schemas, one.object, other.object, true))
+        return false;
+    return meet(schemas, one, other, both) && !is_empty(schemas, *both);
+}
+
+Shapes shape_difference(Schemas *schemas, Shape shape, Shape excluded, size_t most) {
+    Shapes outside = {0}, left = {0};
+    if (!excluded.limits || excluded.limits == shape.limits)
+        return left;
+    switch (shape.kind) {
+    case SHAPE_NUMBER: numbers_outside(schemas, excluded.number, &outside); break;
+    case SHAPE_STRING: strings_outside(schemas, excluded.string, &outside); break;
+    case SHAPE_ARRAY: arrays_outside(schemas, excluded.array, &outside); break;
+    default: objects_outside(schemas, excluded.object, &outside); break;
+    }
+    for (size_t i = 0; i < outside.count && left.count < most && schemas_ok(schemas); i++) {
+        Shape both;
+        if (meet(schemas, shape, outside.items[i], &both) && !is_empty(schemas, both))
+            shapes_add(schemas, &left, both);
+    }
+    return left;
 }
 
 bool shapes_check_count(Schemas *schemas, size_t count, size_t given) {
@@ -178,30 +213,26 @@ Shapes shapes_meet(Schemas *schemas, Shapes one, Shapes other) {
                 return (Shapes){0};
             /* Proving a shape empty pays only where alternatives multiply. */
             bool multiplies = counts[a.kind] > 2 && a.limits && b.limits;
-            if (a.kind == b.kind && (multiplies ? may_overlap : meet)(schemas, a, b, &both))
+            if (a.kind == b.kind &&
+                (multiplies ? shapes_may_overlap(schemas, a, b, &both) && !is_all_excluded(schemas, both)
+                            : meet(schemas, a, b, &both)))
                 shapes_add(schemas, &out, both);
         }
     return out;
 }
 
-/* Adds what is left of `shape` without `excluded`, which is of its kind. */
 static void add_difference(Schemas *schemas, Shapes *out, Shape shape, Shape excluded) {
-    if (!excluded.limits || excluded.limits == shape.limits)
+    Shapes left = shape_difference(schemas, shape, excluded, shape.kind == SHAPE_OBJECT ? 2 : SIZE_MAX);
+    if (shape.kind != SHAPE_OBJECT || left.count < 2) {
+        shapes_add_all(schemas, out, left);
         return;
-    Shapes outside = {0};
-    switch (shape.kind) {
-    case SHAPE_NUMBER: numbers_outside(schemas, excluded.number, &outside); break;
-    case SHAPE_STRING: strings_outside(schemas, excluded.string, &outside); break;
-    case SHAPE_ARRAY: arrays_outside(schemas, excluded.array, &outside); break;
-    default:
-        objects_outside(schemas, excluded.object, shape.object ? shape.object : &ANY_OBJECT, &outside);
-        break;
     }
-    for (size_t i = 0; i < outside.count && schemas_ok(schemas); i++) {
-        Shape both;
-        if (meet(schemas, shape, outside.items[i], &both) && !is_empty(schemas, both))
-            shapes_add(schemas, out, both);
-    }
+    ObjectShape rest = shape.object ? *shape.object : ANY_OBJECT;
+    ObjectExclusion exclusion = {excluded.object, {schemas->place, schemas->keyword}};
+    rest.exclusions =
+        schemas_join(schemas, rest.exclusions, rest.exclusion_count, &exclusion, 1, sizeof exclusion);
+    rest.exclusion_count++;
+    shapes_add(schemas, out, (Shape){SHAPE_OBJECT, .object = schemas_copy(schemas, &rest)});
 }
 
 Shapes shapes_except(Schemas *schemas, Shapes shapes, Shapes excluded) {
@@ -212,7 +243,7 @@ Shapes shapes_except(Schemas *schemas, Shapes shapes, Shapes excluded) {
         bool has_changed = false;
         for (size_t i = 0; i < shapes.count; i++) {
             Shape both;
-            if (may_overlap(schemas, shapes.items[i], excluded.items[j], &both)) {
+            if (shapes_may_overlap(schemas, shapes.items[i], excluded.items[j], &both)) {
                 if (!has_changed)
                     shapes_add_all(schemas, &rest, (Shapes){shapes.items, i, i});
                 has_changed = true;

@@ -4,6 +4,7 @@
 #include "text/grammar/schema/strings.h"
 #include "text/grammar/schema/write.h"
 #include "text/grammar/schema/write_members.h"
+#include "text/quote.h"
 
 #define ALL_KINDS ((1u << SHAPE_KINDS) - 1)
 
@@ -102,8 +103,12 @@ static Term write_member(const MemberStyle *style, Term key, const Span *name, S
     const MemberTags *string = tagger->string, *other = tagger->other;
     Shapes shapes = schema_shapes(schemas, value);
     /* A name that holds the end of a tag would be read as another. */
-    if (name && (memchr(name->data, '<', name->size) || memchr(name->data, '>', name->size)))
-        return TERM_NOTHING;
+    if (name && shapes.count > 0 &&
+        (memchr(name->data, '<', name->size) || memchr(name->data, '>', name->size)))
+        schemas_refuse(
+            schemas, schemas->root, NULL,
+            "has the property %s, which cannot stand in this model's tags; rename it without < and >",
+            span_quote(*name).text);
     Term raw = schema_strings_term(schemas, value, SPELL_RAW, STRINGS_SURELY);
     if (raw != TERM_NOTHING && string->open == other->open && string->middle == other->middle)
         raw = without_lookalikes(tagger, raw, name, shapes);

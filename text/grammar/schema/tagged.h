@@ -2,6 +2,6 @@
 #pragma once
 
 #include "text/grammar/schema/node.h"
-#include "text/grammar/schema/schema.h"
+#include "text/grammar/schema/tags.h"
 
 Term write_tagged(Schemas *schemas, Schema *schema, const MemberTags *string, const MemberTags *other);

@@ -56,12 +56,11 @@ static Term write_string(SchemaWriter *writer, const StringShape *shape) {
 }
 
 static Term write_shape(SchemaWriter *writer, Shape shape) {
-    Terms *terms = writer->schemas->terms;
     JsonArrayShape any = any_array(writer->schemas);
     switch (shape.kind) {
-    case SHAPE_NULL: return term_text(terms, span_of("null"));
-    case SHAPE_FALSE: return term_text(terms, span_of("false"));
-    case SHAPE_TRUE: return term_text(terms, span_of("true"));
+    case SHAPE_NULL:
+    case SHAPE_FALSE:
+    case SHAPE_TRUE: return writer_word(writer, shape.kind);
     case SHAPE_NUMBER: return write_any_number(writer, shape.number ? shape.number : &ANY_NUMBER);
     case SHAPE_STRING: return write_string(writer, shape.string);
     case SHAPE_ARRAY: return write_array(writer, shape.array ? shape.array : &any);

@@ -115,9 +115,10 @@ static size_t count_listed(Shape shape) {
 static Term literal_of(SchemaWriter *writer, Shape shape, size_t index) {
     Schemas *schemas = writer->schemas;
     if (shape.kind == SHAPE_NUMBER)
-        return write_number(schemas, &(NumberShape){.only = &shape.number->only[index], .only_count = 1});
+        return write_number(
+            schemas, &(NumberShape){.is_integer = true, .only = &shape.number->only[index], .only_count = 1});
     if (shape.kind != SHAPE_STRING)
-        return writer->value(writer, schema_of_shape(schemas, shape));
+        return writer_word(writer, shape.kind);
     Span text = strings_listed(shape.string)->items[index];
     if (!strings_have(schemas, shape.string, text, STRINGS_SURELY))
         return TERM_NOTHING;

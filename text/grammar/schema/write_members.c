@@ -1,5 +1,6 @@
 #include "text/grammar/schema/write_members.h"
 
+#include "text/grammar/schema/settle.h"
 #include "text/grammar/schema/strings.h"
 
 #define MAX_KEY_CLASSES 256
@@ -139,7 +140,7 @@ static MemberCounts counts_of(const ObjectShape *shape) {
     return (MemberCounts){top, shape->most - top, false};
 }
 
-Term write_members(const MemberStyle *style, const ObjectShape *shape, bool *may_be_empty) {
+static Term write_settled(const MemberStyle *style, const ObjectShape *shape, bool *may_be_empty) {
     Schemas *schemas = style->schemas;
     Terms *terms = schemas->terms;
     *may_be_empty = shape->least == 0 && shape->witness_count == 0;
@@ -185,4 +186,16 @@ Term write_members(const MemberStyle *style, const ObjectShape *shape, bool *may
                        "cannot be enforced: it needs two or more keys that \"properties\" does not name, and "
                        "those could repeat");
     return term_any_of(terms, firsts, first_count);
+}
+
+Term write_members(const MemberStyle *style, const ObjectShape *shape, bool *may_be_empty) {
+    Shapes settled = objects_settle(style->schemas, shape);
+    Term *choices = schemas_take(style->schemas, settled.count, sizeof *choices);
+    *may_be_empty = false;
+    for (size_t i = 0; choices && i < settled.count; i++) {
+        bool has_empty;
+        choices[i] = write_settled(style, settled.items[i].object, &has_empty);
+        *may_be_empty = *may_be_empty || has_empty;
+    }
+    return choices ? term_any_of(style->schemas->terms, choices, settled.count) : TERM_NOTHING;
 }

@@ -63,12 +63,15 @@ static Term in_range(Terms *terms, const NumberShape *shape, NumeralForm form) {
     return term_either(terms, positive, term_concat(terms, text(terms, "-"), negative));
 }
 
-static Term one_number(Schemas *schemas, ExactNumber value) {
+static Term one_number(Schemas *schemas, ExactNumber value, bool is_integer) {
     Terms *terms = schemas->terms;
     Term sign = value < 0 ? text(terms, "-") : TERM_EMPTY;
     if (value == floorl(value)) {
         Decimal decimal = decimal_of_integer(value);
-        return term_concat(terms, sign, term_text(terms, (Span){decimal.digits, (size_t)decimal.count}));
+        Term point =
+            is_integer || fabsl(value) > 0x1p53 ? TERM_EMPTY : term_optional(terms, text(terms, ".0"));
+        return TERM_SEQUENCE(terms, sign, term_text(terms, (Span){decimal.digits, (size_t)decimal.count}),
+                             point);
     }
     Decimal decimal = decimal_of_double((double)value);
     Span digits = {decimal.digits, (size_t)decimal.count};
@@ -81,7 +84,7 @@ static Term one_number(Schemas *schemas, ExactNumber value) {
 static Term listed(Schemas *schemas, const NumberShape *shape) {
     Term *choices = schemas_take(schemas, shape->only_count, sizeof *choices);
     for (size_t i = 0; choices && i < shape->only_count; i++)
-        choices[i] = one_number(schemas, number_value(shape->only[i]));
+        choices[i] = one_number(schemas, number_value(shape->only[i]), shape->is_integer);
     return choices ? term_any_of(schemas->terms, choices, shape->only_count) : TERM_NOTHING;
 }
 
@@ -103,7 +106,7 @@ static bool few_multiples(Schemas *schemas, const NumberShape *shape, Term *out)
     for (int64_t times = (int64_t)floorl(low / step); (ExactNumber)times * step <= high; times++)
         if (schemas_spend(schemas, 32 * shape->multiple_count) &&
             numbers_have(shape, (ExactNumber)times * step))
-            choices[count++] = one_number(schemas, (ExactNumber)times * step);
+            choices[count++] = one_number(schemas, (ExactNumber)times * step, shape->is_integer);
     *out = term_any_of(schemas->terms, choices, count);
     return true;
 }

@@ -15,6 +15,12 @@ struct SchemaWriter {
     struct PutOff *put_off;
 };
 
+/* The one value of a kind before SHAPE_NUMBER. */
+static inline Term writer_word(SchemaWriter *writer, ShapeKind kind) {
+    const char *word = kind == SHAPE_NULL ? "null" : kind == SHAPE_TRUE ? "true" : "false";
+    return term_text(writer->schemas->terms, span_of(word));
+}
+
 /* `inside` between quotes. */
 static inline Term writer_quote(SchemaWriter *writer, Term inside) {
     Terms *terms = writer->schemas->terms;

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "text/grammar/term.h"
+
+/* What stands before a key, between it and its value, and after the value. Each is a sequence of marks. */
+typedef struct {
+    Term open, middle, close;
+    /* The mark by which a reader finds the end of a value: the first in `close`, without white space around
+     * it. It is TERM_EMPTY if there is none. `close_rest` is what follows it there. */
+    Term close_start, close_rest;
+} MemberTags;
