@@ -107,15 +107,16 @@ class Result:
 
 def follow(matcher: Matcher, tokens: list[int], result: Result) -> bool:
     cpu_start = time.thread_time_ns()
-    allowed = True
-    for token in tokens:
-        start = time.perf_counter_ns()
-        allowed = matcher.step(token)
-        result.mask_times.append(time.perf_counter_ns() - start)
-        if not allowed:
-            break
-    result.cpu_time += time.thread_time_ns() - cpu_start
-    return allowed
+    try:
+        for token in tokens:
+            start = time.perf_counter_ns()
+            allowed = matcher.step(token)
+            result.mask_times.append(time.perf_counter_ns() - start)
+            if not allowed:
+                return False
+        return True
+    finally:
+        result.cpu_time += time.thread_time_ns() - cpu_start
 
 
 def run_schema(matcher: Matcher, schema: Any, instances: list[tuple[list[int], bool]]) -> Result:

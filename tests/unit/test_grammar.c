@@ -245,6 +245,8 @@ static const char *const walked[] = {
     "{'regex': '(?=.*z)(?!.*ab)[a-zé€ ]{20,45}'}",
     "{'regex': '[a-c]{0,30}b[a-c]{12}(a|b|c)*a[a-c]{14}'}",
     "{'regex': '[a-z]{3}[b-z]*'}",
+    "{'regex': '(\\\\S+\\\\s+){0,20}\\\\S+'}",
+    "{'regex': '(a*[b-z]){2}0'}",
     ("{'repeat': {'sequence': [{'until': [{'text': '<'}, {'token': 258}], 'without': [{'text': 'bc'}]}, "
      "{'regex': '\\\\p{L}{2}'}]}, 'min': 9}"),
 };
@@ -280,6 +282,17 @@ static void masks_agree_with_single_bytes(void **state) {
         grammar_free(cold);
         grammar_free(warm);
     }
+}
+
+static void a_mask_may_have_more_states_than_the_walk_has_rows(void **state) {
+    (void)state;
+    Grammar *grammar = compile("{'regex': '[ -~]*(a[ -~]{40}|b[ -~]{41}|c[ -~]{42})'}");
+    Matcher *matcher = start(grammar);
+    uint32_t mask[WORDS];
+    get_mask(matcher, mask);
+    check_mask(matcher, mask);
+    matcher_free(matcher);
+    grammar_free(grammar);
 }
 
 /* A limit fails the same steps everywhere only if they are charged the same. */
@@ -433,6 +446,7 @@ int main(void) {
         cmocka_unit_test(bad_descriptions_are_refused),
         cmocka_unit_test(syntax_that_pcre2_lacks),
         cmocka_unit_test(masks_agree_with_single_bytes),
+        cmocka_unit_test(a_mask_may_have_more_states_than_the_walk_has_rows),
         cmocka_unit_test(work_is_counted_the_same_warm_and_cold),
         cmocka_unit_test(a_step_past_the_limit_fails_and_changes_nothing),
         cmocka_unit_test(a_long_answer_takes_bounded_memory),

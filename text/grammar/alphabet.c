@@ -62,24 +62,24 @@ int alphabet_of(Span bytes, int *length) {
     return alphabet;
 }
 
-/* The states after all texts of one length. With more of them the proof is given up. */
+/* The states that texts of one length are the first to reach. With more of them the proof is given up. */
 typedef struct {
     Term states[24];
     size_t count;
+    uint8_t length;
+    bool partial; /* some of those texts lead to a state that a shorter one reached */
 } Frontier;
 
-static bool frontier_has(const Frontier *frontier, Term state) {
-    for (size_t i = 0; i < frontier->count; i++)
-        if (frontier->states[i] == state)
-            return true;
-    return false;
-}
-
-static bool frontier_add(Frontier *frontier, Term state) {
-    if (frontier_has(frontier, state))
+static bool frontier_add(Terms *terms, Frontier *frontier, Term state) {
+    TermVisit *visit = search_visit(terms, state);
+    if (visit && visit->proof == terms->proofs) {
+        frontier->partial |= visit->proof_length < frontier->length;
         return true;
-    if (frontier->count == COUNT_OF(frontier->states))
+    }
+    if (!visit || frontier->count == COUNT_OF(frontier->states))
         return false;
+    visit->proof = terms->proofs;
+    visit->proof_length = frontier->length;
     frontier->states[frontier->count++] = state;
     return true;
 }
@@ -96,7 +96,7 @@ static bool takes_all(Terms *terms, Term state, const ByteStep *steps, Frontier 
                 return false;
             TermEdge edge = edge_in(terms, run, index);
             if (step->next ? !takes_all(terms, edge.target, step->next, next)
-                           : !search_is_live(terms, edge.target) || !frontier_add(next, edge.target))
+                           : !search_is_live(terms, edge.target) || !frontier_add(terms, next, edge.target))
                 return false;
             byte = edge.last + 1;
         }
@@ -115,20 +115,19 @@ static bool takes_none(Terms *terms, Term state, const ByteStep *steps) {
 }
 
 int alphabet_reach(Terms *terms, Term state, int alphabet) {
-    Frontier now = {{state}, 1};
-    for (int length = 0; length < ALPHABET_MAX_LENGTH; length++) {
-        Frontier next = {.count = 0};
-        bool open = true, closed = length > 0, settled = true;
+    Frontier now = {.length = 0};
+    terms->proofs++;
+    if (!frontier_add(terms, &now, state))
+        return 0;
+    while (now.count > 0 && now.length < ALPHABET_MAX_LENGTH) {
+        Frontier next = {.length = (uint8_t)(now.length + 1), .partial = now.partial};
+        bool open = true, closed = now.length > 0 && !now.partial;
         for (size_t i = 0; open && i < now.count; i++)
             open = takes_all(terms, now.states[i], alphabets[alphabet], &next);
         for (size_t i = 0; !open && closed && i < now.count; i++)
             closed = takes_none(terms, now.states[i], alphabets[alphabet]);
         if (!open)
-            return closed ? length : 0;
-        for (size_t i = 0; i < next.count; i++)
-            settled &= frontier_has(&now, next.states[i]);
-        if (settled)
-            break;
+            return closed ? now.length : 0;
         now = next;
     }
     return ALPHABET_MAX_LENGTH;

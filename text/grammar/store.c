@@ -239,7 +239,7 @@ void store_begin_step(Terms *terms) {
     terms->fault = TERMS_FINE;
     terms->spent = 0;
     terms->budget = STEP_UNITS;
-    terms->visits.count = terms->searches = 0;
+    terms->visits.count = terms->searches = terms->proofs = 0;
 }
 
 /* Points at the operands of `node` that are terms, and returns how many of them lie in a row there. */

@@ -58,6 +58,8 @@ typedef struct {
 typedef struct {
     Term term;
     bool charged, live, dead;
+    uint8_t proof_length; /* after how many characters the last proof about an alphabet reached it */
+    uint32_t proof;
     uint32_t search, parent; /* the last search that reached it, and from which visit */
     uint32_t row;            /* for the walk of the vocabulary */
 } TermVisit;
@@ -90,7 +92,7 @@ struct Terms {
     LIST_OF(uint64_t) queue;
 
     LIST_OF(TermVisit) visits;
-    uint32_t searches;
+    uint32_t searches, proofs; /* how many the step has begun */
 
     /* What spelling.c has built, for each spelling. They serve only while compiling. */
     Term ascii[3][128], any_character[3], json_space;
