@@ -30,14 +30,14 @@ typedef struct Job {
     Wire__Options options; /* with a seed */
     Bytes text;            /* the prompt, until it goes to be tokenized; NULL where it came as ids */
     bool is_chat;          /* `text` is the JSON of a conversation */
+    bool is_encoded;    /* it has been to the encoder, or need not go */
+    uint32_t left_out;     /* as in its Submit, until the model's defaults are applied */
     TokenIds prompt;       /* `ids` goes on with the `generated` tokens, for a replay */
     size_t capacity;       /* of those ids, once there is output */
-    uint32_t left_out;     /* as in its Submit, until the model's defaults are applied */
     Stops *stops;
     JobWishes *wishes;  /* or NULL */
     Turn *turn;         /* from the encoder; NULL where the answer is not sorted */
     PieceMaker *pieces; /* with a turn, once the job is prepared */
-    bool is_encoded;    /* it has been to the encoder, or need not go */
     bool keep_special;
     bool keep_stop;  /* the text ends after a stop string or token. The submitter may set this and the next */
     size_t truncate; /* the most tokens of the prompt to keep; 0 keeps all */
@@ -51,8 +51,8 @@ typedef struct Job {
     int cached_tokens;
 
     size_t bytes; /* about what it holds */
-    uint32_t timeout_ms;
     double deadline;            /* INFINITY if there is none */
+    uint32_t timeout_ms;
     int hopeless_beats;         /* spent with no replica that might serve it */
     double arrived, last_token; /* on clock_seconds */
     int first_context; /* of its first replica, which settles what "the rest of the context" is; or 0 */

@@ -7,11 +7,10 @@ from harness import TINY
 
 CONTEXT = 4096
 
-# Hermes's format. Of each tool it shows only the name, so that hundreds fit. With the variable `script` it
-# gives only that, which the echoing replica then says back.
+# Hermes's format. With the variable `script` it gives only that, which the echoing replica then says back.
 TEMPLATE = """\
 {%- if script %}{{ script }}{% else %}
-{%- for tool in tools or [] %}{{ tool.function.name }} {% endfor %}
+{%- for tool in tools or [] %}{{ tool.function | tojson }} {% endfor %}
 {%- for message in messages %}{{ message.role }}: {% if message.reasoning_content %}<think>
 {{ message.reasoning_content }}
 </think>
