@@ -30,7 +30,7 @@ typedef struct Job {
     Wire__Options options; /* with a seed */
     Bytes text;            /* the prompt, until it goes to be tokenized; NULL where it came as ids */
     bool is_chat;          /* `text` is the JSON of a conversation */
-    bool is_encoded;    /* it has been to the encoder, or need not go */
+    bool is_encoded;       /* it has been to the encoder, or need not go */
     uint32_t left_out;     /* as in its Submit, until the model's defaults are applied */
     TokenIds prompt;       /* `ids` goes on with the `generated` tokens, for a replay */
     size_t capacity;       /* of those ids, once there is output */
@@ -50,8 +50,8 @@ typedef struct Job {
     int scored; /* the position of the last prompt token whose score was delivered */
     int cached_tokens;
 
-    size_t bytes; /* about what it holds */
-    double deadline;            /* INFINITY if there is none */
+    size_t bytes;    /* about what it holds */
+    double deadline; /* INFINITY if there is none */
     uint32_t timeout_ms;
     int hopeless_beats;         /* spent with no replica that might serve it */
     double arrived, last_token; /* on clock_seconds */

@@ -77,11 +77,14 @@ static void note_overflow(Answer *answer, const Job *job) {
     problem->most_tokens = route_join_limits(answer->router).max_input_tokens;
 }
 
-/* A grammar's errors name the field in which they lie. */
-static const char *blame_wish(const Query *query, const Error *cause) {
-    const char *constraint = query->constraint_name;
-    bool has_tools = query->calling != WIRE__CALLING__UNREAD;
-    return !has_tools || (constraint && strstr(cause->message, constraint)) ? constraint : "tools";
+/* Most of a grammar's errors name the field in which they lie. One about the whole grammar names none. */
+static void blame_wish(const Query *query, Problem *problem) {
+    const char *constraint = query->constraint_name, *message = problem->error.message;
+    bool names_constraint = constraint && strstr(message, constraint);
+    bool names_tools = query->calling != WIRE__CALLING__UNREAD && strstr(message, "tool");
+    problem->parameter = names_constraint || (constraint && !names_tools) ? constraint : "tools";
+    if (!names_constraint && !names_tools)
+        error_context(&problem->error, "%s", problem->parameter);
 }
 
 static void take_event(AnswerChoice *choice, const Wire__Event *event) {
@@ -95,7 +98,7 @@ static void take_event(AnswerChoice *choice, const Wire__Event *event) {
         if (choice->job->overflows)
             note_overflow(answer, choice->job);
         if (choice->job->has_bad_wishes)
-            answer->problem.parameter = blame_wish(&answer->query, &cause);
+            blame_wish(&answer->query, &answer->problem);
         answer->state = ANSWER_FAILED;
         return;
     }

@@ -23,7 +23,7 @@ from agents import (
     tool,
 )
 from folders import read_tensors, write_tensors
-from harness import SANITIZE, cli, wait_for
+from harness import SANITIZE, cli
 from random_schemas import is_valid, random_schema, read_answer
 from web import Site, parse_events
 
@@ -146,9 +146,7 @@ def test_each_tool_choice_binds(site, brief):
         choices = site.post("/v1/chat/completions", body).json["choices"]
         assert {choice["finish_reason"] for choice in choices} == {"tool_calls"}
         calls = [calls_of(choice["message"]) for choice in choices]
-        assert all(
-            is_valid(SMALL, call[1]) for some in calls for call in some
-        )
+        assert all(is_valid(SMALL, call[1]) for some in calls for call in some)
         return [tuple(name for name, _ in some) for some in calls]
 
     serial = called(tool_choice="required", parallel_tool_calls=False)
@@ -248,13 +246,12 @@ def test_a_call_and_json_survive_a_dead_rank(site, model, brief):
 
     def kill_a_rank():
         os.kill(victim, signal.SIGKILL)
-        doomed = site.replicas.pop()
-        wait_for(lambda: not doomed.running, "the job to end")
         site.add_replica(model, n=2, pp=2, threads=1)
 
     victim = site.status()["replicas"][0]["ranks"][1]["pid"]
     undisturbed = streams(lambda: None)
     assert streams(kill_a_rank) == undisturbed
+    site.replicas.pop(0).close()
     assert site.metrics()["llm_failovers_total"] == 2
     jsonschema.validate(calls_of(join_deltas(undisturbed[0]))[0][1], long)
     jsonschema.validate(json.loads(join_deltas(undisturbed[1])["content"]), long)
