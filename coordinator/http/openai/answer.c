@@ -111,14 +111,21 @@ static void write_choice(AnswerChoice *choice, bool is_done) {
     }
     writer_text(out, ",\"logprobs\":");
     write_logprobs(choice, out);
-    writer_format(out, ",\"finish_reason\":%s}", is_done ? finish_reason(&choice->done) : "null");
+    if (is_done)
+        writer_format(out, ",\"finish_reason\":%s}", finish_reason(&choice->done));
+    else
+        writer_text(out, ",\"finish_reason\":null}");
+}
+
+static void end_chunk(Answer *answer) {
+    writer_text(&answer->out, answer->query.end_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
 }
 
 static void write_chunk(AnswerChoice *choice, bool is_done) {
     Answer *answer = choice->answer;
     write_head(answer);
     write_choice(choice, is_done);
-    writer_text(&answer->out, answer->query.end_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
+    end_chunk(answer);
 }
 
 static void start_call(AnswerChoice *choice, const AnswerPiece *piece) {
@@ -150,11 +157,25 @@ static void take_piece(AnswerChoice *choice, const AnswerPiece *piece) {
     }
 }
 
+/* What write_chunk gives for nearly every token of a chat, at a fraction of the cost. */
+static void write_usual_chunk(AnswerChoice *choice) {
+    Answer *answer = choice->answer;
+    write_head(answer);
+    writer_text(&answer->out, "{\"index\":0,\"delta\":{\"content\":\"");
+    writer_move(&answer->out, &choice->text);
+    writer_text(&answer->out, "\"},\"logprobs\":null,\"finish_reason\":null}");
+    end_chunk(answer);
+}
+
 static void end_token(AnswerChoice *choice) {
-    bool is_empty = !has_news(&choice->text);
+    bool has_lists = false;
     for (size_t i = 0; i < COUNT_OF(choice->lists); i++)
-        is_empty &= !has_news(&choice->lists[i]);
-    if (choice->answer->query.stream && !is_empty)
+        has_lists |= has_news(&choice->lists[i]);
+    if (!choice->answer->query.stream || !(has_lists || has_news(&choice->text)))
+        return;
+    if (is_chat(choice->answer) && choice->index == 0 && !has_lists)
+        write_usual_chunk(choice);
+    else
         write_chunk(choice, false);
 }
 
