@@ -96,7 +96,7 @@ static void check_events(Span rest) {
 static void check_format(const Query *query, Span text, bool stream) {
     const AnswerFormat *format = query->kind == QUERY_RESPONSE ? &RESPONSES_FORMAT : &ANTHROPIC_FORMAT;
     Answer answer = {.query = {.kind = query->kind, .stream = stream}, .notes = query->notes};
-    AnswerChoice choice = {.answer = &answer, .done = {.calls = 2, .is_cut_short = text.size % 2}};
+    AnswerChoice choice = {.answer = &answer, .done = {.calls = 2, .is_cut_short = text.size % 2 == 1}};
     answer.choices = &choice;
     writer_string(&answer.model_name, text);
     Writer argument = {0};

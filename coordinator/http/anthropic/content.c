@@ -67,6 +67,7 @@ static bool refuse_content(const Reader *reader) {
 static bool read_text(const Reader *reader, json_t *block, Span *out) {
     const json_t *type = json_member(block, "type");
     Values values;
+    *out = span_of("");
     if (!json_is_word(type, "text"))
         return transcript_refuse_content(type, reader->problem);
     if (!read_values(reader, block, TEXT, &values))
