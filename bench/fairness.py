@@ -59,6 +59,7 @@ def ask_beside(options: argparse.Namespace, case: str, server: Server, coordinat
         if other.poll() or not waits:
             sys.exit(f"the {case} failed, or was over before the first short request. Lower --seconds")
         other.terminate()
+    ask(server)  # This outlasts a long step, in which a replica would be killed before it wrote its trace.
     return waits
 
 

@@ -18,6 +18,7 @@ from engines import call
 
 FIRST, SECOND = "10.77.0.1", "10.77.0.2"
 CLONE_NEWNET = 0x40000000
+QUIET_SECONDS = 0.05
 
 
 @dataclass
@@ -29,6 +30,14 @@ class Hosts:
         """In both directions so far, with the headers of Ethernet, IP and TCP."""
         counters = Path("/proc/thread-self/net/dev").read_text().partition("link0:")[2].split()
         return int(counters[0]) + int(counters[8])
+
+    def settled_bytes(self) -> int:
+        """The same, once the link has fallen quiet."""
+        while True:
+            count = self.link_bytes()
+            time.sleep(QUIET_SECONDS)
+            if self.link_bytes() == count:
+                return count
 
     def round_trip_ms(self) -> float:
         """Of a connection that the second host refuses."""

@@ -79,10 +79,12 @@ class Benchmark:
         tokens = requests * prompt * new
         for name, server in self.servers.items():
             with ThreadPoolExecutor(requests) as pool:
-                bytes_before, start = self.hosts.link_bytes(), time.monotonic()
+                if case != "prefill":  # The peer sends its graph again when the batch's shape changes.
+                    list(pool.map(server.complete, [prompt] * requests, [2] * requests))
+                bytes_before, start = self.hosts.settled_bytes(), time.monotonic()
                 list(pool.map(server.complete, [prompt] * requests, [new] * requests))
                 self.speeds[case].add(name, tokens / (time.monotonic() - start))
-                self.traffic[case].add(name, (self.hosts.link_bytes() - bytes_before) / tokens)
+                self.traffic[case].add(name, (self.hosts.settled_bytes() - bytes_before) / tokens)
 
     def table(self) -> str:
         cases = self.options.cases

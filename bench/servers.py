@@ -24,8 +24,9 @@ DICE = Random(0)
 
 
 def random_ids(count: int) -> list[int]:
-    """A prompt that no cache has seen, and that fits any vocabulary."""
-    return [DICE.randrange(10, 250) for _ in range(count)]
+    """A prompt that no cache has seen, and that fits any vocabulary. These ids are mostly ASCII:
+    after stray bytes a model says more of them, which llama.cpp's server fails to parse."""
+    return [DICE.randrange(20, 90) for _ in range(count)]
 
 
 @dataclass
