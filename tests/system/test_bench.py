@@ -1,4 +1,4 @@
-"""bench/compare.py, on the tiny model and a peer that always gives the same figures."""
+"""The scripts in bench/, on the tiny model and a peer that always gives the same figures."""
 
 import json
 import re
@@ -42,3 +42,17 @@ def test_the_table_the_json_and_the_chart_agree(tmp_path):
         ratio = rows[name]["values"]["llm-cluster"][0] / speed
         assert re.search(rf"\| {name} \|.* a<b: {speed} \| {ratio:.2f} \|", result.stdout)
         assert f"{speed}.0 a<b" in labels
+
+
+@pytest.mark.skipif(bool(SANITIZE), reason="sanitizers make it slow")
+def test_speculation_is_compared_with_plain_decode(tmp_path):
+    request = {"prompt": "Once upon a time there was a fox. " * 8, "max_tokens": 40, "ignore_eos": True}
+    (tmp_path / "editing.jsonl").write_text(json.dumps(request))
+    options = flags(build=BUILD, rounds=1, threads=1, prompts=tmp_path, json=tmp_path / "figures.json")
+    script = [sys.executable, "-B", ROOT / "bench/speculation.py"]
+    result = Process([*script, TINY, *options, "--cases", "editing"]).wait()
+    assert result.status == 0, result.stderr
+    pair = json.loads((tmp_path / "figures.json").read_text())["pairs"]["editing"]["llm-cluster"]
+    (on,), (off,) = pair["on"], pair["off"]
+    assert on["tokens"] == off["tokens"] == 40 and off["drafted"] == 0 < on["drafted"]
+    assert re.search(rf"\| editing .* \| {on['decode'] / off['decode']:.2f} \|.* the same \|", result.stdout)
