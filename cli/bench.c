@@ -181,7 +181,7 @@ static bool run_bench(const Settings *given, const void *options, Error *err) {
     Bench bench = {.options = options};
     /* An answer to a random prompt soon goes round in a loop, which would flatter the lookup. */
     Settings settings = *given;
-    if (!bench.options->input && settings.speculate == SPECULATE_BY_DEVICE)
+    if (!bench.options->input && !settings.draft_model[0] && settings.speculate == SPECULATE_BY_DEVICE)
         settings.speculate = SPECULATE_OFF;
     bool may_speculate = settings.speculate != SPECULATE_OFF;
     bool ok = read_input(&bench, err) && session_start(&bench.session, &settings, CLUSTER_PRIVATE, err) &&

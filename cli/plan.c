@@ -10,6 +10,7 @@
 #include "engine/advice.h"
 #include "gguf/find.h"
 #include "model/precision.h"
+#include "text/tokenizer/compare.h"
 
 #include <stdlib.h>
 
@@ -61,11 +62,9 @@ static bool adapt(const char *folder, Dtype dtype, Model *model, Error *err) {
     return ok;
 }
 
-static bool read_model(const Settings *settings, Model *out, bool *from_files, Error *err) {
-    ModelPaths paths;
-    return model_paths_find(settings->model, settings->adapter, &paths, err) &&
-           read_base(paths.base.text, out, from_files, err) &&
-           (!paths.adapter.text[0] || adapt(paths.adapter.text, settings->dtype, out, err));
+static bool read_model(const ModelPaths *paths, Dtype dtype, Model *out, bool *from_files, Error *err) {
+    return read_base(paths->base.text, out, from_files, err) &&
+           (!paths->adapter.text[0] || adapt(paths->adapter.text, dtype, out, err));
 }
 
 typedef struct {
@@ -75,15 +74,29 @@ typedef struct {
     Error refusal; /* if it does not fit */
 } Verdict;
 
+/* A folder that holds only a config has no tokenizer to compare. */
+static bool add_draft(const char *name, const ModelPaths *target, Verdict *verdict, Error *err) {
+    ModelPaths own;
+    Model draft;
+    bool from_files;
+    if (!model_paths_find(name, "", &own, err) || !read_model(&own, DTYPE_AUTO, &draft, &from_files, err) ||
+        (from_files && verdict->from_files &&
+         !tokenizer_check_draft((TokenizerSource){target->base.text, target->adapter.text},
+                                (TokenizerSource){own.base.text, own.adapter.text}, err)))
+        return error_context(err, "--draft-model %s", name);
+    verdict->budget.draft = budget_draft_room(&verdict->budget, &draft);
+    return true;
+}
+
 typedef struct {
-    uint64_t weights, cache, state, work, total;
+    uint64_t weights, cache, state, draft, work, total;
 } Holding;
 
 static Holding holding_of(const Verdict *verdict, int rank) {
     Need need = budget_need(&verdict->budget, &verdict->fit, rank);
     const Limits *limits = &verdict->fit.limits;
     return (Holding){need.weights, need_cache_bytes(&need, limits), need.state,
-                     need_work_bytes(&need, limits), need_total_bytes(&need, limits)};
+                     need.draft,   need_work_bytes(&need, limits),  need_total_bytes(&need, limits)};
 }
 
 static const char *device_of(const Budget *budget) {
@@ -102,6 +115,8 @@ static json_t *describe_rank(const Verdict *verdict, int rank) {
                   (json_int_t)holding.cache, "work_bytes", (json_int_t)holding.work);
     if (verdict->fit.limits.state_slots)
         output_set(&object, "state_bytes", json_integer((json_int_t)holding.state));
+    if (verdict->fit.limits.draft_pages)
+        output_set(&object, "draft_bytes", json_integer((json_int_t)holding.draft));
     return object;
 }
 
@@ -118,6 +133,11 @@ static json_t *describe(const Verdict *verdict) {
         output_set(&object, "state_slots", json_integer(fit->limits.state_slots));
         output_set(&object, "max_requests", json_integer(fit->limits.max_requests));
     }
+    if (fit->limits.draft_pages)
+        output_set(&object, "draft_model",
+                   json_pack("{s:s, s:I, s:i}", "dtype", dtype_name(verdict->budget.draft.dtype),
+                             "weight_bytes", (json_int_t)verdict->budget.draft.weights, "kv_tokens",
+                             fit->limits.draft_pages * PAGE_TOKENS));
     if (fit->fits) {
         output_set(&object, "max_context", json_integer(fit->limits.max_context));
         output_set(&object, "max_batch_tokens", json_integer(fit->limits.max_batch_tokens));
@@ -140,6 +160,8 @@ static void print_table(const Verdict *verdict) {
     printf("%4s %5s %8s %8s %10s %10s", "rank", "stage", "layers", "heads", "weights", "KV cache");
     if (fit->limits.state_slots)
         printf(" %10s", "state");
+    if (fit->limits.draft_pages)
+        printf(" %10s", "draft");
     printf(" %10s %10s  %s\n", "work", "total", "host");
     for (int rank = 0; rank < fit->plan.ranks; rank++) {
         const Shard *shard = &fit->plan.shards[rank];
@@ -151,6 +173,8 @@ static void print_table(const Verdict *verdict) {
         printf(" %10s %10s", size_text(holding.weights).text, size_text(holding.cache).text);
         if (fit->limits.state_slots)
             printf(" %10s", size_text(holding.state).text);
+        if (fit->limits.draft_pages)
+            printf(" %10s", size_text(holding.draft).text);
         printf(" %10s %10s  %s\n", size_text(holding.work).text, size_text(holding.total).text,
                budget->ranks[rank].host_name);
     }
@@ -169,6 +193,10 @@ static void print_table(const Verdict *verdict) {
         printf("Recurrent state has %d slots: %d for requests and %d for the prefix cache.\n",
                fit->limits.state_slots, fit->limits.max_requests,
                fit->limits.state_slots - fit->limits.max_requests);
+    if (fit->limits.draft_pages)
+        printf("The draft model has %s of %s weights, and a KV cache of %d tokens.\n",
+               size_text(budget->draft.weights).text, dtype_name(budget->draft.dtype),
+               fit->limits.draft_pages * PAGE_TOKENS);
 }
 
 /* --memory is taken at its word here, but a worker also looks at its host. */
@@ -177,7 +205,7 @@ static void warn_if_not_here(const Verdict *verdict, const Settings *settings, c
     if (!settings->memory || !verdict->fit.fits || options->host_memory || last->host > 0 ||
         last->gpu.present)
         return;
-    uint64_t needed = 0, here = host_free_memory("");
+    uint64_t needed = verdict->budget.draft.weights, here = host_free_memory("");
     for (int rank = 0; rank < verdict->budget.rank_count; rank++)
         needed += holding_of(verdict, rank).weights;
     if (needed > here)
@@ -186,17 +214,21 @@ static void warn_if_not_here(const Verdict *verdict, const Settings *settings, c
 
 static bool show_plan(const Settings *settings, const void *values, Error *err) {
     const PlanOptions *options = values;
+    ModelPaths paths;
     Model model;
     Site site = {0};
     Verdict verdict = {0};
     Dtype dtype = settings->dtype;
-    bool ok = read_model(settings, &model, &verdict.from_files, err) &&
+    bool ok = model_paths_find(settings->model, settings->adapter, &paths, err) &&
+              read_model(&paths, dtype, &model, &verdict.from_files, err) &&
               precision_choose(&model, &dtype, settings->group_size, err) &&
               site_describe(settings, &options->site, &site, err);
     if (ok) {
         model_extend_context(&model, settings->max_context);
-        verdict.budget = (Budget){&model, dtype, site.ranks, site.rank_count, budget_wishes(settings)};
-        ok = budget_fit(&verdict.budget, &verdict.fit, err);
+        verdict.budget =
+            (Budget){&model, dtype, site.ranks, site.rank_count, .wishes = budget_wishes(settings)};
+        ok = (!settings->draft_model[0] || add_draft(settings->draft_model, &paths, &verdict, err)) &&
+             budget_fit(&verdict.budget, &verdict.fit, err);
     }
     if (ok) {
         if (!verdict.fit.fits)
@@ -224,7 +256,8 @@ const Command PLAN_COMMAND = {
                   "Shows what each rank would hold, and whether it fits. It needs only the model's config.",
               .example = "llm-cluster plan /models/bloom -n 16 --hosts 2 --gpu-memory 40G --dtype int8",
               .settings = SETTING_SPAN(SETTING_MODEL, SETTING_DEVICE) |
-                          SETTING_SPAN(SETTING_THREADS, SETTING_KV_TOKENS),
+                          SETTING_SPAN(SETTING_THREADS, SETTING_KV_TOKENS) |
+                          SETTING_SPAN(SETTING_SPECULATE, SETTING_DRAFT_MODEL),
               .options = OPTIONS,
               .option_count = COUNT_OF(OPTIONS)},
     .options_size = sizeof(PlanOptions),

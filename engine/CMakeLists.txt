@@ -12,9 +12,16 @@ llm_library(llm_engine
           chunk.c
           collectives.c
           drafts/costs.c
+          drafts/drafter.c
           drafts/forced.c
           drafts/lookup.c
+          drafts/opinions.c
           drafts/policy.c
+          drafts/room.c
+          drafts/round.c
+          drafts/shadow.c
+          drafts/small_model.c
+          drafts/thrift.c
           filling.c
           footprint.c
           forward.c

@@ -122,6 +122,11 @@ static void offer_more_memory(Text *cures, Budget budget, const Fit *fit) {
     offer(cures, &budget, &words);
 }
 
+static void offer_no_draft(Text *cures, Budget budget) {
+    budget.draft = (DraftRoom){0};
+    offer(cures, &budget, &(Text){"no --draft-model"});
+}
+
 static void offer_empty_gpus(Text *cures, Budget budget, RankResources *ranks) {
     for (int rank = 0; rank < budget.rank_count; rank++) {
         ranks[rank] = budget.ranks[rank];
@@ -179,6 +184,8 @@ static Text find_cures(const Budget *budget, const Fit *fit) {
     /* Where not even a page fits, the cure above has lowered the requests already. */
     if (has_requests_to_spare(fit) && account_pages(&fit->tightest, &fit->limits) >= 1)
         offer_fewer_requests(&cures, *budget);
+    if (fit->tightest.need.draft)
+        offer_no_draft(&cures, *budget);
     offer_smaller_dtype(&cures, *budget);
     if (fit->tightest.kind == ACCOUNT_SETTING)
         offer_more_memory(&cures, *budget, fit);
@@ -212,6 +219,8 @@ static void say_need(Text *text, const Budget *budget, const Fit *fit) {
     if (need->state)
         append(text, "%s of recurrent state for %d request%s, ", size_text(need->state).text,
                fit->limits.max_requests, fit->limits.max_requests == 1 ? "" : "s");
+    if (need->draft)
+        append(text, "%s for the draft model, ", size_text(need->draft).text);
     append(text, "%s to work in)", size_text(need_work_bytes(need, &fit->limits)).text);
 }
 

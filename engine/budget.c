@@ -34,6 +34,18 @@ Wishes budget_wishes(const Settings *settings) {
                     .kv_tokens = settings->kv_tokens};
 }
 
+DraftRoom budget_draft_room(const Budget *budget, const Model *draft) {
+    const Wishes *wishes = &budget->wishes;
+    return draft_room(draft, draft_dtype(draft, budget->dtype),
+                      wishes->max_context ? wishes->max_context : budget->model->context,
+                      wishes->max_requests ? wishes->max_requests : USUAL_REQUESTS, budget->ranks->threads,
+                      budget->ranks->gpu.present);
+}
+
+static uint64_t draft_bytes(const DraftRoom *room, int pages) {
+    return room->weights + room->work + room->state + room->page * (uint64_t)pages;
+}
+
 Need budget_need(const Budget *budget, const Fit *fit, int rank) {
     const Shard *shard = &fit->plan.shards[rank];
     const RankResources *own = &budget->ranks[rank];
@@ -50,6 +62,10 @@ Need budget_need(const Budget *budget, const Fit *fit, int rank) {
     need.state = need.slot * (uint64_t)fit->limits.state_slots;
     if (own->gpu.present)
         need.work += GPU_SCRATCH_BYTES;
+    if (rank == 0) {
+        need.draft = draft_bytes(&budget->draft, fit->limits.draft_pages);
+        need.draft_page = budget->draft.page;
+    }
     return need;
 }
 
@@ -63,11 +79,12 @@ uint64_t need_cache_bytes(const Need *need, const Limits *limits) {
 }
 
 static uint64_t bytes_beside_cache(const Need *need) {
-    return need->weights + need->work + need->state;
+    return need->weights + need->work + need->state + need->draft;
 }
 
 uint64_t need_total_bytes(const Need *need, const Limits *limits) {
-    return need->weights + need_work_bytes(need, limits) + need_cache_bytes(need, limits) + need->state;
+    return need->weights + need_work_bytes(need, limits) + need_cache_bytes(need, limits) + need->state +
+           need->draft;
 }
 
 uint64_t budget_loading_bytes(const Need *need) {
@@ -111,6 +128,8 @@ static void charge_account(const Budget *budget, const Fit *fit, Account *accoun
         account->need.window_page += need.window_page;
         account->need.slot += need.slot;
         account->need.state += need.state;
+        account->need.draft += need.draft;
+        account->need.draft_page += need.draft_page;
     }
 }
 
@@ -183,6 +202,17 @@ static int slots_in_half(const Account *account, const Limits *limits) {
     return MIN(pages_in((need->state + cache_room(account)) / 2, need->slot), slots_left(account, limits));
 }
 
+/* A draft model's KV cache gets no more tokens than the replica's own then has room for. */
+static int draft_pages_left(const Account *account, const Limits *limits) {
+    const Need *need = &account->need;
+    if (!need->draft_page)
+        return MOST_PAGES;
+    uint64_t held = need->draft_page * (uint64_t)limits->draft_pages;
+    uint64_t page_in_both = need->draft_page + page_cost(need) + need->window_page;
+    return MIN(pages_in(held + cache_room(account), page_in_both),
+               pages_in(held + account->allowed - need_total_bytes(need, limits), need->draft_page));
+}
+
 static double account_fullness(const Account *account) {
     return (double)bytes_beside_cache(&account->need) / (double)MAX(account->allowed, 1);
 }
@@ -216,6 +246,11 @@ static int fewest_pages(const Budget *budget, const Fit *fit, Measure *measure) 
     return measure(&tightest, &fit->limits);
 }
 
+/* What is left for layers beside the draft model, if rank 0 is among those that draw on this memory. */
+static uint64_t less_draft(const Budget *budget, int first_rank, uint64_t memory) {
+    return first_rank == 0 ? memory - MIN(draft_bytes(&budget->draft, 0), memory - memory / 16) : memory;
+}
+
 /* What each rank could have for itself if its host's ranks took equal shares. */
 static void share_memory(const Budget *budget, uint64_t *out) {
     Account host = {0};
@@ -223,9 +258,11 @@ static void share_memory(const Budget *budget, uint64_t *out) {
         if (rank == host.ranks.begin + host.ranks.count)
             host = open_account(budget, ACCOUNT_HOST, rank);
         const Gpu *gpu = &budget->ranks[rank].gpu;
-        out[rank] = gpu->present ? gpu->free_bytes : host.free / (uint64_t)host.ranks.count;
+        out[rank] = gpu->present
+                        ? less_draft(budget, rank, gpu->free_bytes)
+                        : less_draft(budget, host.ranks.begin, host.free) / (uint64_t)host.ranks.count;
         if (budget->wishes.memory)
-            out[rank] = MIN(out[rank], budget->wishes.memory);
+            out[rank] = MIN(out[rank], less_draft(budget, rank, budget->wishes.memory));
     }
 }
 
@@ -314,6 +351,17 @@ static void add_slots(const Budget *budget, Fit *fit, Measure *measure) {
         MIN(slots, limits->max_requests * (1 + USUAL_SNAPSHOTS_A_REQUEST) + SPARE_SNAPSHOTS);
 }
 
+static int most_draft_pages(const Budget *budget) {
+    int wished = budget->wishes.kv_tokens ? CEIL_DIV(budget->wishes.kv_tokens, PAGE_TOKENS) : MOST_PAGES;
+    return MIN(budget->draft.limits.kv_pages, wished);
+}
+
+static void add_draft_pages(const Budget *budget, Fit *fit) {
+    int *pages = &fit->limits.draft_pages;
+    if (*pages)
+        *pages = MIN(MAX(fewest_pages(budget, fit, draft_pages_left), *pages), most_draft_pages(budget));
+}
+
 bool budget_lowered_requests(const Budget *budget, const Limits *limits) {
     return !budget->wishes.max_requests && limits->max_requests < USUAL_REQUESTS;
 }
@@ -325,6 +373,7 @@ bool budget_fit(const Budget *budget, Fit *out, Error *err) {
         return false;
 
     Limits *limits = &out->limits;
+    limits->draft_pages = MIN(most_draft_pages(budget), LEAST_CONTEXT / PAGE_TOKENS);
     for (;; limits->max_batch_tokens /= 2) {
         set_window_pages(limits, window_pages_for_one(limits));
         out->tightest = tightest_account(budget, out, account_pages);
@@ -334,6 +383,7 @@ bool budget_fit(const Budget *budget, Fit *out, Error *err) {
     }
     if (!out->fits)
         return true;
+    add_draft_pages(budget, out);
     add_slots(budget, out, slots_in_half);
     int64_t useful_pages = (int64_t)limits->max_requests * CEIL_DIV(limits->max_context, PAGE_TOKENS);
     if (!wishes->kv_tokens) {

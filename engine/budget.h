@@ -4,7 +4,7 @@
 
 #include "common/host/gpus.h"
 #include "common/settings/settings.h"
-#include "engine/request.h"
+#include "engine/drafts/room.h"
 #include "model/plan.h"
 
 #define BUDGET_UNLIMITED ((uint64_t)1 << 62)
@@ -33,7 +33,11 @@ typedef struct {
     const RankResources *ranks;
     int rank_count;
     Wishes wishes;
+    DraftRoom draft;
 } Budget;
+
+/* What a draft model would take of the budget's rank 0. */
+DraftRoom budget_draft_room(const Budget *budget, const Model *draft);
 
 /* Bytes. Loading uses the room that is later worked in, so it adds nothing. */
 typedef struct {
@@ -42,6 +46,7 @@ typedef struct {
     uint64_t step;              /* the part of `work` that holds a step, with its masks and biases */
     uint64_t page, window_page; /* one page of the KV cache, in the layers without a window and with one */
     uint64_t slot, state;       /* of recurrent state: one slot, and all that the limits have */
+    uint64_t draft, draft_page; /* a draft model: all that it takes, and one page of its KV cache */
 } Need;
 
 uint64_t need_work_bytes(const Need *need, const Limits *limits);

@@ -19,10 +19,7 @@ static int chunk_pages(const Chunk *chunk) {
 
 /* The sampler needs a sequence's earlier tokens only to penalize them. */
 static int history_tokens(const Chunk *chunk) {
-    const Sampling *sampling = &chunk->sequence->request.sampling;
-    bool has_penalties = sampling->repetition_penalty != 1 || sampling->frequency_penalty != 0 ||
-                         sampling->presence_penalty != 0;
-    return has_penalties && chunk->choices ? end_of(chunk) : 0;
+    return sampling_has_penalties(&chunk->sequence->request.sampling) && chunk->choices ? end_of(chunk) : 0;
 }
 
 /* How many of its first choices have masks. */

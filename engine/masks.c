@@ -43,13 +43,6 @@ static void forbid(uint32_t *mask, int vocabulary, const int32_t *tokens, int co
             mask[*token / 32] &= ~((uint32_t)1 << *token % 32);
 }
 
-static bool allows_none(const uint32_t *mask, int vocabulary) {
-    uint32_t any = 0;
-    for (int word = 0; word < mask_words(vocabulary); word++)
-        any |= mask[word];
-    return any == 0;
-}
-
 static bool fill(uint32_t *mask, Constraint *constraint, int vocabulary, Error *err) {
     if (!constraint)
         allow_all(mask, vocabulary);
@@ -73,5 +66,6 @@ bool masks_make(Masks *masks, int place, const Request *request, int position, E
     if (is_too_early)
         forbid(mask, model->vocabulary, request->stop_tokens, request->stop_token_count);
     /* An answer that can only end does so, however short it is. */
-    return !allows_none(mask, model->vocabulary) || fill(mask, request->constraint, model->vocabulary, err);
+    return !mask_allows_none(mask, model->vocabulary) ||
+           fill(mask, request->constraint, model->vocabulary, err);
 }

@@ -66,4 +66,5 @@ typedef struct {
     int window;       /* the widest of any layer; 0 if there is none, or if it spans the whole context */
     int window_pages; /* in the pool of the layers with a window; 0 if they keep every page, as others do */
     int state_slots; /* of recurrent state, for running requests and for snapshots; 0 if the model has none */
+    int draft_pages; /* in a draft model's KV cache; 0 if there is no such model */
 } Limits;

@@ -57,6 +57,7 @@ llm_library(llm_text
           tokenizer/added.c
           tokenizer/bpe.c
           tokenizer/byte_level.c
+          tokenizer/compare.c
           tokenizer/decoder.c
           tokenizer/fields.c
           tokenizer/frame.c

@@ -14,7 +14,7 @@ static bool check_settings(const Settings *settings, Error *err) {
            error_input(err, "%s is for the CPU alone. Leave it out, or use --device cpu", obstacle);
 }
 
-static bool check_model(const Model *model, Error *err) {
+bool device_check_model(const Model *model, Error *err) {
     int head_size = 0;
     for (int layer = 0; layer < model->layer_count; layer++)
         if (model->layers[layer].mixer == BLOCK_ATTENTION) /* the other mixers have the CPU's limits */
@@ -72,6 +72,12 @@ static bool open_own(RankGpu *own, const World *world, Dtype dtype, int index, E
     return own->backend;
 }
 
+Backend *device_open_again(const RankGpu *own, Dtype dtype, double timeout, Error *err) {
+    CudaOptions options = {
+        .index = own->gpu.number, .dtype = dtype, .timeout = timeout, .steps_repeat = true};
+    return own->plugin->open(&options, &(CudaFacts){0}, err);
+}
+
 static bool check_enough(const World *world, const CudaFacts *all, Error *err) {
     const CudaFacts *local = all + world->local.begin;
     int distinct = 0;
@@ -104,7 +110,7 @@ bool device_choose(RankGpu *own, const World *world, const Settings *settings, c
         return error_input(err, "%s has no GPU to use: %s. --device cpu runs without one", world->host_name,
                            why_none.message);
     int index;
-    return check_model(model, err) && choose_index(world, settings, count, &index, err) &&
+    return device_check_model(model, err) && choose_index(world, settings, count, &index, err) &&
            open_own(own, world, dtype, index, err);
 }
 

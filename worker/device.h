@@ -25,3 +25,8 @@ bool device_check_distinct(const RankGpu *own, const World *world, Error *err);
 /* MPI carries NCCL's ids, and NCCL then connects the GPUs. */
 bool device_share_ids(RankGpu *own, const World *world, const Plan *plan, Error *err);
 bool device_join(const RankGpu *own, const World *world, const Plan *plan, Error *err);
+
+/* These two are for a second model on one rank's GPU, and the other ranks take no part. The caller destroys
+ * the backend. */
+bool device_check_model(const Model *model, Error *err);
+Backend *device_open_again(const RankGpu *own, Dtype dtype, double timeout, Error *err);

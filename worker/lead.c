@@ -142,13 +142,17 @@ static bool add_drafter(Scheduler *scheduler, Drafter *drafter) {
 }
 
 /* On a GPU the batch changes the bits, so there guesses could change an answer, and have to be asked for. */
-static bool set_up_scheduler(const Worker *worker, Scheduler *scheduler, Error *err) {
+static bool set_up_scheduler(Worker *worker, Scheduler *scheduler, Error *err) {
     Speculate speculate = worker->settings.speculate;
     scheduler_bound_gaps(scheduler, worker->settings.max_token_gap);
-    if (speculate == SPECULATE_OFF || (speculate == SPECULATE_BY_DEVICE && worker->gpu.backend))
+    bool has_draft_model = worker->draft.forward;
+    if (speculate == SPECULATE_OFF ||
+        (speculate == SPECULATE_BY_DEVICE && worker->gpu.backend && !has_draft_model))
         return true;
     return add_drafter(scheduler, forced_drafter_create(err)) &&
-           add_drafter(scheduler, lookup_drafter_create(err));
+           add_drafter(scheduler, lookup_drafter_create(err)) &&
+           (!has_draft_model ||
+            add_drafter(scheduler, rank_draft_drafter(&worker->draft, &worker->model, err)));
 }
 
 bool worker_lead(Worker *worker, Error *err) {
@@ -164,6 +168,8 @@ bool worker_lead(Worker *worker, Error *err) {
     bool ok = leader.scheduler && ((leader.results && leader.arrivals) || error_no_memory(err)) &&
               set_up_scheduler(worker, leader.scheduler, err) && serve(&leader, err);
     worker->out_of_step = !ok;
+    if (ok && !worker->settings.quiet)
+        rank_draft_log_tally(&worker->draft);
     scheduler_free(leader.scheduler);
     free(leader.arrivals);
     free(leader.results);

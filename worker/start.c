@@ -188,8 +188,18 @@ static bool open_model(Worker *worker, Error *err) {
 }
 
 static Budget budget_of(const Worker *worker) {
-    return (Budget){&worker->model, worker->placement.dtype, worker->ranks, worker->world.size,
-                    budget_wishes(&worker->settings)};
+    return (Budget){&worker->model,     worker->placement.dtype,          worker->ranks,
+                    worker->world.size, budget_wishes(&worker->settings), worker->draft.room};
+}
+
+static bool open_draft(Worker *worker, Error *err) {
+    Budget budget = budget_of(worker);
+    bool ok = worker->world.rank > 0 ||
+              rank_draft_open(&worker->draft, &worker->settings, &worker->paths, &budget, err);
+    if (!agree(worker, ok, err))
+        return false;
+    MPI_Bcast(&worker->draft.room, sizeof worker->draft.room, MPI_BYTE, 0, worker->world.all);
+    return true;
 }
 
 static bool make_plan(Worker *worker, Error *err) {
@@ -330,6 +340,14 @@ static bool report_replica_progress(void *context, double share) {
     return !*worker->stop_wanted;
 }
 
+/* The draft model comes first, and is no part of the replica's progress. */
+static bool report_draft_progress(void *context, double share, Error *err) {
+    Muster *muster = context;
+    (void)share;
+    vigil_advance(((Worker *)muster->context)->vigil, LOADING);
+    return report_own_progress(muster, 0, err);
+}
+
 static bool load(Worker *worker, Error *err) {
     Muster muster = {.world = &worker->world, .context = worker};
     if (worker->world.rank == 0) {
@@ -347,8 +365,13 @@ static bool load(Worker *worker, Error *err) {
                      .progress = {&muster, report_own_progress},
                      .pool = worker->pool,
                      .buffer_bytes = worker->loading_bytes};
+    Stream draft_stream = {.progress = {&muster, report_draft_progress},
+                           .pool = worker->pool,
+                           .buffer_bytes = worker->loading_bytes};
     bool ok =
         pipeline_open(&worker->pipeline, &worker->world, &worker->plan, &worker->limits, &worker->gpu, err) &&
+        rank_draft_load(&worker->draft, &worker->settings, &worker->gpu, draft_stream,
+                        worker->limits.draft_pages, err) &&
         weights_load(&worker->placement, &stream, &worker->weights, err);
     if (ok)
         worker->forward = forward_create(&worker->placement, &worker->weights, &worker->limits,
@@ -365,7 +388,8 @@ static bool load(Worker *worker, Error *err) {
 }
 
 static bool go_through_phases(Worker *worker, Error *err) {
-    if (!open_model(worker, err) || !agree(worker, make_plan(worker, err) && open_device(worker, err), err))
+    if (!open_model(worker, err) || !open_draft(worker, err) ||
+        !agree(worker, make_plan(worker, err) && open_device(worker, err), err))
         return false;
     warn_of_contested_memory(worker);
     return connect_gpus(worker, err) &&
@@ -385,6 +409,7 @@ bool worker_start(Worker *worker, bool ok, Error *err) {
 
 void worker_free(Worker *worker) {
     grammars_free(worker->grammars);
+    rank_draft_free(&worker->draft);
     forward_free(worker->forward);
     if (worker->pipeline.world)
         pipeline_close(&worker->pipeline);

@@ -6,6 +6,7 @@
 #include "common/settings/settings.h"
 #include "engine/budget.h"
 #include "engine/forward.h"
+#include "worker/draft.h"
 #include "worker/grammars.h"
 #include "worker/link.h"
 #include "worker/pipeline.h"
@@ -40,6 +41,7 @@ typedef struct {
     uint64_t weights_digest; /* of the whole replica; rank 0 only */
     Pipeline pipeline;
     Forward *forward;
+    RankDraft draft;
     Link *link;         /* rank 0 only */
     Grammars *grammars; /* likewise */
 } Worker;

@@ -4,6 +4,7 @@
 #include "cli/launch/child.h"
 #include "common/host/room.h"
 #include "common/log.h"
+#include "common/settings/model_folder.h"
 #include "kernels/cuda/plugin.h"
 #include "proto/endpoint.h"
 
@@ -138,6 +139,17 @@ static bool check_room(const LaunchPlan *plan, Error *err) {
     return true;
 }
 
+/* Rank 0 may have another working folder, and another cache. */
+static bool find_draft_model(Settings *worker, Error *err) {
+    Path folder;
+    if (!worker->draft_model[0])
+        return true;
+    if (!model_folder_find(worker->draft_model, &folder, err))
+        return error_context(err, "--draft-model");
+    memcpy(worker->draft_model, folder.text, sizeof worker->draft_model);
+    return true;
+}
+
 bool launch_plan_make(const Settings *settings, const char *socket_folder, LaunchPlan *out, Error *err) {
     out->coordinator = *settings;
     if (socket_folder) {
@@ -153,8 +165,8 @@ bool launch_plan_make(const Settings *settings, const char *socket_folder, Launc
     memset(out->worker.key_file, 0, sizeof out->worker.key_file); /* that is the coordinator's */
 
     ModelPaths paths;
-    if (!input_find_model(settings, &paths, err) || !choose_hosts(out, err) || !check_room(out, err) ||
-        !programs_find(&out->programs, err) ||
+    if (!input_find_model(settings, &paths, err) || !find_draft_model(&out->worker, err) ||
+        !choose_hosts(out, err) || !check_room(out, err) || !programs_find(&out->programs, err) ||
         !network_choose(settings, &out->hosts, out->programs.mpirun.text, &out->network, err) ||
         !route_workers(out, err) || !secrets_make(&out->coordinator, &out->secrets, err))
         return false;

@@ -24,7 +24,8 @@
 #define NO_CODE OFF, WARN("a model's own code is never run")
 #define MAIN_ONLY VALUES(USUAL("main")), WARN("for another revision, give its folder as the model")
 #define NO_ADAPTERS OFF, REFUSE("merge one adapter into the model, with --adapter DIR")
-#define NO_SPECULATION OFF, WARN("there is no speculative decoding")
+#define ANY_LENGTH(digit) \
+    { digit "*", "auto", "it turns guessing on, and a draft's length is measured, not set" }
 #define NO_TUNING WARN("the scheduler needs no such tuning")
 #define NO_KERNEL_CHOICE WARN("the kernels are chosen automatically")
 #define NO_TRACING WARN("there is no tracing; see /metrics")
@@ -57,6 +58,20 @@ static const AliasValue QUANTIZATIONS[] = {{"bitsandbytes", .meant = "int8"},
                                            {"modelopt_fp4", "auto", AS_STORED},
                                            {"mxfp4", "auto", AS_STORED},
                                            USUAL("none"),
+                                           {0}};
+
+static const AliasValue DRAFT_LENGTHS[] = {{"0", .meant = "off"},
+                                           {"false", .meant = "off"},
+                                           {"none", .meant = "off"},
+                                           ANY_LENGTH("1"),
+                                           ANY_LENGTH("2"),
+                                           ANY_LENGTH("3"),
+                                           ANY_LENGTH("4"),
+                                           ANY_LENGTH("5"),
+                                           ANY_LENGTH("6"),
+                                           ANY_LENGTH("7"),
+                                           ANY_LENGTH("8"),
+                                           ANY_LENGTH("9"),
                                            {0}};
 
 /* SageMaker's come first, because its container copies them over TGI's. */
@@ -94,7 +109,7 @@ const Alias ALIASES[] = {
     {"TOKENIZER_CONFIG_PATH", FROM_TGI, REFUSE("put tokenizer_config.json in the model's folder")},
     {"REVISION", FROM_TGI, MAIN_ONLY},
     {"TRUST_REMOTE_CODE", FROM_TGI, NO_CODE, .is_switch = true},
-    {"SPECULATE", FROM_TGI, NO_SPECULATION},
+    {"SPECULATE", FROM_TGI, .target = SETTING_SPECULATE, .values = DRAFT_LENGTHS},
     {"KV_CACHE_DTYPE", FROM_TGI, FIXED_CACHE_TYPE},
     {"CUDA_MEMORY_FRACTION", FROM_TGI, USE_MEMORY},
     {"CUDA_GRAPHS", FROM_TGI, NO_KERNEL_CHOICE},
@@ -160,7 +175,7 @@ const Alias ALIASES[] = {
     {"max_batch_delay", FROM_DJL, ALWAYS_BATCHED},
     {"option.revision", FROM_DJL, MAIN_ONLY},
     {"option.trust_remote_code", FROM_DJL, NO_CODE},
-    {"option.speculative_draft_model", FROM_DJL, NO_SPECULATION},
+    {"option.speculative_draft_model", FROM_DJL, .target = SETTING_DRAFT_MODEL, OFF},
     {"option.kv_cache_dtype", FROM_DJL, FIXED_CACHE_TYPE},
     {"option.gpu_memory_utilization", FROM_DJL, USE_MEMORY},
     {"option.enforce_eager", FROM_DJL, NO_KERNEL_CHOICE},

@@ -82,6 +82,12 @@ static bool apply(Importer *importer, const Alias *alias, const char *text, Sett
         note(importer, "%s has no effect: %s", name.text, alias->advice);
         return true;
     }
+    /* The answers are the same without it, and other servers would download it. */
+    if (alias->target == SETTING_DRAFT_MODEL && !model_folder_find(text, &(Path){""}, &(Error){0})) {
+        note(importer, "%s has no effect: %.100s is not on this host, and nothing is downloaded", name.text,
+             text);
+        return true;
+    }
     if (!listed && alias->advice)
         return error_input(err, "\"%.80s\" is not supported; %s", text, alias->advice);
 
@@ -90,7 +96,7 @@ static bool apply(Importer *importer, const Alias *alias, const char *text, Sett
     if (*slot.text)
         return strcmp(*slot.text, offer.text) == 0 || give_way(importer, offer, alias->target, err);
     if (listed && listed->warning)
-        note(importer, "%s=%s: %s", name.text, listed->given, listed->warning);
+        note(importer, "%s=%s: %s", name.text, text, listed->warning);
     *slot.text = offer.text;
     *slot.origin = origin;
     *slot.name = name;
@@ -211,6 +217,10 @@ static bool apply_properties(Importer *importer, const char *path, Bytes text, E
         if (alias->target == SETTING_MODEL && !importer->texts[SETTING_MODEL] && property.value[0] != '/' &&
             has_file(home, property.value) && path_join(&importer->model, home, property.value, err))
             property.value = importer->model.text;
+        if (alias->target == SETTING_DRAFT_MODEL && !importer->texts[SETTING_DRAFT_MODEL] &&
+            property.value[0] != '/' && has_file(home, property.value) &&
+            path_join(&importer->draft_model, home, property.value, err))
+            property.value = importer->draft_model.text;
         if (!apply(importer, alias, property.value, ORIGIN_FILE, err))
             return error_context(err, "%s line %d: %s", path, property.line, alias->name);
     }

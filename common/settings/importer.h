@@ -22,7 +22,7 @@ typedef struct {
     const char *flags[MAX_ALIASES]; /* by alias */
     Offer host, port;
     Path properties; /* the file that was read, resolved; or empty */
-    Path home, model;
+    Path home, model, draft_model;
     Bytes folder_file;
     char address[512];
 } Importer;

@@ -171,12 +171,19 @@ static bool read_alias_flag(Reader *reader, int argc, char **argv, int *at, Erro
     return importer_add_flag(&reader->importer, alias, text, err);
 }
 
+/* TGI has a flag of the same name as ours, whose values are numbers. */
+static bool is_tgis_speculate(const Reader *reader, const Option *option, const char *text) {
+    return reader->usage->takes_aliases && option == settings_option(SETTING_SPECULATE) &&
+           alias_find_value(alias_find(option->name, strlen(option->name), ORIGIN_FLAG), text);
+}
+
 /* Takes the flag at argv[*at] and its value, leaving `*at` on the last word used. */
 static bool read_flag(Reader *reader, int argc, char **argv, int *at, Error *err) {
     const char *flag = argv[*at], *name = skip_dashes(flag);
     size_t length = strcspn(name, "=");
     const Option *option = find_flag(reader->usage, name, length);
-    if (!option)
+    const char *given = name[length] == '=' ? name + length + 1 : *at + 1 < argc ? argv[*at + 1] : "";
+    if (!option || is_tgis_speculate(reader, option, given))
         return read_alias_flag(reader, argc, argv, at, err);
     if (name[length] == '=')
         return give_flag(reader, option, name + length + 1, err);
@@ -339,6 +346,8 @@ bool settings_read(const Usage *usage, int argc, char **argv, Settings *out, voi
     if (ok && honours(usage, out, SETTING_MODEL) && !out->model[0])
         return error_input(err, "no model is given. Name its folder: `%s /models/NAME`, --model or LLM_MODEL",
                            usage->name);
+    if (ok && out->draft_model[0] && out->speculate == SPECULATE_OFF)
+        return error_input(err, "--draft-model has no use with --speculate off. Leave out one of them");
     return ok;
 }
 

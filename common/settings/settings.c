@@ -163,6 +163,11 @@ static const Option TABLE[SETTING_COUNT] = {
          .choices = SPECULATES,
          .placeholder = "WHEN",
          .help = "whether to guess tokens ahead where that pays (default: auto on CPUs, off on GPUs)"},
+    [SETTING_DRAFT_MODEL] = {.name = "draft-model",
+                             FIELD(draft_model),
+                             .kind = OPTION_TEXT,
+                             .placeholder = "DIR",
+                             .help = "a small model with the same tokenizer, to guess tokens ahead with"},
     [SETTING_INTERFACE] =
         {.name = "interface",
          FIELD(interface),

@@ -37,6 +37,7 @@ typedef enum {
     SETTING_KV_TOKENS,
     SETTING_MAX_TOKEN_GAP,
     SETTING_SPECULATE,
+    SETTING_DRAFT_MODEL,
     SETTING_INTERFACE,
     SETTING_TRACE,
     SETTING_STEP_TIMEOUT,
@@ -110,6 +111,7 @@ typedef struct {
     int max_context, max_input_tokens, max_batch_tokens, max_requests, kv_tokens;
     float max_token_gap; /* seconds */
     Speculate speculate;
+    char draft_model[PATH_MAX]; /* as typed, like the model */
     char interface[64];
     char trace[PATH_MAX];
     float step_timeout; /* seconds */

@@ -21,6 +21,11 @@ typedef struct {
 
 #define SAMPLING_GREEDY ((Sampling){.top_p = 1, .typical_p = 1, .repetition_penalty = 1})
 
+static inline bool sampling_has_penalties(const Sampling *sampling) {
+    return sampling->repetition_penalty != 1 || sampling->frequency_penalty != 0 ||
+           sampling->presence_penalty != 0;
+}
+
 /* Added to a token's logit. */
 typedef struct {
     int32_t token;
@@ -35,6 +40,13 @@ static inline int mask_words(int vocabulary) {
 
 static inline bool mask_allows(const uint32_t *mask, int32_t token) {
     return mask[token / 32] >> token % 32 & 1;
+}
+
+static inline bool mask_allows_none(const uint32_t *mask, int vocabulary) {
+    uint32_t any = 0;
+    for (int word = 0; word < mask_words(vocabulary); word++)
+        any |= mask[word];
+    return any == 0;
 }
 
 /* A log-probability is always under the model's own distribution, before any of the above. */

@@ -1,7 +1,12 @@
 /* A drafter guesses a request's next tokens. Each guess becomes a row of a step, and is kept only if the
  * sampler then chooses the same token, so a drafter can change the speed and nothing else.
  *
- * Drafters are asked in turn, and each goes on from the guesses of those before it. */
+ * Drafters are asked in turn, the cheapest first. Each goes on from the guesses of those before it, or puts a
+ * likelier one in the place of theirs.
+ *
+ * A model's own prediction head would be a drafter like small_model.h, with the same shadows, opinions and
+ * thrift. It would also need the residual of each accepted row, which the last stage would have to send back
+ * with the tokens, and its tensors, which checkpoints now pass over. */
 #pragma once
 
 #include "engine/request.h"
@@ -30,8 +35,9 @@ typedef struct {
 /* What guessing costs in the step that is being filled. */
 typedef struct {
     float least_worth; /* a guess that is worth less cannot pay for its row */
-    double
-        seconds_a_token; /* of a step with no guess. A drafter's own time has to be won back at this rate */
+    /* What the step and those in flight are expected to give with no further guess, and at which rate. A
+     * drafter's own time has to be won back at that rate, which is 0 until a step has been timed. */
+    double tokens, seconds_a_token;
 } Stakes;
 
 typedef struct Drafter Drafter;
@@ -43,11 +49,15 @@ struct Drafter {
 };
 
 /* Adds a guess if there is room for it, and it is worth enough. */
-static inline bool draft_add(Draft *draft, int32_t token, float chance, Stakes stakes) {
-    if (draft->end == draft->limit || draft->worth * chance < stakes.least_worth)
-        return false;
-    draft->chances[draft->end - draft->begin] = chance;
-    draft->tokens[draft->end++] = token;
-    draft->worth *= chance;
-    return true;
-}
+bool draft_add(Draft *draft, int32_t token, float chance, Stakes stakes);
+
+/* Drops the guesses from a position on, to make way for a better one. */
+void draft_cut(Draft *draft, int end);
+
+/* The chance that all the tokens before a position are right. */
+float draft_worth_before(const Draft *draft, int position);
+
+/* Moves any constraint past the guesses before `end`, as far as it allows them, and returns the position that
+ * it has reached. It must then be rewound. */
+int draft_advance_constraint(const Draft *draft, int end);
+void draft_rewind_constraint(const Draft *draft, int reached);

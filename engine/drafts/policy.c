@@ -14,9 +14,10 @@ Stakes policy_stakes(const StepCosts *costs, Opening opening) {
     double cost = costs_of_rows(costs, rows), cheapest_row = INFINITY;
     for (int more = 1; more <= MAX_DRAFT_ROWS; more++)
         cheapest_row = fmin(cheapest_row, (costs_of_rows(costs, rows + more) - cost) / more);
-    double tokens_a_unit = (opening.ahead.tokens + opening.rows) / (opening.ahead.cost + cost);
+    double tokens = opening.ahead.tokens + opening.rows, tokens_a_unit = tokens / (opening.ahead.cost + cost);
     return (Stakes){.least_worth = (float)fmax(cheapest_row * tokens_a_unit, LEAST_WORTH),
-                    .seconds_a_token = costs->unit * cost / rows};
+                    .tokens = tokens,
+                    .seconds_a_token = tokens > 0 ? costs->unit / tokens_a_unit : 0};
 }
 
 /* How far a draft has been taken. */

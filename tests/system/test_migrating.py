@@ -57,7 +57,7 @@ def test_the_variables_of_sagemaker_and_tgi(endpoint):
     assert [post(port, "open-sesame", prompt="a", max_tokens=1, n=n) for n in (2, 3, 2)] == [200, 429, 200]
     assert b"open-sesame" not in Path(f"/proc/{replica['ranks'][0]['pid']}/environ").read_bytes()
     log = stop(server)
-    assert "dtype=int8 (HF_MODEL_QUANTIZE)" in log and "warning: SPECULATE has no effect" in log
+    assert "dtype=int8 (HF_MODEL_QUANTIZE)" in log and "speculate=auto (SPECULATE)" in log
     assert "open-sesame" not in log
 
 

@@ -48,6 +48,23 @@ static void write_file(const char *path, const char *text) {
     fclose(file);
 }
 
+static void test_speculation(void **state) {
+    READ("serve m --speculate 3");
+    assert_int_equal(settings.speculate, SPECULATE_AUTO);
+    assert_non_null(strstr(settings.notes, "--speculate=3: it turns guessing on"));
+    READ("SPECULATE=0 serve m");
+    assert_int_equal(settings.speculate, SPECULATE_OFF);
+    READ("serve m --speculate off");
+    assert_true(settings.speculate == SPECULATE_OFF && !settings.notes[0]);
+    REFUSED("run m --speculate 3", "--speculate");
+    REFUSED("LLM_DRAFT_MODEL=d run m --speculate off", "--draft-model has no use with --speculate off");
+
+    READ("OPTION_SPECULATIVE_DRAFT_MODEL=. serve m");
+    assert_string_equal(settings.draft_model, ".");
+    READ("OPTION_SPECULATIVE_DRAFT_MODEL=s3://bucket/small serve m");
+    assert_true(!settings.draft_model[0] && strstr(settings.notes, "s3://bucket/small is not on this host"));
+}
+
 static void test_the_variables_of_tgi(void **state) {
     READ("MODEL_ID=m NUM_SHARD=3 DTYPE=bfloat16 MAX_CONCURRENT_REQUESTS=4 MAX_INPUT_LENGTH=5 "
          "MAX_TOTAL_TOKENS=6 "
