@@ -152,6 +152,8 @@ typedef struct {
     size_t allowed_tool_count;
     bool single_call; /* at most one */
     bool separate_thoughts;
+
+    const char *model; /* a served name. NULL or empty: the coordinator's first model */
 } LlmRequest;
 
 #define LLM_REQUEST_INIT                                                                                    \
@@ -282,7 +284,22 @@ typedef struct {
     int rank_count;
     const char *name;  /* its --replica-name, or empty */
     int kv_pages_used; /* by running requests. A page holds 16 tokens */
+
+    const char *served_name;   /* its --served-model-name, or empty */
+    const char *model_version; /* tells apart a model and its replacement; empty for the first */
+    int version_requests;      /* of that name and version: running on any replica, or waiting */
+    bool is_retiring;          /* it is about to be stopped */
 } LlmReplica;
+
+/* A model that requests can ask for. */
+typedef struct {
+    size_t size;
+    const char *name;    /* empty for one that was given none */
+    const char *id;      /* what replies call it: the name, or else its path */
+    const char *version; /* the `model_version` that takes new requests */
+    int waiting_requests, running_requests;
+    uint64_t finished_requests;
+} LlmModel;
 
 typedef struct {
     size_t size;
@@ -295,6 +312,9 @@ typedef struct {
     uint64_t finished_requests, failovers; /* since it started */
     uint64_t draft_tokens,
         accepted_tokens; /* guesses that replicas have checked, and the right ones; likewise */
+
+    const LlmModel *const *models; /* the first takes the requests that name none */
+    int model_count;               /* 0 from a coordinator of version 0.1 */
 } LlmStatus;
 
 /* Asks the coordinator and waits for its answer; events that arrive meanwhile are kept for llm_next. The

@@ -14,6 +14,8 @@ typedef struct {
     const LlmReplica **replica_list;
     LlmRank *ranks; /* of all replicas, one after another */
     const LlmRank **rank_list;
+    LlmModel *models;
+    const LlmModel **model_list;
 } StatusStore;
 
 static LlmRank translate_rank(const Wire__Rank *rank, size_t index) {
@@ -56,7 +58,21 @@ static LlmReplica translate_replica(const Wire__Replica *replica, const LlmRank 
                         .ranks = ranks,
                         .rank_count = (int)description->n_ranks,
                         .name = description->name,
-                        .kv_pages_used = replica->report->kv_pages_used};
+                        .kv_pages_used = replica->report->kv_pages_used,
+                        .served_name = description->served_name,
+                        .model_version = description->version,
+                        .version_requests = replica->version_requests,
+                        .is_retiring = replica->is_retiring};
+}
+
+static LlmModel translate_model(const Wire__Model *model) {
+    return (LlmModel){.size = sizeof(LlmModel),
+                      .name = model->name,
+                      .id = model->id,
+                      .version = model->version,
+                      .waiting_requests = model->waiting_requests,
+                      .running_requests = model->running_requests,
+                      .finished_requests = model->finished_requests};
 }
 
 static bool allocate(StatusStore *store, const Wire__Status *status) {
@@ -67,7 +83,10 @@ static bool allocate(StatusStore *store, const Wire__Status *status) {
     store->replica_list = calloc(replicas, sizeof(LlmReplica *));
     store->ranks = calloc(ranks, sizeof(LlmRank));
     store->rank_list = calloc(ranks, sizeof(LlmRank *));
-    return store->replicas && store->replica_list && store->ranks && store->rank_list;
+    store->models = calloc(status->n_models + 1, sizeof(LlmModel));
+    store->model_list = calloc(status->n_models + 1, sizeof(LlmModel *));
+    return store->replicas && store->replica_list && store->ranks && store->rank_list && store->models &&
+           store->model_list;
 }
 
 static void fill(StatusStore *store, const Wire__Status *status) {
@@ -81,6 +100,10 @@ static void fill(StatusStore *store, const Wire__Status *status) {
             store->rank_list[next_rank] = &store->ranks[next_rank];
         }
     }
+    for (size_t i = 0; i < status->n_models; i++) {
+        store->models[i] = translate_model(status->models[i]);
+        store->model_list[i] = &store->models[i];
+    }
     store->status = (LlmStatus){.size = sizeof(LlmStatus),
                                 .version = status->version,
                                 .last_failure = status->last_failure,
@@ -91,7 +114,9 @@ static void fill(StatusStore *store, const Wire__Status *status) {
                                 .finished_requests = status->finished_requests,
                                 .failovers = status->failovers,
                                 .draft_tokens = status->draft_tokens,
-                                .accepted_tokens = status->accepted_tokens};
+                                .accepted_tokens = status->accepted_tokens,
+                                .models = store->model_list,
+                                .model_count = (int)status->n_models};
 }
 
 LlmStatus *translate_status(Wire__Message *message, Error *err) {
@@ -120,6 +145,8 @@ void llm_status_free(LlmStatus *status) {
     free(store->replica_list);
     free(store->ranks);
     free(store->rank_list);
+    free(store->models);
+    free(store->model_list);
     free(store);
 }
 

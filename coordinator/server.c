@@ -295,3 +295,8 @@ bool server_run(Server *server, int stop_descriptor, Error *err) {
     }
     return true;
 }
+
+bool server_direct(Server *server, const Wire__Directive *directive, Error *err) {
+    (void)server, (void)directive;
+    return error_runtime(err, "this coordinator takes no directive");
+}

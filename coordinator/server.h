@@ -26,6 +26,10 @@ bool server_run(Server *server, int stop_descriptor, Error *err);
 /* One round of server_run, without its wait. */
 void server_turn(Server *server, bool is_beat);
 
+/* Makes the coordinator serve what the directive says, in place of the last one. On failure nothing has
+ * changed. Until the first, it serves every name that a replica brings with the empty version. */
+bool server_direct(Server *server, const Wire__Directive *directive, Error *err);
+
 /* Takes no new request. The drain is over when the rest have ended, or after --drain-timeout. */
 void server_drain(Server *server);
 

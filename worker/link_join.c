@@ -48,6 +48,10 @@ static bool encode(const LinkReplica *replica, Wire__Rank **ranks, zmq_msg_t *fr
     Wire__Description description = WIRE__DESCRIPTION__INIT;
     description.model = (char *)replica->model_folder;
     description.name = (char *)replica->name;
+    if (replica->served_name)
+        description.served_name = (char *)replica->served_name;
+    if (replica->version)
+        description.version = (char *)replica->version;
     description.family = (char *)replica->family;
     description.dtype = (char *)replica->dtype;
     description.device = (char *)replica->device;

@@ -28,4 +28,5 @@ typedef struct {
     int tp, pp; /* tp is the widest stage */
     const LinkRank *ranks;
     int rank_count;
+    const char *served_name, *version; /* each may be NULL */
 } LinkReplica;

@@ -275,6 +275,8 @@ static bool open_link(Worker *worker, Error *err) {
     PrecisionName precision = precision_name(placement->model, placement->dtype);
     LinkReplica replica = {.model_folder = model_paths_name(&worker->paths),
                            .name = worker->settings.replica_name,
+                           .served_name = worker->settings.served_model_name,
+                           .version = worker->settings.model_version,
                            .family = placement->model->family->model_type,
                            .dtype = precision.text,
                            .device = placement->backend->name,

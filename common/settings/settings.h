@@ -43,7 +43,9 @@ typedef enum {
     SETTING_STEP_TIMEOUT,
     SETTING_FIRST_GPU,
     SETTING_HOST_RANKS,
+    SETTING_SERVED_MODEL_NAME,
     SETTING_REPLICA_NAME,
+    SETTING_MODEL_VERSION,
     SETTING_SILENCE_TIMEOUT,
     SETTING_DRAIN_TIMEOUT,
     SETTING_KEY_FILE,
@@ -79,6 +81,8 @@ typedef uint64_t SettingSet;
 #define SETTINGS_OF_ANSWERS SETTING_SPAN(SETTING_SAMPLING_DEFAULTS, SETTING_TOOL_FORMAT)
 #define SETTINGS_OF_CLIENT SETTING_SPAN(SETTING_KEY_FILE, SETTING_COORDINATOR)
 #define SETTINGS_OF_COORDINATOR SETTING_SPAN(SETTING_SILENCE_TIMEOUT, SETTING_INSECURE)
+
+enum { MODEL_NAME_BYTES = 256, MODEL_VERSION_BYTES = 64 }; /* with the NUL */
 
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } Device;
 typedef enum { CPU_ISA_AUTO, CPU_ISA_AVX512, CPU_ISA_AVX2, CPU_ISA_NEON, CPU_ISA_PORTABLE } CpuIsa;
@@ -116,6 +120,7 @@ typedef struct {
     char trace[PATH_MAX];
     float step_timeout; /* seconds */
     char replica_name[64];
+    char served_model_name[MODEL_NAME_BYTES], model_version[MODEL_VERSION_BYTES];
     float silence_timeout, drain_timeout, replica_wait; /* seconds */
     char key_file[PATH_MAX];
     char coordinator[256], replica_address[256];
