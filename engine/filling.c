@@ -117,10 +117,13 @@ static Sequence *most_urgent(const Roster *roster) {
     return best;
 }
 
+static bool has_urgent_prompt(const Roster *roster) {
+    const Sequence *first = first_prompt(roster);
+    return first && roster_is_more_urgent(most_urgent(roster), first);
+}
+
 static void add_urgent_prompts(Roster *roster, Chunks *step, int most_rows) {
     const Sequence *first = first_prompt(roster);
-    if (!first)
-        return;
     int kept_for_first = MIN((most_rows - step->count.rows) / 2, sequence_unread(first));
     most_rows -= kept_for_first;
     for (;;) {
@@ -153,10 +156,12 @@ bool filling_fill(const Pace *pace, Roster *roster, Chunks *step) {
     if (!add_decodes(roster, step, MIN(CEIL_DIV(decoding, pace->stages), most_rows)))
         return true;
     int decodes = step->count.rows, prompt_rows = rows_to_fill_pipeline(pace, roster);
-    if (decoding > 0)
+    bool has_urgent = has_urgent_prompt(roster);
+    if (decoding > 0 || has_urgent)
         prompt_rows = MIN(prompt_rows, rows_within_gap(pace) - decodes);
     most_rows = MIN(decodes + MAX(prompt_rows, LEAST_CHUNK), most_rows);
-    add_urgent_prompts(roster, step, most_rows);
+    if (has_urgent)
+        add_urgent_prompts(roster, step, most_rows);
     add_prompts_in_order(roster, step, most_rows);
     return step->count.rows > decodes;
 }

@@ -2,8 +2,8 @@
  *
  * Prompts are read in order, since one that is finished can answer, and can leave its start cached for the
  * next. But half of each step is offered to prompts that are more urgent than the first, so a short one never
- * waits for a long one. While any request is decoding, chunks are kept small enough not to hold up its tokens
- * for long. */
+ * waits for a long one. While such a prompt waits or any request decodes, chunks are kept small enough not to
+ * hold it up for long. */
 #pragma once
 
 #include "engine/chunk.h"

@@ -63,7 +63,7 @@ def conversation(name):
 def rows_saved(name, trace, **options):
     """Checks a pipeline's answers to the conversation. Returns its tokens less the rows that it computed."""
     prompts, expected = conversation(name)
-    answers = run(MODELS / name, requests_for(prompts), trace=trace, **OPTIONS, **options)
+    answers = run(MODELS / name, requests_for(prompts), trace=trace, speculate="off", **OPTIONS, **options)
     for answer, own in zip(answers, expected, strict=True):
         unasked = () if options.get("prompt_logprobs") else ("prompt_logprobs", "prompt_top_logprobs")
         assert answer == {key: value for key, value in own.items() if key not in unasked}
