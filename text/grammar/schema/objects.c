@@ -154,7 +154,9 @@ void objects_outside(Schemas *schemas, const ObjectShape *shape, Shapes *out) {
         add(schemas, out, objects_keep(schemas, (ObjectShape){.most = shape->least - 1}));
     if (shape->most != TERM_NO_LIMIT)
         add(schemas, out,
-            objects_keep(schemas, (ObjectShape){.least = shape->most + 1,
-                                                .most = TERM_NO_LIMIT,
-                                                .least_at = {schemas->place, schemas->keyword}}));
+            objects_keep(schemas,
+                         (ObjectShape){.least = shape->most + 1,
+                                       .most = TERM_NO_LIMIT,
+                                       .least_at = {schemas->place,
+                                                    schemas->keyword ? schemas->keyword : "maxProperties"}}));
 }

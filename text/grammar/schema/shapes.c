@@ -88,12 +88,10 @@ static bool has_no_string(Schemas *schemas, const StringShape *shape) {
 }
 
 static bool is_empty(Schemas *schemas, Shape shape) {
-    if (!shape.limits)
-        return false;
     switch (shape.kind) {
-    case SHAPE_STRING: return has_no_string(schemas, shape.string);
-    case SHAPE_ARRAY: return has_no_array(schemas, shape.array);
-    case SHAPE_OBJECT: return has_no_object(schemas, shape.object);
+    case SHAPE_STRING: return shape.string && has_no_string(schemas, shape.string);
+    case SHAPE_ARRAY: return shape.array && has_no_array(schemas, shape.array);
+    case SHAPE_OBJECT: return shape.object && has_no_object(schemas, shape.object);
     default: return false;
     }
 }

@@ -4,4 +4,4 @@
 #include "text/grammar/schema/writer.h"
 
 /* The term for a set of arrays. */
-Term write_array(SchemaWriter *writer, const JsonArrayShape *shape);
+Term write_array(SchemaWriter *writer, const JsonArrayShape *given);
