@@ -38,6 +38,9 @@ llm_library(llm_checkpoint
           encodings/rounding.c
           encodings/scale_grid.c
           encodings/table.c
+          feed/catalogue.c
+          feed/recorder.c
+          feed/remote.c
           index.c
           layouts/deepspeed.c
           layouts/folder.c

@@ -16,13 +16,13 @@ void checksum_blocks(const char *data, size_t size, uint64_t *out) {
 }
 
 /* `begin` counts from the tensor's start, and the bytes are whole blocks. */
-static bool read_blocks(const StoredTensor *stored, int descriptor, uint64_t begin, size_t size, char *out,
-                        Error *err) {
+static bool read_blocks(const StoredTensor *stored, const OpenFile *file, uint64_t begin, size_t size,
+                        char *out, Error *err) {
     uint64_t expected[RUN_BLOCKS], found[RUN_BLOCKS] = {0}, first = begin / CHECKSUM_BLOCK;
     size_t count = CEIL_DIV(size, CHECKSUM_BLOCK);
-    if (!store_read_file(descriptor, stored->path, stored->checksums + first * sizeof *expected,
-                         count * sizeof *expected, expected, err) ||
-        !store_read_file(descriptor, stored->path, stored->offset + begin, size, out, err))
+    if (!volume_read(file, stored->checksums + first * sizeof *expected, count * sizeof *expected, expected,
+                     err) ||
+        !volume_read(file, stored->offset + begin, size, out, err))
         return false;
     checksum_blocks(out, size, found);
     for (size_t i = 0; i < count; i++)
@@ -34,10 +34,10 @@ static bool read_blocks(const StoredTensor *stored, int descriptor, uint64_t beg
     return true;
 }
 
-bool checked_read(const StoredTensor *stored, int descriptor, uint64_t offset, size_t size, void *out,
+bool checked_read(const StoredTensor *stored, const OpenFile *file, uint64_t offset, size_t size, void *out,
                   Error *err) {
     if (!stored->checksums)
-        return store_read_file(descriptor, stored->path, offset, size, out, err);
+        return volume_read(file, offset, size, out, err);
     char spare[4 * CHECKSUM_BLOCK]; /* for blocks that are wanted in part */
     uint64_t begin = offset - stored->offset, end = begin + size;
     uint64_t blocks_end = MIN(ROUND_UP(end, CHECKSUM_BLOCK), stored->bytes);
@@ -49,11 +49,11 @@ bool checked_read(const StoredTensor *stored, int descriptor, uint64_t offset, s
         size_t skipped = at % CHECKSUM_BLOCK, length;
         if (skipped == 0 && end - at >= sizeof spare) {
             length = MIN((end - at) / CHECKSUM_BLOCK, RUN_BLOCKS) * CHECKSUM_BLOCK;
-            if (!read_blocks(stored, descriptor, at, length, place, err))
+            if (!read_blocks(stored, file, at, length, place, err))
                 return false;
         } else {
             size_t whole = MIN(blocks_end - (at - skipped), sizeof spare);
-            if (!read_blocks(stored, descriptor, at - skipped, whole, spare, err))
+            if (!read_blocks(stored, file, at - skipped, whole, spare, err))
                 return false;
             length = MIN(whole - skipped, end - at);
             memcpy(place, spare + skipped, length);
@@ -61,4 +61,23 @@ bool checked_read(const StoredTensor *stored, int descriptor, uint64_t offset, s
         at += length;
     }
     return true;
+}
+
+void checked_expect(const StoredTensor *stored, const OpenFile *file, Stripes stripes) {
+    if (stored->checksums) {
+        uint64_t begin = stripes.offset - stored->offset;
+        uint64_t end = begin + (stripes.count - 1) * stripes.stride + stripes.length;
+        uint64_t first = begin / CHECKSUM_BLOCK,
+                 bytes = (CEIL_DIV(end, CHECKSUM_BLOCK) - first) * sizeof first;
+        volume_expect(file, TRACK_CHECKSUMS,
+                      (Stripes){stored->checksums + first * sizeof first, bytes, bytes, 1});
+        /* Whole blocks are read. Unless all stripes lie alike in theirs, any may reach a block to each side.
+         */
+        bool alike = stripes.count == 1 || stripes.stride % CHECKSUM_BLOCK == 0;
+        uint64_t before = alike ? begin % CHECKSUM_BLOCK : MIN(stripes.offset, CHECKSUM_BLOCK);
+        stripes.offset -= before;
+        stripes.length = alike ? ROUND_UP(before + stripes.length, CHECKSUM_BLOCK)
+                               : before + stripes.length + CHECKSUM_BLOCK;
+    }
+    volume_expect(file, TRACK_VALUES, stripes);
 }

@@ -13,5 +13,8 @@ void checksum_blocks(const char *data, size_t size, uint64_t *out);
 
 /* Reads bytes of the tensor, at an offset in its open file. If it has checksums, every block that is touched
  * is checked, and a mismatch is an input error. */
-bool checked_read(const StoredTensor *stored, int descriptor, uint64_t offset, size_t size, void *out,
+bool checked_read(const StoredTensor *stored, const OpenFile *file, uint64_t offset, size_t size, void *out,
                   Error *err);
+
+/* volume_expect, for all that checked_read will need to give these bytes. */
+void checked_expect(const StoredTensor *stored, const OpenFile *file, Stripes stripes);

@@ -6,15 +6,15 @@
 #include "common/archive.h"
 #include "common/settings/model_folder.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
 
 static bool is_file(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && !S_ISDIR(status.st_mode);
+    PathFacts facts = volume_look(path);
+    return !facts.failure && facts.kind != PATH_FOLDER;
 }
 
 /* Half an adapter counts, so that it is refused and not overlooked. */
@@ -112,4 +112,14 @@ bool model_paths_find(const char *model, const char *adapter, ModelPaths *out, E
 
 const char *model_paths_name(const ModelPaths *paths) {
     return paths->adapter.text[0] ? paths->adapter.text : paths->base.text;
+}
+
+/* Hidden files, such as a mount point's marker, are no part of a model. */
+static bool is_lacking(const char *path) {
+    PathFacts facts = volume_look(path);
+    return facts.kind == PATH_FOLDER ? !folder_has(path, "*") : facts.failure == ENOENT;
+}
+
+Lack model_paths_lack(const ModelPaths *paths) {
+    return (Lack){is_lacking(paths->base.text), paths->adapter.text[0] && is_lacking(paths->adapter.text)};
 }

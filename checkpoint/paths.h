@@ -20,3 +20,15 @@ bool model_paths_find(const char *model, const char *adapter, ModelPaths *out, E
 
 /* What stands for the whole model, in a name or a message. */
 const char *model_paths_name(const ModelPaths *paths);
+
+/* Which of the two this host has nothing of: the path is absent, or an empty folder. A folder with anything
+ * in it counts as a copy, so that half of one is refused and never mixed with another host's. */
+typedef struct {
+    bool base, adapter;
+} Lack;
+
+Lack model_paths_lack(const ModelPaths *paths);
+
+static inline bool lacks_any(Lack lack) {
+    return lack.base || lack.adapter;
+}

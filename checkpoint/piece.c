@@ -4,7 +4,6 @@
 #include "common/tensor/transpose.h"
 
 #include <string.h>
-#include <unistd.h>
 
 enum {
     CHUNK_BYTES = 65536,
@@ -47,22 +46,29 @@ typedef struct {
 /* Where a rectangle lies in an open file: `lines` of elements along `line`, the way that the file runs. */
 typedef struct {
     const StoredTensor *stored;
-    int descriptor;
+    const OpenFile *file;
     uint64_t offset;
     Direction line, lines;
     bool reads_gaps;
 } Walk;
+
+/* Says that `length` bytes will be read at `offset`, and after each further step of a direction. */
+static void expect(const Walk *walk, uint64_t offset, uint64_t length, Direction steps) {
+    checked_expect(walk->stored, walk->file, (Stripes){offset, length, steps.file_step, steps.count});
+}
 
 static bool read_line(const Walk *walk, uint64_t offset, char *out, char *chunk, Error *err) {
     const StoredTensor *stored = walk->stored;
     Direction line = walk->line;
     size_t size = stored->element_size;
     if (line.file_step == size && line.out_step == size)
-        return checked_read(stored, walk->descriptor, offset, line.count * size, out, err);
+        return checked_read(stored, walk->file, offset, line.count * size, out, err);
     size_t most = line.file_step > WIDEST_GAP ? 1 : CHUNK_BYTES / MAX(line.file_step, size);
+    if (most == 1)
+        expect(walk, offset, size, line);
     for (size_t done = 0; done < line.count; done += most) {
         size_t count = MIN(line.count - done, most);
-        if (!checked_read(stored, walk->descriptor, offset + done * line.file_step,
+        if (!checked_read(stored, walk->file, offset + done * line.file_step,
                           (count - 1) * line.file_step + size, chunk, err))
             return false;
         for (size_t i = 0; i < count; i++)
@@ -75,6 +81,7 @@ static bool read_line(const Walk *walk, uint64_t offset, char *out, char *chunk,
 static bool read_transposed(const Walk *walk, char *out, char *chunk, Error *err) {
     size_t size = walk->line.file_step, most_lines = CACHE_LINE / size, longest = CHUNK_BYTES / CACHE_LINE;
     for (size_t along = 0; along < walk->line.count; along += longest) {
+        expect(walk, walk->offset + along * size, MIN(walk->line.count - along, longest) * size, walk->lines);
         for (size_t first = 0; first < walk->lines.count; first += most_lines) {
             Transposition tile = {.rows = MIN(walk->lines.count - first, most_lines),
                                   .columns = MIN(walk->line.count - along, longest),
@@ -83,7 +90,7 @@ static bool read_transposed(const Walk *walk, char *out, char *chunk, Error *err
                                   .out_pitch = walk->line.out_step};
             uint64_t offset = walk->offset + first * walk->lines.file_step + along * size;
             for (size_t i = 0; i < tile.rows; i++, offset += walk->lines.file_step)
-                if (!checked_read(walk->stored, walk->descriptor, offset, tile.columns * size,
+                if (!checked_read(walk->stored, walk->file, offset, tile.columns * size,
                                   chunk + i * tile.in_pitch, err))
                     return false;
             transpose(&tile, chunk, out + along * tile.out_pitch + first * size);
@@ -96,9 +103,10 @@ static bool read_transposed(const Walk *walk, char *out, char *chunk, Error *err
 static bool read_with_gaps(const Walk *walk, char *out, char *chunk, Error *err) {
     Direction lines = walk->lines;
     size_t length = walk->line.count * walk->line.file_step, most = CHUNK_BYTES / lines.file_step;
+    expect(walk, walk->offset, lines.file_step, lines);
     for (size_t done = 0; done < lines.count; done += most) {
         size_t count = MIN(lines.count - done, most);
-        if (!checked_read(walk->stored, walk->descriptor, walk->offset + done * lines.file_step,
+        if (!checked_read(walk->stored, walk->file, walk->offset + done * lines.file_step,
                           (count - 1) * lines.file_step + length, chunk, err))
             return false;
         for (size_t i = 0; i < count; i++)
@@ -116,6 +124,7 @@ static bool read_lines(const Walk *walk, char *out, Error *err) {
     if (walk->reads_gaps && are_runs && walk->line.count * size < walk->lines.file_step &&
         walk->lines.file_step <= CHUNK_BYTES)
         return read_with_gaps(walk, out, chunk, err);
+    expect(walk, walk->offset, (walk->line.count - 1) * walk->line.file_step + size, walk->lines);
     for (size_t i = 0; i < walk->lines.count; i++)
         if (!read_line(walk, walk->offset + i * walk->lines.file_step, out + i * walk->lines.out_step, chunk,
                        err))
@@ -137,18 +146,13 @@ bool piece_read(const Piece *piece, Rect rect, void *out, size_t pitch, Error *e
         lines.count = 1;
     }
 
-    uint64_t file_size;
-    Walk walk = {stored,
-                 store_open_file(stored->path, &file_size, err),
-                 stored->offset + (uint64_t)first * size,
-                 line,
-                 lines,
-                 piece->interleaved};
-    if (walk.descriptor < 0)
+    OpenFile file;
+    if (!volume_open(stored->path, &file, err))
         return false;
+    Walk walk = {stored, &file, stored->offset + (uint64_t)first * size, line, lines, piece->interleaved};
     bool ok = read_lines(&walk, out, err);
     /* Afterwards, so that a change during the read counts. It also explains a read that failed. */
-    ok = stamp_check(stored->path, stored->stamp, stamp_of_descriptor(walk.descriptor), err) && ok;
-    close(walk.descriptor);
+    ok = stamp_check(stored->path, stored->stamp, volume_stamp(&file), err) && ok;
+    volume_close(&file);
     return ok;
 }

@@ -1,26 +1,6 @@
 #include "checkpoint/stamp.h"
 
 #include <string.h>
-#include <sys/stat.h>
-
-static int64_t nanoseconds(struct timespec time) {
-    return (int64_t)((uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec);
-}
-
-static Stamp stamp_of_status(const struct stat *status) {
-    return (Stamp){status->st_ino, (uint64_t)status->st_size, nanoseconds(status->st_mtim),
-                   nanoseconds(status->st_ctim)};
-}
-
-static Stamp stamp_of_path(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 ? stamp_of_status(&status) : (Stamp){0};
-}
-
-Stamp stamp_of_descriptor(int descriptor) {
-    struct stat status;
-    return fstat(descriptor, &status) == 0 ? stamp_of_status(&status) : (Stamp){0};
-}
 
 bool stamp_check(const char *path, Stamp first, Stamp now, Error *err) {
     return memcmp(&first, &now, sizeof now) == 0 ||
@@ -35,7 +15,7 @@ bool stamps_add(Stamps *stamps, const char *path, Error *err) {
         stamps->by_path = json_object();
     if (json_object_get(stamps->by_path, path))
         return true;
-    Stamp stamp = stamp_of_path(path);
+    Stamp stamp = volume_look(path).stamp;
     json_t *bytes = json_stringn_nocheck((const char *)&stamp, sizeof stamp);
     return json_object_set_new_nocheck(stamps->by_path, path, bytes) == 0 || error_no_memory(err);
 }
@@ -51,7 +31,7 @@ Stamp stamps_find(const Stamps *stamps, const char *path) {
 bool stamps_check(const Stamps *stamps, Error *err) {
     for (void *at = json_object_iter(stamps->by_path); at; at = json_object_iter_next(stamps->by_path, at)) {
         const char *path = json_object_iter_key(at);
-        if (!stamp_check(path, stamps_find(stamps, path), stamp_of_path(path), err))
+        if (!stamp_check(path, stamps_find(stamps, path), volume_look(path).stamp, err))
             return false;
     }
     return true;

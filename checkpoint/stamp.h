@@ -1,16 +1,8 @@
 /* Notices a file that is rewritten, or has another put in its place, while a model is read from it. */
 #pragma once
 
+#include "common/volume.h"
 #include "json/json.h"
-
-/* What the file system says of a file. Whatever changes the file changes this. All 0 for one that is absent.
- */
-typedef struct {
-    uint64_t inode, size;
-    int64_t modified, changed; /* nanoseconds. No program can set the second back */
-} Stamp;
-
-Stamp stamp_of_descriptor(int descriptor);
 
 /* Fails, naming `path`, unless the stamps are equal. It leaves `err` alone if they are. */
 bool stamp_check(const char *path, Stamp first, Stamp now, Error *err);

@@ -1,12 +1,8 @@
 #include "checkpoint/store.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* Sets `key` if it is new, and returns the object's own copy of it. */
 static const char *intern(json_t **object, const char *key, size_t number) {
@@ -127,32 +123,4 @@ void store_free(Store *store) {
     stamps_free(&store->stamps);
     free(store->tensors);
     *store = (Store){0};
-}
-
-int store_open_file(const char *path, uint64_t *size, Error *err) {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not make us wait */
-    struct stat status;
-    if (descriptor < 0) {
-        error_input(err, "cannot open %s: %s%s", path, strerror(errno),
-                    errno == ENOENT ? ". The copy is incomplete; copy it again" : "");
-    } else if (fstat(descriptor, &status) || !S_ISREG(status.st_mode)) {
-        error_input(err, "%s is not a regular file", path);
-        close(descriptor);
-        descriptor = -1;
-    } else {
-        *size = (uint64_t)status.st_size;
-    }
-    return descriptor;
-}
-
-bool store_read_file(int descriptor, const char *path, uint64_t offset, size_t size, void *out, Error *err) {
-    for (size_t done = 0; done < size;) {
-        ssize_t count = pread(descriptor, (char *)out + done, size - done, (off_t)(offset + done));
-        if (count < 0 && errno != EINTR)
-            return error_runtime(err, "cannot read %s: %s", path, strerror(errno));
-        if (count == 0)
-            return error_input(err, "%s became shorter while it was being read", path);
-        done += (size_t)MAX(count, 0);
-    }
-    return true;
 }

@@ -63,9 +63,3 @@ typedef struct {
 StoredText stored_text(const char *data, size_t size);
 
 void store_free(Store *store);
-
-/* Opens a regular file, and gives its descriptor, or -1. */
-int store_open_file(const char *path, uint64_t *size, Error *err);
-
-/* Reads exactly `size` bytes. */
-bool store_read_file(int descriptor, const char *path, uint64_t offset, size_t size, void *out, Error *err);

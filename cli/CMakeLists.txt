@@ -6,6 +6,7 @@ llm_program(llm-cluster
           bench_round.c
           chat.c
           doctor/doctor.c
+          doctor/feeding.c
           doctor/probes.c
           doctor/verdicts.c
           generate.c

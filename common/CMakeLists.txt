@@ -30,4 +30,5 @@ llm_library(llm_common
           tensor/weights.c
           thread.c
           tokenizer_file.c
+          volume.c
   LINK Threads::Threads m ${CMAKE_DL_LIBS})

@@ -1,9 +1,10 @@
 #include "common/archive.h"
 
 #include "common/file.h"
+#include "common/volume.h"
 
-#include <dirent.h>
 #include <fnmatch.h>
+#include <stdlib.h>
 
 static const struct {
     const char *pattern, *command;
@@ -20,14 +21,11 @@ bool archive_check_file(const char *path, Error *err) {
 }
 
 bool archive_check_folder(const char *folder, Error *err) {
-    DIR *entries = opendir(folder);
-    if (!entries)
-        return true;
+    Bytes names = volume_list(folder);
     bool ok = true;
     Path path;
-    for (const struct dirent *entry; ok && (entry = readdir(entries));)
-        ok = entry->d_name[0] == '.' ||
-             (path_join(&path, folder, entry->d_name, err) && archive_check_file(path.text, err));
-    closedir(entries);
+    for (const char *name = NULL; ok && (name = volume_next_name(names, name));)
+        ok = name[0] == '.' || (path_join(&path, folder, name, err) && archive_check_file(path.text, err));
+    free(names.data);
     return ok;
 }

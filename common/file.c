@@ -1,5 +1,7 @@
 #include "common/file.h"
 
+#include "common/volume.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <iconv.h>
@@ -18,8 +20,7 @@ bool path_join(Path *out, const char *folder, const char *name, Error *err) {
 }
 
 bool file_exists(const char *path) {
-    struct stat status;
-    return lstat(path, &status) == 0;
+    return volume_look(path).kind != PATH_ABSENT;
 }
 
 static bool too_large(const char *name, size_t limit, Error *err) {
@@ -64,7 +65,28 @@ bool file_read_descriptor(int descriptor, const char *name, size_t limit, Bytes 
     return false;
 }
 
+static bool read_mounted(const char *path, size_t limit, Bytes *out, Error *err) {
+    OpenFile file;
+    PathFacts facts = volume_look(path);
+    if (facts.failure)
+        return error_input(err, "cannot open %s: %s", path, strerror(facts.failure));
+    if (!volume_open(path, &file, err))
+        return false;
+    size_t size = file.facts.stamp.size;
+    char *data = size <= limit ? calloc(size + 1, 1) : NULL;
+    bool ok = size > limit ? too_large(path, limit, err)
+                           : (data || error_no_memory(err)) && volume_read(&file, 0, size, data, err);
+    volume_close(&file);
+    if (ok)
+        *out = (Bytes){data, size};
+    else
+        free(data);
+    return ok;
+}
+
 bool file_read(const char *path, size_t limit, Bytes *out, Error *err) {
+    if (volume_of(path) != &LOCAL_VOLUME)
+        return read_mounted(path, limit, out, err);
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return error_input(err, "cannot open %s: %s", path, strerror(errno));

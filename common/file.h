@@ -1,4 +1,4 @@
-/* Paths and whole small files. */
+/* Paths and whole small files, on any volume (volume.h). */
 #pragma once
 
 #include "common/error.h"

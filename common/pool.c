@@ -26,10 +26,12 @@ struct Pool {
     void *context;
 
     int capacity, threads; /* wanted, and started */
+    bool is_patient;
     _Alignas(CACHE_LINE) atomic_bool stopping;
     _Alignas(CACHE_LINE) atomic_int unfinished;
     atomic_int sleepers;
-    atomic_uint alarm; /* what sleepers wait on */
+    atomic_uint finishes; /* what the caller of a patient pool waits on */
+    atomic_uint alarm;    /* what sleepers wait on */
     Member members[];
 };
 
@@ -45,26 +47,33 @@ static void work(Pool *pool, int thread) {
             left = atomic_load(&owner->unclaimed);
         }
     }
-    if (done > 0)
-        atomic_fetch_sub(&pool->unfinished, done);
+    if (done > 0 && atomic_fetch_sub(&pool->unfinished, done) == done && pool->is_patient) {
+        atomic_fetch_add(&pool->finishes, 1);
+        futex_wake_all(&pool->finishes);
+    }
 }
 
 static bool has_news(Member *member) {
     return atomic_load(&member->unclaimed) > 0 || atomic_load(&member->pool->stopping);
 }
 
-static void await_news(Member *member) {
-    Pool *pool = member->pool;
+static bool spin_for_news(Member *member) {
     double start = clock_seconds();
     do {
         for (int spin = 0; spin < SPINS_BEFORE_YIELD; spin++) {
             if (has_news(member))
-                return;
+                return true;
             spin_pause();
         }
         sched_yield();
     } while (clock_seconds() - start < SECONDS_BEFORE_SLEEP);
+    return false;
+}
 
+static void await_news(Member *member) {
+    Pool *pool = member->pool;
+    if (!pool->is_patient && spin_for_news(member))
+        return;
     unsigned seen = atomic_load(&pool->alarm);
     atomic_fetch_add(&pool->sleepers, 1);
     if (!has_news(member))
@@ -87,7 +96,7 @@ static void *helper_main(void *argument) {
     return NULL;
 }
 
-Pool *pool_create(int threads, Error *err) {
+static Pool *create(int threads, bool is_patient, Error *err) {
     size_t bytes = sizeof(Pool) + (size_t)threads * sizeof(Member);
     Pool *pool = aligned_alloc(CACHE_LINE, bytes);
     if (!pool) {
@@ -96,6 +105,7 @@ Pool *pool_create(int threads, Error *err) {
     }
     memset(pool, 0, bytes);
     pool->capacity = threads;
+    pool->is_patient = is_patient;
     for (pool->threads = 1; pool->threads < threads; pool->threads++) {
         Member *member = &pool->members[pool->threads];
         member->pool = pool;
@@ -107,6 +117,14 @@ Pool *pool_create(int threads, Error *err) {
         }
     }
     return pool;
+}
+
+Pool *pool_create(int threads, Error *err) {
+    return create(threads, false, err);
+}
+
+Pool *pool_create_patient(int threads, Error *err) {
+    return create(threads, true, err);
 }
 
 void pool_destroy(Pool *pool) {
@@ -121,6 +139,11 @@ void pool_destroy(Pool *pool) {
 
 int pool_threads(const Pool *pool) {
     return pool->threads;
+}
+
+static void sleep_until_finished(Pool *pool) {
+    for (unsigned seen = pool->finishes; atomic_load(&pool->unfinished) > 0; seen = pool->finishes)
+        futex_wait(&pool->finishes, seen, -1);
 }
 
 void pool_run(Pool *pool, int count, PoolTask *task, void *context) {
@@ -143,6 +166,8 @@ void pool_run(Pool *pool, int count, PoolTask *task, void *context) {
     if (atomic_fetch_add(&pool->sleepers, 0) > 0)
         wake_sleepers(pool);
     work(pool, 0);
+    if (pool->is_patient)
+        sleep_until_finished(pool);
     for (unsigned spin = 1; atomic_load(&pool->unfinished) > 0; spin++) {
         spin_pause();
         if (spin % SPINS_BEFORE_YIELD == 0)

@@ -12,6 +12,9 @@ typedef void PoolTask(void *context, int task, int thread);
 /* `threads` counts the caller. */
 Pool *pool_create(int threads, Error *err);
 
+/* For tasks that mostly wait, of which there may be many more than cores. Its threads never spin. */
+Pool *pool_create_patient(int threads, Error *err);
+
 /* Accepts NULL. */
 void pool_destroy(Pool *pool);
 

@@ -1,13 +1,12 @@
 #include "gguf/find.h"
 
 #include "common/gguf_file.h"
+#include "common/volume.h"
 
-#include <dirent.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 
@@ -72,23 +71,21 @@ static bool check_whole(const char *path, Error *err) {
 }
 
 static bool find_in_folder(const char *folder, Path *out, Error *err) {
-    DIR *entries = opendir(folder);
-    if (!entries)
-        return true;
+    Bytes names = volume_list(folder);
     Path models[2] = {{""}, {""}}, piece = {""};
     bool has_other_weights = false;
-    for (const struct dirent *entry; !has_other_weights && (entry = readdir(entries));) {
-        if (matches_any(entry->d_name, COMPANIONS, COUNT_OF(COMPANIONS)))
+    for (const char *name = NULL; !has_other_weights && (name = volume_next_name(names, name));) {
+        if (matches_any(name, COMPANIONS, COUNT_OF(COMPANIONS)))
             continue;
-        has_other_weights = matches_any(entry->d_name, OTHER_WEIGHTS, COUNT_OF(OTHER_WEIGHTS));
-        if (fnmatch("*.gguf", entry->d_name, FNM_PERIOD) == 0) {
-            Path first = gguf_part_path(entry->d_name, 0);
+        has_other_weights = matches_any(name, OTHER_WEIGHTS, COUNT_OF(OTHER_WEIGHTS));
+        if (fnmatch("*.gguf", name, FNM_PERIOD) == 0) {
+            Path first = gguf_part_path(name, 0);
             keep_first_two(models, &first);
-        } else if (matches_any(entry->d_name, FIRST_PIECES, COUNT_OF(FIRST_PIECES))) {
-            snprintf(piece.text, sizeof piece.text, "%s", entry->d_name);
+        } else if (matches_any(name, FIRST_PIECES, COUNT_OF(FIRST_PIECES))) {
+            snprintf(piece.text, sizeof piece.text, "%s", name);
         }
     }
-    closedir(entries);
+    free(names.data);
     if (has_other_weights)
         return true;
     if (!models[0].text[0])
@@ -101,10 +98,10 @@ static bool find_in_folder(const char *folder, Path *out, Error *err) {
 
 bool gguf_find(const char *model, Path *out, Error *err) {
     out->text[0] = '\0';
-    struct stat status;
-    if (stat(model, &status) != 0)
+    PathFacts facts = volume_look(model);
+    if (facts.failure)
         return true;
-    if (S_ISDIR(status.st_mode))
+    if (facts.kind == PATH_FOLDER)
         return find_in_folder(model, out, err);
     if (!file_is_gguf(model))
         return true;

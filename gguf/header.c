@@ -2,14 +2,10 @@
 
 #include "common/gguf_file.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 enum { DEFAULT_ALIGNMENT = 32, WINDOW_BYTES = 32 * 1024 };
 
@@ -32,15 +28,7 @@ size_t gguf_type_size(GgufType type) {
 }
 
 bool gguf_read_at(const GgufFile *file, uint64_t offset, size_t size, void *out, Error *err) {
-    for (size_t done = 0; done < size;) {
-        ssize_t count = pread(file->descriptor, (char *)out + done, size - done, (off_t)(offset + done));
-        if (count < 0 && errno != EINTR)
-            return error_runtime(err, "cannot read %s: %s", file->path.text, strerror(errno));
-        if (count == 0)
-            return error_input(err, "%s became shorter while it was being read", file->path.text);
-        done += (size_t)MAX(count, 0);
-    }
-    return true;
+    return volume_read(&file->source, offset, size, out, err);
 }
 
 static bool check_limit(const Walk *walk, const char *what, uint64_t value, uint64_t limit) {
@@ -239,19 +227,14 @@ static bool read_header(GgufFile *file, Error *err) {
 }
 
 bool gguf_open(const char *path, GgufFile *out, Error *err) {
-    *out = (GgufFile){.descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-    if (out->descriptor < 0)
-        return error_input(err, "cannot open %s: %s%s", path, strerror(errno),
-                           errno == ENOENT ? ". The copy is incomplete; copy it again" : "");
+    *out = (GgufFile){0};
+    if (!volume_open(path, &out->source, err))
+        return false;
     snprintf(out->path.text, sizeof out->path.text, "%s", path);
-    struct stat status;
-    if (fstat(out->descriptor, &status) == 0 && S_ISREG(status.st_mode)) {
-        out->size = (uint64_t)status.st_size;
-        if (read_header(out, err))
-            return true;
-    } else {
-        error_input(err, "%s is not a regular file", path);
-    }
+    out->source.path = out->path.text;
+    out->size = out->source.facts.stamp.size;
+    if (read_header(out, err))
+        return true;
     gguf_close(out);
     return false;
 }
@@ -263,6 +246,6 @@ void gguf_close(GgufFile *file) {
         free(file->tensors[i].name);
     free(file->keys);
     free(file->tensors);
-    close(file->descriptor);
-    *file = (GgufFile){.descriptor = -1};
+    volume_close(&file->source);
+    *file = (GgufFile){0};
 }

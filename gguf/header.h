@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/file.h"
+#include "common/volume.h"
 
 #define GGUF_MAX_HEADER (256 * MIB)
 #define GGUF_MAX_STRING (64 * MIB)
@@ -54,7 +55,7 @@ typedef struct {
 
 typedef struct {
     Path path;
-    int descriptor;
+    OpenFile source; /* it points to `path`, so an open GgufFile must not be moved */
     uint64_t size;
     GgufKey *keys; /* in order of name, and each name once */
     size_t key_count;

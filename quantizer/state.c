@@ -37,20 +37,19 @@ bool state_load(const Quantizing *job, const Destination *destination, State *ou
         return false;
     if (!file_exists(path.text))
         return true;
-    uint64_t size;
-    int descriptor = store_open_file(path.text, &size, err);
-    if (descriptor < 0)
+    OpenFile file;
+    if (!volume_open(path.text, &file, err))
         return false;
     Header header;
     Error ignored;
-    bool sound = store_read_file(descriptor, path.text, 0, sizeof header, &header, &ignored) &&
+    bool sound = volume_read(&file, 0, sizeof header, &header, &ignored) &&
                  header.checksum == header_checksum(&header);
     bool foreign = sound && header.job != out->job;
     if (sound && !foreign && header.layers_done <= (uint64_t)model->layer_count &&
-        store_read_file(descriptor, path.text, sizeof header, bytes, out->residual, &ignored) &&
+        volume_read(&file, sizeof header, bytes, out->residual, &ignored) &&
         header.residual_checksum == checksum_of(out->residual, bytes, 0))
         out->layers_done = (int)header.layers_done;
-    close(descriptor);
+    volume_close(&file);
     return !foreign ||
            error_input(err,
                        "%s holds unfinished work for another model, calibration or group size. Give "

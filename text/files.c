@@ -1,14 +1,13 @@
 #include "text/files.h"
 
 #include "common/tokenizer_file.h"
+#include "common/volume.h"
 #include "gguf/find.h"
 #include "text/buffer.h"
 #include "text/gguf/convert.h"
 #include "text/quote.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 static const char *const KNOWN[] = {
     "tokenizer.json",
@@ -72,13 +71,13 @@ static bool convert_missing(const char *path, TextFiles *files, Error *err) {
 
 bool text_files_read(const char *model, TextFiles *out, Error *err) {
     *out = (TextFiles){0};
-    struct stat status;
-    if (stat(model, &status) != 0)
-        return error_input(err, "cannot open the model folder %s: %s", model, strerror(errno));
+    PathFacts facts = volume_look(model);
+    if (facts.failure)
+        return error_input(err, "cannot open the model folder %s: %s", model, strerror(facts.failure));
     Path gguf;
     if (!gguf_find(model, &gguf, err))
         return false;
-    bool is_folder = S_ISDIR(status.st_mode), is_gguf = gguf.text[0] != '\0', ok = true;
+    bool is_folder = facts.kind == PATH_FOLDER, is_gguf = gguf.text[0] != '\0', ok = true;
     if (!is_folder && !is_gguf)
         return error_input(err, "%s is not a folder. Name the folder that holds the model's files", model);
     for (size_t i = 0; ok && is_folder && i < COUNT_OF(KNOWN); i++)

@@ -7,20 +7,14 @@
 
 #include <inttypes.h>
 
-static bool open_checkpoint(RankDraft *draft, const char *name, const ModelPaths *target, Error *err) {
-    const ModelPaths *own = &draft->paths;
-    return model_paths_find(name, "", &draft->paths, err) &&
-           (draft->checkpoint = checkpoint_open_adapted(own, err)) &&
-           tokenizer_check_draft((TokenizerSource){target->base.text, target->adapter.text},
-                                 (TokenizerSource){own->base.text, own->adapter.text}, err);
-}
-
 bool rank_draft_open(RankDraft *draft, const Settings *settings, const ModelPaths *target,
                      const Budget *budget, Error *err) {
     const char *name = settings->draft_model;
     if (!name[0])
         return true;
-    bool ok = open_checkpoint(draft, name, target, err);
+    const ModelPaths *own = &draft->paths;
+    bool ok = tokenizer_check_draft((TokenizerSource){target->base.text, target->adapter.text},
+                                    (TokenizerSource){own->base.text, own->adapter.text}, err);
     if (ok) {
         draft->model = *checkpoint_model(draft->checkpoint);
         draft->room = budget_draft_room(budget, &draft->model);
@@ -30,8 +24,8 @@ bool rank_draft_open(RankDraft *draft, const Settings *settings, const ModelPath
     return ok || error_context(err, "--draft-model %s", name);
 }
 
-bool rank_draft_load(RankDraft *draft, const Settings *settings, const RankGpu *gpu, Stream stream, int pages,
-                     Error *err) {
+bool rank_draft_load(RankDraft *draft, const Settings *settings, const RankGpu *gpu, Pool *pool,
+                     Stream stream, int pages, Error *err) {
     if (!draft->checkpoint)
         return true;
     Dtype dtype = draft->room.dtype;
@@ -40,7 +34,7 @@ bool rank_draft_load(RankDraft *draft, const Settings *settings, const RankGpu *
         log_line("loading the draft model, %s in %s, with a KV cache of %d tokens",
                  draft->model.family->model_type, dtype_name(dtype), pages * PAGE_TOKENS);
     Backend *backend = gpu->backend ? device_open_again(gpu, dtype, settings->step_timeout, err)
-                                    : cpu_backend_create(cpu_isa_name(settings->cpu_isa), stream.pool, err);
+                                    : cpu_backend_create(cpu_isa_name(settings->cpu_isa), pool, err);
     draft->shard = shard_of_everything(&draft->model);
     draft->placement = (Placement){&draft->model, &draft->shard, dtype, backend};
     stream.source = checkpoint_source(draft->checkpoint);

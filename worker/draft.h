@@ -10,7 +10,7 @@
 
 /* Starts as {0}. */
 typedef struct {
-    DraftRoom room; /* on every rank. The rest is rank 0's */
+    DraftRoom room; /* on every rank, as are the paths. The rest is rank 0's */
     ModelPaths paths;
     Checkpoint *checkpoint;
     Model model;
@@ -22,14 +22,15 @@ typedef struct {
     SmallModelTally tally;
 } RankDraft;
 
-/* For rank 0. Opens the checkpoint, refuses one that cannot draft for `target`, and fills `room`. The
- * budget is the replica's without it. */
+/* For rank 0. Given `paths` and `checkpoint`, it refuses a model that cannot draft for `target`, and fills
+ * `room`. The budget is the replica's without it. */
 bool rank_draft_open(RankDraft *draft, const Settings *settings, const ModelPaths *target,
                      const Budget *budget, Error *err);
 
-/* The stream lacks its source. `pages` are those that the budget has granted. */
-bool rank_draft_load(RankDraft *draft, const Settings *settings, const RankGpu *gpu, Stream stream, int pages,
-                     Error *err);
+/* `pool` is what it will compute on. The stream lacks its source. `pages` are those that the budget has
+ * granted. */
+bool rank_draft_load(RankDraft *draft, const Settings *settings, const RankGpu *gpu, Pool *pool,
+                     Stream stream, int pages, Error *err);
 
 /* It must be loaded. */
 Drafter *rank_draft_drafter(RankDraft *draft, const Model *target, Error *err);

@@ -3,15 +3,17 @@
 #include "text/adapted.h"
 #include "text/chat/chat.h"
 
+#include <stdio.h>
 #include <string.h>
 
-bool identity_check_copy(const World *world, const Checkpoint *checkpoint, const char *folder, Error *err) {
+bool identity_check_copy(const World *world, const Checkpoint *checkpoint, const char *folder,
+                         const char *host, Error *err) {
     struct {
         Traits traits;
         char host[sizeof world->host_name];
     } own = {.traits = traits_of_maths(checkpoint_model(checkpoint))}, first;
     traits_add_digest(&own.traits, "sample of the weights", checkpoint_fingerprint(checkpoint));
-    memcpy(own.host, world->host_name, sizeof own.host);
+    snprintf(own.host, sizeof own.host, "%s", host);
     first = own;
     MPI_Bcast(&first, sizeof first, MPI_BYTE, 0, world->all);
     for (int i = 0; i < own.traits.count; i++) {

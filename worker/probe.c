@@ -70,6 +70,9 @@ static void add_model(json_t *facts, const char *model, const char *adapter) {
     ModelPaths paths;
     snprintf(paths.base.text, sizeof paths.base.text, "%s", model);
     snprintf(paths.adapter.text, sizeof paths.adapter.text, "%s", adapter);
+    Lack lack = model_paths_lack(&paths);
+    json_object_set_new(facts, "lacks_base", json_boolean(lack.base));
+    json_object_set_new(facts, "lacks_adapter", json_boolean(lack.adapter));
     Error err;
     Traits traits;
     Checkpoint *checkpoint = checkpoint_open_adapted(&paths, &err);

@@ -44,12 +44,9 @@ static bool agree(Worker *worker, bool ok, Error *err) {
 
 static bool share_settings(Worker *worker, bool ok, Error *err) {
     World *world = &worker->world;
-    if (ok && world->rank == 0)
-        ok = model_paths_find(worker->settings.model, worker->settings.adapter, &worker->paths, err);
     if (!agree(worker, ok, err))
         return false;
     MPI_Bcast(&worker->settings, sizeof worker->settings, MPI_BYTE, 0, world->all);
-    MPI_Bcast(&worker->paths, sizeof worker->paths, MPI_BYTE, 0, world->all);
     world->timeout = worker->settings.step_timeout;
     launcher_undo_default_binding(world);
     worker->out_of_step = !pulse_start(world, worker->settings.silence_timeout, &worker->pulse, err);
@@ -172,15 +169,19 @@ static bool connect_gpus(Worker *worker, Error *err) {
 
 static bool open_model(Worker *worker, Error *err) {
     vigil_advance(worker->vigil, "opening the model");
+    Supply *supply = &worker->supply;
+    *supply = (Supply){.world = &worker->world, .out_of_step = &worker->out_of_step};
+    if (!supply_find(supply, worker->settings.model, worker->settings.adapter, &worker->paths, err) ||
+        !supply_open(supply, &worker->paths, &worker->checkpoint, err))
+        return false;
     Introduction *all = calloc((size_t)worker->world.size, sizeof *all);
     worker->ranks = calloc((size_t)worker->world.size, sizeof *worker->ranks);
     bool ok =
         ((all && worker->ranks) || error_no_memory(err)) && tell_nccl_the_interface(&worker->settings, err);
-    if (ok)
-        worker->checkpoint = checkpoint_open_adapted(&worker->paths, err);
-    ok = agree(worker, ok && worker->checkpoint && choose_precision(worker, err), err) &&
+    ok = agree(worker, ok && choose_precision(worker, err), err) &&
          agree(worker,
-               identity_check_copy(&worker->world, worker->checkpoint, model_paths_name(&worker->paths), err),
+               identity_check_copy(&worker->world, worker->checkpoint, model_paths_name(&worker->paths),
+                                   supply_source_host(supply), err),
                err) &&
          choose_device(worker, err) && meet_other_ranks(worker, all, err);
     free(all);
@@ -193,6 +194,12 @@ static Budget budget_of(const Worker *worker) {
 }
 
 static bool open_draft(Worker *worker, Error *err) {
+    const char *name = worker->settings.draft_model;
+    Supply *supply = &worker->draft_supply;
+    *supply = (Supply){.world = &worker->world, .out_of_step = &worker->out_of_step, .only_for_first = true};
+    if (name[0] && !(supply_find(supply, name, "", &worker->draft.paths, err) &&
+                     supply_open(supply, &worker->draft.paths, &worker->draft.checkpoint, err)))
+        return error_context(err, "--draft-model %s", name);
     Budget budget = budget_of(worker);
     bool ok = worker->world.rank > 0 ||
               rank_draft_open(&worker->draft, &worker->settings, &worker->paths, &budget, err);
@@ -310,6 +317,12 @@ static void log_plan(const Worker *worker) {
     Budget budget = budget_of(worker);
     if (budget_lowered_requests(&budget, limits))
         log_line("warning: memory for recurrent state lowers --max-requests to %d", limits->max_requests);
+    if (!worker->gives_signs) /* llm-cluster has read all the settings itself */
+        supply_warn(&worker->supply, &worker->paths);
+    if (!settings->quiet || worker->gives_signs) {
+        supply_log(&worker->supply, &worker->paths);
+        supply_log(&worker->draft_supply, &worker->draft.paths);
+    }
     if (settings->quiet)
         return;
     if (worker->paths.adapter.text[0])
@@ -370,11 +383,18 @@ static bool load(Worker *worker, Error *err) {
     Stream draft_stream = {.progress = {&muster, report_draft_progress},
                            .pool = worker->pool,
                            .buffer_bytes = worker->loading_bytes};
+    supply_trim(&worker->supply);
+    supply_trim(&worker->draft_supply);
+    Pool *wide = NULL, *draft_wide = NULL;
     bool ok =
+        supply_widen(&worker->supply, &stream, &wide, err) &&
+        supply_widen(&worker->draft_supply, &draft_stream, &draft_wide, err) &&
         pipeline_open(&worker->pipeline, &worker->world, &worker->plan, &worker->limits, &worker->gpu, err) &&
-        rank_draft_load(&worker->draft, &worker->settings, &worker->gpu, draft_stream,
+        rank_draft_load(&worker->draft, &worker->settings, &worker->gpu, worker->pool, draft_stream,
                         worker->limits.draft_pages, err) &&
         weights_load(&worker->placement, &stream, &worker->weights, err);
+    pool_destroy(wide);
+    pool_destroy(draft_wide);
     if (ok)
         worker->forward = forward_create(&worker->placement, &worker->weights, &worker->limits,
                                          &worker->pipeline.collectives, err);
@@ -404,6 +424,10 @@ static bool go_through_phases(Worker *worker, Error *err) {
 
 bool worker_start(Worker *worker, bool ok, Error *err) {
     ok = share_settings(worker, ok, err) && go_through_phases(worker, err);
+    if (!worker->out_of_step) {
+        supply_close(&worker->draft_supply);
+        supply_close(&worker->supply);
+    }
     vigil_stop(worker->vigil);
     worker->vigil = NULL;
     return ok;

@@ -11,6 +11,7 @@
 #include "worker/link.h"
 #include "worker/pipeline.h"
 #include "worker/pulse.h"
+#include "worker/supply.h"
 #include "worker/trace.h"
 #include "worker/vigil.h"
 
@@ -25,8 +26,9 @@ typedef struct {
     bool gives_signs;                   /* see signs.h */
 
     Pulse *pulse;
-    Vigil *vigil;        /* rank 0 only, while it starts */
-    double loaded_share; /* of the slowest rank */
+    Vigil *vigil;                /* rank 0 only, while it starts */
+    double loaded_share;         /* of the slowest rank */
+    Supply supply, draft_supply; /* while it starts */
     Checkpoint *checkpoint;
     Model model; /* the checkpoint's, with the settings' group size and the tokenizer's end token */
     RankResources *ranks;

@@ -1,11 +1,9 @@
 #include "checkpoint/containers/file.h"
 
-#include "checkpoint/store.h"
 #include "common/file.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static bool check_start(const WeightFile *file, Error *err) {
     const char *text = file->start + strspn(file->start, " \t\r\n");
@@ -21,9 +19,9 @@ static bool check_start(const WeightFile *file, Error *err) {
 
 bool weight_file_open(const char *path, WeightFile *out, Error *err) {
     *out = (WeightFile){.path = path};
-    out->descriptor = store_open_file(path, &out->size, err);
-    if (out->descriptor < 0)
+    if (!volume_open(path, &out->source, err))
         return false;
+    out->size = out->source.facts.stamp.size;
     if (weight_file_read(out, 0, MIN(out->size, sizeof out->start - 1), out->start, err) &&
         check_start(out, err))
         return true;
@@ -32,8 +30,7 @@ bool weight_file_open(const char *path, WeightFile *out, Error *err) {
 }
 
 void weight_file_close(WeightFile *file) {
-    close(file->descriptor);
-    file->descriptor = -1;
+    volume_close(&file->source);
 }
 
 bool weight_file_holds(const WeightFile *file, uint64_t offset, uint64_t size, Error *err) {
@@ -45,8 +42,7 @@ bool weight_file_holds(const WeightFile *file, uint64_t offset, uint64_t size, E
 }
 
 bool weight_file_read(const WeightFile *file, uint64_t offset, size_t size, void *out, Error *err) {
-    return weight_file_holds(file, offset, size, err) &&
-           store_read_file(file->descriptor, file->path, offset, size, out, err);
+    return weight_file_holds(file, offset, size, err) && volume_read(&file->source, offset, size, out, err);
 }
 
 char *weight_file_load(const WeightFile *file, uint64_t offset, size_t size, Error *err) {

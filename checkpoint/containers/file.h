@@ -1,11 +1,11 @@
 /* A file of weights while its header is read. */
 #pragma once
 
-#include "common/error.h"
+#include "common/volume.h"
 
 typedef struct {
     const char *path;
-    int descriptor;
+    OpenFile source;
     uint64_t size;
     char start[64]; /* its first bytes, and then NULs */
 } WeightFile;

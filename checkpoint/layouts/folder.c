@@ -3,7 +3,6 @@
 #include "checkpoint/containers/safetensors.h"
 #include "checkpoint/containers/torch.h"
 
-#include <dirent.h>
 #include <fnmatch.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -11,20 +10,17 @@
 #include <string.h>
 
 int folder_find(const char *folder, const char *pattern, Path *first) {
-    DIR *entries = opendir(folder);
-    if (!entries)
-        return 0;
+    Bytes names = volume_list(folder);
     int count = 0;
-    for (const struct dirent *entry; (entry = readdir(entries));) {
+    for (const char *name = NULL; (name = volume_next_name(names, name));) {
         Path path;
         Error ignored;
-        if (fnmatch(pattern, entry->d_name, FNM_PERIOD) != 0 ||
-            !path_join(&path, folder, entry->d_name, &ignored))
+        if (fnmatch(pattern, name, FNM_PERIOD) != 0 || !path_join(&path, folder, name, &ignored))
             continue;
         if (count++ == 0 || strcmp(path.text, first->text) < 0)
             *first = path;
     }
-    closedir(entries);
+    free(names.data);
     return count;
 }
 

@@ -14,7 +14,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define MANIFEST_MAX_BYTES (16 * MIB)
 
@@ -109,21 +108,20 @@ static bool read_config(const char *folder, Model *out, Error *err) {
 
 /* The header holds a checksum of the file's checksums, so this also ties the weights to the manifest. */
 static bool check_header(const json_t *entry, const char *path, Error *err) {
-    uint64_t size, length = (uint64_t)number_of(entry, "header_bytes");
-    int descriptor = store_open_file(path, &size, err);
-    if (descriptor < 0)
+    OpenFile file;
+    if (!volume_open(path, &file, err))
         return false;
+    uint64_t size = file.facts.stamp.size, length = (uint64_t)number_of(entry, "header_bytes");
     bool same = size == (uint64_t)number_of(entry, "bytes") && length <= MIN(size, SAFETENSORS_MAX_HEADER);
     char *header = malloc(same ? length + 1 : 1);
-    bool ok = (header || error_no_memory(err)) &&
-              (!same || store_read_file(descriptor, path, 0, length, header, err));
+    bool ok = (header || error_no_memory(err)) && (!same || volume_read(&file, 0, length, header, err));
     if (ok && !(same && text_is(entry, "header_checksum", saved_hex(checksum_of(header, length, 0)).text)))
         ok = error_input(err,
                          "%s is not the file that " SAVED_MANIFEST
                          " lists: it is damaged, or of another checkpoint. Copy it again",
                          path);
     free(header);
-    close(descriptor);
+    volume_close(&file);
     return ok;
 }
 

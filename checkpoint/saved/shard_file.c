@@ -156,8 +156,8 @@ static void sum_run(void *context, int run, int thread) {
     uint64_t first = piece->first_blocks[writer->kind] + begin / CHECKSUM_BLOCK;
     Bytes content = {(char *)sums, CEIL_DIV(size, CHECKSUM_BLOCK) * sizeof *sums};
     Error err;
-    bool ok = store_read_file(writer->descriptor, writer->path.text,
-                              header + piece->offsets[writer->kind] + begin, size, data, &err);
+    bool ok = volume_read_descriptor(writer->descriptor, writer->path.text,
+                                     header + piece->offsets[writer->kind] + begin, size, data, &err);
     if (ok) {
         checksum_blocks(data, size, sums);
         writer->file->contents += checksum_of(sums, content.size, first);

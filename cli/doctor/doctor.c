@@ -67,6 +67,7 @@ static bool examine(Visit *visit, json_t **checks, Error *err) {
         return false;
     verdicts_on_links(&visit->sound, &visit->links, verdicts_all_have_infiniband(survey, visit->hosts),
                       checks);
+    verdicts_on_feeding(survey, visit->hosts, &visit->sound, &visit->links, checks);
     return *checks || error_no_memory(err);
 }
 

@@ -1,5 +1,6 @@
 #include "cli/doctor/verdicts.h"
 
+#include "cli/doctor/feeding.h"
 #include "cli/output.h"
 #include "common/host/room.h"
 
@@ -145,8 +146,17 @@ static bool judge_network(const Case *c, const Network *network) {
     return true;
 }
 
+/* The first host that has a sound copy of the model, or -1. */
+static int first_holder(const Survey *survey, const Probe *probes) {
+    for (int i = 0; i < survey->hosts.count; i++)
+        if (feeding_has_model(&probes[i]))
+            return i;
+    return -1;
+}
+
 void verdicts_on_hosts(const Survey *survey, const Probe *probes, json_t **checks, Hosts *sound) {
     Case c = {.checks = checks};
+    int holder = first_holder(survey, probes);
     for (int i = 0; i < survey->hosts.count; i++) {
         c.host = &survey->hosts.items[i];
         c.facts = json_array_get(probes[i].findings, 0);
@@ -165,8 +175,10 @@ void verdicts_on_hosts(const Survey *survey, const Probe *probes, json_t **check
         bool can_join = judge_versions(&c);
         judge_gpus(&c);
         judge_memory(&c);
-        if (survey->model)
-            judge_model(&c, survey->model);
+        if (survey->model && !(holder >= 0 && lacks_any(feeding_lack(&probes[i]))))
+            judge_model(&(Case){checks, c.host, &survey->hosts.items[MAX(holder, 0)], c.facts,
+                                json_array_get(probes[MAX(holder, 0)].findings, 0)},
+                        survey->model);
         if (judge_network(&c, &survey->network) && can_join) {
             sound->items[sound->count] = *c.host;
             sound->items[sound->count].slots = 1;
@@ -205,5 +217,39 @@ void verdicts_on_links(const Hosts *hosts, const Probe *links, bool infiniband, 
                      "OMPI_MCA_pml=ucx, which Debian turns off"
             : slow ? ". That suits pipeline stages, the default, but not --tp across hosts"
                    : "");
+    }
+}
+
+static double rate_to(const Host *host, const Hosts *sound, const Probe *links) {
+    for (int i = 1; i < sound->count; i++)
+        if (strcmp(sound->items[i].name, host->name) == 0)
+            return json_number_value(
+                json_member(json_array_get(links->findings, (size_t)i - 1), "bytes_per_second"));
+    return 0;
+}
+
+void verdicts_on_feeding(const Survey *survey, const Probe *probes, const Hosts *sound, const Probe *links,
+                         json_t **checks) {
+    int holder = first_holder(survey, probes), holders = 0, takers = 0;
+    double rates[MAX_HOSTS];
+    FeedEstimate estimates[MAX_HOSTS] = {{0}};
+    for (int i = 0; i < survey->hosts.count; i++) {
+        holders += feeding_has_model(&probes[i]);
+        takers += lacks_any(feeding_lack(&probes[i]));
+        rates[i] = rate_to(&survey->hosts.items[i], sound, links);
+    }
+    if (holders == 0 || takers == 0)
+        return;
+    feeding_estimate(survey, probes, rates, estimates);
+    for (int i = 0; i < survey->hosts.count; i++) {
+        Lack lack = feeding_lack(&probes[i]);
+        char cost[64] = "";
+        if (estimates[i].bytes > 0 && estimates[i].seconds > 0)
+            snprintf(cost, sizeof cost, ": %s, in about %.0f s", size_text(estimates[i].bytes).text,
+                     MAX(estimates[i].seconds, 1));
+        if (lacks_any(lack))
+            say(&(Case){.checks = checks, .host = &survey->hosts.items[i]}, "model", OK,
+                "it lacks %s, and would be fed from %s%s%s", lack.base ? survey->model : survey->adapter,
+                survey->hosts.items[holder].name, holders > 1 ? " and others" : "", cost);
     }
 }

@@ -10,4 +10,8 @@ void verdicts_on_hosts(const Survey *survey, const Probe *probes, json_t **check
 /* `infiniband` is whether all of them have an active port. */
 void verdicts_on_links(const Hosts *hosts, const Probe *links, bool infiniband, json_t **checks);
 
+/* For each host that lacks the model while another has it. `sound` and `links` are as for the links. */
+void verdicts_on_feeding(const Survey *survey, const Probe *probes, const Hosts *sound, const Probe *links,
+                         json_t **checks);
+
 bool verdicts_all_have_infiniband(const Survey *survey, const Probe *probes);

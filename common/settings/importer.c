@@ -10,7 +10,6 @@
 #include <strings.h>
 #include <unistd.h>
 
-#define PROPERTIES "serving.properties"
 #define SAGEMAKER_PORT "SAGEMAKER_BIND_TO_PORT"
 
 static void note(Importer *importer, const char *format, ...) PRINTF_LIKE(2);

@@ -6,6 +6,8 @@
 #include "common/file.h"
 #include "common/settings/aliases.h"
 
+#define PROPERTIES "serving.properties"
+
 /* A value, and what gave it. */
 typedef struct {
     const char *text;

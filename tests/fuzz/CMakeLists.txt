@@ -41,6 +41,7 @@ llm_fuzz_target(checkpoint LINK llm_checkpoint RUNS 3000 MAX_LENGTH 65536
                       tests/fixtures/minifloats/ct_fp8*/config.json tests/fixtures/minifloats/*_mixtral/config.json
                       tests/fixtures/minifloats/*_gpt_oss/config.json)
 target_compile_definitions(fuzz_checkpoint PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+llm_fuzz_target(catalogue LINK llm_checkpoint SEEDS tests/fixtures/catalogue.bin MAX_LENGTH 1024)
 llm_fuzz_target(gguf LINK llm_checkpoint RUNS 3000 MAX_LENGTH 65536 SEEDS tests/fixtures/gguf/*/model.gguf)
 llm_fuzz_target(adapter LINK llm_checkpoint RUNS 600
                 SEEDS tests/fixtures/adapters/*/adapter_config.json tests/fixtures/adapters/experts/*.safetensors)

@@ -195,9 +195,10 @@ def test_doctor_gives_up_on_a_network_that_hangs(hosts):
     assert checks["node-b", "launch"].startswith("failed") and "--interface" in checks["node-b", "launch"]
 
 
-def test_doctor_finds_a_small_dev_shm_and_a_missing_model(hosts):
+def test_doctor_finds_a_small_dev_shm_and_a_model_that_no_host_has(hosts):
     hosts.on_boot("node-b", "mount", "-t", "tmpfs", "-o", "size=20M", "small", "/dev/shm")
-    hosts.on_boot("node-b", "mount", "-t", "tmpfs", "empty", TINY)
+    for host in ("node-a", "node-b"):
+        hosts.on_boot(host, "mount", "-t", "tmpfs", "empty", TINY)
     _, checks = doctor(hosts, TINY, slots=(1, 8))
     need = 40 if mpi_version().startswith("4.") else 136
     assert re.match(f"failed: .* 8 ranks need {need}.0 MiB", checks["node-b", "shared memory"])
