@@ -91,6 +91,7 @@ static bool ask(Dialogue *dialogue, PrintedAnswer *answer, Error *err) {
     LlmError cause;
     bool ok = prompt_from_messages(dialogue->flags, dialogue->messages, &prompt, err) &&
               answer_open(answer, &prompt.request, false, err);
+    prompt.request.model = dialogue->session.model;
     uint64_t id = ok ? llm_submit(dialogue->session.client, &prompt.request, &cause) : 0;
     prompt_free(&prompt);
     if (ok && !id)
@@ -159,7 +160,7 @@ const Command CHAT_COMMAND = {
              "line of stdin is a message; end a line with \\ to go on in the next. /clear starts afresh.",
          .example = "llm-cluster chat /models/SmolLM2-135M-Instruct -n 2 --system \"Answer briefly.\"",
          .settings = SETTINGS_OF_LAUNCH | SETTINGS_OF_ANSWERS,
-         .without_model = SETTINGS_OF_CLIENT,
+         .without_model = SETTINGS_OF_REQUESTS,
          .options = PROMPT_OPTIONS + CHAT_FIRST_OPTION,
          .option_count = CHAT_OPTION_COUNT},
     .options_size = sizeof(PromptOptions),

@@ -12,7 +12,7 @@ const Command GENERATE_COMMAND = {
               .summary = "Sends the prompts to a running cluster and prints the answers.",
               .example =
                   "llm-cluster generate --prompt \"Once upon a time\" --max-tokens 50 --temperature 0.8",
-              .settings = SETTINGS_OF_CLIENT,
+              .settings = SETTINGS_OF_REQUESTS,
               .options = PROMPT_OPTIONS,
               .option_count = PROMPT_OPTION_COUNT},
     .options_size = sizeof(PromptOptions),

@@ -7,6 +7,7 @@
 #include "common/log.h"
 
 #include <poll.h>
+#include <string.h>
 
 enum {
     CHECK_MS = 100,
@@ -47,11 +48,29 @@ static bool connect_to_own(CliSession *session, Error *err) {
     return session_error(&cause, err);
 }
 
+/* NULL where the coordinator lists none such. It then answers the requests, or refuses them, in its own
+ * words. */
+static const LlmModel *find_model(const CliSession *session) {
+    const char *name = session->model ? session->model : "";
+    for (int i = 0; i < session->status->model_count; i++)
+        if (!*name || strcmp(name, session->status->models[i]->id) == 0)
+            return session->status->models[i];
+    return NULL;
+}
+
+static bool holds(const LlmReplica *replica, const LlmModel *model) {
+    return strcmp(replica->served_name, model->name) == 0 &&
+           strcmp(replica->model_version, model->version) == 0;
+}
+
 /* Points `replica` at one that is ready, and returns how many are. */
 static int count_ready(CliSession *session, double *progress) {
     int ready = 0;
+    const LlmModel *model = session->cluster ? NULL : find_model(session);
     for (int i = 0; i < session->status->replica_count; i++) {
         const LlmReplica *replica = session->status->replicas[i];
+        if (model && !holds(replica, model))
+            continue;
         *progress += replica->progress;
         if (replica->state == LLM_REPLICA_READY) {
             session->replica = replica;
@@ -138,6 +157,7 @@ LlmClient *session_open_client(const Settings *settings, LlmError *cause) {
 bool session_connect(CliSession *session, const Settings *settings, Error *err) {
     interrupt_catch();
     LlmError cause;
+    session->model = settings->served_model_name;
     session->client = session_open_client(settings, &cause);
     return session->client ? wait_until_ready(session, 1, err) : fail(session, &cause, err);
 }
@@ -152,7 +172,9 @@ void session_close(CliSession *session) {
 
 bool session_submit(CliSession *session, const LlmRequest *request, Error *err) {
     LlmError cause;
-    return llm_submit(session->client, request, &cause) || session_error(&cause, err);
+    LlmRequest named = *request;
+    named.model = session->model;
+    return llm_submit(session->client, &named, &cause) || session_error(&cause, err);
 }
 
 /* A request fails a moment before the end of the process that caused it is known, and the end says more. */

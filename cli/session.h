@@ -9,6 +9,7 @@
 typedef struct {
     Cluster *cluster; /* NULL if it is someone else's */
     LlmClient *client;
+    const char *model; /* the served name that requests ask for; NULL or empty for the first */
     LlmStatus *status;
     const LlmReplica *replica; /* one that was ready, in `status` */
     double next_check;
@@ -17,7 +18,7 @@ typedef struct {
 /* Starts a cluster, and shows its progress until every replica is ready. */
 bool session_start(CliSession *session, const Settings *settings, ClusterKind kind, Error *err);
 
-/* Connects to --coordinator, and waits for one replica to be ready. */
+/* Connects to --coordinator, and waits for one replica of --served-model-name to be ready. */
 bool session_connect(CliSession *session, const Settings *settings, Error *err);
 
 /* A client of --coordinator, with --key-file. */

@@ -34,6 +34,9 @@ static json_t *describe_replica(const LlmReplica *replica) {
     output_set(&object, "progress", output_number(replica->progress));
     output_set(&object, "active_requests", json_integer(replica->active_requests));
     output_set(&object, "model", output_string(replica->model));
+    output_set(&object, "served_name", output_string(replica->served_name));
+    output_set(&object, "model_version", output_string(replica->model_version));
+    output_set(&object, "retiring", json_boolean(replica->is_retiring));
     output_set(&object, "family", output_string(replica->family));
     output_set(&object, "dtype", output_string(replica->dtype));
     output_set(&object, "device", output_string(replica->device));
@@ -53,8 +56,21 @@ static json_t *describe_replica(const LlmReplica *replica) {
     return object;
 }
 
+static json_t *describe_model(const LlmModel *model) {
+    json_t *object = json_object();
+    output_set(&object, "id", output_string(model->id));
+    output_set(&object, "name", output_string(model->name));
+    output_set(&object, "version", output_string(model->version));
+    output_set(&object, "waiting_requests", json_integer(model->waiting_requests));
+    output_set(&object, "running_requests", json_integer(model->running_requests));
+    output_set(&object, "finished_requests", json_integer((json_int_t)model->finished_requests));
+    return object;
+}
+
 static json_t *describe_status(const LlmStatus *status) {
-    json_t *replicas = json_array();
+    json_t *models = json_array(), *replicas = json_array();
+    for (int i = 0; i < status->model_count; i++)
+        output_append(&models, describe_model(status->models[i]));
     for (int i = 0; i < status->replica_count; i++)
         output_append(&replicas, describe_replica(status->replicas[i]));
     json_t *object = json_object();
@@ -64,6 +80,7 @@ static json_t *describe_status(const LlmStatus *status) {
     output_set(&object, "finished_requests", json_integer((json_int_t)status->finished_requests));
     output_set(&object, "failovers", json_integer((json_int_t)status->failovers));
     output_set(&object, "last_failure", output_string(status->last_failure));
+    output_set(&object, "models", models);
     output_set(&object, "replicas", replicas);
     return object;
 }
@@ -75,6 +92,19 @@ static bool has_recurrent_state(const LlmReplica *replica) {
     return false;
 }
 
+static void print_version(const char *id, const char *version) {
+    printf("%s", id);
+    if (version[0])
+        printf(" (version %s)", version);
+}
+
+static void print_model(const LlmModel *model, bool is_default) {
+    printf("model ");
+    print_version(model->id, model->version);
+    printf("%s: %d running, %d waiting, %" PRIu64 " finished\n", is_default ? ", the default" : "",
+           model->running_requests, model->waiting_requests, model->finished_requests);
+}
+
 static void print_replica(const LlmReplica *replica) {
     printf("\nreplica %" PRIu64, replica->id);
     if (replica->name[0])
@@ -82,8 +112,16 @@ static void print_replica(const LlmReplica *replica) {
     printf(": %s", llm_replica_state_name(replica->state));
     if (replica->state == LLM_REPLICA_LOADING)
         printf(" (%d%%)", (int)(100 * replica->progress));
+    if (replica->is_retiring)
+        printf(", retiring");
     printf(", %d of %d requests, %d of %d KV pages\n", replica->active_requests, replica->max_requests,
            replica->kv_pages_used, replica->kv_pages);
+    if (replica->served_name[0] || replica->model_version[0]) {
+        printf("  serves ");
+        print_version(replica->served_name[0] ? replica->served_name : replica->model,
+                      replica->model_version);
+        putchar('\n');
+    }
     printf("  %s: %s in %s on %s, tp %d, pp %d, context %d\n", replica->model, replica->family,
            replica->dtype, replica->device, replica->tp, replica->pp, replica->max_context);
     bool has_state = has_recurrent_state(replica);
@@ -114,6 +152,8 @@ static void print_status(const LlmStatus *status, const char *endpoint) {
         puts("draining: no new request is taken");
     if (status->last_failure[0])
         printf("last failure: %s\n", status->last_failure);
+    for (int i = 0; i < status->model_count; i++)
+        print_model(status->models[i], i == 0 && status->model_count > 1);
     for (int i = 0; i < status->replica_count; i++)
         print_replica(status->replicas[i]);
 }

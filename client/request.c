@@ -1,5 +1,6 @@
 #include "client/translate.h"
 
+#include <limits.h>
 #include <string.h>
 
 _Static_assert(LLM_LEFT_OUT_TEMPERATURE == (WIRE__LEFT_OUT__DO_SAMPLE | WIRE__LEFT_OUT__TEMPERATURE) &&
@@ -71,10 +72,14 @@ bool translate_request(const LlmRequest *request, uint64_t id, Submission *out, 
     wire__biases__init(&out->biases);
     if (request->timeout_ms < 0)
         return error_input(err, "timeout_ms is %d; it must be 0 (no limit) or more", request->timeout_ms);
+    if (request->model && strnlen(request->model, PATH_MAX) == PATH_MAX)
+        return error_input(err, "the model's name has %d bytes or more, which no name has", PATH_MAX);
     Wire__Submit *submit = &out->submit;
     wire__submit__init(submit);
     out->options = translate_options(request);
     submit->id = id;
+    if (request->model && request->model[0])
+        submit->model = (char *)request->model;
     submit->options = &out->options;
     submit->timeout_ms = (uint32_t)request->timeout_ms;
     submit->n_stop = request->stop_count;

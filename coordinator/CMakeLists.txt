@@ -2,7 +2,9 @@ pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET GLOBAL libmicrohttpd>=0.9.
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET GLOBAL libsodium) # which ZeroMQ loads anyway
 
 llm_library(llm_coordinator
-  SOURCES clients.c
+  SOURCES catalog.c
+          choice.c
+          clients.c
           defaults.c
           encoder.c
           fleet.c
@@ -44,15 +46,24 @@ llm_library(llm_coordinator
           job.c
           job_events.c
           lanes.c
+          likeness.c
           listener.c
+          membership.c
           metrics.c
           metrics_page.c
           model.c
           pieces.c
+          pool.c
           prefixes.c
+          replica.c
           router.c
+          router_changes.c
+          router_dispatch.c
+          router_intake.c
+          router_jobs.c
           server.c
           shares.c
+          status.c
           stops.c
           vetting.c
           wishes.c

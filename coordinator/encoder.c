@@ -6,15 +6,17 @@
 #include "coordinator/vetting.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     Task task;
     Encoded result; /* its entry in the map, since that begins with the id */
     TextModel *model;
-    Bytes text;
+    Span text; /* in `copy` */
     PromptKind kind;
     JobWishes *wishes;
     Vetting *vetting;
+    char copy[];
 } Encoding;
 
 struct Encoder {
@@ -28,7 +30,6 @@ static void discard(Task *task) {
     turn_free(encoding->result.turn);
     model_release(encoding->model);
     wishes_release(encoding->wishes);
-    free(encoding->text.data);
     free(encoding->result.tokens.ids);
     free(encoding);
 }
@@ -53,7 +54,7 @@ static bool encode_messages(Encoding *encoding, Span text, Error *err) {
 }
 
 static bool encode_prompt(Encoding *encoding, Error *err) {
-    Span text = {encoding->text.data, encoding->text.size};
+    Span text = encoding->text;
     if (encoding->kind == PROMPT_MESSAGES)
         return encode_messages(encoding, text, err);
     return encoding->kind == PROMPT_IDS || tokenizer_encode(encoding->model->tokenizer, text.data, text.size,
@@ -102,24 +103,26 @@ int encoder_descriptor(const Encoder *encoder) {
     return lanes_descriptor(encoder->lanes);
 }
 
-bool encoder_add(Encoder *encoder, uint64_t id, TextModel *model, Bytes *text, PromptKind kind,
+bool encoder_add(Encoder *encoder, uint64_t id, TextModel *model, Span text, PromptKind kind,
                  JobWishes *wishes, Error *err) {
-    Encoding *encoding = malloc(sizeof *encoding);
+    Encoding *encoding = malloc(sizeof *encoding + text.size + 1);
     if (!encoding)
         return error_no_memory(err);
     *encoding = (Encoding){.task = {.run = encode, .discard = discard},
                            .result.id = id,
-                           .text = *text,
+                           .text = {encoding->copy, text.size},
                            .kind = kind,
                            .vetting = &encoder->vetting};
     if (!id_map_add(&encoder->results, &encoding->result, err)) {
         free(encoding);
         return false;
     }
+    if (text.size > 0)
+        memcpy(encoding->copy, text.data, text.size);
+    encoding->copy[text.size] = '\0';
     encoding->model = model_retain(model);
     encoding->wishes = wishes_retain(wishes);
-    lanes_add(encoder->lanes, &encoding->task, text->size + wishes_grammar(wishes, NULL).size);
-    *text = (Bytes){0};
+    lanes_add(encoder->lanes, &encoding->task, text.size + wishes_grammar(wishes, NULL).size);
     return true;
 }
 

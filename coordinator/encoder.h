@@ -24,8 +24,8 @@ void encoder_free(Encoder *encoder);
 /* Becomes readable when encoder_take has something. */
 int encoder_descriptor(const Encoder *encoder);
 
-/* On success, takes over `text` and empties it. `wishes` may be NULL. */
-bool encoder_add(Encoder *encoder, uint64_t id, TextModel *model, Bytes *text, PromptKind kind,
+/* Copies `text`. `wishes` may be NULL. */
+bool encoder_add(Encoder *encoder, uint64_t id, TextModel *model, Span text, PromptKind kind,
                  JobWishes *wishes, Error *err);
 
 /* encoder_take will not give `id`. Ignores an id that it does not hold. */

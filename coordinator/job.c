@@ -5,6 +5,7 @@
 #include "proto/convert.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -93,13 +94,21 @@ static bool keep_prompt(Job *job, const Wire__Submit *submit) {
     return job->text.data || job->prompt.ids;
 }
 
+static bool keep_kin(Job *job, const char *model, const Job *sibling) {
+    size_t size = strnlen(model, PATH_MAX); /* no model's id is so long */
+    job->kin = sibling ? sibling->kin : calloc(1, sizeof *job->kin + size + 1);
+    if (job->kin && job->kin->references++ == 0)
+        memcpy(job->kin->model, model, size);
+    return job->kin != NULL;
+}
+
 Job *job_create(uint64_t id, const Wire__Submit *submit, const Job *sibling, JobSink sink, Error *err) {
     if (!check_request(submit, err))
         return NULL;
     Job *job = calloc(1, sizeof *job);
     if (job)
         job->stops = sibling ? stops_retain(sibling->stops) : stops_create(submit);
-    if (!job || !job->stops || !keep_prompt(job, submit)) {
+    if (!job || !job->stops || !keep_kin(job, submit->model, sibling) || !keep_prompt(job, submit)) {
         job_free(job);
         error_no_memory(err);
         return NULL;
@@ -111,7 +120,6 @@ Job *job_create(uint64_t id, const Wire__Submit *submit, const Job *sibling, Job
     }
     job->id = id;
     job->sink = sink;
-    job->is_encoded = !job->text.data && wishes_grammar(job->wishes, NULL).size == 0;
     job->bytes = job_count_bytes(job);
     job->keep_special = submit->keep_special_tokens;
     job->left_out = submit->left_out;
@@ -124,18 +132,45 @@ Job *job_create(uint64_t id, const Wire__Submit *submit, const Job *sibling, Job
     if (!job->options.has_seed)
         job->options.seed = job_random();
     job->options.has_seed = true;
+    job->asked = job->options;
     return job;
+}
+
+static void drop_model(Job *job) {
+    text_stream_free(job->stream);
+    pieces_free(job->pieces);
+    turn_free(job->turn);
+    model_release(job->model);
+    job->stream = NULL;
+    job->pieces = NULL;
+    job->turn = NULL;
+    job->model = NULL;
+}
+
+void job_commit(Job *job) {
+    job->kin->is_committed = true;
+    free(job->text.data);
+    job->text = (Bytes){0};
+}
+
+void job_reset(Job *job) {
+    drop_model(job);
+    if (job->text.data) {
+        free(job->prompt.ids);
+        job->prompt = (TokenIds){0};
+    }
+    job->options = job->asked;
+    job->first_context = job->deaths = job->hopeless_beats = 0;
 }
 
 void job_free(Job *job) {
     if (!job)
         return;
     job_move(job, NULL);
-    text_stream_free(job->stream);
-    pieces_free(job->pieces);
-    turn_free(job->turn);
+    drop_model(job);
     wishes_release(job->wishes);
-    model_release(job->model);
+    if (job->kin && --job->kin->references == 0)
+        free(job->kin);
     stops_release(job->stops);
     free(job->prompt.ids);
     free(job->text.data);

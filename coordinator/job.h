@@ -21,19 +21,29 @@ typedef struct {
 typedef enum { STANDING_ASIDE, STANDING_WAITING, STANDING_RUNNING } JobStanding;
 
 typedef struct JobList JobList;
+typedef struct Pool Pool;
 typedef struct Replica Replica;
+typedef struct ServedModel ServedModel;
 typedef struct Share Share;
+
+/* What the answers to one query share, so that one version of one model gives them all. */
+typedef struct {
+    int references;
+    bool is_committed; /* their client has had something that depends on the version */
+    char model[];      /* the name that they asked for, or empty */
+} JobKin;
 
 typedef struct Job {
     uint64_t id;
     JobSink sink;
     Wire__Options options; /* with a seed */
-    Bytes text;            /* the prompt, until it goes to be tokenized; NULL where it came as ids */
-    bool is_chat;          /* `text` is the JSON of a conversation */
-    bool is_encoded;       /* it has been to the encoder, or need not go */
-    uint32_t left_out;     /* as in its Submit, until the model's defaults are applied */
-    TokenIds prompt;       /* `ids` goes on with the `generated` tokens, for a replay */
-    size_t capacity;       /* of those ids, once there is output */
+    Wire__Options asked;   /* the same, before a model had its say */
+    JobKin *kin;
+    Bytes text;        /* the prompt, until the job is committed; NULL where it came as ids */
+    bool is_chat;      /* `text` is the JSON of a conversation */
+    uint32_t left_out; /* as in its Submit */
+    TokenIds prompt;   /* `ids` goes on with the `generated` tokens, for a replay */
+    size_t capacity;   /* of those ids, once there is output */
     Stops *stops;
     JobWishes *wishes;  /* or NULL */
     Turn *turn;         /* from the encoder; NULL where the answer is not sorted */
@@ -42,8 +52,8 @@ typedef struct Job {
     bool keep_stop;  /* the text ends after a stop string or token. The submitter may set this and the next */
     size_t truncate; /* the most tokens of the prompt to keep; 0 keeps all */
     TextStream *stream;
-    TextModel *model;    /* retained from when the job is first tokenized or checked */
-    uint64_t epoch;      /* the fleet's at that time */
+    TextModel *model;    /* retained from when the job joins a pool */
+    bool lacks_model;    /* it is failing because no model has the name that it asked for */
     bool overflows;      /* it is failing because its prompt and max_tokens fit no replica's limits */
     bool has_bad_wishes; /* it is failing because of its tools or its constraint */
     int generated;
@@ -57,7 +67,9 @@ typedef struct Job {
     double arrived, last_token; /* on clock_seconds */
     int first_context; /* of its first replica, which settles what "the rest of the context" is; or 0 */
     int deaths;        /* of replicas that held it, since its last token */
-    Replica *replica;  /* that runs it, or NULL */
+    ServedModel *served;
+    Pool *pool;       /* NULL while it is fresh */
+    Replica *replica; /* that runs it, or NULL */
     JobList *list;
     TAILQ_ENTRY(Job) link;
 
@@ -87,6 +99,12 @@ void job_move_to_front(Job *job, JobList *list);
  * with the same stops and wishes, which the two then share. */
 Job *job_create(uint64_t id, const Wire__Submit *submit, const Job *sibling, JobSink sink, Error *err);
 void job_free(Job *job);
+
+/* Ties the job and its siblings to their version. Call it before their client gets anything from that. */
+void job_commit(Job *job);
+
+/* Undoes all that a model has done to a job that is not committed. */
+void job_reset(Job *job);
 
 /* Drops the oldest tokens of a prompt past `truncate`, but not those that the model puts before every text.
  */

@@ -19,8 +19,15 @@ typedef enum { OUTCOME_DONE, OUTCOME_CANCELLED, OUTCOME_FAILED, OUTCOME_REFUSED,
 typedef struct {
     uint64_t requests[OUTCOME_COUNT];
     uint64_t prompt_tokens, cached_tokens, generated_tokens;
-    uint64_t failovers, replicas_lost, poison_requests;
+    uint64_t failovers, replicas_lost, poison_requests, moved_requests;
     Histogram queue, first_token, token, request;
 } Metrics;
+
+/* One served name's part of that, over all its versions. */
+typedef struct {
+    uint64_t requests[OUTCOME_COUNT];
+    uint64_t prompt_tokens, generated_tokens;
+    Histogram first_token, request;
+} ModelMetrics;
 
 void histogram_add(Histogram *histogram, double seconds);

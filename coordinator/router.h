@@ -1,39 +1,17 @@
 /* Takes each job from its arrival to its last event:
  *
- *     fresh --a model is known--> encoding --> waiting --a replica has room--> that replica's `running`
+ *     fresh --its model's version is known--> encoding --> waiting --a replica has room--> its `running`
  *
- * Those that wait take turns as coordinator/shares.h says. When a replica goes, its jobs return to the front
- * with their output so far. One that has seen two replicas die with no token in between is a suspect: it is
- * tried with a replica to itself until its next token, and fails if that replica dies too. */
+ * Each model has its own fresh jobs and its own limits, and each version its own queues, so none holds up
+ * another. Those that wait take turns as coordinator/shares.h says. When a replica goes, its jobs return to
+ * the front with their output so far. One that has seen two replicas die with no token in between is a
+ * suspect: it is tried with a replica to itself until its next token, and fails if that replica dies too.
+ *
+ * A job and its siblings stay with their version once any of them has delivered something. Until then,
+ * another version makes them all fresh again. */
 #pragma once
 
-#include "common/id_map.h"
-#include "common/settings/settings.h"
-#include "coordinator/encoder.h"
-#include "coordinator/fleet.h"
-#include "coordinator/metrics.h"
-#include "coordinator/shares.h"
-
-#define ROUTER_MAX_BYTES GIB /* of prompts, stop strings, tools and constraints, over all jobs */
-
-typedef struct Router {
-    Fleet *fleet;
-    Encoder *encoder;
-    IdMap jobs;
-    int job_count;
-    size_t bytes;
-    JobList fresh, encoding, waiting, suspects;
-    Shares shares;
-    Job *on_trial; /* the suspect that has a replica to itself, or NULL */
-    uint64_t last_id;
-    double next_deadline;    /* when router_advance must next be called */
-    int max_queue, max_jobs; /* the latter is 0 for no limit */
-    float replica_wait;      /* a job fails after this many seconds with no replica that might serve it */
-    bool uses_defaults;      /* the model's, for what a request leaves out */
-    Reasoning reasoning;     /* for HTTP's chat completions */
-    bool draining;           /* no new job is taken */
-    Metrics metrics;
-} Router;
+#include "coordinator/router_state.h"
 
 /* Call router_close even on failure. */
 bool router_open(Router *router, Fleet *fleet, const Settings *settings, Error *err);
@@ -41,11 +19,17 @@ bool router_open(Router *router, Fleet *fleet, const Settings *settings, Error *
 /* No job may be left. */
 void router_close(Router *router);
 
-/* Whether a job would find a replica now. */
+/* Whether a job for some model would find a replica now. */
 bool router_is_ready(const Router *router);
 
+/* Whether a replica that could run a waiting job is there, or on its way. */
+bool router_may_serve(const Job *job);
+
+/* The model of that name, as in catalog_resolve. If there is none, counts `count` jobs as refused. */
+ServedModel *router_resolve(Router *router, const char *name, int count, Error *err);
+
 /* Whether `count` more jobs may wait. If not, counts them as refused. */
-bool router_has_room(Router *router, int count, Error *err);
+bool router_has_room(Router *router, ServedModel *served, int count, Error *err);
 
 /* Delivers nothing yet. The job stays valid until its last event. `sibling` is as in job_create. */
 Job *router_submit(Router *router, const Wire__Submit *submit, const Job *sibling, JobSink sink, Error *err);
@@ -61,17 +45,18 @@ bool router_take_events(Router *router, const Replica *replica, const Wire__Even
 typedef enum {
     DEPARTURE_STOPPED,
     DEPARTURE_LOST,
-    DEPARTURE_CANNOT_LOAD, /* nor would its successor, so the jobs that no other replica admits fail */
+    DEPARTURE_CANNOT_LOAD, /* with no directive, the jobs that no other replica admits then fail */
 } Departure;
 
-/* Takes back the replica's jobs, and removes it from the fleet. */
+/* Takes back the replica's jobs, and removes it from the fleet. `cause` reaches clients. */
 void router_drop_replica(Router *router, Replica *replica, Departure departure, const Error *cause);
 
-/* Call this when a replica has joined. Fails the jobs that were begun with another model. */
-void router_check_model(Router *router);
+/* Call this when a pool that had lost its replicas has got one with another model. Its waiting jobs start
+ * again, or fail if they have begun. */
+void router_replace_model(Router *router, Pool *pool);
 
-/* Fails the waiting jobs that a replica has worked on, since the weights that began them are gone. */
-void router_fail_begun(Router *router);
+/* Moves jobs as the directive requires. On failure nothing has changed. */
+bool router_direct(Router *router, const Wire__Directive *directive, Error *err);
 
 /* Moves every job as far as it can go. Call it after anything has happened. */
 void router_advance(Router *router);

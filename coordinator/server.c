@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/log.h"
+#include "coordinator/status.h"
 
 #include <errno.h>
 #include <math.h>
@@ -15,15 +16,20 @@ static bool check_tool_format(const char *name, Error *err) {
 bool server_open(Server *server, const Settings *settings, Error *err) {
     *server =
         (Server){.quiet = settings->quiet, .drain_timeout = settings->drain_timeout, .drain_end = INFINITY};
-    fleet_init(&server->fleet, &server->listener, settings);
+    server->membership = (Membership){.router = &server->router, .quiet = settings->quiet};
     clients_init(&server->clients, &server->listener, &server->router);
-    if (!router_open(&server->router, &server->fleet, settings, err) ||
+    if (!fleet_open(&server->fleet, &server->listener, settings, err) ||
+        !router_open(&server->router, &server->fleet, settings, err) ||
         !check_tool_format(settings->tool_format, err) || !listener_open(&server->listener, settings, err))
         return false;
     if (!server->listener.is_local && settings->insecure)
         log_line("warning: anyone who can reach %s can send requests or join as a replica",
                  server->listener.endpoint.url);
     return http_open(settings, &server->router, &server->http, err);
+}
+
+bool server_direct(Server *server, const Wire__Directive *directive, Error *err) {
+    return router_direct(&server->router, directive, err);
 }
 
 void server_drain(Server *server) {
@@ -43,7 +49,7 @@ static bool is_drained(const Server *server) {
 void server_stop_replicas(Server *server) {
     Replica *replica;
     TAILQ_FOREACH(replica, &server->fleet.replicas, link) {
-        fleet_send(&server->fleet, replica, WIRE_EMPTY(STOP, stop));
+        replica_send(replica, WIRE_EMPTY(STOP, stop));
     }
 }
 
@@ -57,132 +63,11 @@ void server_close(Server *server) {
     router_close(&server->router);
 }
 
-/* ---- Replicas coming and going ---- */
-
-/* With `quiet`, whoever started us reports on the replicas, and they log their own failures. */
-static void lose_replica(Server *server, Replica *replica, Departure departure, const Error *cause) {
-    if (!server->quiet)
-        log_line("%s", cause->message);
-    server->fleet.last_failure = *cause;
-    router_drop_replica(&server->router, replica, departure, cause);
-}
-
-static void beat_replicas(Server *server) {
-    for (Replica *replica = TAILQ_FIRST(&server->fleet.replicas), *next; replica; replica = next) {
-        next = TAILQ_NEXT(replica, link);
-        Error cause;
-        if (!fleet_beat(&server->fleet, replica, &cause))
-            lose_replica(server, replica, DEPARTURE_LOST, &cause);
-    }
-}
-
-/* The defaults decide answers only where they are used, so only then must replicas agree on them. */
-static bool check_defaults(const Server *server, const Wire__Join *join, Error *err) {
-    Defaults offered;
-    const TextModel *served = server->fleet.model;
-    return !server->router.uses_defaults ||
-           (defaults_read(join, &offered, err) &&
-            (!served || defaults_check_same(&served->defaults, &offered, err)));
-}
-
-static void log_defaults(const Server *server) {
-    const TextModel *model = server->fleet.model;
-    bool is_used = server->router.uses_defaults;
-    if (is_used && model->defaults.unbuilt[0])
-        log_line("warning: generation_config.json asks for what is not built, and has no effect: %s",
-                 model->defaults.unbuilt);
-    DefaultsText defaults = defaults_text(&model->defaults);
-    if (server->quiet || model->defaults_failure.kind != ERROR_NONE)
-        return;
-    if (is_used)
-        log_line("the model's sampling defaults are in use: %s",
-                 defaults.text[0] ? defaults.text : "it has none");
-    else if (defaults.text[0])
-        log_line("the model has sampling defaults of its own (%s); --sampling-defaults model uses them",
-                 defaults.text);
-}
-
-static void log_tool_format(const Server *server) {
-    const char *name = dialect_name(server->fleet.model->dialect);
-    if (name && !server->quiet)
-        log_line("tool calls are read in the format %s", name);
-}
-
-static void take_join(Server *server, Peer peer, Wire__Join *join) {
-    /* Or a dead replica's model would be held against its successor. */
-    if (fleet_is_dying(&server->fleet)) {
-        listener_send(&server->listener, peer, WIRE_EMPTY(REJOIN, rejoin));
-        return;
-    }
-    Error err;
-    bool is_first = !server->fleet.model;
-    Replica *replica =
-        check_defaults(server, join, &err) ? fleet_add(&server->fleet, peer, join, &err) : NULL;
-    if (!replica) {
-        log_line("refused a replica: %s", err.message);
-        listener_refuse(&server->listener, peer, &err);
-        return;
-    }
-    router_check_model(&server->router);
-    const Wire__Description *description = replica->description;
-    if (!server->quiet)
-        log_line("%s joined with %s in %s", replica->name, description->model, description->dtype);
-    if (is_first) {
-        log_defaults(server);
-        log_tool_format(server);
-    }
-    fleet_send(&server->fleet, replica, WIRE_EMPTY(HEARTBEAT, heartbeat));
-}
-
-static bool take_report(Server *server, Replica *replica, const Wire__Report *report, Error *err) {
-    bool replaced;
-    if (!fleet_check_weights(&server->fleet, replica, report, &replaced, err))
-        return false;
-    if (replaced)
-        router_fail_begun(&server->router);
-    if (!server->quiet && report->state != WIRE__STATE__LOADING && replica->report.state != report->state)
-        log_line("%s is %s", replica->name, report->state == WIRE__STATE__READY ? "ready" : "draining");
-    return fleet_take_report(&server->fleet, replica, report, err);
-}
-
-static void take_goodbye(Server *server, Replica *replica, const Wire__Goodbye *goodbye) {
-    Error cause;
-    if (goodbye->failure) {
-        error_set(&cause, ERROR_RUNTIME, "%s failed: %s", replica->name, goodbye->failure->message);
-        bool was_loading = replica->report.state == WIRE__STATE__LOADING;
-        lose_replica(server, replica, was_loading ? DEPARTURE_CANNOT_LOAD : DEPARTURE_LOST, &cause);
-        return;
-    }
-    error_set(&cause, ERROR_RUNTIME, "%s was stopped", replica->name);
-    if (!server->quiet)
-        log_line("%s", cause.message);
-    router_drop_replica(&server->router, replica, DEPARTURE_STOPPED, &cause);
-}
-
 /* ---- Messages. A failure's words follow the sender's name, and end its connection. ---- */
 
-static bool take_from_replica(Server *server, Replica *replica, const Wire__Message *message, Error *err) {
-    replica->silent_beats = 0;
-    switch (message->body_case) {
-    case WIRE__MESSAGE__BODY_EVENTS:
-        return router_take_events(&server->router, replica, message->events, err);
-    case WIRE__MESSAGE__BODY_REPORT: return take_report(server, replica, message->report, err);
-    case WIRE__MESSAGE__BODY_GOODBYE: take_goodbye(server, replica, message->goodbye); return true;
-    default: return error_input(err, "sent a message that replicas do not send");
-    }
-}
-
 static void send_status(Server *server, Peer peer, uint64_t question) {
-    Router *router = &server->router;
-    router_advance(router); /* so that the answer reflects the messages before it */
-    Wire__Status status = WIRE__STATUS__INIT;
-    status.id = question;
-    status.waiting_requests = router_waiting(router);
-    status.has_draining = status.has_finished_requests = status.has_failovers = true;
-    status.draining = router->draining;
-    status.finished_requests = router->metrics.requests[OUTCOME_DONE];
-    status.failovers = router->metrics.failovers;
-    fleet_send_status(&server->fleet, peer, status);
+    router_advance(&server->router); /* so that the answer reflects the messages before it */
+    status_send(&server->router, peer, question);
 }
 
 static bool take_from_other(Server *server, Peer peer, Wire__Message *message, Error *err) {
@@ -191,7 +76,7 @@ static bool take_from_other(Server *server, Peer peer, Wire__Message *message, E
     case WIRE__MESSAGE__BODY_CANCEL: clients_cancel(&server->clients, peer, message->cancel->id); break;
     case WIRE__MESSAGE__BODY_HELLO: listener_send(&server->listener, peer, WIRE_CLIENT_HEARTBEAT); break;
     case WIRE__MESSAGE__BODY_ASK_STATUS: send_status(server, peer, message->ask_status->id); break;
-    case WIRE__MESSAGE__BODY_JOIN: take_join(server, peer, message->join); break;
+    case WIRE__MESSAGE__BODY_JOIN: membership_take_join(&server->membership, peer, message->join); break;
     case WIRE__MESSAGE__BODY_REPORT:
     case WIRE__MESSAGE__BODY_EVENTS:
         listener_send(&server->listener, peer, WIRE_EMPTY(REJOIN, rejoin));
@@ -203,19 +88,18 @@ static bool take_from_other(Server *server, Peer peer, Wire__Message *message, E
 }
 
 static void refuse(Server *server, Peer peer, const Error *fault) {
-    Replica *replica = fleet_find(&server->fleet, peer);
-    Error cause;
-    error_set(&cause, fault->kind, "%s %s", replica ? replica->name : "a peer of the coordinator",
-              fault->message);
-    listener_refuse(&server->listener, peer, &cause);
     clients_drop(&server->clients, peer);
+    Replica *replica = fleet_find(&server->fleet, peer);
     if (replica) {
-        cause.kind = ERROR_RUNTIME; /* for its requests */
-        lose_replica(server, replica, DEPARTURE_LOST, &cause);
-    } else if (!server->refusal_logged) {
-        log_line("%s", cause.message);
-        server->refusal_logged = true;
+        membership_refuse(&server->membership, replica, fault);
+        return;
     }
+    Error cause;
+    error_set(&cause, fault->kind, "a peer of the coordinator %s", fault->message);
+    listener_refuse(&server->listener, peer, &cause);
+    if (!server->refusal_logged)
+        log_line("%s", cause.message);
+    server->refusal_logged = true;
 }
 
 /* The other messages act only on what one of these began. */
@@ -238,9 +122,10 @@ static bool take_frame(Server *server, Peer peer, zmq_msg_t *frame, Error *err) 
     if (!message)
         return false;
     Replica *replica = fleet_find(&server->fleet, peer);
-    bool ok = replica ? take_from_replica(server, replica, message, err)
-                      : check_role(listener_role(&server->listener, frame), message, err) &&
-                            take_from_other(server, peer, message, err);
+    if (replica)
+        membership_take_message(&server->membership, replica, message);
+    bool ok = replica || (check_role(listener_role(&server->listener, frame), message, err) &&
+                          take_from_other(server, peer, message, err));
     wire_free(message);
     return ok;
 }
@@ -259,7 +144,7 @@ static void take_frames(Server *server) {
 /* ---- The loop ---- */
 
 static void beat(Server *server) {
-    beat_replicas(server);
+    membership_beat(&server->membership);
     clients_beat(&server->clients);
     router_beat(&server->router);
     server->refusal_logged = false;
@@ -294,9 +179,4 @@ bool server_run(Server *server, int stop_descriptor, Error *err) {
             next_beat = clock_seconds() + WIRE_BEAT_SECONDS;
     }
     return true;
-}
-
-bool server_direct(Server *server, const Wire__Directive *directive, Error *err) {
-    (void)server, (void)directive;
-    return error_runtime(err, "this coordinator takes no directive");
 }

@@ -4,11 +4,13 @@
 #include "common/settings/settings.h"
 #include "coordinator/clients.h"
 #include "coordinator/http/http.h"
+#include "coordinator/membership.h"
 
 typedef struct {
     Listener listener;
     Fleet fleet;
     Router router;
+    Membership membership;
     Clients clients;
     Http *http; /* NULL where it is off */
     float drain_timeout;

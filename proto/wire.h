@@ -27,7 +27,7 @@
                       .field = (body)})
 #define WIRE_EMPTY(CASE, field) WIRE_MESSAGE(CASE, field, &(Wire__Empty)WIRE__EMPTY__INIT)
 
-/* The heartbeat that a client gets. */
+/* The heartbeat that a client gets, and that answers a Join. */
 #define WIRE_CLIENT_HEARTBEAT                                                      \
     (&(Wire__Message){.base = PROTOBUF_C_MESSAGE_INIT(&wire__message__descriptor), \
                       .has_takes_wishes = true,                                    \

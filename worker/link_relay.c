@@ -35,6 +35,7 @@ struct Relay {
     Endpoint endpoint;
     Credentials keys;
     float silence_timeout;
+    bool is_named;
     zmq_msg_t join;
     Connection connection;
     Phase phase;
@@ -107,7 +108,15 @@ static void part(Relay *relay) {
 
 /* ---- From the coordinator ---- */
 
-static void note_heartbeat(Relay *relay) {
+static void note_heartbeat(Relay *relay, const Wire__Message *heartbeat) {
+    if (relay->phase == PHASE_JOINING && relay->is_named && !heartbeat->takes_wishes) {
+        Error err;
+        error_set(&err, ERROR_INPUT,
+                  "the coordinator at %s is too old for --served-model-name; leave that out, or upgrade it",
+                  relay->endpoint.url);
+        refuse(relay, &err);
+        return;
+    }
     if (relay->phase == PHASE_JOINING) {
         if (relay->silent_beats >= BEATS_BEFORE_WAITING_IS_LOGGED)
             log_line("joined the coordinator at %s", relay->endpoint.url);
@@ -127,7 +136,7 @@ static void take_from_coordinator(Relay *relay, zmq_msg_t *frame) {
         return;
     }
     switch (message->body_case) {
-    case WIRE__MESSAGE__BODY_HEARTBEAT: note_heartbeat(relay); break;
+    case WIRE__MESSAGE__BODY_HEARTBEAT: note_heartbeat(relay, message); break;
     case WIRE__MESSAGE__BODY_ASSIGN:
     case WIRE__MESSAGE__BODY_CANCEL:
     case WIRE__MESSAGE__BODY_STOP: send_copy(relay, relay->inner, frame); break;
@@ -245,6 +254,7 @@ Relay *relay_start(const Settings *settings, const LinkReplica *replica, Error *
         return NULL;
     }
     relay->silence_timeout = settings->silence_timeout;
+    relay->is_named = replica->served_name && replica->served_name[0];
     zmq_msg_init(&relay->join);
     if (endpoint_parse(settings->coordinator, &relay->endpoint, err) &&
         keys_load_credentials(settings->key_file, getenv(KEYS_VARIABLE), &relay->keys, err) &&

@@ -1,7 +1,6 @@
 #include "coordinator/http/answer.h"
 
 #include "coordinator/http/limits.h"
-#include "coordinator/http/routes.h"
 #include "proto/convert.h"
 #include "text/digest.h"
 
@@ -28,9 +27,8 @@ Span answer_token_bytes(const Answer *answer, int32_t id) {
 /* ---- Events ---- */
 
 static void meet_model(Answer *answer, const Job *job) {
-    const Replica *replica = TAILQ_FIRST(&answer->router->fleet->replicas);
     answer->model = model_retain(job->model);
-    writer_string(&answer->model_name, span_of(replica ? replica->description->model : ""));
+    writer_string(&answer->model_name, span_of(pool_id(job->pool)));
 }
 
 static void begin_choice(AnswerChoice *choice) {
@@ -38,6 +36,7 @@ static void begin_choice(AnswerChoice *choice) {
     choice->cached_tokens = choice->job->cached_tokens;
     if (choice->has_begun)
         return;
+    job_commit(choice->job);
     if (!answer->model)
         meet_model(answer, choice->job);
     choice->prompt_tokens = (int)choice->job->prompt.count;
@@ -74,7 +73,7 @@ static void note_overflow(Answer *answer, const Job *job) {
                          : answer->query.kind == QUERY_CHAT   ? "messages"
                                                               : "prompt";
     problem->prompt_tokens = job->prompt.count;
-    problem->most_tokens = route_join_limits(answer->router).max_input_tokens;
+    problem->most_tokens = pool_limits(job->pool).max_input_tokens;
 }
 
 /* Most of a grammar's errors name the field in which they lie. One about the whole grammar names none. */
@@ -95,6 +94,8 @@ static void take_event(AnswerChoice *choice, const Wire__Event *event) {
         ProblemKind fault = reached_replica ? PROBLEM_GENERATION : PROBLEM_UNAVAILABLE;
         answer->problem =
             (Problem){.kind = cause.kind == ERROR_INPUT ? PROBLEM_INVALID : fault, .error = cause};
+        if (choice->job->lacks_model)
+            answer->problem = (Problem){.kind = PROBLEM_NO_MODEL, .parameter = "model", .error = cause};
         if (choice->job->overflows)
             note_overflow(answer, choice->job);
         if (choice->job->has_bad_wishes)
@@ -145,6 +146,7 @@ static bool submit(Answer *answer, AnswerChoice *choice, Wire__Wishes *wishes) {
 
     Wire__Submit message = WIRE__SUBMIT__INIT;
     message.options = &options;
+    message.model = (char *)query_model(query);
     message.wishes = wishes;
     message.stop = stops;
     message.n_stop = query->stop_count;
@@ -184,8 +186,10 @@ static bool submit_all(Answer *answer) {
     if (answer->router->draining)
         return problem_set(problem, PROBLEM_UNAVAILABLE, NULL,
                            "the server is stopping; try another, or later");
-    problem->kind = PROBLEM_OVERLOADED;
-    if (!router_has_room(answer->router, count, &problem->error))
+    ServedModel *served = router_resolve(answer->router, query_model(&answer->query), count, &problem->error);
+    problem->kind = served ? PROBLEM_OVERLOADED : PROBLEM_NO_MODEL;
+    problem->parameter = served ? NULL : "model";
+    if (!served || !router_has_room(answer->router, served, count, &problem->error))
         return false;
     answer->choices = calloc((size_t)count, sizeof *answer->choices);
     if (!answer->choices)
@@ -218,7 +222,19 @@ void answer_start(Answer *answer, Router *router, AnswerWatcher watcher) {
 bool answer_is_accepted(const Answer *answer) {
     for (int i = 0; i < answer->choice_count; i++) {
         const Job *job = answer->choices[i].job;
-        if (job && !job->replica && !(job->stream && fleet_may_serve(answer->router->fleet, job)))
+        if (job && !job->replica && !((job->stream || job->served->waits) && router_may_serve(job)))
+            return false;
+    }
+    return true;
+}
+
+/* A format's own sign of life opens the answer, which ties it to a version. */
+static bool can_open(const Answer *answer) {
+    for (int i = 0; i < answer->choice_count; i++) {
+        const Job *job = answer->choices[i].job;
+        if (job && !job->stream)
+            return false;
+        if (job && !job->kin->is_committed && job->pool->is_directed && !pool_is_open(job->pool))
             return false;
     }
     return true;
@@ -226,7 +242,7 @@ bool answer_is_accepted(const Answer *answer) {
 
 void answer_keep_alive(Answer *answer) {
     const AnswerFormat *format = format_of(answer);
-    if (!format->keep_alive) {
+    if (!format->keep_alive || !can_open(answer)) {
         writer_text(&answer->out, ": keep-alive\n\n");
         return;
     }

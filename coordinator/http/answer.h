@@ -82,7 +82,7 @@ void answer_start(Answer *answer, Router *router, AnswerWatcher watcher);
 void answer_settle(Answer *answer);
 
 /* Whether a running answer is past all that would refuse it: its jobs have been checked, and a replica is
- * there or on its way. */
+ * there or on its way. One that waits for a promised replica counts as checked, since that may take long. */
 bool answer_is_accepted(const Answer *answer);
 
 /* Adds to a running stream something that changes nothing, and that its clients take as a sign of life. It

@@ -102,9 +102,10 @@ static bool take_upload(Exchange *exchange, Span piece) {
     return exchange->received <= MAX_DROPPED_BYTES;
 }
 
-static void take_end_of_body(Exchange *exchange) {
+static void take_end_of_body(Exchange *exchange, const char *path) {
     Answer *answer = &exchange->answer;
     const Route *route = exchange->route;
+    exchange->owner->site.path = path;
     if (route->show)
         answer->state = route->show(&exchange->owner->site, &answer->out, &answer->problem) ? ANSWER_COMPLETE
                                                                                             : ANSWER_FAILED;
@@ -130,7 +131,7 @@ enum MHD_Result exchanges_take_request(void *context, struct MHD_Connection *con
         return take_upload(known, piece) ? MHD_YES : MHD_NO;
     }
     if (known->stage == STAGE_RECEIVING)
-        take_end_of_body(known);
+        take_end_of_body(known, path);
     if (known->stage == STAGE_ANSWERING && reply_is_ready(known))
         return reply_start(known, path);
     exchange_suspend(known);
@@ -175,6 +176,11 @@ static void notice_change(void *context) {
 /* Takes over a reading that has run. */
 static void start(Reading *reading) {
     Exchange *exchange = reading->owner;
+    if (reading_needs_another_run(reading, &exchange->owner->site)) {
+        exchange->reading = reading;
+        lanes_add(exchange->owner->lanes, &reading->task, reading->size);
+        return;
+    }
     Answer *answer = &exchange->answer;
     exchange->reading = NULL;
     exchange->stage = STAGE_ANSWERING;
@@ -201,8 +207,7 @@ static void start(Reading *reading) {
 
 static void read_body(Exchange *exchange) {
     exchange_enqueue(exchange, NULL);
-    Reading *reading =
-        reading_create(&exchange->owner->site, exchange->route->kind, &exchange->body, exchange);
+    Reading *reading = reading_create(exchange->route->kind, &exchange->body, exchange);
     if (!reading) {
         exchange_abandon(exchange);
     } else if (reading_is_quick(reading)) {

@@ -10,6 +10,7 @@ typedef enum {
     PROBLEM_TOO_LONG, /* for the context */
     PROBLEM_BAD_KEY,
     PROBLEM_NO_ROUTE,
+    PROBLEM_NO_MODEL, /* of that name */
     PROBLEM_BAD_METHOD,
     PROBLEM_TOO_LARGE,
     PROBLEM_OVERLOADED,

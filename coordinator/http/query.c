@@ -98,6 +98,16 @@ static bool check_copies(const Query *query, Problem *problem) {
                            HTTP_MAX_COPIED_PROMPT_BYTES / MIB);
 }
 
+/* Any value will do for a model that has no name. One that cannot be a name is made to match none, by a
+ * control character. */
+static bool read_model(const json_t *model, Query *query, Problem *problem) {
+    if (!model)
+        return true;
+    bool is_text = json_is_string(model) && strlen(json_string_value(model)) == json_string_length(model);
+    query->model = strndup(is_text ? json_string_value(model) : "\1", PATH_MAX);
+    return query->model || problem_no_memory(problem);
+}
+
 /* Only OpenAI's completions and chats, and vLLM's routes, refuse a field that they do not know. */
 static bool read_body(Body *body, Query *query, Problem *problem) {
     Api api = query_api(query->kind);
@@ -118,7 +128,8 @@ bool query_parse(QueryKind kind, Span text, Query *out, Problem *problem) {
         out->kind = kind_of_invocation(body.root);
     if (kind == QUERY_TOKENIZE && json_member(body.root, "inputs"))
         out->kind = QUERY_TOKENIZE_INPUTS;
-    bool ok = read_body(&body, out, problem);
+    const json_t *model = query_api(out->kind) == API_TGI ? NULL : json_member(body.root, "model");
+    bool ok = read_body(&body, out, problem) && read_model(model, out, problem);
     json_decref(body.root);
     return ok && check_copies(out, problem);
 }
@@ -131,6 +142,8 @@ void query_free_notes(QueryNotes *notes) {
 
 void query_free(Query *query) {
     query_free_notes(&query->notes);
+    free(query->model);
+    query->model = NULL;
     while (query->prompt_count > 0)
         free(query->prompts[--query->prompt_count].content.data);
     free(query->prompts);

@@ -43,6 +43,7 @@ typedef struct {
 
 typedef struct {
     QueryKind kind;
+    char *model; /* the name that it asks for, or NULL */
     QueryPrompt *prompts;
     int prompt_count;
     int n; /* answers to each prompt */
@@ -85,7 +86,7 @@ typedef struct {
 /* Sets `out->kind` even on failure, so that the error can take the right form. Call query_free either way. */
 bool query_parse(QueryKind kind, Span text, Query *out, Problem *problem);
 
-/* Frees the prompts, the stops, the wishes and the notes. The rest stays valid. */
+/* Frees the model's name, the prompts, the stops, the wishes and the notes. The rest stays valid. */
 void query_free(Query *query);
 
 void query_free_notes(QueryNotes *notes);
@@ -110,6 +111,11 @@ static inline Api query_api(QueryKind kind) {
     case QUERY_COUNT_TOKENS: return API_ANTHROPIC;
     default: return API_TGI;
     }
+}
+
+/* Empty where it names none. */
+static inline const char *query_model(const Query *query) {
+    return query->model ? query->model : "";
 }
 
 /* The others are answered by the tokenizer alone. */

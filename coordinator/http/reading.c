@@ -16,16 +16,11 @@ static bool parse(Reading *reading) {
                        &reading->problem);
 }
 
-static bool answer(Reading *reading) {
-    if (!reading->model)
-        return problem_set(&reading->problem, PROBLEM_UNAVAILABLE, NULL, ROUTE_NO_MODEL);
-    return tokens_answer(&reading->query, reading->model, &reading->limits, &reading->reply,
-                         &reading->problem);
-}
-
 static void run(Task *task) {
     Reading *reading = (Reading *)task;
-    reading->ok = parse(reading) && (query_generates(reading->query.kind) || answer(reading));
+    reading->ok = reading->model ? tokens_answer(&reading->query, reading->model, &reading->limits,
+                                                 &reading->reply, &reading->problem)
+                                 : parse(reading);
     free(reading->body.data);
     reading->body = (Bytes){0};
 }
@@ -34,26 +29,34 @@ static void discard(Task *task) {
     reading_free((Reading *)task);
 }
 
-Reading *reading_create(const HttpSite *site, QueryKind kind, ByteBuffer *body, void *owner) {
+Reading *reading_create(QueryKind kind, ByteBuffer *body, void *owner) {
     Reading *reading = malloc(sizeof *reading);
     if (!reading)
         return NULL;
     *reading = (Reading){.task = {.run = run, .discard = discard},
                          .owner = owner,
                          .body = {body->data, body->size},
+                         .size = body->size,
                          .query.kind = kind};
     *body = (ByteBuffer){0};
-    TextModel *model = site->router->fleet->model;
-    if (model && !query_generates(kind)) {
-        reading->model = model_retain(model);
-        reading->limits = route_join_limits(site->router);
-    }
     return reading;
 }
 
-/* A short conversation may still take a template long. */
 bool reading_is_quick(const Reading *reading) {
-    return query_generates(reading->query.kind) && reading->body.size <= QUICK_BODY_BYTES;
+    return reading->size <= QUICK_BODY_BYTES;
+}
+
+bool reading_needs_another_run(Reading *reading, const HttpSite *site) {
+    if (!reading->ok || reading->model || query_generates(reading->query.kind))
+        return false;
+    const Pool *pool = route_find_pool(site, query_model(&reading->query), &reading->problem);
+    reading->ok = pool != NULL;
+    if (!pool)
+        return false;
+    reading->model = model_retain(pool->model);
+    reading->limits = pool_limits(pool);
+    reading->task = (Task){.run = run, .discard = discard};
+    return true;
 }
 
 void reading_free(Reading *reading) {

@@ -9,7 +9,8 @@ typedef struct {
     Task task;
     void *owner;
     Bytes body;
-    TextModel *model; /* for the tokenizer's routes; NULL if no replica has joined */
+    size_t size;      /* the body's, which outlasts it */
+    TextModel *model; /* for the second run */
     Wire__Limits limits;
 
     /* Once it has run. The owner may move these out, leaving {0}. */
@@ -20,9 +21,13 @@ typedef struct {
 } Reading;
 
 /* Takes over `body`, unless memory has run out and the result is NULL. */
-Reading *reading_create(const HttpSite *site, QueryKind kind, ByteBuffer *body, void *owner);
+Reading *reading_create(QueryKind kind, ByteBuffer *body, void *owner);
 
 /* Whether it costs so little that the caller should run its task at once, and not wait for a lane. */
 bool reading_is_quick(const Reading *reading);
+
+/* Call this after each run. The tokenizer's routes need a second one, always on a lane, since it is the body
+ * that names their model, and a short conversation may still take a template long. */
+bool reading_needs_another_run(Reading *reading, const HttpSite *site);
 
 void reading_free(Reading *reading);

@@ -18,39 +18,49 @@ static bool show_health(const HttpSite *site, Writer *out, Problem *problem) {
     return true;
 }
 
-static const Wire__Description *find_description(const HttpSite *site, Problem *problem) {
-    const Replica *replica = TAILQ_FIRST(&site->router->fleet->replicas);
-    if (!replica)
-        (void)problem_set(problem, PROBLEM_UNAVAILABLE, NULL, ROUTE_NO_MODEL);
-    return replica ? replica->description : NULL;
+const Pool *route_find_pool(const HttpSite *site, const char *name, Problem *problem) {
+    *problem = (Problem){.kind = PROBLEM_NO_MODEL, .parameter = "model"};
+    const ServedModel *served = catalog_resolve(&site->router->fleet->catalog, name, &problem->error);
+    const Pool *pool = served ? served_pool(served) : NULL;
+    if (served && !pool)
+        (void)problem_set(problem, PROBLEM_UNAVAILABLE, NULL, "no replica has joined, so no model is known");
+    return pool;
 }
 
-Wire__Limits route_join_limits(const Router *router) {
-    Wire__Limits joined = WIRE__LIMITS__INIT;
-    const Replica *replica;
-    TAILQ_FOREACH(replica, &router->fleet->replicas, link) {
-        const Wire__Limits *limits = replica->description->limits;
-        joined.vocabulary = limits->vocabulary;
-        joined.max_context = MAX(joined.max_context, limits->max_context);
-        joined.max_input_tokens =
-            MAX(joined.max_input_tokens, MIN(limits->max_input_tokens, limits->max_context - 1));
-        joined.max_batch_tokens = MAX(joined.max_batch_tokens, limits->max_batch_tokens);
-        joined.max_requests += MIN(limits->max_requests, INT32_MAX - joined.max_requests);
+/* Writes those that are listed and known, with commas between. Returns how many. */
+static int write_models(const HttpSite *site, void (*write)(const HttpSite *, const Pool *, Writer *),
+                        Writer *out) {
+    int count = 0;
+    const ServedModel *served;
+    TAILQ_FOREACH(served, &site->router->fleet->catalog.models, link) {
+        const Pool *pool = served->is_listed ? served_pool(served) : NULL;
+        if (pool) {
+            writer_text(out, count++ ? "," : "");
+            write(site, pool, out);
+        }
     }
-    return joined;
+    return count;
+}
+
+static void write_id(const HttpSite *site, const Pool *pool, Writer *out) {
+    (void)site;
+    writer_string(out, span_of(pool_id(pool)));
 }
 
 static bool show_info(const HttpSite *site, Writer *out, Problem *problem) {
-    const Wire__Description *description = find_description(site, problem);
-    if (!description)
+    const Pool *pool = route_find_pool(site, "", problem);
+    if (!pool)
         return false;
+    const Wire__Description *description = pool_description(pool);
     writer_text(out, "{\"model_id\":");
-    writer_string(out, span_of(description->model));
-    writer_text(out, ",\"model_dtype\":");
+    write_id(site, pool, out);
+    writer_text(out, ",\"served_models\":[");
+    write_models(site, write_id, out);
+    writer_text(out, "],\"model_dtype\":");
     writer_string(out, span_of(description->dtype));
     writer_text(out, ",\"model_device_type\":");
     writer_string(out, span_of(description->device));
-    Wire__Limits limits = route_join_limits(site->router);
+    Wire__Limits limits = pool_limits(pool);
     writer_format(
         out,
         ",\"model_sha\":null,\"model_pipeline_tag\":\"text-generation\",\"max_concurrent_requests\":%d,"
@@ -62,23 +72,27 @@ static bool show_info(const HttpSite *site, Writer *out, Problem *problem) {
     return true;
 }
 
-static bool show_model(const HttpSite *site, Writer *out, Problem *problem) {
-    const Wire__Description *description = find_description(site, problem);
-    if (!description)
-        return false;
+static void write_model(const HttpSite *site, const Pool *pool, Writer *out) {
     writer_text(out, "{\"id\":");
-    writer_string(out, span_of(description->model));
+    write_id(site, pool, out);
     writer_format(out,
                   ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"llm-cluster\",\"max_model_len\":%d}",
-                  site->started, route_join_limits(site->router).max_context);
-    return true;
+                  site->started, pool_limits(pool).max_context);
 }
 
+static bool show_model(const HttpSite *site, Writer *out, Problem *problem) {
+    const Pool *pool = route_find_pool(site, site->path + strlen("/v1/models/"), problem);
+    if (pool)
+        write_model(site, pool, out);
+    return pool != NULL;
+}
+
+/* The list is empty once the last model has been unloaded, but not before the first is known. */
 static bool show_models(const HttpSite *site, Writer *out, Problem *problem) {
     writer_text(out, "{\"object\":\"list\",\"data\":[");
-    bool ok = show_model(site, out, problem);
+    int count = write_models(site, write_model, out);
     writer_text(out, "]}");
-    return ok;
+    return count > 0 || route_find_pool(site, "", problem) || problem->kind == PROBLEM_NO_MODEL;
 }
 
 static bool show_metrics(const HttpSite *site, Writer *out, Problem *problem);

@@ -4,8 +4,6 @@
 #include "coordinator/http/query.h"
 #include "coordinator/router.h"
 
-#define ROUTE_NO_MODEL "no replica has joined, so no model is known"
-
 enum { ROUTE_COUNT = 20, ROUTE_MAX_STATUSES = 12 };
 
 typedef struct {
@@ -26,6 +24,7 @@ typedef struct {
     Router *router;
     HttpFigures figures;
     long long started; /* seconds since 1970 */
+    const char *path;  /* of the page that is being made */
 } HttpSite;
 
 typedef struct {
@@ -45,7 +44,7 @@ Api route_api(const char *path);
 /* The methods that a path takes, as the header Allow lists them. */
 const char *route_methods(const char *path);
 
-/* What the replicas take between them: the longest of each length, and the sum of their requests. */
-Wire__Limits route_join_limits(const Router *router);
+/* The version that stands for the model which a request means by `name`. */
+const Pool *route_find_pool(const HttpSite *site, const char *name, Problem *problem);
 
 void route_count_reply(HttpSite *site, const Route *route, unsigned status);

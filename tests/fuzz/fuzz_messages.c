@@ -25,6 +25,9 @@ static const char CHAT[] =
     "{\"messages\": [{\"role\": \"user\", \"content\": \"ab\"}], \"tools\": [{\"type\": \"function\", "
     "\"function\": {\"name\": \"a\"}}]}";
 
+static char *const NAMES[] = {"", "a", "b\"\\", "\n"}, *const VERSIONS[] = {"", "2"};
+static char *const REPLICA_NAMES[PEERS] = {"r0", "r1", "r2", "r3"};
+
 typedef struct {
     uint8_t letter, peer, argument, spare;
 } Move;
@@ -107,35 +110,49 @@ SendResult listener_refuse(Listener *listener, Peer peer, const Error *cause) {
     return listener_send(listener, peer, WIRE_MESSAGE(REFUSAL, refusal, &failure));
 }
 
-/* ---- A request of our own, whose answer is checked ---- */
+/* ---- A request of our own, whose two answers are checked ---- */
 
 typedef struct {
-    bool in_flight;
+    Job *job; /* NULL after its last event */
     int tokens;
 } Witness;
 
-static Witness witness;
+static Witness witnesses[2];
+static char witnessed_version[MODEL_NAME_BYTES + MODEL_VERSION_BYTES]; /* empty until their first token */
 
 static void hear(void *context, Wire__Event *event) {
-    (void)context;
-    require(witness.in_flight, "nothing follows an answer's end");
-    if (event->kind_case == WIRE__EVENT__KIND_TOKEN)
-        require(event->token->position == 1 + witness.tokens++, "no token is lost or repeated");
+    Witness *witness = context;
+    require(witness->job, "nothing follows an answer's end");
+    if (event->kind_case == WIRE__EVENT__KIND_TOKEN) {
+        require(event->token->position == 1 + witness->tokens++, "no token is lost or repeated");
+        const Wire__Description *description = witness->job->replica->description;
+        char version[sizeof witnessed_version];
+        snprintf(version, sizeof version, "%s/%s", description->served_name, description->version);
+        require(!*witnessed_version || strcmp(version, witnessed_version) == 0,
+                "one version gives all the answers");
+        memcpy(witnessed_version, version, sizeof version);
+    }
     if (event->kind_case == WIRE__EVENT__KIND_DONE)
-        require(event->done->generated_tokens == witness.tokens, "an answer's length is its tokens'");
-    witness.in_flight = !convert_event_is_last(event);
+        require(event->done->generated_tokens == witness->tokens, "an answer's length is its tokens'");
+    if (convert_event_is_last(event))
+        witness->job = NULL;
 }
 
-static void keep_witness_in_flight(void) {
+static void keep_witnesses_in_flight(void) {
+    if (witnesses[0].job || witnesses[1].job)
+        return;
     Error refusal;
     Wire__Options options = WIRE__OPTIONS__INIT;
     Wire__Submit submit = WIRE__SUBMIT__INIT;
     submit.options = &options;
     submit.prompt_ids = &(int32_t){0};
     submit.n_prompt_ids = 1;
-    if (!witness.in_flight)
-        witness = (Witness){
-            router_submit(&scene.server.router, &submit, NULL, (JobSink){.deliver = hear}, &refusal), 0};
+    *witnessed_version = '\0';
+    for (size_t i = 0; i < COUNT_OF(witnesses); i++) {
+        JobSink sink = {.deliver = hear, .context = &witnesses[i]};
+        witnesses[i] =
+            (Witness){router_submit(&scene.server.router, &submit, witnesses[0].job, sink, &refusal), 0};
+    }
 }
 
 /* ---- Moves ---- */
@@ -164,6 +181,11 @@ static void join(Move move) {
     Wire__Description description = WIRE__DESCRIPTION__INIT;
     description.fingerprint = move.argument & 4;
     description.limits = &limits;
+    description.name = REPLICA_NAMES[move.peer % PEERS];
+    if (move.letter == 'J') {
+        description.served_name = NAMES[move.spare % 4];
+        description.version = VERSIONS[move.spare >> 2 & 1];
+    }
     description.ranks = (Wire__Rank *[]){&(Wire__Rank)WIRE__RANK__INIT};
     description.n_ranks = 1;
     description.has_steers = description.steers = move.argument >> 6 & 1;
@@ -205,6 +227,8 @@ static void submit(Move move) {
     message.has_keep_special_tokens = message.keep_special_tokens = move.argument >> 5 & 1;
     message.has_left_out = move.argument >> 6 & 1;
     message.left_out = move.spare;
+    if (move.letter == 'n')
+        message.model = NAMES[move.spare >> 3 & 3];
     say(move, WIRE_MESSAGE(SUBMIT, submit, &message));
 }
 
@@ -243,6 +267,31 @@ static void submit_wishes(Move move) {
     say(move, WIRE_MESSAGE(SUBMIT, submit, &message));
 }
 
+/* Each half of the argument is a model, and each two bits of the spare byte are a replica's fate. */
+static void direct(Move move) {
+    Wire__Directive directive = WIRE__DIRECTIVE__INIT;
+    Wire__Directive__Serving models[2], *model_list[] = {&models[0], &models[1]};
+    for (size_t i = 0; i < COUNT_OF(models); i++) {
+        int bits = move.argument >> 4 * i;
+        wire__directive__serving__init(&models[i]);
+        models[i].name = NAMES[bits % 4];
+        models[i].version = VERSIONS[bits >> 2 & 1];
+        models[i].waits = bits >> 3 & 1;
+    }
+    directive.models = model_list;
+    directive.n_models = move.peer % 3;
+    Wire__Directive__Retirement retirees[PEERS], *retiree_list[PEERS];
+    directive.retiring = retiree_list;
+    for (int i = 0; i < PEERS; i++) {
+        wire__directive__retirement__init(&retirees[i]);
+        retirees[i].replica = REPLICA_NAMES[i];
+        retirees[i].moves = move.spare >> 2 * i & 2;
+        if (move.spare >> 2 * i & 1)
+            retiree_list[directive.n_retiring++] = &retirees[i];
+    }
+    server_direct(&scene.server, &directive, &(Error){0});
+}
+
 /* The event that is due for one of the peer's jobs. */
 static void answer(Move move) {
     const Replica *replica = fleet_find(&scene.server.fleet, scene.peers[move.peer % PEERS]);
@@ -278,6 +327,8 @@ static size_t play(Move move, const uint8_t *rest, size_t rest_size) {
     goodbye.failure = move.argument & 1 ? &(Wire__Failure)WIRE__FAILURE__INIT : NULL;
     size_t raw_size = MIN(move.argument, rest_size);
     switch (move.letter) {
+    case 'v': direct(move); break;
+    case 'J':
     case 'j': join(move); break;
     case 'r': say(move, WIRE_MESSAGE(REPORT, report, &report)); break;
     case 'g': say(move, WIRE_MESSAGE(GOODBYE, goodbye, &goodbye)); break;
@@ -285,6 +336,7 @@ static size_t play(Move move, const uint8_t *rest, size_t rest_size) {
     case 't':
     case 'd':
     case 'f': answer(move); break;
+    case 'n':
     case 's': submit(move); break;
     case 'S': submit_wishes(move); break;
     case 'c': say(move, WIRE_MESSAGE(CANCEL, cancel, &id)); break;
@@ -302,10 +354,37 @@ static size_t play(Move move, const uint8_t *rest, size_t rest_size) {
     return 0;
 }
 
+static bool is_encoding(const Server *server) {
+    const ServedModel *served;
+    TAILQ_FOREACH(served, &server->fleet.catalog.models, link) {
+        const Pool *pool;
+        TAILQ_FOREACH(pool, &served->pools, link) {
+            if (pool->encoding.count > 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+static void check_accounts(const Server *server) {
+    int jobs = 0;
+    const ServedModel *served;
+    TAILQ_FOREACH(served, &server->fleet.catalog.models, link) {
+        int found = served_waiting(served);
+        const Replica *replica;
+        TAILQ_FOREACH(replica, &server->fleet.replicas, link) {
+            found += replica->pool->served == served ? replica->running.count : 0;
+        }
+        require(found == served->job_count && (found > 0 || served->bytes == 0), "a model's accounts add up");
+        jobs += found;
+    }
+    require(jobs == server->router.job_count, "every job is somewhere");
+}
+
 /* Waits for the tokenizer's threads, so that an input always takes the same course. */
 static void settle(Server *server, bool is_beat) {
     server_turn(server, is_beat);
-    while (server->router.encoding.count) {
+    while (is_encoding(server)) {
         poll(&(struct pollfd){.fd = encoder_descriptor(server->router.encoder), .events = POLLIN}, 1, -1);
         server_turn(server, false);
     }
@@ -331,14 +410,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (size_t at = 0; size - at >= MOVE_BYTES;) {
         Move move = {data[at], data[at + 1], data[at + 2], data[at + 3]};
         at += MOVE_BYTES;
-        keep_witness_in_flight();
+        keep_witnesses_in_flight();
         at += play(move, data + at, size - at);
         settle(server, move.letter == 'b');
+        check_accounts(server);
     }
     Bytes metrics;
     require(metrics_render(&server->router, &metrics, &err), "the metrics render");
     free(metrics.data);
     server_close(server);
-    require(!witness.in_flight && !server->router.job_count && !server->router.bytes, "every request ends");
+    require(!witnesses[0].job && !witnesses[1].job && !server->router.job_count, "every request ends");
     return 0;
 }

@@ -169,13 +169,17 @@ static void read_flags(int argc, char **argv) {
         {"fingerprint", 1, NULL, 'f'},     {"context", 1, NULL, 'x'},  {"step-ms", 1, NULL, 's'},
         {"pause-at", 1, NULL, 'p'},        {"gather", 1, NULL, 'g'},   {"hold", 0, NULL, 'h'},
         {"silence-timeout", 1, NULL, 't'}, {"key-file", 1, NULL, 'k'}, {"weights", 1, NULL, 'w'},
-        {"no-traits", 0, NULL, 'n'},       {"end-id", 1, NULL, 'e'},   {0}};
+        {"no-traits", 0, NULL, 'n'},       {"end-id", 1, NULL, 'e'},   {"name", 1, NULL, 'N'},
+        {"served-name", 1, NULL, 'S'},     {"version", 1, NULL, 'V'},  {0}};
     for (int flag; (flag = getopt_long(argc, argv, "", FLAGS, NULL)) != -1;)
         switch (flag) {
         case 'c': snprintf(settings.coordinator, sizeof settings.coordinator, "%s", optarg); break;
         case 'k': snprintf(settings.key_file, sizeof settings.key_file, "%s", optarg); break;
         case 't': settings.silence_timeout = strtof(optarg, NULL); break;
         case 'm': replica.model_folder = optarg; break;
+        case 'N': replica.name = optarg; break;
+        case 'S': replica.served_name = optarg; break;
+        case 'V': replica.version = optarg; break;
         case 'd': replica.dtype = optarg; break;
         case 'f': replica.fingerprint = strtoull(optarg, NULL, 10); break;
         case 'w': weights_digest = strtoull(optarg, NULL, 10); break;

@@ -33,7 +33,9 @@ static void a_failed_load_reaches_those_who_wait(void **state) {
     wait_for(count_replicas(LLM_REPLICA_LOADING) && count_in_log(cluster.replica, "started"));
     assert_int_equal(end_process(cluster.replica, SIGUSR2), 2);
     take_all_events();
-    expect_failure(answer, LLM_ERROR_RUNTIME, "failed: the disk caught fire");
+    expect_failure(answer, LLM_ERROR_RUNTIME, "replica 1 could not load the model; its log says why");
+    assert_null(strstr(answer.error.message, "disk"));
+    wait_for(count_in_log(cluster.coordinator, "failed: the disk caught fire"));
     assert_non_null(strstr(ask_status()->last_failure, "the disk caught fire"));
     start_replica(NULL);
     expect_served();
@@ -48,8 +50,9 @@ static void a_lost_replica_that_has_no_successor_is_named(void **state) {
     start_streaming(&answer);
     end_process(cluster.replica, SIGKILL);
     take_all_events();
-    expect_failure(answer, LLM_ERROR_RUNTIME, "Earlier, replica 1 on node-a");
-    assert_non_null(strstr(ask_status()->last_failure, "died"));
+    expect_failure(answer, LLM_ERROR_RUNTIME, "Earlier, replica 1 died");
+    assert_non_null(strstr(ask_status()->last_failure, "replica 1 on node-a (pid "));
+    assert_non_null(strstr(cluster.status->last_failure, "died"));
 }
 
 static void a_frozen_replica_is_dropped_and_rejoins(void **state) {

@@ -273,6 +273,8 @@ static void keep_alive(Answer *answer) {
 }
 
 static void fail(Answer *answer) {
+    if (!answer->model) /* the stream has had nothing but comments */
+        writer_text(&answer->model_name, "\"\"");
     send_response(answer, "failed", "failed", NULL);
 }
 
