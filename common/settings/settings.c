@@ -249,7 +249,7 @@ static const Option TABLE[SETTING_COUNT] = {
         {.name = "max-concurrent-requests",
          FIELD(max_concurrent_requests),
          COUNT_UP_TO(MAX_QUEUE),
-         .help = "the most requests that may run or wait, in all; more are refused"},
+         .help = "the most requests that may run or wait for a model; more are refused"},
     [SETTING_REPLICA_WAIT] = {.name = "replica-wait",
                               FIELD(replica_wait),
                               SECONDS_OVER(0),
