@@ -14,7 +14,7 @@ enum { FLOAT_DIGITS = 9 }; /* enough to tell any two floats apart */
 
 int output_failure(const Error *err) {
     progress_clear();
-    return err->message[0] ? log_failure(err) : (int)err->kind;
+    return err->message[0] ? log_last_failure(err) : (int)err->kind;
 }
 
 bool output_json(json_t *value, Error *err) {

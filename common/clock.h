@@ -3,6 +3,12 @@
 /* Seconds since an arbitrary start. Never goes back. */
 double clock_seconds(void);
 
+/* The time of day in UTC: "2025-01-31T09:30:00.250Z". Use as `clock_stamp().text`. */
+typedef struct {
+    char text[sizeof "2025-01-31T09:30:00.250Z"];
+} Timestamp;
+Timestamp clock_stamp(void);
+
 /* Times a wait that looks at it at least once a second. A longer gap means that the process was suspended,
  * which is no fault of what it waits for. Start it as {.last = clock_seconds()}. */
 typedef struct {

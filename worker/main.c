@@ -98,7 +98,7 @@ int main(int argc, char **argv) {
     }
     Error err = {0};
     if (!log_never_block(&err) || !launcher_check_host(&err))
-        return log_failure(&err);
+        return log_last_failure(&err);
     choose_interface(argc, argv);
     catch_signal(SIGUSR1); /* mpirun hands it to every rank, and only rank 0 acts on it */
     world_open(&worker.world);
@@ -111,7 +111,7 @@ int main(int argc, char **argv) {
     if (worker.out_of_step)
         error_add_context(&err, "rank %d on %s", world->rank, world->host_name);
     if (failed && err.message[0] && (world->rank == 0 || worker.out_of_step))
-        log_failure(&err);
+        log_last_failure(&err);
     if (worker.link)
         link_close(worker.link, failed ? &err : NULL);
     log_flush();
