@@ -1,8 +1,18 @@
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET GLOBAL libmicrohttpd>=0.9.71)
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET GLOBAL libsodium) # which ZeroMQ loads anyway
 
+# embed_page(NAME file...) makes the string NAME of http/ui/files.h from files in that folder.
+function(embed_page name)
+  list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/http/ui/ OUTPUT_VARIABLE files)
+  add_custom_command(OUTPUT ${name}.c DEPENDS ${files} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DNAME=${name} -DHEADER=coordinator/http/ui/files.h "-DFILES=${files}"
+            -DOUTPUT=${name}.c -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+  target_sources(llm_coordinator PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)
+endfunction()
+
 llm_library(llm_coordinator
-  SOURCES catalog.c
+  SOURCES access_log.c
+          catalog.c
           choice.c
           clients.c
           defaults.c
@@ -21,6 +31,8 @@ llm_library(llm_coordinator
           http/ignored.c
           http/items.c
           http/key.c
+          http/key_file.c
+          http/key_list.c
           http/knobs.c
           http/linger.c
           http/openai/answer.c
@@ -31,6 +43,7 @@ llm_library(llm_coordinator
           http/query.c
           http/reading.c
           http/reply.c
+          http/request_id.c
           http/responses/answer.c
           http/responses/input.c
           http/responses/query.c
@@ -41,6 +54,8 @@ llm_library(llm_coordinator
           http/tgi/query.c
           http/tokens.c
           http/transcript.c
+          http/ui/history.c
+          http/ui/state.c
           http/wishes.c
           http/writer.c
           job.c
@@ -68,5 +83,8 @@ llm_library(llm_coordinator
           vetting.c
           wishes.c
   LINK llm_calls llm_grammar llm_json llm_proto llm_text PkgConfig::MICROHTTPD PkgConfig::SODIUM)
+embed_page(UI_HTML page.html)
+embed_page(UI_CSS page.css)
+embed_page(UI_SCRIPT base.js charts.js map.js chat.js main.js)
 llm_program(llm-coordinator SOURCES main.c LINK llm_coordinator)
 install(TARGETS llm-coordinator)

@@ -1,7 +1,11 @@
 #include "coordinator/clients.h"
 
+#include "common/clock.h"
+#include "coordinator/access_log.h"
 #include "proto/convert.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 typedef struct Client {
@@ -17,6 +21,7 @@ typedef struct {
     uint64_t id;
     Client *client;
     Job *job;
+    AccessTally tally;
 } Ticket;
 
 void clients_init(Clients *clients, Listener *listener, Router *router) {
@@ -28,11 +33,27 @@ static void send_message(Client *client, const Wire__Message *message) {
         client->health = listener_send(client->listener, client->peer, message);
 }
 
+static Outcome find_outcome(const Job *job, const Wire__Event *last) {
+    if (last->kind_case == WIRE__EVENT__KIND_DONE)
+        return last->done->finish == WIRE__FINISH__CANCELLED ? OUTCOME_CANCELLED : OUTCOME_DONE;
+    bool reached_replica = job && job->first_context != 0;
+    return reached_replica ? OUTCOME_FAILED : OUTCOME_REFUSED;
+}
+
+static void log_access(const Ticket *ticket, const Wire__Event *last) {
+    char id[48];
+    snprintf(id, sizeof id, "%" PRIx64 "-%" PRIu64, ticket->client->peer, ticket->id);
+    access_log_add(
+        &(AccessEntry){.id = id, .outcome = find_outcome(ticket->job, last), .tally = &ticket->tally});
+}
+
 static void deliver(void *context, Wire__Event *event) {
     Ticket *ticket = context;
     event->id = ticket->id;
     send_message(ticket->client, WIRE_MESSAGE(EVENT, event, event));
+    access_tally_add(&ticket->tally, ticket->job, event, true);
     if (convert_event_is_last(event)) {
+        log_access(ticket, event);
         id_map_remove(&ticket->client->tickets, ticket->id);
         free(ticket);
     }
@@ -66,7 +87,7 @@ static Ticket *add_ticket(Client *client, uint64_t id, Error *err) {
         error_no_memory(err);
         return NULL;
     }
-    *ticket = (Ticket){.id = id, .client = client};
+    *ticket = (Ticket){.id = id, .client = client, .tally.arrived = clock_seconds()};
     if (id_map_add(&client->tickets, ticket, err))
         return ticket;
     free(ticket);

@@ -1,6 +1,7 @@
 #include "common/log.h"
 #include "common/settings/read.h"
 #include "common/thread.h"
+#include "coordinator/access_log.h"
 #include "coordinator/server.h"
 
 #include <errno.h>
@@ -65,8 +66,8 @@ int main(int argc, char **argv) {
     Settings settings;
     Error err;
     if (!log_never_block(&err) || !settings_read(&USAGE, argc, argv, &settings, NULL, &err))
-        return log_failure(&err);
+        return log_last_failure(&err);
     if (settings.help)
         return settings_print_help(&USAGE);
-    return serve(&settings, &err) ? 0 : log_failure(&err);
+    return access_log_open(settings.access_log, &err) && serve(&settings, &err) ? 0 : log_last_failure(&err);
 }

@@ -26,7 +26,7 @@ build=(
 )
 package=(patchelf dpkg-dev file)
 arm=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
-test=(strace libcmocka-dev python3-pytest python3-numpy python3-jsonschema python3-venv openssl procps iproute2)
+test=(chromium strace libcmocka-dev python3-pytest python3-numpy python3-jsonschema python3-venv openssl procps iproute2)
 fuzz=(clang libclang-rt-dev)
 lint=(git clang-format clang-tidy shellcheck python3-venv)
 ci=(ccache)

@@ -64,7 +64,8 @@ static int spawn_keeper(pid_t *pid, char *const *argv, const Words *command, int
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    if (!command->shares_stdout)
+        posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
     int failure = posix_spawn(pid, "/proc/self/exe", &actions, &attributes, argv, environment);
     posix_spawn_file_actions_destroy(&actions);
@@ -131,7 +132,7 @@ static void pass_on_line(Child *child) {
         snprintf(child->held + used, sizeof child->held - used, "%s", line);
     } else if (!child->hear || !child->hear(child->context, line)) {
         progress_clear();
-        log_text(line);
+        log_pass_on(line);
         child->explained = is_ours && !strstr(line, ": warning: ");
     }
 }

@@ -10,6 +10,7 @@
 
 void command_line_of_coordinator(const Programs *programs, const Settings *settings, Words *out) {
     words_add(out, "%s", programs->coordinator.text);
+    out->shares_stdout = strcmp(settings->access_log, "-") == 0;
     /* The coordinator insists only on an address that was asked for. */
     SettingSet unasked = settings->origins[SETTING_HTTP] == ORIGIN_DEFAULT ? SETTING_BIT(SETTING_HTTP) : 0;
     words_add_settings(out, settings, (SETTINGS_OF_COORDINATOR | SETTING_BIT(SETTING_QUIET)) & ~unasked);

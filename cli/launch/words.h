@@ -9,6 +9,7 @@ typedef struct {
     size_t count;
     char *variables[8]; /* "NAME=value"; secrets go here, since a command line shows to all */
     size_t variable_count;
+    bool shares_stdout; /* the program writes to ours, and not into the log */
     bool incomplete;
 } Words;
 

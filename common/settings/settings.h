@@ -59,10 +59,12 @@ typedef enum {
     SETTING_REASONING,
     SETTING_HTTP,
     SETTING_API_KEY,
+    SETTING_API_KEY_FILE,
     SETTING_TLS_CERT,
     SETTING_TLS_KEY,
     SETTING_MAX_CONNECTIONS,
     SETTING_STREAM_KEEP_ALIVE,
+    SETTING_ACCESS_LOG,
     SETTING_INSECURE,
     SETTING_QUIET,
     SETTING_CONFIG,
@@ -130,10 +132,11 @@ typedef struct {
     char tool_format[32];
     Reasoning reasoning;
     char http[256]; /* HOST:PORT, or "off" in any case */
-    char api_key[1024];
+    char api_key[1024], api_key_file[PATH_MAX];
     char tls_cert[PATH_MAX], tls_key[PATH_MAX];
     int max_connections;
-    float stream_keep_alive; /* seconds */
+    float stream_keep_alive;   /* seconds */
+    char access_log[PATH_MAX]; /* "-" is stdout */
     bool insecure;
     bool quiet; /* log only warnings and errors */
     char config[PATH_MAX];

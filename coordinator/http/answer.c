@@ -2,7 +2,6 @@
 
 #include "coordinator/http/limits.h"
 #include "proto/convert.h"
-#include "text/digest.h"
 
 #include <stdlib.h>
 
@@ -124,6 +123,7 @@ static void take_event(AnswerChoice *choice, const Wire__Event *event) {
 static void deliver(void *context, Wire__Event *event) {
     AnswerChoice *choice = context;
     Answer *answer = choice->answer;
+    access_tally_add(&answer->tally, choice->job, event, choice->index % answer->query.n == 0);
     if (answer->state == ANSWER_RUNNING) {
         take_event(choice, event);
         answer->watcher.changed(answer->watcher.context);
@@ -168,7 +168,7 @@ static bool submit(Answer *answer, AnswerChoice *choice, Wire__Wishes *wishes) {
     }
 
     Problem *problem = &answer->problem;
-    JobSink sink = {deliver, choice, digest_number(answer->sender, query->user)};
+    JobSink sink = {deliver, choice, answer->sender};
     choice->job = router_submit(answer->router, &message, answer->choices[0].job, sink, &problem->error);
     if (!choice->job) {
         problem->kind = problem->error.kind == ERROR_INPUT ? PROBLEM_INVALID : PROBLEM_OVERLOADED;

@@ -2,6 +2,7 @@
  * connections. */
 #pragma once
 
+#include "coordinator/access_log.h"
 #include "coordinator/http/items.h"
 #include "coordinator/http/query.h"
 #include "coordinator/router.h"
@@ -64,6 +65,7 @@ struct Answer {
 
     Query query;
     uint64_t sender; /* a digest of what tells its client from others; the caller sets it before the start */
+    AccessTally tally;
     Router *router;
     AnswerWatcher watcher;
     AnswerChoice *choices;

@@ -61,11 +61,30 @@ void exchange_fail(Exchange *exchange) {
     exchange_count_bytes(exchange);
 }
 
+static Outcome find_outcome(const Exchange *exchange) {
+    const Answer *answer = &exchange->answer;
+    if (answer->state != ANSWER_FAILED)
+        return answer->state == ANSWER_COMPLETE && exchange->status ? OUTCOME_DONE : OUTCOME_CANCELLED;
+    bool had_begun = exchange->status == MHD_HTTP_OK || answer->problem.kind == PROBLEM_GENERATION;
+    return had_begun ? OUTCOME_FAILED : OUTCOME_REFUSED;
+}
+
+static void log_access(Exchange *exchange, Outcome outcome) {
+    const Route *route = exchange->route;
+    bool is_routine = !route->needs_key || (route->is_polled && outcome == OUTCOME_DONE);
+    if (!exchange->is_logged && !is_routine)
+        access_log_add(&(AccessEntry){exchange->id.text, exchange->key_owner.name.text, route->method,
+                                      route->path, exchange->status, outcome, &exchange->answer.tally});
+    exchange->is_logged = true;
+}
+
 void exchange_release(Exchange *exchange) {
+    Outcome outcome = find_outcome(exchange);
     exchange_unwatch(exchange);
     exchange_enqueue(exchange, NULL);
     drop_body(exchange);
-    answer_close(&exchange->answer);
+    answer_close(&exchange->answer); /* which completes the tally */
+    log_access(exchange, outcome);
     exchange->handed_over = 0;
     exchange_count_bytes(exchange);
 }

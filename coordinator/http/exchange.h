@@ -4,8 +4,10 @@
 
 #include "coordinator/http/answer.h"
 #include "coordinator/http/connections.h"
+#include "coordinator/http/key.h"
 #include "coordinator/http/linger.h"
 #include "coordinator/http/reading.h"
+#include "coordinator/http/request_id.h"
 
 typedef struct Exchange Exchange;
 typedef TAILQ_HEAD(ExchangeList, Exchange) ExchangeList;
@@ -13,7 +15,7 @@ typedef TAILQ_HEAD(ExchangeList, Exchange) ExchangeList;
 /* What all exchanges share. */
 typedef struct {
     HttpSite site;
-    const char *api_key; /* empty for none */
+    ApiKeys keys;
     int max_connections;
     double keep_alive_seconds; /* the longest that a stream stays quiet */
     int poller; /* an epoll descriptor. We add sockets, with their Exchange; entries with NULL are not ours */
@@ -34,6 +36,10 @@ struct Exchange {
     struct MHD_Connection *connection;
     int socket;
     const Route *route;
+    RequestId id;
+    KeyOwner key_owner;
+    unsigned status; /* 0 until its reply begins */
+    bool is_logged;
     Api api;
     Stage stage;
     bool is_suspended, is_watched;
@@ -70,7 +76,7 @@ bool exchange_count_bytes(Exchange *exchange);
 /* Ends its work, for the cause that the caller has put in its answer's problem. */
 void exchange_fail(Exchange *exchange);
 
-/* Frees all that it holds, but not itself. */
+/* Frees all that it holds, but not itself. The first call gives it its line in the access log. */
 void exchange_release(Exchange *exchange);
 
 /* Releases it, and closes its connection with no further word. */

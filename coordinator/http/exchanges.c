@@ -36,11 +36,10 @@ static const char *find_header(const Exchange *exchange, const char *name) {
     return value ? value : "";
 }
 
-static bool check_key(const Exchange *exchange, Problem *problem) {
-    const char *key = exchange->owner->api_key;
-    return !*key || !exchange->route->needs_key ||
-           key_check(key, find_header(exchange, MHD_HTTP_HEADER_AUTHORIZATION),
-                     find_header(exchange, KEY_HEADER), problem);
+static bool check_key(Exchange *exchange, Problem *problem) {
+    return !exchange->route->needs_key ||
+           key_check(&exchange->owner->keys, find_header(exchange, MHD_HTTP_HEADER_AUTHORIZATION),
+                     find_header(exchange, KEY_HEADER), &exchange->key_owner, problem);
 }
 
 static bool check_size(unsigned long long size, Problem *problem) {
@@ -74,6 +73,8 @@ static enum MHD_Result take_headers(Exchanges *exchanges, struct MHD_Connection 
     exchange->connection = connection;
     exchange->socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     exchange->api = route_api(path);
+    exchange->id = request_id_choose(find_header(exchange, REQUEST_ID_HEADER));
+    exchange->answer.tally.arrived = clock_seconds();
     TAILQ_INSERT_TAIL(&exchanges->all, exchange, link);
     bool is_taken = check_headers(exchange, method, path);
     connections_note(&exchanges->connections, connection, is_taken && !exchange->route->show);
@@ -193,7 +194,7 @@ static void start(Reading *reading) {
         answer->problem = reading->problem;
         exchange_fail(exchange);
     } else if (query_generates(answer->query.kind)) {
-        answer->sender = sender_digest(exchange->connection);
+        answer->sender = sender_digest(exchange->connection, &exchange->key_owner, answer->query.user);
         answer_start(answer, exchange->owner->site.router, (AnswerWatcher){notice_change, exchange});
     } else {
         answer->out = reading->reply;

@@ -70,7 +70,10 @@ static bool watch(int poller, int descriptor) {
 static bool start(Http *http, const Settings *settings, Router *router, Error *err) {
     Exchanges *exchanges = &http->exchanges;
     exchanges->site = (HttpSite){.router = router, .started = time(NULL)};
-    exchanges->api_key = settings->api_key;
+    exchanges->keys.shared = settings->api_key;
+    if (settings->api_key_file[0] &&
+        !(exchanges->keys.named = key_file_open(settings->api_key_file, settings->quiet, err)))
+        return false;
     exchanges->max_connections = http->port.max_connections;
     exchanges->keep_alive_seconds = settings->stream_keep_alive;
     exchanges->lanes = lanes_create(err);
@@ -120,6 +123,7 @@ void http_close(Http *http) {
         exchanges_abandon(&http->exchanges);
         MHD_stop_daemon(http->daemon);
     }
+    key_file_close(http->exchanges.keys.named);
     lanes_free(http->exchanges.lanes);
     linger_close(&http->exchanges.linger);
     if (http->exchanges.poller >= 0)
@@ -152,6 +156,7 @@ double http_deadline(const Http *http) {
 void http_advance(Http *http) {
     if (!http)
         return;
+    history_advance(&http->exchanges.site.history, http->exchanges.site.router);
     exchanges_advance(&http->exchanges);
     http->exchanges.was_called = false;
     MHD_run(http->daemon);

@@ -17,8 +17,12 @@
 enum { LEAST_SPARE_CONNECTIONS = 128, MOST_SPARE_CONNECTIONS = 1024 };
 enum { OTHER_DESCRIPTORS = 512, KEEPALIVE_SECONDS = 15, KEEPALIVE_PROBES = 3 };
 
+static bool has_keys(const Settings *settings) {
+    return settings->api_key[0] || settings->api_key_file[0];
+}
+
 static bool has_guards(const Settings *settings) {
-    return settings->api_key[0] || settings->tls_cert[0] || settings->tls_key[0];
+    return has_keys(settings) || settings->tls_cert[0] || settings->tls_key[0];
 }
 
 static bool check_api_key(const char *key, Error *err) {
@@ -114,7 +118,7 @@ static void make_room(Port *port, int wanted) {
 }
 
 static void warn_of_exposure(const Port *port, const Settings *settings) {
-    if (!settings->api_key[0])
+    if (!has_keys(settings))
         log_line("warning: anyone who can reach %s can use the model. Set LLM_API_KEY, unless something in "
                  "front checks callers",
                  port->url);
@@ -127,7 +131,8 @@ bool port_open(Port *port, const Settings *settings, Error *err) {
     *port = (Port){.descriptor = -1};
     if (strcasecmp(settings->http, "off") == 0) {
         if (has_guards(settings))
-            log_line("warning: --api-key, --tls-cert and --tls-key do nothing with --http off");
+            log_line(
+                "warning: --api-key, --api-key-file, --tls-cert and --tls-key do nothing with --http off");
         return true;
     }
     Endpoint endpoint;

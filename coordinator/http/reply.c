@@ -85,9 +85,13 @@ enum MHD_Result reply_start(Exchange *exchange, const char *path) {
         return MHD_NO;
     if (answer->query.ignored.list[0])
         MHD_add_response_header(response, IGNORED_HEADER, answer->query.ignored.list);
+    if (exchange->route->policy)
+        MHD_add_response_header(response, "Content-Security-Policy", exchange->route->policy);
+    MHD_add_response_header(response, REQUEST_ID_HEADER, exchange->id.text);
     exchange->stage = STAGE_REPLYING;
     exchange_count_bytes(exchange);
     unsigned status = failed ? problem_status(&answer->problem, exchange->api) : MHD_HTTP_OK;
+    exchange->status = status;
     route_count_reply(&exchange->owner->site, exchange->route, status);
     enum MHD_Result result = MHD_queue_response(exchange->connection, status, response);
     MHD_destroy_response(response);

@@ -1,6 +1,8 @@
 #include "coordinator/http/routes.h"
 
 #include "coordinator/http/limits.h"
+#include "coordinator/http/ui/files.h"
+#include "coordinator/http/ui/state.h"
 #include "coordinator/metrics.h"
 #include "coordinator/metrics_page.h"
 #include "text/quote.h"
@@ -95,11 +97,24 @@ static bool show_models(const HttpSite *site, Writer *out, Problem *problem) {
     return count > 0 || route_find_pool(site, "", problem) || problem->kind == PROBLEM_NO_MODEL;
 }
 
+static bool show_ui_file(const HttpSite *site, Writer *out, Problem *problem) {
+    (void)problem;
+    const char *ending = strrchr(site->path, '.');
+    writer_text(out, !ending ? UI_HTML : strcmp(ending, ".css") == 0 ? UI_CSS : UI_SCRIPT);
+    return true;
+}
+
+static bool show_ui_state(const HttpSite *site, Writer *out, Problem *problem) {
+    (void)problem;
+    ui_write_state(site->router, &site->history, out);
+    return true;
+}
+
 static bool show_metrics(const HttpSite *site, Writer *out, Problem *problem);
 
 /* ---- The table ---- */
 
-/* Probes and scrapers need no key. */
+/* Probes and scrapers need no key, and nor does the page until it asks for data. */
 static const Route ROUTES[] = {
     {"POST", "/v1/completions", .needs_key = true, .kind = QUERY_COMPLETION},
     {"POST", "/v1/chat/completions", .needs_key = true, .kind = QUERY_CHAT},
@@ -120,6 +135,10 @@ static const Route ROUTES[] = {
     {"GET", "/ping", .show = show_health},
     {"POST", "/ping", .show = show_health},
     {"GET", "/metrics", .show = show_metrics, .content_type = "text/plain; version=0.0.4; charset=utf-8"},
+    {"GET", "/ui", .show = show_ui_file, .content_type = "text/html; charset=utf-8", .policy = UI_POLICY},
+    {"GET", "/ui/page.css", .show = show_ui_file, .content_type = "text/css; charset=utf-8"},
+    {"GET", "/ui/page.js", .show = show_ui_file, .content_type = "text/javascript; charset=utf-8"},
+    {"GET", "/ui/state", .needs_key = true, .is_polled = true, .show = show_ui_state},
     {"other", "other", .needs_key = true},
 };
 

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "coordinator/http/query.h"
+#include "coordinator/http/ui/history.h"
 #include "coordinator/router.h"
 
-enum { ROUTE_COUNT = 20, ROUTE_MAX_STATUSES = 12 };
+enum { ROUTE_COUNT = 24, ROUTE_MAX_STATUSES = 12 };
 
 typedef struct {
     unsigned status;
@@ -23,6 +24,7 @@ typedef struct {
 typedef struct {
     Router *router;
     HttpFigures figures;
+    LoadHistory history;
     long long started; /* seconds since 1970 */
     const char *path;  /* of the page that is being made */
 } HttpSite;
@@ -30,9 +32,11 @@ typedef struct {
 typedef struct {
     const char *method, *path; /* a path that ends in * takes any ending */
     bool needs_key;
+    bool is_polled; /* so the access log has only its refusals */
     QueryKind kind;
     bool (*show)(const HttpSite *site, Writer *out, Problem *problem); /* NULL where it takes a query */
     const char *content_type;                                          /* NULL for JSON */
+    const char *policy; /* a Content-Security-Policy, for what a browser runs; or NULL */
 } Route;
 
 /* On failure `*out` is a route that stands for all others in the figures. */

@@ -18,12 +18,14 @@ static Span address_of(struct MHD_Connection *connection) {
     }
 }
 
-uint64_t sender_digest(struct MHD_Connection *connection) {
+uint64_t sender_digest(struct MHD_Connection *connection, const KeyOwner *owner, uint64_t user) {
+    if (owner->is_named)
+        return digest_bytes(0, span_of(owner->name.text));
     static const char *const HEADERS[] = {"X-Forwarded-For", MHD_HTTP_HEADER_USER_AGENT};
     uint64_t digest = digest_bytes(0, address_of(connection));
     for (size_t i = 0; i < COUNT_OF(HEADERS); i++) {
         const char *value = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, HEADERS[i]);
         digest = digest_bytes(digest, span_of(value ? value : ""));
     }
-    return digest;
+    return digest_number(digest, user);
 }

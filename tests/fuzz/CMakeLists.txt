@@ -63,3 +63,4 @@ target_compile_definitions(fuzz_prompt PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/t
 llm_fuzz_target(calls LINK test_speaker SEEDS tests/fixtures/calls/answers.txt MAX_LENGTH 1536 RUNS 200)
 llm_fuzz_target(properties LINK llm_common SEEDS tests/fixtures/serving.properties MAX_LENGTH 1024 RUNS 2000)
 llm_fuzz_target(grammar LINK llm_grammar SEEDS tests/fixtures/grammars/* MAX_LENGTH 512 RUNS 1500)
+llm_fuzz_target(api_keys LINK llm_coordinator SEEDS tests/fixtures/api-keys.txt MAX_LENGTH 512 RUNS 1000)

@@ -75,10 +75,11 @@ static void print_steering(const Request *request, Span grammar) {
 static void submit(Request request, Span grammar) {
     const Sampling *sampling = &request.sampling;
     printf("submit seed=%llu choice=%u top_k=%d temperature=%g top_p=%g penalties=%g,%g,%g\n"
-           "  typical_p=%g max_tokens=%d\n",
+           "  typical_p=%g max_tokens=%d client=%llx\n",
            (unsigned long long)sampling->seed, sampling->choice, sampling->top_k, sampling->temperature,
            sampling->top_p, sampling->repetition_penalty, sampling->frequency_penalty,
-           sampling->presence_penalty, sampling->typical_p, request.max_tokens);
+           sampling->presence_penalty, sampling->typical_p, request.max_tokens,
+           (unsigned long long)request.client);
     print_steering(&request, grammar);
     if (request.tokens[0] == FAILING_ID) {
         Error error = {ERROR_RUNTIME, "the logits are not finite"};
