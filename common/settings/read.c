@@ -172,9 +172,12 @@ static bool read_alias_flag(Reader *reader, int argc, char **argv, int *at, Erro
 }
 
 /* TGI has a flag of the same name as ours, whose values are numbers. */
-static bool is_tgis_speculate(const Reader *reader, const Option *option, const char *text) {
-    return reader->usage->takes_aliases && option == settings_option(SETTING_SPECULATE) &&
-           alias_find_value(alias_find(option->name, strlen(option->name), ORIGIN_FLAG), text);
+static bool is_tgis_speculate(const Usage *usage, const char *flag, const char *next) {
+    const char *name = skip_dashes(flag);
+    size_t length = strcspn(name, "=");
+    const Alias *alias = usage->takes_aliases ? alias_find(name, length, ORIGIN_FLAG) : NULL;
+    return alias && alias->target == SETTING_SPECULATE &&
+           alias_find_value(alias, name[length] == '=' ? name + length + 1 : next);
 }
 
 /* Takes the flag at argv[*at] and its value, leaving `*at` on the last word used. */
@@ -182,8 +185,7 @@ static bool read_flag(Reader *reader, int argc, char **argv, int *at, Error *err
     const char *flag = argv[*at], *name = skip_dashes(flag);
     size_t length = strcspn(name, "=");
     const Option *option = find_flag(reader->usage, name, length);
-    const char *given = name[length] == '=' ? name + length + 1 : *at + 1 < argc ? argv[*at + 1] : "";
-    if (!option || is_tgis_speculate(reader, option, given))
+    if (!option)
         return read_alias_flag(reader, argc, argv, at, err);
     if (name[length] == '=')
         return give_flag(reader, option, name + length + 1, err);
@@ -203,8 +205,13 @@ static bool read_flags(Reader *reader, int argc, char **argv, Error *err) {
             reader->settings->help = true;
             return true;
         }
-        bool ok = argv[at][0] == '-' ? read_flag(reader, argc, argv, &at, err)
-                                     : give_argument(reader, argv[at], err);
+        bool ok;
+        if (argv[at][0] != '-')
+            ok = give_argument(reader, argv[at], err);
+        else if (is_tgis_speculate(reader->usage, argv[at], at + 1 < argc ? argv[at + 1] : ""))
+            ok = read_alias_flag(reader, argc, argv, &at, err);
+        else
+            ok = read_flag(reader, argc, argv, &at, err);
         if (!ok)
             return false;
     }

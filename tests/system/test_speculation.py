@@ -65,9 +65,12 @@ def count_guesses(site):
 
 def draft_models_score(site):
     """Stops the last replica, which then logs the right guesses of its draft model, and all."""
-    site.replicas[-1].signal(signal.SIGUSR1)
+    (mpirun,) = site.replicas[-1].pids("mpirun")
+    os.kill(mpirun, signal.SIGUSR1)
     log = site.replicas[-1].wait(linger=10).stderr
-    right, guesses = map(int, re.search(r"draft model was right in (\d+) of (\d+) guesses", log).groups())
+    score = re.search(r"draft model was right in (\d+) of (\d+) guesses", log)
+    assert score, log
+    right, guesses = map(int, score.groups())
     assert guesses > 0
     return right, guesses
 
