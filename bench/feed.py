@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures how fast a rank loads a model that another host feeds it. It needs root, iproute2 and nsenter.
 
-Two hosts on this machine each hold a stage. The load is timed with the files on both, and with the second fed.
+Two hosts on this machine each hold a stage. The load is timed with the files on both, and on one.
 The last column is the fed rank's speed as a share of the slower of the link and that local load.
 
 Example: bench/feed.py /models/SmolLM2-360M-Instruct --gbits 1 2.5 --round-trip-ms 1
@@ -35,7 +35,7 @@ def link_rate(hosts: Hosts) -> float:
         sink = [*hosts.on_second, sys.executable, "-c", SINK, FIRST, str(server.getsockname()[1])]
         with subprocess.Popen(sink), server.accept()[0] as link:
             start, sent, chunk = time.monotonic(), 0, bytes(MIB)
-            while time.monotonic() - start < 1:
+            while time.monotonic() - start < 0.5:
                 link.sendall(chunk)
                 sent += len(chunk)
             link.shutdown(socket.SHUT_WR)
@@ -93,8 +93,9 @@ def main() -> None:
         print("| Limit, Gbit/s | Link, MiB/s | Fed, MiB/s | Crossed, MiB | Of the slower |")
         print("|---|---|---|---|---|")
         for gbits in arguments.gbits:
-            call(*f"tc qdisc replace dev link0 root tbf rate {gbits}gbit burst 1mb latency 50ms".split())
-            rate = link_rate(hosts)
+            # A larger burst would let a fed rank make up for the time in which it left the link idle.
+            call(*f"tc qdisc replace dev link0 root tbf rate {gbits}gbit burst 32kb latency 50ms".split())
+            rate = max(link_rate(hosts) for _ in range(3))
             seconds, crossed = sorted(load(hosts, arguments, fed=True) for _ in range(arguments.rounds))[
                 arguments.rounds // 2
             ]

@@ -68,7 +68,7 @@ def two_hosts(build: Path, round_trip_ms: float) -> Iterator[Hosts]:
             call(*enter, "ip", "link", "set", "link0", "mtu", 9000, "up")
             call(*enter, "ip", "link", "set", "lo", "up")
         hosts.hostfile.write_text(f"{FIRST} slots=1\n{SECOND} slots=1\n")
-        agent = Path(folder, "ssh")
+        agent = Path(folder, "agent")  # one that is called ssh would be given options
         agent.write_text(f'#!/bin/sh\nshift\nexec {shlex.join(hosts.on_second)} sh -c "$*"\n')
         agent.chmod(0o755)
         os.environ.update(OMPI_MCA_plm_rsh_agent=str(agent))

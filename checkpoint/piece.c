@@ -103,7 +103,6 @@ static bool read_transposed(const Walk *walk, char *out, char *chunk, Error *err
 static bool read_with_gaps(const Walk *walk, char *out, char *chunk, Error *err) {
     Direction lines = walk->lines;
     size_t length = walk->line.count * walk->line.file_step, most = CHUNK_BYTES / lines.file_step;
-    expect(walk, walk->offset, lines.file_step, lines);
     for (size_t done = 0; done < lines.count; done += most) {
         size_t count = MIN(lines.count - done, most);
         if (!checked_read(walk->stored, walk->file, walk->offset + done * lines.file_step,
@@ -149,7 +148,9 @@ bool piece_read(const Piece *piece, Rect rect, void *out, size_t pitch, Error *e
     OpenFile file;
     if (!volume_open(stored->path, &file, err))
         return false;
-    Walk walk = {stored, &file, stored->offset + (uint64_t)first * size, line, lines, piece->interleaved};
+    /* Reading gaps saves system calls, but is not worth sending them over a link. */
+    bool reads_gaps = piece->interleaved && !file.volume->expect;
+    Walk walk = {stored, &file, stored->offset + (uint64_t)first * size, line, lines, reads_gaps};
     bool ok = read_lines(&walk, out, err);
     /* Afterwards, so that a change during the read counts. It also explains a read that failed. */
     ok = stamp_check(stored->path, stored->stamp, volume_stamp(&file), err) && ok;

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Each has a block of some 256 KiB on its way, and together they fill a link of 25 Gbit/s and 1 ms. */
+/* Each has a block of up to some 256 KiB on its way, so together they have what 30 Gbit/s carry in 1 ms. */
 enum { FED_THREADS = 16 };
 
 static bool agree(Supply *supply, bool ok, Error *err) {

@@ -29,7 +29,7 @@ CatalogueEntry *catalogue_find(const Catalogue *catalogue, const char *path) {
 }
 
 CatalogueEntry *catalogue_add(Catalogue *catalogue, const char *path, PathFacts facts) {
-    if (catalogue->count == catalogue->capacity) {
+    if (!catalogue->entries || catalogue->count == catalogue->capacity) {
         size_t capacity = MAX(2 * catalogue->capacity, 64);
         CatalogueEntry *grown = realloc(catalogue->entries, capacity * sizeof *grown);
         if (!grown)

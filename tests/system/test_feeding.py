@@ -136,7 +136,7 @@ def rank_on(job, hosts, host):
     return pid
 
 
-@pytest.mark.skipif(bool(SANITIZE), reason="a sanitizer takes memory of its own")
+@pytest.mark.skipif(bool(SANITIZE), reason="sanitizers take memory of their own")
 def test_a_fed_rank_holds_little_more_than_its_weights(hosts, large):
     job = start_job(hosts, large, dtype="int8", kv_tokens=64, max_batch_tokens=16)
     wait_for(lambda: "ready after" in job.stderr or not job.running, "the replica")
