@@ -64,7 +64,13 @@ function drawAnswer() {
 
 // Returns the line that sums up the answer.
 async function streamAnswer(path, query, answer) {
-  const body = JSON.stringify({ ...query, model: byId("model").value, stream: true, stream_options: { include_usage: true } });
+  const body = JSON.stringify({
+    ...query,
+    model: byId("model").value,
+    temperature: byId("temperature").valueAsNumber, // NaN if empty, which becomes null: the server's default
+    stream: true,
+    stream_options: { include_usage: true },
+  });
   const began = performance.now();
   let [firstToken, tokens, finish] = [0, 0, ""];
   for await (const event of readEvents(await request(path, { method: "POST", body, signal: answering.signal }))) {

@@ -82,7 +82,7 @@ function drawModel(model) {
 }
 
 function drawLegend(ranks) {
-  const entries = [["weights", "weights"], ["kv", "KV cache in use"], ["kv free", "free"]];
+  const entries = [["weights", "weights"], ["kv", "KV cache in use"], ["kv free", "KV cache free"]];
   if (ranks.some((rank) => rank.state)) entries.push(["state", MEMORY_KINDS.state]);
   return element("span", "legend faint end", ...entries.flatMap(([kind, name]) => [element("i", kind), name]));
 }
