@@ -20,6 +20,10 @@ install(DIRECTORY models/tiny DESTINATION ${data}/llm-cluster)
 install(FILES client/example.c deploy/llm-cluster.sbatch hostfile.example DESTINATION ${data}/llm-cluster)
 install(FILES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
+# The manual links to these.
+install(FILES hostfile.example TYPE DOC)
+install(FILES client/example.c client/llmclient.h DESTINATION ${CMAKE_INSTALL_DOCDIR}/client)
+install(FILES proto/llm.proto DESTINATION ${CMAKE_INSTALL_DOCDIR}/proto)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The llm-cluster project")

@@ -6,9 +6,9 @@ usage() {
     cat <<'END'
 Usage: deploy/bundle.sh [--cuda] [--build FOLDER] OUT.tar.gz
 
-Packs the programs, the client library, Open MPI and the other libraries into one folder that runs anywhere,
-without root. It takes them from this system, which must be Debian or derived from it. The Open MPI is
-the one that the build found: version 4 or 5, from Debian or from conda.
+Packs the programs, the client library, the systemd units, Open MPI and the other libraries into one folder that
+runs anywhere, without root. It takes them from this system, which must be Debian or derived from it.
+The Open MPI is the one that the build found: version 4 or 5, from Debian or from conda.
 
   --cuda          add the CUDA plug-in, and NVIDIA's cudart, cuBLAS and NCCL
   --build FOLDER  pack what is built there (default: install what is missing, and build in build/)
@@ -65,7 +65,10 @@ take() {
 add_programs() {
     cmake --install "$build" --prefix "$root" --strip >/dev/null
     mv "$root/bin" "$root/libexec"
-    rm -r "$root/lib/systemd"
+    # A unit can only name a fixed folder. A program that is built on the library finds it wherever it lies.
+    sed -i -E 's,^(ExecStart=| +)(llm-[a-z]+|mpirun) ,\1/opt/llm-cluster/bin/\2 ,' "$root"/lib/systemd/system/*.service
+    # shellcheck disable=SC2016 # this is pkg-config's variable
+    sed -i 's|^Libs: |&-Xlinker -rpath=${libdir} |' "$root/lib/pkgconfig/llmclient.pc"
     [[ $cuda ]] || rm -f "$root"/lib/libllm_cuda*.so
 }
 

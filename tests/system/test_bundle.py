@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -46,8 +47,52 @@ def answer():
 def test_it_has_checksums_and_licences(bundle):
     listed = output("sha256sum", "--check", "SHA256SUMS", cwd=bundle).count(": OK\n")
     assert listed == sum(path.is_file() and not path.is_symlink() for path in bundle.rglob("*")) - 1
-    for package in ("openmpi", "libzmq5", "libstdc"):
+    for package in ("openmpi", "libzmq5", "libsodium", "libstdc"):
         assert any(path.stat().st_size for path in (bundle / "licenses").glob(f"*{package}*")), package
+
+
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    titles = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_its_manual_has_no_dead_link(bundle):
+    links = [
+        (page, link)
+        for page in (bundle / "share/doc/llm-cluster").rglob("*.md")
+        for link in re.findall(r"\]\((?!https?:)([^) ]+)\)", re.sub(r"`[^`\n]+`", "", page.read_text()))
+    ]
+    dead = []
+    for page, link in links:
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            dead.append(f"{page.name}: {link}")
+    assert len(links) > 100 and dead == []
+
+
+def test_its_units_run_its_own_programs(bundle):
+    for unit in (ROOT / "deploy/systemd").iterdir():
+        text = (bundle / "lib/systemd/system" / unit.name).read_text().replace("\\\n", "")
+        words = re.search("^ExecStart=(.*)", text, re.M)[1].split()
+        for program in [words[0], *(word for word in words if word.endswith("llm-worker"))]:
+            assert os.access(bundle / Path(program).relative_to("/opt/llm-cluster"), os.X_OK)
+
+
+def test_a_program_built_with_its_pkg_config_file_runs_as_it_is(bundle, tmp_path):
+    moved = tmp_path / "one, two"  # pkg-config itself cannot take the quote in the fixture's path
+    moved.symlink_to(bundle)
+    search = {"PATH": os.environ["PATH"], "PKG_CONFIG_LIBDIR": moved / "lib/pkgconfig"}
+    words = shlex.split(output("pkg-config", "--cflags", "--libs", "llmclient", env=search))
+    (tmp_path / "app.c").write_text(
+        "#include <llmclient.h>\n#include <stdio.h>\nint main(void) { puts(llm_version()); }"
+    )
+    output("cc", "app.c", *words, cwd=tmp_path)
+    assert output(tmp_path / "a.out", env={}).strip() == bundle.name.removeprefix("llm-cluster-")
+    loaded = output(tmp_path / "a.out", env={"LD_TRACE_LOADED_OBJECTS": "1"})
+    for library in ("libllmclient", "libzmq", "libsodium"):
+        assert f"{moved}/lib/{library}" in loaded.replace("/./", "/")
 
 
 def test_it_runs_without_root_on_a_host_that_has_only_glibc(bundle, answer, tmp_path):
