@@ -1,6 +1,14 @@
 llm_program(llm-cluster
   SOURCES answer.c
-          batch.c
+          batch/batch.c
+          batch/item.c
+          batch/openai.c
+          batch/pace.c
+          batch/requests.c
+          batch/results.c
+          batch/results_scan.c
+          batch/stamp.c
+          batch/tally.c
           bench.c
           bench_input.c
           bench_round.c

@@ -126,14 +126,13 @@ static json_t *describe_success(const PrintedAnswer *answer) {
     return line;
 }
 
-bool answer_print_json(PrintedAnswer *answer, Error *err) {
-    if (!flush_text(answer, err))
-        return false;
-    json_t *line = answer->failure.kind == ERROR_NONE
-                       ? describe_success(answer)
-                       : json_pack("{s:o, s:s}", "error", output_string(answer->failure.message),
-                                   "finish_reason", "error");
-    return answer->id.size > 0 ? output_json_with(line, "id", answer->id, err) : output_json(line, err);
+json_t *answer_describe(PrintedAnswer *answer) {
+    Error no_memory;
+    if (!flush_text(answer, &no_memory))
+        return NULL;
+    if (answer->failure.kind == ERROR_NONE)
+        return describe_success(answer);
+    return json_pack("{s:o, s:s}", "error", output_string(answer->failure.message), "finish_reason", "error");
 }
 
 void answer_free(PrintedAnswer *answer) {

@@ -33,7 +33,7 @@ void answer_add(PrintedAnswer *answer, const LlmEvent *event);
 /* Prints the text that is new since the last call, and a newline once it has ended. */
 bool answer_print_text(PrintedAnswer *answer, Error *err);
 
-/* For one that has ended. */
-bool answer_print_json(PrintedAnswer *answer, Error *err);
+/* The JSON of one that has ended, but for its id. NULL means that memory ran out. */
+json_t *answer_describe(PrintedAnswer *answer);
 
 void answer_free(PrintedAnswer *answer);

@@ -82,7 +82,7 @@ static bool receive(Dialogue *dialogue, uint64_t id, PrintedAnswer *answer, Erro
         if (!dialogue->flags->json && !answer_print_text(answer, err))
             return false;
     }
-    return !dialogue->flags->json || answer_print_json(answer, err);
+    return !dialogue->flags->json || output_json(answer_describe(answer), err);
 }
 
 /* Fails only where the conversation cannot go on; the request's own failure is the answer's. */

@@ -1,4 +1,4 @@
-#include "cli/batch.h"
+#include "cli/batch/batch.h"
 #include "cli/commands.h"
 
 static bool generate(const Settings *settings, const void *options, Error *err) {

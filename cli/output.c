@@ -26,14 +26,13 @@ bool output_json(json_t *value, Error *err) {
     return output_flush(err);
 }
 
-bool output_json_with(json_t *object, const char *key, Bytes last, Error *err) {
-    if (!object)
-        return error_no_memory(err);
-    putchar('{');
-    json_dumpf(object, stdout, JSON_REAL_PRECISION(FLOAT_DIGITS) | JSON_EMBED);
-    json_decref(object);
-    printf(", \"%s\": %.*s}\n", key, (int)last.size, last.data);
-    return output_flush(err);
+bool output_write_json(FILE *stream, const json_t *object, const char *key, Bytes last) {
+    fputc('{', stream);
+    bool ok = json_dumpf(object, stream, JSON_REAL_PRECISION(FLOAT_DIGITS) | JSON_EMBED) == 0;
+    if (last.size > 0)
+        fprintf(stream, ", \"%s\": %.*s", key, (int)last.size, last.data);
+    fputs("}\n", stream);
+    return ok && !ferror(stream);
 }
 
 json_t *output_number(double value) {

@@ -12,8 +12,9 @@ int output_failure(const Error *err);
 /* Prints one line and frees `value`, where NULL means that memory ran out. */
 bool output_json(json_t *value, Error *err);
 
-/* The same for an object that is not empty, with one more member, whose value is the JSON text `last`. */
-bool output_json_with(json_t *object, const char *key, Bytes last, Error *err);
+/* Writes an object that is not empty as one line. It gets one more member, whose value is the JSON text
+ * `last`, unless that is empty. */
+bool output_write_json(FILE *stream, const json_t *object, const char *key, Bytes last);
 
 /* JSON has no infinity or NaN, so they become null. */
 json_t *output_number(double value);

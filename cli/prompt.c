@@ -33,6 +33,10 @@ static bool check_options(const PromptOptions *options, Error *err) {
 bool prompt_check_flags(const PromptOptions *flags, Error *err) {
     if ((flags->prompt != NULL) + (flags->prompt_ids != NULL) + (flags->input != NULL) != 1)
         return error_input(err, "give exactly one of --prompt TEXT, --prompt-ids 1,2,3 and --input FILE");
+    if (flags->output && !flags->input)
+        return error_input(err, "--output saves the answers to --input. For one prompt, redirect stdout");
+    if (flags->output && strcmp(flags->output, "-") == 0)
+        return error_input(err, "--output needs a file. Leave it out to print the answers");
     return prompt_check_sampling(flags, err);
 }
 

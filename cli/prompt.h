@@ -28,14 +28,14 @@ typedef struct {
     } given; /* the model's own defaults may fill in the others */
 
     /* These belong to the whole command, and a line cannot set them. */
-    const char *input, *system;
+    const char *input, *output, *system;
     bool json;
 } PromptOptions;
 
 /* `chat` takes all but the first few, and one more. */
 enum {
-    PROMPT_OPTION_COUNT = 30,
-    CHAT_FIRST_OPTION = 4,
+    PROMPT_OPTION_COUNT = 31,
+    CHAT_FIRST_OPTION = 5,
     CHAT_OPTION_COUNT = PROMPT_OPTION_COUNT + 1 - CHAT_FIRST_OPTION
 };
 extern const Option PROMPT_OPTIONS[PROMPT_OPTION_COUNT + 1];

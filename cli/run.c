@@ -1,4 +1,4 @@
-#include "cli/batch.h"
+#include "cli/batch/batch.h"
 #include "cli/commands.h"
 
 static bool start_private(CliSession *session, const Settings *settings, Error *err) {

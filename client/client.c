@@ -92,6 +92,11 @@ static bool send_request(LlmClient *client, const LlmRequest *request, Error *er
     return ok;
 }
 
+static uint64_t count_sent(LlmClient *client) {
+    client->in_flight++;
+    return ++client->last_id;
+}
+
 uint64_t llm_submit(LlmClient *client, const LlmRequest *request, LlmError *error) {
     Error err;
     LlmRequest whole;
@@ -99,8 +104,32 @@ uint64_t llm_submit(LlmClient *client, const LlmRequest *request, LlmError *erro
         translate_error(&err, error);
         return 0;
     }
-    client->in_flight++;
-    return ++client->last_id;
+    return count_sent(client);
+}
+
+static bool send_post(LlmClient *client, Wire__Post *post, void *user, Error *err) {
+    if (post->body.len > WIRE_MAX_PROMPT_BYTES)
+        return error_input(err, "the body has %zu bytes, far more than a coordinator takes; shorten it",
+                           post->body.len);
+    Wire__Options options = WIRE__OPTIONS__INIT;
+    Wire__Submit submit = WIRE__SUBMIT__INIT;
+    submit.id = client->last_id + 1;
+    submit.options = &options;
+    submit.post = post;
+    return session_submit(&client->session, &submit, user, err);
+}
+
+uint64_t llm_post(LlmClient *client, const char *path, const char *body, size_t body_size, void *user,
+                  LlmError *error) {
+    Error err;
+    Wire__Post post = WIRE__POST__INIT;
+    post.path = (char *)path;
+    post.body = (ProtobufCBinaryData){body_size, (uint8_t *)body};
+    if (!send_post(client, &post, user, &err)) {
+        translate_error(&err, error);
+        return 0;
+    }
+    return count_sent(client);
 }
 
 void llm_cancel(LlmClient *client, uint64_t id) {

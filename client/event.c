@@ -34,6 +34,7 @@ static void store_done(const Wire__Done *done, LlmEvent *event) {
     event->seed = done->seed;
     event->cached_tokens = done->cached_tokens;
     event->sampled = done->sampled;
+    event->http_status = done->http_status;
     event->calls = done->calls;
     event->thought_tokens = done->thought_tokens;
     event->is_cut_short = done->is_cut_short;

@@ -166,6 +166,12 @@ typedef struct {
  * LLM_EVENT_FAILED. Returns the request's id, counting up from 1, or 0 with `error`. */
 uint64_t llm_submit(LlmClient *client, const LlmRequest *request, LlmError *error);
 
+/* The same for a request in the form of OpenAI's API. `path` is "/v1/chat/completions" or "/v1/completions",
+ * and `body` is JSON that asks for no stream. It has one event: LLM_EVENT_DONE with `http_status` and, as its
+ * `text`, the reply's body, a refusal's too; or LLM_EVENT_FAILED if no reply came. */
+uint64_t llm_post(LlmClient *client, const char *path, const char *body, size_t body_size, void *user,
+                  LlmError *error);
+
 /* Ends a request early. Tokens already on their way still arrive, and then its last event, which says
  * LLM_FINISH_CANCELLED unless it had ended anyway. An id that is not in flight is ignored. */
 void llm_cancel(LlmClient *client, uint64_t id);
@@ -246,6 +252,8 @@ typedef struct {
     /* LLM_EVENT_DONE of such a request */
     int calls, thought_tokens;
     bool is_cut_short; /* inside the last call, which must not be run */
+
+    int http_status; /* LLM_EVENT_DONE of llm_post; 0 if it was cancelled */
 } LlmEvent;
 
 /* The next event of any request, valid until the next llm_next or llm_close. Returns NULL if nothing is in
@@ -315,6 +323,8 @@ typedef struct {
 
     const LlmModel *const *models; /* the first takes the requests that name none */
     int model_count;               /* 0 from a coordinator of version 0.1 */
+
+    int max_queue, max_concurrent_requests; /* its settings; 0 for no limit, and from version 0.1 */
 } LlmStatus;
 
 /* Asks the coordinator and waits for its answer; events that arrive meanwhile are kept for llm_next. The

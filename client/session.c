@@ -114,7 +114,7 @@ static void take_heartbeat(Session *session, const Wire__Message *message) {
         error_set(
             &cause, ERROR_INPUT,
             "the coordinator at %s is too old for constraints, tools, thoughts, biases, min_p, min_tokens, "
-            "cache_salt, priority and a model's name; leave those out, or upgrade it",
+            "cache_salt, priority, a model's name and OpenAI's bodies; leave those out, or upgrade it",
             session->endpoint.url);
         session_cancel(session, request->id);
         fail_request(session, request, &cause);
@@ -301,7 +301,7 @@ bool session_submit(Session *session, Wire__Submit *submit, void *user, Error *e
         return error_no_memory(err);
     *request = (News){.id = submit->id, .user = user, .deadline = INFINITY};
     const Wire__Options *options = submit->options;
-    request->has_wishes = submit->wishes || submit->model[0] || options->has_min_p ||
+    request->has_wishes = submit->wishes || submit->post || submit->model[0] || options->has_min_p ||
                           options->has_min_tokens || options->has_priority;
     if (submit->timeout_ms)
         request->deadline = clock_seconds() + submit->timeout_ms / 1000.0 + TIMEOUT_GRACE_SECONDS;

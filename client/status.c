@@ -113,6 +113,8 @@ static void fill(StatusStore *store, const Wire__Status *status) {
                                 .draining = status->draining,
                                 .finished_requests = status->finished_requests,
                                 .failovers = status->failovers,
+.max_queue = status->max_queue,
+.max_concurrent_requests = status->max_concurrent_requests,
                                 .draft_tokens = status->draft_tokens,
                                 .accepted_tokens = status->accepted_tokens,
                                 .models = store->model_list,

@@ -69,6 +69,7 @@ llm_library(llm_coordinator
           model.c
           pieces.c
           pool.c
+          posts.c
           prefixes.c
           replica.c
           router.c

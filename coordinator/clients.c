@@ -16,16 +16,18 @@ typedef struct Client {
     LIST_ENTRY(Client) link;
 } Client;
 
-/* Ties a client's id for a request to its job. */
+/* Ties a client's id for a request to its job, or else to its post. */
 typedef struct {
     uint64_t id;
     Client *client;
     Job *job;
     AccessTally tally;
+    Post *post;
 } Ticket;
 
 void clients_init(Clients *clients, Listener *listener, Router *router) {
     *clients = (Clients){.listener = listener, .router = router};
+    posts_init(&clients->posts, router);
 }
 
 static void send_message(Client *client, const Wire__Message *message) {
@@ -101,22 +103,32 @@ bool clients_submit(Clients *clients, Peer peer, const Wire__Submit *submit, Err
         return false;
     Error refusal;
     JobSink sink = {deliver, ticket, peer};
-    ticket->job = router_submit(clients->router, submit, NULL, sink, &refusal);
-    if (!ticket->job)
+    if (submit->post)
+        ticket->post = posts_start(&clients->posts, submit->post, sink, &refusal);
+    else
+        ticket->job = router_submit(clients->router, submit, NULL, sink, &refusal);
+    if (!ticket->job && !ticket->post)
         job_deliver_failure(&sink, &refusal);
     return true;
+}
+
+static void cancel(Clients *clients, const Ticket *ticket) {
+    if (ticket->post)
+        posts_cancel(ticket->post);
+    else
+        router_cancel(clients->router, ticket->job);
 }
 
 void clients_cancel(Clients *clients, Peer peer, uint64_t id) {
     const Client *client = id_map_find(&clients->by_peer, peer);
     const Ticket *ticket = client ? id_map_find(&client->tickets, id) : NULL;
     if (ticket)
-        router_cancel(clients->router, ticket->job);
+        cancel(clients, ticket);
 }
 
 static void cancel_all(Clients *clients, Client *client) {
     for (const Ticket *ticket; (ticket = id_map_any(&client->tickets));)
-        router_cancel(clients->router, ticket->job);
+        cancel(clients, ticket);
 }
 
 static void drop(Clients *clients, Client *client) {
@@ -136,6 +148,7 @@ void clients_drop(Clients *clients, Peer peer) {
 void clients_close(Clients *clients) {
     for (Client *client; (client = id_map_any(&clients->by_peer));)
         drop(clients, client);
+    posts_close(&clients->posts);
 }
 
 /* False once the client need not be remembered. */

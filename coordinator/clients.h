@@ -1,11 +1,12 @@
 /* The ZeroMQ clients' way in to the router. A client is remembered only while it has requests in flight. */
 #pragma once
 
-#include "coordinator/router.h"
+#include "coordinator/posts.h"
 
 typedef struct {
     Listener *listener;
     Router *router;
+    Posts posts;
     IdMap by_peer;
     LIST_HEAD(, Client) list;
 } Clients;

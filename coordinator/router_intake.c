@@ -27,13 +27,13 @@ bool router_has_room(Router *router, ServedModel *served, int count, Error *err)
         error_set(err, ERROR_RUNTIME, "the coordinator is shutting down and takes no new request");
     else if (router->max_jobs && served->job_count + count > router->max_jobs)
         error_set(err, ERROR_RUNTIME,
-                  "the queue is full: at most %d requests may run or wait (--max-concurrent-requests); try "
+                  WIRE_QUEUE_IS_FULL "at most %d requests may run or wait (--max-concurrent-requests); try "
                   "again when some have ended",
                   router->max_jobs);
     else if (excess > 0 && excess > choice_free_places(served->current))
         error_set(
             err, ERROR_RUNTIME,
-            "the queue is full: at most %d requests may wait (--max-queue); try again when some have ended",
+            WIRE_QUEUE_IS_FULL "at most %d requests may wait (--max-queue); try again when some have ended",
             router->max_queue);
     else
         return true;
@@ -44,7 +44,7 @@ bool router_has_room(Router *router, ServedModel *served, int count, Error *err)
 static bool check_bytes(const ServedModel *served, size_t more, Error *err) {
     if (served->bytes + more > ROUTER_MAX_BYTES)
         return error_runtime(
-            err, "the queue is full: it holds %zu MiB of prompts at most; try again when some have ended",
+            err, WIRE_QUEUE_IS_FULL "it holds %zu MiB of prompts at most; try again when some have ended",
             ROUTER_MAX_BYTES / MIB);
     return true;
 }

@@ -42,7 +42,7 @@ void server_drain(Server *server) {
 }
 
 static bool is_drained(const Server *server) {
-    return server->router.draining && ((server->router.job_count == 0 && http_is_idle(server->http)) ||
+    return server->router.draining && ((server->router.job_count == 0 && http_is_idle(server->http) && posts_are_idle(&server->clients.posts)) ||
                                        clock_seconds() >= server->drain_end);
 }
 
@@ -55,6 +55,7 @@ void server_stop_replicas(Server *server) {
 
 void server_close(Server *server) {
     router_fail_all(&server->router, &(Error){ERROR_RUNTIME, "the coordinator was stopped"});
+    posts_advance(&server->clients.posts);
     clients_close(&server->clients);
     server->router.draining = true; /* for what arrives while the last replies leave */
     http_close(server->http);
@@ -155,6 +156,7 @@ void server_turn(Server *server, bool is_beat) {
     take_frames(server);
     if (is_beat)
         beat(server);
+    posts_advance(&server->clients.posts);
     http_advance(server->http);
     router_advance(&server->router);
 }
@@ -170,6 +172,7 @@ bool server_run(Server *server, int stop_descriptor, Error *err) {
     double next_beat = 0;
     while (!items[0].revents && !is_drained(server)) {
         double deadline = fmin(server->router.next_deadline, http_deadline(server->http));
+        deadline = fmin(deadline, posts_deadline(&server->clients.posts));
         long timeout_ms = wire_milliseconds_until(fmin(next_beat, deadline));
         if (zmq_poll(items, COUNT_OF(items), timeout_ms) < 0 && errno != EINTR)
             return wire_system_error(err);

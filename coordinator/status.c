@@ -37,6 +37,9 @@ static Wire__Status describe_whole(const Router *router) {
     status.draining = router->draining;
     status.finished_requests = router->metrics.requests[OUTCOME_DONE];
     status.failovers = router->metrics.failovers;
+    status.has_max_queue = status.has_max_concurrent_requests = true;
+    status.max_queue = router->max_queue;
+    status.max_concurrent_requests = router->max_jobs;
     status.has_draft_tokens = status.has_accepted_tokens = true;
     status.draft_tokens = fleet->drafts.drafted;
     status.accepted_tokens = fleet->drafts.accepted;

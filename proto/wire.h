@@ -16,6 +16,9 @@
 #define WIRE_MAX_SALT_BYTES 1024
 #define WIRE_MAX_CONSTRAINT_BYTES (4 * MIB)
 
+/* How a refusal for lack of room begins, in every version. A batch then sends the request again. */
+#define WIRE_QUEUE_IS_FULL "the queue is full: "
+
 /* The coordinator and replicas send heartbeats this often, and give each other up after --silence-timeout.
  * They count beats and not seconds, so that one's own stall is never blamed on the other. */
 #define WIRE_BEAT_SECONDS 0.25

@@ -1,4 +1,5 @@
-/* The work of `run` and `generate`: send the requests together, and print the answers in their order. */
+/* The work of `run` and `generate`: send the requests together, and print the answers in their order, or save
+ * each to --output as it ends. */
 #pragma once
 
 #include "cli/prompt.h"
