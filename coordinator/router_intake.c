@@ -28,13 +28,13 @@ bool router_has_room(Router *router, ServedModel *served, int count, Error *err)
     else if (router->max_jobs && served->job_count + count > router->max_jobs)
         error_set(err, ERROR_RUNTIME,
                   WIRE_QUEUE_IS_FULL "at most %d requests may run or wait (--max-concurrent-requests); try "
-                  "again when some have ended",
+                                     "again when some have ended",
                   router->max_jobs);
     else if (excess > 0 && excess > choice_free_places(served->current))
-        error_set(
-            err, ERROR_RUNTIME,
-            WIRE_QUEUE_IS_FULL "at most %d requests may wait (--max-queue); try again when some have ended",
-            router->max_queue);
+        error_set(err, ERROR_RUNTIME,
+                  WIRE_QUEUE_IS_FULL
+                  "at most %d requests may wait (--max-queue); try again when some have ended",
+                  router->max_queue);
     else
         return true;
     count_refused(router, served, count);

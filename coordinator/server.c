@@ -42,7 +42,8 @@ void server_drain(Server *server) {
 }
 
 static bool is_drained(const Server *server) {
-    return server->router.draining && ((server->router.job_count == 0 && http_is_idle(server->http) && posts_are_idle(&server->clients.posts)) ||
+    return server->router.draining && ((server->router.job_count == 0 && http_is_idle(server->http) &&
+                                        posts_are_idle(&server->clients.posts)) ||
                                        clock_seconds() >= server->drain_end);
 }
 

@@ -28,9 +28,9 @@ typedef struct {
     CliSession session;
     RequestFile requests; /* with no lines, and a count of 1, where the flags give the prompt */
     ResultFile results;   /* {0} without --output */
-    Stamp stamp;          /* its options and its model */
-    Pace pace;
-    Tally tally;
+    ResultStamp stamp;    /* its options and its model */
+    BatchPace pace;
+    BatchTally tally;
     size_t next;    /* the first request that has not been begun */
     size_t refused; /* items that are to be sent again */
 
@@ -48,7 +48,7 @@ static size_t count_in_flight(const BatchRun *batch) {
 /* ---- Results ---- */
 
 static bool write_result(BatchRun *batch, BatchItem *item, Error *err) {
-    Stamp stamp = batch->stamp;
+    ResultStamp stamp = batch->stamp;
     if (batch->requests.lines) {
         stamp.request = stamp_request(batch->requests.lines[item->index]);
         stamp.line = item->answer.line;
@@ -155,8 +155,9 @@ static bool send_openai(BatchRun *batch, BatchItem *item, const char *line, Erro
     if (!openai_line_read(line, request, err) || !need_session(batch, err))
         return false;
     if (batch->session.model && batch->session.model[0])
-        return error_input(err, "--served-model-name does not apply to OpenAI's batch format. Name the model in "
-                                "each line's body");
+        return error_input(err,
+                           "--served-model-name does not apply to OpenAI's batch format. Name the model in "
+                           "each line's body");
     LlmError cause;
     item->answer.ended =
         !llm_post(batch->session.client, request->url, request->body.data, request->body.size, item, &cause);
@@ -238,7 +239,7 @@ static bool review_pace(BatchRun *batch, Error *err) {
     LlmStatus *status = llm_status(batch->session.client, &cause);
     bool is_gone = !status;
     if (is_gone)
-        batch->pace = (Pace){.window = PACE_MOST, .next_review = INFINITY};
+        batch->pace = (BatchPace){.window = PACE_MOST, .next_review = INFINITY};
     else
         pace_review(&batch->pace, status, count_in_flight(batch));
     llm_status_free(status);
@@ -299,11 +300,11 @@ static bool prepare(BatchRun *batch, Bytes *input, Error *err) {
         return false;
     /* Answers that come to the terminal are their own sign of progress. */
     bool is_watched = flags->input && isatty(STDERR_FILENO) && !isatty(STDOUT_FILENO);
-    batch->tally = (Tally){.input = flags->input ? input_name(flags->input) : NULL,
-                           .is_shown = !batch->settings->quiet && (flags->output || is_watched),
-                           .total = batch->requests.count,
-                           .kept = batch->results.answers,
-                           .start = clock_seconds()};
+    batch->tally = (BatchTally){.input = flags->input ? input_name(flags->input) : NULL,
+                                .is_shown = !batch->settings->quiet && (flags->output || is_watched),
+                                .total = batch->requests.count,
+                                .kept = batch->results.answers,
+                                .start = clock_seconds()};
     return true;
 }
 
@@ -331,7 +332,7 @@ bool batch_run(const Settings *settings, const PromptOptions *flags, SessionOpen
     batch->flags.json |= flags->output != NULL;
     batch->open_session = open_session;
     batch->requests.count = 1;
-    batch->pace = (Pace){.window = 1, .next_review = INFINITY};
+    batch->pace = (BatchPace){.window = 1, .next_review = INFINITY};
     for (size_t i = 0; i < PACE_MOST; i++)
         batch->order[i] = &batch->items[i];
 

@@ -36,10 +36,11 @@ static json_t *describe_own(BatchItem *item, const char *stamp) {
     return line;
 }
 
-bool item_describe(BatchItem *item, Stamp stamp, bool is_saved, Bytes *out, Error *err) {
+bool item_describe(BatchItem *item, ResultStamp stamp, bool is_saved, Bytes *out, Error *err) {
     StampText text = stamp_text(stamp);
-    json_t *line = item->openai.url ? openai_result(&item->openai, text.text, item->reply, &item->answer.failure)
-                                    : describe_own(item, is_saved ? text.text : NULL);
+    json_t *line = item->openai.url
+                       ? openai_result(&item->openai, text.text, item->reply, &item->answer.failure)
+                       : describe_own(item, is_saved ? text.text : NULL);
     FILE *stream = line ? open_memstream(&out->data, &out->size) : NULL;
     bool ok = stream && output_write_json(stream, line, "id", item->answer.id);
     json_decref(line);

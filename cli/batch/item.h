@@ -8,8 +8,8 @@
 
 /* Starts as {0}, and must not move. */
 typedef struct {
-    size_t index; /* among the input's requests */
-    size_t place; /* in the ring of its batch */
+    size_t index;         /* among the input's requests */
+    size_t place;         /* in the ring of its batch */
     PrintedAnswer answer; /* in OpenAI's format, only its line, its end and its failure */
     OpenaiLine openai;    /* {0} in our own format */
     OpenaiReply reply;
@@ -30,6 +30,6 @@ static inline bool item_has_failed(const BatchItem *item) {
 
 /* The JSON of one that has ended, with a newline. In our own format it has a stamp only if `is_saved`. The
  * caller frees `out->data`, on failure too. */
-bool item_describe(BatchItem *item, Stamp stamp, bool is_saved, Bytes *out, Error *err);
+bool item_describe(BatchItem *item, ResultStamp stamp, bool is_saved, Bytes *out, Error *err);
 
 void item_free(BatchItem *item);

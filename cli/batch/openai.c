@@ -55,7 +55,8 @@ static bool check_members(json_t *line, Error *err) {
     const json_t *value;
     json_object_foreach(line, key, value) {
         if (!json_is_null(value) && !find_word(key, KEYS, COUNT_OF(KEYS)))
-            return error_input(err, "unknown key \"%.80s\". The keys are custom_id, method, url and body", key);
+            return error_input(err, "unknown key \"%.80s\". The keys are custom_id, method, url and body",
+                               key);
     }
     return true;
 }
@@ -103,16 +104,17 @@ static json_t *settle_body(const OpenaiLine *line, const char *stamp, OpenaiRepl
 }
 
 json_t *openai_result(const OpenaiLine *line, const char *stamp, OpenaiReply reply, const Error *failure) {
-    json_t *result =
-        json_pack("{s:s+, s:O}", OPENAI_RESULT_KEY, OPENAI_RESULT_PREFIX, stamp, "custom_id", line->custom_id);
+    json_t *result = json_pack("{s:s+, s:O}", OPENAI_RESULT_KEY, OPENAI_RESULT_PREFIX, stamp, "custom_id",
+                               line->custom_id);
     output_set(&result, "response",
                reply.body ? json_pack("{s:i, s:s+, s:o}", "status_code", reply.status, "request_id", "req_",
                                       stamp, "body", settle_body(line, stamp, reply))
                           : json_null());
     const char *code = failure->kind == ERROR_INPUT ? "invalid_request" : "server_error";
     output_set(&result, "error",
-               reply.body ? json_null()
-                          : json_pack("{s:s, s:o}", "code", code, "message", output_string(failure->message)));
+               reply.body
+                   ? json_null()
+                   : json_pack("{s:s, s:o}", "code", code, "message", output_string(failure->message)));
     return result;
 }
 

@@ -7,7 +7,7 @@
 
 #define REVIEW_SECONDS 0.25
 
-void pace_review(Pace *pace, const LlmStatus *status, size_t ours) {
+void pace_review(BatchPace *pace, const LlmStatus *status, size_t ours) {
     int64_t places = 0, requests = status->waiting_requests;
     for (int i = 0; i < status->replica_count; i++) {
         const LlmReplica *replica = status->replicas[i];
@@ -22,12 +22,12 @@ void pace_review(Pace *pace, const LlmStatus *status, size_t ours) {
     int64_t others = MAX(requests - (int64_t)ours, 0);
     /* However busy the others are, the batch gets its turns. */
     int64_t window = MAX(share - others, 1);
-    *pace = (Pace){.window = (size_t)MIN(window, PACE_MOST),
-                   .is_alone = requests == 0,
-                   .next_review = clock_seconds() + REVIEW_SECONDS};
+    *pace = (BatchPace){.window = (size_t)MIN(window, PACE_MOST),
+                        .is_alone = requests == 0,
+                        .next_review = clock_seconds() + REVIEW_SECONDS};
 }
 
-void pace_back_off(Pace *pace, size_t ours) {
+void pace_back_off(BatchPace *pace, size_t ours) {
     pace->window = MIN(pace->window, ours);
 }
 

@@ -10,13 +10,13 @@ typedef struct {
     size_t window;
     bool is_alone;      /* at the last review the server had no request at all */
     double next_review; /* on clock_seconds */
-} Pace;
+} BatchPace;
 
 /* `ours` of the requests that `status` counts are the batch's own. */
-void pace_review(Pace *pace, const LlmStatus *status, size_t ours);
+void pace_review(BatchPace *pace, const LlmStatus *status, size_t ours);
 
 /* The server had no room for one, beside `ours`. No more go until the next review. */
-void pace_back_off(Pace *pace, size_t ours);
+void pace_back_off(BatchPace *pace, size_t ours);
 
 /* Whether a failure only says that the server has no room just now. */
 bool pace_is_refusal(const char *message);

@@ -23,7 +23,8 @@ static bool fail_to_write(const char *path, Error *err) {
 static bool lock(const ResultFile *file, int descriptor, Error *err) {
     struct stat opened, named;
     if (fstat(descriptor, &opened) != 0 || !S_ISREG(opened.st_mode))
-        return error_input(err, "%s is not a plain file, which --output needs. Leave it out to print the answers",
+        return error_input(err,
+                           "%s is not a plain file, which --output needs. Leave it out to print the answers",
                            file->path);
     bool is_locked = flock(descriptor, LOCK_EX | LOCK_NB) == 0;
     if (!is_locked && errno != EWOULDBLOCK)

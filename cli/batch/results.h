@@ -15,13 +15,13 @@ typedef struct {
 typedef struct {
     const char *path;
     const RequestFile *requests;
-    uint32_t options; /* as in a Stamp */
+    uint32_t options; /* as in a ResultStamp */
 
     FILE *stream;        /* locked. It is read as a stream, and written through its descriptor */
     ResultPlace *places; /* one for each request */
     uint64_t size;       /* of its whole lines */
     size_t answers;      /* that it had when it was opened */
-    uint32_t model;      /* of those, as in a Stamp; 0 if there were none */
+    uint32_t model;      /* of those, as in a ResultStamp; 0 if there were none */
     double next_sync;
 } ResultFile;
 

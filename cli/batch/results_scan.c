@@ -30,7 +30,7 @@ static int compare_numbers(const void *number, const void *line) {
     return *(const int *)number - ((const RequestLine *)line)->number;
 }
 
-static bool read_stamp(const Scan *scan, Span text, Stamp *stamp, bool *is_answer) {
+static bool read_stamp(const Scan *scan, Span text, ResultStamp *stamp, bool *is_answer) {
     Error ignored;
     json_t *line = json_parse(text.data, text.size, "a result", &ignored);
     bool is_openai = scan->file->requests->is_openai;
@@ -44,12 +44,13 @@ static bool read_stamp(const Scan *scan, Span text, Stamp *stamp, bool *is_answe
 
 static bool take_line(Scan *scan, Span text, Error *err) {
     ResultFile *file = scan->file;
-    Stamp stamp;
+    ResultStamp stamp;
     bool is_answer;
     if (!read_stamp(scan, text, &stamp, &is_answer))
         return refuse_line(scan, err);
     if (stamp.options != file->options)
-        return error_input(err, "%s was made with other options. Give the same ones. Or: " ADVICE, file->path);
+        return error_input(err, "%s was made with other options. Give the same ones. Or: " ADVICE,
+                           file->path);
     const RequestFile *requests = file->requests;
     const RequestLine *request =
         bsearch(&stamp.line, requests->lines, requests->count, sizeof *request, compare_numbers);
@@ -88,7 +89,7 @@ bool results_scan(ResultFile *file, Error *err) {
     Scan scan = {.file = file, .number = 1};
     snprintf(scan.opening, sizeof scan.opening, "{\"%s%.*s",
              file->requests->is_openai ? OPENAI_RESULT_KEY "\": \"" OPENAI_RESULT_PREFIX : STAMP_KEY "\": \"",
-             STAMP_OPTIONS_SIZE, stamp_text((Stamp){.options = file->options}).text);
+             STAMP_OPTIONS_SIZE, stamp_text((ResultStamp){.options = file->options}).text);
     char *text = NULL;
     size_t capacity = 0;
     bool ok = opens_with_object(file->stream) || refuse_line(&scan, err);

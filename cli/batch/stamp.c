@@ -5,14 +5,14 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-StampText stamp_text(Stamp stamp) {
+StampText stamp_text(ResultStamp stamp) {
     StampText out;
     snprintf(out.text, sizeof out.text, "%08" PRIx32 "-%08" PRIx32 "-%016" PRIx64 "-%d", stamp.options,
              stamp.model, stamp.request, stamp.line);
     return out;
 }
 
-bool stamp_parse(const char *text, Stamp *out) {
+bool stamp_parse(const char *text, ResultStamp *out) {
     uint64_t fields[4];
     const char *at = text;
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
@@ -20,7 +20,7 @@ bool stamp_parse(const char *text, Stamp *out) {
         fields[i] = strtoull(at, &end, i + 1 < COUNT_OF(fields) ? 16 : 10);
         at = end + (*end == '-');
     }
-    *out = (Stamp){(uint32_t)fields[0], (uint32_t)fields[1], fields[2], (int)(fields[3] & INT32_MAX)};
+    *out = (ResultStamp){(uint32_t)fields[0], (uint32_t)fields[1], fields[2], (int)(fields[3] & INT32_MAX)};
     return strcmp(stamp_text(*out).text, text) == 0;
 }
 

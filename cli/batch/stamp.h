@@ -12,7 +12,7 @@ typedef struct {
     uint32_t model; /* 0 in a failure, which may come before the model is known */
     uint64_t request;
     int line;
-} Stamp;
+} ResultStamp;
 
 typedef struct {
     char text[48];
@@ -20,10 +20,10 @@ typedef struct {
 
 enum { STAMP_OPTIONS_SIZE = 8 }; /* the bytes of its text that come from the options alone */
 
-StampText stamp_text(Stamp stamp);
+StampText stamp_text(ResultStamp stamp);
 
 /* False for anything that stamp_text does not give. */
-bool stamp_parse(const char *text, Stamp *out);
+bool stamp_parse(const char *text, ResultStamp *out);
 
 /* Of the flags that bear on an answer, after prompt_read_schema. */
 uint32_t stamp_options(const PromptOptions *flags);

@@ -6,14 +6,14 @@
 
 #include <inttypes.h>
 
-static void report_repeats(Tally *tally) {
+static void report_repeats(BatchTally *tally) {
     progress_clear();
     if (tally->repeats > 0)
         log_line("%zu more failed in the same way", tally->repeats);
     tally->repeats = 0;
 }
 
-static void report_failure(Tally *tally, const PrintedAnswer *answer) {
+static void report_failure(BatchTally *tally, const PrintedAnswer *answer) {
     /* A cluster that dies fails every request alike. */
     if (answer->failure.kind == ERROR_RUNTIME &&
         strcmp(answer->failure.message, tally->last_failure.message) == 0) {
@@ -30,7 +30,7 @@ static void report_failure(Tally *tally, const PrintedAnswer *answer) {
         tally->outcome = answer->failure.kind;
 }
 
-void tally_add(Tally *tally, const BatchItem *item) {
+void tally_add(BatchTally *tally, const BatchItem *item) {
     if (item_has_failed(item)) {
         tally->failed++;
         report_failure(tally, &item->answer);
@@ -41,20 +41,20 @@ void tally_add(Tally *tally, const BatchItem *item) {
     tally->answered++;
 }
 
-static size_t count_ended(const Tally *tally) {
+static size_t count_ended(const BatchTally *tally) {
     return tally->kept + tally->answered + tally->failed;
 }
 
-void tally_show_progress(const Tally *tally) {
+void tally_show_progress(const BatchTally *tally) {
     if (!tally->is_shown)
         return;
     char text[128];
-    snprintf(text, sizeof text, "%zu of %zu answered, %zu failed", tally->kept + tally->answered, tally->total,
-             tally->failed);
+    snprintf(text, sizeof text, "%zu of %zu answered, %zu failed", tally->kept + tally->answered,
+             tally->total, tally->failed);
     progress_show(text, (double)count_ended(tally) / (double)tally->total);
 }
 
-void tally_end(Tally *tally, const char *output) {
+void tally_end(BatchTally *tally, const char *output) {
     report_repeats(tally);
     size_t left = tally->total - count_ended(tally);
     if (!tally->is_shown || (left > 0 && count_ended(tally) == tally->kept))

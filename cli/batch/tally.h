@@ -5,8 +5,8 @@
 
 /* The caller sets the first five, and the rest starts as 0. */
 typedef struct {
-    const char *input; /* its name */
-    bool is_shown;     /* the progress and the summary. Failures always are */
+    const char *input;  /* its name */
+    bool is_shown;      /* the progress and the summary. Failures always are */
     size_t total, kept; /* requests, and those that an earlier run answered */
     double start;       /* on clock_seconds */
 
@@ -15,12 +15,12 @@ typedef struct {
     ErrorKind outcome;
     Error last_failure;
     size_t repeats; /* failures since then that were the same, and were not logged */
-} Tally;
+} BatchTally;
 
 /* For one that has ended. */
-void tally_add(Tally *tally, const BatchItem *item);
+void tally_add(BatchTally *tally, const BatchItem *item);
 
-void tally_show_progress(const Tally *tally);
+void tally_show_progress(const BatchTally *tally);
 
 /* `output` is the file to resume from, or NULL. */
-void tally_end(Tally *tally, const char *output);
+void tally_end(BatchTally *tally, const char *output);
