@@ -65,10 +65,13 @@ static bool read_large_seed(Place place, const char *key, uint64_t *out) {
 
 static bool read_seed(Place place, const Field *field, const json_t *value, OptionalUint64 *out,
                       Problem *problem) {
-    *out = (OptionalUint64){true, (uint64_t)json_integer_value(value)};
-    if (json_is_integer(value)
-            ? json_integer_value(value) >= 0 || field->min < 0
-            : json_real_value(value) >= 0x1p63 && read_large_seed(place, field->name, &out->value))
+    double real = json_real_value(value);
+    bool is_exact = json_is_real(value) && real == floor(real) && fabs(real) < 0x1p53; /* pandas writes 7.0 */
+    json_int_t whole = is_exact ? (json_int_t)real : json_integer_value(value);
+    *out = (OptionalUint64){true, (uint64_t)whole};
+    if (is_exact || json_is_integer(value)
+            ? whole >= 0 || field->min < 0
+            : real >= 0x1p63 && read_large_seed(place, field->name, &out->value))
         return true;
     return problem_invalid(problem, field->name, "%s must be a whole number from %s to 2^64 - 1", field->name,
                            field->min < 0 ? "-2^63" : "0");

@@ -220,7 +220,7 @@ def test_bodies_are_answered_as_over_http(site, job):
     shape = {"type": "json_schema", "json_schema": {"name": "city", "schema": CITY}}
     large = [{"role": "user", "content": "long " * 5000}]  # which is read on another thread
     requests = [
-        posted("call", CHAT, messages=user, tools=tools, seed=1, **saying(call("weather", city="Oslo"))),
+        posted("call", CHAT, messages=user, tools=tools, seed=1.0, **saying(call("weather", city="Oslo"))),
         posted("shape", CHAT, messages=user, response_format=shape, **saying('{"city": "Lima"}')),
         posted("large", CHAT, messages=large, logprobs=True, **saying("é")),
         posted("two", prompt="Once upon", n=2, max_tokens=2, logprobs=0, seed=2**64 - 1),
