@@ -45,8 +45,10 @@ static Outcome find_outcome(const Job *job, const Wire__Event *last) {
 static void log_access(const Ticket *ticket, const Wire__Event *last) {
     char id[48];
     snprintf(id, sizeof id, "%" PRIx64 "-%" PRIu64, ticket->client->peer, ticket->id);
-    access_log_add(
-        &(AccessEntry){.id = id, .outcome = find_outcome(ticket->job, last), .tally = &ticket->tally});
+    AccessEntry entry = {.id = id, .outcome = find_outcome(ticket->job, last), .tally = &ticket->tally};
+    if (ticket->post)
+        posts_describe(ticket->post, &entry);
+    access_log_add(&entry);
 }
 
 static void deliver(void *context, Wire__Event *event) {

@@ -16,7 +16,7 @@ struct Post {
     Posts *owner;
     JobSink sink;
     Reading *reading; /* until its answer starts */
-    bool is_on_lane, is_changed;
+    bool is_on_lane, is_changed, is_cancelled;
     Answer answer;
     TAILQ_ENTRY(Post) link;
 };
@@ -96,7 +96,8 @@ Post *posts_start(Posts *posts, const Wire__Post *message, JobSink sink, Error *
         error_no_memory(err);
         return NULL;
     }
-    *post = (Post){.owner = posts, .sink = sink, .answer.sender = sink.client};
+    *post = (Post){
+        .owner = posts, .sink = sink, .answer = {.sender = sink.client, .tally.arrived = clock_seconds()}};
     QueryKind kind;
     if (!check_message(message, &kind, &post->answer.problem)) {
         post->answer.state = ANSWER_FAILED;
@@ -151,7 +152,16 @@ static void reply(Post *post) {
     end(post, done, buffer_span(&answer->out.buffer));
 }
 
+void posts_describe(const Post *post, AccessEntry *entry) {
+    const Answer *answer = &post->answer;
+    entry->tally = &answer->tally;
+    if (answer->state == ANSWER_FAILED && !post->is_cancelled)
+        entry->outcome = answer->problem.kind == PROBLEM_GENERATION ? OUTCOME_FAILED : OUTCOME_REFUSED;
+}
+
 void posts_cancel(Post *post) {
+    post->is_cancelled = true;
+    answer_abort(&post->answer); /* which completes the tally */
     Wire__Done done = WIRE__DONE__INIT;
     done.finish = WIRE__FINISH__CANCELLED;
     end(post, done, span_of(""));

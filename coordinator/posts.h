@@ -2,6 +2,7 @@
  * code that serves HTTP, so the two cannot differ, and they need no HTTP port. */
 #pragma once
 
+#include "coordinator/access_log.h"
 #include "coordinator/lanes.h"
 #include "coordinator/router.h"
 
@@ -24,6 +25,9 @@ Post *posts_start(Posts *posts, const Wire__Post *message, JobSink sink, Error *
 
 /* Delivers its event at once. Not from inside the router. */
 void posts_cancel(Post *post);
+
+/* For a sink that has its event: gives the entry its tally, and the outcome of one that has no answer. */
+void posts_describe(const Post *post, AccessEntry *entry);
 
 /* Call it by posts_deadline, on clock_seconds, and router_advance after it. */
 void posts_advance(Posts *posts);

@@ -249,13 +249,15 @@ def test_bodies_are_answered_as_over_http(site, job):
     assert results[-1]["response"]["body"]["error"]["param"] == "stream"
 
 
-def test_a_failure_of_the_replica_is_a_status_of_500(tmp_path):
-    with echo_site() as site:
-        lines = write(tmp_path / "in", [posted("a", prompt=[FAILING_ID])])
-        assert (
-            cli("generate", coordinator=site.endpoint, input=lines, expect=1).json["response"]["status_code"]
-            == 500
-        )
+def test_failures_have_their_status_and_their_line_in_the_access_log(tmp_path):
+    log = tmp_path / "log"
+    requests = [*posted_echoes(1), posted("a", prompt=[FAILING_ID]), posted("b")]
+    with echo_site(access_log=log) as site:
+        results = cli("generate", coordinator=site.endpoint, input=write(tmp_path / "in", requests), expect=1)
+        assert [line["response"]["status_code"] for line in results.lines] == [200, 500, 400]
+        wait_for(lambda: count_lines(log) == 3, "the log")
+    logged = {line["outcome"]: line["generated_tokens"] for line in read(log)}
+    assert logged == {"done": 2, "failed": 0, "refused": 0}
 
 
 def test_run_takes_the_format_with_no_http(tmp_path):

@@ -92,7 +92,7 @@ def test_a_program_built_with_its_pkg_config_file_runs_as_it_is(bundle, tmp_path
     assert output(tmp_path / "a.out", env={}).strip() == bundle.name.removeprefix("llm-cluster-")
     loaded = output(tmp_path / "a.out", env={"LD_TRACE_LOADED_OBJECTS": "1"})
     for library in ("libllmclient", "libzmq", "libsodium"):
-        assert f"{moved}/lib/{library}" in loaded.replace("/./", "/")
+        assert Path(re.search(rf"{library}\S+ => (.*) \(0x", loaded)[1]).parent.samefile(bundle / "lib")
 
 
 def test_it_runs_without_root_on_a_host_that_has_only_glibc(bundle, answer, tmp_path):
