@@ -10,8 +10,13 @@
 #define RANDOM_FUNCTION static inline
 #endif
 
+/* The key that gives for each index what `key` gives for that index + `count`. */
+RANDOM_FUNCTION uint64_t random_skip(uint64_t key, uint64_t count) {
+    return key + count * 0x9e3779b97f4a7c15u;
+}
+
 RANDOM_FUNCTION uint64_t random_mix(uint64_t key, uint64_t index) {
-    uint64_t x = key + (index + 1) * 0x9e3779b97f4a7c15u;
+    uint64_t x = random_skip(key, index + 1);
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9u;
     x = (x ^ x >> 27) * 0x94d049bb133111ebu;
     return x ^ x >> 31;

@@ -35,6 +35,7 @@ llm_library(llm_engine
           slots.c
           speculation.c
           step.c
+          step_share.c
           streams.c
           weights.c
           window.c

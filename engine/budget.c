@@ -49,14 +49,15 @@ static uint64_t draft_bytes(const DraftRoom *room, int pages) {
 Need budget_need(const Budget *budget, const Fit *fit, int rank) {
     const Shard *shard = &fit->plan.shards[rank];
     const RankResources *own = &budget->ranks[rank];
+    uint64_t steps = (uint64_t)footprint_steps(shard, own->gpu.present);
     Need need = {
         .weights = shard_weight_bytes(budget->model, shard, budget->dtype),
         .work = footprint_work_bytes(budget->model, shard, &fit->limits, own->threads, own->gpu.present),
-        .page_work = step_bytes_a_page(),
+        .page_work = steps * step_bytes_a_page(),
         .page = footprint_page_bytes(budget->model, shard, STATE_PAGED, budget->dtype, own->gpu.present),
         .window_page =
             footprint_page_bytes(budget->model, shard, STATE_WINDOWED, budget->dtype, own->gpu.present)};
-    need.step = step_bytes_without_pages(&fit->limits);
+    need.step = steps * step_bytes_without_pages(&fit->limits);
     need.work += need.step;
     need.slot = footprint_slot_bytes(budget->model, shard);
     need.state = need.slot * (uint64_t)fit->limits.state_slots;

@@ -43,7 +43,7 @@ DraftRoom budget_draft_room(const Budget *budget, const Model *draft);
 typedef struct {
     uint64_t weights;
     uint64_t work, page_work;   /* to work in: whatever the KV cache's size, and for each of its pages */
-    uint64_t step;              /* the part of `work` that holds a step, with its masks and biases */
+    uint64_t step;              /* the part of `work` that holds steps, with their masks and biases */
     uint64_t page, window_page; /* one page of the KV cache, in the layers without a window and with one */
     uint64_t slot, state;       /* of recurrent state: one slot, and all that the limits have */
     uint64_t draft, draft_page; /* a draft model: all that it takes, and one page of its KV cache */

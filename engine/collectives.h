@@ -7,17 +7,21 @@
 typedef struct Collectives Collectives;
 
 /* The float buffers that cross from one stage to the next: the residual, and perhaps an indexer's choice. */
+enum { HANDOVER_BUFFERS = 2 };
+
 typedef struct {
-    Buffer *buffers[2];
+    Buffer *buffers[HANDOVER_BUFFERS];
     int count;
 } Handover;
 
 struct Collectives {
     /* Replaces a partial with its sum over the stage's ranks. */
     bool (*all_reduce)(Collectives *, Buffer *partial, int rows, Error *);
-    /* Each rank's buffer starts with its share of the vocabulary. The leader's has room for all, and gets it.
-     */
+    /* A device has one of the next two. Each rank's buffer starts with its share of the vocabulary, and the
+     * leader's has room for all, and gets it. */
     bool (*gather_logits)(Collectives *, Buffer *logits, int rows, Error *);
+    /* Each rank's buffer starts with some bytes, and the leader's gets the others' after its own. */
+    bool (*gather_shortlists)(Collectives *, Buffer *logits, size_t bytes, Error *);
     /* From the stage before, and to the stage after. */
     bool (*receive_residual)(Collectives *, Handover, int rows, Error *);
     bool (*send_residual)(Collectives *, Handover, int rows, Error *);

@@ -4,7 +4,7 @@
 enum {
     QUANTIZED_INPUT_BYTES = 3, /* for each element of a matmul's input */
     SCORE_BYTES = 24,          /* for each position of the context, on each thread */
-    SAMPLER_BYTES = 24,        /* for each token of the vocabulary, on each thread */
+    SAMPLER_BYTES = 29,        /* for each token of the vocabulary, on each thread */
     ENTRY_BYTES = 1024,        /* for each channel of the widest entry, on each thread */
 };
 
@@ -45,10 +45,26 @@ BlockPlace footprint_owner(const Model *model, const Shard *shard, BlockPlace bl
     return block;
 }
 
-int footprint_logits(const Model *model, const Shard *shard) {
+bool footprint_makes_shortlists(const Shard *shard, bool on_gpu) {
+    return shard->last && shard->peers.count > 1 && !on_gpu;
+}
+
+int footprint_logits(const Model *model, const Shard *shard, bool on_gpu) {
     if (!shard->last)
         return 0;
-    return shard->leader ? model->vocabulary : shard->vocabulary.count;
+    int spare = footprint_makes_shortlists(shard, on_gpu) ? SHORTLIST_SPARE_COLUMNS : 0;
+    return shard->leader ? model->vocabulary + shard->peers.count * spare : shard->vocabulary.count + spare;
+}
+
+int footprint_sampled_tokens(const Model *model, const Shard *shard, bool on_gpu) {
+    if (shard->last && shard->leader)
+        return model->vocabulary;
+    return footprint_makes_shortlists(shard, on_gpu) ? shard->vocabulary.count : 0;
+}
+
+int footprint_steps(const Shard *shard, bool on_gpu) {
+    bool passes_a_copy_on = shard->last ? shard->leader && shard->peers.count > 1 : true;
+    return 1 + (passes_a_copy_on && !on_gpu);
 }
 
 int footprint_branches(const Model *model) {
@@ -109,6 +125,9 @@ uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limi
     floats += (uint64_t)model->streams.count;
     uint64_t row_bytes = hidden * (floats * sizeof(float) + sizeof(double));
     row_bytes += (uint64_t)model->indexer.chosen * sizeof(float);
+    if (!shard->last && !on_gpu) /* the copy that is on its way to the next stage */
+        row_bytes += (hidden * (uint64_t)MAX(model->streams.count, 1) + (uint64_t)model->indexer.chosen) *
+                     sizeof(float);
     for (int layer = shard->layers.begin; range_has(shard->layers, layer); layer++) {
         if (has_twin(model, shard, layer))
             continue;
@@ -121,8 +140,9 @@ uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limi
     row_bytes += widest_input * QUANTIZED_INPUT_BYTES;
 
     uint64_t rows = (uint64_t)limits->max_batch_tokens;
-    uint64_t logits = MIN(rows, LOGIT_ROWS) * (uint64_t)footprint_logits(model, shard) * sizeof(float);
-    uint64_t sampler = shard->last && shard->leader ? (uint64_t)model->vocabulary * SAMPLER_BYTES : 0;
+    uint64_t logits =
+        MIN(rows, LOGIT_ROWS) * (uint64_t)footprint_logits(model, shard, on_gpu) * sizeof(float);
+    uint64_t sampler = (uint64_t)footprint_sampled_tokens(model, shard, on_gpu) * SAMPLER_BYTES;
     uint64_t panel = widest_input * PANEL_ROWS * sizeof(float);
     uint64_t scores = (uint64_t)limits->max_context * SCORE_BYTES;
     uint64_t experts = expert_bytes(footprint_experts(model, shard), rows, threads, on_gpu);

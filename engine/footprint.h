@@ -18,8 +18,17 @@ typedef struct {
 /* Blocks of one kind share a buffer that they need alike. This is the first of them, which may be `block`. */
 BlockPlace footprint_owner(const Model *model, const Shard *shard, BlockPlace block, int buffer);
 
+/* Whether the rank takes part in a ShortlistOp. */
+bool footprint_makes_shortlists(const Shard *shard, bool on_gpu);
+
 /* The width of a rank's logits: a leader gathers its peers'. */
-int footprint_logits(const Model *model, const Shard *shard);
+int footprint_logits(const Model *model, const Shard *shard, bool on_gpu);
+
+/* As in StepLimits. */
+int footprint_sampled_tokens(const Model *model, const Shard *shard, bool on_gpu);
+
+/* The steps that a rank has room for: the one in hand, and perhaps a copy for other ranks. */
+int footprint_steps(const Shard *shard, bool on_gpu);
 
 /* How many of the pass's two branches the model uses. */
 int footprint_branches(const Model *model);

@@ -13,6 +13,7 @@ struct Forward {
     const WeightSet *ends;
     Handover received, sent;
     Buffer *logits;     /* [up to LOGIT_ROWS][footprint_logits] */
+    Buffer *peaks;      /* as in ShortlistOp; NULL unless the rank makes shortlists */
     LayerPass layers[]; /* the shard's, from 0 */
 };
 
@@ -41,13 +42,48 @@ static void make_angles(Forward *forward) {
                      .magnitude = pass->model->ropes[i].magnitude);
 }
 
-static void sample(Forward *forward, Range outputs) {
+static void scale_logits(Forward *forward, int rows, int columns) {
     Pass *pass = &forward->pass;
     const Model *model = pass->model;
+    Buffer logits = *forward->logits;
+    logits.columns = columns;
     if (multiplier_or_one(model->logit_multiplier) != 1 || model->logit_cap != 0)
-        PASS_RUN(pass, scale, ScaleOp, .rows = outputs.count, .values = forward->logits,
-                 .multiplier = model->logit_multiplier, .cap = model->logit_cap);
+        PASS_RUN(pass, scale, ScaleOp, .rows = rows, .values = &logits, .multiplier = model->logit_multiplier,
+                 .cap = model->logit_cap);
+}
+
+static void sample_whole_rows(Forward *forward, Range outputs) {
+    Pass *pass = &forward->pass;
+    Collectives *collectives = pass->collectives;
+    if (forward->shard->peers.count > 1)
+        pass->ok =
+            pass->ok && collectives->gather_logits(collectives, forward->logits, outputs.count, pass->err);
+    if (!forward->shard->leader)
+        return;
+    scale_logits(forward, outputs.count, pass->model->vocabulary);
     PASS_RUN(pass, sample, SampleOp, .outputs = outputs, .logits = forward->logits);
+}
+
+static void sample_shortlists(Forward *forward, Range outputs) {
+    Pass *pass = &forward->pass;
+    Backend *backend = pass->backend;
+    Collectives *collectives = pass->collectives;
+    const Shard *shard = forward->shard;
+    ShortlistOp op = {.outputs = outputs,
+                      .rank = shard->place,
+                      .ranks = shard->peers.count,
+                      .tokens = shard->vocabulary,
+                      .vocabulary = pass->model->vocabulary,
+                      .logits = forward->logits,
+                      .peaks = forward->peaks};
+    size_t bytes = 0;
+    scale_logits(forward, outputs.count, shard->vocabulary.count);
+    pass->ok = pass->ok && backend->find_peaks(backend, &op, pass->err);
+    pass->ok = pass->ok && collectives->all_reduce(collectives, op.peaks, outputs.count, pass->err);
+    pass->ok = pass->ok && backend->shortlist(backend, &op, &bytes, pass->err);
+    pass->ok = pass->ok && collectives->gather_shortlists(collectives, op.logits, bytes, pass->err);
+    if (shard->leader)
+        pass->ok = pass->ok && backend->sample_shortlists(backend, &op, pass->err);
 }
 
 static void choose_tokens(Forward *forward) {
@@ -60,10 +96,7 @@ static void choose_tokens(Forward *forward) {
         int rows = MIN(LOGIT_ROWS, pass->rows - first);
         PASS_RUN(pass, matmul, MatmulOp, .first_row = first, .rows = rows, .matrix = head->matrix,
                  .input = pass->normed, .bias = head->bias, .output = forward->logits);
-        pass->ok =
-            pass->ok && pass->collectives->gather_logits(pass->collectives, forward->logits, rows, pass->err);
-        if (forward->shard->leader)
-            sample(forward, (Range){first, rows});
+        (forward->peaks ? sample_shortlists : sample_whole_rows)(forward, (Range){first, rows});
     }
 }
 
@@ -109,6 +142,22 @@ static bool create_buffer(const Builder *builder, BufferKind kind, int rows, int
     return *out;
 }
 
+static bool gathers_whole_rows(const Backend *backend) {
+    return !backend->shortlist;
+}
+
+static bool create_logits(const Builder *builder) {
+    Forward *forward = builder->forward;
+    const Shard *shard = forward->shard;
+    bool on_gpu = gathers_whole_rows(forward->pass.backend);
+    int rows = MIN(builder->limits->max_batch_tokens, LOGIT_ROWS);
+    return create_buffer(builder, BUFFER_FLOAT, rows, footprint_logits(forward->pass.model, shard, on_gpu),
+                         &forward->logits) &&
+           (!footprint_makes_shortlists(shard, on_gpu) ||
+            create_buffer(builder, BUFFER_PARTIAL, rows, shard->peers.count * SHORTLIST_PEAKS,
+                          &forward->peaks));
+}
+
 static bool create_shared_buffers(const Builder *builder) {
     Forward *forward = builder->forward;
     Pass *pass = &forward->pass;
@@ -118,9 +167,7 @@ static bool create_shared_buffers(const Builder *builder) {
            (branches < 2 || create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->side_branch)) &&
            create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->residual) &&
            create_buffer(builder, BUFFER_ACTIVATION, rows, hidden, &pass->normed) &&
-           create_buffer(builder, BUFFER_PARTIAL, rows, hidden, &pass->partial) &&
-           create_buffer(builder, BUFFER_FLOAT, MIN(rows, LOGIT_ROWS),
-                         footprint_logits(pass->model, forward->shard), &forward->logits);
+           create_buffer(builder, BUFFER_PARTIAL, rows, hidden, &pass->partial) && create_logits(builder);
 }
 
 static bool create_streams_and_choice(const Builder *builder) {
@@ -259,7 +306,7 @@ Forward *forward_create(const Placement *placement, const Weights *weights, cons
     for (int index = 0; ok && index < shard->layers.count; index++)
         ok = create_layer(&builder, shard->layers.begin + index, &weights->layers[index]);
     StepLimits most = {step_capacity(limits), limits->max_context,
-                       shard->last && shard->leader ? placement->model->vocabulary : 0,
+                       footprint_sampled_tokens(placement->model, shard, gathers_whole_rows(backend)),
                        footprint_experts(placement->model, shard),
                        footprint_widest_entry(placement->model, shard)};
     if (ok && backend->prepare(backend, &most, err))

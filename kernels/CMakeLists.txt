@@ -1,5 +1,5 @@
-llm_library(llm_cpu SOURCES cpu/backend.c cpu/experts.c cpu/fine.c cpu/matrix.c cpu/mixers.c cpu/operations.c
-  cpu/selection.c cpu/route.c cpu/sample.c LINK llm_common)
+llm_library(llm_cpu SOURCES cpu/backend.c cpu/choices.c cpu/experts.c cpu/fine.c cpu/matrix.c cpu/mixers.c
+  cpu/operations.c cpu/selection.c cpu/route.c cpu/sample.c cpu/shortlist.c LINK llm_common)
 
 # Compiles the kernels once more, for one instruction set. The backend picks among them at run time.
 function(llm_cpu_isa name)

@@ -31,7 +31,8 @@ enum { CPU_EXPERT_ROWS = 96, CPU_EXPERT_COLUMNS = 1024 };
 /* The most that any step will ask. */
 typedef struct {
     BatchCounts batch;
-    int context, vocabulary;
+    int context;
+    int vocabulary; /* tokens that the rank samples from, or makes a shortlist of */
     ExpertLimits experts;
     int widest_entry; /* that an AttendEntriesOp or a ChooseOp reads; 0 where there is neither */
 } StepLimits;
@@ -217,6 +218,26 @@ typedef struct {
     const Buffer *logits; /* float: a row for each of them */
 } SampleOp;
 
+/* The same, with the same results, where each of several ranks has a share of the vocabulary and sends little
+ * of it.
+ *
+ * 1. find_peaks writes the rank's own columns of `peaks`, and 0 in the others. The ranks then add those up.
+ * 2. shortlist overwrites the logits, from the buffer's start, with bytes that say what the leader needs of
+ * them.
+ * 3. Once each other rank's bytes follow the leader's own, it calls sample_shortlists. */
+enum { SHORTLIST_PEAKS = 2, SHORTLIST_SPARE_COLUMNS = 2 * PANEL_ROWS };
+
+typedef struct {
+    Range outputs;
+    int rank, ranks;
+    Range tokens; /* the rank's share, from a multiple of PANEL_ROWS, of: */
+    int vocabulary;
+    /* Float: each row starts with the share's logits, and has SHORTLIST_SPARE_COLUMNS more. The leader's is
+     * as wide as all the ranks' would be together. */
+    Buffer *logits;
+    Buffer *peaks; /* partial: [rows][ranks][SHORTLIST_PEAKS] */
+} ShortlistOp;
+
 /* Every function but `destroy` fails with false or NULL and an Error. */
 struct Backend {
     char name[64]; /* for people: "cpu (avx2)" */
@@ -259,6 +280,10 @@ struct Backend {
     /* Moves the rows of the batch's outputs to the top of the buffer. */
     bool (*keep_outputs)(Backend *, Buffer *, Error *);
     bool (*sample)(Backend *, const SampleOp *, Error *);
+    /* These three are NULL on a device whose ranks gather whole rows instead. */
+    bool (*find_peaks)(Backend *, const ShortlistOp *, Error *);
+    bool (*shortlist)(Backend *, const ShortlistOp *, size_t *bytes, Error *);
+    bool (*sample_shortlists)(Backend *, const ShortlistOp *, Error *);
     /* Waits for the step. `results`, if not NULL, gets the batch's count.results. */
     bool (*end_step)(Backend *, TokenLogprob *results, Error *);
 

@@ -35,6 +35,9 @@ typedef struct {
     int32_t prompt_count; /* how many of those are the prompt */
     Range mask;           /* its words in Batch.masks, which allow at least one token. Empty if any will do */
     Range biases;         /* its own in Batch.biases, in rising order of token */
+    /* A rank that has a share of the vocabulary may be sent only that share's history and biases, and its
+     * masks then begin at the word with its first token. */
+    int32_t history_omitted;
 } BatchOutput;
 
 typedef struct {

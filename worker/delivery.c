@@ -8,15 +8,19 @@ static int greeting_tag(const Delivery *delivery) {
     return DELIVERY_TAGS + delivery->tag;
 }
 
+static size_t bytes_of(const Message *message) {
+    int element_bytes;
+    MPI_Type_size(message->type, &element_bytes);
+    return (size_t)element_bytes * (size_t)message->count;
+}
+
 static Delivery begin(const World *world, int peer, const Message *message) {
-    MPI_Count element_bytes;
-    MPI_Type_size_x(message->type, &element_bytes);
     Delivery delivery = {.world = world,
                          .peer = peer,
                          .tag = message->tag,
                          .what = message->what,
                          .peers_greeting = MPI_REQUEST_NULL};
-    delivery.large = delivery.owes_greeting = element_bytes * message->count > MOST_SMALL_BYTES;
+    delivery.large = delivery.owes_greeting = bytes_of(message) > MOST_SMALL_BYTES;
     if (delivery.large)
         MPI_Irecv(NULL, 0, MPI_BYTE, peer, greeting_tag(&delivery), world->all, &delivery.peers_greeting);
     return delivery;
@@ -70,11 +74,35 @@ bool delivery_has_ended(Delivery *delivery) {
     return true;
 }
 
-bool delivery_send(const World *world, int peer, const Message *message, Error *err) {
+static bool is_over_or_abandoned(void *delivery) {
+    return is_over(delivery) || atomic_load(((Delivery *)delivery)->abandoned);
+}
+
+void delivery_escort(Delivery *delivery, const atomic_bool *abandoned) {
+    delivery->abandoned = abandoned;
+    /* The rank's own calls may take in what a ring announced, so this polls too. */
+    Wait wait = {.is_over = is_over_or_abandoned,
+                 .context = delivery,
+                 .is_moving = delivery->large ? has_been_greeted : NULL,
+                 .unannounced = true,
+                 .endless = true,
+                 .aside = true};
+    world_wait(delivery->world, &wait, NULL);
+    end(delivery);
+}
+
+Delivery delivery_start(const World *world, int peer, const Message *message) {
     Delivery delivery = begin(world, peer, message);
     greet(&delivery); /* before the data, behind which it would queue */
     (message->awaited ? MPI_Issend : MPI_Isend)(message->data, message->count, message->type, peer,
                                                 message->tag, world->all, &delivery.data);
+    world_ring(world, peer);
+    trace_add_bytes(world->trace, bytes_of(message));
+    return delivery;
+}
+
+bool delivery_send(const World *world, int peer, const Message *message, Error *err) {
+    Delivery delivery = delivery_start(world, peer, message);
     return delivery_finish(&delivery, err);
 }
 
@@ -104,15 +132,17 @@ static bool has_been_sent(void *context) {
     return found;
 }
 
-bool delivery_receive_when_sent(const World *world, int peer, const Message *message, Error *err) {
+bool delivery_receive_some(const World *world, int peer, Message *message, bool idle, Error *err) {
     Lookout lookout = {.world = world, .peer = peer, .tag = message->tag};
     Wait wait = {.is_over = has_been_sent,
                  .context = &lookout,
                  .unannounced = !world_is_local(world, peer),
-                 .endless = true};
-    world_wait(world, &wait, err);
-    Message sent = *message;
-    MPI_Get_count(&lookout.status, MPI_BYTE, &sent.count);
-    sent.count = MIN(sent.count, message->count);
-    return delivery_receive(world, peer, &sent, err);
+                 .endless = idle,
+                 .what = message->what};
+    if (!world_wait(world, &wait, err))
+        return false;
+    int sent;
+    MPI_Get_count(&lookout.status, MPI_BYTE, &sent);
+    message->count = MIN(sent, message->count);
+    return delivery_receive(world, peer, message, err);
 }

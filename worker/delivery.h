@@ -25,17 +25,24 @@ typedef struct {
     const char *what;
     MPI_Request data, peers_greeting;
     bool large, owes_greeting;
+    const atomic_bool *abandoned; /* while it is escorted */
 } Delivery;
 
 /* Both ends must give the same number of bytes. These two return when the rank's own part is over. */
 bool delivery_send(const World *world, int peer, const Message *message, Error *err);
 bool delivery_receive(const World *world, int peer, const Message *message, Error *err);
 
-/* Receives up to `message->count` bytes. Until the peer sends them, the rank is idle and has no deadline. */
-bool delivery_receive_when_sent(const World *world, int peer, const Message *message, Error *err);
+/* Receives up to `message->count` bytes, and sets that to how many came. A rank that is `idle` has no
+ * deadline until the peer sends them. */
+bool delivery_receive_some(const World *world, int peer, Message *message, bool idle, Error *err);
 
 /* Starts to receive. The message then also advances whenever the rank waits for something else. End it with
  * delivery_finish, or with a delivery_has_ended that is true. */
 Delivery delivery_expect(const World *world, int peer, const Message *message);
 bool delivery_finish(Delivery *delivery, Error *err);
 bool delivery_has_ended(Delivery *delivery);
+
+/* Starts to send. End it as above, or on another thread with delivery_escort, which waits without a deadline
+ * until the message has gone or is `abandoned`. */
+Delivery delivery_start(const World *world, int peer, const Message *message);
+void delivery_escort(Delivery *delivery, const atomic_bool *abandoned);

@@ -1,7 +1,10 @@
 #include "worker/pipeline.h"
 
+#include "engine/footprint.h"
+#include "engine/step_share.h"
 #include "worker/trace.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 typedef enum { TAG_STEP, TAG_RESIDUAL, TAG_LOGITS, TAG_RESULTS } Tag;
@@ -14,14 +17,15 @@ static int upstream_of(const Plan *plan, int rank) {
     return before.begin + (rank - shard->peers.begin) % before.count;
 }
 
-/* To those of a stage's ranks that hear from this one. */
-static bool send_downstream(const Pipeline *pipeline, Range ranks, const Message *message, Error *err) {
-    int self = pipeline->world->rank;
-    for (int rank = ranks.begin; rank < ranks.begin + ranks.count; rank++)
-        if (rank != self && upstream_of(pipeline->plan, rank) == self &&
-            !delivery_send(pipeline->world, rank, message, err))
-            return false;
-    return true;
+static bool makes_shortlists(const Pipeline *pipeline, int rank) {
+    return footprint_makes_shortlists(&pipeline->plan->shards[rank], pipeline->gpu->backend);
+}
+
+/* The rank from which this one hears of steps. */
+static int announcer_of(const Pipeline *pipeline, int rank) {
+    const Shard *shard = &pipeline->plan->shards[rank];
+    return makes_shortlists(pipeline, rank) && !shard->leader ? shard->peers.begin
+                                                              : upstream_of(pipeline->plan, rank);
 }
 
 static Range next_stage(const Pipeline *pipeline) {
@@ -29,31 +33,58 @@ static Range next_stage(const Pipeline *pipeline) {
     return pipeline->shard->last ? (Range){0, 0} : pipeline->plan->shards[peers.begin + peers.count].peers;
 }
 
+bool pipeline_samples(const Pipeline *pipeline) {
+    return (pipeline->shard->last && pipeline->shard->leader) ||
+           makes_shortlists(pipeline, pipeline->world->rank);
+}
+
+static bool announces_to(const Pipeline *pipeline, int rank) {
+    return rank != pipeline->world->rank && announcer_of(pipeline, rank) == pipeline->world->rank;
+}
+
+static Message step_message(Step *step, bool with_sampling) {
+    size_t bytes = with_sampling ? step_bytes(step->count) : step_bytes_without_sampling(step->count);
+    return (Message){step, (int)bytes, MPI_BYTE, TAG_STEP, "another rank's call for work", false};
+}
+
+/* To those of a stage's ranks that hear from this one. */
 static bool send_step(Pipeline *pipeline, Range ranks, bool awaited, Error *err) {
-    if (ranks.count == 0)
-        return true;
-    BatchCounts count = pipeline->step->count;
-    Message whole = {pipeline->step, (int)step_bytes(count),         MPI_BYTE,
-                     TAG_STEP,       "another rank's call for work", awaited};
-    Message brief = whole;
-    brief.count = (int)step_bytes_without_sampling(count);
-    Range leader = {ranks.begin, 1}, others = {ranks.begin + 1, ranks.count - 1};
-    return send_downstream(pipeline, leader, &whole, err) && send_downstream(pipeline, others, &brief, err);
+    for (int rank = ranks.begin; range_has(ranks, rank); rank++) {
+        if (!announces_to(pipeline, rank))
+            continue;
+        const Shard *shard = &pipeline->plan->shards[rank];
+        Message message = step_message(pipeline->step, shard->leader);
+        if (pipeline->shared_step) {
+            step_share(pipeline->step, pipeline->vocabulary, shard->vocabulary, pipeline->shared_step);
+            message = step_message(pipeline->shared_step, true);
+        }
+        message.awaited = awaited;
+        if (!delivery_send(pipeline->world, rank, &message, err))
+            return false;
+    }
+    return true;
 }
 
 bool pipeline_announce(Pipeline *pipeline, Error *err) {
-    return send_step(pipeline, pipeline->shard->peers, false, err);
+    if (pipeline->shard->peers.count == 1)
+        return true;
+    Activity before = trace_enter(pipeline->world->trace, ACTIVITY_ANNOUNCE);
+    bool ok = send_step(pipeline, pipeline->shard->peers, false, err);
+    trace_enter(pipeline->world->trace, before);
+    return ok;
 }
 
 bool pipeline_pass_step(Pipeline *pipeline, Error *err) {
-    return send_step(pipeline, next_stage(pipeline), false, err);
+    return (!pipeline->courier || courier_await(pipeline->courier, err)) &&
+           send_step(pipeline, next_stage(pipeline), false, err);
 }
 
 bool pipeline_await_step(Pipeline *pipeline, Error *err) {
     Message message = {pipeline->step, (int)pipeline->step_room, MPI_BYTE,
                        TAG_STEP,       "the rest of a step",     false};
-    return delivery_receive_when_sent(pipeline->world, upstream_of(pipeline->plan, pipeline->world->rank),
-                                      &message, err);
+    return delivery_receive_some(pipeline->world, announcer_of(pipeline, pipeline->world->rank), &message,
+                                 true, err) &&
+           (!pipeline->shared_step || pipeline_announce(pipeline, err));
 }
 
 int pipeline_sampling_rank(const Pipeline *pipeline) {
@@ -65,9 +96,24 @@ static Message results_message(const Pipeline *pipeline, TokenLogprob *results, 
     return (Message){results, bytes, MPI_BYTE, TAG_RESULTS, what, false};
 }
 
-bool pipeline_send_results(Pipeline *pipeline, TokenLogprob *results, Error *err) {
+static bool send_results(Pipeline *pipeline, TokenLogprob *results, Error *err) {
     Message message = results_message(pipeline, results, "rank 0's call for results");
-    return delivery_send(pipeline->world, 0, &message, err);
+    Courier *courier = pipeline->courier;
+    if (!courier || message.count == 0)
+        return delivery_send(pipeline->world, 0, &message, err);
+    if (!courier_begin(courier, (size_t)message.count, err))
+        return false;
+    message.data = courier_copy(courier, results, (size_t)message.count);
+    courier_send(courier, 0, &message);
+    courier_dispatch(courier);
+    return true;
+}
+
+bool pipeline_send_results(Pipeline *pipeline, TokenLogprob *results, Error *err) {
+    Activity before = trace_enter(pipeline->world->trace, ACTIVITY_RESULTS);
+    bool ok = send_results(pipeline, results, err);
+    trace_enter(pipeline->world->trace, before);
+    return ok;
 }
 
 Delivery pipeline_expect_results(Pipeline *pipeline, TokenLogprob *results) {
@@ -77,10 +123,14 @@ Delivery pipeline_expect_results(Pipeline *pipeline, TokenLogprob *results) {
 
 /* ---- The engine's collectives ---- */
 
-/* Some columns of a float buffer's top rows. The caller frees its type. */
-static Message rows_message(const Buffer *buffer, int rows, Range columns, Tag tag, const char *what) {
-    Message message = {(float *)buffer->data + columns.begin, 1, MPI_DATATYPE_NULL, (int)tag, what, false};
-    MPI_Type_vector(rows, columns.count, buffer->stride, MPI_FLOAT, &message.type);
+static size_t rows_bytes(const Buffer *buffer, int rows) {
+    return (size_t)rows * (size_t)buffer->stride * sizeof(float);
+}
+
+/* A float buffer's top rows. The caller frees its type, even while it is on its way. */
+static Message rows_message(const Buffer *buffer, int rows, const char *what) {
+    Message message = {buffer->data, rows, MPI_DATATYPE_NULL, TAG_RESIDUAL, what, false};
+    MPI_Type_contiguous(buffer->stride, MPI_FLOAT, &message.type);
     MPI_Type_commit(&message.type);
     return message;
 }
@@ -90,24 +140,22 @@ static bool all_reduce(Collectives *collectives, Buffer *partial, int rows, Erro
                        (size_t)rows * (size_t)partial->stride, err);
 }
 
-static bool gather_logits(Collectives *collectives, Buffer *logits, int rows, Error *err) {
+static bool gather_shortlists(Collectives *collectives, Buffer *logits, size_t bytes, Error *err) {
     const Pipeline *pipeline = (Pipeline *)collectives;
-    const Shard *shard = pipeline->shard;
-    bool ok = true;
-    if (!shard->leader) {
-        Message message = rows_message(logits, rows, (Range){0, shard->vocabulary.count}, TAG_LOGITS,
-                                       "the call for logits");
-        ok = delivery_send(pipeline->world, shard->peers.begin, &message, err);
-        MPI_Type_free(&message.type);
-        return ok;
+    Range peers = pipeline->shard->peers;
+    if (!pipeline->shard->leader) {
+        Message message = {logits->data, (int)bytes, MPI_BYTE, TAG_LOGITS, "the call for logits", false};
+        return delivery_send(pipeline->world, peers.begin, &message, err);
     }
-    for (int rank = shard->peers.begin + 1; ok && rank < shard->peers.begin + shard->peers.count; rank++) {
-        Range columns = pipeline->plan->shards[rank].vocabulary;
-        Message message = rows_message(logits, rows, columns, TAG_LOGITS, "another rank's logits");
-        ok = delivery_receive(pipeline->world, rank, &message, err);
-        MPI_Type_free(&message.type);
+    for (int rank = peers.begin + 1; range_has(peers, rank); rank++) {
+        int room = (int)MIN(rows_bytes(logits, logits->rows) - bytes, INT_MAX);
+        Message message = {(char *)logits->data + bytes, room, MPI_BYTE, TAG_LOGITS,
+                           "another rank's logits",      false};
+        if (!delivery_receive_some(pipeline->world, rank, &message, false, err))
+            return false;
+        bytes += (size_t)message.count;
     }
-    return ok;
+    return true;
 }
 
 static bool receive_residual(Collectives *collectives, Handover handover, int rows, Error *err) {
@@ -115,9 +163,7 @@ static bool receive_residual(Collectives *collectives, Handover handover, int ro
     int upstream = upstream_of(pipeline->plan, pipeline->world->rank);
     bool ok = true;
     for (int i = 0; ok && i < handover.count; i++) {
-        const Buffer *buffer = handover.buffers[i];
-        Message message = rows_message(buffer, rows, (Range){0, buffer->stride}, TAG_RESIDUAL,
-                                       "the previous stage's output");
+        Message message = rows_message(handover.buffers[i], rows, "the previous stage's output");
         ok = delivery_receive(pipeline->world, upstream, &message, err);
         MPI_Type_free(&message.type);
     }
@@ -126,15 +172,58 @@ static bool receive_residual(Collectives *collectives, Handover handover, int ro
 
 static bool send_residual(Collectives *collectives, Handover handover, int rows, Error *err) {
     Pipeline *pipeline = (Pipeline *)collectives;
-    bool ok = pipeline_pass_step(pipeline, err);
-    for (int i = 0; ok && i < handover.count; i++) {
-        const Buffer *buffer = handover.buffers[i];
-        Message message = rows_message(buffer, rows, (Range){0, buffer->stride}, TAG_RESIDUAL,
-                                       "the next stage's call for work");
-        ok = send_downstream(pipeline, next_stage(pipeline), &message, err);
+    Courier *courier = pipeline->courier;
+    if (!courier)
+        return true;
+    size_t step_size = (size_t)step_message(pipeline->step, pipeline->shard->leader).count, bytes = step_size;
+    for (int i = 0; i < handover.count; i++)
+        bytes += rows_bytes(handover.buffers[i], rows);
+    if (!courier_begin(courier, bytes, err))
+        return false;
+
+    Range ranks = next_stage(pipeline);
+    Step *step = courier_copy(courier, pipeline->step, step_size);
+    for (int rank = ranks.begin; range_has(ranks, rank); rank++) {
+        Message message = step_message(step, rank == ranks.begin);
+        if (announces_to(pipeline, rank))
+            courier_send(courier, rank, &message);
+    }
+    for (int i = 0; i < handover.count; i++) {
+        Message message = rows_message(handover.buffers[i], rows, "the next stage's call for work");
+        message.data = courier_copy(courier, message.data, rows_bytes(handover.buffers[i], rows));
+        for (int rank = ranks.begin; range_has(ranks, rank); rank++)
+            if (upstream_of(pipeline->plan, rank) == pipeline->world->rank)
+                courier_send(courier, rank, &message);
         MPI_Type_free(&message.type);
     }
-    return ok;
+    courier_dispatch(courier);
+    return true;
+}
+
+/* A stage may have more ranks than the next, and some then send nothing. */
+static int messages_a_step(const Pipeline *pipeline) {
+    const Shard *shard = pipeline->shard;
+    int receivers = 0;
+    for (int rank = next_stage(pipeline).begin; range_has(next_stage(pipeline), rank); rank++)
+        receivers += upstream_of(pipeline->plan, rank) == pipeline->world->rank;
+    bool sends_results = shard->last && shard->leader && !shard->first;
+    return sends_results + receivers * (1 + HANDOVER_BUFFERS);
+}
+
+static bool use_cpus(Pipeline *pipeline, Error *err) {
+    pipeline->collectives = (Collectives){.all_reduce = all_reduce,
+                                          .gather_shortlists = gather_shortlists,
+                                          .receive_residual = receive_residual,
+                                          .send_residual = send_residual};
+    if (makes_shortlists(pipeline, pipeline->world->rank) && pipeline->shard->leader) {
+        pipeline->shared_step = calloc(1, pipeline->step_room);
+        if (!pipeline->shared_step)
+            return error_no_memory(err);
+    }
+    int messages = messages_a_step(pipeline);
+    if (messages > 0)
+        pipeline->courier = courier_create(pipeline->world, messages, err);
+    return messages == 0 || pipeline->courier;
 }
 
 /* ---- The same between GPUs. A rank that is alone may have no NCCL ---- */
@@ -149,8 +238,7 @@ static bool gpu_all_reduce(Collectives *collectives, Buffer *partial, int rows, 
 static bool gpu_gather_logits(Collectives *collectives, Buffer *logits, int rows, Error *err) {
     const Pipeline *pipeline = (Pipeline *)collectives;
     const RankGpu *gpu = pipeline->gpu;
-    return pipeline->shard->peers.count == 1 ||
-           gpu->plugin->collectives->gather(gpu->backend, logits, rows, pipeline->vocabularies, err);
+    return gpu->plugin->collectives->gather(gpu->backend, logits, rows, pipeline->vocabularies, err);
 }
 
 static bool gpu_receive_residual(Collectives *collectives, Handover handover, int rows, Error *err) {
@@ -180,8 +268,10 @@ static bool gpu_send_residual(Collectives *collectives, Handover handover, int r
 
 static bool use_gpus(Pipeline *pipeline, Error *err) {
     Range peers = pipeline->shard->peers;
-    pipeline->collectives =
-        (Collectives){gpu_all_reduce, gpu_gather_logits, gpu_receive_residual, gpu_send_residual};
+    pipeline->collectives = (Collectives){.all_reduce = gpu_all_reduce,
+                                          .gather_logits = gpu_gather_logits,
+                                          .receive_residual = gpu_receive_residual,
+                                          .send_residual = gpu_send_residual};
     pipeline->vocabularies = calloc((size_t)peers.count, sizeof *pipeline->vocabularies);
     for (int i = 0; pipeline->vocabularies && i < peers.count; i++)
         pipeline->vocabularies[i] = pipeline->plan->shards[peers.begin + i].vocabulary;
@@ -190,18 +280,19 @@ static bool use_gpus(Pipeline *pipeline, Error *err) {
 
 /* ---- Either, in a trace ---- */
 
-#define TRACED(function, activity, Tensor)                                                         \
-    static bool traced_##function(Collectives *collectives, Tensor buffer, int rows, Error *err) { \
-        const Pipeline *pipeline = (Pipeline *)collectives;                                        \
-        Activity before = trace_enter(pipeline->world->trace, activity);                           \
-        bool ok = pipeline->untraced.function(collectives, buffer, rows, err);                     \
-        trace_enter(pipeline->world->trace, before);                                               \
-        return ok;                                                                                 \
+#define TRACED(function, activity, Tensor, Size)                                                    \
+    static bool traced_##function(Collectives *collectives, Tensor buffer, Size size, Error *err) { \
+        const Pipeline *pipeline = (Pipeline *)collectives;                                         \
+        Activity before = trace_enter(pipeline->world->trace, activity);                            \
+        bool ok = pipeline->untraced.function(collectives, buffer, size, err);                      \
+        trace_enter(pipeline->world->trace, before);                                                \
+        return ok;                                                                                  \
     }
-TRACED(all_reduce, ACTIVITY_ALL_REDUCE, Buffer *)
-TRACED(gather_logits, ACTIVITY_GATHER, Buffer *)
-TRACED(receive_residual, ACTIVITY_RECEIVE, Handover)
-TRACED(send_residual, ACTIVITY_SEND, Handover)
+TRACED(all_reduce, ACTIVITY_ALL_REDUCE, Buffer *, int)
+TRACED(gather_logits, ACTIVITY_GATHER, Buffer *, int)
+TRACED(gather_shortlists, ACTIVITY_GATHER, Buffer *, size_t)
+TRACED(receive_residual, ACTIVITY_RECEIVE, Handover, int)
+TRACED(send_residual, ACTIVITY_SEND, Handover, int)
 
 static void use_trace(Pipeline *pipeline) {
     Collectives *table = &pipeline->collectives;
@@ -211,26 +302,29 @@ static void use_trace(Pipeline *pipeline) {
     if (pipeline->shard->peers.count > 1) {
         table->all_reduce = traced_all_reduce;
         table->gather_logits = traced_gather_logits;
+        table->gather_shortlists = traced_gather_shortlists;
     }
 }
 
 bool pipeline_open(Pipeline *pipeline, const World *world, const Plan *plan, const Limits *limits,
                    const RankGpu *gpu, Error *err) {
-    *pipeline = (Pipeline){.collectives = {all_reduce, gather_logits, receive_residual, send_residual},
-                           .world = world,
+    *pipeline = (Pipeline){.world = world,
                            .plan = plan,
                            .gpu = gpu,
                            .shard = &plan->shards[world->rank],
+                           .vocabulary = limits->vocabulary,
                            .step_room = step_bytes(step_capacity(limits))};
     reducer_open(&pipeline->reducer, world, pipeline->shard->peers);
     pipeline->step = calloc(1, pipeline->step_room);
-    bool ok = (pipeline->step || error_no_memory(err)) && (!gpu->backend || use_gpus(pipeline, err));
+    bool ok = (pipeline->step || error_no_memory(err)) && (gpu->backend ? use_gpus : use_cpus)(pipeline, err);
     if (world->trace)
         use_trace(pipeline);
     return ok;
 }
 
 void pipeline_close(Pipeline *pipeline) {
+    courier_free(pipeline->courier);
+    free(pipeline->shared_step);
     reducer_close(&pipeline->reducer);
     free(pipeline->vocabularies);
     free(pipeline->step);

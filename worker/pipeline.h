@@ -3,13 +3,16 @@
  * Every rank but 0 hears of each step from one rank: in the first stage from rank 0, and otherwise from a
  * rank of the stage before, which sends the residual right after it. The last stage's leader returns the
  * results to rank 0. Only leaders are sent the sampler's part of a step, and each passes it to the next.
- * Between GPUs, tensors go by NCCL. */
+ *
+ * On CPUs all of the last stage's ranks sample. They hear of a step from their leader, each with what
+ * concerns its own tokens. What leaves a stage goes by a courier, so no rank waits for another stage to
+ * finish its step. Between GPUs, tensors go by NCCL. */
 #pragma once
 
 #include "engine/collectives.h"
 #include "engine/step.h"
 #include "model/plan.h"
-#include "worker/delivery.h"
+#include "worker/courier.h"
 #include "worker/device.h"
 #include "worker/reduce.h"
 
@@ -22,7 +25,10 @@ typedef struct {
     Reducer reducer;
     const RankGpu *gpu;
     Range *vocabularies; /* of the stage's ranks */
-    Step *step;          /* the one in hand */
+    Courier *courier;    /* NULL on a GPU, and where nothing leaves the stage from this rank */
+    int vocabulary;
+    Step *shared_step; /* for the leader of ranks that all sample: the step in hand, as one of them gets it */
+    Step *step;        /* the one in hand */
     size_t step_room;
 } Pipeline;
 
@@ -37,9 +43,12 @@ bool pipeline_announce(Pipeline *pipeline, Error *err);
 /* Other ranks: sleeps until there is a step in hand. */
 bool pipeline_await_step(Pipeline *pipeline, Error *err);
 
-/* Hands the step on to the next stage, if there is one. The forward pass does this for the steps that it
- * computes. */
+/* Hands a STEP_STOP on to the next stage, if there is one, and waits until all that the rank has sent has
+ * gone. */
 bool pipeline_pass_step(Pipeline *pipeline, Error *err);
+
+/* Whether this rank's steps have the sampler's part. */
+bool pipeline_samples(const Pipeline *pipeline);
 
 /* The rank that makes the results. */
 int pipeline_sampling_rank(const Pipeline *pipeline);

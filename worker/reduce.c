@@ -60,6 +60,7 @@ static void add(double *restrict sums, const double *restrict terms, int count) 
 static bool sum_across_hosts(Reducer *reducer, double *values, int count, Error *err) {
     if (reducer->index == 0) {
         MPI_Request request;
+        trace_add_bytes(reducer->world->trace, (size_t)count * sizeof *values);
         MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_SUM, reducer->leaders, &request);
         if (!world_complete(reducer->world, &request, "another host's share of a sum", err))
             return false;

@@ -15,6 +15,7 @@ typedef struct {
     double seconds;
     Activity activity;
     int rows;
+    size_t bytes; /* that were sent in it */
 } Mark;
 
 struct Trace {
@@ -66,7 +67,7 @@ Activity trace_enter(Trace *trace, Activity activity) {
     Activity before = trace->activity;
     trace->activity = activity;
     if (activity != before && trace->count < trace->capacity)
-        trace->marks[trace->count++] = (Mark){clock_seconds() - trace->start, activity, trace->rows};
+        trace->marks[trace->count++] = (Mark){clock_seconds() - trace->start, activity, trace->rows, 0};
     return before;
 }
 
@@ -75,9 +76,14 @@ void trace_set_rows(Trace *trace, int rows) {
         trace->rows = rows;
 }
 
+void trace_add_bytes(Trace *trace, size_t bytes) {
+    if (trace && trace->count > 0)
+        trace->marks[trace->count - 1].bytes += bytes;
+}
+
 static void print_rank(FILE *file, int rank, const char *host, const Mark *marks, int count) {
-    static const char *const NAMES[] = {"idle",   "schedule", "compute", "all-reduce",
-                                        "gather", "receive",  "send",    "wait"};
+    static const char *const NAMES[] = {"idle",    "schedule", "compute",  "all-reduce", "gather",
+                                        "receive", "send",     "announce", "results",    "wait"};
     _Static_assert(COUNT_OF(NAMES) == ACTIVITY_WAIT + 1, "each activity has a name");
     fprintf(file,
             "%s{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,\"args\":{\"name\":\"rank %d on %s\"}}",
@@ -88,9 +94,9 @@ static void print_rank(FILE *file, int rank, const char *host, const Mark *marks
         if (mark->activity != ACTIVITY_IDLE)
             fprintf(file,
                     ",\n{\"ph\":\"X\",\"name\":\"%s\",\"pid\":%d,\"tid\":%d,\"ts\":%lld.%03lld,\"dur\":%lld.%"
-                    "03lld,\"args\":{\"rows\":%d}}",
+                    "03lld,\"args\":{\"rows\":%d,\"bytes\":%zu}}",
                     NAMES[mark->activity], rank + 1, rank + 1, begin / 1000, begin % 1000, length / 1000,
-                    length % 1000, mark->rows);
+                    length % 1000, mark->rows, mark->bytes);
     }
 }
 

@@ -15,6 +15,8 @@ typedef enum {
     ACTIVITY_GATHER,
     ACTIVITY_RECEIVE,
     ACTIVITY_SEND,
+    ACTIVITY_ANNOUNCE,
+    ACTIVITY_RESULTS,
     ACTIVITY_WAIT,
 } Activity;
 
@@ -22,7 +24,8 @@ typedef enum {
 bool trace_open(MPI_Comm ranks, const char *host, const char *path, Trace **out, Error *err);
 bool trace_write(Trace *trace, Error *err);
 
-/* These three accept NULL. The first returns what the rank was doing. */
+/* These four accept NULL. The first returns what the rank was doing. */
 Activity trace_enter(Trace *trace, Activity activity);
-void trace_set_rows(Trace *trace, int rows); /* of the step in hand */
+void trace_set_rows(Trace *trace, int rows);      /* of the step in hand */
+void trace_add_bytes(Trace *trace, size_t bytes); /* that the rank has just given MPI to send */
 void trace_free(Trace *trace);

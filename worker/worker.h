@@ -55,7 +55,7 @@ bool worker_start(Worker *worker, bool ok, Error *err);
 /* Runs the rank's share of the step in hand. */
 static inline bool worker_compute(Worker *worker, TokenLogprob *results, Error *err) {
     Step *step = worker->pipeline.step;
-    Batch batch = results ? step_batch(step) : step_batch_without_sampling(step);
+    Batch batch = pipeline_samples(&worker->pipeline) ? step_batch(step) : step_batch_without_sampling(step);
     trace_set_rows(worker->world.trace, batch.count.rows);
     Activity before = trace_enter(worker->world.trace, ACTIVITY_COMPUTE);
     bool ok = forward_step(worker->forward, &batch, results, err);

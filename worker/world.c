@@ -12,7 +12,7 @@
 
 /* All in seconds. */
 static const double SPIN_ALONE = 2e-3, SPIN_CROWDED = 1e-4;
-static const double LONGEST_POLL = 0.02, LONGEST_SLEEP = 0.5;
+static const double LONGEST_POLL = 0.02, LONGEST_SLEEP = 0.5, SHORTEST_NAP_ASIDE = 1e-4;
 
 /* Without mpirun, Open MPI would look for ssh and probe every network. */
 static void prepare_singleton(void) {
@@ -108,10 +108,11 @@ static bool spin_then_sleep(const World *world, const Wait *wait, Error *err) {
                 "%s did not come within %g s. A rank is frozen or cut off; if steps really take "
                 "this long, raise --step-timeout",
                 wait->what, world->timeout);
-        bool has_spun = quiet > (world->crowded ? SPIN_CROWDED : SPIN_ALONE);
+        bool has_spun = wait->aside || quiet > (world->crowded ? SPIN_CROWDED : SPIN_ALONE);
         if (has_spun && !(wait->is_moving && wait->is_moving(wait->context))) {
             /* Sleeping for a fixed share of the wait so far delays an unannounced end by that share. */
             double nap = wait->unannounced ? MIN(quiet / 32, LONGEST_POLL) : MIN(quiet, LONGEST_SLEEP);
+            nap = wait->aside ? MAX(nap, SHORTEST_NAP_ASIDE) : nap;
             atomic_fetch_add(&doorbell->sleepers, 1);
             futex_wait(&doorbell->rings, rings, nap);
             atomic_fetch_sub(&doorbell->sleepers, 1);
@@ -131,6 +132,8 @@ static bool spin_then_sleep(const World *world, const Wait *wait, Error *err) {
 bool world_wait(const World *world, const Wait *wait, Error *err) {
     if (wait->is_over(wait->context))
         return true;
+    if (wait->aside)
+        return spin_then_sleep(world, wait, err);
     Activity before = trace_enter(world->trace, wait->endless ? ACTIVITY_IDLE : ACTIVITY_WAIT);
     bool ok = spin_then_sleep(world, wait, err);
     trace_enter(world->trace, before);

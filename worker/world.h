@@ -53,6 +53,7 @@ typedef struct {
     /* Whether data is on the way that moves only while this rank polls, so that it must not sleep. May be
      * NULL. */
     bool (*is_moving)(void *context);
+    bool aside; /* it is another thread's, while the rank computes. So it does not spin, and is not traced */
 } Wait;
 
 bool world_wait(const World *world, const Wait *wait, Error *err);

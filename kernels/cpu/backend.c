@@ -197,7 +197,8 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
         ok = ALLOCATE(cpu->scratch[thread].scores, MAX_TILE_ROWS * attention_stride(limits->context)) &&
              ALLOCATE(cpu->scratch[thread].widened, WIDENED_FLOATS) && ALLOCATE(sample->adjusted, tokens) &&
              ALLOCATE(sample->weights, tokens) && ALLOCATE(sample->counts, tokens) &&
-             ALLOCATE(sample->allowed, tokens) && ALLOCATE(sample->candidates, tokens);
+             ALLOCATE(sample->allowed, tokens) && ALLOCATE(sample->candidates, tokens) &&
+             ALLOCATE(sample->listed, mask_words(tokens)) && ALLOCATE(sample->listed_logits, tokens);
     }
     return ok && (limits->widest_entry == 0 || prepare_entries(cpu, limits->widest_entry, err)) &&
            (limits->experts.chosen == 0 || prepare_experts(cpu, limits->experts, rows, err));

@@ -147,14 +147,13 @@ static inline size_t entry_scratch_floats(int widest_entry) {
     return (size_t)(MAX_INDEX_HEADS + ENTRY_BLOCK) * (size_t)(ROUND_UP(widest_entry, LANES) + LANES);
 }
 
-/* A sum of weights from 0 to 1. Each is rounded to a multiple of 2^-61, and cut into two whole numbers of 30
- * bits. Doubles add 2^22 of those exactly, so the sum is the same however its terms are grouped. */
-typedef struct {
-    double high, low; /* in multiples of these: */
-} WeightSum;
+/* A sum of weights from 0 to 1. Each is rounded to a multiple of 2^-59, and cut into pieces of 20 bits.
+ * Doubles add 2^22 of those exactly, so the sum is the same however its terms are grouped. */
+enum { WEIGHT_PIECES = 3 };
 
-#define WEIGHT_HIGH_UNIT 0x1p-30f
-#define WEIGHT_LOW_UNIT 0x1p-61f
+typedef struct {
+    double pieces[WEIGHT_PIECES]; /* the coarsest first */
+} WeightSum;
 
 typedef struct {
     const char *name;

@@ -1,5 +1,6 @@
 /* Cuts each operation into tasks for the pool. Operations run at once, and none can fail. */
 #include "kernels/cpu/matrix.h"
+#include "kernels/cpu/shortlist.h"
 #include "kernels/cpu/state.h"
 
 #include <math.h>
@@ -269,17 +270,58 @@ static bool keep_outputs(Backend *backend, Buffer *buffer, Error *err) {
     return true;
 }
 
+static RowSampler sampler_for(const Cpu *cpu, int output, int thread, int vocabulary, bool sees_all) {
+    return (RowSampler){cpu->kernels, &cpu->scratch[thread].sample,
+                        cpu->batch,   &cpu->batch->outputs[output],
+                        vocabulary,   sees_all};
+}
+
 static void sample_task(void *context, int row, int thread) {
     const OperationJob *job = context;
-    const Cpu *cpu = job->cpu;
     const SampleOp *op = job->op;
-    const BatchOutput *output = &cpu->batch->outputs[op->outputs.begin + row];
-    sample_row(cpu->kernels, buffer_floats(op->logits, row), op->logits->columns, output, cpu->batch,
-               &cpu->scratch[thread].sample, cpu->results + output->result);
+    RowSampler sampler = sampler_for(job->cpu, op->outputs.begin + row, thread, op->logits->columns, true);
+    sample_row(&sampler, buffer_floats(op->logits, row), job->cpu->results + sampler.output->result);
 }
 
 static bool sample(Backend *backend, const SampleOp *op, Error *err) {
     return run(backend, op, op->outputs.count, sample_task, err);
+}
+
+static RowSampler share_sampler(const OperationJob *job, int row, int thread) {
+    const ShortlistOp *op = job->op;
+    return sampler_for(job->cpu, op->outputs.begin + row, thread, op->vocabulary, false);
+}
+
+static void find_peaks_task(void *context, int row, int thread) {
+    const OperationJob *job = context;
+    RowSampler sampler = share_sampler(job, row, thread);
+    shortlist_find_peaks(&sampler, job->op, row);
+}
+
+static bool find_peaks(Backend *backend, const ShortlistOp *op, Error *err) {
+    return run(backend, op, op->outputs.count, find_peaks_task, err);
+}
+
+static void shortlist_task(void *context, int row, int thread) {
+    const OperationJob *job = context;
+    RowSampler sampler = share_sampler(job, row, thread);
+    shortlist_make(&sampler, job->op, row);
+}
+
+static bool shortlist(Backend *backend, const ShortlistOp *op, size_t *bytes, Error *err) {
+    run(backend, op, op->outputs.count, shortlist_task, err);
+    *bytes = shortlist_pack(op);
+    return true;
+}
+
+static void sample_shortlists_task(void *context, int row, int thread) {
+    const OperationJob *job = context;
+    RowSampler sampler = share_sampler(job, row, thread);
+    shortlist_sample(&sampler, job->op, row, job->cpu->results + sampler.output->result);
+}
+
+static bool sample_shortlists(Backend *backend, const ShortlistOp *op, Error *err) {
+    return run(backend, op, op->outputs.count, sample_shortlists_task, err);
 }
 
 static bool end_step(Backend *backend, TokenLogprob *results, Error *err) {
@@ -309,5 +351,8 @@ void cpu_set_operations(Backend *table) {
     table->experts = experts;
     table->keep_outputs = keep_outputs;
     table->sample = sample;
+    table->find_peaks = find_peaks;
+    table->shortlist = shortlist;
+    table->sample_shortlists = sample_shortlists;
     table->end_step = end_step;
 }

@@ -5,7 +5,6 @@
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* Candidates are bucketed by distance from the best logit, so that only one bucket needs sorting. */
 enum { BUCKETS = 1024, BUCKETS_A_NAT = 32 };
@@ -13,83 +12,9 @@ enum { BUCKETS = 1024, BUCKETS_A_NAT = 32 };
 typedef struct {
     Candidate *candidates;
     int count;
-    const float *weights; /* by token: its probability, times some constant */
+    const float *weights; /* by place: its probability, times some constant */
     float best, scale;    /* the best logit, and 1 / temperature */
 } Field;
-
-/* Fills `top` with the `count` largest logits, best first. Ties go to the lowest id. */
-static void find_top(const float *logits, int vocabulary, int count, Candidate *top) {
-    for (int token = 0, held = 0; count > 0 && token < vocabulary; token++) {
-        if (held == count && logits[token] <= top[count - 1].logit)
-            continue;
-        int at = held < count ? held++ : count - 1;
-        for (; at > 0 && top[at - 1].logit < logits[token]; at--)
-            top[at] = top[at - 1];
-        top[at] = (Candidate){logits[token], token};
-    }
-}
-
-static void penalize(float *logits, const BatchOutput *output, const int32_t *history, int32_t *counts) {
-    const Sampling *sampling = &output->sampling;
-    /* 0 for a token that is absent or done with, else 1 + its count in the output */
-    for (int i = 0; i < output->position; i++)
-        counts[history[i]] = MAX(counts[history[i]], 1) + (i >= output->prompt_count);
-    for (int i = 0; i < output->position; i++) {
-        int token = history[i], made = counts[token] - 1;
-        if (made < 0)
-            continue;
-        counts[token] = 0;
-        float logit = logits[token];
-        logit = logit < 0 ? logit * sampling->repetition_penalty : logit / sampling->repetition_penalty;
-        logit -= (float)made * sampling->frequency_penalty + (made > 0 ? sampling->presence_penalty : 0);
-        logits[token] = fminf(fmaxf(logit, -FLT_MAX), FLT_MAX);
-    }
-}
-
-/* The tokens that may be chosen, in rising order. Leaving out the others, rather than giving them some low
- * logit, means that no setting can bring one back. From here on, a candidate's `token` is its place. */
-typedef struct {
-    const float *logits;
-    const int32_t *tokens; /* NULL if each is in its own place */
-    int count;
-} Choices;
-
-static int32_t token_at(Choices choices, int32_t place) {
-    return choices.tokens ? choices.tokens[place] : place;
-}
-
-/* The logits may be the scratch's. */
-static Choices keep_allowed(const float *logits, const uint32_t *mask, int words,
-                            const SampleScratch *scratch) {
-    int count = 0;
-    for (int32_t word = 0, first = 0; word < words; word++, first += 32) {
-        if (mask[word] == UINT32_MAX) {
-            memmove(scratch->adjusted + count, logits + first, 32 * sizeof *logits);
-            for (int i = 0; i < 32; i++)
-                scratch->allowed[count++] = first + i;
-            continue;
-        }
-        for (uint32_t bits = mask[word]; bits; bits &= bits - 1) {
-            scratch->allowed[count] = first + __builtin_ctz(bits);
-            scratch->adjusted[count] = logits[scratch->allowed[count]];
-            count++;
-        }
-    }
-    return (Choices){scratch->adjusted, scratch->allowed, count};
-}
-
-static Choices adjust(const float *logits, int vocabulary, const BatchOutput *output, const Batch *batch,
-                      const SampleScratch *scratch) {
-    if (output->history >= 0 || output->biases.count > 0)
-        logits = memcpy(scratch->adjusted, logits, (size_t)vocabulary * sizeof *logits);
-    if (output->history >= 0)
-        penalize(scratch->adjusted, output, batch->histories + output->history, scratch->counts);
-    for (int i = output->biases.begin; range_has(output->biases, i); i++)
-        scratch->adjusted[batch->biases[i].token] += batch->biases[i].amount; /* too little to overflow */
-    if (output->mask.count > 0)
-        return keep_allowed(logits, batch->masks + output->mask.begin, output->mask.count, scratch);
-    return (Choices){logits, NULL, vocabulary};
-}
 
 static int bucket_of(const Field *field, Candidate candidate) {
     float distance = (field->best - candidate.logit) * field->scale * BUCKETS_A_NAT;
@@ -98,7 +23,7 @@ static int bucket_of(const Field *field, Candidate candidate) {
 
 static int compare_candidates(const void *left, const void *right) {
     const Candidate *a = left, *b = right;
-    return a->logit != b->logit ? (a->logit > b->logit ? -1 : 1) : a->token - b->token;
+    return a->logit != b->logit ? (a->logit > b->logit ? -1 : 1) : a->place - b->place;
 }
 
 /* Drops the candidates past the bucket `edge`, and puts that bucket's last. Returns where those begin. */
@@ -126,7 +51,7 @@ static int keep_best(Field *field, double goal, bool by_weight) {
     double buckets[BUCKETS] = {0}, reached = 0;
     for (int i = 0; i < field->count; i++)
         buckets[bucket_of(field, field->candidates[i])] +=
-            by_weight ? field->weights[field->candidates[i].token] : 1;
+            by_weight ? field->weights[field->candidates[i].place] : 1;
     int edge = 0;
     for (; edge < BUCKETS - 1 && reached + buckets[edge] < goal; edge++)
         reached += buckets[edge];
@@ -134,7 +59,7 @@ static int keep_best(Field *field, double goal, bool by_weight) {
     int kept = cut_at(field, edge), end = field->count;
     qsort(field->candidates + kept, (size_t)(end - kept), sizeof(Candidate), compare_candidates);
     for (; kept < end && (reached < goal || kept == 0); kept++)
-        reached += by_weight ? field->weights[field->candidates[kept].token] : 1;
+        reached += by_weight ? field->weights[field->candidates[kept].place] : 1;
     field->count = kept;
     return end;
 }
@@ -144,30 +69,56 @@ static int keep_best(Field *field, double goal, bool by_weight) {
 typedef struct {
     uint64_t key;
     double earliest;
-    int32_t winner;
+    int32_t winner; /* its place; -1 while all have weighed 0 */
 } Race;
 
-static inline void run(Race *race, int32_t token, double weight) {
+static Race begin_race(const BatchOutput *output) {
+    const Sampling *sampling = &output->sampling;
+    return (Race){random_key(sampling->seed, sampling->choice, (uint32_t)output->position), DBL_MAX, -1};
+}
+
+static inline void run(Race *race, int32_t place, int32_t token, double weight) {
     double uniform = random_uniform(race->key, (uint32_t)token);
     if (1 - uniform < race->earliest * weight) { /* -log u is at least 1 - u */
         double time = -log(uniform) / weight;
         if (time < race->earliest) {
             race->earliest = time;
-            race->winner = token;
+            race->winner = place;
         }
     }
 }
 
-/* Enters the tokens whose `keys` are at least `least`. Most runs of them have none. */
-static void enter(Field *field, const float *logits, const float *keys, int vocabulary, float least) {
+static int32_t race_all(const BatchOutput *output, Choices choices, const float *weights) {
+    Race race = begin_race(output);
+    if (choices.tokens) {
+        for (int32_t place = 0; place < choices.count; place++)
+            run(&race, place, choices.tokens[place], weights[place]);
+        return race.winner;
+    }
+    /* Adjacent tokens save a multiplication each, if the compiler can see that they count up. */
+    race.key = random_skip(race.key, (uint32_t)choices.first);
+    for (int32_t place = 0; place < choices.count; place++)
+        run(&race, place, place, weights[place]);
+    return race.winner;
+}
+
+static int32_t race_field(const BatchOutput *output, Choices choices, const Field *field) {
+    Race race = begin_race(output);
+    for (const Candidate *at = field->candidates; at < field->candidates + field->count; at++)
+        run(&race, at->place, choices_token(choices, at->place), field->weights[at->place]);
+    return race.winner;
+}
+
+/* Enters the choices whose `keys` are at least `least`. Most runs of them have none. */
+static void enter(Field *field, Choices choices, const float *keys, float least) {
     int count = 0;
-    for (int32_t begin = 0; begin < vocabulary; begin += LANES) {
+    for (int32_t begin = 0; begin < choices.count; begin += LANES) {
         int any = 0;
         for (int i = 0; i < LANES; i++)
             any |= keys[begin + i] >= least;
-        for (int32_t token = begin; any && token < MIN(begin + LANES, vocabulary); token++) {
-            field->candidates[count] = (Candidate){logits[token], token};
-            count += keys[token] >= least;
+        for (int32_t place = begin; any && place < MIN(begin + LANES, choices.count); place++) {
+            field->candidates[count] = (Candidate){choices.logits[place], place};
+            count += keys[place] >= least;
         }
     }
     field->count = count;
@@ -184,12 +135,11 @@ static float reached_by(const CpuKernels *kernels, const float *logits, int voca
 }
 
 /* Even all together, tokens that are lighter than this weigh less than `spare`. */
-static float negligible_weight(const CpuKernels *kernels, const float *weights, int vocabulary,
-                               double spare) {
-    float most = (float)(spare * 0.99), limit = most / (float)vocabulary;
+static float negligible_weight(const RowSampler *sampler, Choices choices, double spare) {
+    float most = (float)(spare * 0.99), limit = most / (float)sampler->vocabulary;
     static const float STEPS[] = {16, 4, 2};
-    for (size_t i = 0; i < COUNT_OF(STEPS); i++)
-        if (kernels->sum_below(weights, vocabulary, limit * STEPS[i]) < most)
+    for (size_t i = 0; sampler->sees_all && i < COUNT_OF(STEPS); i++)
+        if (sampler->kernels->sum_below(sampler->scratch->weights, choices.count, limit * STEPS[i]) < most)
             limit *= STEPS[i];
     return limit;
 }
@@ -197,12 +147,13 @@ static float negligible_weight(const CpuKernels *kernels, const float *weights, 
 static double total_weight(const Field *field) {
     double total = 0;
     for (int i = 0; i < field->count; i++)
-        total += field->weights[field->candidates[i].token];
+        total += field->weights[field->candidates[i].place];
     return total;
 }
 
-static bool has_top_k(const Sampling *sampling, int vocabulary) {
-    return sampling->top_k > 0 && sampling->top_k < vocabulary;
+static bool has_top_k(const RowSampler *sampler) {
+    int top_k = sampler->output->sampling.top_k;
+    return top_k > 0 && top_k < sampler->vocabulary;
 }
 
 static bool has_typical_p(const Sampling *sampling) {
@@ -216,7 +167,7 @@ static void keep_typical(Field *field, float share) {
     Candidate *candidates = field->candidates;
     double total = total_weight(field), sum = 0;
     for (int i = 0; i < field->count; i++)
-        sum += field->weights[candidates[i].token] * ((double)candidates[i].logit - field->best);
+        sum += field->weights[candidates[i].place] * ((double)candidates[i].logit - field->best);
     float mean = (float)(field->best + sum / total);
 
     /* From here on, a candidate's `logit` is how near to the mean it lies. */
@@ -235,82 +186,116 @@ static void keep_heavy(Field *field, float least) {
     int count = 0;
     for (int i = 0; i < field->count; i++) {
         Candidate candidate = field->candidates[count] = field->candidates[i];
-        count += field->weights[candidate.token] >= least;
+        count += field->weights[candidate.place] >= least;
     }
     field->count = count;
 }
 
-/* `total` is that of the field's weights, which are every token's. */
-static void choose_candidates(const CpuKernels *kernels, Field *field, const float *logits, int vocabulary,
-                              const Sampling *sampling, double total) {
-    if (has_top_k(sampling, vocabulary)) {
-        enter(field, logits, logits, vocabulary, reached_by(kernels, logits, vocabulary, sampling->top_k));
-        keep_best(field, sampling->top_k, false);
-        total = total_weight(field);
-    } else {
-        float least = negligible_weight(kernels, field->weights, vocabulary, total * (1 - sampling->top_p));
-        enter(field, logits, field->weights, vocabulary, MAX(least, sampling->min_p));
-    }
-    if (sampling->top_p < 1)
-        keep_best(field, sampling->top_p * total, true);
-    if (sampling->min_p > 0)
-        keep_heavy(field, sampling->min_p);
-    if (has_typical_p(sampling))
-        keep_typical(field, sampling->typical_p);
+static float scale_of(const Sampling *sampling) {
+    return fminf(1 / sampling->temperature, FLT_MAX);
 }
 
-/* What the scratch's weights were made from. */
-typedef struct {
-    const float *logits;
-    float best;
-    double total;
-} Weighed;
+WeightSum sample_weigh(const RowSampler *sampler, Choices choices, float best, const WeightSum *known) {
+    const Sampling *sampling = &sampler->output->sampling;
+    float *weights = sampler->scratch->weights;
+    if (sampling->temperature == 0)
+        return (WeightSum){0};
+    if (known && scale_of(sampling) == 1)
+        return *known;
+    if (sampling->top_p < 1 && !has_top_k(sampler))
+        return sampler->kernels->weigh(choices.logits, choices.count, best, scale_of(sampling), weights);
+    sampler->kernels->exponentials(choices.logits, choices.count, best, scale_of(sampling), weights);
+    return (WeightSum){0};
+}
 
-static int32_t choose(const CpuKernels *kernels, Choices choices, const BatchOutput *output,
-                      const SampleScratch *scratch, Weighed plain) {
-    const float *logits = choices.logits;
-    int vocabulary = choices.count;
+/* The first place that has the `best` logit, or -1. */
+static int32_t find_first(const CpuKernels *kernels, Choices choices, float best) {
+    enum { STRETCH = 64 * LANES };
+    for (int32_t place = 0; place < choices.count; place += STRETCH) {
+        if (kernels->maximum(choices.logits + place, MIN(STRETCH, choices.count - place)) < best)
+            continue;
+        while (choices.logits[place] != best)
+            place++;
+        return place;
+    }
+    return -1;
+}
+
+/* Or none, if the place is -1. */
+static Field leave_only(Field field, Choices choices, int32_t place) {
+    field.count = place >= 0;
+    if (place >= 0)
+        field.candidates[0] = (Candidate){choices.logits[place], place};
+    return field;
+}
+
+static Field narrow(const RowSampler *sampler, Choices choices, float best, double least_total) {
+    const BatchOutput *output = sampler->output;
     const Sampling *sampling = &output->sampling;
-    float best = logits == plain.logits ? plain.best : kernels->maximum(logits, vocabulary);
+    Field field = {sampler->scratch->candidates, 0, sampler->scratch->weights, best, 0};
     if (sampling->temperature == 0) {
-        int32_t token = 0;
-        while (logits[token] != best)
-            token++;
-        return token_at(choices, token);
+        return leave_only(field, choices, find_first(sampler->kernels, choices, best));
     }
-    Field field = {scratch->candidates, 0, scratch->weights, best, fminf(1 / sampling->temperature, FLT_MAX)};
-    double total = logits == plain.logits && field.scale == 1
-                       ? plain.total
-                       : kernels->exponentials(logits, vocabulary, best, field.scale, scratch->weights);
-    Race race = {random_key(sampling->seed, sampling->choice, (uint32_t)output->position), DBL_MAX, 0};
-    if (has_top_k(sampling, vocabulary) || sampling->top_p < 1 || sampling->min_p > 0 ||
-        has_typical_p(sampling)) {
-        choose_candidates(kernels, &field, logits, vocabulary, sampling, total);
-        for (const Candidate *at = field.candidates; at < field.candidates + field.count; at++)
-            run(&race, token_at(choices, at->token), field.weights[at->token]);
+    field.scale = scale_of(sampling);
+    if (has_top_k(sampler)) {
+        enter(&field, choices, choices.logits,
+              reached_by(sampler->kernels, choices.logits, choices.count, sampling->top_k));
+        keep_best(&field, sampling->top_k, false);
+    } else if (sampling->top_p < 1 || has_typical_p(sampling)) {
+        float negligible = negligible_weight(sampler, choices, least_total * (1 - sampling->top_p));
+        enter(&field, choices, field.weights, MAX(negligible, sampling->min_p));
     } else {
-        for (int32_t token = 0; token < vocabulary; token++)
-            run(&race, token_at(choices, token), field.weights[token]);
+        /* Here whether a token runs depends on no other but the best. */
+        if (sampling->min_p > 0)
+            enter(&field, choices, field.weights, sampling->min_p);
+        int32_t winner = sampling->min_p > 0 ? race_field(output, choices, &field)
+                                             : race_all(output, choices, field.weights);
+        return leave_only(field, choices, winner);
     }
-    return race.winner;
+    return field;
 }
 
-void sample_row(const CpuKernels *kernels, const float *logits, int vocabulary, const BatchOutput *output,
-                const Batch *batch, const SampleScratch *scratch, TokenLogprob *results) {
-    float best = kernels->maximum(logits, vocabulary);
-    if (isnan(best)) {
+int sample_narrow(const RowSampler *sampler, Choices choices, float best, double least_total) {
+    return narrow(sampler, choices, best, least_total).count;
+}
+
+/* Each cut leaves its candidates in an order that those it drops do not affect. So the sums over them have
+ * the same bits, however many needless choices there were. */
+int32_t sample_draw(const RowSampler *sampler, Choices choices, float best, double total) {
+    const Sampling *sampling = &sampler->output->sampling;
+    Field field = narrow(sampler, choices, best, total);
+    if (field.count == 1)
+        return choices_token(choices, field.candidates[0].place);
+    if (sampling->top_p < 1)
+        keep_best(&field, sampling->top_p * (has_top_k(sampler) ? total_weight(&field) : total), true);
+    if (sampling->min_p > 0)
+        keep_heavy(&field, sampling->min_p);
+    if (has_typical_p(sampling))
+        keep_typical(&field, sampling->typical_p);
+    return choices_token(choices, race_field(sampler->output, choices, &field));
+}
+
+void sample_row(const RowSampler *sampler, const float *logits, TokenLogprob *results) {
+    const BatchOutput *output = sampler->output;
+    Choices row = {logits, .count = sampler->vocabulary};
+    float raw_best = choices_best(sampler, row);
+    if (isnan(raw_best)) {
         results[0] = (TokenLogprob){.token = TOKEN_NOT_FINITE};
         return;
     }
-    Weighed plain = {logits, best, kernels->exponentials(logits, vocabulary, best, 1, scratch->weights)};
-    double log_total = log(plain.total);
+    WeightSum raw = sampler->kernels->weigh(logits, row.count, raw_best, 1, sampler->scratch->weights);
+    double log_total = log(weight_sum_value(raw));
 
-    Candidate ranked[1 + MAX_TOP_LOGPROBS] = {{.token = output->forced}};
-    if (output->forced < 0)
-        ranked[0].token =
-            choose(kernels, adjust(logits, vocabulary, output, batch, scratch), output, scratch, plain);
-    find_top(logits, vocabulary, output->top_count, ranked + 1);
+    Candidate ranked[1 + MAX_TOP_LOGPROBS] = {{.place = output->forced}};
+    if (output->forced < 0) {
+        Choices choices = choices_adjust(sampler, row);
+        bool is_raw = choices.logits == logits;
+        float best = is_raw ? raw_best : choices_best(sampler, choices);
+        WeightSum total = sample_weigh(sampler, choices, best, is_raw ? &raw : NULL);
+        ranked[0].place = sample_draw(sampler, choices, best, weight_sum_value(total));
+    }
+    choices_find_top(row, output->top_count, ranked + 1);
     for (int i = 0; i <= output->top_count; i++)
         results[i] =
-            (TokenLogprob){ranked[i].token, (float)((double)logits[ranked[i].token] - best - log_total)};
+            (TokenLogprob){ranked[i].place, sample_logprob(logits[ranked[i].place], raw_best, log_total)};
 }

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from collections import Counter
 from itertools import groupby, pairwise
 from pathlib import Path
 
@@ -64,6 +65,23 @@ def test_a_trace_shows_what_each_rank_did(tmp_path):
             3,
             1,
         ]
+
+
+def test_ranks_send_a_residual_but_not_their_logits(tmp_path):
+    options = {
+        "prompt_ids": [5, 6, 7],
+        "max_tokens": 6,
+        "ignore_eos": True,
+        "temperature": 1,
+        "speculate": "off",
+    }
+    cli("run", TINY, n=4, pp=2, device="cpu", trace=tmp_path / "t.json", **options)
+    config = json.loads((TINY / "config.json").read_text())
+    sent = Counter()
+    for event in json.loads((tmp_path / "t.json").read_text())["traceEvents"]:
+        sent[event["pid"] - 1, event["name"]] += event["args"].get("bytes", 0)
+    assert sent[1, "send"] == (3 + 5) * config["hidden_size"] * 4
+    assert 0 < sent[3, "gather"] <= 6 * 72 < 6 * config["vocab_size"] // 2 * 4
 
 
 def test_a_trace_that_cannot_be_written_is_refused_at_the_start(tmp_path):

@@ -139,8 +139,9 @@ INLINE void multiply_values(const QueryTile *tile, const float *totals, int pane
         TileSums sums;
         tile_clear(sums, panels, rows);
         size_t offsets[MAX_TILE_PANELS];
-        FOR_PANELS(p)
-        offsets[p] = cache->key_bytes + (size_t)MIN(first + p, last) * LANES * column_bytes(dtype);
+        FOR_PANELS(p) {
+            offsets[p] = cache->key_bytes + (size_t)MIN(first + p, last) * LANES * column_bytes(dtype);
+        }
         for (int at = tile->begin / LANES * LANES; at < shared_end; at += LANES) {
             const char *page = page_head(tile, at / LANES),
                        *later = page_head(tile, at / LANES + PAGES_AHEAD);

@@ -231,18 +231,29 @@ double KERNEL(exponentials)(const float *values, int count, float shift, float s
 }
 
 WeightSum KERNEL(weigh)(const float *values, int count, float shift, float scale, float *out) {
-    double highs[LANES] = {0}, lows[LANES] = {0};
-    for (int i = 0; i < count; i += LANES) {
-        Lanes units = lanes_multiply(store_exponential(values, i, count, shift, scale, out),
-                                     lanes_set(1 / WEIGHT_HIGH_UNIT));
-        Lanes high = lanes_round(units), rest = lanes_subtract(units, high);
-        lanes_add_to_doubles(highs, high);
-        lanes_add_to_doubles(
-            lows, lanes_round(lanes_multiply(rest, lanes_set(WEIGHT_HIGH_UNIT / WEIGHT_LOW_UNIT))));
+    /* Adding and subtracting these rounds to multiples of 2^-19, 2^-39 and 2^-59. Even floats add 32 such
+     * pieces exactly. */
+    static const float ROUNDERS[WEIGHT_PIECES] = {0x1.8p4f, 0x1.8p-16f, 0x1.8p-36f};
+    enum { BLOCK = 32 * LANES };
+    double sums[WEIGHT_PIECES][LANES] = {0};
+    for (int begin = 0; begin < count; begin += BLOCK) {
+        int end = MIN(begin + BLOCK, count);
+        for (int i = begin; i < end; i += LANES)
+            store_exponential(values, i, count, shift, scale, out);
+        Lanes of_block[WEIGHT_PIECES] = {lanes_set(0), lanes_set(0), lanes_set(0)};
+        for (int i = begin; i < end; i += LANES) {
+            Lanes rest = lanes_load(out + i);
+            UNROLLED for (int p = 0; p < WEIGHT_PIECES; p++) {
+                Lanes piece = lanes_subtract(lanes_add(rest, lanes_set(ROUNDERS[p])), lanes_set(ROUNDERS[p]));
+                of_block[p] = lanes_add(of_block[p], piece);
+                rest = lanes_subtract(rest, piece);
+            }
+        }
+        UNROLLED for (int p = 0; p < WEIGHT_PIECES; p++) lanes_add_to_doubles(sums[p], of_block[p]);
     }
     WeightSum sum = {0};
-    for (int i = 0; i < LANES; i++)
-        sum = (WeightSum){sum.high + highs[i], sum.low + lows[i]};
+    for (int i = 0; i < WEIGHT_PIECES * LANES; i++)
+        sum.pieces[i / LANES] += sums[i / LANES][i % LANES];
     return sum;
 }
 
