@@ -86,7 +86,7 @@ def test_every_instruction_set(isa, dtype):
 def test_the_prefix_cache(name, tmp_path):
     start = list(range(3, 60))
     requests = [{"prompt_ids": start + [7]}, {"prompt_ids": start + [8, 9]}, {"prompt_ids": start[:33]}]
-    options = {"dtype": "int8", "device": "cpu", "max_tokens": 8, "ignore_eos": True}
+    options = {"dtype": "int8", "device": "cpu", "max_tokens": 8, "ignore_eos": True, "speculate": "off"}
     in_turn = run(MODELS / name, requests, n=3, pp=2, max_requests=1, trace=tmp_path / "trace", **options)
     assert in_turn == [run(MODELS / name, [request], **options)[0] for request in requests]
 

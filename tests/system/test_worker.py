@@ -50,7 +50,15 @@ def test_help_needs_no_mpirun():
 
 def test_a_trace_shows_what_each_rank_did(tmp_path):
     cli(
-        "run", TINY, n=4, pp=2, prompt_ids=[5, 6, 7], max_tokens=6, ignore_eos=True, trace=tmp_path / "t.json"
+        "run",
+        TINY,
+        n=4,
+        pp=2,
+        prompt_ids=[5, 6, 7],
+        max_tokens=6,
+        ignore_eos=True,
+        speculate="off",
+        trace=tmp_path / "t.json",
     )
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
     names = {event["pid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
