@@ -260,8 +260,8 @@ static void expand_task(void *context, int number, int thread) {
     /* Whichever task finishes the chunk quantizes it, which saves a round. */
     if (atomic_fetch_sub(&chunk->unfinished, 1) > 1 || !matrix_quantizes_input(down.matrix))
         return;
-    for (int row = 0; row < down.rows; row += cpu->kernels->integer_tile_rows)
-        cpu->kernels->quantize(&(MatmulJob){.op = &down, .groups = groups_of(cpu, chunk)}, row);
+    for (int tile = 0; tile < CEIL_DIV(down.rows, cpu->kernels->integer_tile_rows); tile++)
+        cpu->kernels->quantize(&(MatmulJob){.op = &down, .groups = groups_of(cpu, chunk)}, tile);
 }
 
 /* ---- Round 3 ---- */

@@ -160,8 +160,8 @@ typedef struct {
     int integer_tile_rows;
     size_t group_bytes; /* of one row's quantized group */
 
-    /* Quantizes the rows from `first_row`, a multiple of integer_tile_rows, that fill one tile. */
-    void (*quantize)(const MatmulJob *, int first_row);
+    /* Quantizes one tile's rows. There are as few tiles as hold the rows, at integer_tile_rows each. */
+    void (*quantize)(const MatmulJob *, int tile);
     /* Lays out some rows that were each quantized alone, in `groups_a_row` groups, as `quantize` would have.
      */
     void (*gather)(const void *quantized, int groups_a_row, const int32_t *rows, int count, void *out);

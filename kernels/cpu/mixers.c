@@ -108,8 +108,9 @@ static void multiply_band(const Cpu *cpu, const ThreadScratch *room, const Matri
                        HEAD_SPAN,         HEAD_SPAN,           sizeof(float)};
     MatmulOp op = {.rows = rows, .matrix = matrix, .input = input, .output = &products};
     MatmulJob job = {.op = &op, .groups = room->head_groups, .widened = room->widened};
-    for (int row = 0; matrix_quantizes_input(matrix) && row < rows; row += cpu->kernels->integer_tile_rows)
-        cpu->kernels->quantize(&job, row);
+    int tiles = matrix_quantizes_input(matrix) ? CEIL_DIV(rows, cpu->kernels->integer_tile_rows) : 0;
+    for (int tile = 0; tile < tiles; tile++)
+        cpu->kernels->quantize(&job, tile);
     cpu->kernels->matmul[matrix->kernel](&job, (Range){0, matrix_run(matrix)});
     for (int row = 0; row < rows; row++)
         memcpy(buffer_floats(output, row), buffer_floats(&products, row),

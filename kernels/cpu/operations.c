@@ -93,9 +93,7 @@ static bool norm(Backend *backend, const NormOp *op, Error *err) {
 static void quantize_task(void *context, int tile, int thread) {
     (void)thread;
     const OperationJob *job = context;
-    const CpuKernels *kernels = job->cpu->kernels;
-    kernels->quantize(&(MatmulJob){.op = job->op, .groups = job->cpu->groups},
-                      tile * kernels->integer_tile_rows);
+    job->cpu->kernels->quantize(&(MatmulJob){.op = job->op, .groups = job->cpu->groups}, tile);
 }
 
 static void matmul_task(void *context, int task, int thread) {

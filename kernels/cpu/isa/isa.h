@@ -18,6 +18,13 @@ typedef struct {
     int8_t codes[GROUP_COLUMNS];
 } Group;
 
+/* A matmul's rows are shared evenly among as few tiles as hold them, since a last tile of one or two rows
+ * would wait for its weights, even from cache. This gives the rows of one. */
+INLINE Range tile_share(int rows, int most_a_tile, int tile) {
+    int tiles = CEIL_DIV(rows, most_a_tile), least = rows / tiles, larger = rows % tiles;
+    return (Range){tile * least + MIN(tile, larger), least + (tile < larger)};
+}
+
 /* The groups of one tile's rows lie together, as [group][row]. */
 INLINE Group *tile_groups(const MatmulJob *job, int first_row) {
     return (Group *)job->groups + (size_t)first_row * (size_t)job->op->matrix->group_count;
@@ -45,7 +52,7 @@ typedef void WidenSegment(const Matrix *matrix, const Segment *segment, const ch
 bool KERNEL(can_widen)(const Matrix *matrix);
 void KERNEL(matmul_widened)(const MatmulJob *job, Range task, WidenSegment *widen);
 
-void KERNEL(quantize)(const MatmulJob *job, int first_row);
+void KERNEL(quantize)(const MatmulJob *job, int tile);
 void KERNEL(gather)(const void *quantized, int groups_a_row, const int32_t *rows, int count, void *out);
 void KERNEL(matmul_dequantize)(const MatmulJob *job, Range task);
 void KERNEL(matmul_integer)(const MatmulJob *job, Range task);

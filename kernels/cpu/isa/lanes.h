@@ -13,9 +13,11 @@
     !defined(__SANITIZE_THREAD__)
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
+#define NOT_UNROLLED _Pragma("GCC unroll 1")
 #else
 #define INLINE static inline
 #define UNROLLED
+#define NOT_UNROLLED
 #endif
 
 #define FOR_QUAD(c) UNROLLED for (int c = 0; c < QUAD; c++) /* NOLINT(bugprone-macro-parentheses) */

@@ -4,7 +4,7 @@
 #include "kernels/cpu/isa/lanes_x86.h"
 
 #define FLOAT_TILE_PANELS(rows) ((rows) == 1 ? 4 : (rows) == 2 ? 2 : 1)
-#define INTEGER_TILE_PANELS(rows) ((rows) <= 2 ? 4 : (rows) == 3 ? 2 : 1)
+#define INTEGER_TILE_PANELS(rows) ((rows) == 1 ? 4 : (rows) == 2 ? 2 : 1)
 #define INTEGER_TILE_ROWS 4
 #define DEQUANTIZE_TILE_PANELS(rows) ((rows) == 1 ? 2 : 1)
 #define PREFETCH_BYTES(streams) (1536 / (streams))
@@ -176,20 +176,28 @@ INLINE Ints multiply_pairs(Ints weights, const int8_t *codes) {
     return (Ints){_mm256_maddubs_epi16(weights.low, quad), _mm256_maddubs_epi16(weights.high, quad)};
 }
 
-INLINE Ints add_widened(Ints sums, Ints pairs) {
-    __m256i ones = _mm256_set1_epi16(1);
-    return (Ints){_mm256_add_epi32(sums.low, _mm256_madd_epi16(pairs.low, ones)),
-                  _mm256_add_epi32(sums.high, _mm256_madd_epi16(pairs.high, ones))};
+/* With the intrinsics for these two, GCC puts off the additions and spills the products meanwhile, or copies
+ * each sum to another register. */
+INLINE __m256i eight_add_int32(__m256i a, __m256i b) {
+    __m256i sum;
+    __asm__ volatile("vpaddd %2, %1, %0" : "=x"(sum) : "x"(a), "x"(b));
+    return sum;
 }
 
-/* Stops GCC from putting off the additions, and spilling the products meanwhile. */
-INLINE Ints settled(Ints sums) {
-    __asm__("" : "+x"(sums.low), "+x"(sums.high));
-    return sums;
+INLINE __m256i sixteen_add_int16(__m256i a, __m256i b) {
+    __v16hu sum = (__v16hu)a + (__v16hu)b;
+    __asm__("" : "+x"(sum));
+    return (__m256i)sum;
+}
+
+INLINE Ints add_widened(Ints sums, Ints pairs) {
+    __m256i ones = _mm256_set1_epi16(1);
+    return (Ints){eight_add_int32(sums.low, _mm256_madd_epi16(pairs.low, ones)),
+                  eight_add_int32(sums.high, _mm256_madd_epi16(pairs.high, ones))};
 }
 
 INLINE Ints ints_add_dot(Ints sums, Quads weights, const int8_t *codes) {
-    return settled(add_widened(sums, multiply_pairs(weights, codes)));
+    return add_widened(sums, multiply_pairs(weights, codes));
 }
 
 INLINE Ints ints_shift_right(Ints a, int bits) {
@@ -277,7 +285,7 @@ INLINE Ints nibble_dot_begin(int32_t offset) {
 
 INLINE Ints nibble_dot_add(Ints sums, Ints weights, const int8_t *codes) {
     Ints pairs = multiply_pairs(weights, codes);
-    return settled((Ints){_mm256_add_epi16(sums.low, pairs.low), _mm256_add_epi16(sums.high, pairs.high)});
+    return (Ints){sixteen_add_int16(sums.low, pairs.low), sixteen_add_int16(sums.high, pairs.high)};
 }
 
 INLINE Ints nibble_dot_end(Ints sums, int32_t offset) {

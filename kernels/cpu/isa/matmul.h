@@ -1,6 +1,7 @@
 /* What the matmuls share: which panels a tile takes, and where its sums go. */
 #pragma once
 
+#include "kernels/cpu/isa/isa.h"
 #include "kernels/cpu/isa/tile.h"
 
 /* Some rows of the input, and one panel from each of a few runs. */
@@ -11,10 +12,18 @@ typedef struct {
     float guard;    /* see unit_guard */
     const int32_t *partial_rows;
     /* While the task's weights are in cache, memory would idle. So each of its passes over them prefetches
-     * a part of the next task's: `ahead` bytes past each of the tile's panels, at `pace` sixteenths of the
-     * rate at which it reads. */
+     * its rows' share of the next task's: from `ahead` bytes past each of the tile's panels, `pace` bytes for
+     * each line that it reads. A pass that has all the rows only runs ahead of itself. */
     ptrdiff_t ahead, pace;
 } Tile;
+
+/* A tile may be a single stream, which needs this much on its way to keep memory busy. */
+enum { ONLY_PASS_AHEAD_BYTES = 8192 };
+
+/* How far a tile's prefetching has come. */
+typedef struct {
+    ptrdiff_t at, pace;
+} Prefetcher;
 
 enum { PENDING_UNITS = 8 };
 
@@ -26,19 +35,22 @@ typedef struct {
     bool accumulate; /* to what the output holds */
 } Units;
 
-INLINE Tile tile_first(const MatmulJob *job, int first_row, int most_rows, Range task) {
+INLINE Tile tile_first(const MatmulJob *job, int first_row, int rows, Range task) {
     const MatmulOp *op = job->op;
-    ptrdiff_t bytes = (ptrdiff_t)op->matrix->panel_bytes, pace = CEIL_DIV(16, CEIL_DIV(op->rows, most_rows));
-    ptrdiff_t done = first_row / most_rows * pace,
-              next = job->next_weights ? job->next_weights : task.count * bytes;
+    ptrdiff_t bytes = (ptrdiff_t)op->matrix->panel_bytes;
+    ptrdiff_t next_task = job->next_weights ? job->next_weights : task.count * bytes;
+    /* The passes' paces add up to a line. */
+    int pace_before = CACHE_LINE * first_row / op->rows,
+        pace_after = CACHE_LINE * (first_row + rows) / op->rows;
+    ptrdiff_t own_share = next_task + pace_before * bytes / CACHE_LINE;
     return (Tile){.op = op,
                   .first_row = first_row,
                   .panel = task.begin,
                   .run = matrix_run(op->matrix),
                   .guard = unit_guard(op->total_units),
                   .partial_rows = job->partial_rows,
-                  .ahead = op->rows <= most_rows ? (ptrdiff_t)PREFETCH_BYTES(1) : next + done * bytes / 16,
-                  .pace = done < 16 ? pace : 0};
+                  .ahead = rows == op->rows ? ONLY_PASS_AHEAD_BYTES : own_share,
+                  .pace = pace_after - pace_before};
 }
 
 /* Moves to the task's next panels. False if there are none. */
@@ -55,13 +67,25 @@ INLINE const char *tile_weights(const Tile *tile, int p) {
     return matrix->data + (size_t)(panel < matrix->panels ? panel : tile->panel) * matrix->panel_bytes;
 }
 
-/* Prefetches what goes with reading `bytes` of each panel from `offset`. */
-INLINE void tile_prefetch(const Tile *tile, const char *const *weights, size_t offset, size_t bytes,
-                          int panels) {
-    size_t pace = (size_t)tile->pace;
-    ptrdiff_t end = tile->ahead + (ptrdiff_t)((offset + bytes) * pace / 16);
-    for (ptrdiff_t at = tile->ahead + (ptrdiff_t)(offset * pace / 16); at < end; at += CACHE_LINE)
-        FOR_PANELS(p) __builtin_prefetch(weights[p] + at, 0, 2);
+/* For a tile that is about to read its panels from `offset`. */
+INLINE Prefetcher tile_prefetcher(const Tile *tile, size_t offset) {
+    return (Prefetcher){tile->ahead + (ptrdiff_t)(offset * (size_t)tile->pace / CACHE_LINE), tile->pace};
+}
+
+/* Goes with reading the line at `offset` of each panel. Prefetches must be spread this thinly among the
+ * multiplications: a burst of them fills the processor's queue of misses, and then nothing else runs. */
+INLINE void tile_prefetch(Prefetcher *prefetcher, const char *const *weights, size_t offset, int panels,
+                          int rows) {
+    if (rows == 1) {
+        FOR_PANELS(p) prefetch_stream(weights[p] + offset, panels);
+        return;
+    }
+    /* This keeps GCC from gathering the prefetches, or from working out all their addresses first. */
+    __asm__ volatile("" : "+r"(prefetcher->at)::"memory");
+    FOR_PANELS(p) __builtin_prefetch(weights[p] + prefetcher->at, 0, 2);
+    prefetcher->at += prefetcher->pace;
+    if (rows <= 3) /* which is too little arithmetic to hide the wait for L2 */
+        FOR_PANELS(p) prefetch_near(weights[p] + offset, panels);
 }
 
 INLINE int tile_output_row(const Tile *tile, int r) {

@@ -99,18 +99,20 @@ INLINE void multiply_tile(const Tile *tile, int panels, int rows) {
 }
 
 INLINE void multiply_rows(const MatmulJob *job, Range task, int first_row, int rows) {
-    Tile tile = tile_first(job, first_row, MAX_TILE_ROWS, task);
+    Tile tile = tile_first(job, first_row, rows, task);
     do
         multiply_tile(&tile, DEQUANTIZE_TILE_PANELS(rows), rows);
     while (tile_next(&tile, task, DEQUANTIZE_TILE_PANELS(rows)));
 }
 
 void KERNEL(matmul_dequantize)(const MatmulJob *job, Range task) {
-#define MULTIPLY_ROWS(rows) multiply_rows(job, task, row, rows)
+#define MULTIPLY_ROWS(rows) multiply_rows(job, task, share.begin, rows)
     if (job->op->rows >= WIDEN_ROWS && KERNEL(can_widen)(job->op->matrix)) {
         KERNEL(matmul_widened)(job, task, widen);
         return;
     }
-    for (int row = 0; row < job->op->rows; row += MAX_TILE_ROWS)
-        WITH_CONSTANT_ROWS(job->op->rows - row, MULTIPLY_ROWS);
+    for (int tile = 0; tile < CEIL_DIV(job->op->rows, MAX_TILE_ROWS); tile++) {
+        Range share = tile_share(job->op->rows, MAX_TILE_ROWS, tile);
+        WITH_CONSTANT_ROWS(share.count, MULTIPLY_ROWS);
+    }
 }

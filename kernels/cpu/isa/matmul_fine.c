@@ -35,18 +35,14 @@ INLINE bool is_narrow(const Form *form) {
 }
 
 /* The integer sums of fine group `g` of a run. */
-INLINE void dot_group(TileDots dots, const char *const *weights, size_t offset, const Group *groups, int g,
-                      int panels, int rows, const Form *form) {
+INLINE void dot_group(TileDots dots, Prefetcher *prefetcher, const char *const *weights, size_t offset,
+                      const Group *groups, int g, int panels, int rows, const Form *form) {
     int32_t starts[MAX_TILE_ROWS];
     FOR_ROWS(r) starts[r] = form->fine.minimums ? 0 : groups[r].fine_offsets[g];
     FOR_ROWS(r)
     FOR_PANELS(p) dots[p][r] = is_narrow(form) ? nibble_dot_begin(starts[r]) : ints_set(starts[r]);
     int quads = fine_columns(form->dtype) / QUAD;
     UNROLLED for (int quad = g * quads; quad < (g + 1) * quads; quad++) {
-        bool begins_word = quad * form->bits % RUN_QUADS < form->bits; /* as if the planes were one */
-        if (rows <= 3 && begins_word)
-            FOR_PANELS(p)
-        prefetch_stream(weights[p] + offset + quad * form->bits / RUN_QUADS * WORD_BYTES, panels);
         FOR_PANELS(p) {
             const char *words = weights[p] + offset;
             if (form->bits == 8) {
@@ -61,6 +57,10 @@ INLINE void dot_group(TileDots dots, const char *const *weights, size_t offset, 
                                              : byte_dot_add(dots[p][r], loaded, codes);
             }
         }
+        bool begins_word = quad * form->bits % RUN_QUADS < form->bits; /* as if the planes were one */
+        if (begins_word)
+            tile_prefetch(prefetcher, weights, offset + (size_t)(quad * form->bits / RUN_QUADS) * WORD_BYTES,
+                          panels, rows);
     }
     if (is_narrow(form))
         FOR_ROWS(r) FOR_PANELS(p) dots[p][r] = nibble_dot_end(dots[p][r], starts[r]);
@@ -93,15 +93,14 @@ INLINE Lanes load_scales(const char *fine, Lanes coarse, FineType type) {
 }
 
 /* `offset` is where the run lies in each panel. */
-INLINE void add_run(TileSums sums, const char *const *weights, CoarseScales coarse, size_t offset,
-                    const Group *groups, int panels, int rows, const Form *form) {
+INLINE void add_run(TileSums sums, Prefetcher *prefetcher, const char *const *weights, CoarseScales coarse,
+                    size_t offset, const Group *groups, int panels, int rows, const Form *form) {
     FineType type = form->fine.type;
     size_t words = offset + run_scale_bytes(form->dtype, form->fine);
-    if (rows <= 3)
-        FOR_PANELS(p) prefetch_stream(weights[p] + offset, panels);
+    tile_prefetch(prefetcher, weights, offset, panels, rows);
     UNROLLED for (int g = 0; g < FINE_RUN_COLUMNS / fine_columns(form->dtype); g++) {
         TileDots dots;
-        dot_group(dots, weights, words, groups, g, panels, rows, form);
+        dot_group(dots, prefetcher, weights, words, groups, g, panels, rows, form);
         size_t fine = offset + (size_t)(g * fine_copies(form->fine)) * fine_vector_bytes(type);
         FOR_PANELS(p) {
             Lanes scale = load_scales(weights[p] + fine, coarse[p][0], type);
@@ -129,14 +128,14 @@ INLINE void multiply_tile(const Tile *tile, const Group *groups, int panels, int
     units_begin(&units, tile);
     for (int s = 0; s < matrix->segment_count; s++) {
         const Segment *segment = &matrix->segments[s];
-        size_t offset = segment->offset;
+        size_t offset = segment->offset, scales = offset - matrix->scale_bytes;
+        Prefetcher prefetcher = tile_prefetcher(tile, scales);
+        if (rows > 1 && scales < offset)
+            tile_prefetch(&prefetcher, weights, scales, panels, rows);
         CoarseScales coarse;
-        load_coarse_scales(coarse, weights, offset - matrix->scale_bytes, panels, form->fine);
-        for (int left = segment->count; left > 0; left -= FINE_RUN_COLUMNS, offset += step, groups += rows) {
-            if (rows > 3)
-                tile_prefetch(tile, weights, offset, step, panels);
-            add_run(sums, weights, coarse, offset, groups, panels, rows, form);
-        }
+        load_coarse_scales(coarse, weights, scales, panels, form->fine);
+        for (int left = segment->count; left > 0; left -= FINE_RUN_COLUMNS, offset += step, groups += rows)
+            add_run(sums, &prefetcher, weights, coarse, offset, groups, panels, rows, form);
         if (segment->ends_unit) {
             units_add(&units, sums, tile, panels, rows);
             tile_clear(sums, panels, rows);
@@ -151,7 +150,7 @@ INLINE void multiply_tile(const Tile *tile, const Group *groups, int panels, int
 INLINE void multiply_rows(const MatmulJob *job, Range task, int first_row, int rows, const Form *form) {
     if (rows > INTEGER_TILE_ROWS)
         return; /* never called, so not compiled */
-    Tile tile = tile_first(job, first_row, INTEGER_TILE_ROWS, task);
+    Tile tile = tile_first(job, first_row, rows, task);
     do
         multiply_tile(&tile, tile_groups(job, first_row), INTEGER_TILE_PANELS(rows), rows, form);
     while (tile_next(&tile, task, INTEGER_TILE_PANELS(rows)));
@@ -166,12 +165,12 @@ INLINE ByteTable tabulate_operands(const MatrixShape *shape) {
 }
 
 INLINE void multiply(const MatmulJob *job, Range task, Form form) {
-#define MULTIPLY_ROWS(rows) multiply_rows(job, task, row, rows, &form)
+#define MULTIPLY_ROWS(rows) multiply_rows(job, task, share.begin, rows, &form)
     if (dtype_has_levels(form.dtype))
         form.operands = tabulate_operands(&job->op->matrix->shape);
-    for (int row = 0; row < job->op->rows; row += INTEGER_TILE_ROWS) {
-        int count = MIN(job->op->rows - row, INTEGER_TILE_ROWS);
-        WITH_CONSTANT_ROWS(count, MULTIPLY_ROWS);
+    for (int tile = 0; tile < CEIL_DIV(job->op->rows, INTEGER_TILE_ROWS); tile++) {
+        Range share = tile_share(job->op->rows, INTEGER_TILE_ROWS, tile);
+        WITH_CONSTANT_ROWS(share.count, MULTIPLY_ROWS);
     }
 }
 

@@ -14,17 +14,25 @@ static bool widening_pays(const MatmulOp *op) {
 
 INLINE void add_columns(TileSums sums, const Tile *tile, const char *const *weights,
                         const float *const *inputs, Range columns, int panels, int rows, Dtype dtype) {
-    enum { STRIDE = 16 }; /* columns between prefetches */
     size_t bytes = column_bytes(dtype);
-    const char *ahead[MAX_TILE_PANELS];
-    FOR_PANELS(p) ahead[p] = weights[p] + PREFETCH_BYTES(panels);
+    int at = columns.begin, end = at + columns.count, line_columns = (int)(CACHE_LINE / bytes);
     tile_clear(sums, panels, rows);
-    for (int at = columns.begin, end = at + columns.count; at < end; at += STRIDE) {
-        if (rows > 2)
-            tile_prefetch(tile, weights, (size_t)at * bytes, STRIDE * bytes, panels);
-        tile_accumulate(sums, weights, rows > 2 ? NULL : ahead, inputs, at, MIN(at + STRIDE, end), panels,
-                        rows, dtype);
+    if (rows == 1) {
+        const char *ahead[MAX_TILE_PANELS];
+        FOR_PANELS(p) ahead[p] = weights[p] + PREFETCH_BYTES(panels);
+        tile_accumulate(sums, weights, ahead, inputs, at, end, panels, rows, dtype);
+        return;
     }
+    Prefetcher prefetcher = tile_prefetcher(tile, (size_t)at * bytes);
+    for (; at + line_columns <= end; at += line_columns) {
+        tile_prefetch(&prefetcher, weights, (size_t)at * bytes, panels, rows);
+        UNROLLED for (int c = 0; c < line_columns; c++) {
+            __asm__ volatile("" ::: "memory"); /* keeps GCC from loading both columns first */
+            tile_add_column(sums, weights, NULL, inputs, (size_t)at + (size_t)c, panels, rows, dtype);
+        }
+    }
+    if (at < end) /* a line has at most two columns */
+        tile_add_column(sums, weights, NULL, inputs, (size_t)at, panels, rows, dtype);
 }
 
 INLINE void multiply_tile(const Tile *tile, int panels, int rows, Dtype dtype) {
@@ -53,16 +61,18 @@ INLINE void multiply_tile(const Tile *tile, int panels, int rows, Dtype dtype) {
 }
 
 INLINE void multiply_rows(const MatmulJob *job, Range task, int first_row, int rows, Dtype dtype) {
-    Tile tile = tile_first(job, first_row, MAX_TILE_ROWS, task);
+    Tile tile = tile_first(job, first_row, rows, task);
     do
         multiply_tile(&tile, FLOAT_TILE_PANELS(rows), rows, dtype);
     while (tile_next(&tile, task, FLOAT_TILE_PANELS(rows)));
 }
 
 INLINE void multiply(const MatmulJob *job, Range task, Dtype dtype) {
-#define MULTIPLY_ROWS(rows) multiply_rows(job, task, row, rows, dtype)
-    for (int row = 0; row < job->op->rows; row += MAX_TILE_ROWS)
-        WITH_CONSTANT_ROWS(job->op->rows - row, MULTIPLY_ROWS);
+#define MULTIPLY_ROWS(rows) multiply_rows(job, task, share.begin, rows, dtype)
+    for (int tile = 0; tile < CEIL_DIV(job->op->rows, MAX_TILE_ROWS); tile++) {
+        Range share = tile_share(job->op->rows, MAX_TILE_ROWS, tile);
+        WITH_CONSTANT_ROWS(share.count, MULTIPLY_ROWS);
+    }
 }
 
 static void widen(const Matrix *matrix, const Segment *segment, const char *panel, float *out) {

@@ -15,11 +15,13 @@ INLINE void add_column(TileSums sums, const char *const *codes, const float *con
 
 INLINE void add_segment(TileSums unit, const Tile *tile, const Segment *segment, const char *const *weights,
                         const float *const *inputs, int panels, int rows) {
-    enum { STRIDE = 16 }; /* columns between the prefetches of many rows */
     const char *codes[MAX_TILE_PANELS];
     const float *own[MAX_TILE_ROWS];
     FOR_PANELS(p) codes[p] = weights[p] + segment->offset;
     FOR_ROWS(r) own[r] = inputs[r] + segment->begin;
+    Prefetcher prefetcher = tile_prefetcher(tile, segment->offset - SCALE_BYTES);
+    if (rows > 2)
+        tile_prefetch(&prefetcher, weights, segment->offset - SCALE_BYTES, panels, rows);
     TileSums sums;
     tile_clear(sums, panels, rows);
     /* Few rows take a cache line at a time. With many, so long a loop would run out of registers. */
@@ -27,8 +29,8 @@ INLINE void add_segment(TileSums unit, const Tile *tile, const Segment *segment,
     for (; column + step <= count; column += step) {
         if (rows <= 2)
             FOR_PANELS(p) prefetch_stream(codes[p] + column * LANES, panels);
-        else if (column % STRIDE == 0)
-            tile_prefetch(tile, weights, segment->offset + (size_t)column * LANES, STRIDE * LANES, panels);
+        else if (column % QUAD == 0)
+            tile_prefetch(&prefetcher, weights, segment->offset + (size_t)column * LANES, panels, rows);
         UNROLLED for (int c = 0; c < step; c++) {
             if (rows > 2)
                 __asm__ volatile("" ::: "memory"); /* keeps GCC from loading both columns first */
@@ -73,14 +75,16 @@ INLINE void multiply_tile(const Tile *tile, int panels, int rows) {
 }
 
 INLINE void multiply_rows(const MatmulJob *job, Range task, int first_row, int rows) {
-    Tile tile = tile_first(job, first_row, MAX_TILE_ROWS, task);
+    Tile tile = tile_first(job, first_row, rows, task);
     do
         multiply_tile(&tile, FLOAT_TILE_PANELS(rows), rows);
     while (tile_next(&tile, task, FLOAT_TILE_PANELS(rows)));
 }
 
 void KERNEL(matmul_fp8)(const MatmulJob *job, Range task) {
-#define MULTIPLY_ROWS(rows) multiply_rows(job, task, row, rows)
-    for (int row = 0; row < job->op->rows; row += MAX_TILE_ROWS)
-        WITH_CONSTANT_ROWS(job->op->rows - row, MULTIPLY_ROWS);
+#define MULTIPLY_ROWS(rows) multiply_rows(job, task, share.begin, rows)
+    for (int tile = 0; tile < CEIL_DIV(job->op->rows, MAX_TILE_ROWS); tile++) {
+        Range share = tile_share(job->op->rows, MAX_TILE_ROWS, tile);
+        WITH_CONSTANT_ROWS(share.count, MULTIPLY_ROWS);
+    }
 }

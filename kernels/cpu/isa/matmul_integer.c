@@ -3,44 +3,44 @@
 #include "kernels/cpu/isa/isa.h"
 #include "kernels/cpu/isa/matmul.h"
 
-INLINE void dot_int8(TileDots dots, const char *const *weights, size_t offset, const Group *groups, int words,
-                     int panels, int rows) {
-    FOR_ROWS(r) FOR_PANELS(p) dots[p][r] = ints_set(groups[r].offset);
-    UNROLLED for (int word = 0; word < words; word++) {
+/* Adds the products of a group's word, which lies at `offset` in each panel. */
+INLINE void dot_word(TileDots dots, const char *const *weights, size_t offset, const Group *groups, int word,
+                     int panels, int rows, int bits) {
+    if (bits == 8) {
         Quads loaded[MAX_TILE_PANELS];
-        FOR_PANELS(p) {
-            const char *from = weights[p] + offset + word * WORD_BYTES;
-            if (rows <= 3)
-                prefetch_stream(from, panels);
-            loaded[p] = quads_load(from);
-        }
+        FOR_PANELS(p) loaded[p] = quads_load(weights[p] + offset);
         FOR_ROWS(r)
         FOR_PANELS(p) dots[p][r] = ints_add_dot(dots[p][r], loaded[p], groups[r].codes + word * QUAD);
+        return;
     }
-}
-
-INLINE void dot_int4(TileDots dots, const char *const *weights, size_t offset, const Group *groups, int words,
-                     int panels, int rows) {
-    FOR_ROWS(r) FOR_PANELS(p) dots[p][r] = nibble_dot_begin(groups[r].offset);
-    UNROLLED for (int quad = 0; quad < 2 * words; quad++) {
-        if (rows <= 3 && quad % 2 == 0)
-            FOR_PANELS(p) prefetch_stream(weights[p] + offset + quad / 2 * WORD_BYTES, panels);
+    UNROLLED for (int half = 0; half < 2; half++) {
+        int column = (2 * word + half) * QUAD;
         FOR_PANELS(p) {
-            const char *from = weights[p] + offset + quad / 2 * WORD_BYTES;
-            Ints loaded = ints_and(ints_shift_right(ints_load(from), quad % 2 * 4), 0x0f0f0f0f);
-            FOR_ROWS(r) dots[p][r] = nibble_dot_add(dots[p][r], loaded, groups[r].codes + quad * QUAD);
+            Ints loaded = ints_and(ints_shift_right(ints_load(weights[p] + offset), half * 4), 0x0f0f0f0f);
+            FOR_ROWS(r) dots[p][r] = nibble_dot_add(dots[p][r], loaded, groups[r].codes + column);
         }
     }
-    FOR_ROWS(r) FOR_PANELS(p) dots[p][r] = nibble_dot_end(dots[p][r], groups[r].offset);
 }
 
-INLINE void add_group(TileSums sums, const char *const *weights, size_t offset, const Group *groups,
-                      int words, int panels, int rows, int bits) {
+INLINE void add_group(TileSums sums, Prefetcher *prefetcher, const char *const *weights, size_t offset,
+                      const Group *groups, int words, int panels, int rows, int bits) {
     TileDots dots;
-    if (bits == 8)
-        dot_int8(dots, weights, offset, groups, words, panels, rows);
-    else
-        dot_int4(dots, weights, offset, groups, words, panels, rows);
+    FOR_ROWS(r)
+    FOR_PANELS(p) dots[p][r] = bits == 8 ? ints_set(groups[r].offset) : nibble_dot_begin(groups[r].offset);
+    /* A short group is rare, and to unroll it as well would double the code. */
+    if (__builtin_constant_p(words)) {
+        UNROLLED for (int word = 0; word < words; word++, offset += WORD_BYTES) {
+            dot_word(dots, weights, offset, groups, word, panels, rows, bits);
+            tile_prefetch(prefetcher, weights, offset, panels, rows);
+        }
+    } else {
+        NOT_UNROLLED for (int word = 0; word < words; word++, offset += WORD_BYTES) {
+            dot_word(dots, weights, offset, groups, word, panels, rows, bits);
+            tile_prefetch(prefetcher, weights, offset, panels, rows);
+        }
+    }
+    if (bits == 4)
+        FOR_ROWS(r) FOR_PANELS(p) dots[p][r] = nibble_dot_end(dots[p][r], groups[r].offset);
     FOR_ROWS(r) {
         Lanes scale = lanes_set(groups[r].scale);
         FOR_PANELS(p) sums[p][r] = lanes_fma(ints_to_lanes(dots[p][r]), scale, sums[p][r]);
@@ -54,16 +54,18 @@ INLINE const Group *add_segment(TileSums unit, const Tile *tile, const Segment *
     const Matrix *matrix = tile->op->matrix;
     int group_words = GROUP_COLUMNS * bits / 32, words = CEIL_DIV(segment->count * bits, 32);
     size_t offset = segment->offset, scales = offset - matrix->scale_bytes;
+    Prefetcher prefetcher = tile_prefetcher(tile, scales);
+    tile_prefetch(&prefetcher, weights, scales, panels, rows);
+    if (matrix->shape.zero_points)
+        tile_prefetch(&prefetcher, weights, scales + SCALE_BYTES, panels, rows);
     TileSums sums;
     tile_clear(sums, panels, rows);
     for (; words >= group_words; words -= group_words, groups += rows) {
-        if (rows > 3)
-            tile_prefetch(tile, weights, offset, (size_t)group_words * WORD_BYTES, panels);
-        add_group(sums, weights, offset, groups, group_words, panels, rows, bits);
+        add_group(sums, &prefetcher, weights, offset, groups, group_words, panels, rows, bits);
         offset += (size_t)group_words * WORD_BYTES;
     }
     if (words > 0) {
-        add_group(sums, weights, offset, groups, words, panels, rows, bits);
+        add_group(sums, &prefetcher, weights, offset, groups, words, panels, rows, bits);
         groups += rows;
     }
     if (matrix->shape.zero_points)
@@ -72,8 +74,6 @@ INLINE const Group *add_segment(TileSums unit, const Tile *tile, const Segment *
             FOR_ROWS(r) sums[p][r] = lanes_fma(zero, lanes_set(groups[r - rows].total), sums[p][r]);
         }
     FOR_PANELS(p) {
-        if (rows <= 3)
-            prefetch_stream(weights[p] + scales, panels);
         Lanes scale = lanes_load((const float *)(weights[p] + scales));
         FOR_ROWS(r) unit[p][r] = lanes_fma(sums[p][r], scale, unit[p][r]);
     }
@@ -107,23 +107,29 @@ INLINE void multiply_tile(const Tile *tile, const Group *groups, int panels, int
 INLINE void multiply_rows(const MatmulJob *job, Range task, int first_row, int rows, int bits) {
     if (rows > INTEGER_TILE_ROWS)
         return; /* never called, so not compiled */
-    Tile tile = tile_first(job, first_row, INTEGER_TILE_ROWS, task);
+    Tile tile = tile_first(job, first_row, rows, task);
     do
         multiply_tile(&tile, tile_groups(job, first_row), INTEGER_TILE_PANELS(rows), rows, bits);
     while (tile_next(&tile, task, INTEGER_TILE_PANELS(rows)));
 }
 
 INLINE void multiply(const MatmulJob *job, Range task, int bits) {
-#define MULTIPLY_ROWS(rows) multiply_rows(job, task, row, rows, bits)
-    for (int row = 0; row < job->op->rows; row += INTEGER_TILE_ROWS) {
-        int count = MIN(job->op->rows - row, INTEGER_TILE_ROWS);
-        WITH_CONSTANT_ROWS(count, MULTIPLY_ROWS);
+#define MULTIPLY_ROWS(rows) multiply_rows(job, task, share.begin, rows, bits)
+    for (int tile = 0; tile < CEIL_DIV(job->op->rows, INTEGER_TILE_ROWS); tile++) {
+        Range share = tile_share(job->op->rows, INTEGER_TILE_ROWS, tile);
+        WITH_CONSTANT_ROWS(share.count, MULTIPLY_ROWS);
     }
 }
 
+/* In one function, the two would share out its registers worse. */
+static __attribute__((noinline)) void multiply_int8(const MatmulJob *job, Range task) {
+    multiply(job, task, 8);
+}
+
+static __attribute__((noinline)) void multiply_int4(const MatmulJob *job, Range task) {
+    multiply(job, task, 4);
+}
+
 void KERNEL(matmul_integer)(const MatmulJob *job, Range task) {
-    if (job->op->matrix->shape.dtype == DTYPE_INT8)
-        multiply(job, task, 8);
-    else
-        multiply(job, task, 4);
+    (job->op->matrix->shape.dtype == DTYPE_INT8 ? multiply_int8 : multiply_int4)(job, task);
 }

@@ -66,7 +66,7 @@ void KERNEL(matmul_widened)(const MatmulJob *job, Range task, WidenSegment *wide
 #define MULTIPLY_ROWS(rows) multiply_tile(&tile, &block, PANELS, rows)
     const MatmulOp *op = job->op;
     const Matrix *matrix = op->matrix;
-    Tile tile = tile_first(job, 0, MAX_TILE_ROWS, task);
+    Tile tile = tile_first(job, 0, op->rows, task);
     do {
         for (const Segment *next = matrix->segments; next < matrix->segments + matrix->segment_count;) {
             Block block = block_from(matrix, next, job->widened);

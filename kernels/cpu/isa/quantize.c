@@ -55,17 +55,17 @@ INLINE void quantize_fine_group(const float *values, int count, const MatrixShap
     out->scale /= fine_level_factor(dtype);
 }
 
-void KERNEL(quantize)(const MatmulJob *job, int first_row) {
+void KERNEL(quantize)(const MatmulJob *job, int tile) {
     const MatmulOp *op = job->op;
     const MatrixShape *shape = &op->matrix->shape;
-    int rows = MIN(op->rows - first_row, INTEGER_TILE_ROWS);
-    for (int r = 0; r < rows; r++) {
-        const float *input = buffer_floats(op->input, op->first_row + first_row + r);
-        Group *group = tile_groups(job, first_row) + r;
+    Range rows = tile_share(op->rows, INTEGER_TILE_ROWS, tile);
+    for (int r = 0; r < rows.count; r++) {
+        const float *input = buffer_floats(op->input, op->first_row + rows.begin + r);
+        Group *group = tile_groups(job, rows.begin) + r;
         for (int s = 0; s < op->matrix->segment_count; s++) {
             Segment segment = op->matrix->segments[s];
             float total = 0;
-            for (int done = 0; done < segment.count; done += GROUP_COLUMNS, group += rows) {
+            for (int done = 0; done < segment.count; done += GROUP_COLUMNS, group += rows.count) {
                 const float *values = input + segment.begin + done;
                 if (shape->fine.type)
                     quantize_fine_group(values, segment.count - done, shape, group);
@@ -77,13 +77,14 @@ void KERNEL(quantize)(const MatmulJob *job, int first_row) {
 }
 
 void KERNEL(gather)(const void *quantized, int groups_a_row, const int32_t *rows, int count, void *out) {
-    for (int first = 0; first < count; first += INTEGER_TILE_ROWS) {
-        int tile_rows = MIN(count - first, INTEGER_TILE_ROWS);
-        Group *tile = (Group *)out + (size_t)first * (size_t)groups_a_row;
-        for (int r = 0; r < tile_rows; r++) {
-            const Group *from = (const Group *)quantized + (size_t)rows[first + r] * (size_t)groups_a_row;
+    for (int tile = 0; tile < CEIL_DIV(count, INTEGER_TILE_ROWS); tile++) {
+        Range share = tile_share(count, INTEGER_TILE_ROWS, tile);
+        Group *to = (Group *)out + (size_t)share.begin * (size_t)groups_a_row;
+        for (int r = 0; r < share.count; r++) {
+            const Group *from =
+                (const Group *)quantized + (size_t)rows[share.begin + r] * (size_t)groups_a_row;
             for (int group = 0; group < groups_a_row; group++)
-                tile[group * tile_rows + r] = from[group];
+                to[group * share.count + r] = from[group];
         }
     }
 }

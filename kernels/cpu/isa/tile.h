@@ -4,17 +4,24 @@
 
 #include "kernels/cpu/isa/lanes.h"
 
+/* To L1, in one of so many `streams`. */
+INLINE void prefetch_near(const char *reading, int streams) {
+#ifdef FAR_PREFETCH_BYTES
+    (void)streams;
+    __builtin_prefetch(reading + NEAR_PREFETCH_BYTES);
+#else
+    __builtin_prefetch(reading + PREFETCH_BYTES(streams));
+#endif
+}
+
 /* For weights that are read once, as one of `streams`. A core can wait for many more lines on their way to L2
  * than to L1, so where that pays they are fetched in two steps. The barrier stops GCC from moving an unrolled
  * loop's prefetches to its start, where they would be more than the processor can queue. */
 INLINE void prefetch_stream(const char *reading, int streams) {
     __asm__ volatile("" ::: "memory");
+    prefetch_near(reading, streams);
 #ifdef FAR_PREFETCH_BYTES
-    (void)streams;
-    __builtin_prefetch(reading + NEAR_PREFETCH_BYTES);
     __builtin_prefetch(reading + FAR_PREFETCH_BYTES, 0, 2);
-#else
-    __builtin_prefetch(reading + PREFETCH_BYTES(streams));
 #endif
 }
 
@@ -56,21 +63,26 @@ INLINE Lanes column_load(const void *from, Dtype dtype) {
                                  : lanes_load_bf16(from);
 }
 
-/* sums[p][r] += weights[p][column] × inputs[r][column], for each column from `begin` to `end` in order.
- * Prefetches the same columns of `ahead`, unless that is NULL. */
+/* sums[p][r] += weights[p][column] × inputs[r][column]. Prefetches the same column of `ahead`, unless that is
+ * NULL. */
+INLINE void tile_add_column(TileSums sums, const char *const *weights, const char *const *ahead,
+                            const float *const *inputs, size_t column, int panels, int rows, Dtype dtype) {
+    Lanes loaded[MAX_TILE_PANELS];
+    FOR_PANELS(p) {
+        if (ahead)
+            prefetch_once(ahead[p] + column * column_bytes(dtype));
+        loaded[p] = column_load(weights[p] + column * column_bytes(dtype), dtype);
+    }
+    FOR_ROWS(r) {
+        Lanes input = lanes_set(inputs[r][column]);
+        FOR_PANELS(p) sums[p][r] = lanes_fma(loaded[p], input, sums[p][r]);
+    }
+}
+
+/* The same for each column from `begin` to `end` in order. */
 INLINE void tile_accumulate(TileSums sums, const char *const *weights, const char *const *ahead,
                             const float *const *inputs, int begin, int end, int panels, int rows,
                             Dtype dtype) {
-    for (size_t column = (size_t)begin; column < (size_t)end; column++) {
-        Lanes loaded[MAX_TILE_PANELS];
-        FOR_PANELS(p) {
-            if (ahead)
-                prefetch_once(ahead[p] + column * column_bytes(dtype));
-            loaded[p] = column_load(weights[p] + column * column_bytes(dtype), dtype);
-        }
-        FOR_ROWS(r) {
-            Lanes input = lanes_set(inputs[r][column]);
-            FOR_PANELS(p) sums[p][r] = lanes_fma(loaded[p], input, sums[p][r]);
-        }
-    }
+    for (size_t column = (size_t)begin; column < (size_t)end; column++)
+        tile_add_column(sums, weights, ahead, inputs, column, panels, rows, dtype);
 }
