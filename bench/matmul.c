@@ -1,5 +1,6 @@
 /* Times the CPU's matmul alone, at a 1.1B model's MLP shapes, on weights that are too large for the cache.
- * Usage: bench-matmul [ISA [THREADS [DTYPE]]] */
+ * Prints how fast one row reads them, how many times as long more rows take, and how fast a prompt
+ * multiplies. Usage: bench-matmul [ISA [THREADS [DTYPE]]] */
 #include "common/clock.h"
 #include "common/log.h"
 #include "kernels/cpu/cpu.h"
@@ -10,6 +11,7 @@
 
 enum { HIDDEN = 2048, MLP = 5632, COPIES = 24, MOST_ROWS = 512 };
 static const double SECONDS_A_CASE = 0.1;
+static const int FEW_ROWS[] = {2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 32, 64};
 
 static Matrix *create_filled(Backend *backend, const MatrixShape *shape, Error *err) {
     static float values[MLP], scales[MLP];
@@ -30,10 +32,11 @@ static Matrix *create_filled(Backend *backend, const MatrixShape *shape, Error *
     return matrix;
 }
 
-/* Prints the best pass over some copies, which is the one least disturbed. */
-static bool time_rows(Backend *backend, MatmulOp op, Matrix **copies, const MatrixShape *shape, Error *err) {
-    int pass = op.rows < MOST_ROWS ? 4 : 1, next = 0;
-    double best = 1e9;
+/* Gives a matmul's seconds in the best pass over some copies, which is the one least disturbed. */
+static bool time_rows(Backend *backend, MatmulOp op, int rows, Matrix **copies, double *best, Error *err) {
+    int pass = rows < MOST_ROWS ? 4 : 1, next = 0;
+    op.rows = rows;
+    *best = 1e9;
     for (double start = clock_seconds(), now = start; now - start < SECONDS_A_CASE;) {
         double before = now;
         for (int i = 0; i < pass; i++) {
@@ -42,14 +45,33 @@ static bool time_rows(Backend *backend, MatmulOp op, Matrix **copies, const Matr
                 return false;
         }
         now = clock_seconds();
-        best = MIN(best, (now - before) / pass);
+        *best = MIN(*best, (now - before) / pass);
     }
-    printf("%-5s %-8s cut by %-7s %4d rows %8.1f Gop/s %6.1f GB/s\n", dtype_name(shape->dtype),
-           shape->fine.minimums ? "minimums"
-           : shape->fine.type   ? "fine"
-                                : "",
-           shape->unit ? "columns" : "rows", op.rows, 2e-9 * HIDDEN * MLP * op.rows / best,
-           1e-9 * (double)matrix_bytes(shape) / best);
+    return true;
+}
+
+static void print_heading(void) {
+    printf("%-14s %-7s %11s", "weights", "cut by", "1 row, GB/s");
+    for (size_t i = 0; i < COUNT_OF(FEW_ROWS); i++)
+        printf(" %5d", FEW_ROWS[i]);
+    printf("  %d rows, Gop/s\n", MOST_ROWS);
+}
+
+static bool print_line(Backend *backend, MatmulOp op, Matrix **copies, const MatrixShape *shape, Error *err) {
+    double one_row, seconds;
+    if (!time_rows(backend, op, 1, copies, &one_row, err))
+        return false;
+    const char *scales = shape->fine.minimums ? "minimums" : shape->fine.type ? "fine" : "";
+    printf("%-5s %-8s %-7s %11.1f", dtype_name(shape->dtype), scales, shape->unit ? "columns" : "rows",
+           1e-9 * (double)matrix_bytes(shape) / one_row);
+    for (size_t i = 0; i < COUNT_OF(FEW_ROWS); i++) {
+        if (!time_rows(backend, op, FEW_ROWS[i], copies, &seconds, err))
+            return false;
+        printf(" %5.2f", seconds / one_row);
+    }
+    if (!time_rows(backend, op, MOST_ROWS, copies, &seconds, err))
+        return false;
+    printf(" %16.1f\n", 2e-9 * HIDDEN * MLP * MOST_ROWS / seconds);
     return true;
 }
 
@@ -68,12 +90,7 @@ static bool time_shape(Backend *backend, const MatrixShape *shape, Error *err) {
     bool ok = op.input && op.output && backend->prepare(backend, &(StepLimits){.batch.rows = MOST_ROWS}, err);
     if (ok)
         memset(op.input->data, 0x3c, (size_t)MOST_ROWS * (size_t)op.input->stride * op.input->element_size);
-    static const int ROWS[] = {1, 4, 16, 48, MOST_ROWS};
-    for (size_t i = 0; ok && i < COUNT_OF(ROWS); i++) {
-        op.rows = ROWS[i];
-        ok = time_rows(backend, op, copies, shape, err);
-    }
-    return ok;
+    return ok && print_line(backend, op, copies, shape, err);
 }
 
 int main(int argc, char **argv) {
@@ -81,6 +98,7 @@ int main(int argc, char **argv) {
                                         {.dtype = DTYPE_INT4, .zero_points = true},
                                         {.dtype = DTYPE_NF4},
                                         {.dtype = DTYPE_FP16},
+                                        {.dtype = DTYPE_BF16},
                                         {.dtype = DTYPE_FP8},
                                         {.dtype = DTYPE_INT8, .fine = {FINE_FP16}},
                                         {.dtype = DTYPE_INT4, .fine = {FINE_INT8, true}},
@@ -93,6 +111,7 @@ int main(int argc, char **argv) {
     long threads = argc > 2 ? strtol(argv[2], NULL, 10) : 2;
     Pool *pool = pool_create((int)MIN(MAX(threads, 1), 1024), &err);
     bool ok = pool;
+    print_heading();
     for (size_t i = 0; ok && i < 2 * COUNT_OF(FORMS); i++) {
         MatrixShape shape = FORMS[i / 2];
         if (argc > 3 && strcmp(argv[3], dtype_name(shape.dtype)) != 0)
