@@ -27,13 +27,18 @@ llm_program(llm-cluster
           launch/command_lines.c
           launch/hosts.c
           launch/keeper.c
+          launch/lineup.c
+          launch/member.c
           launch/network.c
           launch/plan.c
+          launch/plan_ranks.c
           launch/programs.c
           launch/roll_call.c
           launch/secrets.c
           launch/words.c
+          load.c
           main.c
+          order.c
           output.c
           perplexity.c
           plan.c
@@ -44,11 +49,25 @@ llm_program(llm-cluster
           quantize.c
           reshard.c
           run.c
+          scale.c
           serve.c
           session.c
           site.c
           status.c
+          supervisor/berth.c
+          supervisor/briefing.c
+          supervisor/change.c
+          supervisor/course.c
+          supervisor/errand.c
+          supervisor/intent.c
+          supervisor/portfolio.c
+          supervisor/presence.c
+          supervisor/proposal.c
+          supervisor/reception.c
+          supervisor/recovery.c
+          supervisor/supervisor.c
           tokenize.c
+          unload.c
   LINK llm_checkpoint llm_common llm_cuda_loader llm_engine llm_json llm_mpi_facts llm_proto llm_quantizer
        llm_text llmclient)
 install(TARGETS llm-cluster)

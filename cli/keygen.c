@@ -16,7 +16,7 @@ enum { MAX_NAME = 64 };
 
 typedef struct {
     const char *folder;
-    OptionList workers, clients;
+    OptionList workers, clients, admins;
 } KeygenOptions;
 
 static const Option OPTIONS[] = {
@@ -36,6 +36,11 @@ static const Option OPTIONS[] = {
      .kind = OPTION_LIST,
      .placeholder = "NAME",
      .help = "add NAME.key, which may send requests"},
+    {.name = "admin",
+     OPTION_FIELD(KeygenOptions, admins),
+     .kind = OPTION_LIST,
+     .placeholder = "NAME",
+     .help = "add NAME.key, which may also scale, load and unload"},
 };
 
 typedef struct {
@@ -122,8 +127,9 @@ static bool add_holder(const char *folder, Holder holder, const char *list, cons
         !key_public(&secret, &public_key, err))
         return false;
     char text[256], line[256];
-    snprintf(text, sizeof text, "# For a %s of llm-cluster.\nsecret = %s\ncoordinator = %s\n",
-             role_name(holder.role), key_hex(&secret).text, key_hex(coordinator).text);
+    snprintf(text, sizeof text, "# For %s %s of llm-cluster.\nsecret = %s\ncoordinator = %s\n",
+             holder.role == ROLE_ADMIN ? "an" : "a", role_name(holder.role), key_hex(&secret).text,
+             key_hex(coordinator).text);
     snprintf(line, sizeof line, "\n%s = %s # %s.key\n", role_name(holder.role), key_hex(&public_key).text,
              holder.name);
     return write_text(path.text, O_CREAT | O_EXCL, text, err) && write_text(list, O_APPEND, line, err);
@@ -135,12 +141,14 @@ static bool keygen(const Settings *settings, const void *values, Error *err) {
     const char *folder = options->folder;
     if (!folder || !*folder)
         return error_input(err, "no folder is given. Name one: `llm-cluster keygen keys`");
-    Holder holders[2 * COUNT_OF(options->workers.items)] = {{"worker", ROLE_WORKER}, {"client", ROLE_CLIENT}};
+    Holder holders[3 * COUNT_OF(options->workers.items)] = {{"worker", ROLE_WORKER}, {"client", ROLE_CLIENT}};
     size_t count = 0;
     for (size_t i = 0; i < options->workers.count; i++)
         holders[count++] = (Holder){options->workers.items[i], ROLE_WORKER};
     for (size_t i = 0; i < options->clients.count; i++)
         holders[count++] = (Holder){options->clients.items[i], ROLE_CLIENT};
+    for (size_t i = 0; i < options->admins.count; i++)
+        holders[count++] = (Holder){options->admins.items[i], ROLE_ADMIN};
     count = count ? count : 2;
     for (size_t i = 0; i < count; i++)
         if (!check_holder(folder, holders, i, err))
@@ -164,7 +172,8 @@ const Command KEYGEN_COMMAND = {
               .summary =
                   "Writes coordinator.key, worker.key and client.key in FOLDER, each for its program's "
                   "--key-file.\n"
-                  "With --worker or --client it writes the keys named, and lists them in coordinator.key.",
+                  "With --worker, --client or --admin it writes the keys named, and lists them in "
+                  "coordinator.key.",
               .example = "llm-cluster keygen keys && llm-cluster keygen keys --client alice",
               .options = OPTIONS,
               .option_count = COUNT_OF(OPTIONS)},

@@ -12,6 +12,7 @@ endfunction()
 
 llm_library(llm_coordinator
   SOURCES access_log.c
+          admin.c
           catalog.c
           choice.c
           clients.c

@@ -80,5 +80,5 @@ void gate_answer(Gate *gate) {
 
 Role gate_role(const zmq_msg_t *frame) {
     const char *user = zmq_msg_gets(frame, "User-Id");
-    return user ? (Role)(strtoul(user, NULL, 10) & ROLE_ANY) : 0;
+    return user ? (Role)(strtoul(user, NULL, 10) & (ROLE_ANY | ROLE_ADMIN)) : 0;
 }

@@ -82,10 +82,20 @@ static bool bind_for_replicas(Listener *listener, const char *address, Error *er
     if (endpoint.kind == ENDPOINT_IPC)
         return error_input(err, "--replica-address is for other hosts, so it must be HOST:PORT");
     wire_set_option(listener->socket, ZMQ_IPV6, endpoint.kind == ENDPOINT_IPV6);
-    return gate_guard(&listener->gate, listener->socket, err) &&
-           (zmq_bind(listener->socket, endpoint.url) == 0 ||
-            error_input(err, "cannot listen on %s: %s; choose another --replica-address", endpoint.url,
-                        zmq_strerror(errno)));
+    if (!gate_guard(&listener->gate, listener->socket, err))
+        return false;
+    listener->has_replica_address = zmq_bind(listener->socket, endpoint.url) == 0;
+    return listener->has_replica_address ||
+           error_input(err, "cannot listen on %s: %s; choose another --replica-address", endpoint.url,
+                       zmq_strerror(errno));
+}
+
+bool listener_admit_replicas(Listener *listener, const char *address, const char *keys, Error *err) {
+    Gate *gate = &listener->gate;
+    return listener->has_replica_address ||
+           ((gate->keys.present || keys_load_server(NULL, keys, &gate->keys, err)) &&
+            (gate->socket || gate_open(gate, listener->context, err)) &&
+            bind_for_replicas(listener, address, err));
 }
 
 bool listener_open(Listener *listener, const Settings *settings, Error *err) {

@@ -14,7 +14,7 @@ typedef struct {
     Endpoint endpoint; /* resolved */
     bool is_local;     /* only this host can reach it */
     bool is_guarded;   /* it needs keys, as the replicas' own address always does */
-    bool is_bound;
+    bool is_bound, has_replica_address;
 } Listener;
 
 typedef enum {
@@ -26,6 +26,10 @@ typedef enum {
 /* Refuses an address that other hosts can reach, unless there are keys or --insecure. Call listener_close
  * even on failure. */
 bool listener_open(Listener *listener, const Settings *settings, Error *err);
+
+/* Opens the address for replicas while it serves, unless it has one. `keys` is text as in proto/keys.h, and
+ * is used if there are none yet. The gate may then have a socket that it lacked. */
+bool listener_admit_replicas(Listener *listener, const char *address, const char *keys, Error *err);
 
 /* Gives unsent messages a moment to leave. */
 void listener_close(Listener *listener);

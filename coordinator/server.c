@@ -13,6 +13,10 @@ static bool check_tool_format(const char *name, Error *err) {
     return !*name || dialect_check_name(name, err) || error_context(err, "--tool-format");
 }
 
+static bool direct(void *server, const Wire__Directive *directive, Error *err) {
+    return server_direct(server, directive, err);
+}
+
 bool server_open(Server *server, const Settings *settings, Error *err) {
     *server =
         (Server){.quiet = settings->quiet, .drain_timeout = settings->drain_timeout, .drain_end = INFINITY};
@@ -25,7 +29,8 @@ bool server_open(Server *server, const Settings *settings, Error *err) {
     if (!server->listener.is_local && settings->insecure)
         log_line("warning: anyone who can reach %s can send requests or join as a replica",
                  server->listener.endpoint.url);
-    return http_open(settings, &server->router, &server->http, err);
+    return http_open(settings, &server->router, &server->http, err) &&
+           admin_open(&server->admin, &server->listener, direct, server, err);
 }
 
 bool server_direct(Server *server, const Wire__Directive *directive, Error *err) {
@@ -58,6 +63,7 @@ void server_close(Server *server) {
     router_fail_all(&server->router, &(Error){ERROR_RUNTIME, "the coordinator was stopped"});
     posts_advance(&server->clients.posts);
     clients_close(&server->clients);
+    admin_close(&server->admin);
     server->router.draining = true; /* for what arrives while the last replies leave */
     http_close(server->http);
     fleet_close(&server->fleet);
@@ -72,12 +78,13 @@ static void send_status(Server *server, Peer peer, uint64_t question) {
     status_send(&server->router, peer, question);
 }
 
-static bool take_from_other(Server *server, Peer peer, Wire__Message *message, Error *err) {
+static bool take_from_other(Server *server, Peer peer, Role role, Wire__Message *message, Error *err) {
     switch (message->body_case) {
     case WIRE__MESSAGE__BODY_SUBMIT: return clients_submit(&server->clients, peer, message->submit, err);
     case WIRE__MESSAGE__BODY_CANCEL: clients_cancel(&server->clients, peer, message->cancel->id); break;
     case WIRE__MESSAGE__BODY_HELLO: listener_send(&server->listener, peer, WIRE_CLIENT_HEARTBEAT); break;
     case WIRE__MESSAGE__BODY_ASK_STATUS: send_status(server, peer, message->ask_status->id); break;
+    case WIRE__MESSAGE__BODY_ORDER: admin_take_order(&server->admin, peer, role, message->order); break;
     case WIRE__MESSAGE__BODY_JOIN: membership_take_join(&server->membership, peer, message->join); break;
     case WIRE__MESSAGE__BODY_REPORT:
     case WIRE__MESSAGE__BODY_EVENTS:
@@ -126,8 +133,9 @@ static bool take_frame(Server *server, Peer peer, zmq_msg_t *frame, Error *err) 
     Replica *replica = fleet_find(&server->fleet, peer);
     if (replica)
         membership_take_message(&server->membership, replica, message);
-    bool ok = replica || (check_role(listener_role(&server->listener, frame), message, err) &&
-                          take_from_other(server, peer, message, err));
+    Role role = listener_role(&server->listener, frame);
+    bool ok =
+        replica || (check_role(role, message, err) && take_from_other(server, peer, role, message, err));
     wire_free(message);
     return ok;
 }
@@ -154,6 +162,7 @@ static void beat(Server *server) {
 
 void server_turn(Server *server, bool is_beat) {
     gate_answer(&server->listener.gate);
+    admin_advance(&server->admin);
     take_frames(server);
     if (is_beat)
         beat(server);
@@ -165,18 +174,20 @@ void server_turn(Server *server, bool is_beat) {
 bool server_run(Server *server, int stop_descriptor, Error *err) {
     if (!server->quiet && !server->router.draining)
         log_line("listening on %s", server->listener.endpoint.url);
-    zmq_pollitem_t items[] = {{.fd = stop_descriptor, .events = ZMQ_POLLIN},
-                              {.fd = encoder_descriptor(server->router.encoder), .events = ZMQ_POLLIN},
-                              {.fd = http_descriptor(server->http), .events = ZMQ_POLLIN},
-                              {.socket = server->listener.socket, .events = ZMQ_POLLIN},
-                              {.socket = server->listener.gate.socket, .fd = -1, .events = ZMQ_POLLIN}};
     double next_beat = 0;
-    while (!items[0].revents && !is_drained(server)) {
+    for (bool is_stopped = false; !is_stopped && !is_drained(server);) {
+        zmq_pollitem_t items[] = {{.fd = stop_descriptor, .events = ZMQ_POLLIN},
+                                  {.fd = encoder_descriptor(server->router.encoder), .events = ZMQ_POLLIN},
+                                  {.fd = http_descriptor(server->http), .events = ZMQ_POLLIN},
+                                  {.fd = admin_descriptor(&server->admin), .events = ZMQ_POLLIN},
+                                  {.socket = server->listener.socket, .events = ZMQ_POLLIN},
+                                  {.socket = server->listener.gate.socket, .fd = -1, .events = ZMQ_POLLIN}};
         double deadline = fmin(server->router.next_deadline, http_deadline(server->http));
         deadline = fmin(deadline, posts_deadline(&server->clients.posts));
         long timeout_ms = wire_milliseconds_until(fmin(next_beat, deadline));
         if (zmq_poll(items, COUNT_OF(items), timeout_ms) < 0 && errno != EINTR)
             return wire_system_error(err);
+        is_stopped = items[0].revents;
         bool is_beat = clock_seconds() >= next_beat;
         server_turn(server, is_beat);
         if (is_beat)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/settings/settings.h"
+#include "coordinator/admin.h"
 #include "coordinator/clients.h"
 #include "coordinator/http/http.h"
 #include "coordinator/membership.h"
@@ -12,6 +13,7 @@ typedef struct {
     Router router;
     Membership membership;
     Clients clients;
+    Admin admin;
     Http *http; /* NULL where it is off */
     float drain_timeout;
     double drain_end;    /* on clock_seconds; INFINITY until a drain begins */

@@ -20,6 +20,7 @@ llm_protobuf(proto llm)
 llm_library(llm_proto
   SOURCES connection.c
           convert.c
+          desk.c
           endpoint.c
           keys.c
           wire.c

@@ -50,7 +50,7 @@ static bool parse_key(const char *text, Key *out) {
 }
 
 const char *role_name(Role role) {
-    return role == ROLE_WORKER ? "worker" : "client";
+    return role == ROLE_WORKER ? "worker" : role == ROLE_ADMIN ? "admin" : "client";
 }
 
 Role keys_role(const ServerKeys *keys, const Key *key) {
@@ -58,7 +58,7 @@ Role keys_role(const ServerKeys *keys, const Key *key) {
     for (size_t i = 0; i < keys->admission_count; i++)
         if (memcmp(&keys->admissions[i].key, key, sizeof *key) == 0)
             roles |= keys->admissions[i].role;
-    return (Role)roles;
+    return (Role)(roles & ROLE_ADMIN ? roles | ROLE_CLIENT : roles);
 }
 
 /* ---- Text ---- */
@@ -104,10 +104,10 @@ static bool parse_line(char *line, Contents *out, Error *err) {
         return set_once(&out->own.present, &out->own.secret, key, err);
     if (strcasecmp(kind, "coordinator") == 0)
         return set_once(&out->has_coordinator, &out->coordinator, key, err);
-    for (Role role = ROLE_WORKER; role <= ROLE_CLIENT; role++)
+    for (Role role = ROLE_WORKER; role <= ROLE_ADMIN; role <<= 1)
         if (strcasecmp(kind, role_name(role)) == 0)
             return admit(&out->own, (Admission){key, role}, err);
-    return error_input(err, "the kind of key must be secret, coordinator, worker or client");
+    return error_input(err, "the kind of key must be secret, coordinator, worker, client or admin");
 }
 
 /* Frees `text`. */

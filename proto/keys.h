@@ -4,6 +4,7 @@
  *     coordinator   in a worker's or a client's file, the coordinator's public key
  *     worker        in the coordinator's, a public key that may join as a replica; any number of them
  *     client        likewise, one that may send requests
+ *     admin         likewise, one that may also change what `serve` runs
  *
  * No message here repeats any of the text. */
 #pragma once
@@ -21,7 +22,12 @@ typedef struct {
     char text[2 * sizeof(Key) + 1];
 } KeyHex;
 
-typedef enum { ROLE_WORKER = 1, ROLE_CLIENT = 2, ROLE_ANY = ROLE_WORKER | ROLE_CLIENT } Role;
+typedef enum {
+    ROLE_WORKER = 1,
+    ROLE_CLIENT = 2,
+    ROLE_ANY = ROLE_WORKER | ROLE_CLIENT, /* all that an address without keys allows */
+    ROLE_ADMIN = 4,
+} Role;
 
 typedef struct {
     Key key;
@@ -55,5 +61,5 @@ bool key_generate(Key *secret, Error *err);
 bool key_public(const Key *secret, Key *out, Error *err);
 KeyHex key_hex(const Key *key);
 
-/* "worker" or "client". */
+/* "worker", "client" or "admin". */
 const char *role_name(Role role);

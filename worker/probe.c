@@ -2,6 +2,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "common/clock.h"
+#include "common/host/claim.h"
 #include "common/host/gpus.h"
 #include "common/host/host.h"
 #include "common/host/interface.h"
@@ -100,6 +101,18 @@ static void add_gpus(json_t *facts) {
         json_object_set_new(facts, "gpu_error", describe_failure(&why_none));
 }
 
+static void add_claim(void *list, RankClaim claim) {
+    json_array_append_new(
+        list, json_pack("[i, I, I]", claim.pid, (json_int_t)claim.held, (json_int_t)claim.untaken));
+}
+
+/* Each is a list of RankClaim's fields. */
+static void add_claims(json_t *facts) {
+    json_t *list = json_array();
+    claim_visit_all(add_claim, list);
+    json_object_set_new(facts, "claims", list);
+}
+
 static void add_networks(json_t *facts, const char *wanted) {
     enum { PORT_ACTIVE = 4 };
     Interface all[MAX_INTERFACES], chosen;
@@ -130,6 +143,7 @@ int probe_host(const char *model, const char *interface, const char *adapter) {
         json_pack("{s:s, s:s%, s:i, s:I, s:I}", "version", EDITION.text, "mpi", mpi, strcspn(mpi, ","),
                   "cores", host_usable_cores(""), "free_bytes", (json_int_t)host_free_memory(""),
                   "shared_bytes", (json_int_t)MIN(shared_bytes, INT64_MAX));
+    add_claims(facts);
     add_gpus(facts);
     add_networks(facts, interface);
     if (strcmp(model, "-") != 0)

@@ -64,7 +64,7 @@ static Introduction introduce(const Worker *worker) {
                                        .gpu = worker->gpu.gpu},
                          .cores = host_usable_cores("")};
     memcpy(self.resources.host_name, worker->world.host_name, sizeof self.resources.host_name);
-    if (worker->settings.host_ranks[0])
+    if (worker->settings.host_ranks[0] || worker->settings.host_room[0])
         self.held_bytes = host_memory_held_by("", "llm-worker");
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
@@ -122,11 +122,31 @@ static bool share_hosts(Worker *worker, const Introduction *ranks, Error *err) {
     return true;
 }
 
+/* A replica that takes another's place plans on the memory that it will inherit, and not on what is free. It
+ * never counts on more than ranks could give back. */
+static bool take_room(Worker *worker, const Introduction *ranks, Error *err) {
+    const char *list = worker->settings.host_room, *at = list;
+    uint64_t room = 0;
+    for (int rank = 0; list[0] && rank < worker->world.size; rank++) {
+        const Introduction *own = &ranks[rank];
+        if (own->resources.host == rank) {
+            char *end;
+            room = MIN(strtoull(at, &end, 10), BUDGET_UNLIMITED / KIB) * KIB;
+            bool is_last = ranks[worker->world.size - 1].resources.host == rank;
+            if (room == 0 || *end != (is_last ? '\0' : ','))
+                return error_input(err, "--host-room %.200s must give one number of KiB for each host", list);
+            at = end + !is_last;
+        }
+        worker->ranks[rank].free_bytes = MIN(room, own->resources.free_bytes + own->held_bytes);
+    }
+    return true;
+}
+
 static bool meet_other_ranks(Worker *worker, Introduction *all, Error *err) {
     World *world = &worker->world;
     Introduction self = introduce(worker);
     MPI_Allgather(&self, sizeof self, MPI_BYTE, all, sizeof self, MPI_BYTE, world->all);
-    return share_hosts(worker, all, err);
+    return share_hosts(worker, all, err) && take_room(worker, all, err);
 }
 
 static bool choose_precision(Worker *worker, Error *err) {
@@ -413,7 +433,8 @@ static bool go_through_phases(Worker *worker, Error *err) {
     if (!open_model(worker, err) || !open_draft(worker, err) ||
         !agree(worker, make_plan(worker, err) && open_device(worker, err), err))
         return false;
-    warn_of_contested_memory(worker);
+    if (!worker->settings.host_room[0]) /* whoever gave that has counted the claims */
+        warn_of_contested_memory(worker);
     return connect_gpus(worker, err) &&
            (!worker->settings.trace[0] || agree(worker,
                                                 trace_open(worker->world.all, worker->world.host_name,

@@ -60,7 +60,7 @@ static bool start(const Survey *survey, const Hosts *hosts, bool of_links, Runni
         if (survey->adapter)
             words_add(&command, "%s", survey->adapter);
     }
-    bool ok = child_start(child, &command, SIGUSR1, err);
+    bool ok = child_start(child, &command, survey->is_called_off ? SIGTERM : SIGUSR1, err);
     words_free(&command);
     return ok;
 }
@@ -87,7 +87,8 @@ static bool await(const Survey *survey, Running *all, int count, bool ok, Error 
         busy = false;
         for (int i = 0; i < count; i++)
             busy |= tend(survey, &all[i]);
-        ok = interrupt_check(err);
+        bool is_called_off = survey->is_called_off && *survey->is_called_off;
+        ok = is_called_off ? error_reported(err, ERROR_RUNTIME) : interrupt_check(err);
     }
     for (int i = 0; i < count; i++)
         child_stop(&all[i].child);

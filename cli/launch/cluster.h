@@ -1,15 +1,20 @@
-/* The processes of a cluster: a coordinator, and one mpirun for each replica. */
+/* The processes that a cluster starts with: a coordinator, and one mpirun for each replica. */
 #pragma once
 
-#include "client/llmclient.h"
-#include "common/settings/settings.h"
+#include "cli/launch/lineup.h"
 
 /* What every command that starts a cluster honours. */
 #define SETTINGS_OF_LAUNCH                                                              \
     (SETTINGS_OF_REPLICA | SETTING_BIT(SETTING_RANKS) | SETTING_BIT(SETTING_HOSTFILE) | \
      SETTING_BIT(SETTING_SILENCE_TIMEOUT))
 
-typedef struct Cluster Cluster;
+typedef struct {
+    LaunchPlan plan; /* the coordinator's */
+    Member *coordinator;
+    Lineup *lineup; /* NULL once someone has taken it, who must then free it before cluster_stop */
+    int desk;       /* see proto/desk.h; -1 for a private cluster */
+    double last_look;
+} Cluster;
 
 typedef enum {
     CLUSTER_PRIVATE, /* on a socket that only this user can reach */
@@ -27,19 +32,8 @@ const char *cluster_endpoint(const Cluster *cluster);
 /* The key that admits us, as LlmOptions takes it. */
 const char *cluster_client_key(const Cluster *cluster);
 
-/* Call one of these two often: they pass on the programs' output, and never wait. When a program has ended,
- * or ranks are on other hosts than planned, the first fails, and the second starts it again after a delay
- * that grows while it keeps failing. The first too tries a start again that was stuck, but only a few times.
- */
+/* member_check for each program. Call it often. */
 bool cluster_check(Cluster *cluster, Error *err);
-void cluster_supervise(Cluster *cluster);
 
-/* Ends the programs that are frozen or stuck: those that have gone unseen for --silence-timeout. Until a
- * replica joins, its signs count instead. Call it every second or so, with NULL if the coordinator did not
- * answer. */
-void cluster_observe(Cluster *cluster, const LlmStatus *status);
-
-/* Has the coordinator end once its requests have. It is not started again, but replicas still are. */
-void cluster_drain(Cluster *cluster);
-
-bool cluster_has_coordinator(const Cluster *cluster);
+/* member_observe for each program. Call it every second or so. Returns the seconds that it counted. */
+double cluster_observe(Cluster *cluster, const LlmStatus *status);

@@ -143,10 +143,21 @@ void command_line_of_ranks(const Programs *programs, const Placing *placing, Wor
     words_add(out, "%s", programs->worker.text);
 }
 
-/* The ranks that earlier replicas have on this one's first host. */
-static int ranks_before(const Placing *placing) {
-    int host = hosts_first_of(placing->hosts, placing->ranks);
-    return hosts_count_ranks(placing->hosts, host, (Range){.count = placing->ranks.begin});
+/* Adds --host-room, if it is known for each of the replica's hosts. */
+static void add_room(const ReplicaLaunch *launch, Words *out) {
+    const Hosts *hosts = launch->placing.hosts;
+    char list[sizeof launch->settings->host_room] = "";
+    size_t used = 0;
+    for (int i = 0; i < hosts->count; i++) {
+        uint64_t ranks = (uint64_t)hosts_count_ranks(hosts, i, launch->placing.ranks);
+        if (ranks == 0)
+            continue;
+        if (launch->rank_room[i] == 0 || used >= sizeof list)
+            return;
+        used += (size_t)snprintf(list + used, sizeof list - used, ",%llu",
+                                 (unsigned long long)CEIL_DIV(ranks * launch->rank_room[i], KIB));
+    }
+    words_add(out, "--host-room=%s", list + 1);
 }
 
 void command_line_of_replica(const Programs *programs, const ReplicaLaunch *launch, Words *out) {
@@ -158,6 +169,7 @@ void command_line_of_replica(const Programs *programs, const ReplicaLaunch *laun
     Range all_ranks = {0, settings->replicas * launch->placing.ranks.count};
     if (settings->replicas > 1)
         add_rank_counts(&launch->placing, "--host-ranks=", all_ranks, false, out);
-    if (settings->device != DEVICE_CPU && ranks_before(&launch->placing) > 0)
-        words_add(out, "--first-gpu=%d", ranks_before(&launch->placing));
+    add_room(launch, out);
+    if (settings->device != DEVICE_CPU && launch->first_gpu > 0)
+        words_add(out, "--first-gpu=%d", launch->first_gpu);
 }

@@ -23,6 +23,8 @@ typedef struct {
     Placing placing;
     const Settings *settings; /* as the worker should get them */
     const char *name;
+    const uint64_t *rank_room; /* see LaunchPlan */
+    int first_gpu;
 } ReplicaLaunch;
 
 void command_line_of_replica(const Programs *programs, const ReplicaLaunch *launch, Words *out);

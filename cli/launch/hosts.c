@@ -96,13 +96,17 @@ static bool parse_host(char *line, Host *host, Error *err) {
     return true;
 }
 
+bool hosts_are_same(const Host *first, const Host *second) {
+    return strcasecmp(first->name, second->name) == 0 || (first->is_local && second->is_local);
+}
+
 /* A host that is listed again gains slots, as in the files that batch systems write. */
 static bool add_host(Hosts *hosts, const Host *host, Error *err) {
     hosts->slots += host->slots;
     if (hosts->slots > MAX_HOSTS * MAX_SLOTS)
         return error_input(err, "there are more than the limit of %d slots", MAX_HOSTS * MAX_SLOTS);
     for (Host *known = hosts->items; known < hosts->items + hosts->count; known++) {
-        if (strcasecmp(known->name, host->name) == 0 || (known->is_local && host->is_local)) {
+        if (hosts_are_same(known, host)) {
             known->slots += host->slots;
             known->max_slots = MAX(known->max_slots, host->max_slots);
             return true;
@@ -126,12 +130,16 @@ static bool read_lines(Lines *lines, const char *path, Hosts *out, Error *err) {
     return out->count > 0 || error_input(err, "%s names no host. A line reads: node-a slots=8", path);
 }
 
+bool hosts_parse(Bytes text, const char *name, Hosts *out, Error *err) {
+    Lines lines;
+    return lines_start(text, name, &lines, err) && read_lines(&lines, name, out, err);
+}
+
 bool hosts_read(const char *path, Hosts *out, Error *err) {
     Bytes text;
     if (!file_read_text(path, MIB, &text, err))
         return false;
-    Lines lines;
-    bool ok = lines_start(text, path, &lines, err) && read_lines(&lines, path, out, err);
+    bool ok = hosts_parse(text, path, out, err);
     free(text.data);
     return ok;
 }

@@ -20,8 +20,9 @@ typedef struct {
     int slots; /* of all hosts */
 } Hosts;
 
-/* `out` starts as {0} for both of these. */
+/* `out` starts as {0} for these three. `text` is followed by a NUL, and is cut up; `name` is for messages. */
 bool hosts_read(const char *path, Hosts *out, Error *err);
+bool hosts_parse(Bytes text, const char *name, Hosts *out, Error *err);
 void hosts_use_local(Hosts *out);
 
 /* Ranks fill the slots in order, and start over when they run out. Returns how many of `ranks`, which are
@@ -30,6 +31,8 @@ int hosts_count_ranks(const Hosts *hosts, int index, Range ranks);
 
 /* The index of the first host that has any of `ranks`. */
 int hosts_first_of(const Hosts *hosts, Range ranks);
+
+bool hosts_are_same(const Host *first, const Host *second);
 
 bool hosts_are_local(const Hosts *hosts);
 

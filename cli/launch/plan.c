@@ -12,15 +12,6 @@
 #include <string.h>
 #include <unistd.h>
 
-Range launch_plan_ranks(const LaunchPlan *plan, int replica) {
-    return (Range){.begin = replica * plan->worker.ranks, .count = plan->worker.ranks};
-}
-
-static int count_all_ranks(const LaunchPlan *plan, int host) {
-    return hosts_count_ranks(&plan->hosts, host,
-                             (Range){.count = plan->worker.replicas * plan->worker.ranks});
-}
-
 /* Those of this host that its ranks would use. */
 static int count_gpus(const Settings *settings) {
     Error why_none;
@@ -36,29 +27,25 @@ static int default_ranks(const LaunchPlan *plan) {
     return MAX(least, gpus);
 }
 
-static bool choose_hosts(LaunchPlan *plan, Error *err) {
+static bool choose_ranks(LaunchPlan *plan, Error *err) {
     Settings *worker = &plan->worker;
-    if (!worker->hostfile[0])
-        hosts_use_local(&plan->hosts);
-    else if (!hosts_read(worker->hostfile, &plan->hosts, err))
-        return false;
     if (!worker->ranks)
         worker->ranks = default_ranks(plan);
     int limit = settings_option(SETTING_RANKS)->max;
     if (worker->ranks > limit)
         return error_input(err, "a replica would have %d ranks, and the limit is %d. Give -n", worker->ranks,
                            limit);
+    if (worker->ranks < worker->min_ranks)
+        return error_input(err, "a replica would have %d ranks, which is below --min-ranks %d", worker->ranks,
+                           worker->min_ranks);
     for (int i = 0; i < plan->hosts.count; i++) {
         const Host *host = &plan->hosts.items[i];
-        if (host->max_slots && count_all_ranks(plan, i) > host->max_slots)
+        if (host->max_slots && launch_plan_count_ranks(plan, i) > host->max_slots)
             return error_input(err, "%s would get %d ranks, but %s gives it max_slots=%d. Lower -n",
-                               host->name, count_all_ranks(plan, i), worker->hostfile, host->max_slots);
+                               host->name, launch_plan_count_ranks(plan, i), worker->hostfile,
+                               host->max_slots);
     }
     return true;
-}
-
-const Host *launch_plan_first_host(const LaunchPlan *plan, int replica) {
-    return &plan->hosts.items[hosts_first_of(&plan->hosts, launch_plan_ranks(plan, replica))];
 }
 
 static bool has_remote_rank_zero(const LaunchPlan *plan) {
@@ -122,7 +109,7 @@ static bool check_room(const LaunchPlan *plan, Error *err) {
     enum { BASE_FILES = 32, FILES_A_REPLICA = 2, FILES_A_RANK = 5, FILES_A_HOST = 2 };
     const Hosts *hosts = &plan->hosts;
     const Settings *worker = &plan->worker;
-    int local_ranks = hosts->items[0].is_local ? count_all_ranks(plan, 0) : 0;
+    int local_ranks = hosts->items[0].is_local ? launch_plan_count_ranks(plan, 0) : 0;
     int ours = FILES_A_REPLICA * worker->replicas;
     int mpiruns =
         FILES_A_RANK * MIN(local_ranks, worker->ranks) + FILES_A_HOST * MIN(hosts->count, worker->ranks);
@@ -150,6 +137,28 @@ static bool find_draft_model(Settings *worker, Error *err) {
     return true;
 }
 
+/* `out` has its hosts and the coordinator's settings. */
+static bool plan_replicas(const Settings *settings, LaunchPlan *out, Error *err) {
+    Settings *worker = &out->worker;
+    *worker = *settings;
+    worker->quiet = true; /* llm-cluster logs the settings and the progress itself */
+    memset(worker->key_file, 0, sizeof worker->key_file); /* that is the coordinator's */
+    memcpy(worker->coordinator, out->coordinator.coordinator, sizeof worker->coordinator);
+
+    ModelPaths paths;
+    if (!input_find_model(settings, &paths, err) || !find_draft_model(worker, err) ||
+        !choose_ranks(out, err) || !check_room(out, err) ||
+        (!out->programs.mpirun.text[0] && !programs_find(&out->programs, err)) ||
+        !network_choose(settings, &out->hosts, out->programs.mpirun.text, &out->network, err) ||
+        !route_workers(out, err))
+        return false;
+    memcpy(worker->model, paths.base.text, sizeof worker->model);
+    if (paths.adapter.text[0])
+        memcpy(worker->adapter, paths.adapter.text, sizeof worker->adapter);
+    return settings->replicas == 1 || !settings->trace[0] ||
+           error_input(err, "--trace records one replica. Leave out --replicas");
+}
+
 bool launch_plan_make(const Settings *settings, const char *socket_folder, LaunchPlan *out, Error *err) {
     out->coordinator = *settings;
     if (socket_folder) {
@@ -160,19 +169,19 @@ bool launch_plan_make(const Settings *settings, const char *socket_folder, Launc
         out->coordinator.origins[SETTING_HTTP] = ORIGIN_FLAG;
         out->coordinator.replica_wait = 1; /* nothing restarts a replica */
     }
-    out->worker = out->coordinator;
-    out->worker.quiet = true; /* llm-cluster logs the settings and the progress itself */
-    memset(out->worker.key_file, 0, sizeof out->worker.key_file); /* that is the coordinator's */
-
-    ModelPaths paths;
-    if (!input_find_model(settings, &paths, err) || !find_draft_model(&out->worker, err) ||
-        !choose_hosts(out, err) || !check_room(out, err) || !programs_find(&out->programs, err) ||
-        !network_choose(settings, &out->hosts, out->programs.mpirun.text, &out->network, err) ||
-        !route_workers(out, err) || !secrets_make(&out->coordinator, &out->secrets, err))
+    if (!settings->hostfile[0])
+        hosts_use_local(&out->hosts);
+    else if (!hosts_read(settings->hostfile, &out->hosts, err))
         return false;
-    memcpy(out->worker.model, paths.base.text, sizeof out->worker.model);
-    if (paths.adapter.text[0])
-        memcpy(out->worker.adapter, paths.adapter.text, sizeof out->worker.adapter);
-    return settings->replicas == 1 || !settings->trace[0] ||
-           error_input(err, "--trace records one replica. Leave out --replicas");
+    return plan_replicas(settings, out, err) && secrets_make(&out->coordinator, &out->secrets, err);
+}
+
+bool launch_plan_add(const LaunchPlan *running, const Settings *settings, const Hosts *hosts, LaunchPlan *out,
+                     Error *err) {
+    out->programs = running->programs;
+    out->coordinator = running->coordinator;
+    out->secrets = running->secrets;
+    out->hosts = *hosts;
+    return plan_replicas(settings, out, err) &&
+           (*out->secrets.worker || secrets_make(&out->coordinator, &out->secrets, err));
 }

@@ -51,24 +51,42 @@ static bool is_among(int pid, const int *pids, int count) {
     return false;
 }
 
-bool claim_is_contested(const int *own_pids, int own_count, Contest *out) {
+void claim_visit_all(void (*visit)(void *context, RankClaim claim), void *context) {
     FILE *sockets = fopen("/proc/net/unix", "re");
     if (!sockets)
-        return false;
-    Tally host = {.contest.free = host_available_memory("")}, cgroup = {.contest.free = host_free_memory("")};
+        return;
     for (char line[512]; fgets(line, sizeof line, sockets);) {
         char *name = strstr(line, " @" NAME_START), *end = NULL;
         int pid = name ? (int)strtol(name + strlen(" @" NAME_START), &end, 10) : 0;
         uint64_t held;
         if (pid <= 0 || *end != '/' || !host_process_memory("", pid, "llm-worker", &held))
             continue;
-        uint64_t claimed = strtoull(end + 1, NULL, 10), untaken = claimed - MIN(claimed, held);
-        bool is_own = is_among(pid, own_pids, own_count);
-        count_claim(&host, pid, untaken, is_own);
-        if (host_shares_cgroups_with(pid))
-            count_claim(&cgroup, pid, untaken, is_own);
+        uint64_t claimed = strtoull(end + 1, NULL, 10);
+        visit(context, (RankClaim){pid, held, claimed - MIN(claimed, held)});
     }
     fclose(sockets);
-    *out = is_short(&cgroup.contest) ? cgroup.contest : host.contest;
+}
+
+typedef struct {
+    const int *own_pids;
+    int own_count;
+    Tally host, cgroup;
+} Census;
+
+static void take_claim(void *context, RankClaim claim) {
+    Census *census = context;
+    bool is_own = is_among(claim.pid, census->own_pids, census->own_count);
+    count_claim(&census->host, claim.pid, claim.untaken, is_own);
+    if (host_shares_cgroups_with(claim.pid))
+        count_claim(&census->cgroup, claim.pid, claim.untaken, is_own);
+}
+
+bool claim_is_contested(const int *own_pids, int own_count, Contest *out) {
+    Census census = {.own_pids = own_pids,
+                     .own_count = own_count,
+                     .host.contest.free = host_available_memory(""),
+                     .cgroup.contest.free = host_free_memory("")};
+    claim_visit_all(take_claim, &census);
+    *out = is_short(&census.cgroup.contest) ? census.cgroup.contest : census.host.contest;
     return is_short(out);
 }

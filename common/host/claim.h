@@ -11,6 +11,14 @@
 void claim_publish(uint64_t bytes);
 
 typedef struct {
+    int pid;
+    uint64_t held, untaken; /* bytes */
+} RankClaim;
+
+/* Calls `visit` for each claim on this host. */
+void claim_visit_all(void (*visit)(void *context, RankClaim claim), void *context);
+
+typedef struct {
     uint64_t free, own, others; /* bytes; the last two are claimed and not yet taken */
     int largest_other;          /* a process id */
 } Contest;

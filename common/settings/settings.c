@@ -9,7 +9,6 @@
 
 enum {
     MAX_RANKS = 4096,
-    MAX_REPLICAS = 64,
     MAX_THREADS = 1024,
     MAX_QUEUE = 200000,
     MAX_TOKENS = 1 << 30,
@@ -203,6 +202,12 @@ static const Option TABLE[SETTING_COUNT] = {
                                    .kind = OPTION_TEXT,
                                    .placeholder = "NAME",
                                    .help = "what clients call the model"},
+    [SETTING_HOST_ROOM] = {.name = "host-room",
+                           FIELD(host_room),
+                           .kind = OPTION_TEXT,
+                           .placeholder = "KIB,KIB",
+                           .help =
+                               "the memory to plan on at each host, counting that of replicas about to stop"},
     [SETTING_REPLICA_NAME] = {.name = "replica-name",
                               FIELD(replica_name),
                               .kind = OPTION_TEXT,
@@ -322,6 +327,11 @@ static const Option TABLE[SETTING_COUNT] = {
                           FIELD(insecure),
                           .kind = OPTION_SWITCH,
                           .help = "let the coordinator listen beyond loopback, open to all who reach it"},
+    [SETTING_MIN_RANKS] = {.name = "min-ranks",
+                           FIELD(min_ranks),
+                           COUNT_UP_TO(MAX_RANKS),
+                           .help = "the fewest ranks that a replica may shrink to when hosts are lost "
+                                   "(default: the fewest that fit)"},
     [SETTING_QUIET] = {.name = "quiet",
                        .letter = "q",
                        FIELD(quiet),

@@ -43,6 +43,7 @@ typedef enum {
     SETTING_STEP_TIMEOUT,
     SETTING_FIRST_GPU,
     SETTING_HOST_RANKS,
+    SETTING_HOST_ROOM,
     SETTING_SERVED_MODEL_NAME,
     SETTING_REPLICA_NAME,
     SETTING_MODEL_VERSION,
@@ -66,10 +67,13 @@ typedef enum {
     SETTING_STREAM_KEEP_ALIVE,
     SETTING_ACCESS_LOG,
     SETTING_INSECURE,
+    SETTING_MIN_RANKS,
     SETTING_QUIET,
     SETTING_CONFIG,
     SETTING_COUNT,
 } SettingId;
+
+enum { MAX_REPLICAS = 64 }; /* of a model */
 
 typedef uint64_t SettingSet;
 #define SETTING_BIT(id) ((SettingSet)1 << (id))
@@ -104,7 +108,7 @@ typedef struct {
 typedef struct {
     char model[PATH_MAX];   /* as typed; see model_folder_find */
     char adapter[PATH_MAX]; /* a folder, or "off" in any case */
-    int ranks, replicas;
+    int ranks, replicas, min_ranks;
     char hostfile[PATH_MAX];
     int tp, pp;
     Dtype dtype;
@@ -112,6 +116,7 @@ typedef struct {
     Device device;
     int first_gpu;
     char host_ranks[5120]; /* numbers with commas between */
+    char host_room[12288]; /* likewise, in KiB */
     CpuIsa cpu_isa;
     int threads;
     uint64_t memory; /* bytes for each rank */

@@ -276,7 +276,7 @@ def test_a_rank_on_the_second_host_is_killed_and_the_answer_goes_on(hosts, long_
 
 def test_a_start_that_a_cut_link_leaves_hanging_is_tried_again(hosts, answer, tmp_path):
     """The stand-in for ssh gets through, and then what it has started finds the link dead."""
-    server = serve(hosts, hostfile=hosts.hostfile(1, 1), silence_timeout=3)
+    server = serve(hosts, hostfile=hosts.hostfile(1, 1), silence_timeout=3, min_ranks=2)
     hosts.on_boot(
         "node-b", "sh", "-c", f"if rm {tmp_path}/cut 2>/dev/null; then {IP} link set link0 down; fi"
     )
@@ -291,7 +291,7 @@ def test_a_start_that_a_cut_link_leaves_hanging_is_tried_again(hosts, answer, tm
 
 
 def test_a_cut_link_ends_the_job_on_both_hosts_and_service_returns(hosts, answer, long_answer):
-    server = serve(hosts, hostfile=hosts.hostfile(2, 2), tp=4, replica_wait=300)
+    server = serve(hosts, hostfile=hosts.hostfile(2, 2), tp=4, min_ranks=4, replica_wait=300)
     job = {pid for pid, name in server.family().items() if name in ("llm-worker", "orted", "mpirun")}
     files = [path for path in hosts.shared_files() if path.is_file()]
     client = hosts.start("node-a", "generate", **LONG)
@@ -307,6 +307,7 @@ def test_a_cut_link_ends_the_job_on_both_hosts_and_service_returns(hosts, answer
     hosts.sweep_after_cut("node-b")
     wait_for(lambda: not any(path.exists() for path in files), "its files to go", timeout=5)
 
+    wait_for(lambda: "and --min-ranks is 4" in server.stderr, "the refusal to shrink")
     hosts.ip("node-b", "link", "set", "link0", "up")
     assert client.wait().stdout == long_answer
     assert hosts.start("node-a", "generate", **REQUEST).wait().stdout == answer
