@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Keeps `llm-cluster serve` busy while its replicas are killed, and checks every token of every answer.
+"""Keeps `llm-cluster serve` busy through kills, scaling and upgrades, and checks every token of every answer.
 
 Most clients stream over HTTP, and one in fifty is `llm-cluster generate`. A fifth of all requests are
-abandoned. One replica of three is never killed, so that its memory can be followed. Exits with 1 if an answer
-is lost or wrong, or if memory or descriptors grow.
+abandoned. An upgrade loads the model in another dtype, and an answer must be wholly one version's. With
+--change-every 0, one replica of three lasts the whole run, and its memory is followed too. Exits with 1 if an
+answer is lost or wrong, if a change fails with no kill to blame, or if memory or descriptors grow.
 
 Example: bench/soak.py models/tiny --seconds 600
 """
@@ -11,6 +12,7 @@ Example: bench/soak.py models/tiny --seconds 600
 import argparse
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -28,6 +30,8 @@ from pathlib import Path
 from typing import Any
 
 REPLICAS = 3
+DTYPES = ["fp32", "int8"]  # of the two versions
+CHANGES = ["scale -n 1", "load --dtype=int8", "scale -n 2 --pp=2", "load --dtype=fp32"]
 PATIENCE = 300  # seconds, after which an answer counts as lost
 Token = tuple[int, bytes]  # an id, and the bits of its log-probability
 
@@ -35,7 +39,7 @@ Token = tuple[int, bytes]  # an id, and the bits of its log-probability
 @dataclass
 class Case:
     request: dict[str, Any]  # a line for --input
-    tokens: list[Token]  # the undisturbed answer
+    answers: tuple[list[Token], ...]  # the undisturbed one of each version
 
 
 @dataclass
@@ -44,6 +48,9 @@ class Tally:
     tokens: int = 0
     abandoned: int = 0
     kills: int = 0
+    scalings: int = 0
+    upgrades: int = 0
+    undone: int = 0  # changes whose new replicas were killed
     failovers: int = 0
     problems: list[str] = field(default_factory=list)
 
@@ -67,8 +74,13 @@ def make_cases(options: argparse.Namespace) -> list[Case]:
     ]
     command = [options.program, "run", options.model, "--device=cpu", "--quiet", "--json", "--input=-"]
     lines = "\n".join(map(json.dumps, requests))
-    answers = subprocess.run(command, input=lines, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return list(map(Case, requests, map(tokens_of, answers.split("\n")[:-1])))
+
+    def answers_in(dtype: str) -> list[list[Token]]:
+        answers = subprocess.check_output([*command, f"--dtype={dtype}"], input=lines, text=True)
+        return list(map(tokens_of, answers.split("\n")[:-1]))
+
+    versions = map(answers_in, DTYPES if options.change_every else DTYPES[:1])
+    return list(map(Case, requests, zip(*versions, strict=True)))
 
 
 def resident_kib(pid: int) -> int:
@@ -93,10 +105,12 @@ class Soak:
         self.cases = make_cases(options)
         self.tally = Tally()
         self.end = 0.0
+        self.is_changing = True
         self.endpoint = f"--coordinator=ipc://{folder}/socket"
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         flags = f"--replicas={REPLICAS} --pp=2 --threads=1 --device=cpu --kv-tokens=4096 --quiet".split()
+        flags.append(f"--dtype={DTYPES[0]}")
         self.server = subprocess.Popen(
             [options.program, "serve", options.model, self.endpoint, f"--http=127.0.0.1:{self.port}", *flags]
         )
@@ -161,17 +175,17 @@ class Soak:
         await asyncio.wait([reply], timeout=wanted / 100)
         with contextlib.suppress(ProcessLookupError):
             client.kill()
-        return tokens_of(line)[:wanted] if (line := (await reply)[0]) else case.tokens[:wanted]
+        return tokens_of(line)[:wanted] if (line := (await reply)[0]) else case.answers[0][:wanted]
 
     async def be_client(self, number: int) -> None:
         dice = random.Random(f"{self.options.seed} {number}")
         ask = self.ask_over_http if number % 50 else self.ask_over_zeromq
-        while time.monotonic() < self.end:
+        while time.monotonic() < self.end or self.is_changing:
             case = dice.choice(self.cases)
-            wanted = dice.randrange(len(case.tokens)) if dice.random() < 0.2 else None
+            wanted = dice.randrange(min(map(len, case.answers))) if dice.random() < 0.2 else None
             try:
                 tokens = await asyncio.wait_for(ask(case, wanted), PATIENCE)
-                if tokens != case.tokens[:wanted]:
+                if tokens not in [answer[:wanted] for answer in case.answers]:
                     raise ValueError("the answer is not the undisturbed one")
             except (OSError, ValueError, KeyError, asyncio.TimeoutError) as failure:  # noqa: UP041
                 self.tally.problems.append(f"{case.request}: {failure!r}")
@@ -198,6 +212,27 @@ class Soak:
                         os.kill(dice.choice([*pids, mpirun]), signal.SIGKILL)
                         self.tally.kills += 1
 
+    async def change_now_and_then(self) -> None:
+        """Each of the changes is made at least once."""
+        for count, change in enumerate(itertools.cycle(CHANGES)):
+            if not self.options.change_every or (count >= len(CHANGES) and time.monotonic() >= self.end):
+                break
+            await asyncio.sleep(self.options.change_every)
+            verb, *flags = change.split()
+            model = [self.options.model] if verb == "load" else []
+            kills = self.tally.kills
+            command = await asyncio.create_subprocess_exec(
+                self.options.program, verb, *model, *flags, self.endpoint, "--quiet"
+            )
+            if await asyncio.wait_for(command.wait(), PATIENCE) == 0:
+                self.tally.scalings += verb == "scale"
+                self.tally.upgrades += verb == "load"
+            elif self.tally.kills > kills:
+                self.tally.undone += 1
+            else:
+                self.tally.problems.append(f"{change} failed")
+        self.is_changing = False
+
     async def follow_memory(self, pids: dict[str, int]) -> dict[str, list[int]]:
         """The median over the second quarter of the run and over the last, when caches have filled."""
         samples: dict[str, list[int]] = {name: [] for name in pids}
@@ -223,14 +258,18 @@ class Soak:
         programs = [child for keeper in children_of(self.server.pid) for child in children_of(keeper)]
         (coordinator,) = [pid for pid in programs if "coordinator" in Path(f"/proc/{pid}/comm").read_text()]
         pids = {"serve": self.server.pid, "coordinator": coordinator}
-        pids |= {f"rank {rank['rank']}": rank["pid"] for rank in spared["ranks"]}
+        if not self.options.change_every:
+            pids |= {f"rank {rank['rank']}": rank["pid"] for rank in spared["ranks"]}
         await asyncio.sleep(4)  # in which serve opens the connection that it keeps watch through
         before = await self.descriptors_at_rest(pids)
 
         self.end = time.monotonic() + self.options.seconds
         clients = asyncio.gather(*map(self.be_client, range(self.options.clients)))
         memory, *_ = await asyncio.gather(
-            self.follow_memory(pids), self.kill_now_and_then(spared["id"]), clients
+            self.follow_memory(pids),
+            self.kill_now_and_then(spared["id"]),
+            self.change_now_and_then(),
+            clients,
         )
 
         after = await self.descriptors_at_rest(pids)
@@ -254,6 +293,7 @@ def main() -> int:
     parser.add_argument("--clients", type=int, default=200)
     parser.add_argument("--cases", type=int, default=240, help="different requests")
     parser.add_argument("--kill-every", type=float, default=20, metavar="SECONDS")
+    parser.add_argument("--change-every", type=float, default=15, metavar="SECONDS", help="0 for never")
     parser.add_argument(
         "--growth", type=float, default=1, metavar="MIB", help="that a process's memory may gain"
     )

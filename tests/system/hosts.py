@@ -1,4 +1,4 @@
-"""Two hosts on this machine: network namespaces with their own names, joined by one link and no route out."""
+"""Hosts on this machine: network namespaces with their own names, on one network with no route out."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from harness import BIN, Process, flags, mpi_version
 
-ADDRESSES = {"node-a": "10.77.0.1", "node-b": "10.77.0.2"}
+ADDRESSES = {"node-a": "10.77.0.1", "node-b": "10.77.0.2", "node-c": "10.77.0.3"}
 IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or "ip"
 
 # Stands in for ssh: enters the host, with nothing of our environment but the harness's marks, and gives
@@ -35,6 +35,7 @@ mount --bind {folder}/{name}/shm /dev/shm
 class Hosts:
     folder: Path
     prefix: str
+    names: list
 
     @property
     def agent(self):
@@ -62,7 +63,7 @@ class Hosts:
 
     def add_docker0(self):
         """A network that leads nowhere, with one address on both hosts."""
-        for host in ADDRESSES:
+        for host in self.names:
             self.ip(host, "link", "add", "docker0", "type", "veth", "peer", "name", "container0")
             self.ip(host, "address", "add", "172.17.0.1/16", "dev", "docker0")
             for device in ("docker0", "container0"):
@@ -75,7 +76,7 @@ class Hosts:
     def hostfile(self, *slots):
         path = self.folder / "hostfile"
         path.write_text(
-            "".join(f"{name} slots={count}\n" for name, count in zip(ADDRESSES, slots, strict=True))
+            "".join(f"{name} slots={count}\n" for name, count in zip(self.names, slots, strict=True))
         )
         return path
 
@@ -84,13 +85,33 @@ def ip(*words):
     subprocess.run([IP, *words], check=True, capture_output=True, text=True)
 
 
-@contextlib.contextmanager
+def join(first, *others):
+    """Gives each namespace a link0. The first one's is a bridge if there are several others."""
+    if len(others) == 1:
+        ip("-n", first, "link", "add", "link0", "type", "veth", "peer", "name", "link0", "netns", *others)
+        return
+    ip("-n", first, "link", "add", "link0", "address", "02:00:00:00:00:01", "type", "bridge")
+    for number, other in enumerate(others):
+        port = f"port{number}"
+        ip("-n", first, "link", "add", port, "type", "veth", "peer", "name", "link0", "netns", other)
+        ip("-n", first, "link", "set", port, "master", "link0", "up")
+
+
 def two_hosts():
+    return some_hosts(["node-a", "node-b"])
+
+
+def three_hosts():
+    return some_hosts(list(ADDRESSES))
+
+
+@contextlib.contextmanager
+def some_hosts(names):
     """Skips the test where namespaces are not allowed."""
     with tempfile.TemporaryDirectory(prefix="llm-test-") as folder, contextlib.ExitStack() as namespaces:
         prefix = f"llm-test-{os.getpid()}-"
-        hosts = Hosts(Path(folder), prefix)
-        for name in ADDRESSES:
+        hosts = Hosts(Path(folder), prefix, names)
+        for name in names:
             (hosts.folder / name / "shm").mkdir(parents=True)
             (hosts.folder / name / "tmp").mkdir()
             (hosts.folder / name / "boot").write_text(BOOT.format(name=name, folder=folder))
@@ -98,16 +119,16 @@ def two_hosts():
         (hosts.folder / "hosts").write_text("".join(lines))
         hosts.agent.write_text(AGENT.format(ip=IP, prefix=prefix, folder=folder))
         hosts.agent.chmod(0o755)
-        first, second = (prefix + name for name in ADDRESSES)
+        spaces = [prefix + name for name in names]
         try:
-            for namespace in (first, second):
+            for namespace in spaces:
                 ip("netns", "add", namespace)
                 namespaces.callback(ip, "netns", "delete", namespace)
-            ip("-n", first, "link", "add", "link0", "type", "veth", "peer", "name", "link0", "netns", second)
+            join(*spaces)
         except (OSError, subprocess.CalledProcessError) as failure:
             pytest.skip(f"cannot make network namespaces: {getattr(failure, 'stderr', failure)}")
-        for name, address in ADDRESSES.items():
-            ip("-n", prefix + name, "address", "add", f"{address}/24", "dev", "link0")
+        for name in names:
+            ip("-n", prefix + name, "address", "add", f"{ADDRESSES[name]}/24", "dev", "link0")
             for device in ("lo", "link0"):
                 ip("-n", prefix + name, "link", "set", device, "up")
         yield hosts

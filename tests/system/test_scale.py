@@ -1,0 +1,133 @@
+"""`llm-cluster scale` under running answers, and who may give it. unit.supervisor covers the decisions."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+
+import pytest
+from changes import Served, answers_of
+from harness import BIN, FIXTURES, SANITIZE, TINY, Cluster, cli, run, thinned, wait_for
+from served import SHORT, free_endpoint
+
+BLOOM = FIXTURES / "deepspeed-bloom" / "int8-tp8"
+REQUESTS = [{"prompt_ids": [5, 9], "max_tokens": 2}] + [
+    {"prompt_ids": [3, 7, 1 + i], "max_tokens": 250, "ignore_eos": True, "temperature": i % 2, "seed": i}
+    for i in range(3)
+]
+NOBODY = 65534
+
+
+@pytest.mark.parametrize("has_room", thinned([False, True], 2))
+def test_eight_shards_go_to_sixteen_ranks_and_then_to_three(tmp_path, has_room):
+    undisturbed = run(BLOOM, REQUESTS)
+    served = Served(tmp_path / "serve", BLOOM, n=8, replica_wait=300 if has_room else 0.1)
+    if not has_room:
+        served.free.write_text("1000")
+    for ranks in [3] if SANITIZE else [16, 3]:
+        client, frozen = served.freeze_in_mid_answer(REQUESTS)
+        (old,) = served.replicas()
+        assert old["active_requests"] > 0
+        scale = served.start("scale", n=ranks)
+        wait_for(
+            lambda: not any(r["active_requests"] for r in served.replicas() if r["id"] == old["id"]),  # noqa: B023
+            "the requests to leave the old replica",
+        )
+        late = served.start_batch(REQUESTS[:1])
+        os.kill(frozen, signal.SIGCONT)
+        result = scale.wait()
+        assert result.status == 0, result.stderr
+        assert ("will not pause" if has_room else "requests will wait") in result.stderr
+        (new,) = served.expect_shape(ranks)
+        assert (new["dtype"], new["max_context"]) == (old["dtype"], old["max_context"])
+        assert answers_of(client) == undisturbed and answers_of(late) == undisturbed[:1]
+    assert "warning" not in served.server.stderr and "restarting" not in served.server.stderr
+    served.stop()
+
+
+def test_replicas_come_and_go_and_refusals_change_nothing(tmp_path):
+    served = Served(tmp_path / "serve", n=1)
+    first = served.rank_pids()
+    (tmp_path / "hosts").write_bytes(b"\xef\xbb\xbflocalhost slots=1 max_slots=2\r\n")
+    served.cli("scale", replicas=2, hostfile="hosts", cwd=tmp_path)
+    served.expect_shape(1, 1)
+    assert set(first) < set(served.rank_pids())
+    served.cli("scale", replicas=1)
+    for options, words in [
+        ({}, "no new shape"),
+        ({"n": 3}, "max_slots=2"),
+        ({"memory": "100K"}, "--memory"),
+        ({"hostfile": "missing"}, "missing"),
+        ({"n": 2, "served_model_name": "other"}, f"Name one of these: {TINY}"),
+    ]:
+        assert words in served.cli("scale", expect=2, **options).stderr
+    served.expect_shape(1)
+    assert served.rank_pids() == first
+    served.stop()
+
+
+# ---- Who may ----
+
+
+def test_only_an_admin_key_or_the_same_user_may(tmp_path):
+    keys = tmp_path / "keys"
+    cli("keygen", keys)
+    cli("keygen", keys, admin="ops")
+    served = Served(tmp_path / "serve", n=1, key_file=keys / "coordinator.key")
+    for name in ("client", "worker"):
+        for words in (["scale", "-n", 2], ["load", TINY], ["unload", TINY]):
+            assert "admin key" in served.cli(*words, key_file=keys / f"{name}.key", expect=2).stderr
+    assert len(served.server.pids("llm-worker")) == 1
+    assert "2 ranks" in served.cli("scale", n=2, key_file=keys / "ops.key").stderr
+    assert "1 rank " in served.cli("scale", n=1).stderr
+    assert served.generate(SHORT, key_file=keys / "ops.key") == run(TINY, SHORT)
+    secrets = [
+        line.split()[2] for path in keys.iterdir() for line in path.open() if line.startswith("secret")
+    ]
+    assert len(secrets) == 4 and not any(secret in served.server.stderr for secret in secrets)
+    served.stop()
+
+
+# Whether the desk hangs up on a visitor, which a command that is not ours would not find out by itself.
+VISIT = """import os, select, socket, sys
+os.setuid(int(sys.argv[2]))
+line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+line.connect("\\0llm-cluster-desk/" + sys.argv[1])
+line.send(b"LLM\\x01\\xf2\\x01\\x0b\\x09" + bytes(8) + b"\\x10\\x00")  # asks after the order of id 0
+try:
+    print("answered" if line.recv(4096) else "hung up")
+except ConnectionError:
+    print("hung up")
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="this user cannot make a namespace, or become another user")
+def test_another_user_of_the_host_may_not(tmp_path):
+    served = Served(tmp_path / "serve", n=1)
+    for user, outcome in [(0, "answered"), (NOBODY, "hung up")]:
+        visit = [sys.executable, "-c", VISIT, served.endpoint, str(user)]
+        result = subprocess.run(visit, capture_output=True, text=True)
+        assert outcome in result.stdout or (user and "BrokenPipe" in result.stderr), result.stderr
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chmod(folder, 0o755)
+        command = [
+            shutil.copy(BIN / "llm-cluster", folder),
+            "scale",
+            "-n",
+            "2",
+            "--coordinator",
+            served.endpoint,
+        ]
+        result = subprocess.run(command, user=NOBODY, capture_output=True, text=True, env={})
+    assert result.returncode == 2 and "belongs to the user root" in result.stderr, result.stderr
+    served.expect_shape(1)
+    served.stop()
+
+
+def test_a_coordinator_with_no_serve_says_so():
+    with Cluster(None) as cluster:
+        message = cli("scale", n=2, coordinator=cluster.endpoint, expect=2).stderr
+    assert "no `llm-cluster serve` behind it" in message
+    assert "no coordinator answers" in cli("unload", "a", coordinator=free_endpoint(), expect=1).stderr
