@@ -46,8 +46,8 @@ static void forget_change(Post *post) {
 
 static void free_post(Post *post) {
     if (post->is_on_lane) {
+        post->owner->unread_bytes -= post->reading->size;
         lanes_cancel(post->owner->lanes, &post->reading->task);
-        post->owner->being_read--;
     } else if (post->reading) {
         reading_free(post->reading);
     }
@@ -82,11 +82,14 @@ static bool start_reading(Post *post, QueryKind kind, ProtobufCBinaryData text, 
         note_change(post);
         return true;
     }
+    if (posts->unread_bytes + text.len > HTTP_MAX_HELD_BYTES)
+        return error_runtime(err, WIRE_QUEUE_IS_FULL "%zu MiB of bodies wait to be read; try again soon",
+                             HTTP_MAX_HELD_BYTES / MIB);
     if (!posts->lanes && !(posts->lanes = lanes_create(err)))
         return false;
     lanes_add(posts->lanes, &post->reading->task, text.len);
     post->is_on_lane = true;
-    posts->being_read++;
+    posts->unread_bytes += text.len;
     return true;
 }
 
@@ -171,7 +174,7 @@ void posts_advance(Posts *posts) {
     for (Task *task; posts->lanes && (task = lanes_take(posts->lanes));) {
         Post *post = ((Reading *)task)->owner;
         post->is_on_lane = false;
-        posts->being_read--;
+        posts->unread_bytes -= post->reading->size;
         note_change(post);
     }
     for (Post *post; (post = TAILQ_FIRST(&posts->changed));) {
@@ -187,9 +190,9 @@ void posts_advance(Posts *posts) {
 double posts_deadline(const Posts *posts) {
     if (!TAILQ_EMPTY(&posts->changed))
         return 0;
-    return posts->being_read > 0 ? clock_seconds() + LANE_CHECK_SECONDS : INFINITY;
+    return posts->unread_bytes > 0 ? clock_seconds() + LANE_CHECK_SECONDS : INFINITY;
 }
 
 bool posts_are_idle(const Posts *posts) {
-    return TAILQ_EMPTY(&posts->changed) && posts->being_read == 0;
+    return TAILQ_EMPTY(&posts->changed) && posts->unread_bytes == 0;
 }

@@ -10,8 +10,8 @@ typedef struct Post Post;
 
 typedef struct {
     Router *router;
-    WorkLanes *lanes; /* for large bodies; NULL until the first */
-    int being_read;   /* on those */
+    WorkLanes *lanes;    /* for large bodies; NULL until the first */
+    size_t unread_bytes; /* of the bodies on those */
     TAILQ_HEAD(, Post) changed;
 } Posts;
 

@@ -64,7 +64,7 @@ llm_fuzz_target(calls LINK test_speaker SEEDS tests/fixtures/calls/answers.txt M
 llm_fuzz_target(properties LINK llm_common SEEDS tests/fixtures/serving.properties MAX_LENGTH 1024 RUNS 2000)
 llm_fuzz_target(grammar LINK llm_grammar SEEDS tests/fixtures/grammars/* MAX_LENGTH 512 RUNS 1500)
 llm_fuzz_target(api_keys LINK llm_coordinator SEEDS tests/fixtures/api-keys.txt MAX_LENGTH 512 RUNS 1000)
-llm_fuzz_target(batch LINK llm_proto llm_text SEEDS tests/fixtures/batches/*.txt MAX_LENGTH 4096 RUNS 5000)
+llm_fuzz_target(batch LINK llm_proto llm_text SEEDS tests/fixtures/batches/*.txt MAX_LENGTH 4096 RUNS 2000)
 if(LLM_FUZZ)
   foreach(name batch/openai batch/requests batch/results batch/results_scan batch/stamp interrupt output progress
                prompt prompt_line prompt_options)

@@ -260,6 +260,15 @@ def test_failures_have_their_status_and_their_line_in_the_access_log(tmp_path):
     assert logged == {"done": 2, "failed": 0, "refused": 0}
 
 
+def test_a_killed_batchs_bodies_are_cancelled(tmp_path):
+    slow = [posted(f"r{i}", prompt=[9] * 9000, max_tokens=9000, n=2) for i in range(3)]
+    with echo_site("--step-ms", 30) as site:
+        batch = start("generate", coordinator=site.endpoint, input=write(tmp_path / "in", slow))
+        wait_for(lambda: site.status()["replicas"][0]["active_requests"] == 6, "the requests")
+        batch.signal(signal.SIGKILL)
+        wait_for(lambda: site.status()["replicas"][0]["active_requests"] == 0, "their end")
+
+
 def test_run_takes_the_format_with_no_http(tmp_path):
     lines = write(tmp_path / "in", [posted("a", prompt=STORY["prompt"], temperature=0, max_tokens=200)])
     cli("run", TINY, threads=1, input=lines, output=tmp_path / "out")
