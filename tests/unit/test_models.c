@@ -412,6 +412,7 @@ static void an_answer_that_a_smaller_shape_would_cut_short_ends_where_it_is(void
     expect_whole(short_one, 9);
     assert_int_equal(ask_status()->replicas[0]->active_requests, 1);
     assert_int_equal(count_in_log(small, "submit"), 1);
+    expect_http("/metrics", "", "\nllm_moved_requests_total 1\n");
 }
 
 /* ---- What clients learn ---- */
