@@ -178,7 +178,7 @@ void posts_advance(Posts *posts) {
         note_change(post);
     }
     for (Post *post; (post = TAILQ_FIRST(&posts->changed));) {
-        forget_change(post);
+        forget_change(post); // NOLINT(clang-analyzer-unix.Malloc): one that is freed has left the list
         if (post->reading)
             start_answer(post);
         answer_settle(&post->answer);
