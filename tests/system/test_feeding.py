@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from folders import write_hollow
 from harness import BIN, FIXTURES, MODELS, MPIRUN, SANITIZE, TINY, cli, thinned, wait_for
-from hosts import IP, two_hosts
+from hosts import IP, three_hosts, two_hosts
 
 REQUEST = {"device": "cpu", "threads": 1, "max_tokens": 4, "prompt_logprobs": True, "json": True}
 IDS = {"prompt_ids": [1, 5, 9, 17]}
@@ -50,6 +50,14 @@ def test_the_bits_of_a_local_load(hosts, name, split):
     result = run(hosts, FIXTURES / name, (1, 2), **IDS, **split)
     assert result.stdout == cli("run", FIXTURES / name, **IDS, **REQUEST).stdout, result.stderr
     assert re.search(f"node-b lacks .*{name}.*, and is fed from node-a\n", result.stderr)
+
+
+def test_the_hosts_that_have_the_model_share_the_feeding():
+    with three_hosts() as hosts:
+        hide(hosts, "node-c", TINY)
+        result = run(hosts, TINY, (2, 1, 2), **IDS)
+    assert result.stdout == cli("run", TINY, **IDS, **REQUEST).stdout, result.stderr
+    assert re.findall(r"(node-.) lacks .* fed from (.*)", result.stderr) == [("node-c", "node-a, node-b")]
 
 
 def start_job(hosts, model, **settings):
