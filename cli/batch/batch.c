@@ -119,7 +119,7 @@ static bool need_session(BatchRun *batch, Error *err) {
                            "%s was answered by another model or dtype than %s in %s. Name another file with "
                            "--output, or remove this one to start again",
                            batch->flags.output, session->replica->model, session->replica->dtype);
-    pace_review(&batch->pace, session->status, 0);
+    pace_review(&batch->pace, session->status, session->replica->served_name, 0);
     batch->tally.start = clock_seconds();
     return true;
 }
@@ -241,7 +241,7 @@ static bool review_pace(BatchRun *batch, Error *err) {
     if (is_gone)
         batch->pace = (BatchPace){.window = PACE_MOST, .next_review = INFINITY};
     else
-        pace_review(&batch->pace, status, count_in_flight(batch));
+        pace_review(&batch->pace, status, batch->session.replica->served_name, count_in_flight(batch));
     llm_status_free(status);
     bool ok = interrupt_check(err) && (!is_gone || !batch->flags.output || session_error(&cause, err));
     return ok || save_arrived(batch);

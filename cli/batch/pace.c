@@ -7,10 +7,21 @@
 
 #define REVIEW_SECONDS 0.25
 
-void pace_review(BatchPace *pace, const LlmStatus *status, size_t ours) {
-    int64_t places = 0, requests = status->waiting_requests;
+static int count_waiting(const LlmStatus *status, const char *served_name) {
+    for (int i = 0; i < status->model_count; i++)
+        if (strcmp(status->models[i]->name, served_name) == 0)
+            return status->models[i]->waiting_requests;
+    return status->waiting_requests;
+}
+
+void pace_review(BatchPace *pace, const LlmStatus *status, const char *served_name, size_t ours) {
+    int64_t places = 0, requests = count_waiting(status, served_name);
+    bool is_idle = status->waiting_requests == 0;
     for (int i = 0; i < status->replica_count; i++) {
         const LlmReplica *replica = status->replicas[i];
+        is_idle &= replica->active_requests == 0;
+        if (strcmp(replica->served_name, served_name) != 0)
+            continue;
         requests += replica->active_requests;
         if (replica->state == LLM_REPLICA_READY && !replica->is_retiring)
             places += replica->max_requests;
@@ -23,7 +34,7 @@ void pace_review(BatchPace *pace, const LlmStatus *status, size_t ours) {
     /* However busy the others are, the batch gets its turns. */
     int64_t window = MAX(share - others, 1);
     *pace = (BatchPace){.window = (size_t)MIN(window, PACE_MOST),
-                        .is_alone = requests == 0,
+                        .is_alone = is_idle,
                         .next_review = clock_seconds() + REVIEW_SECONDS};
 }
 

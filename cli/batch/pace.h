@@ -12,8 +12,8 @@ typedef struct {
     double next_review; /* on clock_seconds */
 } BatchPace;
 
-/* `ours` of the requests that `status` counts are the batch's own. */
-void pace_review(BatchPace *pace, const LlmStatus *status, size_t ours);
+/* Each model has its own limits. `ours` of the requests that `status` counts are the batch's own. */
+void pace_review(BatchPace *pace, const LlmStatus *status, const char *served_name, size_t ours);
 
 /* The server had no room for one, beside `ours`. No more go until the next review. */
 void pace_back_off(BatchPace *pace, size_t ours);
