@@ -20,5 +20,6 @@ bool gate_guard(const Gate *gate, void *socket, Error *err);
 /* Never waits. */
 void gate_answer(Gate *gate);
 
-/* What the gate granted a frame's sender; 0 if the frame did not pass through it. */
+/* What the gate granted a frame's sender. For a frame that did not pass through it, this is 0 or the sender's
+ * own word. */
 Role gate_role(const zmq_msg_t *frame);

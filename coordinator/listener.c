@@ -135,7 +135,11 @@ void listener_close(Listener *listener) {
 
 Role listener_role(const Listener *listener, const zmq_msg_t *frame) {
     Role role = gate_role(frame);
-    return listener->is_guarded || (role && listener->gate.keys.present) ? role : ROLE_ANY;
+    if (listener->is_guarded)
+        return role;
+    /* On the address without keys a peer can name any role in its handshake, so a role may only take away. */
+    role &= ROLE_ANY;
+    return role && listener->gate.keys.present ? role : ROLE_ANY;
 }
 
 static SendResult send_to(Listener *listener, const void *id, size_t id_size, const Wire__Message *message) {

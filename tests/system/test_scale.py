@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -123,6 +124,32 @@ def test_another_user_of_the_host_may_not(tmp_path):
         result = subprocess.run(command, user=NOBODY, capture_output=True, text=True, env={})
     assert result.returncode == 2 and "belongs to the user root" in result.stderr, result.stderr
     served.expect_shape(1)
+    served.stop()
+
+
+def ask_in_role(endpoint, role):
+    """Asks after an order as a ZMTP 3.0 peer whose handshake has the property that holds a role."""
+    greeting = (b"\xff" + bytes(8) + b"\x7f\x03\x00NULL").ljust(64, b"\0")
+    ready = b"\x05READY" + b"".join(
+        bytes([len(name)]) + name + len(value).to_bytes(4, "big") + value
+        for name, value in [(b"Socket-Type", b"DEALER"), (b"User-Id", b"%d" % role)]
+    )
+    order = b"LLM\x01\xf2\x01\x0b\x09" + bytes(8) + b"\x10\x00"
+    host, port = endpoint.split(":")
+    with socket.create_connection((host, int(port)), timeout=60) as peer, peer.makefile("rb") as replies:
+        peer.sendall(greeting + bytes([4, len(ready)]) + ready)
+        replies.read(len(greeting))
+        replies.read(replies.read(2)[1])
+        peer.sendall(bytes([0, len(order)]) + order)
+        is_long = replies.read(1)[0] & 2
+        return replies.read(int.from_bytes(replies.read(8 if is_long else 1), "big"))
+
+
+def test_no_role_that_a_peer_claims_makes_it_an_admin(tmp_path):
+    """Only the replicas' address has keys, as whenever a rank 0 is on another host."""
+    served = Served(tmp_path / "serve", n=1, replica_address=free_endpoint())
+    for role in range(8):
+        assert b"admin key may change" in ask_in_role(served.endpoint, role), role
     served.stop()
 
 
