@@ -142,7 +142,10 @@ static void take_report(Membership *membership, Replica *replica, const Wire__Re
         membership_refuse(membership, replica, &fault);
         return;
     }
-    pool->has_been_ready |= report->state == WIRE__STATE__READY;
+    if (report->state == WIRE__STATE__READY) {
+        pool->has_been_ready = true;
+        pool->failed_loads = 0;
+    }
     if (is_news && !membership->quiet)
         log_line("%s is %s", replica->name, report->state == WIRE__STATE__READY ? "ready" : "draining");
 }

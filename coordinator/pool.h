@@ -11,6 +11,7 @@ struct Pool {
     bool is_current;  /* new requests come here */
     bool is_directed; /* someone replaces its replicas, so it stays known while it has none */
     bool has_been_ready;
+    int failed_loads; /* since a replica last said that it was ready */
 
     TAILQ_HEAD(, Replica) replicas;
     TextModel *model;            /* NULL until a replica has joined */

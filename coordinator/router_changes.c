@@ -31,6 +31,12 @@ static void fail_stranded(Router *router, const Pool *pool, JobList *list, const
     }
 }
 
+/* `serve` gets a second try, since the first may only have met a host that was going. It would try for ever,
+ * and each try would give the jobs new hope. */
+static bool may_load_yet(const Pool *pool) {
+    return pool->served->waits || (pool->is_directed && pool->failed_loads < 2);
+}
+
 void router_drop_replica(Router *router, Replica *replica, Departure departure, const Error *cause) {
     Pool *pool = replica->pool;
     bool died = departure != DEPARTURE_STOPPED && replica->retirement != RETIREMENT_MOVES;
@@ -41,7 +47,8 @@ void router_drop_replica(Router *router, Replica *replica, Departure departure, 
         take_back(router, job, died, cause);
     }
     fleet_remove(router->fleet, replica);
-    if (departure != DEPARTURE_CANNOT_LOAD || pool->is_directed || !pool->is_current)
+    pool->failed_loads += departure == DEPARTURE_CANNOT_LOAD;
+    if (departure != DEPARTURE_CANNOT_LOAD || may_load_yet(pool) || !pool->is_current)
         return;
     fail_stranded(router, pool, &pool->waiting, cause);
     fail_stranded(router, pool, &pool->suspects, cause);

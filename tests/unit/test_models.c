@@ -352,6 +352,29 @@ static void a_version_that_cannot_load_fails_nothing(void **state) {
     close(stream);
 }
 
+static void fail_a_load(void) {
+    stop_replica(await_replica(start_replica("--hold"), LLM_REPLICA_LOADING, 1), SIGUSR2);
+}
+
+static void loads_that_keep_failing_hold_no_request_for_ever(void **state) {
+    start_own_coordinator(10 * PATIENCE_SECONDS);
+    direct({""});
+    for (int round = 0; round < 2; round++) {
+        submit_to(NULL, 5, &answer);
+        wait_for(ask_status()->waiting_requests == 1);
+        fail_a_load();
+        direct({"", .waits = true});
+        fail_a_load();
+        assert_int_equal(ask_status()->waiting_requests, 1);
+        direct({""});
+        fail_a_load();
+        assert_int_equal(ask_status()->waiting_requests, 0);
+        take_all_events();
+        expect_failure(answer, LLM_ERROR_RUNTIME, "could not load the model");
+        stop_replica(add_ready(1, NULL), SIGTERM);
+    }
+}
+
 /* ---- Shapes ---- */
 
 static void begin_answer(int max_tokens, Answer *out, int count) {
@@ -445,6 +468,7 @@ int main(void) {
         own_test(a_prompt_that_changes_version_is_tokenized_again),
         own_test(all_the_choices_of_a_query_come_from_one_version),
         own_test(a_version_that_cannot_load_fails_nothing),
+        own_test(loads_that_keep_failing_hold_no_request_for_ever),
         own_test(moving_a_request_counts_as_no_death),
         own_test(requests_wait_for_a_shape_that_is_on_its_way),
         own_test(an_answer_that_a_smaller_shape_would_cut_short_ends_where_it_is),
