@@ -30,5 +30,5 @@ esac
 deploy/packages.sh build package test arm
 tests/install-clients.sh || echo "run.sh: the tests with the openai, anthropic and huggingface_hub clients will be skipped." >&2
 deploy/build.sh "$folder" -DBUILD_TESTING=ON -DLLM_SANITIZE="$sanitizers"
-# Many tests mostly wait, so one more runs than there are cores.
-exec ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(($(nproc) + 1))" "$@"
+# Many tests mostly wait, so two more run than there are cores.
+exec ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(($(nproc) + 2))" "$@"
