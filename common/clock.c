@@ -3,10 +3,18 @@
 #include <stdio.h>
 #include <time.h>
 
-double clock_seconds(void) {
+static double read_seconds(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+double clock_seconds(void) {
+    return read_seconds(CLOCK_MONOTONIC);
+}
+
+double clock_thread_seconds(void) {
+    return read_seconds(CLOCK_THREAD_CPUTIME_ID);
 }
 
 Timestamp clock_stamp(void) {

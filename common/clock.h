@@ -3,6 +3,9 @@
 /* Seconds since an arbitrary start. Never goes back. */
 double clock_seconds(void);
 
+/* The CPU time that the calling thread has used. */
+double clock_thread_seconds(void);
+
 /* The time of day in UTC: "2025-01-31T09:30:00.250Z". Use as `clock_stamp().text`. */
 typedef struct {
     char text[sizeof "2025-01-31T09:30:00.250Z"];

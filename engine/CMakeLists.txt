@@ -34,6 +34,7 @@ llm_library(llm_engine
           sequence.c
           slots.c
           speculation.c
+          steering.c
           step.c
           step_share.c
           streams.c

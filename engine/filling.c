@@ -8,7 +8,7 @@
 enum { LEAST_CHUNK = 36, CHUNKS_A_HANDOVER = 16 };
 
 static bool has_work(const Sequence *sequence) {
-    return !sequence->ended && sequence->scheduled < sequence_inputs(sequence);
+    return !sequence->ended && sequence->lag == 0 && sequence->scheduled < sequence_inputs(sequence);
 }
 
 static bool has_prompt_to_read(const Sequence *sequence) {
@@ -134,6 +134,14 @@ static void add_urgent_prompts(Roster *roster, Chunks *step, int most_rows) {
     }
 }
 
+/* One whose constraint lags holds up none of those behind it. */
+static Sequence *first_ready_to_start(const Roster *roster) {
+    Sequence *sequence = TAILQ_FIRST(&roster->waiting);
+    while (sequence && sequence->lag > 0)
+        sequence = TAILQ_NEXT(sequence, link);
+    return sequence;
+}
+
 static void add_prompts_in_order(Roster *roster, Chunks *step, int most_rows) {
     Sequence *sequence;
     TAILQ_FOREACH(sequence, &roster->running, link) {
@@ -141,8 +149,8 @@ static void add_prompts_in_order(Roster *roster, Chunks *step, int most_rows) {
             can_join(roster, step, sequence, most_rows) && !add_prompt(roster, step, sequence, most_rows))
             return;
     }
-    while (can_join(roster, step, TAILQ_FIRST(&roster->waiting), most_rows) &&
-           add_prompt(roster, step, TAILQ_FIRST(&roster->waiting), most_rows))
+    while (can_join(roster, step, sequence = first_ready_to_start(roster), most_rows) &&
+           add_prompt(roster, step, sequence, most_rows))
         continue;
 }
 

@@ -3,6 +3,7 @@
 #include "engine/filling.h"
 #include "engine/speculation.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* A step on its way through the stages. */
@@ -18,6 +19,7 @@ struct Scheduler {
     Roster roster;
     Pace pace;
     Speculation speculation;
+    Steering steering;
     Tally tally;
     Error fault;
     uint64_t steps;
@@ -36,6 +38,7 @@ Scheduler *scheduler_create(const Model *model, const Limits *limits, int stages
                                  .overflow_advice = overflow_advice,
                                  .pace = {.stages = stages},
                                  .speculation = {.costs = costs_initial()},
+                                 .steering = {.allowance = INFINITY},
                                  .places = places};
         ok = roster_open(&scheduler->roster, limits, err);
     }
@@ -70,6 +73,14 @@ void scheduler_bound_gaps(Scheduler *scheduler, double seconds) {
     scheduler->pace.longest_gap = seconds;
 }
 
+void scheduler_bound_steering(Scheduler *scheduler, double seconds) {
+    scheduler->steering.allowance = seconds;
+}
+
+bool scheduler_is_idle(const Scheduler *scheduler) {
+    return scheduler->in_flight == 0 && !steering_has_backlog(&scheduler->roster);
+}
+
 int scheduler_steps_in_flight(const Scheduler *scheduler) {
     return scheduler->in_flight;
 }
@@ -88,6 +99,15 @@ const Error *scheduler_fault(const Scheduler *scheduler) {
 
 static void report(const Scheduler *scheduler, RequestEvent event) {
     scheduler->sink.report(scheduler->sink.context, &event);
+}
+
+static void end_with(const Scheduler *scheduler, Sequence *sequence, RequestEventKind kind,
+                     const Error *error) {
+    report(scheduler, (RequestEvent){.id = sequence->request.id,
+                                     .kind = kind,
+                                     .cached_tokens = sequence->cached_tokens,
+                                     .error = error});
+    sequence->ended = sequence->is_answered = true;
 }
 
 static bool is_complete(const Sequence *sequence) {
@@ -140,15 +160,22 @@ static void add_guesses(Scheduler *scheduler, Flight *flight) {
         ahead.cost += flight_at(scheduler, place)->outlook.cost;
     }
     int known_rows = flight->chunks.count.rows;
-    if (speculation_fill(&scheduler->speculation, &scheduler->roster, &flight->chunks, ahead,
-                         &flight->outlook, &scheduler->fault))
+    if (speculation_fill(&scheduler->speculation, &scheduler->roster, &scheduler->steering, &flight->chunks,
+                         ahead, &flight->outlook, &scheduler->fault))
         scheduler->tally.guesses += (uint64_t)(flight->chunks.count.rows - known_rows);
+}
+
+static void fail_sequence(void *context, Sequence *sequence, const Error *cause) {
+    Scheduler *scheduler = context;
+    end_with(scheduler, sequence, EVENT_FAILED, cause);
+    roster_end(&scheduler->roster, sequence);
 }
 
 bool scheduler_next(Scheduler *scheduler, Step *step) {
     bool has_streams = roster_count_decoding(&scheduler->roster) > 0;
     if (scheduler->in_flight >= (has_streams ? scheduler->pace.stages : scheduler->places))
         return false;
+    steering_catch_up(&scheduler->steering, &scheduler->roster, fail_sequence, scheduler);
     Flight *flight = flight_at(scheduler, scheduler->in_flight);
     *flight = (Flight){.chunks.list = flight->chunks.list};
     bool is_pressed = filling_fill(&scheduler->pace, &scheduler->roster, &flight->chunks);
@@ -173,15 +200,6 @@ void scheduler_note_time(Scheduler *scheduler, double seconds) {
 }
 
 /* ---- Finishing one ---- */
-
-static void end_with(const Scheduler *scheduler, Sequence *sequence, RequestEventKind kind,
-                     const Error *error) {
-    report(scheduler, (RequestEvent){.id = sequence->request.id,
-                                     .kind = kind,
-                                     .cached_tokens = sequence->cached_tokens,
-                                     .error = error});
-    sequence->ended = sequence->is_answered = true;
-}
 
 /* Reports a result, or ends the request if its values have overflowed. */
 static bool report_result(const Scheduler *scheduler, Sequence *sequence, RequestEventKind kind, int position,

@@ -32,6 +32,10 @@ void scheduler_add_drafter(Scheduler *scheduler, Drafter *drafter);
 /* Keeps prompts from putting more than about this long between a running request's tokens. */
 void scheduler_bound_gaps(Scheduler *scheduler, double seconds);
 
+/* Lets constraints take about this much CPU time before each step (engine/steering.h). There is no bound at
+ * first. */
+void scheduler_bound_steering(Scheduler *scheduler, double seconds);
+
 /* Copies the request, and takes over its constraint. One that is bad, or that can never fit, gets
  * EVENT_FAILED at once. */
 void scheduler_submit(Scheduler *scheduler, const Request *request);
@@ -40,7 +44,8 @@ void scheduler_submit(Scheduler *scheduler, const Request *request);
 void scheduler_cancel(Scheduler *scheduler, uint64_t id);
 void scheduler_cancel_all(Scheduler *scheduler);
 
-/* Fills `step`, which has room for step_capacity, if there is work that can start now. */
+/* Fills `step`, which has room for step_capacity, if there is work that can start now. Requests may fail
+ * here. */
 bool scheduler_next(Scheduler *scheduler, Step *step);
 
 /* NULL, or why a drafter has failed. The replica should then stop. */
@@ -54,6 +59,9 @@ void scheduler_note_time(Scheduler *scheduler, double seconds);
 void scheduler_finish(Scheduler *scheduler, const TokenLogprob *results);
 
 int scheduler_steps_in_flight(const Scheduler *scheduler);
+
+/* After scheduler_next: whether it has nothing to do until a request comes. */
+bool scheduler_is_idle(const Scheduler *scheduler);
 
 /* One for each stage. While nothing decodes, one more may wait between stages, so that uneven steps leave
  * none idle. */

@@ -67,19 +67,29 @@ static bool copy_arrays(Sequence *sequence, const Request *request, Error *err) 
     return true;
 }
 
-/* Moves any constraint past the known tokens from `position` on, and makes the mask of the next. */
-static bool follow_output(Sequence *sequence, int position, Error *err) {
-    Constraint *constraint = sequence->request.constraint;
+static bool make_own_mask(Sequence *sequence, Error *err) {
+    return masks_make(&sequence->masks, OWN_MASK, &sequence->request, sequence->count, err);
+}
+
+/* The known tokens from `position` on are new output. A constraint follows them when it is given the time. */
+static bool note_output(Sequence *sequence, int position, Error *err) {
     if (sequence->count == sequence->end)
         return true;
-    for (bool allowed; constraint && position < sequence->count; position++) {
-        if (!constraint->advance(constraint, sequence->tokens[position], &allowed, err))
-            return false;
-        if (!allowed)
-            return error_runtime(err, "the token at position %d does not fit the request's grammar",
-                                 position);
-    }
-    return masks_make(&sequence->masks, OWN_MASK, &sequence->request, sequence->count, err);
+    if (!sequence->request.constraint)
+        return make_own_mask(sequence, err);
+    sequence->lag = sequence->count - position + 1;
+    return true;
+}
+
+bool sequence_follow(Sequence *sequence, Error *err) {
+    if (--sequence->lag == 0)
+        return make_own_mask(sequence, err);
+    Constraint *constraint = sequence->request.constraint;
+    int position = sequence->count - sequence->lag;
+    bool allowed;
+    return constraint->advance(constraint, sequence->tokens[position], &allowed, err) &&
+           (allowed ||
+            error_runtime(err, "the token at position %d does not fit the request's grammar", position));
 }
 
 static void destroy_constraint(Constraint *constraint) {
@@ -116,7 +126,7 @@ Sequence *sequence_create(const Request *request, const Model *model, const Limi
                                     .prompt = request->prompt_count / PAGE_TOKENS};
     sequence->request.tokens = NULL;
     sequence->request.top_logprobs = MIN(request->top_logprobs, limits->vocabulary);
-    if (copy_arrays(sequence, request, err) && follow_output(sequence, request->prompt_count, err))
+    if (copy_arrays(sequence, request, err) && note_output(sequence, request->prompt_count, err))
         return sequence;
     sequence_free(sequence);
     return NULL;
@@ -223,7 +233,7 @@ bool sequence_append(Sequence *sequence, Pages *pages, int32_t token, Error *err
     if (!sequence_reserve(sequence, sequence->count + 1, err))
         return false;
     sequence->tokens[sequence->count++] = token;
-    return follow_output(sequence, sequence->count - 1, err);
+    return note_output(sequence, sequence->count - 1, err);
 }
 
 int sequence_inputs(const Sequence *sequence) {

@@ -23,6 +23,9 @@ typedef struct Sequence {
     int scheduled; /* tokens whose keys and values are in its pages, or on their way. All its guesses are */
     int scored;    /* the next prompt position to report; prompt_count where none is left */
     Masks masks;
+    int lag; /* the known tokens that its constraint has yet to pass, and 1 for its own mask. See steering.h
+              */
+    double steering_seconds; /* that its constraint has taken */
 
     int32_t *pages; /* room for `capacity` tokens */
     int page_count;
@@ -60,6 +63,9 @@ bool sequence_reserve(Sequence *sequence, int tokens, Error *err);
 
 /* Whether this would be an end token. */
 bool sequence_ends_at(const Sequence *sequence, int32_t token);
+
+/* Takes one off its `lag`, which must not be 0. */
+bool sequence_follow(Sequence *sequence, Error *err);
 
 /* Schedules the token that has been put after its scheduled ones, as the step's `index`th guess of this
  * sequence. There must be room in every pool. False if the request could not go on with that token. */

@@ -1,16 +1,20 @@
 #include "engine/speculation.h"
 
+#include "common/clock.h"
+
 /* The sequences that may get guesses in a step, and their drafts. */
 typedef struct {
     Sequence *sequences[FULL_BATCH];
     Draft drafts[FULL_BATCH];
     int count;
+    const Steering *steering;
 } Candidates;
 
 static void add_candidate(Candidates *candidates, const Roster *roster, Sequence *sequence, int most) {
     int begin = sequence->scheduled;
     most = MIN(most, roster_room_for_guesses(roster, sequence));
-    if (most <= 0 || !sequence_reserve(sequence, begin + most, &(Error){0}))
+    if (most <= 0 || !steering_has_time_for(candidates->steering, sequence) ||
+        !sequence_reserve(sequence, begin + most, &(Error){0}))
         return;
     float worth = sequence_worth(sequence);
     candidates->sequences[candidates->count] = sequence;
@@ -49,29 +53,40 @@ static bool ask_drafters(const Speculation *speculation, Candidates *candidates,
     return true;
 }
 
-/* The draft is cut at the first guess that has no room, or that the request could not choose. */
-static void add_draft(Roster *roster, Chunks *step, Sequence *sequence, const Draft *draft) {
+static bool take_guess(Roster *roster, Steering *steering, Sequence *sequence, float chance, int index) {
+    if (!sequence->request.constraint)
+        return sequence_guess(sequence, roster->pages, chance, index);
+    double start = clock_thread_seconds();
+    bool is_taken = sequence_guess(sequence, roster->pages, chance, index);
+    steering_charge(steering, sequence, start);
+    return is_taken;
+}
+
+/* The draft is cut at the first guess that has no room or no time, or that the request could not choose. */
+static void add_draft(Roster *roster, Steering *steering, Chunks *step, Sequence *sequence,
+                      const Draft *draft) {
     BatchCounts capacity = step_capacity(&roster->limits);
     for (int i = 0; i < draft->end - draft->begin; i++) {
         if (!chunks_have_room_for_guess(step, sequence, capacity) ||
-            roster_room_for_guesses(roster, sequence) <= 0 ||
-            !sequence_guess(sequence, roster->pages, draft->chances[i], i))
+            roster_room_for_guesses(roster, sequence) <= 0 || !steering_has_time_for(steering, sequence) ||
+            !take_guess(roster, steering, sequence, draft->chances[i], i))
             return;
         chunks_add_guess(step, sequence);
     }
 }
 
-bool speculation_fill(Speculation *speculation, Roster *roster, Chunks *step, Outlook ahead, Outlook *out,
-                      Error *err) {
+bool speculation_fill(Speculation *speculation, Roster *roster, Steering *steering, Chunks *step,
+                      Outlook ahead, Outlook *out, Error *err) {
     Opening opening = {step->count.rows, roster->limits.max_batch_tokens, ahead};
     Candidates candidates;
     candidates.count = 0;
+    candidates.steering = steering;
     find_candidates(&candidates, roster, step);
     if (candidates.count > 0 &&
         !ask_drafters(speculation, &candidates, policy_stakes(&speculation->costs, opening), err))
         return false;
     *out = policy_trim(&speculation->costs, opening, candidates.drafts, candidates.count);
     for (int i = 0; i < candidates.count; i++)
-        add_draft(roster, step, candidates.sequences[i], &candidates.drafts[i]);
+        add_draft(roster, steering, step, candidates.sequences[i], &candidates.drafts[i]);
     return true;
 }

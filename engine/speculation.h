@@ -10,7 +10,7 @@
 
 #include "engine/chunk.h"
 #include "engine/drafts/policy.h"
-#include "engine/roster.h"
+#include "engine/steering.h"
 
 typedef struct {
     Drafter *drafters[MAX_DRAFTERS];
@@ -20,5 +20,5 @@ typedef struct {
 
 /* The step must hold no prompt. `ahead` is the outlook of those in flight, and `*out` gets its own. On
  * failure it has no guesses. */
-bool speculation_fill(Speculation *speculation, Roster *roster, Chunks *step, Outlook ahead, Outlook *out,
-                      Error *err);
+bool speculation_fill(Speculation *speculation, Roster *roster, Steering *steering, Chunks *step,
+                      Outlook ahead, Outlook *out, Error *err);

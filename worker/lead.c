@@ -13,6 +13,9 @@ enum {
     COMMANDS_A_STEP = 4096, /* so that a flood of them cannot stall running requests */
 };
 
+/* Of CPU time between two steps: for compiling grammars, and again for following them. */
+#define GRAMMAR_SECONDS_A_STEP 0.1
+
 typedef struct {
     Worker *worker;
     Scheduler *scheduler;
@@ -22,7 +25,8 @@ typedef struct {
     size_t results_a_step;
     int oldest, places;
 
-    double drain_end; /* 0 until a drain begins */
+    double compiling_seconds; /* since the last step */
+    double drain_end;         /* 0 until a drain begins */
     bool stopping;
     Error refusal; /* the coordinator's, if that is why */
 } Leader;
@@ -34,8 +38,11 @@ static void report_event(void *link, const RequestEvent *event) {
 static void submit(Leader *leader, LinkCommand *command) {
     Request *request = &command->request;
     Error err;
-    if (command->grammar.size > 0)
+    if (command->grammar.size > 0) {
+        double start = clock_thread_seconds();
         request->constraint = grammars_constrain(leader->worker->grammars, command->grammar, &err);
+        leader->compiling_seconds += clock_thread_seconds() - start;
+    }
     if (command->grammar.size == 0 || request->constraint)
         scheduler_submit(leader->scheduler, request);
     else
@@ -44,7 +51,10 @@ static void submit(Leader *leader, LinkCommand *command) {
 }
 
 static void take_commands(Leader *leader, int wait_ms) {
-    for (int taken = 0; taken < COMMANDS_A_STEP && !leader->stopping; taken++) {
+    leader->compiling_seconds = 0;
+    for (int taken = 0;
+         taken < COMMANDS_A_STEP && leader->compiling_seconds < GRAMMAR_SECONDS_A_STEP && !leader->stopping;
+         taken++) {
         LinkCommand command;
         link_receive(leader->worker->link, taken == 0 ? wait_ms : 0, &command);
         switch (command.kind) {
@@ -122,7 +132,9 @@ static bool serve(Leader *leader, Error *err) {
             *err = *scheduler_fault(leader->scheduler);
             return false;
         }
-        idle = scheduler_steps_in_flight(leader->scheduler) == 0;
+        idle = scheduler_is_idle(leader->scheduler);
+        if (!started)
+            link_flush(worker->link); /* a constraint may have failed */
         trace_enter(worker->world.trace, idle ? ACTIVITY_IDLE : ACTIVITY_SCHEDULE);
         if ((started && !start_step(leader, err)) || !finish_steps(leader, !started, err))
             return false;
@@ -145,6 +157,7 @@ static bool add_drafter(Scheduler *scheduler, Drafter *drafter) {
 static bool set_up_scheduler(Worker *worker, Scheduler *scheduler, Error *err) {
     Speculate speculate = worker->settings.speculate;
     scheduler_bound_gaps(scheduler, worker->settings.max_token_gap);
+    scheduler_bound_steering(scheduler, GRAMMAR_SECONDS_A_STEP);
     bool has_draft_model = worker->draft.forward;
     if (speculate == SPECULATE_OFF ||
         (speculate == SPECULATE_BY_DEVICE && worker->gpu.backend && !has_draft_model))

@@ -176,6 +176,45 @@ static void cache_spaces_share_no_page(void **state) {
     }
 }
 
+/* With no allowance, constraints pass one token or make one mask before each step. Later the odd clients
+ * are replayed, as after a failover. */
+static void constraints_that_lag_hold_up_only_their_own_requests(void **state) {
+    (void)state;
+    enum { CONSTRAINED = 6, FREE = CONSTRAINED, PROMPT = 4, TOKENS = 20 };
+    for (int stages = 1; stages <= 3; stages++) {
+        Toy *toy =
+            toy_create((Limits){.max_batch_tokens = 32, .max_requests = 8, .kv_pages = MOST_PAGES}, stages);
+        scheduler_bound_steering(toy->scheduler, 0);
+        toy_add_oracle(toy, 4);
+        for (int id = 0; id <= FREE; id++) {
+            toy_request(toy, id, PROMPT, TOKENS)->ignore_eos = true;
+            if (id != FREE)
+                toy_constrain(toy, id);
+            scheduler_submit(toy->scheduler, &toy->clients[id].request);
+        }
+        for (int i = 0; i < TOKENS; i++)
+            if (toy_start_step(toy))
+                toy_finish_step(toy);
+        check_ending(&toy->clients[FREE]);
+        int made = 0;
+        for (int id = 0; id < CONSTRAINED; id++)
+            made += toy->clients[id].count - PROMPT;
+        assert_in_range(made, 1, TOKENS);
+
+        for (int id = 1; id < CONSTRAINED; id += 2) {
+            scheduler_cancel(toy->scheduler, (uint64_t)id);
+            toy->clients[id].request.token_count = toy->clients[id].count;
+            toy_constrain(toy, id);
+            scheduler_submit(toy->scheduler, &toy->clients[id].request);
+        }
+        while (toy_start_step(toy) || toy_finish_step(toy) || !scheduler_is_idle(toy->scheduler))
+            continue;
+        for (int id = 0; id < CONSTRAINED; id++)
+            check_ending(&toy->clients[id]);
+        toy_free(toy);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_short_prompt_does_not_wait_for_long_ones),
@@ -188,6 +227,7 @@ int main(void) {
         cmocka_unit_test(prompts_hold_up_a_stream_for_a_bounded_time),
         cmocka_unit_test(a_cancelled_prompt_keeps_the_pages_that_it_finished),
         cmocka_unit_test(cache_spaces_share_no_page),
+        cmocka_unit_test(constraints_that_lag_hold_up_only_their_own_requests),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
