@@ -10,6 +10,9 @@
 #define MOST_IDLE_BYTES (32 * MIB)
 enum { MOST_IDLE = 64 };
 
+/* With this much in use, no other grammar is compiled. The memory plan does not count them. */
+#define MOST_BYTES_IN_USE (1024 * MIB)
+
 _Static_assert((int)MAX_GUESSES <= (int)MATCHER_MAX_REWIND, "a wrong guess takes back all that follow it");
 
 typedef struct Compiled {
@@ -63,6 +66,10 @@ Grammars *grammars_create(const Tokenizer *tokenizer, const Model *model, Error 
     return NULL;
 }
 
+static size_t bytes_of(const Compiled *compiled) {
+    return compiled->size + grammar_bytes(compiled->grammar);
+}
+
 /* Frees the idle grammars but for the latest `most`, as far as those fit their bytes. */
 static void trim(Grammars *grammars, int most) {
     size_t bytes = 0;
@@ -70,7 +77,7 @@ static void trim(Grammars *grammars, int most) {
         next = TAILQ_NEXT(compiled, link);
         if (compiled->users > 0)
             continue;
-        bytes += compiled->size + grammar_bytes(compiled->grammar);
+        bytes += bytes_of(compiled);
         if (most-- > 0 && bytes <= MOST_IDLE_BYTES)
             continue;
         TAILQ_REMOVE(&grammars->compiled, compiled, link);
@@ -101,13 +108,25 @@ static Compiled *compile(Span description, Error *err) {
     return NULL;
 }
 
+static bool check_room(const Grammars *grammars, Error *err) {
+    size_t bytes = 0;
+    const Compiled *compiled;
+    TAILQ_FOREACH(compiled, &grammars->compiled, link) {
+        bytes += compiled->users > 0 ? bytes_of(compiled) : 0;
+    }
+    return bytes < MOST_BYTES_IN_USE ||
+           error_runtime(err,
+                         "other requests' grammars fill the limit of %zu MiB; try again when some have ended",
+                         MOST_BYTES_IN_USE / MIB);
+}
+
 static Compiled *use(Grammars *grammars, Span description, Error *err) {
     Compiled *compiled = TAILQ_FIRST(&grammars->compiled);
     while (compiled && !span_equals((Span){compiled->description, compiled->size}, description))
         compiled = TAILQ_NEXT(compiled, link);
     if (compiled)
         TAILQ_REMOVE(&grammars->compiled, compiled, link);
-    else if (!(compiled = compile(description, err)))
+    else if (!check_room(grammars, err) || !(compiled = compile(description, err)))
         return NULL;
     TAILQ_INSERT_HEAD(&grammars->compiled, compiled, link);
     compiled->users++;

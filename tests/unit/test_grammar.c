@@ -333,8 +333,8 @@ static void a_step_past_the_limit_fails_and_changes_nothing(void **state) {
     Error err;
     bool allowed;
     assert_refused(matcher_advance(matcher, 'a', &allowed, &err), err, "more work than the limit");
-    assert_true(takes_text(matcher, "b\1"));
     assert_true(grammar_bytes(grammar) < MIB);
+    assert_true(takes_text(matcher, "b\1"));
     matcher_free(matcher);
     grammar_free(grammar);
 }

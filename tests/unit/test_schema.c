@@ -328,6 +328,8 @@ static void test_sizes(void **state) {
             i, i);
     add(&schema, "]}");
     refuses(schema.data, "'allOf' at # cannot be enforced: it multiplies out");
+    refuses("{'properties': {'a': {'type': 'string', 'pattern': 'x', 'minLength': 20000}}}",
+            "too long a search");
     free(schema.data);
     free(good.data);
     free(bad.data);

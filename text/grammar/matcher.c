@@ -67,14 +67,18 @@ static void collect(Grammar *grammar) {
     grammar->kept_bytes = store_used_bytes(grammar->terms);
 }
 
-/* Terms get new ids only here, between steps. The cache grows with what is kept, so that the cost of
- * collecting stays in proportion to the work between collections. */
 static Terms *begin_step(Grammar *grammar) {
+    store_begin_step(grammar->terms);
+    return grammar->terms;
+}
+
+/* Terms get new ids only here, so that of many grammars only the one in a step holds that step's litter. The
+ * cache grows with what is kept, so that the cost of collecting stays in proportion to the work between
+ * collections. */
+static void end_step(Grammar *grammar) {
     size_t allowance = grammar->cache_bytes > 0 ? MAX(grammar->cache_bytes, grammar->kept_bytes) : 0;
     if (store_used_bytes(grammar->terms) > grammar->kept_bytes + allowance)
         collect(grammar);
-    store_begin_step(grammar->terms);
-    return grammar->terms;
 }
 
 /* The place that has the mask of `state`, or else the one that was used longest ago. */
@@ -93,7 +97,7 @@ static bool is_empty(const uint32_t *mask, size_t words) {
     return mask[0] == 0 && memcmp(mask, mask + 1, (words - 1) * sizeof *mask) == 0;
 }
 
-bool matcher_mask(Matcher *matcher, uint32_t *mask, Error *err) {
+static bool make_mask(Matcher *matcher, uint32_t *mask, Error *err) {
     Grammar *grammar = matcher->grammar;
     Terms *terms = begin_step(grammar);
     size_t size = grammar->mask_words * sizeof *mask;
@@ -115,7 +119,13 @@ bool matcher_mask(Matcher *matcher, uint32_t *mask, Error *err) {
     return true;
 }
 
-bool matcher_advance(Matcher *matcher, int32_t token, bool *allowed, Error *err) {
+bool matcher_mask(Matcher *matcher, uint32_t *mask, Error *err) {
+    bool ok = make_mask(matcher, mask, err);
+    end_step(matcher->grammar);
+    return ok;
+}
+
+static bool advance(Matcher *matcher, int32_t token, bool *allowed, Error *err) {
     Terms *terms = begin_step(matcher->grammar);
     Progress next = *progress_of(matcher);
     next.state = walk_token(terms, matcher->trie, next.state, token);
@@ -131,6 +141,12 @@ bool matcher_advance(Matcher *matcher, int32_t token, bool *allowed, Error *err)
     return true;
 }
 
+bool matcher_advance(Matcher *matcher, int32_t token, bool *allowed, Error *err) {
+    bool ok = advance(matcher, token, allowed, err);
+    end_step(matcher->grammar);
+    return ok;
+}
+
 void matcher_rewind(Matcher *matcher, int count) {
     matcher->taken -= (size_t)count;
 }
@@ -138,5 +154,7 @@ void matcher_rewind(Matcher *matcher, int count) {
 int matcher_forced(Matcher *matcher, int32_t *tokens, int most) {
     Terms *terms = begin_step(matcher->grammar);
     const Progress *progress = progress_of(matcher);
-    return guess_tokens(terms, matcher->trie, progress->state, progress->spacing, tokens, most);
+    int count = guess_tokens(terms, matcher->trie, progress->state, progress->spacing, tokens, most);
+    end_step(matcher->grammar);
+    return count;
 }

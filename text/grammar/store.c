@@ -223,6 +223,9 @@ bool terms_ok(const Terms *terms, Error *err) {
     case TERMS_FINE: return true;
     case TERMS_NO_MEMORY: return error_no_memory(err);
     case TERMS_TOO_DEEP: return error_input(err, "too many constraints apply to one value; use fewer");
+    case TERMS_TOO_FAR:
+        return error_input(err, "a text that meets all its constraints is too long a search; lower any least "
+                                "length, or drop the pattern");
     case TERMS_TOO_MUCH_WORK: break;
     }
     if (terms->permanent > 0)

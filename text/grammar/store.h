@@ -72,7 +72,7 @@ typedef struct {
 
 typedef LIST_OF(Term) TermList;
 
-typedef enum { TERMS_FINE, TERMS_NO_MEMORY, TERMS_TOO_MUCH_WORK, TERMS_TOO_DEEP } TermsFault;
+typedef enum { TERMS_FINE, TERMS_NO_MEMORY, TERMS_TOO_MUCH_WORK, TERMS_TOO_DEEP, TERMS_TOO_FAR } TermsFault;
 
 struct Terms {
     LIST_OF(TermNode) nodes;

@@ -3,7 +3,8 @@
 #include "text/grammar/algebra.h"
 #include "text/grammar/search.h"
 
-enum { MAX_FILTER_DEPTH = 100 };
+/* Each token would repeat the search for a filter's match, and a mask may do so several times. */
+enum { MAX_FILTER_DEPTH = 100, MOST_UNITS_TO_A_MATCH = 1000 * 1000 };
 
 Term term_byte_range(Terms *terms, uint8_t first, uint8_t last) {
     return first <= last ? store_intern(terms, NODE_RANGE, first, last, 0) : TERM_NOTHING;
@@ -97,8 +98,11 @@ static Term filter(Terms *terms, TermKind kind, Term a, Term b) {
     Term term = algebra_filter(terms, kind, a, b);
     if (node_of(terms, term)->filters > MAX_FILTER_DEPTH)
         return store_fail(terms, TERMS_TOO_DEEP);
+    size_t spent = terms->spent;
     if (!search_is_live(terms, term))
         return TERM_NOTHING;
+    if (terms->spent - spent > MOST_UNITS_TO_A_MATCH)
+        return store_fail(terms, TERMS_TOO_FAR);
     node_of(terms, term)->inhabited = true;
     return term;
 }
