@@ -268,6 +268,54 @@ static void test_a_refused_schema_fails_only_a_strict_tool(void **state) {
     assert_refused(grammar_compile(turn_grammar(turn), &err), err, "tools[1].function.parameters");
 }
 
+#define WITH_MEMBERS(members) \
+    "{\"tools\": [{\"name\": \"f\", \"strict\": true, \"parameters\": {" members "}}], " SPEAKER_HELLO "}"
+#define A_STRING "{\"type\": \"string\"}"
+#define REFERS_TO(target) "\"properties\": {\"a\": {\"$ref\": \"" target "\"}}, "
+
+/* In each schema, `a` can have one type only. The parser may know less of that than the grammar does. */
+static void test_a_held_tagged_value_is_never_read_as_another_type(void **state) {
+    static const char CALL[] =
+        "<tool_call>\n<function=f>\n<parameter=a>\n123\n</parameter>\n</function>\n</tool_call>";
+    static const struct {
+        const char *request, *arguments; /* NULL where the call cannot be allowed */
+    } CASES[] = {
+        {WITH_MEMBERS(REFERS_TO("#/$defs/x~1y%20z") "\"$defs\": {\"x/y z\": " A_STRING "}"),
+         "{\"a\": \"123\"}"},
+        {WITH_MEMBERS(REFERS_TO("#/$defs/x/anyOf/0") "\"$defs\": {\"x\": {\"anyOf\": [" A_STRING "]}}"),
+         "{\"a\": \"123\"}"},
+        {WITH_MEMBERS(REFERS_TO("#x") "\"$defs\": {\"x\": {\"$anchor\": \"x\", \"type\": \"string\"}}"),
+         NULL},
+        {WITH_MEMBERS("\"if\": true, \"then\": {\"properties\": {\"a\": " A_STRING "}}"), NULL},
+        {WITH_MEMBERS("\"anyOf\": [{\"properties\": {\"a\": {\"const\": \"x\"}}}, {\"additionalProperties\": "
+                      "{\"type\": \"integer\"}}]"),
+         NULL}};
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        use(speaker_open_named("qwen3-coder", MARKS_ADDED), CALLS_AUTO, CASES[i].request);
+        compile();
+        if (allows(CALL) != (CASES[i].arguments != NULL))
+            fail_msg("the grammar is wrong for %s", CASES[i].request);
+        if (!CASES[i].arguments)
+            continue;
+        TokenIds answer = speaker_encode(&speaker, span_of(CALL));
+        Heard heard = speaker_hear(&speaker, turn, answer, (Delivery){0});
+        assert_same_text(heard_arguments(&heard, 0), span_of(CASES[i].arguments));
+        heard_free(&heard);
+        free(answer.ids);
+    }
+}
+
+/* Pydantic writes this for a set of strings. */
+static void test_unique_items_break_no_tool_that_is_not_strict(void **state) {
+    for (CallMode mode = CALLS_AUTO; mode <= CALLS_REQUIRED; mode++) {
+        use(speaker_open_named("hermes", MARKS_ADDED), mode,
+            "{\"tools\": [{\"name\": \"f\", \"parameters\": {\"properties\": {\"a\": {\"type\": \"array\", "
+            "\"items\": " A_STRING ", \"uniqueItems\": true}}}}], " SPEAKER_HELLO "}");
+        compile();
+        assert_true(allows(HERMES("f", "{\"a\": [\"x\", \"y\"]}")));
+    }
+}
+
 static void test_a_constraint_follows_any_thoughts(void **state) {
     use(speaker_open_named("hermes", MARKS_ADDED), CALLS_AUTO, SPEAKER_REQUEST);
     wishes.constraint = span_of(YES_OR_NO);
@@ -303,6 +351,8 @@ int main(void) {
         cmocka_unit_test(test_the_ways_of_real_models_are_let_through),
         cmocka_unit_test(test_a_forced_call_follows_any_thoughts),
         cmocka_unit_test(test_a_refused_schema_fails_only_a_strict_tool),
+        cmocka_unit_test(test_a_held_tagged_value_is_never_read_as_another_type),
+        cmocka_unit_test(test_unique_items_break_no_tool_that_is_not_strict),
         cmocka_unit_test(test_a_constraint_follows_any_thoughts),
         cmocka_unit_test(test_none_bans_calls_only_where_it_may_adapt),
     };

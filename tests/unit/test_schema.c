@@ -337,7 +337,10 @@ static void test_sizes(void **state) {
 
 #define TAGS(middle, close) "[[{'text': '<p='}], [{'text': '" middle "'}], [" close "]]"
 #define CLOSE_TEXT "{'text': '\\n</p>\\n'}"
-#define ALIKE "'string': " TAGS(">", CLOSE_TEXT) ", 'other': " TAGS(">", CLOSE_TEXT) ", 'tagged'"
+/* To the reader, `s` and `e` are strings, and `v` is a string, a number or a list. */
+#define ALIKE                                                                                  \
+    "'types': {'s': 1, 'e': 1, 'v': 19}, 'string': " TAGS(">", CLOSE_TEXT) ", 'other': " TAGS( \
+        ">", CLOSE_TEXT) ", 'tagged'"
 #define APART \
     "'string': " TAGS(" s>", "{'token': 257}") ", 'other': " TAGS(" j>", "{'token': 257}") ", 'tagged'"
 #define P(key, value) "<p=" key ">" value "\n</p>\n"

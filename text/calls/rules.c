@@ -40,19 +40,20 @@ static json_t *describe_tags(const Turn *turn, const char *middle) {
 }
 
 /* Takes over `schema`. The name is that of the tool's schema, for errors. */
-static json_t *describe_schema(const Turn *turn, json_t *schema, json_t *name) {
+static json_t *describe_schema(const Turn *turn, json_t *schema, json_t *types, json_t *name) {
     const CallFormat *format = &turn->syntax->calls;
     const ArgumentTags *tags = &format->tags;
     if (format->arguments != ARGUMENTS_TAGGED)
         return json_pack("{so so*}", "schema", schema, "name", name);
-    return description_sequence(
-        json_pack("{so so so so*}", "tagged", schema, "string", describe_tags(turn, tags->string), "other",
-                  describe_tags(turn, tags->other ? tags->other : tags->string), "name", name),
-        pattern(turn, tags->end));
+    return description_sequence(json_pack("{so so so sO* so*}", "tagged", schema, "string",
+                                          describe_tags(turn, tags->string), "other",
+                                          describe_tags(turn, tags->other ? tags->other : tags->string),
+                                          "types", types, "name", name),
+                                pattern(turn, tags->end));
 }
 
 static json_t *describe_held(const Turn *turn, const Tool *tool) {
-    return describe_schema(turn, json_incref(tool->schema),
+    return describe_schema(turn, json_incref(tool->schema), tool->types,
                            json_sprintf("tools[%zu].function.parameters", tool->index));
 }
 
@@ -90,7 +91,7 @@ static json_t *describe_any_arguments(const Turn *turn) {
     if (syntax->calls.arguments == ARGUMENTS_TAGGED && !syntax_find_code(syntax->to_key) &&
         !syntax_find_code(syntax->to_end))
         return describe_any_tagged(turn);
-    return describe_schema(turn, json_pack("{ss}", "type", "object"), NULL);
+    return describe_schema(turn, json_pack("{ss}", "type", "object"), NULL, NULL);
 }
 
 /* ---- Calls ---- */

@@ -1,5 +1,6 @@
 #include "text/calls/tools.h"
 
+#include "text/grammar/schema/pointer.h"
 #include "text/quote.h"
 #include "text/template/characters.h"
 #include "text/tokenizer/fields.h"
@@ -9,7 +10,7 @@
 #define TOOL_EXAMPLE "{\"type\": \"function\", \"function\": {\"name\": \"f\", \"parameters\": {...}}}"
 
 /* References may branch and go round in circles, so the search for one argument's types is bounded. */
-enum { MOST_VISITS = 128, ITEMS_PER_VISIT = 32, BYTES_PER_KEY = 128 };
+enum { MOST_VISITS = 128, ITEMS_PER_VISIT = 32, BYTES_PER_KEY = 128, LONGEST_REFERENCE = 512 };
 
 static const char *const BRANCHES[] = {"anyOf", "oneOf", "allOf"};
 
@@ -21,14 +22,12 @@ json_t *tools_function(json_t *entry) {
 /* ---- Types ---- */
 
 static const json_t *follow(const json_t *root, const json_t *schema) {
-    Span path = field_span(json_member(schema, "$ref"));
-    if (!span_starts_with(path, span_of("#")) || path.size > 2 * CALLS_MAX_NAME_BYTES)
+    char decoded[LONGEST_REFERENCE], room[LONGEST_REFERENCE];
+    Span reference = field_span(json_member(schema, "$ref"));
+    bool is_pointer = span_is(reference, "#") || span_starts_with(reference, span_of("#/"));
+    if (!is_pointer || reference.size > LONGEST_REFERENCE)
         return NULL;
-    for (size_t at = 1, end; root && at < path.size; at = end) {
-        end = MIN(characters_find(path, span_of("/"), at + 1), path.size);
-        root = json_object_getn(root, path.data + at + 1, end - at - 1);
-    }
-    return root;
+    return pointer_follow(root, pointer_decode(span_from(reference, 1), decoded), room);
 }
 
 static unsigned type_named(const json_t *name) {

@@ -2,18 +2,8 @@
 #pragma once
 
 #include "text/calls/calls.h"
+#include "text/grammar/value_types.h"
 #include "json/json.h"
-
-/* The types that a value may have, as bits. */
-enum {
-    MAY_BE_STRING = 1,
-    MAY_BE_NUMBER = 2,
-    MAY_BE_BOOLEAN = 4,
-    MAY_BE_NULL = 8,
-    MAY_BE_ARRAY = 16,
-    MAY_BE_OBJECT = 32,
-    MAY_BE_ANYTHING = 63,
-};
 
 typedef struct {
     Span name;
@@ -21,7 +11,7 @@ typedef struct {
     bool is_strict;
     bool is_held;   /* the grammar has its schema, which the turn does not keep */
     json_t *schema; /* to which the grammar holds the arguments; NULL for any object */
-    json_t *types;  /* maps the arguments' keys to their bits; NULL unless asked for */
+    json_t *types;  /* maps the arguments' keys to their MAY_BE_ bits; NULL unless asked for */
 } Tool;
 
 /* Starts as {0}, and ends with tools_free, after a failure too. */

@@ -19,6 +19,7 @@ llm_library(llm_grammar
           schema/node.c
           schema/numbers.c
           schema/objects.c
+          schema/pointer.c
           schema/read_kinds.c
           schema/references.c
           schema/schema.c

@@ -165,15 +165,17 @@ static bool read_tags(DescriptionReader *reader, const json_t *description, cons
 }
 
 static bool read_tagged(DescriptionReader *reader, const json_t *description, Term *out) {
-    MemberTags string, other;
-    return read_tags(reader, description, "string", &string) &&
-           read_tags(reader, description, "other", &other) &&
-           schema_compile_tagged(reader->terms, json_object_get(description, "tagged"), &string, &other, out,
+    Tagging tagging = {.types = json_object_get(description, "types")};
+    if (tagging.types && !json_is_object(tagging.types))
+        return error_input(reader->err, "`types` must be an object");
+    return read_tags(reader, description, "string", &tagging.string) &&
+           read_tags(reader, description, "other", &tagging.other) &&
+           schema_compile_tagged(reader->terms, json_object_get(description, "tagged"), &tagging, out,
                                  reader->err);
 }
 
 typedef struct {
-    const char *keys[3]; /* the first tells the form */
+    const char *keys[4]; /* the first tells the form */
     ReadForm *read;
 } DescriptionForm;
 
@@ -183,7 +185,7 @@ static const DescriptionForm forms[] = {
     {{"token"}, read_token},
     {{"regex"}, read_regex},
     {{"schema"}, read_schema},
-    {{"tagged", "string", "other"}, read_tagged},
+    {{"tagged", "string", "other", "types"}, read_tagged},
     {{"sequence"}, read_sequence},
     {{"any_of"}, read_any_of},
     {{"repeat", "min", "max"}, read_repeat},

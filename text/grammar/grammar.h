@@ -7,10 +7,13 @@
  *     {"token": 128009}                   that special token
  *     {"regex": "[a-z]+"}                 text that matches as a whole
  *     {"schema": S}                       JSON that the JSON Schema S accepts. `true` is any JSON
- *     {"tagged": S, "string": TAGS, "other": TAGS}
+ *     {"tagged": S, "string": TAGS, "other": TAGS, "types": {KEY: BITS}}
  *                                         the members of an object that S accepts, each written as
  *                                         TAGS[0] key TAGS[1] value TAGS[2]. TAGS is three lists of marks. A
- *                                         string is written raw, and any other value as JSON
+ *                                         string is written raw, and any other value as JSON. Where the two
+ *                                         TAGS open alike, a reader tells them apart by `types`: each key's
+ *                                         bits of value_types.h, and all bits for any other key. Nothing is
+ *                                         written that it would misread
  *     {"sequence": [D, ...]}
  *     {"any_of": [D, ...]}
  *     {"repeat": D, "min": 0, "max": 3}   `min` defaults to 0, and `max` to no limit

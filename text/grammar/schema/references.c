@@ -1,9 +1,7 @@
 #include "text/grammar/schema/references.h"
 
+#include "text/grammar/schema/pointer.h"
 #include "text/grammar/schema/strings.h"
-
-#include <ctype.h>
-#include <stdlib.h>
 
 /* The document, or a part of it with an `$id`. */
 typedef struct {
@@ -200,32 +198,13 @@ static bool index_document(Schemas *schemas) {
 }
 
 static Span percent_decoded(Schemas *schemas, Span text) {
-    char *decoded = schemas_take(schemas, text.size, 1);
-    size_t size = 0;
-    for (size_t i = 0; decoded && i < text.size; i++) {
-        decoded[size++] = text.data[i];
-        if (text.data[i] == '%' && i + 2 < text.size && isxdigit((unsigned char)text.data[i + 1]) &&
-            isxdigit((unsigned char)text.data[i + 2])) {
-            decoded[size - 1] = (char)strtol((char[]){text.data[i + 1], text.data[i + 2], '\0'}, NULL, 16);
-            i += 2;
-        }
-    }
-    return (Span){decoded ? decoded : "", size};
+    char *room = schemas_take(schemas, text.size, 1);
+    return room ? pointer_decode(text, room) : span_of("");
 }
 
 static const json_t *follow_pointer(Schemas *schemas, const json_t *json, Span pointer) {
-    char *step = schemas_take(schemas, pointer.size + 1, 1);
-    for (size_t at = 0; step && json && at < pointer.size;) {
-        size_t size = 0;
-        for (at++; at < pointer.size && pointer.data[at] != '/'; at++) {
-            bool is_escape = pointer.data[at] == '~' && at + 1 < pointer.size;
-            step[size++] = (char)(!is_escape ? pointer.data[at] : pointer.data[++at] == '1' ? '/' : '~');
-        }
-        step[size] = '\0';
-        bool is_index = json_is_array(json) && size > 0 && strspn(step, "0123456789") == size;
-        json = is_index ? json_array_get(json, strtoul(step, NULL, 10)) : json_object_getn(json, step, size);
-    }
-    return step ? json : NULL;
+    char *room = schemas_take(schemas, pointer.size + 1, 1);
+    return room ? pointer_follow(json, pointer, room) : NULL;
 }
 
 const json_t *reference_target(Schemas *schemas, const json_t *schema, const json_t *reference) {

@@ -13,14 +13,13 @@ static Term write_json(Schemas *schemas, Schema *schema) {
 }
 
 /* With no tags it compiles to JSON. */
-static bool compile(Terms *terms, const json_t *json, const MemberTags *string, const MemberTags *other,
-                    Term *out, Error *err) {
+static bool compile(Terms *terms, const json_t *json, const Tagging *tagging, Term *out, Error *err) {
     if (!json_is_object(json) && !json_is_boolean(json))
         return error_input(err, "a JSON Schema must be an object or a boolean");
     Schemas schemas;
     if (schemas_open(&schemas, terms, json, schema_expand, err)) {
         Schema *schema = schema_of_json(&schemas, json);
-        *out = string ? write_tagged(&schemas, schema, string, other) : write_json(&schemas, schema);
+        *out = tagging ? write_tagged(&schemas, schema, tagging) : write_json(&schemas, schema);
     }
     bool ok = schemas_ok(&schemas);
     schemas_close(&schemas);
@@ -28,10 +27,10 @@ static bool compile(Terms *terms, const json_t *json, const MemberTags *string, 
 }
 
 bool schema_compile(Terms *terms, const json_t *schema, Term *out, Error *err) {
-    return compile(terms, schema, NULL, NULL, out, err);
+    return compile(terms, schema, NULL, out, err);
 }
 
-bool schema_compile_tagged(Terms *terms, const json_t *schema, const MemberTags *string,
-                           const MemberTags *other, Term *out, Error *err) {
-    return compile(terms, schema, string, other, out, err);
+bool schema_compile_tagged(Terms *terms, const json_t *schema, const Tagging *tagging, Term *out,
+                           Error *err) {
+    return compile(terms, schema, tagging, out, err);
 }

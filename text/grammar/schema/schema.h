@@ -7,7 +7,5 @@
 /* The JSON texts that `schema` accepts, with no white space before or after. `*out` may be TERM_NOTHING. */
 bool schema_compile(Terms *terms, const json_t *schema, Term *out, Error *err);
 
-/* The members of the objects that `schema` accepts. A string is written raw between the tags `string`, and
- * any other value as JSON between the tags `other`. */
-bool schema_compile_tagged(Terms *terms, const json_t *schema, const MemberTags *string,
-                           const MemberTags *other, Term *out, Error *err);
+/* The members of the objects that `schema` accepts. */
+bool schema_compile_tagged(Terms *terms, const json_t *schema, const Tagging *tagging, Term *out, Error *err);

@@ -4,9 +4,13 @@
 #include "text/grammar/schema/strings.h"
 #include "text/grammar/schema/write.h"
 #include "text/grammar/schema/write_members.h"
+#include "text/grammar/value_types.h"
 #include "text/quote.h"
 
-#define ALL_KINDS ((1u << SHAPE_KINDS) - 1)
+static const unsigned TYPES[SHAPE_KINDS] = {
+    [SHAPE_NULL] = MAY_BE_NULL,     [SHAPE_FALSE] = MAY_BE_BOOLEAN, [SHAPE_TRUE] = MAY_BE_BOOLEAN,
+    [SHAPE_NUMBER] = MAY_BE_NUMBER, [SHAPE_STRING] = MAY_BE_STRING, [SHAPE_ARRAY] = MAY_BE_ARRAY,
+    [SHAPE_OBJECT] = MAY_BE_OBJECT};
 
 /* Raw text that a reader may take for a value of each kind. Python's words count too. */
 static const char *const LOOKALIKES[SHAPE_KINDS] = {
@@ -20,8 +24,7 @@ static const char *const LOOKALIKES[SHAPE_KINDS] = {
 
 typedef struct {
     SchemaWriter writer;
-    const MemberTags *string, *other;
-    Shapes objects;
+    const Tagging *tagging;
     Term lookalikes[SHAPE_KINDS];
 } Tagger;
 
@@ -33,47 +36,33 @@ static Term compile(Schemas *schemas, const char *pattern) {
     return term;
 }
 
-/* The kinds that a reader of types may believe a schema to allow. It does not follow negations. */
-static unsigned apparent_kinds(Schemas *schemas, Schema *schema) {
-    unsigned kinds = 0;
-    for (size_t i = 0; i < schema->part_count; i++)
-        kinds |= apparent_kinds(schemas, schema->parts[i]);
-    if (schema->kind == SCHEMA_NOT || schema->kind == SCHEMA_ALL)
-        return kinds;
-    if (schema->kind == SCHEMA_SOURCE &&
-        (json_object_get(schema->json, "not") || json_object_get(schema->json, "if")) &&
-        !json_is_string(json_object_get(schema->json, "type")))
-        return ALL_KINDS;
-    Shapes shapes = schema_shapes(schemas, schema);
-    for (size_t i = 0; i < shapes.count; i++)
-        kinds |= 1u << shapes.items[i].kind;
-    return kinds;
+/* A reader goes by the key alone, whichever alternative it stands in. */
+static unsigned types_read(const Tagger *tagger, const Span *name) {
+    const json_t *types = name ? json_object_getn(tagger->tagging->types, name->data, name->size) : NULL;
+    unsigned bits = (unsigned)json_integer_value(types) & MAY_BE_ANYTHING;
+    return bits ? bits : MAY_BE_ANYTHING;
 }
 
-/* A reader goes by the key alone, whichever alternative it stands in, and knows only declared keys. */
-static unsigned kinds_read(Tagger *tagger, const Span *name) {
-    Schemas *schemas = tagger->writer.schemas;
-    unsigned kinds = 0;
-    for (size_t i = 0; name && i < tagger->objects.count && schemas_spend(schemas, 1); i++) {
-        Shape shape = tagger->objects.items[i];
-        const SchemaProperty *property =
-            shape.kind == SHAPE_OBJECT && shape.object ? object_property(shape.object, *name) : NULL;
-        if (property && property->is_declared)
-            kinds |= apparent_kinds(schemas, property->value);
-    }
-    return kinds ? kinds : ALL_KINDS;
+/* Leaves out the values that would be read as strings. */
+static Shapes without_misread(Schemas *schemas, Shapes shapes, unsigned types) {
+    Shapes kept = {0};
+    for (size_t i = 0; i < shapes.count; i++)
+        if (!(types & MAY_BE_STRING) || (types & TYPES[shapes.items[i].kind]))
+            shapes_add(schemas, &kept, shapes.items[i]);
+    return kept;
 }
 
 /* Leaves out the strings that would be read as something else, where that might not be valid. */
-static Term without_lookalikes(Tagger *tagger, Term strings, const Span *name, Shapes allowed) {
+static Term without_lookalikes(Tagger *tagger, Term strings, unsigned types, Shapes allowed) {
     Schemas *schemas = tagger->writer.schemas;
-    unsigned kinds = kinds_read(tagger, name);
+    if (strings == TERM_NOTHING || !(types & MAY_BE_STRING))
+        return TERM_NOTHING;
     for (size_t i = 0; i < allowed.count; i++)
         if (allowed.items[i].kind > SHAPE_STRING && !allowed.items[i].limits)
-            kinds &= ~(1u << allowed.items[i].kind);
+            types &= ~TYPES[allowed.items[i].kind];
     Term excluded[SHAPE_KINDS] = {TERM_NOTHING};
     for (ShapeKind kind = 0; kind < SHAPE_KINDS; kind++) {
-        if (!LOOKALIKES[kind] || !(kinds >> kind & 1))
+        if (!LOOKALIKES[kind] || !(types & TYPES[kind]))
             continue;
         if (tagger->lookalikes[kind] == TERM_NOTHING)
             tagger->lookalikes[kind] = compile(schemas, LOOKALIKES[kind]);
@@ -100,7 +89,7 @@ static Term write_member(const MemberStyle *style, Term key, const Span *name, S
     Tagger *tagger = style->context;
     Schemas *schemas = style->schemas;
     Terms *terms = schemas->terms;
-    const MemberTags *string = tagger->string, *other = tagger->other;
+    const MemberTags *string = &tagger->tagging->string, *other = &tagger->tagging->other;
     Shapes shapes = schema_shapes(schemas, value);
     /* A name that holds the end of a tag would be read as another. */
     if (name && shapes.count > 0 &&
@@ -110,8 +99,11 @@ static Term write_member(const MemberStyle *style, Term key, const Span *name, S
             "has the property %s, which cannot stand in this model's tags; rename it without < and >",
             span_quote(*name).text);
     Term raw = schema_strings_term(schemas, value, SPELL_RAW, STRINGS_SURELY);
-    if (raw != TERM_NOTHING && string->open == other->open && string->middle == other->middle)
-        raw = without_lookalikes(tagger, raw, name, shapes);
+    if (string->open == other->open && string->middle == other->middle) {
+        unsigned types = types_read(tagger, name);
+        shapes = without_misread(schemas, shapes, types);
+        raw = without_lookalikes(tagger, raw, types, shapes);
+    }
     Term json = writer_shapes(&tagger->writer, shapes, SHAPE_STRING);
     return term_either(
         terms,
@@ -120,26 +112,41 @@ static Term write_member(const MemberStyle *style, Term key, const Span *name, S
         TERM_SEQUENCE(terms, other->open, key, other->middle, json, other->close));
 }
 
-Term write_tagged(Schemas *schemas, Schema *schema, const MemberTags *string, const MemberTags *other) {
+/* The keys that a schema need not name. Those that a reader has types for are not among them. */
+static Term other_keys(Schemas *schemas, json_t *types) {
+    Term *typed = schemas_take(schemas, json_object_size(types) + 1, sizeof *typed);
+    if (!typed)
+        return TERM_NOTHING;
+    size_t count = 0;
+    const char *key;
+    const json_t *bits;
+    json_object_foreach(types, key, bits) {
+        typed[count++] = term_text(schemas->terms, span_of(key));
+    }
+    return term_except(schemas->terms, compile(schemas, "[^\\x00- \"<=>]+"),
+                       term_any_of(schemas->terms, typed, count));
+}
+
+Term write_tagged(Schemas *schemas, Schema *schema, const Tagging *tagging) {
     Terms *terms = schemas->terms;
+    const MemberTags *other = &tagging->other;
     Tagger tagger = {
         .writer = writer_start(schemas,
                                can_be_spelled(terms, other->close_start) ? other->close_start : TERM_NOTHING),
-        .string = string,
-        .other = other,
-        .objects = schema_shapes(schemas, schema),
+        .tagging = tagging,
     };
+    Shapes objects = schema_shapes(schemas, schema);
     MemberStyle style = {
         .schemas = schemas,
         .separator = TERM_EMPTY,
         .spelling = SPELL_RAW,
-        .other_keys = compile(schemas, "[^\\x00- \"<=>]+"),
+        .other_keys = other_keys(schemas, tagging->types),
         .member = write_member,
         .context = &tagger,
     };
-    Term *choices = schemas_take(schemas, tagger.objects.count, sizeof *choices);
-    for (size_t i = 0; choices && i < tagger.objects.count; i++) {
-        Shape shape = tagger.objects.items[i];
+    Term *choices = schemas_take(schemas, objects.count, sizeof *choices);
+    for (size_t i = 0; choices && i < objects.count; i++) {
+        Shape shape = objects.items[i];
         bool may_be_empty = false;
         if (shape.kind == SHAPE_OBJECT)
             choices[i] = write_members(&style, shape.object ? shape.object : &ANY_OBJECT, &may_be_empty);
@@ -147,5 +154,5 @@ Term write_tagged(Schemas *schemas, Schema *schema, const MemberTags *string, co
             choices[i] = term_optional(terms, choices[i]);
     }
     writer_finish(&tagger.writer);
-    return choices ? term_any_of(terms, choices, tagger.objects.count) : TERM_NOTHING;
+    return choices ? term_any_of(terms, choices, objects.count) : TERM_NOTHING;
 }

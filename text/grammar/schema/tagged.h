@@ -4,4 +4,4 @@
 #include "text/grammar/schema/node.h"
 #include "text/grammar/schema/tags.h"
 
-Term write_tagged(Schemas *schemas, Schema *schema, const MemberTags *string, const MemberTags *other);
+Term write_tagged(Schemas *schemas, Schema *schema, const Tagging *tagging);
