@@ -339,6 +339,16 @@ static void a_step_past_the_limit_fails_and_changes_nothing(void **state) {
     grammar_free(grammar);
 }
 
+static void trials_share_a_limit(void **state) {
+    (void)state;
+    Span description = span_of("{\"regex\": \"[a-z]+ [0-9]+\"}");
+    size_t one = 0;
+    assert_true(grammar_try(description, &one) && one > 0);
+    size_t work = 2 * COMPILE_UNITS - one - one / 2;
+    assert_true(grammar_try(description, &work));
+    assert_false(grammar_try(description, &work) || grammar_try(span_of("{\"text\": \"\"}"), &work));
+}
+
 static void a_long_answer_takes_bounded_memory(void **state) {
     (void)state;
     Grammar *grammar = compile("{'regex': '(?:[a-z]{1,9},){0,1000000}'}");
@@ -449,6 +459,7 @@ int main(void) {
         cmocka_unit_test(a_mask_may_have_more_states_than_the_walk_has_rows),
         cmocka_unit_test(work_is_counted_the_same_warm_and_cold),
         cmocka_unit_test(a_step_past_the_limit_fails_and_changes_nothing),
+        cmocka_unit_test(trials_share_a_limit),
         cmocka_unit_test(a_long_answer_takes_bounded_memory),
         cmocka_unit_test(a_mask_with_no_token_is_an_error),
         cmocka_unit_test(ambiguous_recursion_takes_constant_work),

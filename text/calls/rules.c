@@ -329,26 +329,20 @@ static bool write_turn(Turn *turn, json_t *text, Error *err) {
                              &turn->grammar, err);
 }
 
-static bool compiles(Span description) {
-    Error ignored;
-    Grammar *grammar = grammar_compile(description, &ignored);
-    bool ok = grammar != NULL;
-    grammar_free(grammar);
-    return ok;
-}
-
 static bool is_optional_schema(const Tool *tool) {
     return tool->schema && !tool->is_strict;
 }
 
-/* Drops the optional schemas that are refused by themselves, or else all of them. */
+/* Drops the optional schemas that are refused by themselves, or else all of them. The trials share a limit,
+ * so that a thousand costly schemas take no longer than two. */
 static bool drop_schemas(Turn *turn, bool drops_all, Error *err) {
+    size_t work = 0;
     for (Tool *tool = turn->tools.tools; tool < turn->tools.tools + turn->tools.count; tool++) {
         if (!is_optional_schema(tool))
             continue;
         if (!drops_all && !write_description(describe_held(turn, tool), &turn->grammar, err))
             return false;
-        if (drops_all || !compiles(buffer_span(&turn->grammar)))
+        if (drops_all || !grammar_try(buffer_span(&turn->grammar), &work))
             tools_drop_schema(tool);
     }
     return true;
@@ -357,7 +351,7 @@ static bool drop_schemas(Turn *turn, bool drops_all, Error *err) {
 static bool is_settled(const Turn *turn) {
     for (size_t i = 0; i < turn->tools.count; i++)
         if (is_optional_schema(&turn->tools.tools[i]))
-            return compiles(buffer_span(&turn->grammar));
+            return grammar_try(buffer_span(&turn->grammar), &(size_t){0});
     return true;
 }
 

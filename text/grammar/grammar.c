@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #define CACHE_BYTES (4 * MIB)
+#define TRIAL_UNITS (2 * COMPILE_UNITS)
 
 static bool compile(Grammar *grammar, Span description, Error *err) {
     if (description.size > GRAMMAR_MAX_DESCRIPTION_BYTES)
@@ -26,6 +27,20 @@ Grammar *grammar_compile(Span description, Error *err) {
         return grammar;
     grammar_free(grammar);
     return NULL;
+}
+
+bool grammar_try(Span description, size_t *work) {
+    if (*work >= TRIAL_UNITS || description.size > GRAMMAR_MAX_DESCRIPTION_BYTES)
+        return false;
+    Error ignored;
+    Terms *terms = terms_create(&ignored);
+    if (!terms)
+        return false;
+    terms->budget = MIN(terms->budget, TRIAL_UNITS - *work);
+    bool ok = description_read(terms, description, &(Term){0}, &ignored);
+    *work += terms->spent;
+    terms_free(terms);
+    return ok;
 }
 
 void grammar_forget_masks(Grammar *grammar) {

@@ -39,6 +39,10 @@ typedef struct Grammar Grammar;
  * this, but a grammar and its matchers belong to one thread at a time. */
 Grammar *grammar_compile(Span description, Error *err);
 
+/* Whether a description compiles. Trials that share `*work`, which starts as 0, stop together when they have
+ * taken what two grammars may, and from there on all fail. */
+bool grammar_try(Span description, size_t *work);
+
 /* It must have no matchers. Accepts NULL. */
 void grammar_free(Grammar *grammar);
 

@@ -5,7 +5,6 @@
 /* Making a term costs INTERN_UNITS whether or not it exists, so the budgets also bound memory. */
 enum {
     INTERN_UNITS = 4,
-    COMPILE_UNITS = 40 * 1000 * 1000,
     STEP_UNITS = 8 * 1000 * 1000,
     MAX_COMPILED_TERMS = 2 * 1000 * 1000,
     FIRST_SLOTS = 1024,

@@ -11,6 +11,9 @@
 #define FIRST_TOKEN_SYMBOL 256u
 #define LAST_SYMBOL (FIRST_TOKEN_SYMBOL + (uint32_t)INT32_MAX)
 
+/* The work that compiling one grammar may take. */
+#define COMPILE_UNITS ((size_t)40 * 1000 * 1000)
+
 /* Every store begins with these. */
 enum { TERM_ANY_SYMBOL = TERM_EMPTY + 1, TERM_ANYTHING };
 
