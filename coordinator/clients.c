@@ -11,6 +11,7 @@
 typedef struct Client {
     Peer peer;
     Listener *listener;
+    char key_name[KEY_NAME_BYTES];
     IdMap tickets;
     SendResult health; /* after one failed send, the stream has a hole and nothing more is sent */
     LIST_ENTRY(Client) link;
@@ -45,7 +46,10 @@ static Outcome find_outcome(const Job *job, const Wire__Event *last) {
 static void log_access(const Ticket *ticket, const Wire__Event *last) {
     char id[48];
     snprintf(id, sizeof id, "%" PRIx64 "-%" PRIu64, ticket->client->peer, ticket->id);
-    AccessEntry entry = {.id = id, .outcome = find_outcome(ticket->job, last), .tally = &ticket->tally};
+    AccessEntry entry = {.id = id,
+                         .key_name = ticket->client->key_name,
+                         .outcome = find_outcome(ticket->job, last),
+                         .tally = &ticket->tally};
     if (ticket->post)
         posts_describe(ticket->post, &entry);
     access_log_add(&entry);
@@ -98,11 +102,13 @@ static Ticket *add_ticket(Client *client, uint64_t id, Error *err) {
     return NULL;
 }
 
-bool clients_submit(Clients *clients, Peer peer, const Wire__Submit *submit, Error *err) {
+bool clients_submit(Clients *clients, Peer peer, const char *key_name, const Wire__Submit *submit,
+                    Error *err) {
     Client *client = find_or_add(clients, peer, err);
     Ticket *ticket = client ? add_ticket(client, submit->id, err) : NULL;
     if (!ticket)
         return false;
+    snprintf(client->key_name, sizeof client->key_name, "%s", key_name);
     Error refusal;
     JobSink sink = {deliver, ticket, peer};
     if (submit->post)

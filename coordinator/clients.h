@@ -17,7 +17,8 @@ void clients_init(Clients *clients, Listener *listener, Router *router);
 void clients_close(Clients *clients);
 
 /* A bad request fails alone. False is for what no client of ours does, and must end the connection. */
-bool clients_submit(Clients *clients, Peer peer, const Wire__Submit *submit, Error *err);
+bool clients_submit(Clients *clients, Peer peer, const char *key_name, const Wire__Submit *submit,
+                    Error *err);
 
 void clients_cancel(Clients *clients, Peer peer, uint64_t id);
 

@@ -53,14 +53,17 @@ static Role judge(Gate *gate, zmq_msg_t frames[FRAME_COUNT]) {
     return role;
 }
 
-/* ZeroMQ marks each of the peer's frames with the user's id, for which we give the role. */
-static void send_answer(void *socket, zmq_msg_t frames[FRAME_COUNT], Role role) {
-    const char user[] = {(char)('0' + role)};
+/* ZeroMQ marks each of the peer's frames with the user's id, for which we give the role and the key's name.
+ */
+static void send_answer(void *socket, zmq_msg_t frames[FRAME_COUNT], Role role, const ServerKeys *keys) {
+    char user[sizeof "0 " + KEY_NAME_BYTES];
+    snprintf(user, sizeof user, "%c %s", '0' + role,
+             role ? keys_name(keys, zmq_msg_data(&frames[CREDENTIALS])) : "");
     zmq_msg_send(&frames[VERSION], socket, ZMQ_SNDMORE);
     zmq_msg_send(&frames[REQUEST_ID], socket, ZMQ_SNDMORE);
     zmq_send(socket, role ? "200" : "400", 3, ZMQ_SNDMORE);
     zmq_send(socket, "", 0, ZMQ_SNDMORE); /* the status's text */
-    zmq_send(socket, user, sizeof user, ZMQ_SNDMORE);
+    zmq_send(socket, user, strlen(user), ZMQ_SNDMORE);
     zmq_send(socket, "", 0, 0); /* metadata */
 }
 
@@ -72,7 +75,7 @@ void gate_answer(Gate *gate) {
             zmq_msg_init(&frames[i]);
         asked = receive_question(gate->socket, frames);
         if (asked)
-            send_answer(gate->socket, frames, judge(gate, frames));
+            send_answer(gate->socket, frames, judge(gate, frames), &gate->keys);
         for (int i = 0; i < FRAME_COUNT; i++)
             zmq_msg_close(&frames[i]);
     }
@@ -81,4 +84,9 @@ void gate_answer(Gate *gate) {
 Role gate_role(const zmq_msg_t *frame) {
     const char *user = zmq_msg_gets(frame, "User-Id");
     return user ? (Role)(strtoul(user, NULL, 10) & (ROLE_ANY | ROLE_ADMIN)) : 0;
+}
+
+const char *gate_key_name(const zmq_msg_t *frame) {
+    const char *user = zmq_msg_gets(frame, "User-Id"), *space = user ? strchr(user, ' ') : NULL;
+    return space ? space + 1 : "";
 }

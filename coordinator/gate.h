@@ -23,3 +23,6 @@ void gate_answer(Gate *gate);
 /* What the gate granted a frame's sender. For a frame that did not pass through it, this is 0 or the sender's
  * own word. */
 Role gate_role(const zmq_msg_t *frame);
+
+/* The name of the key with which it passed, or empty. It lasts as long as the frame. */
+const char *gate_key_name(const zmq_msg_t *frame);

@@ -142,6 +142,10 @@ Role listener_role(const Listener *listener, const zmq_msg_t *frame) {
     return role && listener->gate.keys.present ? role : ROLE_ANY;
 }
 
+const char *listener_key_name(const Listener *listener, const zmq_msg_t *frame) {
+    return listener->is_guarded ? gate_key_name(frame) : "";
+}
+
 static SendResult send_to(Listener *listener, const void *id, size_t id_size, const Wire__Message *message) {
     Error ignored;
     zmq_msg_t frame;

@@ -40,6 +40,9 @@ bool listener_receive(Listener *listener, Peer *peer, zmq_msg_t *frame);
 /* What the sender of a received frame may do. */
 Role listener_role(const Listener *listener, const zmq_msg_t *frame);
 
+/* The name of its key, or empty. It lasts as long as the frame. */
+const char *listener_key_name(const Listener *listener, const zmq_msg_t *frame);
+
 /* Never waits. A failed send is the only sign that a peer has gone. */
 SendResult listener_send(Listener *listener, Peer peer, const Wire__Message *message);
 

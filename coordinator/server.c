@@ -78,13 +78,19 @@ static void send_status(Server *server, Peer peer, uint64_t question) {
     status_send(&server->router, peer, question);
 }
 
-static bool take_from_other(Server *server, Peer peer, Role role, Wire__Message *message, Error *err) {
+static bool take_from_other(Server *server, Peer peer, const zmq_msg_t *frame, Wire__Message *message,
+                            Error *err) {
+    const Listener *listener = &server->listener;
     switch (message->body_case) {
-    case WIRE__MESSAGE__BODY_SUBMIT: return clients_submit(&server->clients, peer, message->submit, err);
+    case WIRE__MESSAGE__BODY_SUBMIT:
+        return clients_submit(&server->clients, peer, listener_key_name(listener, frame), message->submit,
+                              err);
     case WIRE__MESSAGE__BODY_CANCEL: clients_cancel(&server->clients, peer, message->cancel->id); break;
     case WIRE__MESSAGE__BODY_HELLO: listener_send(&server->listener, peer, WIRE_CLIENT_HEARTBEAT); break;
     case WIRE__MESSAGE__BODY_ASK_STATUS: send_status(server, peer, message->ask_status->id); break;
-    case WIRE__MESSAGE__BODY_ORDER: admin_take_order(&server->admin, peer, role, message->order); break;
+    case WIRE__MESSAGE__BODY_ORDER:
+        admin_take_order(&server->admin, peer, listener_role(listener, frame), message->order);
+        break;
     case WIRE__MESSAGE__BODY_JOIN: membership_take_join(&server->membership, peer, message->join); break;
     case WIRE__MESSAGE__BODY_REPORT:
     case WIRE__MESSAGE__BODY_EVENTS:
@@ -135,7 +141,7 @@ static bool take_frame(Server *server, Peer peer, zmq_msg_t *frame, Error *err) 
         membership_take_message(&server->membership, replica, message);
     Role role = listener_role(&server->listener, frame);
     bool ok =
-        replica || (check_role(role, message, err) && take_from_other(server, peer, role, message, err));
+        replica || (check_role(role, message, err) && take_from_other(server, peer, frame, message, err));
     wire_free(message);
     return ok;
 }

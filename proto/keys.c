@@ -61,6 +61,13 @@ Role keys_role(const ServerKeys *keys, const Key *key) {
     return (Role)(roles & ROLE_ADMIN ? roles | ROLE_CLIENT : roles);
 }
 
+const char *keys_name(const ServerKeys *keys, const Key *key) {
+    for (size_t i = 0; i < keys->admission_count; i++)
+        if (memcmp(&keys->admissions[i].key, key, sizeof *key) == 0)
+            return keys->admissions[i].name;
+    return "";
+}
+
 /* ---- Text ---- */
 
 typedef struct {
@@ -89,7 +96,18 @@ static bool set_once(bool *is_set, Key *field, Key key, Error *err) {
     return true;
 }
 
+/* Any other comment is someone's own note, which must not reach a log. */
+static void read_name(char *comment, char name[static KEY_NAME_BYTES]) {
+    const char *file = line_trim(comment), *ending = strrchr(file, '.');
+    if (ending && strcmp(ending, ".key") == 0 && !strpbrk(file, " \t") && ending - file < KEY_NAME_BYTES)
+        snprintf(name, KEY_NAME_BYTES, "%.*s", (int)(ending - file), file);
+}
+
 static bool parse_line(char *line, Contents *out, Error *err) {
+    Admission admission = {0};
+    char *comment = strchr(line, '#');
+    if (comment)
+        read_name(comment + 1, admission.name);
     line[strcspn(line, "#")] = '\0';
     if (!*line)
         return true;
@@ -104,9 +122,10 @@ static bool parse_line(char *line, Contents *out, Error *err) {
         return set_once(&out->own.present, &out->own.secret, key, err);
     if (strcasecmp(kind, "coordinator") == 0)
         return set_once(&out->has_coordinator, &out->coordinator, key, err);
-    for (Role role = ROLE_WORKER; role <= ROLE_ADMIN; role <<= 1)
-        if (strcasecmp(kind, role_name(role)) == 0)
-            return admit(&out->own, (Admission){key, role}, err);
+    admission.key = key;
+    for (admission.role = ROLE_WORKER; admission.role <= ROLE_ADMIN; admission.role <<= 1)
+        if (strcasecmp(kind, role_name(admission.role)) == 0)
+            return admit(&out->own, admission, err);
     return error_input(err, "the kind of key must be secret, coordinator, worker, client or admin");
 }
 

@@ -14,6 +14,8 @@
 /* Holds such text for a program that llm-cluster starts, since anyone can read a command line. */
 #define KEYS_VARIABLE "LLM_LAUNCH_KEYS"
 
+enum { KEY_NAME_BYTES = 64 };
+
 typedef struct {
     uint8_t bytes[32];
 } Key;
@@ -32,6 +34,7 @@ typedef enum {
 typedef struct {
     Key key;
     Role role;
+    char name[KEY_NAME_BYTES]; /* from keygen's comment "# NAME.key", or empty */
 } Admission;
 
 /* The coordinator's. */
@@ -56,6 +59,9 @@ void keys_free_server(ServerKeys *keys);
 
 /* What a public key may do; 0 for nothing. */
 Role keys_role(const ServerKeys *keys, const Key *key);
+
+/* What a public key is called; empty if it has no name. */
+const char *keys_name(const ServerKeys *keys, const Key *key);
 
 bool key_generate(Key *secret, Error *err);
 bool key_public(const Key *secret, Key *out, Error *err);

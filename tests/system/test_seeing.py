@@ -11,7 +11,7 @@ import time
 from datetime import UTC, datetime
 
 import pytest
-from harness import BIN, FIXTURES, TINY, Process, cli, flags, wait_for
+from harness import BIN, BUILD, FIXTURES, TINY, Process, cli, flags, wait_for
 from served import free_endpoint, start_serving
 from web import Client, Site, address, echo_site, hold_port
 
@@ -215,6 +215,18 @@ def test_keys_change_without_a_restart_and_a_broken_file_changes_nothing(site):
         NEW,
     }
     assert change(lambda: site.keys.write_text(KEYS), "now gives 3 API keys") == first
+
+
+def test_a_zeromq_client_is_logged_under_its_keys_name(tmp_path):
+    cli("keygen", tmp_path)
+    cli("keygen", tmp_path, client="billing.eu")
+    endpoint, log = free_endpoint(), tmp_path / "log"
+    own = flags(coordinator=endpoint, http="off", key_file=tmp_path / "coordinator.key", access_log=log)
+    Process([BIN / "llm-coordinator", *own])
+    echo = flags(coordinator=endpoint, model=TINY, key_file=tmp_path / "worker.key")
+    Process([BUILD / "tests/bin/fake_replica", *echo])
+    cli("generate", coordinator=endpoint, key_file=tmp_path / "billing.eu.key", prompt="Once", max_tokens=1)
+    assert find_entry(log, via="zeromq")["key"] == "billing.eu"
 
 
 def test_a_keys_name_is_its_client_in_the_queue(site):
