@@ -14,8 +14,9 @@ enum { INDEXES = COUNT_OF(KEY_TOKENS), CHAIN_STEPS = 16, LONGEST_MATCH = 32, LEA
 static const struct {
     int length;
     float chance;
-} GRADES[] = {{1, 0.15f}, {2, 0.3f}, {3, 0.45f}, {4, 0.6f},
-              {6, 0.7f},  {9, 0.8f}, {16, 0.9f}, {LONGEST_MATCH, 0.95f}};
+} GRADES[] = {{0, 0.25f}, {1, 0.15f}, {2, 0.3f},
+              {3, 0.45f}, {4, 0.6f},  {6, 0.7f},
+              {9, 0.8f},  {16, 0.9f}, {LONGEST_MATCH, 0.95f}};
 
 /* A request is judged by its own record, and at first by that of all requests. */
 #define REMEMBERED_OF_ONE 48.0f
@@ -34,16 +35,17 @@ typedef struct {
 
 typedef struct {
     int source; /* the position of the token to copy; 0 if there is no match */
-    int length;
+    int length; /* 0 where a copy goes on past a replaced token */
     bool is_disputed;
 } Match;
 
 /* Position 0 follows no token, so it ends a chain. */
 typedef struct {
     DraftMemo memo;
-    int room;    /* a power of two */
-    int indexed; /* the positions before this are in the chains */
-    int copied;  /* the source of the last token that was guessed right */
+    int room;      /* a power of two */
+    int indexed;   /* the positions before this are in the chains */
+    int copied;    /* the source of the last token that was guessed right */
+    int copied_to; /* the position of that token */
     Record record;
     int32_t *newest[INDEXES];  /* by the hash of a key */
     int32_t *earlier[INDEXES]; /* by position */
@@ -69,7 +71,11 @@ static void index_up_to(History *history, const int32_t *tokens, int end) {
     }
 }
 
-/* Of equally long matches, the nearest to the last one that was copied wins: an edit goes on from there. */
+/* An edit goes on from the last token that was copied, and a new copy is likeliest to begin at the top. */
+static bool is_read_sooner(int source, int other, int copied) {
+    return (source > copied) != (other > copied) ? source > copied : source < other;
+}
+
 static void consider(Match *best, const int32_t *tokens, int position, int source, int copied) {
     int length = 0;
     while (length < MIN(source, LONGEST_MATCH) &&
@@ -79,8 +85,7 @@ static void consider(Match *best, const int32_t *tokens, int position, int sourc
         *best = (Match){source, length, false};
     } else if (length == best->length && length > 0) {
         best->is_disputed |= tokens[source] != tokens[best->source];
-        bool goes_on = source > copied && (best->source <= copied || source < best->source);
-        if (goes_on && copied > 0)
+        if (is_read_sooner(source, best->source, copied))
             best->source = source;
     }
 }
@@ -96,6 +101,9 @@ static Match find_match(const History *history, const int32_t *tokens, int posit
             source = history->earlier[index][source];
         }
     }
+    /* A token that matches nothing and ends a copy may only have replaced one. */
+    if (!best.source && history->copied > 0 && position == history->copied_to + 2)
+        best.source = history->copied + 2;
     return best;
 }
 
@@ -124,11 +132,14 @@ static void catch_up(LookupDrafter *lookup, History *history, const Draft *draft
     index_up_to(history, tokens, MAX(draft->request->prompt_count, draft->known - MOST_SCORED_AT_ONCE));
     for (int position = history->indexed; position < draft->known; position++) {
         Match match = find_match(history, tokens, position, history->copied);
-        if (match.length > 0) {
+        if (match.source > 0) {
             bool is_right = tokens[match.source] == tokens[position];
             odds_note(odds_of(&history->record, match), is_right, REMEMBERED_OF_ONE);
             odds_note(odds_of(&lookup->record, match), is_right, REMEMBERED_OF_ALL);
-            history->copied = is_right ? match.source : history->copied;
+            if (is_right) {
+                history->copied = match.source;
+                history->copied_to = position;
+            }
         }
         index_up_to(history, tokens, position + 1);
     }
@@ -159,6 +170,7 @@ static History *history_of(const Draft *draft) {
     if (old) {
         history->record = old->record;
         history->copied = old->copied;
+        history->copied_to = old->copied_to;
         index_up_to(history, draft->tokens, old->indexed);
         free(old);
     }
@@ -174,7 +186,7 @@ static void extend_one(LookupDrafter *lookup, Draft *draft, Stakes stakes) {
     int copied = history->copied + (draft->end - draft->known);
     for (;;) {
         Match match = find_match(history, draft->tokens, draft->end, copied);
-        if (match.length == 0 ||
+        if (match.source == 0 ||
             !draft_add(draft, draft->tokens[match.source], chance_of(lookup, history, match), stakes))
             return;
         copied = match.source;

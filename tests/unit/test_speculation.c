@@ -189,6 +189,23 @@ static void a_copy_is_followed_from_far_back_and_across_an_edit(void **state) {
     looker_free(&looker);
 }
 
+static void a_copy_begins_at_the_first_match_and_goes_on_past_a_replaced_token(void **state) {
+    (void)state;
+    enum { PROMPT = 12 };
+    static const int32_t TEXT[] = {9, 1, 2, 3, 4, 5, 6, 7, 8, 1, 2, 30, /* The answer: */ 1, 2, 3, 4, 99};
+    Looker looker = looker_create(PROMPT, 40);
+    static const struct {
+        int known;
+        int32_t guess;
+    } CASES[] = {{PROMPT + 2, 3}, {PROMPT + 5, 6}};
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        memcpy(looker.tokens, TEXT, (size_t)CASES[i].known * sizeof *TEXT);
+        assert_true(look_up(&looker, CASES[i].known).end > CASES[i].known);
+        assert_int_equal(looker.tokens[CASES[i].known], CASES[i].guess);
+    }
+    looker_free(&looker);
+}
+
 static void lookups_that_keep_failing_are_no_longer_offered(void **state) {
     (void)state;
     enum { LENGTH = 3000 }; /* so that the history grows twice */
@@ -216,6 +233,7 @@ int main(void) {
         cmocka_unit_test(a_drafts_length_follows_the_measured_cost_of_a_row),
         cmocka_unit_test(more_requests_in_a_step_leave_room_for_fewer_guesses),
         cmocka_unit_test(a_copy_is_followed_from_far_back_and_across_an_edit),
+        cmocka_unit_test(a_copy_begins_at_the_first_match_and_goes_on_past_a_replaced_token),
         cmocka_unit_test(lookups_that_keep_failing_are_no_longer_offered),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
