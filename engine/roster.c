@@ -48,12 +48,31 @@ static uint64_t turn_after(const SequenceList *list, const Request *request) {
     return last ? last->turn + 1 : 0;
 }
 
+/* The turn of a client that has no other request. Turns that another priority has taken do not count. */
+static uint64_t turn_to_join(const Roster *roster, int priority) {
+    const Sequence *next = TAILQ_FIRST(&roster->waiting);
+    while (next && (next->request.priority != priority || next->cached_tokens >= 0))
+        next = TAILQ_NEXT(next, link);
+    return (next ? MIN(roster->turn, next->turn) : roster->turn) + roster->is_turn_closed;
+}
+
 void roster_add(Roster *roster, Sequence *sequence) {
+    int priority = sequence->request.priority;
     uint64_t after_waiting = turn_after(&roster->waiting, &sequence->request);
     uint64_t after_running = turn_after(&roster->running, &sequence->request);
-    sequence->turn = MAX(roster->turn, MAX(after_waiting, after_running));
+    sequence->turn = MAX(turn_to_join(roster, priority), MAX(after_waiting, after_running));
     sequence_note_cached(sequence, roster->pages);
     insert(&roster->waiting, sequence, sequence->turn);
+    const Sequence *next = TAILQ_NEXT(sequence, link);
+    sequence->has_overtaken = next && next->request.priority == priority;
+}
+
+static void serve_turn(Roster *roster, const Sequence *sequence) {
+    if (sequence->turn > roster->turn) {
+        roster->turn = sequence->turn;
+        roster->is_turn_closed = false;
+    }
+    roster->is_turn_closed |= sequence->has_overtaken;
 }
 
 Sequence *roster_find(const Roster *roster, uint64_t id) {
@@ -125,7 +144,7 @@ bool roster_admit(Roster *roster, Sequence *sequence) {
     if (sequence->cached_tokens < 0)
         sequence->cached_tokens = MIN(sequence->scheduled, sequence->request.prompt_count);
     if (sequence == TAILQ_FIRST(&roster->waiting))
-        roster->turn = MAX(roster->turn, sequence->turn);
+        serve_turn(roster, sequence);
     TAILQ_REMOVE(&roster->waiting, sequence, link);
     insert(&roster->running, sequence, UINT64_MAX);
     roster->running_count++;
@@ -137,7 +156,8 @@ bool roster_admit(Roster *roster, Sequence *sequence) {
 }
 
 static void stop_running(Roster *roster, Sequence *sequence) {
-    sequence_publish_unfinished(sequence, roster->pages);
+    if (!roster->distrusts_unfinished)
+        sequence_publish_unfinished(sequence, roster->pages);
     sequence_release_pages(sequence, roster->pages);
     TAILQ_REMOVE(&roster->running, sequence, link);
     roster->running_count--;

@@ -2,7 +2,8 @@
  *
  * Requests wait in order of priority, and then of turn. Each of a client's requests has the turn after that
  * of its last, and a client with none starts at the turn that is being served. So clients take places in
- * rotation, however many requests each has sent.
+ * rotation, however many requests each has sent. Once a request that overtook others has started, the turn is
+ * closed and newcomers join the next, or they could prolong it for ever.
  *
  * When pages run out, the last of those that run gives up its own, and is computed again later. */
 #pragma once
@@ -15,6 +16,8 @@ typedef struct {
     SequenceList running; /* by priority, and then oldest first */
     int running_count;
     uint64_t turn; /* that is being served */
+    bool is_turn_closed;
+    bool distrusts_unfinished; /* as in engine/scheduler.h */
     Pages *pages;
     Pages *window_pool; /* NULL if the limits have none */
     Pages *slot_pool;   /* likewise */

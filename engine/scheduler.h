@@ -1,7 +1,7 @@
 /* Turns requests and free KV pages into steps, and their results into events. It never touches a tensor.
  *
- * engine/roster.h says who runs, engine/filling.h which
- * of their tokens a step takes, and engine/speculation.h which guesses follow those. */
+ * engine/roster.h says who runs, engine/filling.h which of their tokens a step takes, and
+ * engine/speculation.h which guesses follow those. */
 #pragma once
 
 #include "engine/drafts/drafter.h"
@@ -35,6 +35,10 @@ void scheduler_bound_gaps(Scheduler *scheduler, double seconds);
 /* Lets constraints take about this much CPU time before each step (engine/steering.h). There is no bound at
  * first. */
 void scheduler_bound_steering(Scheduler *scheduler, double seconds);
+
+/* For a backend on which a row that overflows spoils the rows before it in its step. A prompt that stops half
+ * read has had no result that would show this, so its pages are then not cached. */
+void scheduler_distrust_unfinished(Scheduler *scheduler);
 
 /* Copies the request, and takes over its constraint. One that is bad, or that can never fit, gets
  * EVENT_FAILED at once. */

@@ -41,6 +41,7 @@ typedef struct Sequence {
     DraftMemo *memos[MAX_DRAFTERS];
 
     uint64_t turn;      /* see engine/roster.h */
+    bool has_overtaken; /* likewise */
     uint64_t last_step; /* the number of the newest that it was in, counting from 1 */
     int steps_in_flight;
     bool is_running;

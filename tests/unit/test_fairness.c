@@ -91,6 +91,43 @@ static void clients_take_turns(void **state) {
     toy_free(toy);
 }
 
+/* Each of them sends its next request when its last has ended, so the queue is never without a newcomer. */
+static void newcomers_hold_up_a_batch_for_only_a_round(void **state) {
+    (void)state;
+    enum { BATCH = 5 };
+    for (int others = 1; others <= 4; others++) {
+        Toy *toy = toy_create((Limits){.max_batch_tokens = 8, .max_requests = 1, .kv_pages = MOST_PAGES}, 1);
+        for (int id = 0; id < BATCH + others; id++)
+            submit(toy, id, 4, 1, id < BATCH ? 0 : id, 0);
+        int served = 0;
+        for (int i = 0; i < BATCH * (1 + others); i++) {
+            step(toy);
+            for (int id = BATCH; id < BATCH + others; id++) {
+                served += toy->clients[id].ended;
+                if (toy->clients[id].ended)
+                    submit(toy, id, 4, 1, id, 0);
+            }
+        }
+        assert_true(toy->clients[BATCH - 1].ended);
+        assert_int_equal(served, BATCH * others);
+        toy_free(toy);
+    }
+}
+
+static void the_turns_of_one_priority_do_not_count_in_another(void **state) {
+    (void)state;
+    Toy *toy = toy_create((Limits){.max_batch_tokens = 8, .max_requests = 1, .kv_pages = MOST_PAGES}, 1);
+    for (int id = 1; id <= 4; id++) {
+        submit(toy, id, 4, 1, 10, 0);
+        submit(toy, 10 + id, 4, 1, 20, -1);
+    }
+    for (int id = 1; id <= 4; id++)
+        step(toy);
+    submit(toy, 5, 4, 1, 30, 0);
+    assert_int_equal(order_served(toy, 5), 15234);
+    toy_free(toy);
+}
+
 static void a_lower_priority_goes_first(void **state) {
     (void)state;
     Toy *toy = toy_create((Limits){.max_batch_tokens = 8, .max_requests = 1, .kv_pages = MOST_PAGES}, 1);
@@ -151,6 +188,23 @@ static void a_cancelled_prompt_keeps_the_pages_that_it_finished(void **state) {
         assert_int_equal(toy->clients[0].cached_tokens, 48);
         toy_free(toy);
     }
+}
+
+static void where_rows_spoil_earlier_ones_only_a_result_caches_pages(void **state) {
+    (void)state;
+    Toy *toy = toy_create((Limits){.max_batch_tokens = 18, .max_requests = 1, .kv_pages = MOST_PAGES}, 1);
+    scheduler_distrust_unfinished(toy->scheduler);
+    scheduler_submit(toy->scheduler, toy_request(toy, 0, 90, 1));
+    step(toy);
+    step(toy);
+    scheduler_cancel(toy->scheduler, 0);
+    static const int CACHED[] = {0, 80};
+    for (size_t i = 0; i < COUNT_OF(CACHED); i++) {
+        scheduler_submit(toy->scheduler, toy_request(toy, 0, 90, 1));
+        toy_drain(toy);
+        assert_int_equal(toy->clients[0].cached_tokens, CACHED[i]);
+    }
+    toy_free(toy);
 }
 
 static void cache_spaces_share_no_page(void **state) {
@@ -222,10 +276,13 @@ int main(void) {
         cmocka_unit_test(a_turn_that_is_mostly_cached_counts_as_short),
         cmocka_unit_test(streams_take_turns_where_a_step_has_only_some),
         cmocka_unit_test(clients_take_turns),
+        cmocka_unit_test(newcomers_hold_up_a_batch_for_only_a_round),
+        cmocka_unit_test(the_turns_of_one_priority_do_not_count_in_another),
         cmocka_unit_test(a_lower_priority_goes_first),
         cmocka_unit_test(the_highest_priority_number_is_preempted),
         cmocka_unit_test(prompts_hold_up_a_stream_for_a_bounded_time),
         cmocka_unit_test(a_cancelled_prompt_keeps_the_pages_that_it_finished),
+        cmocka_unit_test(where_rows_spoil_earlier_ones_only_a_result_caches_pages),
         cmocka_unit_test(cache_spaces_share_no_page),
         cmocka_unit_test(constraints_that_lag_hold_up_only_their_own_requests),
     };
