@@ -173,6 +173,17 @@ static bool fits_in(uint64_t needed, uint64_t free_bytes) {
     return (double)needed <= (1 - SPARED_SHARE) * (double)free_bytes;
 }
 
+/* Without NVML, a GPU's memory is unknown, and it is taken to have room unless a rank is on it. */
+static bool gpu_has_room_now(const BerthQuestion *question, const RankResources *rank, uint64_t needed) {
+    const Gpu *gpu = &question->grounds[rank->host].gpus[rank->gpu.number];
+    if (gpu->present)
+        return fits_in(needed, gpu_free_once_open(gpu->free_bytes));
+    for (int i = 0; i < question->tenant_count; i++)
+        if (question->tenants[i].host == rank->host && question->tenants[i].gpu == rank->gpu.number)
+            return false;
+    return true;
+}
+
 /* Notes what a replica takes while the old ones still run. */
 static void charge_overlap(Trial *trial, const Budget *budget, const Fit *fit) {
     Limits touched = fit->limits;
@@ -183,9 +194,8 @@ static void charge_overlap(Trial *trial, const Budget *budget, const Fit *fit) {
         const RankResources *rank = &budget->ranks[i];
         Need need = budget_need(budget, fit, i);
         if (rank->gpu.present) {
-            uint64_t free_now = trial->question->grounds[rank->host].gpus[rank->gpu.number].free_bytes;
             trial->berth->has_room_for_both &=
-                fits_in(need_total_bytes(&need, &fit->limits), gpu_free_once_open(free_now));
+                gpu_has_room_now(trial->question, rank, need_total_bytes(&need, &fit->limits));
             need = budget_need_beside_gpu(&need);
         }
         trial->ledgers[rank->host].needed += need_total_bytes(&need, &touched);

@@ -7,10 +7,11 @@ import socket
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 from changes import Served, answers_of
-from harness import BIN, FIXTURES, SANITIZE, TINY, Cluster, cli, run, thinned, wait_for
+from harness import BIN, BUILD, FIXTURES, GPUSIM, SANITIZE, TINY, Cluster, cli, run, thinned, wait_for
 from served import SHORT, free_endpoint
 
 BLOOM = FIXTURES / "deepspeed-bloom" / "int8-tp8"
@@ -66,6 +67,21 @@ def test_replicas_come_and_go_and_refusals_change_nothing(tmp_path):
         assert words in served.cli("scale", expect=2, **options).stderr
     served.expect_shape(1)
     assert served.rank_pids() == first
+    served.stop()
+
+
+@pytest.mark.skipif(
+    not (GPUSIM.exists() and (BUILD / "lib/libllm_cuda.so").exists()), reason="no CUDA backend"
+)
+def test_a_new_shape_takes_idle_gpus(tmp_path):
+    machine = {"under": [GPUSIM, "--gpus=3"], "env": {"CUDA_VISIBLE_DEVICES": "0,1,2"}}
+    served = Served(tmp_path / "serve", n=1, device="cuda", max_context=64, **machine)
+    assert "would need 4 GPUs, and has 3" in served.cli("scale", n=4, expect=2).stderr
+    assert "will not pause" in served.cli("scale", pp=2).stderr
+    (replica,) = served.replicas()
+    assert replica["device"].startswith("cuda") and len(replica["ranks"]) == 2
+    assert b"--first-gpu=1" in Path(f"/proc/{served.rank_pids()[0]}/cmdline").read_bytes()
+    assert len(served.generate([{"prompt": "Once", "max_tokens": 2}])[0]["token_ids"]) == 2
     served.stop()
 
 
