@@ -10,9 +10,11 @@ typedef struct {
 } Lineup;
 
 /* Goes through the members that are there. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `member` is declared here. */
 #define EACH_MEMBER(member, lineup)                                                                         \
     for (Member *const *at_ = (lineup)->members, *member; at_ < (lineup)->members + (lineup)->count; at_++) \
         if ((member = *at_))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Gives a zeroed lineup, once it has a plan, a member that is off for each replica. `skipped` is NULL, or
  * marks the replicas that get none. */

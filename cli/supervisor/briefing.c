@@ -33,6 +33,16 @@ static void add_retiring(Draft *draft, const Change *change, const Deployment *d
     }
 }
 
+/* A rescue that has failed once may fail for ever. Another model's change puts off a rescue, so a model that
+ * could need one waits until that has ended. */
+static bool is_worth_waiting(const Service *service, const Change *change) {
+    if (!change || service->failed_rescues > 0)
+        return false;
+    if (change->service == service)
+        return course_holds_requests(change->course);
+    return !hosts_are_local(&service->deployment->lineup->plan.hosts);
+}
+
 void briefing_give(Reception *reception, const LaunchPlan *running, const Portfolio *portfolio,
                    const Change *change) {
     Draft draft = {.directive = WIRE__DIRECTIVE__INIT};
@@ -40,10 +50,9 @@ void briefing_give(Reception *reception, const LaunchPlan *running, const Portfo
     draft.directive.retiring = draft.retiring_list;
     for (int i = 0; i < portfolio->count; i++) {
         const Service *service = portfolio->services[i];
-        if (change && change->service == service)
-            add_model(&draft, service, change_favourite(change), course_holds_requests(change->course));
-        else
-            add_model(&draft, service, service->deployment, false);
+        bool is_changing = change && change->service == service;
+        add_model(&draft, service, is_changing ? change_favourite(change) : service->deployment,
+                  is_worth_waiting(service, change));
     }
     if (change) {
         add_retiring(&draft, change, change->service->deployment);

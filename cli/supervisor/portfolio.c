@@ -44,6 +44,16 @@ void deployment_observe(Deployment *deployment, const LlmStatus *status, double 
     }
 }
 
+void service_observe(Service *service, const LlmStatus *status, double seconds) {
+    if (!service->deployment)
+        return;
+    deployment_observe(service->deployment, status, seconds);
+    EACH_MEMBER(member, service->deployment->lineup) {
+        if (deployment_find_ready(member, status))
+            service->failed_rescues = 0;
+    }
+}
+
 const char *service_title(const Service *service) {
     if (*service->name || !service->deployment)
         return service->name;

@@ -25,7 +25,7 @@ typedef struct {
 
     Presence presence;
     double next_call;   /* to its hosts, on clock_seconds */
-    Error last_refusal; /* of a plan without lost hosts, so that it is logged once */
+    int failed_rescues; /* tries to do without lost hosts, since a replica was last ready */
 } Service;
 
 /* Starts as {0}. */
@@ -47,6 +47,9 @@ void deployment_observe(Deployment *deployment, const LlmStatus *status, double 
 
 /* The member's entry in `status`, if it is ready and nothing is ending it. */
 const LlmReplica *deployment_find_ready(const Member *member, const LlmStatus *status);
+
+/* deployment_observe, for its deployment if it has one. */
+void service_observe(Service *service, const LlmStatus *status, double seconds);
 
 /* What clients call it: its name, or else its path. */
 const char *service_title(const Service *service);

@@ -3,12 +3,15 @@
 #include "common/clock.h"
 #include "common/log.h"
 
+#include <math.h>
 #include <string.h>
 
 /* Shares of --silence-timeout, so that one setting says how patient a cluster is. */
 #define GRACE_SHARE 0.4 /* for which a host may be silent once its replica has gone */
 #define BETWEEN_CALLS_SHARE 0.2
 #define LEAST_GRACE 2.0
+
+enum { MOST_DOUBLINGS = 4 }; /* of the pause after a rescue has failed */
 
 static bool has_no_replica(const Deployment *deployment, const LlmStatus *status) {
     EACH_MEMBER(member, deployment->lineup) {
@@ -145,5 +148,8 @@ void recovery_note_outcome(Recovery *recovery, const Error *failure) {
     bool is_setback = recovery->is_rescue ? !failure : failure != NULL;
     if (is_setback)
         presence_note_setback(&service->presence, clock_seconds());
-    service->next_call = clock_seconds() + (failure ? BETWEEN_CALLS_SHARE * silence_of(service) : 0);
+    double pause =
+        ldexp(BETWEEN_CALLS_SHARE * silence_of(service), MIN(service->failed_rescues, MOST_DOUBLINGS));
+    service->next_call = clock_seconds() + (failure ? pause : 0);
+    service->failed_rescues = recovery->is_rescue && failure ? service->failed_rescues + 1 : 0;
 }

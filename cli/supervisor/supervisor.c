@@ -72,8 +72,7 @@ static void look(Supervisor *supervisor) {
 
     double seconds = cluster_observe(cluster, supervisor->status);
     for (int i = 0; i < supervisor->portfolio.count; i++)
-        if (supervisor->portfolio.services[i]->deployment)
-            deployment_observe(supervisor->portfolio.services[i]->deployment, supervisor->status, seconds);
+        service_observe(supervisor->portfolio.services[i], supervisor->status, seconds);
     if (supervisor->change.next)
         deployment_observe(supervisor->change.next, supervisor->status, seconds);
     supervisor->last_look = clock_seconds();
@@ -133,15 +132,14 @@ static void describe_service(const Supervisor *supervisor, const Service *servic
               worker->ranks == 1 ? "" : "s", split, shortfall);
 }
 
-/* The recovery tries again and again, and says so once. */
-static void log_outcome(const Supervisor *supervisor, Service *service, const Error *outcome) {
-    bool is_repeat = !supervisor->docket && supervisor->stage != STAGE_CHANGING && service->last_refusal.kind;
+/* A rescue that is refused is tried again and again, and says so once. */
+static void log_outcome(const Supervisor *supervisor, const Service *service, const Error *outcome) {
+    bool is_repeat =
+        !supervisor->docket && supervisor->stage != STAGE_CHANGING && service->failed_rescues > 0;
     if (outcome->kind && !is_repeat)
         log_line("warning: %s has failed: %s", supervisor->proposal.title, outcome->message);
     else if (!outcome->kind && !(supervisor->docket && supervisor->base.settings.quiet))
         log_line("%s: %s", supervisor->proposal.title, outcome->message);
-    if (!supervisor->docket)
-        service->last_refusal = *outcome;
 }
 
 /* `failure` is NULL if the proposal was carried out. */
@@ -176,6 +174,8 @@ static void begin_change(Supervisor *supervisor, const Berth *berth) {
     change_begin(&supervisor->change, berth, supervisor->status);
     supervisor->stage = STAGE_CHANGING;
     supervisor->status_serial = 0;
+    if (supervisor->docket) /* an order is a fresh hope */
+        proposal->service->failed_rescues = 0;
     const char *notice = change_notice(&supervisor->change);
     if (supervisor->docket)
         supervisor->docket->notice = notice;

@@ -1,5 +1,7 @@
 """Three hosts, of which only the first has the model: one is lost for good, and comes back."""
 
+import os
+import re
 import signal
 import time
 
@@ -58,6 +60,19 @@ def test_an_answer_goes_on_without_a_host_and_the_cluster_grows_back(hosts):
     assert client.wait().stdout == undisturbed
     stop(server)
     hosts.sweep_after_cut("node-c")
+
+
+def test_requests_do_not_wait_for_ever_on_survivors_that_cannot_load(hosts):
+    """Only the host that is lost had the model, apart from the first, which has no rank."""
+    hosts.on_boot("node-b", "mount", "-t", "tmpfs", "empty", TINY)
+    (hosts.folder / "others").write_text("node-b\nnode-c\n")
+    server = serve(hosts, hostfile=hosts.folder / "others", silence_timeout=5, replica_wait=6)
+    hosts.on_boot("node-c", "exit", "255")
+    os.kill(server.pids("llm-worker")[0], signal.SIGKILL)
+    wait_for(lambda: "doing without node-c" in server.stderr, "the first try")
+    assert hosts.start("node-a", "generate", **SHORT).wait(90).status == 1
+    assert re.search("doing without node-c .* has failed: .*config.json", server.stderr)
+    stop(server)
 
 
 def test_a_replica_on_a_new_host_reaches_a_coordinator_that_began_on_loopback(hosts):
