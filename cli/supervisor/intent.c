@@ -27,8 +27,8 @@ void intent_amend(Settings *settings, const Settings *given, SettingSet which) {
             settings->ranks = MAX(settings->tp, 1) * MAX(settings->pp, 1);
         copy_settings(settings, &UNSET, split);
     }
-    if (which & SETTING_BIT(SETTING_MODEL))
-        copy_settings(settings, &UNSET, SETTING_BIT(SETTING_ADAPTER));
+    if (which & SETTING_BIT(SETTING_MODEL)) /* These suit one model, and may not suit the next. */
+        copy_settings(settings, &UNSET, SETTING_BIT(SETTING_ADAPTER) | SETTING_BIT(SETTING_DRAFT_MODEL));
     if (which & SETTING_BIT(SETTING_DTYPE) && given->dtype != settings->dtype)
         copy_settings(settings, &UNSET, SETTING_BIT(SETTING_GROUP_SIZE));
     copy_settings(settings, given, which);

@@ -122,6 +122,17 @@ static void a_command_keeps_what_still_suits(void **state) {
     }
 }
 
+static void another_model_drops_what_suited_only_the_last(void **state) {
+    (void)state;
+    Settings settings = {.model = "old", .adapter = "tuned", .draft_model = "small", .dtype = DTYPE_INT8};
+    Settings given = {.model = "new", .ranks = 2};
+    intent_amend(&settings, &given, SETTING_BIT(SETTING_RANKS));
+    assert_true(settings.adapter[0] && settings.draft_model[0]);
+    intent_amend(&settings, &given, SETTING_BIT(SETTING_MODEL));
+    assert_false(settings.adapter[0] || settings.draft_model[0]);
+    assert_int_equal(settings.dtype, DTYPE_INT8);
+}
+
 static void survivors_keep_their_ranks(void **state) {
     (void)state;
     static Intent intent, left;
@@ -250,6 +261,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_change_ends_in_the_old_state_or_the_new),
         cmocka_unit_test(old_replicas_that_cannot_return_hold_nothing_up),
+        cmocka_unit_test(another_model_drops_what_suited_only_the_last),
         cmocka_unit_test(a_host_that_flaps_is_soon_left_out),
         cmocka_unit_test(a_command_keeps_what_still_suits),
         cmocka_unit_test(survivors_keep_their_ranks),
