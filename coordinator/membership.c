@@ -1,6 +1,9 @@
 #include "coordinator/membership.h"
 
 #include "common/log.h"
+#include "proto/causes.h"
+
+#include <string.h>
 
 /* ---- Leaving ---- */
 
@@ -39,6 +42,8 @@ static void take_goodbye(Membership *membership, Replica *replica, const Wire__G
     if (replica->report.state == WIRE__STATE__LOADING)
         drop(membership, replica, DEPARTURE_CANNOT_LOAD, detail.message,
              "could not load the model; its log says why");
+    else if (strstr(detail.message, CAUSE_STEP_OVERDUE))
+        drop(membership, replica, DEPARTURE_LOST, detail.message, "failed. " CAUSE_STEP_OVERDUE);
     else
         drop(membership, replica, DEPARTURE_LOST, detail.message, "failed; its log says why");
 }

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/futex.h"
 #include "common/host/host.h"
+#include "proto/causes.h"
 #include "worker/trace.h"
 
 #include <sched.h>
@@ -103,11 +104,8 @@ static bool spin_then_sleep(const World *world, const Wait *wait, Error *err) {
     for (unsigned turn = 1, rings = atomic_load(&doorbell->rings); !wait->is_over(wait->context); turn++) {
         double now = clock_seconds(), quiet = now - last_news;
         if (!wait->endless && world->timeout > 0 && patience_spent(&patience, now) > world->timeout)
-            return error_runtime(
-                err,
-                "%s did not come within %g s. A rank is frozen or cut off; if steps really take "
-                "this long, raise --step-timeout",
-                wait->what, world->timeout);
+            return error_runtime(err, "%s did not come within %g s. " CAUSE_STEP_OVERDUE, wait->what,
+                                 world->timeout);
         bool has_spun = wait->aside || quiet > (world->crowded ? SPIN_CROWDED : SPIN_ALONE);
         if (has_spun && !(wait->is_moving && wait->is_moving(wait->context))) {
             /* Sleeping for a fixed share of the wait so far delays an unannounced end by that share. */

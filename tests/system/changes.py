@@ -70,10 +70,11 @@ class Served:
         assert [(len(replica["ranks"]), replica["state"]) for replica in replicas] == [
             (size, "ready") for size in sizes
         ], self.server.stderr
-        names = sorted(self.server.family().values())
         programs = ["llm-cluster", "llm-coordinator", "llm-keeper"] + ["llm-keeper", "mpirun"] * len(sizes)
-        assert names == sorted(programs + ["llm-worker"] * sum(sizes))
-        assert len(self.server.files()) == 1 + len(sizes)
+        programs = sorted(programs + ["llm-worker"] * sum(sizes))
+        # The call on the hosts that follows a death may still be under way.
+        wait_for(lambda: sorted(self.server.family().values()) == programs, "other processes to end", 20)
+        wait_for(lambda: len(self.server.files()) == 1 + len(sizes), "other folders to go", 20)
         return replicas
 
     def freeze_in_mid_answer(self, requests, **options):

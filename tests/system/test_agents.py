@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jsonschema
 import numpy as np
 import pytest
-from agents import (
+from callers import (
     CONTEXT,
     QUESTION,
     calls_of,

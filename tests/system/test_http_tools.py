@@ -5,7 +5,7 @@ import contextlib
 import json
 
 import pytest
-from agents import QUESTION, calls_of, chat, make_model, named, record, schema_format, tool
+from callers import QUESTION, calls_of, chat, make_model, named, record, schema_format, tool
 from harness import cli, wait_for
 from web import echo_site
 

@@ -67,7 +67,8 @@ def test_the_same_bits_from_a_small_pool(name, spare_pages, layout):
 def test_the_next_turn_skips_a_conversation_that_is_longer_than_the_pool(tmp_path):
     layout = short_of_memory("gemma3", 2, dtype="fp16", device="cpu", threads=1, max_batch_tokens=16)
     requests = [REQUESTS[0], REQUESTS[-1]]
-    found = run(MODELS / "gemma3", requests, max_requests=1, trace=tmp_path / "trace", **layout, **OPTIONS)
+    layout |= {"speculate": "off", "trace": tmp_path / "trace"}  # wrong guesses would add rows
+    found = run(MODELS / "gemma3", requests, max_requests=1, **layout, **OPTIONS)
     assert found == [keeping_every_page("gemma3")[i] for i in (0, -1)]
     events = json.loads((tmp_path / "trace").read_text())["traceEvents"]
     rows = [event["args"]["rows"] for event in events if event["name"] == "compute"]
