@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import secrets
 import shlex
 import signal
 import socket
@@ -75,8 +76,11 @@ def running(command: list[str], is_ready: Callable[[], bool] = lambda: True) -> 
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return int(free.getsockname()[1])
+    """One below those that the kernel hands out, which any other connection could take before it is used."""
+    while True:
+        port = 20000 + secrets.randbelow(12000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 @contextlib.contextmanager

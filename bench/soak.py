@@ -17,7 +17,6 @@ import json
 import os
 import random
 import signal
-import socket
 import statistics
 import struct
 import subprocess
@@ -28,6 +27,8 @@ from collections.abc import AsyncIterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+from servers import free_port
 
 REPLICAS = 3
 DTYPES = ["fp32", "int8"]  # of the two versions
@@ -107,8 +108,7 @@ class Soak:
         self.end = 0.0
         self.is_changing = True
         self.endpoint = f"--coordinator=ipc://{folder}/socket"
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         flags = f"--replicas={REPLICAS} --pp=2 --threads=1 --device=cpu --kv-tokens=4096 --quiet".split()
         flags.append(f"--dtype={DTYPES[0]}")
         self.server = subprocess.Popen(

@@ -1,7 +1,9 @@
 """`llm-cluster serve` on a private endpoint, and requests that stay in flight long enough to be disturbed."""
 
+import contextlib
 import functools
 import json
+import secrets
 import socket
 
 from harness import SANITIZE, TINY, cli, run, start, wait_for
@@ -37,9 +39,16 @@ def expect_undisturbed(client):
     assert result.lines == undisturbed()
 
 
+def free_port():
+    """One below those that the kernel hands out, which any other connection could take before it is used."""
+    while True:
+        port = 20000 + secrets.randbelow(12000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+
+
 def free_endpoint():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"127.0.0.1:{server.getsockname()[1]}"
+    return f"127.0.0.1:{free_port()}"
 
 
 def start_serving(endpoint, **options):

@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-import socket
 import tempfile
 import urllib.error
 import urllib.request
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from harness import FIXTURES, TINY, cli, refusal, start, wait_for
+from served import free_port
 
 
 @pytest.fixture
@@ -47,8 +47,7 @@ def post(port, key, **body):
 
 
 def test_the_variables_of_sagemaker_and_tgi(endpoint):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     env = {"HF_MODEL_ID": TINY, "HF_MODEL_QUANTIZE": "bitsandbytes", "SM_NUM_GPUS": 2, "SPECULATE": 2}
     env |= {"PORT": port, "API_KEY": "open-sesame", "MAX_TOTAL_TOKENS": 64, "MAX_CONCURRENT_REQUESTS": 2}
     server, replica = serve(endpoint, env=env)

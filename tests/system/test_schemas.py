@@ -6,13 +6,13 @@ import re
 import subprocess
 
 import pytest
-from harness import BUILD, FIXTURES, TIMEOUT, thinned
+from harness import BUILD, FIXTURES, TIMEOUT
 
 pytest.importorskip("jsonschema", reason="python3-jsonschema is not installed")
 from random_schemas import VALUES, is_valid, random_schema, read_answer
 
 # A longer search: TEST_SCHEMAS=20000.
-SEEDS = thinned(range(int(os.environ.get("TEST_SCHEMAS", "200"))), 4)
+SEEDS = range(int(os.environ.get("TEST_SCHEMAS", "200")))
 WALKS = [f"walk {seed}" for seed in range(8)]
 
 
