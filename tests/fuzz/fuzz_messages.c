@@ -95,6 +95,16 @@ Role listener_role(const Listener *listener, const zmq_msg_t *frame) {
     return ROLE_ANY;
 }
 
+const char *listener_key_name(const Listener *listener, const zmq_msg_t *frame) {
+    (void)listener, (void)frame;
+    return "";
+}
+
+bool listener_admit_replicas(Listener *listener, const char *address, const char *keys, Error *err) {
+    (void)listener, (void)address, (void)keys, (void)err;
+    return true;
+}
+
 SendResult listener_send(Listener *listener, Peer peer, const Wire__Message *message) {
     (void)listener;
     Error err;
