@@ -16,10 +16,14 @@ ADDRESSES = {"node-a": "10.77.0.1", "node-b": "10.77.0.2", "node-c": "10.77.0.3"
 IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or "ip"
 
 # Stands in for ssh: enters the host, with nothing of our environment but the harness's marks, and gives
-# the rest of its words to a shell.
+# the rest of its words to a shell. Like ssh, it cannot enter a host whose link is down.
 AGENT = """#!/bin/sh
 host=$1
 shift
+if {ip} -n {prefix}$host -brief link show link0 2>/dev/null | grep -qw DOWN; then
+    echo "cannot reach $host" >&2
+    exit 255
+fi
 exec {ip} netns exec {prefix}$host unshare --uts --mount env -i PATH="$PATH" HOME={folder} \\
     TEST_MARK="$TEST_MARK" ASAN_OPTIONS="$ASAN_OPTIONS" CUDA_VISIBLE_DEVICES= OMPI_MCA_plm_rsh_agent="$0" \\
     sh -c "set -e; . {folder}/$host/boot; $*"
