@@ -1,5 +1,10 @@
 add_custom_target(fuzzers)
 
+# The unit tests use this too, but a build of the fuzzers reads only this folder.
+add_library(test_speaker STATIC ../unit/speaker.c)
+target_link_libraries(test_speaker PUBLIC llm_calls)
+target_compile_definitions(test_speaker PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+
 # llm_fuzz_target(NAME LINK target... SEEDS pattern... [RUNS count] [MAX_LENGTH bytes])
 #
 # Builds fuzz_NAME.c, which defines LLVMFuzzerTestOneInput. The patterns are globs from the repository's root.
