@@ -48,11 +48,12 @@ typedef struct Job {
     JobWishes *wishes;  /* or NULL */
     Turn *turn;         /* from the encoder; NULL where the answer is not sorted */
     PieceMaker *pieces; /* with a turn, once the job is prepared */
-    bool keep_special;
-    bool keep_stop;  /* the text ends after a stop string or token. The submitter may set this and the next */
-    size_t truncate; /* the most tokens of the prompt to keep; 0 keeps all */
     TextStream *stream;
-    TextModel *model;    /* retained from when the job joins a pool */
+    TextModel *model; /* retained from when the job joins a pool */
+    size_t truncate; /* the most tokens of the prompt to keep; 0 keeps all. The submitter may set this and the
+                        next */
+    bool keep_stop;  /* the text ends after a stop string or token */
+    bool keep_special;
     bool lacks_model;    /* it is failing because no model has the name that it asked for */
     bool overflows;      /* it is failing because its prompt and max_tokens fit no replica's limits */
     bool has_bad_wishes; /* it is failing because of its tools or its constraint */

@@ -49,7 +49,7 @@ static void run_drafts(Rig *rig, const void *kind) {
     MUST(score_texts(other.backend, synthetic_pool(), *(const DraftModel *)kind, OVERFLOWING_DRAFTS,
                      &overflowing, &failure));
     rig_close(&other);
-    record(overflowing.overflows > 0, 0, -1, -1);
+    record(overflowing.overflows > 0 ? 1 : 0, 0, -1, -1);
     for (int text = 0; text < TEXTS; text++) {
         for (int position = 0; position < TEXT_TOKENS; position++) {
             record(wrong.logprobs[text][position], 32 * rounding(rig), text, position);
