@@ -323,7 +323,7 @@ def test_ranks_take_the_memory_that_was_planned(wide):
     with Cluster(MODELS / "mixtral", **options) as cluster:
         program = max(peaks(cluster))
     planned = cli("plan", wide, json=True, **options).json["ranks"]
-    with Cluster(wide, max_token_gap=0, **options) as cluster:  # so that steps are as large as planned
+    with Cluster(wide, max_token_gap=3600, **options) as cluster:  # so that steps are as large as planned
         cluster.generate(CROWD, **CROWD_OPTIONS)
         for peak, rank in zip(peaks(cluster), planned, strict=True):
             assert peak - program == approx(

@@ -24,7 +24,7 @@ REQUESTS = [
     for i, ending in enumerate(GOLDEN["endings"])
 ] + [{"prompt_ids": GOLDEN["scored"]["prompt_ids"], "prompt_logprobs": True, "temperature": 1, "seed": 1}]
 OPTIONS = {"device": "cpu", "max_tokens": 3, "ignore_eos": True, "top_logprobs": 2, "kv_tokens": 32768}
-OPTIONS["max_token_gap"] = 0  # so that chunks are whole however slow the host is
+OPTIONS["max_token_gap"] = 3600  # so that chunks are whole however slow the host is
 
 
 @pytest.fixture(scope="module")
