@@ -6,9 +6,8 @@
 
 const Knobs DEFAULT_KNOBS = {.max_tokens = -1, .temperature = 1, .top_p = 1, .repetition_penalty = 1};
 
-const Field KNOB_FIELDS[] = {
+const Field SAMPLING_FIELDS[] = {
     {.name = "model", .kind = FIELD_IGNORED},
-    {.name = "service_tier", .kind = FIELD_IGNORED},
     {MEMBER(stream, FIELD_BOOL)},
     {MEMBER(temperature, FIELD_FLOAT), .max = 2},
     {MEMBER(top_p, FIELD_FLOAT), .max = 1},
@@ -20,21 +19,22 @@ const Field KNOB_FIELDS[] = {
     {MEMBER(seed, FIELD_SEED), .min = -1},
     {MEMBER(priority, FIELD_INT), .min = INT_MIN, .max = INT_MAX},
     {MEMBER(cache_salt, FIELD_JSON)},
-    {MEMBER(chat_template_kwargs, FIELD_JSON)},
     {0},
 };
 
-bool knobs_apply(const Knobs *knobs, const Body *body, Query *query, Problem *problem) {
-    query->stream = knobs->stream && query_generates(query->kind);
-    query->thoughts = WIRE__THOUGHTS__APART;
-    query->caps_max_tokens = true;
+const Field KNOB_FIELDS[] = {
+    {.name = "service_tier", .kind = FIELD_IGNORED},
+    {MEMBER(chat_template_kwargs, FIELD_JSON)},
+    {.more = SAMPLING_FIELDS},
+};
 
+void knobs_note_left_out(const Knobs *knobs, const Body *body, Query *query) {
     query_note_left_out(query, body->root);
     if (!json_member(body->root, "temperature") && knobs->top_p > 0)
         query->left_out |= WIRE__LEFT_OUT__DO_SAMPLE;
-    if (knobs->max_tokens < 0)
-        query->left_out |= WIRE__LEFT_OUT__MAX_TOKENS;
+}
 
+void knobs_set_options(const Knobs *knobs, Query *query) {
     Wire__Options *options = &query->options;
     options->max_tokens = knobs->max_tokens;
     options->has_seed = knobs->seed.given;
@@ -47,5 +47,15 @@ bool knobs_apply(const Knobs *knobs, const Body *body, Query *query, Problem *pr
     options->frequency_penalty = knobs->frequency_penalty;
     options->presence_penalty = knobs->presence_penalty;
     options->priority = knobs->priority;
+}
+
+bool knobs_apply(const Knobs *knobs, const Body *body, Query *query, Problem *problem) {
+    query->stream = knobs->stream && query_generates(query->kind);
+    query->thoughts = WIRE__THOUGHTS__APART;
+    query->caps_max_tokens = true;
+    knobs_note_left_out(knobs, body, query);
+    if (knobs->max_tokens < 0)
+        query->left_out |= WIRE__LEFT_OUT__MAX_TOKENS;
+    knobs_set_options(knobs, query);
     return query_take_salt(query, knobs->cache_salt, problem);
 }

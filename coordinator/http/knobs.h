@@ -1,5 +1,4 @@
-/* The fields that /v1/responses and /v1/messages have in common, with what other servers add to those APIs.
- */
+/* The fields that OpenAI's and Anthropic's APIs have in common, with what other servers add to them. */
 #pragma once
 
 #include "coordinator/http/query.h"
@@ -15,8 +14,15 @@ typedef struct {
 
 extern const Knobs DEFAULT_KNOBS;
 
-/* Continues a table whose struct has Knobs as its first member. */
-extern const Field KNOB_FIELDS[];
+/* Each continues a table whose struct has Knobs as its first member. The second includes the first, and is
+ * for /v1/responses and /v1/messages. */
+extern const Field SAMPLING_FIELDS[], KNOB_FIELDS[];
 
-/* Also sets what both APIs always want: thoughts apart, and a max_tokens that is only a ceiling. */
+/* Adds to the query's `left_out` the sampling options that the body lacks, but not max_tokens. */
+void knobs_note_left_out(const Knobs *knobs, const Body *body, Query *query);
+
+void knobs_set_options(const Knobs *knobs, Query *query);
+
+/* For /v1/responses and /v1/messages: does both, and sets what those APIs always want: thoughts apart, and a
+ * max_tokens that is only a ceiling. */
 bool knobs_apply(const Knobs *knobs, const Body *body, Query *query, Problem *problem);

@@ -2,6 +2,7 @@
 #include "coordinator/http/query.h"
 
 #include "common/tensor/sampling.h"
+#include "coordinator/http/knobs.h"
 #include "coordinator/http/limits.h"
 
 #include <limits.h>
@@ -10,12 +11,12 @@
 enum { ABSENT = -1, DEFAULT_COMPLETION_TOKENS = 16 };
 
 typedef struct {
-    json_t *prompt, *messages, *tokens, *stop, *stop_token_ids, *logit_bias, *cache_salt, *user,
-        *safety_identifier, *reasoning_effort, *read_elsewhere;
-    int n, best_of, max_tokens, max_completion_tokens, min_tokens, priority, top_k, top_logprobs;
-    float temperature, top_p, min_p, typical_p, repetition_penalty, frequency_penalty, presence_penalty;
-    OptionalUint64 seed;
-    bool stream, include_usage, echo, logprobs, ignore_eos, skip_special_tokens, add_special_tokens,
+    Knobs knobs;
+    json_t *prompt, *messages, *tokens, *stop, *stop_token_ids, *logit_bias, *user, *safety_identifier,
+        *reasoning_effort, *read_elsewhere;
+    int n, best_of, max_completion_tokens, min_tokens, top_logprobs;
+    float typical_p;
+    bool include_usage, echo, logprobs, ignore_eos, skip_special_tokens, add_special_tokens,
         parallel_tool_calls;
 } Values;
 
@@ -23,31 +24,19 @@ typedef struct {
 #define READ_ELSEWHERE(key) .name = (key), .kind = FIELD_JSON, .offset = offsetof(Values, read_elsewhere)
 
 static const Field SHARED[] = {
-    {MEMBER(max_tokens, FIELD_INT), .max = INT_MAX},
+    {.name = "max_tokens", .kind = FIELD_INT, .offset = offsetof(Values, knobs.max_tokens), .max = INT_MAX},
     {MEMBER(n, FIELD_INT), .min = 1, .max = HTTP_MAX_CHOICES},
-    {MEMBER(temperature, FIELD_FLOAT), .max = 2},
-    {MEMBER(top_p, FIELD_FLOAT), .max = 1},
-    {MEMBER(frequency_penalty, FIELD_FLOAT), .min = -2, .max = 2},
-    {MEMBER(presence_penalty, FIELD_FLOAT), .min = -2, .max = 2},
-    {MEMBER(seed, FIELD_SEED), .min = -1},
     {MEMBER(stop, FIELD_JSON)},
-    {MEMBER(stream, FIELD_BOOL)},
     {.name = "stream_options", .kind = FIELD_OBJECT},
-    {.name = "model", .kind = FIELD_IGNORED},
     {MEMBER(user, FIELD_JSON)},
     {MEMBER(logit_bias, FIELD_JSON)},
     {READ_ELSEWHERE("response_format")},
     /* What other servers add to the API */
-    {MEMBER(top_k, FIELD_INT), .min = -1, .max = INT_MAX},
-    {MEMBER(repetition_penalty, FIELD_FLOAT), .min = 0.01, .max = 100},
     {MEMBER(typical_p, FIELD_FLOAT), .max = 1},
     {MEMBER(ignore_eos, FIELD_BOOL)},
     {MEMBER(stop_token_ids, FIELD_JSON)},
     {MEMBER(skip_special_tokens, FIELD_BOOL)},
-    {MEMBER(min_p, FIELD_FLOAT), .max = 1},
     {MEMBER(min_tokens, FIELD_INT), .max = INT_MAX},
-    {MEMBER(cache_salt, FIELD_JSON)},
-    {MEMBER(priority, FIELD_INT), .min = INT_MIN, .max = INT_MAX},
     {READ_ELSEWHERE("structured_outputs")},
     {READ_ELSEWHERE("guided_json")},
     {READ_ELSEWHERE("guided_regex")},
@@ -56,7 +45,7 @@ static const Field SHARED[] = {
     {.name = "guided_grammar", .kind = FIELD_UNBUILT},
     {.name = "guided_whitespace_pattern", .kind = FIELD_UNBUILT},
     {.name = "structural_tag", .kind = FIELD_UNBUILT},
-    {0},
+    {.more = SAMPLING_FIELDS},
 };
 
 static const Field COMPLETION[] = {
@@ -157,8 +146,8 @@ static bool take_completion(Values *values, Query *query, Problem *problem) {
         return problem_invalid(
             problem, "best_of",
             "best_of is not built in this server; ask for n answers with logprobs, and choose");
-    if (values->max_tokens == ABSENT)
-        values->max_tokens = DEFAULT_COMPLETION_TOKENS;
+    if (values->knobs.max_tokens == ABSENT)
+        values->knobs.max_tokens = DEFAULT_COMPLETION_TOKENS;
     values->logprobs = values->top_logprobs != ABSENT;
     const json_t *first = json_array_get(values->prompt, 0);
     if (!first || json_is_number(first))
@@ -179,17 +168,17 @@ static bool is_as_released(const json_t *root, const Values *values, const Query
         if (json_member(root, NEWER[i]))
             return false;
     return !query->constraint_name && query->calling < WIRE__CALLING__ALLOWED && query->bias_ids.size == 0 &&
-           values->min_p == 0 && values->min_tokens == 0;
+           values->knobs.min_p == 0 && values->min_tokens == 0;
 }
 
 static bool take_chat(const Body *body, Values *values, Query *query, Problem *problem) {
     if (values->top_logprobs > 0 && !values->logprobs)
         return problem_invalid(problem, "top_logprobs", "top_logprobs needs logprobs to be true");
     if (values->max_completion_tokens != ABSENT) {
-        if (values->max_tokens != ABSENT && values->max_tokens != values->max_completion_tokens)
+        if (values->knobs.max_tokens != ABSENT && values->knobs.max_tokens != values->max_completion_tokens)
             return problem_invalid(problem, "max_tokens",
                                    "max_tokens and max_completion_tokens differ; give one");
-        values->max_tokens = values->max_completion_tokens;
+        values->knobs.max_tokens = values->max_completion_tokens;
     }
     query->is_serial = !values->parallel_tool_calls;
     if (!query_take_effort(query, values->reasoning_effort, "reasoning_effort", problem) ||
@@ -228,37 +217,25 @@ static bool read_detokenize(const Body *body, Query *query, Problem *problem) {
 
 /* ---- Completions and chats alike ---- */
 
-static void note_left_out(const json_t *root, const Values *values, Query *query) {
-    query_note_left_out(query, root);
-    if (!json_member(root, "temperature") && values->top_p > 0)
-        query->left_out |= WIRE__LEFT_OUT__DO_SAMPLE;
-    if (values->max_tokens == ABSENT && values->max_completion_tokens == ABSENT)
+static void note_left_out(const Body *body, const Values *values, Query *query) {
+    knobs_note_left_out(&values->knobs, body, query);
+    if (values->knobs.max_tokens == ABSENT && values->max_completion_tokens == ABSENT)
         query->left_out |= WIRE__LEFT_OUT__MAX_TOKENS;
 }
 
 static void take_options(const Values *values, Query *query) {
     query->n = values->n;
-    query->stream = values->stream;
+    query->stream = values->knobs.stream;
     query->end_usage = values->include_usage;
     query->echo = values->echo;
     query->details = values->logprobs;
     query->keep_special = !values->skip_special_tokens;
 
+    knobs_set_options(&values->knobs, query);
     Wire__Options *options = &query->options;
-    options->max_tokens = values->max_tokens;
-    options->has_seed = values->seed.given;
-    options->seed = values->seed.value;
-    options->temperature = values->top_p > 0 ? values->temperature : 0; /* only the likeliest is left */
-    options->top_p = values->top_p > 0 ? values->top_p : 1;
-    options->min_p = values->min_p;
     options->min_tokens = values->min_tokens;
-    options->priority = values->priority;
     options->has_typical_p = true;
     options->typical_p = values->typical_p;
-    options->top_k = MAX(values->top_k, 0);
-    options->repetition_penalty = values->repetition_penalty;
-    options->frequency_penalty = values->frequency_penalty;
-    options->presence_penalty = values->presence_penalty;
     options->top_logprobs = MAX(values->top_logprobs, 0);
     options->prompt_logprobs = values->echo && values->logprobs;
     options->ignore_eos = values->ignore_eos;
@@ -268,25 +245,22 @@ bool openai_read(const Body *body, Query *query, Problem *problem) {
     if (!query_generates(query->kind))
         return (query->kind == QUERY_TOKENIZE ? read_tokenize : read_detokenize)(body, query, problem);
     bool is_chat = query->kind == QUERY_CHAT;
-    Values values = {.n = 1,
+    Values values = {.knobs = DEFAULT_KNOBS,
+                     .n = 1,
                      .best_of = ABSENT,
-                     .max_tokens = ABSENT,
                      .max_completion_tokens = ABSENT,
                      .top_logprobs = ABSENT,
-                     .temperature = 1,
-                     .top_p = 1,
                      .typical_p = 1,
-                     .repetition_penalty = 1,
                      .skip_special_tokens = true,
                      .parallel_tool_calls = true};
     if (!body_read_fields(body, NULL, is_chat ? CHAT : COMPLETION, &values, problem) ||
         !body_read_fields(body, "stream_options", STREAM_OPTIONS, &values, problem))
         return false;
-    note_left_out(body->root, &values, query);
+    note_left_out(body, &values, query);
     query_take_user(query, values.user);
     query_take_user(query, values.safety_identifier);
     if (!query_take_biases(query, values.logit_bias, problem) ||
-        !query_take_salt(query, values.cache_salt, problem) ||
+        !query_take_salt(query, values.knobs.cache_salt, problem) ||
         !openai_read_constraint(body, query, problem) || !query_take_stops(query, values.stop, problem) ||
         !query_take_stop_ids(query, values.stop_token_ids, problem) ||
         !(is_chat ? take_chat(body, &values, query, problem) : take_completion(&values, query, problem)))
