@@ -61,6 +61,11 @@ typedef struct Job {
     int scored; /* the position of the last prompt token whose score was delivered */
     int cached_tokens;
 
+    /* These three belong to coordinator/shares.h. */
+    JobStanding standing;
+    Share *share;
+    TAILQ_ENTRY(Job) share_link;
+
     size_t bytes;    /* about what it holds */
     double deadline; /* INFINITY if there is none */
     uint32_t timeout_ms;
@@ -73,11 +78,6 @@ typedef struct Job {
     Replica *replica; /* that runs it, or NULL */
     JobList *list;
     TAILQ_ENTRY(Job) link;
-
-    /* These belong to coordinator/shares.h. */
-    Share *share;
-    JobStanding standing;
-    TAILQ_ENTRY(Job) share_link;
 } Job;
 
 struct JobList {
