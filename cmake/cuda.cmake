@@ -8,6 +8,7 @@ endif()
 # All machine code comes from the one PTX that is embedded. What ptxas says of it is kept in file.cu.log.
 function(llm_cuda_kernels variable)
   list(TRANSFORM LLM_CUDA_ARCHITECTURES PREPEND sm_ OUTPUT_VARIABLE codes)
+  list(PREPEND codes compute_80)
   list(JOIN codes "," codes)
   set(keep_log [["$@" 2>"$0" || (grep -v -e '^ptxas info' -e 'bytes stack frame' "$0" >&2 && false)]])
   set(objects)
@@ -17,7 +18,7 @@ function(llm_cuda_kernels variable)
     add_custom_command(OUTPUT ${stem}.o BYPRODUCTS ${stem}.log DEPENDS ${source} DEPFILE ${stem}.d
       COMMENT "Building CUDA object ${name}.o" VERBATIM COMMAND_EXPAND_LISTS
       COMMAND sh -c ${keep_log} ${stem}.log ${CMAKE_CUDA_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE}
-              -std=c++17 -O2 -arch=compute_80 -code=compute_80,${codes} --no-compress -lineinfo -Xptxas=-v
+              -std=c++17 -O2 -arch=compute_80 -code=${codes} --no-compress -lineinfo -Xptxas=-v
               -Xcompiler=-fPIC,-Wall $<$<BOOL:${LLM_WERROR}>:--Werror=all-warnings> -I${PROJECT_SOURCE_DIR}
               -MD -MF ${stem}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${stem}.o)
     list(APPEND objects ${stem}.o)

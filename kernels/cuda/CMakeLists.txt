@@ -17,10 +17,35 @@ if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas)
 endif()
 include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
 
-llm_cuda_kernels(kernel_objects device/attention.cu device/attention_wide.cu device/choose.cu device/entries.cu
-  device/entry_attention.cu device/experts.cu device/fine_rows.cu device/matmul.cu device/recurrent.cu device/route.cu
-  device/rows.cu device/sample.cu device/streams.cu)
-add_library(llm_cuda MODULE backend.c experts.c fine_matrix.c matrix.c memory.c mixers.c operations.c status.c step.c
+llm_cuda_kernels(kernel_objects
+  device/attention.cu
+  device/attention_wide.cu
+  device/choose.cu
+  device/entries.cu
+  device/entry_attention.cu
+  device/experts.cu
+  device/fine_rows.cu
+  device/matmul.cu
+  device/recurrent.cu
+  device/route.cu
+  device/rows.cu
+  device/sample.cu
+  device/store.cu
+  device/streams.cu
+  device/weight_rows.cu
+)
+add_library(llm_cuda MODULE
+  attention.c
+  backend.c
+  experts.c
+  fine_matrix.c
+  matrix.c
+  memory.c
+  mixers.c
+  operations.c
+  products.c
+  status.c
+  step.c
   ${kernel_objects})
 target_link_libraries(llm_cuda PRIVATE CUDA::cublas stdc++)
 add_library(llm_cuda_probe MODULE probe.c)

@@ -68,6 +68,8 @@ static Backend *open_backend(const CudaOptions *options, CudaFacts *facts, Error
     cuda->table.destroy = destroy;
     cuda_set_step_functions(&cuda->table);
     cuda_set_operations(&cuda->table);
+    cuda_set_product_operations(&cuda->table);
+    cuda_set_attention_operations(&cuda->table);
     cuda_set_mixer_operations(&cuda->table);
     if (open_device(cuda, facts, err) && cuda_open_memory(cuda, err) && open_blas(cuda, err) &&
         cuda_ok(cuda, cudaMemGetInfo(&facts->free_bytes, &facts->total_bytes), "starting", err))

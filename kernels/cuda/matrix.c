@@ -61,6 +61,7 @@ static Matrix *describe_matrix(Cuda *cuda, const MatrixShape *shape, Error *err)
         return NULL;
     bool quantized = dtype_is_quantized(shape->dtype);
     PackedMatrix packed = {.dtype = quantized || shape->dtype == DTYPE_FP32 ? shape->dtype : activations,
+                           .product = shape->dtype == DTYPE_FP32 ? DTYPE_FP32 : activations,
                            .rows = ROUND_UP(shape->rows, PANEL_ROWS),
                            .columns = shape->columns};
     if (shape->fine.type) {
@@ -173,6 +174,7 @@ static bool make_table(Cuda *cuda, const MatrixGroup *group, GroupTable *table, 
         const Matrix *matrix = group->members[i];
         members[i] = (PackedExpert){matrix->packed, matrix->shape.first_column == 0};
         table->form.dtype = matrix->packed.dtype;
+        table->form.product = matrix->packed.product;
         table->form.fine.form = matrix->packed.fine.form;
         table->form.mixed |= matrix->packed.mixed;
         table->form.stride = MAX(table->form.stride, matrix->packed.stride);

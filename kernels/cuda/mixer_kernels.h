@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/kernels.h"
+#include "kernels/mixers.h"
 
 #ifdef __cplusplus
 extern "C" {

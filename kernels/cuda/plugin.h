@@ -3,8 +3,7 @@
 #pragma once
 
 #include "kernels/backend.h"
-
-enum { GPU_MAX_HEAD_SIZE = 512, GPU_MAX_HIDDEN = 24576 };
+#include "kernels/cuda/sizes.h"
 
 typedef struct {
     int index;   /* among the visible GPUs */

@@ -1,7 +1,9 @@
 /* What the host side of the CUDA backend keeps, and what its files ask of each other. */
 #pragma once
 
-#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/attention_kernels.h"
+#include "kernels/cuda/plugin.h"
+#include "kernels/cuda/product_kernels.h"
 
 #include <cublas_v2.h>
 #include <pthread.h>
@@ -168,6 +170,14 @@ bool cuda_begin_operation(Cuda *, Error *err);
     CUDA_QUEUE(cuda, cuda_ok(cuda, launch(&cuda->queue, __VA_ARGS__), doing, err), err)
 
 bool cuda_launch(Backend *, Error *err);
+
+/* ---- products.c ---- */
+
+void cuda_set_product_operations(Backend *table);
+
+/* ---- attention.c ---- */
+
+void cuda_set_attention_operations(Backend *table);
 
 /* ---- experts.c ---- */
 

@@ -1,4 +1,4 @@
-"""The CUDA plug-in that is shipped, executed by gpusim. Any diagnostic of the simulator's fails a test."""
+"""The CUDA plug-in that is shipped, executed by gpusim."""
 
 import json
 import os
@@ -14,7 +14,6 @@ from gguf_editor import Gguf
 from harness import (
     BUILD,
     FIXTURES,
-    GPUSIM,
     MODELS,
     ROOT,
     TINY,
@@ -27,37 +26,12 @@ from harness import (
     wait_for,
 )
 from pytest import approx
+from simulated import NEW_TOKENS, TOLERANCE, answers, check_tokens, gpus, mean_error, needs_gpusim
 
-HAS_PLUGIN = (BUILD / "lib" / "libllm_cuda.so").exists()
-pytestmark = pytest.mark.skipif(
-    not (HAS_PLUGIN and (BUILD / "tests" / "bin" / "gpusim_cases").exists()),
-    reason="this needs the CUDA Toolkit 13 and NCCL, and a build without sanitizers",
-)
+pytestmark = needs_gpusim
 
-NEW_TOKENS = 4
-TOLERANCE = 0.02  # of each log-probability, in fp16
 # These magnify rounding. In fp16, transformers itself is 0.029, 0.017 and 0.028 from its fp32.
 SENSITIVE = {"kimi_k25": 0.03, "nemotron_h": 0.03, "qwen3_next": 0.03}
-
-
-def gpus(count, *options, visible=None):
-    visible = ",".join(map(str, range(count))) if visible is None else visible
-    return {"under": [GPUSIM, f"--gpus={count}", *options], "env": {"CUDA_VISIBLE_DEVICES": visible}}
-
-
-def answers(folder, cases, device="cuda", **options):
-    requests = [{"prompt_ids": case["prompt_ids"]} for case in cases]
-    options = {"max_tokens": NEW_TOKENS, "ignore_eos": True, "prompt_logprobs": True} | options
-    return run(folder, requests, device=device, **{"max_requests": 4} | options)
-
-
-def mean_error(found, expected):
-    return sum(abs(a - b) for a, b in zip(found, expected, strict=True)) / len(found)
-
-
-def check_tokens(answer, case):
-    assert answer["token_ids"] == case["token_ids"][:NEW_TOKENS]
-    assert answer["logprobs"] == approx(case["logprobs"][:NEW_TOKENS], abs=TOLERANCE)
 
 
 @pytest.mark.parametrize("shape", [{"n": 1}, {"n": 4, "pp": 2}], ids=["1", "2x2"])

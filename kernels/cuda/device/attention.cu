@@ -5,6 +5,7 @@
  * In prefill a block has 64 tokens of one head. Each warp takes 16 of them through the whole tile.
  * In decode a block has up to 16 heads of one token, all of one KV head, and a share of the context. Each
  * warp takes all of them through one page of the tile. */
+#include "kernels/cuda/attention_kernels.h"
 #include "kernels/cuda/device/cooperate.cuh"
 #include "kernels/cuda/device/functions.cuh"
 #include "kernels/cuda/device/pages.cuh"

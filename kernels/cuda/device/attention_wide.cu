@@ -1,6 +1,7 @@
 /* Causal attention for heads that are too large for attention.cu, without tensor cores. A block takes one
  * head of one row. Its warps take turns along the context, each with a running softmax, and are merged at the
  * end. */
+#include "kernels/cuda/attention_kernels.h"
 #include "kernels/cuda/device/cooperate.cuh"
 #include "kernels/cuda/device/pages.cuh"
 

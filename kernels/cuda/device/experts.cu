@@ -1,7 +1,7 @@
-/* Products with each pair's own expert, all in one launch, and their weighted sum. */
-#include "kernels/cuda/device/fine_formats.cuh"
+/* Products with each pair's own expert, all in one launch. */
+#include "kernels/cuda/device/slabs.cuh"
 
-enum { WARPS = 8, COMBINE_THREADS = 128 };
+enum { WARPS = 8 };
 
 DEVICE PairTile find_tile(const Routes &routes, const GroupedMatmul &op) {
     if (!op.unrouted_rows)
@@ -95,29 +95,4 @@ struct LaunchGrouped {
 
 cudaError_t launch_grouped_matmul(const Queue *queue, Routes routes, const GroupedMatmul *op) {
     return launch_in_format(op->form, LaunchGrouped{queue, routes, *op});
-}
-
-/* A row's experts are added in the order of its choices, so the sum is the same in every run. */
-static __global__ void combine(Routes routes, const Combination op) {
-    int row = blockIdx.x, column = (blockIdx.y * COMBINE_THREADS + threadIdx.x) * 4;
-    if (column >= op.output.columns)
-        return;
-    float4 sum = op.accumulate ? load_floats(op.output, row, column) : float4{};
-    for (int pair = row * routes.chosen; pair < (row + 1) * routes.chosen; pair++) {
-        PairChoice choice = routes.choices[pair];
-        const PackedExpert &down = op.downs[choice.expert];
-        if (down.packed.columns == 0)
-            continue;
-        float4 product = load_floats(op.products, pair, column);
-        if (op.bias.data && down.begins)
-            product = product + load_floats(op.bias, choice.expert, column);
-        sum = sum + product * splat(choice.weight);
-    }
-    store_four(op.output, row, column, sum);
-}
-
-cudaError_t launch_combine(const Queue *queue, int rows, Routes routes, const Combination *op) {
-    dim3 grid(rows, CEIL_DIV(op->output.columns, 4 * COMBINE_THREADS));
-    combine<<<grid, COMBINE_THREADS, 0, queue->stream>>>(routes, *op);
-    return cudaGetLastError();
 }

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "kernels/cuda/device/cooperate.cuh"
+#include "kernels/cuda/matrix_kernels.h"
 
 /* 128 bits of each of rows q and q + 8. */
 struct RowPair {
@@ -185,8 +186,6 @@ template <Dtype DTYPE, bool MIXED> struct CodeFormat {
     }
 };
 
-enum { TILE_TOKENS = 8 };
-
 template <typename Format> constexpr int LANE_COLUMNS = 8 * Format::VECTORS;
 template <typename Format> constexpr int COLUMNS = 4 * LANE_COLUMNS<Format>; /* in a slab */
 
@@ -207,30 +206,6 @@ static cudaError_t launch_in_plain_format(const PackedMatrix &matrix, const Laun
     case DTYPE_NF4:
     case DTYPE_FP4: return launch_in_codes<DTYPE_NF4>(matrix.mixed, launch);
     default: return cudaErrorInvalidValue;
-    }
-}
-
-/* Adds a slab's products, for PANELS adjacent panels and `tiles` tiles of 8 tokens. `input(tile, vector)`
- * gives 8 columns of the lane's token. */
-template <typename Format, int PANELS, int TILES, typename Input>
-DEVICE void multiply_slab(const PackedMatrix &matrix, int row, int column,
-                          const typename Format::Slab (&slabs)[PANELS], Input input, int tiles,
-                          float (&sums)[PANELS][TILES][4]) {
-    UNROLLED(v, Format::VECTORS) {
-        RowPair weights[PANELS];
-        UNROLLED(p, PANELS) {
-            weights[p] = Format::weights(matrix, row + p * PANEL_ROWS, column, slabs[p], v);
-        }
-        UNROLLED(tile, TILES) {
-            if (tile >= tiles)
-                break;
-            uint4 x = input(tile, v);
-            UNROLLED(p, PANELS) {
-                uint4 a = weights[p].upper, b = weights[p].lower;
-                mma<Format::PRODUCT>(sums[p][tile], make_uint4(a.x, b.x, a.y, b.y), x.x, x.y);
-                mma<Format::PRODUCT>(sums[p][tile], make_uint4(a.z, b.z, a.w, b.w), x.z, x.w);
-            }
-        }
     }
 }
 

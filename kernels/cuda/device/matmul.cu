@@ -1,6 +1,6 @@
 /* Products with few tokens, whose time is that of reading the weights. Both kernels read each weight once,
  * and issue many loads before they use any. */
-#include "kernels/cuda/device/fine_formats.cuh"
+#include "kernels/cuda/device/slabs.cuh"
 
 enum {
     NARROW_WARPS = 8,

@@ -1,6 +1,7 @@
 /* Chooses each row's experts, and sorts the pairs by expert. */
 #include "kernels/cuda/device/cooperate.cuh"
 #include "kernels/cuda/device/functions.cuh"
+#include "kernels/cuda/route_kernels.h"
 
 enum { SORT_THREADS = 256 };
 
@@ -154,5 +155,32 @@ static __global__ void sort_pairs(int pairs, const PackedExpert *downs, int expe
 cudaError_t launch_sort_pairs(const Queue *queue, int rows, const PackedExpert *downs, int experts,
                               Routes routes) {
     sort_pairs<<<1, SORT_THREADS, 0, queue->stream>>>(rows * routes.chosen, downs, experts, routes);
+    return cudaGetLastError();
+}
+
+enum { COMBINE_THREADS = 128 };
+
+/* A row's experts are added in the order of its choices, so the sum is the same in every run. */
+static __global__ void combine(Routes routes, const Combination op) {
+    int row = blockIdx.x, column = (blockIdx.y * COMBINE_THREADS + threadIdx.x) * 4;
+    if (column >= op.output.columns)
+        return;
+    float4 sum = op.accumulate ? load_floats(op.output, row, column) : float4{};
+    for (int pair = row * routes.chosen; pair < (row + 1) * routes.chosen; pair++) {
+        PairChoice choice = routes.choices[pair];
+        const PackedExpert &down = op.downs[choice.expert];
+        if (down.packed.columns == 0)
+            continue;
+        float4 product = load_floats(op.products, pair, column);
+        if (op.bias.data && down.begins)
+            product = product + load_floats(op.bias, choice.expert, column);
+        sum = sum + product * splat(choice.weight);
+    }
+    store_four(op.output, row, column, sum);
+}
+
+cudaError_t launch_combine(const Queue *queue, int rows, Routes routes, const Combination *op) {
+    dim3 grid(rows, CEIL_DIV(op->output.columns, 4 * COMBINE_THREADS));
+    combine<<<grid, COMBINE_THREADS, 0, queue->stream>>>(routes, *op);
     return cudaGetLastError();
 }

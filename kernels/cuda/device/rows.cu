@@ -1,71 +1,8 @@
 /* The kernels that work on one row at a time. In each grid, x is the row. */
-#include "kernels/cuda/device/formats.cuh"
-#include "kernels/cuda/device/functions.cuh"
-#include "kernels/cuda/device/pages.cuh"
+#include "kernels/cuda/device/across.cuh"
+#include "kernels/cuda/device/activations.cuh"
 
-enum {
-    THREADS = 256,
-    NORM_VECTORS = GPU_MAX_HIDDEN / 4 / MAX_THREADS, /* that a thread keeps in registers */
-    HEADS_A_BLOCK = 4,
-};
-
-/* Launches a thread for each `width` columns of each row. */
-template <typename... Parameters, typename... Arguments>
-static cudaError_t launch_across(void (*kernel)(Parameters...), const Queue *queue, int rows, int columns,
-                                 int width, Arguments... arguments) {
-    int needed = CEIL_DIV(columns, width), threads = threads_for(needed, THREADS);
-    kernel<<<dim3(rows, CEIL_DIV(needed, threads)), threads, 0, queue->stream>>>(arguments...);
-    return cudaGetLastError();
-}
-
-DEVICE int own_column(int width) {
-    return (blockIdx.y * blockDim.x + threadIdx.x) * width;
-}
-
-static __global__ void embed(StepView step, PackedMatrix table, int first_token, Rows output) {
-    int row = blockIdx.x, column = own_column(8), index = step.rows[row].token - first_token;
-    if (column >= output.stride)
-        return;
-    Eight x = {};
-    if (index >= 0 && index < table.rows)
-        x = unpack_eight(table.dtype, load_weights(table, index, column));
-    store_embedding(table, x, output, row, column);
-}
-
-cudaError_t launch_embed(const Queue *queue, StepView step, int rows, PackedMatrix table, int first_token,
-                         Rows output) {
-    if (table.fine.form.type)
-        return launch_embed_fine(queue, step, rows, table, first_token, output);
-    return launch_across(embed, queue, rows, output.stride, 8, step, table, first_token, output);
-}
-
-static __global__ void dequantize_rows(PackedMatrix matrix, int first_row, uint4 *output) {
-    int column = own_column(8);
-    if (column < matrix.stride)
-        output[((size_t)blockIdx.x * matrix.stride + column) / 8] =
-            load_weights(matrix, first_row + blockIdx.x, column);
-}
-
-cudaError_t launch_dequantize(const Queue *queue, PackedMatrix matrix, Range rows) {
-    if (matrix.fine.form.type)
-        return launch_dequantize_fine(queue, matrix, rows);
-    return launch_across(dequantize_rows, queue, rows.count, matrix.stride, 8, matrix, rows.begin,
-                         static_cast<uint4 *>(queue->scratch));
-}
-
-static __global__ void place_scales(PackedMatrix matrix, int first_row, int first_group, int count,
-                                    const uint32_t *scales) {
-    int index = own_column(1), group = first_group + index;
-    if (index < count)
-        row_scales(matrix, first_row + group / matrix.groups)[group % matrix.groups * PANEL_ROWS] =
-            scales[index];
-}
-
-cudaError_t launch_place_scales(const Queue *queue, PackedMatrix matrix, size_t first, int count,
-                                const PackedScale *scales) {
-    return launch_across(place_scales, queue, 1, count, 1, matrix, int(first / matrix.groups),
-                         int(first % matrix.groups), count, reinterpret_cast<const uint32_t *>(scales));
-}
+enum { NORM_VECTORS = GPU_MAX_HIDDEN / 4 / MAX_THREADS }; /* that a thread keeps in registers */
 
 /* ---- The residual and its norm ---- */
 
@@ -190,7 +127,7 @@ cudaError_t launch_norm_heads(const Queue *queue, int rows, const WideNorm *op) 
     return launch_across(norm_heads, queue, rows, (op->heads.count + op->kv_heads.count) * WARP, 1, *op);
 }
 
-/* ---- Rotation and the cache ---- */
+/* ---- Rotation ---- */
 
 static __global__ void tabulate_angles(StepView step, Rows frequencies, float magnitude, int group,
                                        Rows angles) {
@@ -212,80 +149,7 @@ cudaError_t launch_angles(const Queue *queue, StepView step, int rows, Rows freq
                          group, angles);
 }
 
-DEVICE float rotated(const RotateStore &op, int row, const float *head, int channel) {
-    int pairs = op.angles.columns / 2;
-    if (channel >= 2 * pairs)
-        return head[channel];
-    bool adjacent = op.pairing == ROTARY_ADJACENT, second = adjacent ? channel % 2 : channel >= pairs;
-    int pair = adjacent ? channel / 2 : channel - second * pairs, distance = adjacent ? 1 : pairs;
-    const float *angle = element<float>(op.angles, row, pair);
-    return head[channel] * angle[0] +
-           (second ? head[channel - distance] : -head[channel + distance]) * angle[pairs];
-}
-
-/* A warp takes one head of a row's queries, keys or values. */
-static __global__ void rotate_store(StepView step, const RotateStore op) {
-    __shared__ float heads[HEADS_A_BLOCK][GPU_MAX_HEAD_SIZE];
-    const PagedCache &cache = op.cache;
-    int row = blockIdx.x, lane = threadIdx.x % WARP, index = own_column(1) / WARP, size = cache.head_size;
-    if (index >= op.heads + 2 * cache.heads)
-        return;
-    bool is_query = index < op.heads, is_value = index >= op.heads + cache.heads;
-    StepRow where = step.rows[row];
-    size_t page = page_table(step, where, cache.kind)[where.position / PAGE_TOKENS];
-
-    float *head = heads[threadIdx.x / WARP], squares = 0;
-    for (int c = lane; c < size; c += WARP) {
-        head[c] = load_activation(op.qkv, row, index * size + c);
-        squares += head[c] * head[c];
-    }
-    const float *norm = static_cast<float *>(is_query ? op.query_norm.data : op.key_norm.data);
-    if (is_value ? op.norms_values : norm != nullptr) {
-        float scale = inverse_root(lanes_reduce<WARP>(squares, Sum()), size, op.epsilon);
-        for (int c = lane; c < size; c += WARP)
-            head[c] *= is_value ? scale : scale * norm[c];
-    }
-    __syncwarp();
-
-    Rows to = {element<uint16_t>(op.qkv, row, index * size), op.qkv.dtype};
-    if (!is_query) {
-        size_t tile = (page * cache.heads + index - op.heads - is_value * cache.heads) * 2 + is_value;
-        to = {cache.data + (tile * PAGE_TOKENS + where.position % PAGE_TOKENS) * cache.stride, DTYPE_FP16};
-    }
-    for (int c = lane; c < size; c += WARP)
-        store_one(to, 0, c, is_value ? head[c] : rotated(op, row, head, c));
-}
-
-cudaError_t launch_rotate_store(const Queue *queue, StepView step, int rows, const RotateStore *op) {
-    dim3 grid(rows, CEIL_DIV(op->heads + 2 * op->cache.heads, HEADS_A_BLOCK));
-    rotate_store<<<grid, HEADS_A_BLOCK * WARP, 0, queue->stream>>>(step, *op);
-    return cudaGetLastError();
-}
-
 /* ---- The rest ---- */
-
-DEVICE float apply(Activation function, float x) {
-    if (function == ACTIVATION_RELU)
-        return relu(x);
-    if (function == ACTIVATION_RELU_SQUARED)
-        return relu(x) * relu(x);
-    if (function == ACTIVATION_GELU_ERF)
-        return 0.5f * x * (1 + erff(x * (float)M_SQRT1_2));
-    /* (1 + tanh u) / 2 is the sigmoid of 2u */
-    float gate = function == ACTIVATION_SILU  ? x
-                 : function == ACTIVATION_OSS ? OSS_SLOPE * x
-                                              : (float)(M_2_SQRTPI * M_SQRT2) * (x + 0.044715f * x * x * x);
-    return __fdividef(x, 1 + __expf(-gate));
-}
-
-/* The comparisons keep a NaN, which fminf would drop. */
-DEVICE float apply_gate(Activation function, float limit, float gate, float up) {
-    if (limit != 0) {
-        gate = gate > limit ? limit : gate;
-        up = up > limit ? limit : up < -limit ? -limit : up;
-    }
-    return apply(function, gate) * (function == ACTIVATION_OSS ? up + 1 : up);
-}
 
 static __global__ void activate(Activation function, bool gated, float limit, Rows input, Rows output) {
     int row = blockIdx.x, column = own_column(8), left = output.columns - column;

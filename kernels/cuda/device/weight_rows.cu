@@ -1,0 +1,48 @@
+/* Packs and unpacks the rows of a matrix that has no fine scales. */
+#include "kernels/cuda/device/across.cuh"
+#include "kernels/cuda/device/formats.cuh"
+
+static __global__ void embed(StepView step, PackedMatrix table, int first_token, Rows output) {
+    int row = blockIdx.x, column = own_column(8), index = step.rows[row].token - first_token;
+    if (column >= output.stride)
+        return;
+    Eight x = {};
+    if (index >= 0 && index < table.rows)
+        x = unpack_eight(table.dtype, load_weights(table, index, column));
+    store_embedding(table, x, output, row, column);
+}
+
+cudaError_t launch_embed(const Queue *queue, StepView step, int rows, PackedMatrix table, int first_token,
+                         Rows output) {
+    if (table.fine.form.type)
+        return launch_embed_fine(queue, step, rows, table, first_token, output);
+    return launch_across(embed, queue, rows, output.stride, 8, step, table, first_token, output);
+}
+
+static __global__ void dequantize_rows(PackedMatrix matrix, int first_row, uint4 *output) {
+    int column = own_column(8);
+    if (column < matrix.stride)
+        output[((size_t)blockIdx.x * matrix.stride + column) / 8] =
+            load_weights(matrix, first_row + blockIdx.x, column);
+}
+
+cudaError_t launch_dequantize(const Queue *queue, PackedMatrix matrix, Range rows) {
+    if (matrix.fine.form.type)
+        return launch_dequantize_fine(queue, matrix, rows);
+    return launch_across(dequantize_rows, queue, rows.count, matrix.stride, 8, matrix, rows.begin,
+                         static_cast<uint4 *>(queue->scratch));
+}
+
+static __global__ void place_scales(PackedMatrix matrix, int first_row, int first_group, int count,
+                                    const uint32_t *scales) {
+    int index = own_column(1), group = first_group + index;
+    if (index < count)
+        row_scales(matrix, first_row + group / matrix.groups)[group % matrix.groups * PANEL_ROWS] =
+            scales[index];
+}
+
+cudaError_t launch_place_scales(const Queue *queue, PackedMatrix matrix, size_t first, int count,
+                                const PackedScale *scales) {
+    return launch_across(place_scales, queue, 1, count, 1, matrix, int(first / matrix.groups),
+                         int(first % matrix.groups), count, reinterpret_cast<const uint32_t *>(scales));
+}

@@ -1,0 +1,87 @@
+/* How a matrix lies on the GPU, and the kernels that pack and unpack it, on the terms of kernels.h. */
+#pragma once
+
+#include "kernels/cuda/kernels.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { LANE_BITS = 128 }; /* of a row of weights, that a thread loads at once */
+
+/* Two fp16: weight = (code / code_divisor - zero) × scale. The divisor makes the scale about as large as
+ * its weights, so it is precise in fp16 wherever they are. An fp8 code has no zero. */
+typedef struct {
+    uint16_t scale, zero;
+} PackedScale;
+
+static inline int code_divisor(Dtype dtype) {
+    return dtype == DTYPE_FP8 ? 256 : dtype == DTYPE_INT8 ? 128 : dtype == DTYPE_INT4 ? 16 : 1;
+}
+
+/* What a matrix with fine scales has besides its codes. device/fine_formats.cuh says how they lie. */
+typedef struct {
+    FineForm form;
+    void *fines, *coarse;
+    int lead;      /* columns of padding before the first, which make each run begin with a fine group */
+    int first_run; /* where its first run is among those that share a coarse scale */
+} PackedFine;
+
+/* [rows][stride], both padded, as cuBLAS takes floats. Codes are unsigned, and a low nibble comes first.
+ * With fine scales, `groups` counts a row's coarse scales, and the other fields about groups are not used. */
+typedef struct {
+    void *values;
+    Dtype dtype;
+    Dtype product; /* in which it meets its input: fp16 or bf16, or fp32 for a router */
+    int rows, columns, stride;
+    /* The rest is for codes: */
+    PackedScale *scales; /* [panel][groups][8][2]: those of rows q and q + 8 are neighbours */
+    int groups;
+    int32_t *column_groups; /* [stride]; or NULL, and a column's group is column >> group_shift */
+    int group_shift;
+    bool mixed; /* a group may change within LANE_BITS */
+    /* The low bytes of the levels in fp16, then the high ones. With fine scales, a level needs only one byte:
+     * iq4's plus 128, or the high byte of an E2M1's over its divisor. */
+    uint32_t level_bytes[2][LEVELS / 4];
+    PackedFine fine;
+} PackedMatrix;
+
+/* ---- weight_rows.cu ---- */
+
+cudaError_t launch_embed(const Queue *, StepView, int rows, PackedMatrix table, int first_token, Rows output);
+
+/* Writes some rows of a quantized matrix to the scratch, as [rows][stride] of fp16. */
+cudaError_t launch_dequantize(const Queue *, PackedMatrix, Range rows);
+
+/* Puts scales in their places. They start at `first`, counting as in [rows][groups]. */
+cudaError_t launch_place_scales(const Queue *, PackedMatrix, size_t first, int count,
+                                const PackedScale *scales);
+
+/* ---- fine_rows.cu ---- */
+
+/* One row's run, on its way to the GPU. */
+typedef struct {
+    uint8_t codes[FINE_RUN_COLUMNS];
+    uint8_t fines[4], coarse[4]; /* in each, the scales and then the minimums */
+} StagedRun;
+
+/* How much of a StagedRun a form uses. */
+typedef struct {
+    int bits;                                  /* of a code */
+    bool levels;                               /* the codes choose among some */
+    int fines, fine_size, coarse, coarse_size; /* how many numbers, and the bytes of one */
+} RunSizes;
+
+/* Packs runs into their places. They start at `first`, counting as in [rows][runs]. */
+cudaError_t launch_place_runs(const Queue *, PackedMatrix, RunSizes, size_t first, int count,
+                              const StagedRun *staged);
+
+/* launch_embed and launch_dequantize call these for a matrix with fine scales. A table has no lead, and
+ * `rows` are whole panels. */
+cudaError_t launch_embed_fine(const Queue *, StepView, int rows, PackedMatrix table, int first_token,
+                              Rows output);
+cudaError_t launch_dequantize_fine(const Queue *, PackedMatrix, Range rows);
+
+#ifdef __cplusplus
+}
+#endif
