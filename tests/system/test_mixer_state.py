@@ -14,8 +14,7 @@ import signal
 import pytest
 from folders import copy_model, read_tensors, write_tensors
 from harness import MODELS, SANITIZE, Cluster, cli, run, start, wait_for
-from test_cuda import gpus
-from test_cuda import pytestmark as needs_the_simulator
+from simulated import gpus, needs_gpusim
 from test_windows import short_of_memory
 
 RECURRENT = ["nemotron_h", "qwen3_5", "qwen3_5_moe", "qwen3_next"]
@@ -162,7 +161,7 @@ def test_answers_continue_on_another_replica(name):
         assert answers == cluster.generate(requests, ignore_eos=True)
 
 
-@needs_the_simulator
+@needs_gpusim
 @pytest.mark.parametrize("name", ["nemotron_h", "qwen3_5"])
 def test_a_gpu_goes_on_from_a_snapshot(name, tmp_path):
     """A GPU's bits depend on the chunks, so the second prompt is scored as a control, within a tolerance."""

@@ -10,8 +10,7 @@ import time
 
 import pytest
 from harness import FIXTURES, MODELS, TINY, run, start, thinned, wait_for
-from test_cuda import TOLERANCE, gpus
-from test_cuda import pytestmark as needs_the_simulator
+from simulated import TOLERANCE, gpus, needs_gpusim
 from web import Site
 
 CPU = {"device": "cpu", "threads": 1}
@@ -164,7 +163,7 @@ def test_answers_go_on_where_a_replica_dies_among_its_guesses():
         draft_models_score(site)
 
 
-@needs_the_simulator
+@needs_gpusim
 def test_on_a_gpu_a_draft_model_turns_guessing_on():
     """There the batch may change the last bits, but hardly the toss of a coin."""
     model = MODELS / "llama"

@@ -7,8 +7,7 @@ import random
 
 import pytest
 from harness import MODELS, Cluster, cli, run
-from test_cuda import gpus
-from test_cuda import pytestmark as needs_the_simulator
+from simulated import gpus, needs_gpusim
 
 KV_TOKENS = 1024
 OPTIONS = {"max_tokens": 24, "ignore_eos": True, "top_logprobs": 2}
@@ -83,7 +82,7 @@ def test_a_replica_holds_the_pool_that_was_planned():
     assert replica["ranks"][0]["kv_bytes"] == planned["kv_bytes"]
 
 
-@needs_the_simulator
+@needs_gpusim
 @pytest.mark.parametrize("name", ["gemma4", "gpt_oss"])
 def test_the_same_bits_on_a_gpu(name):
     """A GPU's bits depend on the batch, so both runs take the requests one at a time."""
