@@ -28,7 +28,7 @@ words=()
 while (($#)); do
     case $1 in
     -h | --help) usage && exit ;;
-    --small | ops | speed | nccl) words+=("$1") ;;
+    --small | ops | ops:* | speed | nccl) words+=("$1") ;;
     --build) [[ -n ${2-} ]] || { usage >&2 && exit 2; } && folder=$2 && shift ;;
     -D*) options+=("$1") ;;
     *) usage >&2 && exit 2 ;;

@@ -16,9 +16,20 @@
 
 enum { MOST_GPUS = 64 };
 
+static const struct {
+    const char *name;
+    bool (*run)(bool small);
+} CHECKS[] = {
+    {"matmul", check_matmul},   {"rows", check_rows},           {"attention", check_attention},
+    {"experts", check_experts}, {"recurrent", check_recurrent}, {"entries", check_entries},
+    {"heads", check_heads},     {"streams", check_streams},     {"sampling", check_sampling},
+    {"forward", check_forward},
+};
+
 /* Shared with the children. */
 typedef struct {
     bool small;
+    unsigned checks; /* a bit for each that was named */
     double deadline;
     int gpus;
     Meeting meeting;
@@ -40,12 +51,10 @@ static bool find_gpus(Job *job, int rank) {
 
 static bool check_operations(Job *job, int rank) {
     (void)rank;
-    bool (*const checks[])(bool) = {check_matmul,    check_rows,    check_attention, check_experts,
-                                    check_recurrent, check_entries, check_heads,     check_streams,
-                                    check_sampling,  check_forward};
     bool passed = true;
-    for (size_t i = 0; i < COUNT_OF(checks); i++)
-        passed = checks[i](job->small) && passed;
+    for (size_t i = 0; i < COUNT_OF(CHECKS); i++)
+        if (!job->checks || job->checks & 1u << i)
+            passed = CHECKS[i].run(job->small) && passed;
     return passed;
 }
 
@@ -103,6 +112,16 @@ static const struct {
     Work *work;
 } PARTS[] = {{"ops", check_operations}, {"speed", time_kernels}, {"nccl", check_nccl}};
 
+static bool choose_check(Job *job, const char *word) {
+    for (size_t i = 0; i < COUNT_OF(CHECKS); i++) {
+        if (strncmp(word, "ops:", 4) == 0 && strcmp(word + 4, CHECKS[i].name) == 0) {
+            job->checks |= 1u << i;
+            return true;
+        }
+    }
+    return false;
+}
+
 /* A bit for each part that is wanted, or 0 for bad usage. */
 static unsigned parse(char **words, Job *job) {
     unsigned parts = 0;
@@ -112,6 +131,8 @@ static unsigned parse(char **words, Job *job) {
             part++;
         if (part < COUNT_OF(PARTS))
             parts |= 1u << part;
+        else if (choose_check(job, *words))
+            parts |= 1;
         else if (strcmp(*words, "--small") == 0)
             job->small = true;
         else if (strcmp(*words, "--seconds") == 0 && words[1])
@@ -129,7 +150,7 @@ int main(int argc, char **argv) {
         fail("out of memory");
     unsigned parts = parse(argv + (argc > 0), job);
     if (!parts) {
-        fputs("Usage: gpu-check [--small] [--seconds LIMIT] [ops] [speed] [nccl]\n", stderr);
+        fputs("Usage: gpu-check [--small] [--seconds LIMIT] [ops[:CHECK]] [speed] [nccl]\n", stderr);
         return ERROR_INPUT;
     }
     if (!run(job, find_gpus, 1))
