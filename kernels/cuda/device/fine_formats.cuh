@@ -66,6 +66,8 @@ template <int SHIFT> DEVICE __half2 centred_bytes(uint32_t bytes, int pair) {
  * dtype has only one form, they are constants. */
 template <Dtype DTYPE> struct FineFormat {
     static constexpr Dtype PRODUCT = DTYPE_FP16;
+    static constexpr bool COMMON =
+        DTYPE != DTYPE_INT2 && DTYPE != DTYPE_INT3 && DTYPE != DTYPE_INT5 && DTYPE != DTYPE_IQ4;
     static constexpr int VECTORS = FINE_RUN_COLUMNS / 8, SLABS = 2;
     static constexpr bool IS_E2M1 = DTYPE == DTYPE_MXFP4 || DTYPE == DTYPE_NVFP4;
     static constexpr bool IN_BLOCKS = DTYPE == DTYPE_INT2 || DTYPE == DTYPE_INT3 || DTYPE == DTYPE_INT6;
@@ -205,7 +207,7 @@ template <Dtype DTYPE> struct FineFormat {
 };
 
 /* Calls `launch.with<Format>()`, for a matrix that has fine scales. */
-template <typename Launch>
+template <Dtype PRODUCT, typename Launch>
 static cudaError_t launch_in_fine_format(const PackedMatrix &matrix, const Launch &launch) {
     switch (matrix.dtype) {
     case DTYPE_INT2: return launch.template with<FineFormat<DTYPE_INT2>>();
@@ -221,9 +223,16 @@ static cudaError_t launch_in_fine_format(const PackedMatrix &matrix, const Launc
     }
 }
 
+/* The same, for any matrix whose product is in PRODUCT. */
+template <Dtype PRODUCT, typename Launch>
+static cudaError_t launch_in_product(const PackedMatrix &matrix, const Launch &launch) {
+    return matrix.fine.form.type ? launch_in_fine_format<PRODUCT>(matrix, launch)
+                                 : launch_in_plain_format<PRODUCT>(matrix, launch);
+}
+
 /* The same, for any matrix. */
 template <typename Launch>
 static cudaError_t launch_in_format(const PackedMatrix &matrix, const Launch &launch) {
-    return matrix.fine.form.type ? launch_in_fine_format(matrix, launch)
-                                 : launch_in_plain_format(matrix, launch);
+    return matrix.product == DTYPE_BF16 ? launch_in_product<DTYPE_BF16>(matrix, launch)
+                                        : launch_in_product<DTYPE_FP16>(matrix, launch);
 }

@@ -93,7 +93,8 @@ struct LaunchEmbed {
 
 cudaError_t launch_embed_fine(const Queue *queue, StepView step, int rows, PackedMatrix table,
                               int first_token, Rows output) {
-    return launch_in_fine_format(table, LaunchEmbed{queue, step, rows, table, first_token, output});
+    return launch_in_fine_format<DTYPE_FP16>(table,
+                                             LaunchEmbed{queue, step, rows, table, first_token, output});
 }
 
 /* The grid's x is the panel, and a warp takes a slab. The weights pass through shared memory, so that they
@@ -135,5 +136,5 @@ struct LaunchDequantize {
 };
 
 cudaError_t launch_dequantize_fine(const Queue *queue, PackedMatrix matrix, Range rows) {
-    return launch_in_fine_format(matrix, LaunchDequantize{queue, matrix, rows});
+    return launch_in_fine_format<DTYPE_FP16>(matrix, LaunchDequantize{queue, matrix, rows});
 }

@@ -7,7 +7,8 @@
  *
  * A format has `load`, which starts to fetch a lane's part of a slab, and `weights`, which makes that into
  * each of VECTORS runs of 8 columns. Their `row` is the lane's upper one, and `column` its first. SLABS
- * is how many a warp has registers to keep in flight, with the input and the scales that they meet. */
+ * is how many a warp has registers to keep in flight, with the input and the scales that they meet. PRODUCT
+ * is the type of the weights that come out. A format that is not COMMON gets fewer variants of a kernel. */
 #pragma once
 
 #include "kernels/cuda/device/cooperate.cuh"
@@ -42,6 +43,7 @@ template <int BITS> DEVICE RowPair load_row_pair(const PackedMatrix &matrix, int
 
 template <Dtype DTYPE> struct FloatFormat {
     static constexpr Dtype PRODUCT = DTYPE;
+    static constexpr bool COMMON = true;
     static constexpr int VECTORS = 1, SLABS = 4;
     using Slab = RowPair;
 
@@ -144,6 +146,7 @@ DEVICE uint32_t *row_scales(const PackedMatrix &matrix, unsigned row) {
 /* Unless it is MIXED, a lane's columns share one scale, which is fetched with them. */
 template <Dtype DTYPE, bool MIXED> struct CodeFormat {
     static constexpr Dtype PRODUCT = DTYPE_FP16;
+    static constexpr bool COMMON = !MIXED;
     static constexpr int BITS = DTYPE == DTYPE_INT8 || DTYPE == DTYPE_FP8 ? 8 : 4, VECTORS = 16 / BITS;
     static constexpr int SLABS = BITS == 8 && !MIXED ? 4 : 2;
 
@@ -195,11 +198,10 @@ template <Dtype DTYPE, typename Launch> static cudaError_t launch_in_codes(bool 
 }
 
 /* Calls `launch.with<Format>()`, for a matrix that has no fine scales. */
-template <typename Launch>
+template <Dtype PRODUCT, typename Launch>
 static cudaError_t launch_in_plain_format(const PackedMatrix &matrix, const Launch &launch) {
     switch (matrix.dtype) {
-    case DTYPE_FP16: return launch.template with<FloatFormat<DTYPE_FP16>>();
-    case DTYPE_BF16: return launch.template with<FloatFormat<DTYPE_BF16>>();
+    case PRODUCT: return launch.template with<FloatFormat<PRODUCT>>();
     case DTYPE_INT8: return launch_in_codes<DTYPE_INT8>(matrix.mixed, launch);
     case DTYPE_FP8: return launch_in_codes<DTYPE_FP8>(matrix.mixed, launch);
     case DTYPE_INT4: return launch_in_codes<DTYPE_INT4>(matrix.mixed, launch);
