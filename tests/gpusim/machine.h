@@ -21,7 +21,7 @@ typedef struct {
     uint64_t memory; /* of each GPU */
     DeadPeer dead_peer;
     bool load_all;
-    char calls[1024]; /* a folder, or empty */
+    char calls[1024], counts[1024]; /* folders, or empty */
 } MachineSettings;
 
 typedef struct {

@@ -28,6 +28,8 @@ static const Option OPTIONS[] = {
      .help = "decode every kernel, even those that are never launched"},
     {"calls", NULL, OPTION_TEXT, OPTION_FIELD(MachineSettings, calls), .placeholder = "FOLDER",
      .help = "where each process lists its calls, in a file named by its id"},
+    {"counts", NULL, OPTION_TEXT, OPTION_FIELD(MachineSettings, counts), .placeholder = "FOLDER",
+     .help = "where each process counts what each launch did, in a file named by its id"},
 };
 
 static void print_help(void) {

@@ -1,5 +1,6 @@
 """The GPU simulator itself: each kind of bug is planted, and seen beside its clean control."""
 
+import json
 import re
 import signal
 import sys
@@ -81,6 +82,8 @@ CHECKS = {
     "dead_peer_fails": ["--dead-peer=error"],
 }
 
+COUNTED = ["count_sectors", "count_banks", "count_work", "count_steps"]
+
 
 def gpusim(*words, visible="0,1,2"):
     """The simulator never frees a handle, so that it knows a stale one."""
@@ -100,7 +103,7 @@ def marked_lines(mark):
 
 def test_every_case_is_run():
     names = {name for text in SOURCES.values() for name in re.findall(r"^\w*CASE\((\w+)", text, re.MULTILINE)}
-    assert names == {*BUGS, *CHECKS, "print_gpus", "print_order"}
+    assert names == {*BUGS, *CHECKS, *COUNTED, "print_gpus", "print_order"}
 
 
 @pytest.mark.parametrize("name", BUGS)
@@ -132,6 +135,87 @@ def test_a_race_is_found_in_any_order(name):
 def test_results_are_right(name):
     result = gpusim(*CHECKS[name], CASES, name)
     assert (result.status, result.stderr) == (0, "")
+
+
+def counts(folder, name):
+    result = gpusim(f"--counts={folder}", CASES, name)
+    assert (result.status, result.stderr) == (0, "")
+    (file,) = folder.iterdir()
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def launches(folder, name):
+    return [line for line in counts(folder, name) if line["kind"] == "kernel"]
+
+
+def pick(lines, *keys):
+    return [tuple(line[key] for key in keys) for line in lines]
+
+
+def blamed(launch, key):
+    return {re.findall(r"\w+\.cu:\d+", line["at"])[0]: line[key] for line in launch["lines"] if line[key]}
+
+
+def test_counts_of_sectors(tmp_path):
+    found = launches(tmp_path, "count_sectors")
+    assert pick(found, "read", "read_distinct", "uncoalesced", "written") == [
+        (128, 128, 0, 128),  # 32 floats in a row
+        (160, 128, 1, 128),  # which begin 4 bytes into a sector
+        (256, 128, 4, 128),  # every other float
+        (1024, 128, 28, 128),  # a sector each
+        (32, 4, 0, 128),  # one float for all
+        (64, 8, 1, 128),  # two floats, a sector apart
+        (512, 512, 0, 512),  # vectors
+        (512, 128, 0, 512),  # four warps read the same
+        (128, 32, 3, 0),  # 8 lanes copy 4 of their 16 bytes, and the others none
+    ]
+    assert pick(found[7]["memory"], "allocation", "size", "read", "written_distinct") == [
+        (0, 4096, 512, 0),
+        (1, 512, 0, 512),
+    ]
+    assert blamed(found[3], "uncoalesced") == dict.fromkeys(marked_lines("gather"), 28)
+
+
+def test_counts_of_bank_conflicts(tmp_path):
+    found = launches(tmp_path, "count_banks")
+    assert [(launch["shared_passes"] - 32, launch["conflicts"]) for launch in found] == [
+        *[(1, 0), (2, 1), (32, 31), (1, 0)],  # words, 1, 2, 32 and 33 apart
+        *[(1, 0), (3, 2)],  # one word for all; three words of one bank
+        (1, 0),  # bytes, four to a word
+        *[(2, 0), (4, 2)],  # 64 bits go by halves of the warp
+        *[(4, 0), (8, 4), (32, 28)],  # 128 bits go by quarters
+        *[(32, 28), (4, 0)],  # ldmatrix, with rows 128 and 80 bytes apart
+        *[(4, 0), (16, 12)],  # cp.async, to places 16 and 64 bytes apart
+        (4, 3),  # four atomics on each word
+    ]
+    assert blamed(found[2], "conflicts") == dict.fromkeys(marked_lines("read_tile"), 31)
+    assert not any(launch["main_loop_conflicts"] for launch in found)
+
+
+def test_counts_of_work_and_of_the_main_loop(tmp_path):
+    """Each of 600 turns has one conflict. Three blocks then have three in both turns of another loop."""
+    (launch,) = launches(tmp_path, "count_work")
+    assert pick([launch], "name", "blocks", "working_blocks", "mma") == [("multiply", 4, 2, 600)]
+    assert (launch["conflicts"], launch["main_loop_conflicts"]) == (618, 600)
+    assert blamed(launch, "main_loop_conflicts") == dict.fromkeys(marked_lines("multiply_main"), 600)
+    assert blamed(launch, "conflicts")[marked_lines("multiply_after").pop()] == 18
+    assert 0.75 < launch["busiest_share"] < 500 / 600
+    assert (
+        launch["busiest_share_of_bytes"] == 5 / 16
+    )  # a sector is read by four blocks, and four written by three
+
+
+def test_counts_tell_steps_apart_and_follow_graphs(tmp_path):
+    found = [line for line in counts(tmp_path, "count_steps") if line["step"] > 0]
+    step = [*[("copy", "cudaMemcpyAsync")] * 2, ("kernel", "gather<float>"), ("cublas", "cublasGemmEx")]
+    assert pick(found, "step", "kind", "name") == [(number, *line) for number in (1, 2) for line in step]
+    assert pick(found[-1]["memory"], "read", "written") == [(2 * 5 * 4, 0), (5 * 3 * 4, 0), (0, 2 * 3 * 4)]
+
+
+def test_counts_list_collectives(tmp_path):
+    assert gpusim(f"--counts={tmp_path}", CASES, "sum_in_graph").status == 0
+    lines = [json.loads(line) for file in tmp_path.iterdir() for line in file.read_text().splitlines()]
+    assert any(line["kind"] == "nccl" and line["read"] == line["written"] > 0 for line in lines)
 
 
 def test_the_seed_chooses_the_order_of_blocks():

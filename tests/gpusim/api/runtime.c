@@ -1,6 +1,7 @@
 /* Devices, errors and handles. */
 #include "tests/gpusim/api/runtime.h"
 
+#include "tests/gpusim/device/journal.h"
 #include "tests/gpusim/heap.h"
 #include "tests/gpusim/machine.h"
 #include "tests/gpusim/ptx/kernel.h"
@@ -43,18 +44,21 @@ static void note_fork(void) {
     forked = true;
 }
 
-static void open_calls(const char *folder) {
+static FILE *open_own_file(const char *folder) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%d", folder, getpid());
-    calls = fopen(path, "we");
-    report_unless(calls, FAULT_SIMULATOR, "cannot write %s", path);
-    setlinebuf(calls);
+    FILE *file = fopen(path, "we");
+    report_unless(file, FAULT_SIMULATOR, "cannot write %s", path);
+    setlinebuf(file);
+    return file;
 }
 
 static void start(void) {
     machine_join();
     if (machine_find()->settings.calls[0])
-        open_calls(machine_find()->settings.calls);
+        calls = open_own_file(machine_find()->settings.calls);
+    if (machine_find()->settings.counts[0])
+        journal_open(open_own_file(machine_find()->settings.counts));
     list_visible(getenv("CUDA_VISIBLE_DEVICES"), machine_find()->settings.gpus);
     guard_install();
     pthread_atfork(NULL, NULL, note_fork);

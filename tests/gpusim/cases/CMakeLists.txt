@@ -1,5 +1,5 @@
 # These need only PTX. They link NVIDIA's own libraries, as the plug-in does.
-foreach(name instructions kernels main nccl runtime)
+foreach(name counts instructions kernels main nccl runtime)
   add_custom_command(OUTPUT ${name}.o DEPENDS ${name}.cu cases.cuh COMMENT "Building CUDA object ${name}.o"
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -arch=compute_80 -code=compute_80 --no-compress -lineinfo
             --extended-lambda -Xcompiler=-fPIC,-gdwarf-4,-g1 -I${PROJECT_SOURCE_DIR} -I${NCCL_INCLUDE_DIR}

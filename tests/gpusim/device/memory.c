@@ -1,5 +1,6 @@
 #include "tests/gpusim/device/memory.h"
 
+#include "tests/gpusim/device/journal.h"
 #include "tests/gpusim/heap.h"
 #include "tests/gpusim/machine.h"
 
@@ -44,6 +45,7 @@ static size_t table_position(uint64_t address) {
 static void table_insert(Allocation *allocation) {
     pthread_mutex_lock(&table_lock);
     size_t position = table_position((uintptr_t)allocation->start);
+    allocation->number = table_count;
     APPEND(table, table_count, allocation);
     memmove(table + position + 1, table + position, (table_count - 1 - position) * sizeof(Allocation *));
     table[position] = allocation;
@@ -147,12 +149,14 @@ const void *memory_read(int gpu, const void *address, size_t size) {
     Allocation *allocation = memory_locate(gpu, (uintptr_t)address, size);
     size_t offset = memory_offset(allocation, (uintptr_t)address);
     memory_check_written(allocation, offset, size);
+    journal_range(allocation, offset, size, false);
     return allocation->bytes + offset;
 }
 
 void *memory_write(int gpu, const void *address, size_t size) {
     Allocation *allocation = memory_locate(gpu, (uintptr_t)address, size);
     size_t offset = memory_offset(allocation, (uintptr_t)address);
+    journal_range(allocation, offset, size, true);
     if (size == allocation->size)
         drop_state(allocation);
     if (allocation->state)

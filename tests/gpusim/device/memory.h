@@ -19,6 +19,7 @@ typedef struct {
     uint8_t *state;   /* [size]; NULL once all of it has been written at once */
     uint64_t *stamps; /* [HISTORIES][size], for ptx/races.c; NULL until it asks */
     int gpu;          /* GPU_NONE if pinned */
+    size_t number;    /* how many the process made before it */
     Call made_by;
 } Allocation;
 

@@ -1,7 +1,7 @@
 #include "tests/gpusim/device/stream.h"
 
 #include "common/thread.h"
-#include "tests/gpusim/device/memory.h"
+#include "tests/gpusim/device/journal.h"
 #include "tests/gpusim/heap.h"
 #include "tests/gpusim/machine.h"
 
@@ -73,7 +73,9 @@ static void run_work(Work *work, int gpu) {
     report_set_call(work->call);
     if (!work->meets_peers)
         memory_lock();
+    journal_begin(work->call, work->pinned.start && !work->pinned.device_writes);
     work->run(work, gpu);
+    journal_end();
     if (!work->meets_peers)
         memory_unlock();
 }

@@ -1,6 +1,6 @@
 /* Instructions that touch memory. */
 #include "tests/gpusim/ptx/forms.h"
-#include "tests/gpusim/ptx/locate.h"
+#include "tests/gpusim/ptx/tally.h"
 
 #include <string.h>
 
@@ -187,6 +187,8 @@ static void copy_async(Warp *warp, const Instruction *in, Mask mask) {
         if (taken < size)
             memset(at[lane] + taken, 0, size - taken);
     }
+    if (warp->block->tally)
+        tally_request(warp, mask, &source, operand(warp, in, in->operand_count - 1));
 }
 
 static void commit_copies(Warp *warp, const Instruction *in, Mask mask) {

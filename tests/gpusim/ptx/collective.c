@@ -113,6 +113,7 @@ static ALWAYS_INLINE void widen(const Row *row, bool is_bf16, float out[2][LANES
  * and register r of C or D is [q + 8 (r / 2)][2m + r % 2]. */
 static ALWAYS_INLINE void multiply_tiles(Warp *warp, const Instruction *in, bool is_bf16) {
     enum { D = 0, A = 4, B = 8, C = 10 };
+    warp->block->products++;
     float a[4][2][LANES], b[2][2][LANES];
     for (int r = 0; r < 4; r++)
         widen(operand(warp, in, A + r), is_bf16, a[r]);

@@ -1,5 +1,6 @@
 /* Turns a kernel's PTX into instructions. ptxas has accepted it, so this checks only that it is modelled. */
 #include "tests/gpusim/heap.h"
+#include "tests/gpusim/machine.h"
 #include "tests/gpusim/ptx/forms.h"
 
 #include <ctype.h>
@@ -132,6 +133,7 @@ static void emit(Kernel *kernel, Instruction in, const char *opcode, const char 
                   shape);
     in.run = form->run;
     in.flow = form->flow;
+    in.multiplies = strncmp(opcode, "mma.", strlen("mma.")) == 0;
     in.place = current_place(kernel);
     if (form->prepare)
         form->prepare(&in, opcode);
@@ -336,6 +338,8 @@ Kernel *kernel_decode(const Module *module, const char *name) {
     if (decoder.branch_count)
         token_refuse(decoder.branches[0].name);
     emit(kernel, (Instruction){0}, "ret", "");
+    if (machine_find()->settings.counts[0])
+        kernel_find_main_loops(kernel);
     free(decoder.registers);
     free(decoder.labels);
     free(decoder.branches);

@@ -3,7 +3,7 @@
 #include "common/random.h"
 #include "tests/gpusim/heap.h"
 #include "tests/gpusim/machine.h"
-#include "tests/gpusim/ptx/races.h"
+#include "tests/gpusim/ptx/tally.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -109,8 +109,10 @@ static void run_path(Warp *warp, Path path, const Instruction *stop) {
             mask = 0;
         }
         add_path(warp, in + 1, path.lanes & ~mask, false);
+        warp->block->instructions += (uint64_t)(in + 1 - path.at);
         return;
     }
+    warp->block->instructions += (uint64_t)(in - path.at);
     add_path(warp, in, path.lanes, false);
 }
 
@@ -174,11 +176,14 @@ static void run_block(Block *block, Warp *warps, unsigned threads) {
         add_path(warp, kernel->code, warp->alive, false);
     }
     memset(block->local, 0xff, (size_t)threads * kernel->storage[SPACE_LOCAL]);
+    block->instructions = block->products = 0;
     races_begin_block();
     while (run_to_barrier(block, warps, count))
         races_pass_barrier();
     for (Warp *warp = warps; warp < warps + count; warp++)
         races_await_copies(warp, ALL_LANES, 0, true);
+    if (block->tally)
+        tally_end_block(block);
 }
 
 static Row *rows_of(Kernel *kernel, unsigned warp) {
@@ -212,6 +217,7 @@ void kernel_run(const Launch *launch, int gpu) {
              count = CEIL_DIV(threads, LANES);
     Block block = {.launch = launch,
                    .gpu = gpu,
+                   .tally = tally_begin(launch),
                    .static_shared = kernel->storage[SPACE_SHARED],
                    .shared = heap_allocate(kernel->storage[SPACE_SHARED] + launch->dynamic_shared),
                    .local = heap_allocate((size_t)threads * kernel->storage[SPACE_LOCAL])};
@@ -226,6 +232,8 @@ void kernel_run(const Launch *launch, int gpu) {
         run_block(&block, warps, threads);
     }
     report_set_locator(NULL, NULL);
+    if (block.tally)
+        tally_end(block.tally);
     for (unsigned i = 0; i < count; i++)
         free(warps[i].copies);
     free(block.shared);

@@ -61,7 +61,9 @@ struct Instruction {
     uint32_t detail;                 /* a branch's target, or what the form's `prepare` chose */
     uint32_t operands[MAX_OPERANDS]; /* rows, in the order written, with vectors spread and no addresses */
     uint8_t operand_count;
-    bool wide; /* the first of them has 64 bits */
+    bool wide;       /* the first of them has 64 bits */
+    bool multiplies; /* on tensor cores */
+    bool in_main_loop;
     union {
         struct {
             Address addresses[2];
@@ -119,6 +121,9 @@ typedef struct {
 
 /* Reports whatever in the kernel is not modelled. Kernels are never freed. */
 Kernel *kernel_decode(const Module *module, const char *name);
+
+/* Marks the loops that multiply on tensor cores, or all loops in a kernel that never does. */
+void kernel_find_main_loops(Kernel *kernel);
 
 /* "file.cuh:12, from file.cu:40" */
 Phrase kernel_describe_place(const Kernel *kernel, int place);

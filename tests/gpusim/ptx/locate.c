@@ -1,13 +1,9 @@
 #include "tests/gpusim/ptx/locate.h"
 
+#include "tests/gpusim/ptx/tally.h"
+
 #include <inttypes.h>
 #include <string.h>
-
-static ALWAYS_INLINE uint64_t address_of(const Warp *warp, Address address, unsigned lane) {
-    const Row *base = warp->rows + address.row;
-    return address.wide ? row_wide(base, (int)lane) + (uint64_t)address.offset
-                        : base->of[lane] + (uint32_t)address.offset;
-}
 
 static ALWAYS_INLINE void check_alignment(uint64_t address, uint32_t size) {
     if (address & (size - 1))
@@ -60,6 +56,16 @@ static uint8_t *in_unshared(const Warp *warp, const Variable *variable, uint32_t
                               : block->launch->parameters + offset;
 }
 
+Space locate_space(const Warp *warp, Space named, uint64_t address) {
+    if (named != SPACE_GENERIC && named != SPACE_GLOBAL)
+        return named;
+    if ((address - VARIABLE_WINDOW) >> 32)
+        return SPACE_GLOBAL;
+    Space space =
+        variable_near(warp->block->launch->kernel, address - VARIABLE_WINDOW, named)->declared.space;
+    return space == SPACE_GLOBAL ? SPACE_CONST : space;
+}
+
 void locate_lanes(Warp *warp, Mask mask, const Access *access, uint8_t *at[LANES]) {
     Block *block = warp->block;
     const Access own = *access;
@@ -82,6 +88,8 @@ void locate_lanes(Warp *warp, Mask mask, const Access *access, uint8_t *at[LANES
             at[lane] = in_unshared(warp, variable, offset, own.use);
         }
     }
+    if (block->tally)
+        tally_request(warp, mask, access, NULL);
 }
 
 const uint8_t *locate_part(Warp *warp, unsigned lane, const Access *access, uint32_t size) {

@@ -10,6 +10,15 @@ typedef struct {
     Use use;
 } Access;
 
+static ALWAYS_INLINE uint64_t address_of(const Warp *warp, Address address, unsigned lane) {
+    const Row *base = warp->rows + address.row;
+    return address.wide ? row_wide(base, (int)lane) + (uint64_t)address.offset
+                        : base->of[lane] + (uint32_t)address.offset;
+}
+
+/* The space that a checked address lies in. A module's own global variables count as constants. */
+Space locate_space(const Warp *warp, Space named, uint64_t address);
+
 /* Fills `at` for the lanes of `mask`, or reports what is wrong. */
 void locate_lanes(Warp *warp, Mask mask, const Access *access, uint8_t *at[LANES]);
 

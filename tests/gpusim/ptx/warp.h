@@ -14,8 +14,9 @@
 #define EVERY_LANE(lane) _Pragma("GCC ivdep") for (int lane = 0; (lane) < LANES; (lane)++)
 #endif
 
-#define EACH_LANE_OF(mask, lane) \
-    for (Mask left_ = (mask), lane; left_ && ((lane) = (Mask)__builtin_ctz(left_), true); left_ &= left_ - 1)
+#define EACH_LANE_OF(mask, lane)                                                                            \
+    for (Mask lane##_left = (mask), lane; lane##_left && ((lane) = (Mask)__builtin_ctz(lane##_left), true); \
+         lane##_left &= lane##_left - 1)
 
 /* Lanes that are at the same instruction. */
 typedef struct {
@@ -29,14 +30,18 @@ typedef struct {
     uint32_t offset, size, lane, group;
 } Copy;
 
+typedef struct Tally Tally;
+
 typedef struct {
     const Launch *launch;
     int gpu;
     unsigned index[3];
     uint32_t static_shared; /* bytes */
     uint8_t *shared, *local;
-    Allocation *recent;    /* the last that was touched; may be NULL */
-    unsigned voters, ayes; /* at this barrier */
+    Allocation *recent;              /* the last that was touched; may be NULL */
+    unsigned voters, ayes;           /* at this barrier */
+    Tally *tally;                    /* NULL unless counts are wanted */
+    uint64_t instructions, products; /* that its warps have issued */
 } Block;
 
 struct Warp {
