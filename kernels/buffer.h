@@ -9,7 +9,7 @@ typedef enum {
     BUFFER_FLOAT,      /* fp32: the residual stream, logits, and weights that are not matrices */
     BUFFER_ACTIVATION, /* between operations, in a type that the backend chooses */
     BUFFER_PARTIAL,    /* a rank's share of a sum, in a type that the backend chooses. Ranks add them up */
-    BUFFER_HALF,       /* fp16: cached entries */
+    BUFFER_HALF,       /* cached entries: fp16 on a CPU, and on a GPU of the type of activations */
 } BufferKind;
 
 /* [rows][columns] in the device's memory, zero at first. Only collectives look inside. */

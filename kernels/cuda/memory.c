@@ -83,7 +83,7 @@ bool cuda_upload_bytes(Cuda *cuda, void *to, const void *from, size_t bytes, Err
 
 Dtype cuda_buffer_dtype(const Cuda *cuda, BufferKind kind) {
     if (kind == BUFFER_HALF)
-        return DTYPE_FP16;
+        kind = BUFFER_ACTIVATION;
     return kind != BUFFER_ACTIVATION           ? DTYPE_FP32
            : cuda->options.dtype == DTYPE_BF16 ? DTYPE_BF16
                                                : DTYPE_FP16;

@@ -17,7 +17,7 @@ static Entries entries_of(const Cuda *cuda, EntryCache cache) {
 /* Tensor cores read the entries as they lie. */
 static bool check_half(EntryCache cache, Error *err) {
     return !cache.rows || cache.rows->kind == BUFFER_HALF ||
-           error_runtime(err, "a GPU can attend only to entries in fp16");
+           error_runtime(err, "a GPU can attend only to entries of 16 bits");
 }
 
 static bool recur(Backend *backend, const RecurOp *op, Error *err) {

@@ -84,7 +84,7 @@ static void run_place(Rig *rig, const void *sizes) {
     const Buffer *results[] = {
         [TO_ITSELF] = op.input.buffer, [TO_OUTPUT] = op.output.buffer, [TO_CACHE] = op.cache.rows};
     /* Both backends round to the cache's type, perhaps in opposite directions. */
-    record_buffer(rig, results[own->to], 1e-5 + (own->to == TO_CACHE ? 0x1p-10 : rounding(rig)));
+    record_buffer(rig, results[own->to], 1e-5 + (own->to == TO_CACHE ? 0x1p-11 : 0) + rounding(rig));
 }
 
 typedef struct {

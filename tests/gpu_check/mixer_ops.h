@@ -14,7 +14,7 @@ typedef struct {
 
 RecurOp make_recur(Rig *rig, RecurSizes sizes, int slots);
 
-/* Of zeros, in fp16. There is none if `group` is 0. */
+/* Of zeros. There is none if `group` is 0. */
 EntryCache make_entries(Rig *rig, StateKind kind, int group, int channels);
 
 typedef struct {

@@ -163,7 +163,7 @@ KvCache *rig_cache(Rig *rig, int heads, int head_size) {
 }
 
 static bool is_bf16(const Rig *rig, const Buffer *buffer) {
-    return rig->dtype == DTYPE_BF16 && buffer->kind != BUFFER_HALF;
+    return rig->dtype == DTYPE_BF16 && (rig->plugin || buffer->kind != BUFFER_HALF);
 }
 
 static size_t elements_of(const Buffer *buffer) {

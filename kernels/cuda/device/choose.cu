@@ -42,7 +42,7 @@ template <int SIZE> DEVICE void stage_queries(Query<SIZE> *out, const Choosing &
         Eight eight = {};
         if (head < op.heads && channel < size)
             eight = load_activations(op.queries, row, head * size + channel, size - channel);
-        out[query].channels[channel / 8] = pack_eight(DTYPE_FP16, eight);
+        out[query].channels[channel / 8] = pack_eight(op.queries.dtype, eight);
         if (channel == 0)
             out[query].weights[head % TILE_HEADS] =
                 head < op.heads ? load_one(op.weights.rows, row, head * op.weights.step) : 0;
@@ -71,7 +71,8 @@ DEVICE Keys<SIZE> load_keys(const Entries &cache, const int32_t *pages, int firs
 }
 
 /* Member m of quad q gets the score of the warp's key 8m + q. */
-template <int SIZE> DEVICE float score(const Keys<SIZE> &keys, const Query<SIZE> *queries, int heads) {
+template <Dtype DTYPE, int SIZE>
+DEVICE float score(const Keys<SIZE> &keys, const Query<SIZE> *queries, int heads) {
     int quad = threadIdx.x % WARP / 4, member = threadIdx.x % 4;
     float scores[PANELS][2] = {}, own = 0;
 #pragma unroll 2
@@ -81,8 +82,8 @@ template <int SIZE> DEVICE float score(const Keys<SIZE> &keys, const Query<SIZE>
             uint4 x = tile[quad].channels[4 * s + member];
             UNROLLED(p, PANELS) {
                 uint4 a = keys.of[p][0][s], b = keys.of[p][1][s];
-                mma<DTYPE_FP16>(products[p], make_uint4(a.x, b.x, a.y, b.y), x.x, x.y);
-                mma<DTYPE_FP16>(products[p], make_uint4(a.z, b.z, a.w, b.w), x.z, x.w);
+                mma<DTYPE>(products[p], make_uint4(a.x, b.x, a.y, b.y), x.x, x.y);
+                mma<DTYPE>(products[p], make_uint4(a.z, b.z, a.w, b.w), x.z, x.w);
             }
         }
         UNROLLED(p, PANELS) UNROLLED(i, 4) {
@@ -119,7 +120,8 @@ static __global__ void __launch_bounds__(MOST_WARPS *WARP)
             Keys<SIZE> keys = load_keys<SIZE>(op.keys, page_table(step, last, op.keys.kind), first, count);
             int key = first + threadIdx.x % 4 * 8 + threadIdx.x % WARP / 4;
             for (int i = 0; i < own.count; i++) {
-                float result = score(keys, queries + i * heads, heads);
+                float result;
+                IN_DTYPE(op.queries.dtype, result = score<DTYPE>(keys, queries + i * heads, heads));
                 if (key < count)
                     *element<float>(op.scores, own.begin + i - rows.begin, key) = result;
             }

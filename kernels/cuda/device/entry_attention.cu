@@ -142,7 +142,7 @@ DEVICE void stage_queries(typename Shape::Row *out, const EntryAttention &op, co
         if (query < item.count && channel < op.size)
             eight = load_activations(op.queries, number / op.heads, number % op.heads * op.size + channel,
                                      op.size - channel);
-        *reinterpret_cast<uint4 *>(&out[query][channel]) = pack_eight(DTYPE_FP16, eight);
+        *reinterpret_cast<uint4 *>(&out[query][channel]) = pack_eight(op.queries.dtype, eight);
     }
 }
 
@@ -157,13 +157,13 @@ template <typename Shape> struct Running {
     float total[2] = {}; /* of the lane's own weights, until the end */
     float output[2 * STEPS][4] = {};
 
-    __device__ void multiply_keys(float (&scores)[COUNT][4], Tile tile) const {
+    template <Dtype DTYPE> __device__ void multiply_keys(float (&scores)[COUNT][4], Tile tile) const {
         int lane = threadIdx.x % WARP;
         UNROLLED(step, STEPS) UNROLLED(n, COUNT / 2) {
             uint4 key = load_tiles<false>(
                 &tile[16 * n + lane / 16 * 8 + lane % 8][channel + 16 * step + lane / 8 % 2 * 8]);
-            mma<DTYPE_FP16>(scores[2 * n], queries[step], key.x, key.y);
-            mma<DTYPE_FP16>(scores[2 * n + 1], queries[step], key.z, key.w);
+            mma<DTYPE>(scores[2 * n], queries[step], key.x, key.y);
+            mma<DTYPE>(scores[2 * n + 1], queries[step], key.z, key.w);
         }
     }
 
@@ -187,17 +187,17 @@ template <typename Shape> struct Running {
         UNROLLED(n, 2 * STEPS) UNROLLED(i, 2) output[n][2 * half + i] *= shrink;
     }
 
-    __device__ void multiply_values(const float (&weights)[COUNT][4], Tile tile) {
+    template <Dtype DTYPE> __device__ void multiply_values(const float (&weights)[COUNT][4], Tile tile) {
         int lane = threadIdx.x % WARP;
         UNROLLED(n, COUNT / 2) {
             const float *left = weights[2 * n], *right = weights[2 * n + 1];
             uint4 weight = pack_eight(
-                DTYPE_FP16, {{left[0], left[1], left[2], left[3], right[0], right[1], right[2], right[3]}});
+                DTYPE, {{left[0], left[1], left[2], left[3], right[0], right[1], right[2], right[3]}});
             UNROLLED(step, STEPS) {
                 uint4 value =
                     load_tiles<true>(&tile[16 * n + lane % 16][channel + 16 * step + lane / 16 * 8]);
-                mma<DTYPE_FP16>(output[2 * step], weight, value.x, value.y);
-                mma<DTYPE_FP16>(output[2 * step + 1], weight, value.z, value.w);
+                mma<DTYPE>(output[2 * step], weight, value.x, value.y);
+                mma<DTYPE>(output[2 * step + 1], weight, value.z, value.w);
             }
         }
     }
@@ -315,7 +315,7 @@ static __global__ void __launch_bounds__(Shape::TEAMS *Shape::SLICES *WARP)
         await_copies();
         fetch_next(tile + 1);
         if (busy)
-            running.multiply_keys(scores, entries);
+            IN_DTYPE(op.queries.dtype, running.template multiply_keys<DTYPE>(scores, entries));
         if constexpr (Shape::SLICES > 1)
             add_slices(scores, shared);
         if (!busy)
@@ -327,7 +327,7 @@ static __global__ void __launch_bounds__(Shape::TEAMS *Shape::SLICES *WARP)
                                                  : Span{0, entries_at(op.distant, positions[half])};
             running.soften(scores, half, {seen.begin - first, seen.end - first}, op.scale * LOG2_E);
         }
-        running.multiply_values(scores, entries);
+        IN_DTYPE(op.queries.dtype, running.template multiply_values<DTYPE>(scores, entries));
     }
     float zero_if_sound = __any_sync(~0u, broken) ? NAN : 0;
     UNROLLED(half, 2) running.total[half] = lanes_reduce<4>(running.total[half], Sum()) + zero_if_sound;
