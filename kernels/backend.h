@@ -240,7 +240,8 @@ typedef struct {
 
 /* Every function but `destroy` fails with false or NULL and an Error. */
 struct Backend {
-    char name[64]; /* for people: "cpu (avx2)" */
+    char name[64];      /* for people: "cpu (avx2)" */
+    bool replays_steps; /* as graphs: see graphs.h */
 
     Buffer *(*buffer_create)(Backend *, BufferKind, int rows, int columns, Error *);
     /* Sets `count` adjacent elements of a float buffer's row. */

@@ -67,6 +67,12 @@ typedef struct {
     int32_t *histories; /* several outputs of a sequence share one, and likewise their biases */
     uint32_t *masks;
     TokenBias *biases;
+
+    /* Only for a backend that `replays_steps`: */
+    /* The last rows, which only bring the step to a graph's size. Each is a sequence at position 0, with a
+     * page of its own, no slot to save to, and an output that has no results. */
+    int32_t padding;
+    bool is_rehearsal; /* the backend gets ready for such a step, and computes nothing */
 } Batch;
 
 /* The result's token where the logits were not finite. */

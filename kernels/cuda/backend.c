@@ -65,6 +65,7 @@ static Backend *open_backend(const CudaOptions *options, CudaFacts *facts, Error
     }
     cuda->options = *options;
     pthread_mutex_init(&cuda->upload_lock, NULL);
+    cuda->table.replays_steps = options->steps_repeat;
     cuda->table.destroy = destroy;
     cuda_set_step_functions(&cuda->table);
     cuda_set_operations(&cuda->table);

@@ -43,6 +43,7 @@ typedef struct {
     const StepSequence *sequences; /* as many as rows; those past the batch's are empty */
     const Range *runs; /* of rows: first each that decodes or is a draft, then the prompts cut to RUN_ROWS */
     const int32_t *output_rows, *page_tables;
+    const int32_t *first_padding; /* the row where Batch.padding begins, or INT32_MAX */
     const BatchOutput *outputs;
     const int32_t *histories;
     const uint32_t *masks;

@@ -17,7 +17,7 @@ enum { MOST_QUEUED = 256 };
 
 /* Offsets in the copy, which starts with the outputs. */
 typedef struct {
-    size_t rows, sequences, runs, output_rows, page_tables, end;
+    size_t rows, sequences, runs, first_padding, output_rows, page_tables, end;
 } StepOffsets;
 
 /* There are never more runs or sequences than rows. */
@@ -25,7 +25,8 @@ static StepOffsets lay_out(BatchCounts count) {
     StepOffsets layout = {.rows = (size_t)count.outputs * sizeof(BatchOutput)};
     layout.sequences = layout.rows + (size_t)count.rows * sizeof(StepRow);
     layout.runs = layout.sequences + (size_t)count.rows * sizeof(StepSequence);
-    layout.output_rows = layout.runs + (size_t)count.rows * sizeof(Range);
+    layout.first_padding = layout.runs + (size_t)count.rows * sizeof(Range);
+    layout.output_rows = layout.first_padding + sizeof(int32_t);
     layout.page_tables = layout.output_rows + (size_t)count.outputs * sizeof(int32_t);
     layout.end = layout.page_tables + (size_t)count.pages * sizeof(int32_t);
     return layout;
@@ -165,6 +166,7 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
                             .runs = (Range *)(device + layout.runs),
                             .output_rows = (int32_t *)(device + layout.output_rows),
                             .page_tables = (int32_t *)(device + layout.page_tables),
+                            .first_padding = (int32_t *)(device + layout.first_padding),
                             .outputs = (BatchOutput *)device,
                             .histories = (int32_t *)(device + sampler.histories),
                             .masks = (uint32_t *)(device + sampler.masks),
@@ -172,6 +174,8 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
     if (batch->outputs)
         memcpy(host, batch->outputs, layout.rows);
     describe_rows(batch, (StepRow *)(host + layout.rows), (StepSequence *)(host + layout.sequences));
+    *(int32_t *)(host + layout.first_padding) =
+        batch->padding ? batch->count.rows - batch->padding : INT32_MAX;
     memcpy(host + layout.output_rows, batch->output_rows, layout.page_tables - layout.output_rows);
     memcpy(host + layout.page_tables, batch->page_tables, layout.end - layout.page_tables);
     return copy_to_device(cuda, 0, layout.end, err) && send_sampler_arrays(cuda, sampler, batch, err);

@@ -79,7 +79,9 @@ static __global__ void route(StepView step, const RouteWork op, Routes routes) {
     __shared__ float scores[MAX_EXPERTS];
     const Routing &routing = op.routing;
     int lane = threadIdx.x, experts = op.logits.columns;
-    const float *logits = element<float>(op.logits, blockIdx.x, 0);
+    /* Padding goes where the first row does, so that no expert's weights are read for its sake alone. */
+    int row = (int)blockIdx.x < *step.first_padding ? blockIdx.x : 0;
+    const float *logits = element<float>(op.logits, row, 0);
     PairChoice *out = routes.choices + blockIdx.x * routing.chosen;
 
     float largest = -INFINITY, zero_if_finite = 0;
@@ -88,9 +90,8 @@ static __global__ void route(StepView step, const RouteWork op, Routes routes) {
         zero_if_finite += logits[i] - logits[i];
     }
     largest = lanes_reduce<WARP>(largest, Largest());
-    float named = op.table.data && lane < routing.chosen
-                      ? *element<float>(op.table, lane, step.rows[blockIdx.x].token)
-                      : 0;
+    float named =
+        op.table.data && lane < routing.chosen ? *element<float>(op.table, lane, step.rows[row].token) : 0;
     if (__any_sync(~0u, zero_if_finite != 0 || !(named >= 0 && named < experts))) {
         if (lane < routing.chosen)
             out[lane] = {lane, NAN};

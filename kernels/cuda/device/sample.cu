@@ -212,6 +212,8 @@ DEVICE int draw(const Logits &logits, int best, const BatchOutput &output) {
 
 static __global__ void __launch_bounds__(MAX_THREADS)
     sample(StepView step, int first_output, Rows rows, float *scratch, TokenLogprob *all_results) {
+    if (first_output + (int)blockIdx.x >= *step.first_padding)
+        return;
     const BatchOutput &output = step.outputs[first_output + blockIdx.x];
     TokenLogprob *results = all_results + output.result;
     Logits logits = {element<float>(rows, blockIdx.x, 0), rows.columns};
