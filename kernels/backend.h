@@ -14,7 +14,7 @@ typedef struct Backend Backend;
 typedef struct KvCache KvCache; /* of one layer */
 
 typedef struct {
-    Dtype dtype; /* fp16 or fp32 */
+    Dtype dtype; /* fp16 or fp32. A GPU takes the type of its activations instead */
     int pages, heads, head_size;
     StateKind kind; /* whose page tables it is read by */
 } KvShape;
@@ -267,6 +267,9 @@ struct Backend {
     bool (*norm_heads)(Backend *, const WideNormOp *, Error *);
     bool (*store)(Backend *, const StoreOp *, Error *);
     bool (*attend)(Backend *, const AttendOp *, Error *);
+    /* Both at once, on the same `qkv`, which it may leave in any state. NULL where that would gain nothing.
+     */
+    bool (*store_and_attend)(Backend *, const StoreOp *, const AttendOp *, Error *);
     bool (*activate)(Backend *, const ActivateOp *, Error *);
     bool (*gate)(Backend *, const GateOp *, Error *);
     bool (*experts)(Backend *, const ExpertsOp *, Error *);

@@ -52,26 +52,47 @@ static void normalize_across_heads(Pass *pass, const LayerBlock *block) {
     pass->ok = pass->ok && pass->backend->norm_heads(pass->backend, &op, pass->err);
 }
 
-static void run(Pass *pass, const LayerBlock *block) {
+static void store_and_attend(Pass *pass, const LayerBlock *block) {
     const Layer *layer = block->layer;
+    const Weight *weights = block->weights->of;
+    Backend *backend = pass->backend;
+    Range heads = block->share.heads;
+    int group = layer->heads / layer->kv_heads;
+    StoreOp store = {.qkv = block->buffers[QKV],
+                     .heads = heads.count,
+                     .query_norm = weights[PART_QUERY_NORM].values,
+                     .key_norm = weights[PART_KEY_NORM].values,
+                     .epsilon = pass->model->norm_epsilon,
+                     .norms_values = pass->model->norms_values,
+                     .angles = pass->angles[layer->rope],
+                     .pairing = pass->model->ropes[layer->rope].pairing,
+                     .cache = block->cache};
+    AttendOp attend = {.qkv = store.qkv,
+                       .heads = heads.count,
+                       .group = group,
+                       .group_offset = heads.begin % group,
+                       .cache = block->cache,
+                       .scale = layer->attention_scale,
+                       .window = layer->window,
+                       .slopes = block->constants,
+                       .sinks = weights[PART_SINKS].values,
+                       .output = block->buffers[ATTENDED]};
+    if (backend->store_and_attend)
+        pass->ok = pass->ok && backend->store_and_attend(backend, &store, &attend, pass->err);
+    else
+        pass->ok = pass->ok && backend->store(backend, &store, pass->err) &&
+                   backend->attend(backend, &attend, pass->err);
+}
+
+static void run(Pass *pass, const LayerBlock *block) {
     const Weight *weights = block->weights->of;
     Buffer *qkv = block->buffers[QKV]; /* [rows][the rank's queries, then its keys, then its values] */
     Buffer *attended = block->buffers[ATTENDED]; /* [rows][the rank's heads][head_size] */
-    Range heads = block->share.heads;
-    int group = layer->heads / layer->kv_heads;
 
     pass_multiply(pass, block->weights, PART_QUERY, (MatmulOp){.input = pass->normed, .output = qkv});
     if (weights[PART_WIDE_QUERY_NORM].values)
         normalize_across_heads(pass, block);
-    PASS_RUN(pass, store, StoreOp, .qkv = qkv, .heads = heads.count,
-             .query_norm = weights[PART_QUERY_NORM].values, .key_norm = weights[PART_KEY_NORM].values,
-             .epsilon = pass->model->norm_epsilon, .norms_values = pass->model->norms_values,
-             .angles = pass->angles[layer->rope], .pairing = pass->model->ropes[layer->rope].pairing,
-             .cache = block->cache);
-    PASS_RUN(pass, attend, AttendOp, .qkv = qkv, .heads = heads.count, .group = group,
-             .group_offset = heads.begin % group, .cache = block->cache, .scale = layer->attention_scale,
-             .window = layer->window, .slopes = block->constants, .sinks = weights[PART_SINKS].values,
-             .output = attended);
+    store_and_attend(pass, block);
     if (weights[PART_ATTENTION_GATE].matrix)
         pass_gate(pass, block->weights, PART_ATTENTION_GATE, block->buffers[GATES], attended);
     if (block->is_last_mixer)

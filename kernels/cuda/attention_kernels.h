@@ -7,7 +7,7 @@
 extern "C" {
 #endif
 
-/* [page][head][keys, values][PAGE_TOKENS][stride] of fp16. */
+/* [page][head][keys, values][PAGE_TOKENS][stride], in the activations' type. */
 typedef struct {
     uint16_t *data;
     int heads, head_size, stride;

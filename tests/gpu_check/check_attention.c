@@ -12,6 +12,7 @@ typedef struct {
     int rotary; /* channels */
     RotaryPairing pairing;
     bool alibi, norms, sinks, large;
+    bool beyond_fp16; /* queries, keys and values are too large for it */
 } Case;
 
 static const Case CASES[] = {
@@ -28,6 +29,8 @@ static const Case CASES[] = {
     {"heads of 512, with norms and sinks", DTYPE_FP16, 2, 2, 0, 512, 60, .rotary = 512, .norms = true,
      .sinks = true},
     {"heads of 300 in a window, with ALiBi", DTYPE_BF16, 1, 1, 0, 300, 60, .window = 11, .alibi = true},
+    {"heads beyond fp16's range", DTYPE_BF16, 2, 2, 0, 32, 60, .rotary = 32, .beyond_fp16 = true},
+    {"heads of 272 beyond fp16's range", DTYPE_BF16, 1, 1, 0, 272, 60, .window = 3, .beyond_fp16 = true},
     {"a long context", DTYPE_FP16, 32, 4, 0, 128, 8000, .rotary = 128, .large = true},
     {"a long context with ALiBi", DTYPE_BF16, 14, 1, 0, 128, 2040, .alibi = true, .large = true},
     {"a long window", DTYPE_FP16, 8, 8, 0, 256, 6000, .window = 4096, .large = true},
@@ -38,12 +41,19 @@ enum { SEQUENCES = 3, MOST_ROWS = 128 };
 typedef struct {
     StoreOp store;
     AttendOp attend;
+    float (*value)(uint64_t, int, int);
     uint64_t steps;
 } Work;
 
 static float overflowed(uint64_t seed, int row, int column) {
     (void)seed, (void)row, (void)column;
     return INFINITY;
+}
+
+#define BEYOND_FP16 0x1p20f
+
+static float huge_noise(uint64_t seed, int row, int column) {
+    return BEYOND_FP16 * noise(seed, row, column);
 }
 
 static float slope_at(uint64_t seed, int row, int head) {
@@ -59,7 +69,7 @@ static void store(Rig *rig, Work *work, float (*value)(uint64_t, int, int)) {
 
 static void attend(Rig *rig, Work *work, const Range *positions, int sequences) {
     rig_describe(rig, positions, sequences);
-    store(rig, work, noise);
+    store(rig, work, work->value);
     CALL(rig, attend, &work->attend);
     rig_end(rig);
     record_buffer(rig, work->attend.output, 8 * rounding(rig));
@@ -81,7 +91,9 @@ static Work make_work(Rig *rig, const Case *own) {
     KvCache *cache = rig_cache(rig, kv_heads, size);
     Buffer *slopes = rig_buffer(rig, BUFFER_FLOAT, 1, own->heads);
     rig_fill(rig, slopes, slope_at, 0);
+    float magnitude = own->beyond_fp16 ? BEYOND_FP16 : 1;
     return (Work){
+        .value = own->beyond_fp16 ? huge_noise : noise,
         .store = {.qkv = qkv,
                   .heads = own->heads,
                   .query_norm = own->norms ? rig_noise(rig, BUFFER_FLOAT, 1, size, 1) : NULL,
@@ -96,7 +108,8 @@ static Work make_work(Rig *rig, const Case *own) {
                    .group = own->group,
                    .group_offset = own->group_offset,
                    .cache = cache,
-                   .scale = 5 / sqrtf((float)size), /* so that a few positions matter most */
+                   .scale = 5 / sqrtf((float)size) /
+                            (magnitude * magnitude), /* so that a few positions matter most */
                    .window = own->window,
                    .slopes = own->alibi ? slopes : NULL,
                    .sinks = own->sinks ? rig_noise(rig, BUFFER_FLOAT, 1, own->heads, 5) : NULL,
@@ -110,7 +123,7 @@ static void run_steps(Rig *rig, const void *sizes) {
     Work work = make_work(rig, own);
     /* Pages are not cleared between requests, and one that failed may have left anything. */
     fill_cache(rig, &work, SEQUENCES, 5 * PAGE_TOKENS, overflowed);
-    fill_cache(rig, &work, 1, past, noise);
+    fill_cache(rig, &work, 1, past, work.value);
     attend(rig, &work, (Range[]){{past, 1}}, 1);
     attend(rig, &work, (Range[]){{past + 1, 19}, {0, 1}, {0, 70}}, 3);
     attend(rig, &work, (Range[]){{past + 20, 1}, {1, 2}, {70, 1}}, 3);

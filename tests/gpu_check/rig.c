@@ -156,7 +156,9 @@ Buffer *rig_noise(Rig *rig, BufferKind kind, int rows, int columns, uint64_t see
 }
 
 KvCache *rig_cache(Rig *rig, int heads, int head_size) {
-    KvShape shape = {DTYPE_FP16, rig_pages(rig), heads, head_size, STATE_PAGED};
+    /* Of the CPU's types, only fp32 has bf16's range. */
+    KvShape shape = {rig->dtype == DTYPE_BF16 ? DTYPE_FP32 : DTYPE_FP16, rig_pages(rig), heads, head_size,
+                     STATE_PAGED};
     KvCache *cache = rig->backend->cache_create(rig->backend, &shape, &failure);
     MUST(cache);
     return cache;

@@ -69,7 +69,7 @@ DEVICE void stage_queries(Tiles<SIZE, DECODE> &tiles, const Attention &op, int r
         if (query < count && channel < size)
             eight = load_activations(op.qkv, row + (DECODE ? 0 : query),
                                      (head + (DECODE ? query : 0)) * size + channel, size - channel);
-        *reinterpret_cast<uint4 *>(&tiles.queries[query][channel]) = pack_eight(DTYPE_FP16, eight);
+        *reinterpret_cast<uint4 *>(&tiles.queries[query][channel]) = pack_eight(op.qkv.dtype, eight);
     }
 }
 
@@ -95,7 +95,7 @@ DEVICE void fetch(uint16_t (*tile)[SIZE + 8], const PagedCache &cache, const Con
     }
 }
 
-template <int SIZE, int PAGES>
+template <Dtype DTYPE, int SIZE, int PAGES>
 DEVICE void multiply_keys(float (&scores)[2 * PAGES][4], const uint16_t (*queries)[SIZE + 8],
                           const uint16_t (*keys)[SIZE + 8]) {
     int lane = threadIdx.x % WARP;
@@ -104,8 +104,8 @@ DEVICE void multiply_keys(float (&scores)[2 * PAGES][4], const uint16_t (*querie
         UNROLLED(page, PAGES) {
             uint4 key =
                 load_tiles<false>(&keys[16 * page + lane / 16 * 8 + lane % 8][16 * step + lane / 8 % 2 * 8]);
-            mma<DTYPE_FP16>(scores[2 * page], query, key.x, key.y);
-            mma<DTYPE_FP16>(scores[2 * page + 1], query, key.z, key.w);
+            mma<DTYPE>(scores[2 * page], query, key.x, key.y);
+            mma<DTYPE>(scores[2 * page + 1], query, key.z, key.w);
         }
     }
 }
@@ -138,24 +138,24 @@ DEVICE void soften(float (&scores)[COUNT][4], Running<SIZE> &running, const Atte
 }
 
 /* Two adjacent tiles of sums are laid out as one A operand, so the weights never leave their registers. */
-template <int SIZE, int PAGES>
+template <Dtype DTYPE, int SIZE, int PAGES>
 DEVICE void multiply_values(Running<SIZE> &running, const float (&weights)[2 * PAGES][4],
                             const uint16_t (*values)[SIZE + 8]) {
     int lane = threadIdx.x % WARP;
     UNROLLED(page, PAGES) {
         const float *left = weights[2 * page], *right = weights[2 * page + 1];
-        uint4 weight = pack_eight(
-            DTYPE_FP16, {{left[0], left[1], left[2], left[3], right[0], right[1], right[2], right[3]}});
+        uint4 weight =
+            pack_eight(DTYPE, {{left[0], left[1], left[2], left[3], right[0], right[1], right[2], right[3]}});
         UNROLLED(step, SIZE / 16) {
             uint4 value = load_tiles<true>(&values[16 * page + lane % 16][16 * step + lane / 16 * 8]);
-            mma<DTYPE_FP16>(running.output[2 * step], weight, value.x, value.y);
-            mma<DTYPE_FP16>(running.output[2 * step + 1], weight, value.z, value.w);
+            mma<DTYPE>(running.output[2 * step], weight, value.x, value.y);
+            mma<DTYPE>(running.output[2 * step + 1], weight, value.z, value.w);
         }
     }
 }
 
 /* Takes `count` queries, from a row and a head, through the context. */
-template <int SIZE, bool DECODE>
+template <Dtype DTYPE, int SIZE, bool DECODE>
 DEVICE void attend(Running<SIZE> &running, const Attention &op, const Context &context, int row, int head,
                    int count) {
     using Shape = Tiles<SIZE, DECODE>;
@@ -173,14 +173,14 @@ DEVICE void attend(Running<SIZE> &running, const Attention &op, const Context &c
         await_copies();
         fetch<SIZE, Shape::PAGES>(tiles.values, op.cache, context, start, page, true);
         if (busy)
-            multiply_keys<SIZE, Shape::WARP_PAGES>(scores, tiles.queries + first_query,
-                                                   tiles.keys + first_key);
+            multiply_keys<DTYPE, SIZE, Shape::WARP_PAGES>(scores, tiles.queries + first_query,
+                                                          tiles.keys + first_key);
         await_copies();
         if (next < context.end)
             fetch<SIZE, Shape::PAGES>(tiles.keys, op.cache, context, next, next_page, false);
         if (busy) {
             soften(scores, running, op, start + first_key);
-            multiply_values<SIZE, Shape::WARP_PAGES>(running, scores, tiles.values + first_key);
+            multiply_values<DTYPE, SIZE, Shape::WARP_PAGES>(running, scores, tiles.values + first_key);
         }
         page = next_page;
     }
@@ -189,7 +189,7 @@ DEVICE void attend(Running<SIZE> &running, const Attention &op, const Context &c
 }
 
 /* The grid is [head][run]. The latest runs, which are the longest, start first. */
-template <int SIZE>
+template <Dtype DTYPE, int SIZE>
 static __global__ void __launch_bounds__(THREADS, SIZE <= 128 ? 3 : 2)
     attend_prefill(StepView step, int last_run, const Attention op) {
     Range run = step.runs[last_run - blockIdx.x / op.heads];
@@ -200,7 +200,7 @@ static __global__ void __launch_bounds__(THREADS, SIZE <= 128 ? 3 : 2)
                        first_seen(op, first.position), first.position + run.count};
     float slope = slope_of(op, head);
     Running<SIZE> running = {{first.position + query, first.position + query + 8}, {slope, slope}};
-    attend<SIZE, false>(running, op, context, run.begin, head, run.count);
+    attend<DTYPE, SIZE, false>(running, op, context, run.begin, head, run.count);
 
     /* Through shared memory, so that the output is written in whole lines. */
     auto *staged = reinterpret_cast<Tiles<SIZE, false> *>(shared_memory)->queries;
@@ -288,7 +288,7 @@ DEVICE void finish_decode(const Running<SIZE> &running, const Attention &op, int
 
 /* The grid's x is the run, y a KV head's next 16 queries, and z the split. It does not depend on the
  * context's length, so a graph can replay it: blocks that a short context does not need return at once. */
-template <int SIZE>
+template <Dtype DTYPE, int SIZE>
 static __global__ void __launch_bounds__(THREADS)
     attend_decode(StepView step, int first_run, const Attention op, void *scratch, unsigned *arrivals) {
     constexpr int TILE = Tiles<SIZE, true>::POSITIONS;
@@ -311,28 +311,36 @@ static __global__ void __launch_bounds__(THREADS)
     Running<SIZE> running = {
         {where.position, where.position},
         {slope_of(op, head + min(query, count - 1)), slope_of(op, head + min(query + 8, count - 1))}};
-    attend<SIZE, true>(running, op, context, row, head, count);
+    attend<DTYPE, SIZE, true>(running, op, context, row, head, count);
     size_t item = blockIdx.x * gridDim.y + blockIdx.y;
     finish_decode(running, op, row, head, count, splits,
                   static_cast<Partial<SIZE> *>(scratch) + item * gridDim.z * WARP_QUERIES, arrivals + item);
 }
 
 struct Variant {
+    Dtype dtype;
     int size;
-    decltype(&attend_prefill<64>) prefill;
-    decltype(&attend_decode<64>) decode;
+    decltype(&attend_prefill<DTYPE_FP16, 64>) prefill;
+    decltype(&attend_decode<DTYPE_FP16, 64>) decode;
     int prefill_bytes, decode_bytes;
 };
 
-template <int SIZE>
-constexpr Variant VARIANT = {SIZE, attend_prefill<SIZE>, attend_decode<SIZE>, sizeof(Tiles<SIZE, false>),
+template <Dtype DTYPE, int SIZE>
+constexpr Variant VARIANT = {DTYPE,
+                             SIZE,
+                             attend_prefill<DTYPE, SIZE>,
+                             attend_decode<DTYPE, SIZE>,
+                             sizeof(Tiles<SIZE, false>),
                              sizeof(Tiles<SIZE, true>)};
 
-static const Variant VARIANTS[] = {VARIANT<64>, VARIANT<96>, VARIANT<128>, VARIANT<TENSOR_CORE_HEAD_SIZE>};
+static const Variant VARIANTS[] = {VARIANT<DTYPE_FP16, 64>,  VARIANT<DTYPE_FP16, 96>,
+                                   VARIANT<DTYPE_FP16, 128>, VARIANT<DTYPE_FP16, TENSOR_CORE_HEAD_SIZE>,
+                                   VARIANT<DTYPE_BF16, 64>,  VARIANT<DTYPE_BF16, 96>,
+                                   VARIANT<DTYPE_BF16, 128>, VARIANT<DTYPE_BF16, TENSOR_CORE_HEAD_SIZE>};
 
 static const Variant &variant_for(const Attention *op) {
     const Variant *variant = VARIANTS;
-    while (variant->size < op->cache.head_size)
+    while (variant->dtype != op->qkv.dtype || variant->size < op->cache.head_size)
         variant++;
     return *variant;
 }

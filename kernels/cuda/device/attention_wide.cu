@@ -13,10 +13,11 @@ DEVICE int own_channel(int vector) {
     return (vector * WARP + threadIdx.x % WARP) * 8;
 }
 
-DEVICE Eight load_cached(const PagedCache &cache, const uint16_t *slot, int vector) {
+DEVICE Eight load_cached(const Attention &op, const uint16_t *slot, int vector) {
     int channel = own_channel(vector);
-    return channel < cache.stride ? unpack_eight(DTYPE_FP16, *reinterpret_cast<const uint4 *>(slot + channel))
-                                  : Eight{};
+    return channel < op.cache.stride
+               ? unpack_eight(op.qkv.dtype, *reinterpret_cast<const uint4 *>(slot + channel))
+               : Eight{};
 }
 
 static __global__ void __launch_bounds__(WARPS *WARP) attend_wide(StepView step, const Attention op) {
@@ -38,7 +39,7 @@ static __global__ void __launch_bounds__(WARPS *WARP) attend_wide(StepView step,
             ((page * cache.heads + kv_head) * 2 * PAGE_TOKENS + position % PAGE_TOKENS) * cache.stride;
         float product = 0;
         UNROLLED(v, LANE_VECTORS) {
-            Eight part = load_cached(cache, key, v);
+            Eight part = load_cached(op, key, v);
             UNROLLED(i, 8) product += query[v].of[i] * part.of[i];
         }
         float score = lanes_reduce<WARP>(product, Sum()) * op.scale + slope * (position - where.position);
@@ -47,7 +48,7 @@ static __global__ void __launch_bounds__(WARPS *WARP) attend_wide(StepView step,
         largest = raised;
         total = total * shrink + weight;
         UNROLLED(v, LANE_VECTORS) {
-            Eight part = load_cached(cache, key + PAGE_TOKENS * cache.stride, v);
+            Eight part = load_cached(op, key + PAGE_TOKENS * cache.stride, v);
             UNROLLED(i, 8) sums[v].of[i] = sums[v].of[i] * shrink + part.of[i] * weight;
         }
     }

@@ -44,7 +44,7 @@ static __global__ void rotate_store(StepView step, const RotateStore op) {
     Rows to = {element<uint16_t>(op.qkv, row, index * size), op.qkv.dtype};
     if (!is_query) {
         size_t tile = (page * cache.heads + index - op.heads - is_value * cache.heads) * 2 + is_value;
-        to = {cache.data + (tile * PAGE_TOKENS + where.position % PAGE_TOKENS) * cache.stride, DTYPE_FP16};
+        to = {cache.data + (tile * PAGE_TOKENS + where.position % PAGE_TOKENS) * cache.stride, op.qkv.dtype};
     }
     for (int c = lane; c < size; c += WARP)
         store_one(to, 0, c, is_value ? head[c] : rotated(op, row, head, c));
