@@ -46,7 +46,7 @@ static __global__ void __launch_bounds__(WARPS *WARP, 2)
             return begin + slab * COLUMNS<Format> + member * LANE_COLUMNS<Format>;
         };
         typename Format::Slab slabs[SLABS][1];
-        UNROLLED(s, SLABS) slabs[s][0] = Format::load(matrix, row, column(s));
+        UNROLLED(s, SLABS) slabs[s][0] = load_slab<Format>(matrix, row, column(s));
         UNROLLED(s, SLABS) {
             auto input = [&](int t, int vector) {
                 int at = column(s) + 8 * vector;

@@ -43,12 +43,10 @@ DEVICE int sign_bit_of(int nibble) {
     return nibble < 4 ? 8 * nibble + 7 : 8 * (nibble - 4) + 3;
 }
 
-/* The 2, 4 or 8 bytes of a place. */
-template <int BYTES> DEVICE uint2 load_place(const void *array, unsigned place) {
-    if constexpr (BYTES == 8)
-        return __ldg(static_cast<const uint2 *>(array) + place);
-    using Bits = std::conditional_t<BYTES == 2, uint16_t, uint32_t>;
-    return make_uint2(__ldg(static_cast<const Bits *>(array) + place), 0);
+/* A place of 2, 4 or 8 bytes. */
+template <int BYTES> DEVICE auto find_place(const void *array, unsigned place) {
+    using Bits = std::conditional_t<BYTES == 8, uint2, std::conditional_t<BYTES == 4, uint32_t, uint16_t>>;
+    return static_cast<const Bits *>(array) + place;
 }
 
 /* Both halves are 2^exponent. */
@@ -101,33 +99,26 @@ template <Dtype DTYPE> struct FineFormat {
         return MAY_HAVE_MINIMUMS && (!has_fp16_fines(matrix) || matrix.fine.form.minimums);
     }
 
-    /* Zeros outside the matrix, which make weights of 0. */
-    DEVICE Slab load(const PackedMatrix &matrix, int row, int column) {
-        Slab slab = {};
-        if (!is_inside(matrix, row, column))
-            return slab;
+    template <typename Move>
+    DEVICE void fetch(const PackedMatrix &matrix, int row, int column, Slab &slab, Move move) {
         unsigned run = (unsigned)column / FINE_RUN_COLUMNS, place = place_of(matrix, row, run);
         UNROLLED(plane, BITS / 2) {
-            uint4 four = load_streaming(reinterpret_cast<const uint4 *>(plane_of(matrix, plane)) + place);
-            memcpy(slab.codes + 4 * plane, &four, sizeof four);
+            move(slab.codes + 4 * plane, reinterpret_cast<const uint4 *>(plane_of(matrix, plane)) + place);
         }
-        if constexpr (BITS % 2) {
-            uint2 two = load_place<8>(plane_of(matrix, BITS / 2), place);
-            slab.codes[2 * BITS - 2] = two.x, slab.codes[2 * BITS - 1] = two.y;
-        }
+        if constexpr (BITS % 2)
+            move(slab.codes + 2 * BITS - 2, find_place<8>(plane_of(matrix, BITS / 2), place));
         if (has_fp16_fines(matrix)) {
             unsigned first = has_minimums(matrix) ? 2 * place : place;
-            slab.scale = load_place<4>(matrix.fine.fines, first).x;
+            move(&slab.scale, find_place<4>(matrix.fine.fines, first));
             if (has_minimums(matrix))
-                slab.minimum = load_place<4>(matrix.fine.fines, first + 1).x;
+                move(&slab.minimum, find_place<4>(matrix.fine.fines, first + 1));
         } else {
             constexpr int NUMBERS = MAY_HAVE_MINIMUMS ? 4 : 2, COARSE_SIZE = DTYPE == DTYPE_NVFP4 ? 4 : 2;
-            slab.fines = load_place<GROUPS * NUMBERS>(matrix.fine.fines, place);
+            move(&slab.fines, find_place<GROUPS * NUMBERS>(matrix.fine.fines, place));
             if constexpr (DTYPE != DTYPE_MXFP4)
-                slab.coarse =
-                    load_place<NUMBERS * COARSE_SIZE>(matrix.fine.coarse, coarse_place_of(matrix, row, run));
+                move(&slab.coarse, find_place<NUMBERS * COARSE_SIZE>(matrix.fine.coarse,
+                                                                     coarse_place_of(matrix, row, run)));
         }
-        return slab;
     }
 
     DEVICE Scales scales(const PackedMatrix &matrix, const Slab &slab, int group) {

@@ -67,7 +67,7 @@ template <typename Format>
 static __global__ void embed_runs(StepView step, PackedMatrix table, int first_token, Rows output) {
     int row = blockIdx.x, first = (blockIdx.y * THREADS + threadIdx.x) * FINE_RUN_COLUMNS;
     int index = step.rows[row].token - first_token;
-    typename Format::Slab slab = Format::load(table, index < 0 ? table.rows : index, first);
+    typename Format::Slab slab = load_slab<Format>(table, index < 0 ? table.rows : index, first);
     UNROLLED(v, Format::VECTORS) {
         RowPair pair = Format::weights(table, index, first, slab, v);
         if (first + 8 * v < output.stride)
@@ -109,7 +109,7 @@ static __global__ void dequantize_slabs(PackedMatrix matrix, int first_row, uint
     if (left >= matrix.stride)
         return;
     int row = first_row + top + quad, column = left + member * FINE_RUN_COLUMNS;
-    typename Format::Slab slab = Format::load(matrix, row, column);
+    typename Format::Slab slab = load_slab<Format>(matrix, row, column);
     UNROLLED(v, Format::VECTORS) {
         RowPair pair = Format::weights(matrix, row, column, slab, v);
         slabs[warp][quad][v * SLAB_RUNS + member] = pair.upper;

@@ -1,14 +1,15 @@
 /* How each type of weight gets from memory to the tensor cores.
  *
  * The weights are the A operand, 16 rows (a panel) at a time, and tokens lie across B. A slab is 64 bytes of
- * each of a panel's rows: a lane loads 128 adjacent bits from row q and from row q + 8, straight into
- * registers. Those are not the columns that mma expects of the lane, but a sum does not care about the order
- * of its terms, so the lane just takes the same columns of the input.
+ * each of a panel's rows: a lane loads 128 adjacent bits from row q and from row q + 8. Those are not the
+ * columns that mma expects of the lane, but a sum does not care about the order of its terms, so the lane
+ * just takes the same columns of the input.
  *
- * A format has `load`, which starts to fetch a lane's part of a slab, and `weights`, which makes that into
- * each of VECTORS runs of 8 columns. Their `row` is the lane's upper one, and `column` its first. SLABS
- * is how many a warp has registers to keep in flight, with the input and the scales that they meet. PRODUCT
- * is the type of the weights that come out. A format that is not COMMON gets fewer variants of a kernel. */
+ * A format has `fetch`, which calls `move(field, address)` for each piece of a lane's part of a slab, and
+ * `weights`, which makes that into each of VECTORS runs of 8 columns. Their `row` is the lane's upper one,
+ * and `column` its first. SLABS is how many a warp has registers to keep in flight, with the input and the
+ * scales that they meet. PRODUCT is the type of the weights that come out. A format that is not COMMON gets
+ * fewer variants of a kernel. */
 #pragma once
 
 #include "kernels/cuda/device/cooperate.cuh"
@@ -19,26 +20,12 @@ struct RowPair {
     uint4 upper, lower;
 };
 
-/* Weights are read once, so they stay out of L1, which the input needs. */
-DEVICE uint4 load_streaming(const void *from) {
-    uint4 bits;
-    asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
-                 : "l"(__cvta_generic_to_global(from)));
-    return bits;
-}
-
-DEVICE bool is_inside(const PackedMatrix &matrix, int row, int column) {
-    return row < matrix.rows && column < matrix.stride;
-}
-
-/* Zeros outside the matrix. */
-template <int BITS> DEVICE RowPair load_row_pair(const PackedMatrix &matrix, int row, int column) {
-    if (!is_inside(matrix, row, column))
-        return {};
+template <int BITS, typename Move>
+DEVICE void fetch_row_pair(const PackedMatrix &matrix, int row, int column, RowPair &pair, Move move) {
     size_t pitch = (unsigned)matrix.stride / 8 * BITS;
     const char *at = static_cast<const char *>(matrix.values) + row * pitch + (unsigned)column / 8 * BITS;
-    return {load_streaming(at), load_streaming(at + 8 * pitch)};
+    move(&pair.upper, reinterpret_cast<const uint4 *>(at));
+    move(&pair.lower, reinterpret_cast<const uint4 *>(at + 8 * pitch));
 }
 
 template <Dtype DTYPE> struct FloatFormat {
@@ -47,8 +34,9 @@ template <Dtype DTYPE> struct FloatFormat {
     static constexpr int VECTORS = 1, SLABS = 4;
     using Slab = RowPair;
 
-    DEVICE Slab load(const PackedMatrix &matrix, int row, int column) {
-        return load_row_pair<16>(matrix, row, column);
+    template <typename Move>
+    DEVICE void fetch(const PackedMatrix &matrix, int row, int column, Slab &slab, Move move) {
+        fetch_row_pair<16>(matrix, row, column, slab, move);
     }
 
     DEVICE RowPair weights(const PackedMatrix &, int, int, const Slab &slab, int) {
@@ -155,15 +143,15 @@ template <Dtype DTYPE, bool MIXED> struct CodeFormat {
         uint2 scales;
     };
 
-    DEVICE uint2 load_scales(const PackedMatrix &matrix, int row, int group) {
-        return __ldg(reinterpret_cast<const uint2 *>(row_scales(matrix, row) + group * PANEL_ROWS));
+    DEVICE const uint2 *find_scales(const PackedMatrix &matrix, int row, int group) {
+        return reinterpret_cast<const uint2 *>(row_scales(matrix, row) + group * PANEL_ROWS);
     }
 
-    DEVICE Slab load(const PackedMatrix &matrix, int row, int column) {
-        Slab slab = {load_row_pair<BITS>(matrix, row, column)};
-        if (!MIXED && is_inside(matrix, row, column))
-            slab.scales = load_scales(matrix, row, group_of(matrix, column));
-        return slab;
+    template <typename Move>
+    DEVICE void fetch(const PackedMatrix &matrix, int row, int column, Slab &slab, Move move) {
+        fetch_row_pair<BITS>(matrix, row, column, slab.codes, move);
+        if constexpr (!MIXED)
+            move(&slab.scales, find_scales(matrix, row, group_of(matrix, column)));
     }
 
     DEVICE uint2 select(uint4 codes, int vector) {
@@ -181,13 +169,49 @@ template <Dtype DTYPE, bool MIXED> struct CodeFormat {
         UNROLLED(i, 8) {
             uint2 scales = slab.scales;
             if constexpr (MIXED)
-                scales = load_scales(matrix, row < matrix.rows ? row : 0, groups[i]);
+                scales = __ldg(find_scales(matrix, row < matrix.rows ? row : 0, groups[i]));
             upper[i] = scales.x, lower[i] = scales.y;
         }
         return {dequantize<DTYPE>(matrix, select(slab.codes.upper, vector), upper),
                 dequantize<DTYPE>(matrix, select(slab.codes.lower, vector), lower)};
     }
 };
+
+/* Weights are read once, so they stay out of L1, which the input needs. */
+DEVICE uint4 load_streaming(const void *from) {
+    uint4 bits;
+    asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "l"(__cvta_generic_to_global(from)));
+    return bits;
+}
+
+DEVICE bool is_inside(const PackedMatrix &matrix, int row, int column) {
+    return row < matrix.rows && column < matrix.stride;
+}
+
+struct ToRegisters {
+    template <typename Bits> __device__ void operator()(void *field, const Bits *from) const {
+        Bits bits;
+        if constexpr (sizeof bits == sizeof(uint4))
+            bits = load_streaming(from);
+        else
+            bits = __ldg(from);
+        if constexpr (sizeof bits < sizeof(uint32_t))
+            *static_cast<uint32_t *>(field) = bits;
+        else
+            memcpy(field, &bits, sizeof bits);
+    }
+};
+
+/* Starts to load a lane's part of a slab. Outside the matrix it is zeros, which make weights of 0. */
+template <typename Format>
+DEVICE typename Format::Slab load_slab(const PackedMatrix &matrix, int row, int column) {
+    typename Format::Slab slab = {};
+    if (is_inside(matrix, row, column))
+        Format::fetch(matrix, row, column, slab, ToRegisters());
+    return slab;
+}
 
 template <typename Format> constexpr int LANE_COLUMNS = 8 * Format::VECTORS;
 template <typename Format> constexpr int COLUMNS = 4 * LANE_COLUMNS<Format>; /* in a slab */

@@ -38,7 +38,7 @@ static __global__ void __launch_bounds__(NARROW_WARPS *WARP, 2) matmul_narrow(co
         };
         typename Format::Slab slabs[SLABS][1];
         uint4 inputs[SLABS][Format::VECTORS] = {};
-        UNROLLED(s, SLABS) slabs[s][0] = Format::load(op.matrix, row, column(s));
+        UNROLLED(s, SLABS) slabs[s][0] = load_slab<Format>(op.matrix, row, column(s));
         UNROLLED(s, SLABS) UNROLLED(v, Format::VECTORS) {
             if (column(s) + 8 * v < input_end)
                 inputs[s][v] = __ldg(reinterpret_cast<const uint4 *>(own_input + column(s)) + v);
@@ -125,7 +125,7 @@ static __global__ void __launch_bounds__(WIDE_WARPS *WARP, 2)
     typename Format::Slab slabs[Stage::SLABS][WIDE_PANELS], next[Stage::SLABS][WIDE_PANELS] = {};
     auto fetch = [&](int stage) {
         UNROLLED(p, WIDE_PANELS) UNROLLED(s, Stage::SLABS) {
-            next[s][p] = Format::load(op.matrix, row + p * PANEL_ROWS, stage * Stage::WIDTH + within(s));
+            next[s][p] = load_slab<Format>(op.matrix, row + p * PANEL_ROWS, stage * Stage::WIDTH + within(s));
         }
         inputs[stage % 2].fetch(op, stage, tiles);
     };
