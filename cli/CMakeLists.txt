@@ -17,6 +17,7 @@ llm_program(llm-cluster
           doctor/feeding.c
           doctor/probes.c
           doctor/verdicts.c
+          forecast.c
           generate.c
           input.c
           inspect.c

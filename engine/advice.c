@@ -127,11 +127,16 @@ static void offer_no_draft(Text *cures, Budget budget) {
     offer(cures, &budget, &(Text){"no --draft-model"});
 }
 
+static void empty_gpu(Gpu *gpu) {
+    gpu->free_bytes = gpu_free_once_open(gpu->total_bytes);
+    gpu->is_unconnected = true;
+}
+
 static void offer_empty_gpus(Text *cures, Budget budget, RankResources *ranks) {
     for (int rank = 0; rank < budget.rank_count; rank++) {
         ranks[rank] = budget.ranks[rank];
         if (ranks[rank].gpu.holders[0])
-            ranks[rank].gpu.free_bytes = gpu_free_once_open(ranks[rank].gpu.total_bytes);
+            empty_gpu(&ranks[rank].gpu);
     }
     budget.ranks = ranks;
     offer(cures, &budget, &(Text){"stopping the other processes"});
@@ -150,7 +155,7 @@ static Budget multiply(const Budget *budget, const Account *tightest, int count,
         } else {
             ranks[rank] = budget->ranks[(int64_t)rank * budget->rank_count / count];
             ranks[rank].gpu = budget->ranks[tightest->ranks.begin].gpu;
-            ranks[rank].gpu.free_bytes = gpu_free_once_open(ranks[rank].gpu.total_bytes);
+            empty_gpu(&ranks[rank].gpu);
         }
     }
     return larger;

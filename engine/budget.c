@@ -15,6 +15,21 @@ enum {
     MOST_PAGES = MODEL_MAX_CONTEXT / PAGE_TOKENS,
 };
 
+/* A GPU reads its weights in the time that some 300 tokens take to multiply. At 4,096 that is a small part of
+ * a step, even where an expert gets a sixteenth of the rows, and more would only hold up running answers. */
+enum {
+    MOST_GPU_BATCH_TOKENS = 4096,
+    MOST_GPU_REQUESTS = 256,   /* the most decoding rows that have a graph */
+    GPU_MIB_A_BATCH_TOKEN = 7, /* so that a card which is sold as 16 GB, and has a little less, gets 2,048 */
+    BATCH_TOKENS_A_REQUEST = USUAL_BATCH_TOKENS / USUAL_REQUESTS,
+    FAIR_LOSS = 10, /* a larger batch may cost one part in so many of the KV cache */
+};
+
+/* What a limit is, at most, if the user has not chosen. */
+typedef struct {
+    int batch_tokens, requests;
+} UsualLimits;
+
 /* Slots of recurrent state. A running request has one, and keeps two or three snapshots fresh. */
 enum {
     LEAST_SNAPSHOTS = 1, /* so that a request can start from one while all the others run */
@@ -97,23 +112,45 @@ Need budget_need_beside_gpu(const Need *need) {
     return (Need){.work = budget_loading_bytes(need) + 2 * need->step, .page_work = 2 * need->page_work};
 }
 
-/* Says who draws on the account that `first` is the first to use, and how much it allows. */
-static Account open_account(const Budget *budget, AccountKind kind, int first) {
+/* From NCCL's source, for H100s on NVLink. A stage has a ring of 24 channels of 12 MiB, a tree and NVLS's
+ * buffers. A pipeline has 32 channels of 10 MiB to each neighbour. A small GPU has far fewer channels. */
+uint64_t budget_connection_bytes(int tp, int pp, uint64_t gpu_bytes) {
+    const uint64_t library = 512 * MIB, stage = 768 * MIB, pipeline = 640 * MIB;
+    uint64_t buffers = (tp > 1 ? stage : 0) + (pp > 1 ? pipeline : 0);
+    return buffers ? MIN(library + buffers, gpu_bytes / 16) : 0;
+}
+
+static uint64_t free_once_connected(const Gpu *gpu, const Plan *plan) {
+    uint64_t taken = gpu->is_unconnected ? budget_connection_bytes(plan->tp, plan->pp, gpu->total_bytes) : 0;
+    return gpu->free_bytes - MIN(gpu->free_bytes, taken);
+}
+
+/* Even a --memory that asks for everything leaves some: a host's to the system, and a GPU's to what comes
+ * with the first steps, which is graphs and cuBLAS's kernels, and to the rounding of each allocation. */
+static uint64_t spared_bytes(const Budget *budget, const Account *account) {
+    if (account->kind == ACCOUNT_SETTING)
+        return 0;
+    if (!budget->wishes.memory)
+        return account->free / 10;
+    return MIN(account->free / 20, account->kind == ACCOUNT_GPU ? 2 * GIB : GIB);
+}
+
+/* Says who draws on the account that `first` is the first to use, and how much it allows. Only a GPU's
+ * needs the plan. */
+static Account open_account(const Budget *budget, const Plan *plan, AccountKind kind, int first) {
     const RankResources *rank = &budget->ranks[first];
     Account account = {.kind = kind, .ranks = {first, 1}, .free = BUDGET_UNLIMITED};
     if (kind == ACCOUNT_SETTING && budget->wishes.memory) {
         account.free = budget->wishes.memory;
     } else if (kind == ACCOUNT_GPU && rank->gpu.present) {
-        account.free = rank->gpu.free_bytes;
+        account.free = free_once_connected(&rank->gpu, plan);
     } else if (kind == ACCOUNT_HOST) {
         account.free = rank->free_bytes;
         while (first + account.ranks.count < budget->rank_count &&
                rank[account.ranks.count].host == rank->host)
             account.ranks.count++;
     }
-    /* Even a --memory that asks for everything leaves some to the system, the driver and NCCL. */
-    uint64_t spared = budget->wishes.memory ? MIN(account.free / 20, GIB) : account.free / 10;
-    account.allowed = account.free - (kind == ACCOUNT_SETTING ? 0 : spared);
+    account.allowed = account.free - spared_bytes(budget, &account);
     return account;
 }
 
@@ -230,7 +267,7 @@ static Account tightest_account(const Budget *budget, const Fit *fit, Measure *m
     Account tightest = {.allowed = BUDGET_UNLIMITED};
     for (AccountKind kind = ACCOUNT_SETTING; kind <= ACCOUNT_HOST; kind++) {
         for (int rank = 0; rank < budget->rank_count;) {
-            Account account = open_account(budget, kind, rank);
+            Account account = open_account(budget, &fit->plan, kind, rank);
             rank += account.ranks.count;
             if (account.free == BUDGET_UNLIMITED)
                 continue;
@@ -257,7 +294,7 @@ static void share_memory(const Budget *budget, uint64_t *out) {
     Account host = {0};
     for (int rank = 0; rank < budget->rank_count; rank++) {
         if (rank == host.ranks.begin + host.ranks.count)
-            host = open_account(budget, ACCOUNT_HOST, rank);
+            host = open_account(budget, NULL, ACCOUNT_HOST, rank);
         const Gpu *gpu = &budget->ranks[rank].gpu;
         out[rank] = gpu->present
                         ? less_draft(budget, rank, gpu->free_bytes)
@@ -313,12 +350,12 @@ static bool check_wishes(const Model *model, const Wishes *wishes, Error *err) {
     return true;
 }
 
-static Limits wished_limits(const Model *model, const Wishes *wishes) {
+static Limits wished_limits(const Model *model, const Wishes *wishes, UsualLimits usual) {
     Limits limits = {.vocabulary = model->vocabulary,
                      .max_context = wishes->max_context ? wishes->max_context : model->context,
                      .max_batch_tokens =
-                         wishes->max_batch_tokens ? wishes->max_batch_tokens : USUAL_BATCH_TOKENS,
-                     .max_requests = wishes->max_requests ? wishes->max_requests : USUAL_REQUESTS};
+                         wishes->max_batch_tokens ? wishes->max_batch_tokens : usual.batch_tokens,
+                     .max_requests = wishes->max_requests ? wishes->max_requests : usual.requests};
     int least_tokens = wishes->kv_tokens ? wishes->kv_tokens : wishes->max_context;
     if (!least_tokens)
         least_tokens = MAX(wishes->max_input_tokens, MIN(limits.max_context, LEAST_CONTEXT));
@@ -341,13 +378,13 @@ static void set_window_pages(Limits *limits, int pages) {
 }
 
 /* Raises the slots to what the measure allows, and with them the requests that run at once. */
-static void add_slots(const Budget *budget, Fit *fit, Measure *measure) {
+static void add_slots(const Budget *budget, Fit *fit, int usual_requests, Measure *measure) {
     Limits *limits = &fit->limits;
     if (!limits->state_slots)
         return;
     int slots = MAX(fewest_pages(budget, fit, measure), limits->state_slots);
     if (!budget->wishes.max_requests)
-        limits->max_requests = MIN(MAX(slots / LEAST_SLOTS_A_REQUEST, 1), USUAL_REQUESTS);
+        limits->max_requests = MIN(MAX(slots / LEAST_SLOTS_A_REQUEST, 1), usual_requests);
     limits->state_slots =
         MIN(slots, limits->max_requests * (1 + USUAL_SNAPSHOTS_A_REQUEST) + SPARE_SNAPSHOTS);
 }
@@ -367,34 +404,97 @@ bool budget_lowered_requests(const Budget *budget, const Limits *limits) {
     return !budget->wishes.max_requests && limits->max_requests < USUAL_REQUESTS;
 }
 
-bool budget_fit(const Budget *budget, Fit *out, Error *err) {
+/* The fit's limits, for a plan that is made already. */
+static Fit fit_limits(const Budget *budget, const Plan *plan, UsualLimits usual) {
     const Wishes *wishes = &budget->wishes;
-    *out = (Fit){.limits = wished_limits(budget->model, wishes)};
-    if (!make_plan(budget, &out->plan, err) || !check_wishes(budget->model, wishes, err))
-        return false;
-
-    Limits *limits = &out->limits;
+    Fit fit = {.plan = *plan, .limits = wished_limits(budget->model, wishes, usual)};
+    Limits *limits = &fit.limits;
     limits->draft_pages = MIN(most_draft_pages(budget), LEAST_CONTEXT / PAGE_TOKENS);
     for (;; limits->max_batch_tokens /= 2) {
         set_window_pages(limits, window_pages_for_one(limits));
-        out->tightest = tightest_account(budget, out, account_pages);
-        out->fits = account_pages(&out->tightest, limits) >= limits->kv_pages;
-        if (out->fits || wishes->max_batch_tokens || limits->max_batch_tokens == LEAST_BATCH_TOKENS)
+        fit.tightest = tightest_account(budget, &fit, account_pages);
+        fit.fits = account_pages(&fit.tightest, limits) >= limits->kv_pages;
+        if (fit.fits || wishes->max_batch_tokens || limits->max_batch_tokens == LEAST_BATCH_TOKENS)
             break;
     }
-    if (!out->fits)
-        return true;
-    add_draft_pages(budget, out);
-    add_slots(budget, out, slots_in_half);
+    if (!fit.fits)
+        return fit;
+    add_draft_pages(budget, &fit);
+    add_slots(budget, &fit, usual.requests, slots_in_half);
     int64_t useful_pages = (int64_t)limits->max_requests * CEIL_DIV(limits->max_context, PAGE_TOKENS);
     if (!wishes->kv_tokens) {
-        int usual = fewest_pages(budget, out, usual_pages);
-        limits->kv_pages = (int)MIN(useful_pages, MAX(usual, limits->kv_pages));
+        int pages = fewest_pages(budget, &fit, usual_pages);
+        limits->kv_pages = (int)MIN(useful_pages, MAX(pages, limits->kv_pages));
     }
     /* Memory that is left over lets the prefix cache keep more windows. */
-    set_window_pages(limits, fewest_pages(budget, out, window_pages_left));
-    add_slots(budget, out, slots_left);
+    set_window_pages(limits, fewest_pages(budget, &fit, window_pages_left));
+    add_slots(budget, &fit, usual.requests, slots_left);
     limits->max_context = MIN(limits->max_context, limits->kv_pages * PAGE_TOKENS);
     limits->max_input_tokens = wishes->max_input_tokens ? wishes->max_input_tokens : limits->max_context;
+    return fit;
+}
+
+/* They go by the smallest GPU's size, which tells its speed too, and not by what happens to be free on it. */
+static UsualLimits usual_on_gpus(const Budget *budget) {
+    uint64_t size = budget->wishes.memory ? budget->wishes.memory : BUDGET_UNLIMITED;
+    for (int rank = 0; rank < budget->rank_count; rank++)
+        if (budget->ranks[rank].gpu.total_bytes)
+            size = MIN(size, budget->ranks[rank].gpu.total_bytes);
+    int tokens = MOST_GPU_BATCH_TOKENS;
+    while (tokens > USUAL_BATCH_TOKENS && (uint64_t)tokens * GPU_MIB_A_BATCH_TOKEN * MIB > size)
+        tokens /= 2;
+    return (UsualLimits){tokens, MIN(tokens / BATCH_TOKENS_A_REQUEST, MOST_GPU_REQUESTS)};
+}
+
+static bool keeps_context(const Fit *larger, const Fit *fit) {
+    return larger->fits && larger->limits.max_context >= fit->limits.max_context;
+}
+
+/* More requests must have a few hundred tokens each, or they would only preempt each other. */
+static bool holds_more_requests(const Fit *larger, const Fit *fit) {
+    const Limits *limits = &larger->limits;
+    int pages_each = CEIL_DIV(MIN(limits->max_context, LEAST_CONTEXT), PAGE_TOKENS);
+    return keeps_context(larger, fit) && limits->max_batch_tokens == fit->limits.max_batch_tokens &&
+           limits->kv_pages / pages_each >= limits->max_requests;
+}
+
+static bool is_nearly(int count, int before) {
+    return count >= before - before / FAIR_LOSS;
+}
+
+static bool costs_little(const Fit *larger, const Fit *fit) {
+    const Limits *after = &larger->limits, *before = &fit->limits;
+    return keeps_context(larger, fit) && is_nearly(after->kv_pages, before->kv_pages) &&
+           is_nearly(footprint_pages(after, STATE_WINDOWED), footprint_pages(before, STATE_WINDOWED)) &&
+           is_nearly(after->state_slots, before->state_slots);
+}
+
+/* Gives a fit that has a CPU's usual limits as much of a GPU's as there is room for. */
+static void raise_for_gpus(const Budget *budget, Fit *fit) {
+    UsualLimits most = usual_on_gpus(budget), usual = {USUAL_BATCH_TOKENS, most.requests};
+    for (; usual.requests > USUAL_REQUESTS; usual.requests /= 2) {
+        Fit larger = fit_limits(budget, &fit->plan, usual);
+        if (holds_more_requests(&larger, fit)) {
+            *fit = larger;
+            break;
+        }
+    }
+    for (usual.batch_tokens = most.batch_tokens; usual.batch_tokens > USUAL_BATCH_TOKENS;
+         usual.batch_tokens /= 2) {
+        Fit larger = fit_limits(budget, &fit->plan, usual);
+        if (costs_little(&larger, fit)) {
+            *fit = larger;
+            break;
+        }
+    }
+}
+
+bool budget_fit(const Budget *budget, Fit *out, Error *err) {
+    *out = (Fit){0};
+    if (!make_plan(budget, &out->plan, err) || !check_wishes(budget->model, &budget->wishes, err))
+        return false;
+    *out = fit_limits(budget, &out->plan, (UsualLimits){USUAL_BATCH_TOKENS, USUAL_REQUESTS});
+    if (out->fits && budget->ranks->gpu.present)
+        raise_for_gpus(budget, out);
     return true;
 }

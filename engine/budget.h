@@ -74,14 +74,18 @@ typedef struct {
     Account tightest;
 } Fit;
 
-/* What was given is honoured, and what was not is lowered until it fits. Fails only for settings that no
- * memory could meet: see `out->fits`. */
+/* What was given is honoured, and what was not is lowered until it fits. GPUs get a larger batch and more
+ * requests where that costs no context. Fails only for settings that no memory could meet: see `out->fits`.
+ */
 bool budget_fit(const Budget *budget, Fit *out, Error *err);
 
 /* Whether recurrent state left room for fewer requests at once than is usual. */
 bool budget_lowered_requests(const Budget *budget, const Limits *limits);
 
 Need budget_need(const Budget *budget, const Fit *fit, int rank);
+
+/* About what NCCL takes of each GPU in such a replica. It is charged only to a GPU that `is_unconnected`. */
+uint64_t budget_connection_bytes(int tp, int pp, uint64_t gpu_bytes);
 
 /* The host memory through which a rank's weights may pass. */
 uint64_t budget_loading_bytes(const Need *need);

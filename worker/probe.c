@@ -87,10 +87,10 @@ static void add_model(json_t *facts, const char *model, const char *adapter) {
 static void add_gpus(json_t *facts) {
     Error why_none;
     Gpu gpus[MAX_GPUS];
-    int usable = cuda_count_gpus(&why_none), listed = gpus_list(gpus);
+    GpuOrder order = cuda_order_gpus();
+    int usable = cuda_count_gpus(&why_none), listed = gpus_list(&order, gpus);
     json_t *list = json_array();
     for (int i = 0; i < listed; i++) {
-        gpu_find_holders(NULL, &gpus[i]);
         json_array_append_new(list, json_pack("{s:I, s:I, s:s*}", "free_bytes",
                                               (json_int_t)gpus[i].free_bytes, "total_bytes",
                                               (json_int_t)gpus[i].total_bytes, "holders", gpus[i].holders));

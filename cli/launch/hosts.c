@@ -96,6 +96,21 @@ static bool parse_host(char *line, Host *host, Error *err) {
     return true;
 }
 
+bool hosts_check_own_gpus(const Hosts *hosts, int ranks, int replicas, Error *err) {
+    for (int replica = MAX(hosts->slots / ranks, 1); replica < replicas; replica++) {
+        Range own = {replica * ranks, ranks}, earlier = {0, own.begin};
+        for (int host = hosts_first_of(hosts, own) + 1; host < hosts->count; host++)
+            if (hosts_count_ranks(hosts, host, own) > 0 && hosts_count_ranks(hosts, host, earlier) > 0)
+                return error_input(
+                    err,
+                    "%d replicas of %d ranks need %d GPUs, but the hosts have %d slots, so two would "
+                    "share the GPUs of %s. Give each host a slot for each GPU, or lower -n or "
+                    "--replicas",
+                    replicas, ranks, replicas * ranks, hosts->slots, hosts->items[host].name);
+    }
+    return true;
+}
+
 bool hosts_are_same(const Host *first, const Host *second) {
     return strcasecmp(first->name, second->name) == 0 || (first->is_local && second->is_local);
 }

@@ -32,6 +32,10 @@ int hosts_count_ranks(const Hosts *hosts, int index, Range ranks);
 /* The index of the first host that has any of `ranks`. */
 int hosts_first_of(const Hosts *hosts, Range ranks);
 
+/* A replica can leave GPUs to earlier ones only on its first host. So this fails if, once the slots have run
+ * out, one would meet another on a later host. */
+bool hosts_check_own_gpus(const Hosts *hosts, int ranks, int replicas, Error *err);
+
 bool hosts_are_same(const Host *first, const Host *second);
 
 bool hosts_are_local(const Hosts *hosts);

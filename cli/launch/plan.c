@@ -45,7 +45,9 @@ static bool choose_ranks(LaunchPlan *plan, Error *err) {
                                host->name, launch_plan_count_ranks(plan, i), worker->hostfile,
                                host->max_slots);
     }
-    return true;
+    /* CUDA is slow to start, so it is asked last. */
+    return hosts_check_own_gpus(&plan->hosts, worker->ranks, worker->replicas, err) ||
+           (worker->device != DEVICE_CUDA && count_gpus(worker) == 0);
 }
 
 static bool has_remote_rank_zero(const LaunchPlan *plan) {

@@ -130,11 +130,14 @@ static Gpu describe_gpu(const Trial *trial, int host, int number) {
     Gpu gpu = question->grounds[host].gpus[number];
     if (!gpu.present)
         return (Gpu){.present = true, .number = number, .free_bytes = BUDGET_UNLIMITED};
+    gpu.is_unconnected = true;
     for (const Tenant *tenant = question->tenants; tenant < question->tenants + question->tenant_count;
          tenant++) {
         if (tenant->host == host && tenant->gpu == number && is_leaving(tenant, trial->berth)) {
             /* What it took by opening the GPU is not added, since the new rank will take as much. */
-            gpu.free_bytes = MIN(gpu.free_bytes + tenant->gpu_bytes + GPU_SCRATCH_BYTES, gpu.total_bytes);
+            uint64_t returned = tenant->gpu_bytes + GPU_SCRATCH_BYTES +
+                                budget_connection_bytes(tenant->tp, tenant->pp, gpu.total_bytes);
+            gpu.free_bytes = MIN(gpu.free_bytes + returned, gpu_free_once_open(gpu.total_bytes));
             return gpu;
         }
     }
@@ -194,8 +197,9 @@ static void charge_overlap(Trial *trial, const Budget *budget, const Fit *fit) {
         const RankResources *rank = &budget->ranks[i];
         Need need = budget_need(budget, fit, i);
         if (rank->gpu.present) {
-            trial->berth->has_room_for_both &=
-                gpu_has_room_now(trial->question, rank, need_total_bytes(&need, &fit->limits));
+            uint64_t needed = need_total_bytes(&need, &fit->limits) +
+                              budget_connection_bytes(fit->plan.tp, fit->plan.pp, rank->gpu.total_bytes);
+            trial->berth->has_room_for_both &= gpu_has_room_now(trial->question, rank, needed);
             need = budget_need_beside_gpu(&need);
         }
         trial->ledgers[rank->host].needed += need_total_bytes(&need, &touched);
@@ -241,6 +245,8 @@ static bool try_berth(const BerthQuestion *question, Berth *berth, Error *err) {
                    .ledgers = calloc((size_t)plan->hosts.count, sizeof(Ledger)),
                    .ranks = calloc((size_t)plan->worker.ranks, sizeof(RankResources))};
     bool ok = (trial.ledgers && trial.ranks) || error_no_memory(err);
+    ok = ok && (!trial.on_gpus ||
+                hosts_check_own_gpus(&plan->hosts, plan->worker.ranks, plan->worker.replicas, err));
     berth->has_room_for_both = true;
     berth->kv_pages = INT_MAX;
     if (ok)

@@ -24,6 +24,7 @@ typedef struct {
     int host, pid;
     int replica; /* its number among the old replicas, or TENANT_OF_OTHER_MODEL */
     int gpu;     /* its number on the host, or TENANT_ON_CPU */
+    int tp, pp;  /* of its replica */
     uint64_t gpu_bytes;
     uint64_t held, untaken; /* of the host's memory */
 } Tenant;

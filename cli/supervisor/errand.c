@@ -231,6 +231,8 @@ static void add_tenants(Errand *errand, const Member *member, const LlmReplica *
                          .pid = rank->pid,
                          .replica = is_old ? member->replica : TENANT_OF_OTHER_MODEL,
                          .gpu = on_cpu ? TENANT_ON_CPU : first_gpu + i,
+                         .tp = replica->tp,
+                         .pp = replica->pp,
                          .gpu_bytes = rank->weight_bytes + rank->kv_bytes + rank->state_bytes};
         }
         first += count;

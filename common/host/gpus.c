@@ -79,6 +79,11 @@ static NvmlDevice *find_visible(const Nvml *nvml, int number) {
     return device;
 }
 
+static NvmlDevice *find_by_bus(const Nvml *nvml, const char *bus_id) {
+    NvmlDevice *device;
+    return nvml->by_bus(bus_id, &device) == 0 ? device : NULL;
+}
+
 static int compare_largest_first(const void *left, const void *right) {
     /* Adding 1 puts the unknown last. */
     unsigned long long a = ((const NvmlProcess *)left)->bytes + 1,
@@ -119,13 +124,14 @@ uint64_t gpu_free_once_open(uint64_t free_bytes) {
     return free_bytes - MIN(free_bytes / 16, 640 * MIB);
 }
 
-int gpus_list(Gpu out[MAX_GPUS]) {
+int gpus_list(const GpuOrder *order, Gpu out[MAX_GPUS]) {
     Nvml nvml;
     if (!nvml_open(&nvml))
         return 0;
     int count = 0;
-    for (; count < MAX_GPUS; count++) {
-        NvmlDevice *device = find_visible(&nvml, count);
+    for (; count < (order->count ? order->count : MAX_GPUS); count++) {
+        NvmlDevice *device =
+            order->count ? find_by_bus(&nvml, order->bus_ids[count]) : find_visible(&nvml, count);
         NvmlMemory memory;
         if (!device || nvml.memory(device, &memory) != 0)
             break;
@@ -142,8 +148,8 @@ void gpu_find_holders(const char *bus_id, Gpu *gpu) {
     gpu->holders[0] = '\0';
     if (!nvml_open(&nvml))
         return;
-    NvmlDevice *device = bus_id ? NULL : find_visible(&nvml, gpu->number);
-    if (device || (bus_id && nvml.by_bus(bus_id, &device) == 0))
+    NvmlDevice *device = find_by_bus(&nvml, bus_id);
+    if (device)
         name_holders(&nvml, device, gpu);
     nvml_close(&nvml);
 }

@@ -3,23 +3,23 @@
 #pragma once
 
 #include "common/base.h"
-
-enum { MAX_GPUS = 64 }; /* on one host */
+#include "common/gpu_order.h"
 
 /* Plain data, so that one rank can send it to the others. */
 typedef struct {
     bool present;
     int number; /* among those that CUDA_VISIBLE_DEVICES leaves */
     uint64_t free_bytes, total_bytes;
-    char holders[200]; /* "python (pid 41) holds 38.1 GiB, ...", largest first; empty if none is known */
+    char holders[200];   /* "python (pid 41) holds 38.1 GiB, ...", largest first; empty if none is known */
+    bool is_unconnected; /* so that NCCL has yet to take its part of `free_bytes` */
 } Gpu;
 
 /* About what a rank finds free once it has opened a GPU, which takes some. */
 uint64_t gpu_free_once_open(uint64_t free_bytes);
 
-/* Fills in the GPUs that CUDA_VISIBLE_DEVICES leaves, and returns their count. */
-int gpus_list(Gpu out[MAX_GPUS]);
+/* Fills in the GPUs of `order`, and returns their count. If CUDA could name none, CUDA_VISIBLE_DEVICES is
+ * read in NVML's order, which is right for UUIDs and wherever the GPUs are of one kind. */
+int gpus_list(const GpuOrder *order, Gpu out[MAX_GPUS]);
 
-/* Names the other processes on the GPU at `bus_id`, as cudaDeviceGetPCIBusId gives it. With NULL the GPU is
- * found by its number, which is right only where CUDA orders GPUs by bus, as it does those of one kind. */
+/* Names the other processes on the GPU at `bus_id`. */
 void gpu_find_holders(const char *bus_id, Gpu *gpu);

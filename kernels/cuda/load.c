@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define PROBE "../lib/libllm_cuda_probe.so"
+
 static const void *load_symbol(const char *module, const char *name, Error *err) {
     Path folder, path;
     if (!realpath("/proc/self/exe", folder.text)) {
@@ -29,8 +31,17 @@ static const void *load_symbol(const char *module, const char *name, Error *err)
 }
 
 int cuda_count_gpus(Error *why) {
-    int (*const *count)(Error *) = load_symbol("../lib/libllm_cuda_probe.so", "llm_cuda_count", why);
+    int (*const *count)(Error *) = load_symbol(PROBE, "llm_cuda_count", why);
     return count ? (*count)(why) : 0;
+}
+
+GpuOrder cuda_order_gpus(void) {
+    Error ignored;
+    GpuOrder order = {0};
+    void (*const *find_order)(GpuOrder *) = load_symbol(PROBE, "llm_cuda_order", &ignored);
+    if (find_order)
+        (*find_order)(&order);
+    return order;
 }
 
 bool cuda_driver_is_present(void) {

@@ -2,6 +2,7 @@
  * NVIDIA library. Given the same steps on the same ranks, it gives the same bits. */
 #pragma once
 
+#include "common/gpu_order.h"
 #include "kernels/backend.h"
 #include "kernels/cuda/sizes.h"
 
@@ -50,6 +51,9 @@ typedef struct {
 
 /* The visible GPUs. Quick, for it loads neither cuBLAS nor NCCL. With none, `why` says why. */
 int cuda_count_gpus(Error *why);
+
+/* The same GPUs, as ranks number them. */
+GpuOrder cuda_order_gpus(void);
 
 /* Whether the host has NVIDIA's driver, whatever this build can do with it. */
 bool cuda_driver_is_present(void);

@@ -1,7 +1,9 @@
 /* A module of its own, because cuBLAS and NCCL take far longer to load than a CPU run takes to start. */
 #include "common/error.h"
+#include "common/gpu_order.h"
 
 #include <cuda_runtime_api.h>
+#include <stdio.h>
 
 static int count_gpus(Error *why) {
     int count = 0;
@@ -17,4 +19,15 @@ static int count_gpus(Error *why) {
     return 0;
 }
 
+/* This opens no GPU, and so takes none of their memory. */
+static void find_order(GpuOrder *out) {
+    Error why_none;
+    struct cudaDeviceProp device;
+    int count = count_gpus(&why_none);
+    while (out->count < MIN(count, MAX_GPUS) && cudaGetDeviceProperties(&device, out->count) == cudaSuccess)
+        snprintf(out->bus_ids[out->count++], sizeof *out->bus_ids, "%04x:%02x:%02x.0",
+                 (uint16_t)device.pciDomainID, (uint8_t)device.pciBusID, (uint8_t)device.pciDeviceID);
+}
+
 int (*const llm_cuda_count)(Error *) = count_gpus;
+void (*const llm_cuda_order)(GpuOrder *) = find_order;

@@ -1,6 +1,9 @@
 /* Stands in for libnvidia-ml.so.1: four GPUs of 80 GiB. On the first, the parent process holds 40 GiB and one
- * that cannot be seen holds 30. */
+ * that cannot be seen holds 30. It lists them in the reverse of gpusim's order, as it may where GPUs differ.
+ */
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define GIB (1ULL << 30)
@@ -32,8 +35,11 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, unsigned **out) {
 }
 
 int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, unsigned **out) {
-    (void)bus, (void)out;
-    return NOT_FOUND;
+    unsigned long number = strtoul(bus + strlen("0000:"), NULL, 16);
+    if (number < 1 || number > GPUS)
+        return NOT_FOUND;
+    *out = &devices[GPUS - number];
+    return 0;
 }
 
 int nvmlDeviceGetUUID(const unsigned *device, char *out, unsigned size) {

@@ -14,6 +14,7 @@ from harness import BIN, BUILD, MODELS, SANITIZE, TINY, Cluster, Process, cli, f
 from pytest import approx
 
 MIB, GIB = 1 << 20, 1 << 30
+NCCL_BYTES = 1280 * MIB  # in a stage of several ranks; a pipeline takes 640 MiB more
 
 # The parameter counts are those that the models' makers publish.
 BLOOM = {"model_type": "bloom", "n_layer": 70, "n_embed": 14336, "n_head": 112, "vocab_size": 250880}
@@ -125,7 +126,7 @@ def test_bloom_176b_on_two_hosts_of_eight_gpus(plan):
     second_embedding = 250880 * 14336  # both end stages hold the tied pair
     assert total(answer, "weight_bytes") == approx(2 * (BLOOM_PARAMETERS + second_embedding), rel=0.002)
     assert total(answer, "kv_bytes") == answer["kv_tokens"] * 70 * 2 * 14336 * 2
-    assert 35 * GIB < largest_need(answer) <= 36 * GIB
+    assert largest_need(answer) == approx(0.9 * (40 * GIB - 640 * MIB - NCCL_BYTES - 640 * MIB), rel=0.001)
 
     flat = plan(BLOOM, n=16, hosts=2, gpu_memory="40G", tp=16, dtype="int8")
     assert flat["fits"] and {(rank["layer_count"], rank["head_count"]) for rank in flat["ranks"]} == {(70, 7)}
@@ -218,8 +219,8 @@ def test_a_model_with_latents_on_two_hosts_of_eight_gpus_and_on_four(name, plan)
     assert not plan(model.config, n=2, gpu_memory="80G")["fits"]
 
 
-def room_for_the_cache(rank, gpu_gib):
-    return 0.9 * (gpu_gib * GIB - 640 * MIB) - rank["weight_bytes"] - rank["work_bytes"]
+def room_for_the_cache(rank, gpu_gib, for_nccl=0):
+    return 0.9 * (gpu_gib * GIB - 640 * MIB - for_nccl) - rank["weight_bytes"] - rank["work_bytes"]
 
 
 def test_gemma_27b_keeps_only_its_windows(plan):
@@ -227,7 +228,7 @@ def test_gemma_27b_keeps_only_its_windows(plan):
     (rank,) = answer["ranks"]
     room = room_for_the_cache(rank, 80)
     # A window and the page being filled for each request, a spare page for all but one, and a batch.
-    windows = 8 * (1024 + 16) + 7 * 16 + 512
+    windows = 8 * (1024 + 16) + 7 * 16 + answer["max_batch_tokens"]
     assert answer["window_kv_tokens"] == windows
     assert answer["kv_tokens"] == approx((room / GEMMA_LAYER_BYTES - 52 * windows) / 10, abs=16)
     assert rank["kv_bytes"] == (10 * answer["kv_tokens"] + 52 * windows) * GEMMA_LAYER_BYTES
@@ -249,8 +250,8 @@ def test_windows_have_no_pool_of_their_own_where_it_would_not_help(plan, options
 
 
 def test_a_model_with_only_windows_holds_more_than_its_memory_would(plan):
-    answer = plan(CODELLAMA | {"model_type": "mistral", "sliding_window": 4096}, n=2, gpu_memory="74G")
-    windows = 2 * room_for_the_cache(answer["ranks"][0], 74) / CODELLAMA_TOKEN_BYTES
+    answer = plan(CODELLAMA | {"model_type": "mistral", "sliding_window": 4096}, n=2, gpu_memory="75G")
+    windows = 2 * room_for_the_cache(answer["ranks"][0], 75, NCCL_BYTES) / CODELLAMA_TOKEN_BYTES
     assert answer["window_kv_tokens"] == approx(windows, abs=16) and windows < answer["max_context"] == 16384
     assert answer["kv_tokens"] == 16384 * math.ceil(windows / (4096 + 16))
     assert total(answer, "kv_bytes") == answer["window_kv_tokens"] * CODELLAMA_TOKEN_BYTES
@@ -271,18 +272,20 @@ def test_deepseek_v4_keeps_windows_and_tails_only_for_recent_tokens(plan):
     # A tail has values and gates, twice over where groups overlap.
     recent_bytes = 2 * (43 * 512 + 21 * 4 * (512 + 128) + 20 * 2 * 512)
     answer = plan(latent_configs.DEEPSEEK_V4_FLASH, n=8, gpu_memory="80G", dtype="fp8")
-    windows = 64 * (128 + 16) + 63 * 16 + 512
+    windows = 256 * (128 + 16) + 255 * 16 + 4096
     assert (answer["max_context"], answer["window_kv_tokens"]) == (1 << 20, windows)
     for rank in answer["ranks"]:  # All heads share the latent, so every rank holds it.
         assert rank["kv_bytes"] == answer["kv_tokens"] * token_bytes + windows * recent_bytes
-    assert answer["ranks"][0]["kv_bytes"] == approx(room_for_the_cache(answer["ranks"][0], 80), rel=1e-4)
+    assert answer["ranks"][0]["kv_bytes"] == approx(
+        room_for_the_cache(answer["ranks"][0], 80, NCCL_BYTES), rel=1e-4
+    )
 
 
 def test_recurrent_state_has_slots_for_requests_and_snapshots(plan):
     answer = plan(QWEN_35B, n=4, gpu_memory="80G")
-    assert (answer["max_requests"], answer["state_slots"]) == (64, 5 * 64 + 8)
+    assert (answer["max_requests"], answer["state_slots"]) == (256, 5 * 256 + 8)
     assert total(answer, "state_bytes") == answer["state_slots"] * QWEN_SLOT_BYTES
-    assert largest_need(answer) == approx(0.9 * (80 * GIB - 640 * MIB), rel=1e-4)
+    assert largest_need(answer) == approx(0.9 * (80 * GIB - 640 * MIB - NCCL_BYTES), rel=1e-4)
     assert plan(QWEN_35B, n=4, gpu_memory="80G", max_requests=2)["state_slots"] == 5 * 2 + 8
     assert "state_slots" not in plan(CODELLAMA, n=4, gpu_memory="80G")
 
@@ -403,7 +406,7 @@ def test_memory_alone_is_taken_at_its_word(plan):
 
 def test_memory_that_asks_for_everything_leaves_a_little(plan):
     answer = plan(CODELLAMA, dtype="nf4", memory="80G", gpu_memory="80G")
-    assert largest_need(answer) == approx(79 * GIB - 640 * MIB, abs=16 * CODELLAMA_TOKEN_BYTES)
+    assert largest_need(answer) == approx(78 * GIB - 640 * MIB, abs=16 * CODELLAMA_TOKEN_BYTES)
 
 
 @pytest.mark.parametrize(

@@ -246,7 +246,7 @@ static void new_ranks_take_idle_gpus_or_wait_for_busy_ones(void **state) {
     scene->tenants[0] = (Tenant){.gpu = 0, .gpu_bytes = 35 * GIB};
     Ground *ground = &scene->grounds[0];
     for (int i = 0; i < 3; i++)
-        ground->gpus[i] = (Gpu){true, i, (i == 0 ? 4 : 40) * GIB, 40 * GIB, ""};
+        ground->gpus[i] = (Gpu){true, i, (i == 0 ? 4 : 40) * GIB, .total_bytes = 40 * GIB};
     ground->gpu_count = 3;
     assert_true(find(scene)->has_room_for_both && scene->berth.skipped_gpus == 1);
     ground->gpu_count = 2;
@@ -255,6 +255,29 @@ static void new_ranks_take_idle_gpus_or_wait_for_busy_ones(void **state) {
     assert_false(berth_find(&scene->question, &scene->berth, &scene->err));
     ground->gpu_count = 1;
     assert_refused(berth_find(&scene->question, &scene->berth, &scene->err), scene->err, "would need 2 GPUs");
+}
+
+/* Of two GPUs of 40 GiB, 90% of what is left once they are open and connected holds the model and its cache.
+ */
+static void room_is_left_for_nccl_once(void **state) {
+    (void)state;
+    Scene *scene = set_scene(100, 0, 0);
+    scene->plan.worker.max_batch_tokens = 512;
+    scene->question.tenant_count = 0;
+    Ground *ground = &scene->grounds[0];
+    ground->gpu_count = 2;
+    for (int i = 0; i < 2; i++)
+        ground->gpus[i] = (Gpu){true, i, 40 * GIB, .total_bytes = 40 * GIB};
+    int on_empty = find(scene)->kv_pages;
+    uint64_t cache = (uint64_t)on_empty * PAGE_TOKENS * 256 * KIB, weights = 13476 * 1000 * 1000ULL / 2;
+    assert_in_range(cache + weights, 33 * GIB, (40 * GIB - 640 * MIB - GIB) / 10 * 9);
+
+    scene->question.tenant_count = 2;
+    for (int i = 0; i < 2; i++) {
+        scene->tenants[i] = (Tenant){.gpu = i, .tp = 2, .pp = 1, .gpu_bytes = 30 * GIB};
+        ground->gpus[i].free_bytes = 10 * GIB - 640 * MIB - 1280 * MIB - 128 * MIB;
+    }
+    assert_int_equal(find(scene)->kv_pages, on_empty);
 }
 
 int main(void) {
@@ -269,6 +292,7 @@ int main(void) {
         cmocka_unit_test(without_room_for_both_the_old_memory_counts),
         cmocka_unit_test(a_replica_stays_if_its_place_and_its_share_do),
         cmocka_unit_test(new_ranks_take_idle_gpus_or_wait_for_busy_ones),
+        cmocka_unit_test(room_is_left_for_nccl_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
