@@ -163,11 +163,12 @@ static bool create_shared_buffers(const Builder *builder) {
     Pass *pass = &forward->pass;
     int rows = builder->limits->max_batch_tokens, hidden = pass->model->hidden,
         branches = footprint_branches(pass->model);
+    BufferKind partial = pass->collectives->sums_activations ? BUFFER_ACTIVATION : BUFFER_PARTIAL;
     return (branches < 1 || create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->branch)) &&
            (branches < 2 || create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->side_branch)) &&
            create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->residual) &&
            create_buffer(builder, BUFFER_ACTIVATION, rows, hidden, &pass->normed) &&
-           create_buffer(builder, BUFFER_PARTIAL, rows, hidden, &pass->partial) && create_logits(builder);
+           create_buffer(builder, partial, rows, hidden, &pass->partial) && create_logits(builder);
 }
 
 static bool create_streams_and_choice(const Builder *builder) {

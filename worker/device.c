@@ -3,6 +3,7 @@
 
 #include "common/log.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -158,4 +159,12 @@ bool device_join(const RankGpu *own, const World *world, const Plan *plan, Error
             return false;
     }
     return true;
+}
+
+void device_name_nccl(RankGpu *own) {
+    int version = own->plugin->collectives->version();
+    char *name = own->backend->name;
+    size_t length = strlen(name);
+    snprintf(name + length, sizeof own->backend->name - length, " with NCCL %d.%d.%d", version / 10000,
+             version / 100 % 100, version % 100);
 }

@@ -26,6 +26,9 @@ bool device_check_distinct(const RankGpu *own, const World *world, Error *err);
 bool device_share_ids(RankGpu *own, const World *world, const Plan *plan, Error *err);
 bool device_join(const RankGpu *own, const World *world, const Plan *plan, Error *err);
 
+/* Adds NCCL's version to the backend's name, which the log and the replica's status show. */
+void device_name_nccl(RankGpu *own);
+
 /* These two are for a second model on one rank's GPU, and the other ranks take no part. The caller destroys
  * the backend. */
 bool device_check_model(const Model *model, Error *err);

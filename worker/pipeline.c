@@ -266,16 +266,42 @@ static bool gpu_send_residual(Collectives *collectives, Handover handover, int r
     return ok;
 }
 
+/* Each of a stage's shares, for the caller to free. */
+static Range *list_vocabularies(const Plan *plan, Range peers) {
+    Range *shares = calloc((size_t)peers.count, sizeof *shares);
+    for (int i = 0; shares && i < peers.count; i++)
+        shares[i] = plan->shards[peers.begin + i].vocabulary;
+    return shares;
+}
+
 static bool use_gpus(Pipeline *pipeline, Error *err) {
     Range peers = pipeline->shard->peers;
     pipeline->collectives = (Collectives){.all_reduce = gpu_all_reduce,
                                           .gather_logits = gpu_gather_logits,
                                           .receive_residual = gpu_receive_residual,
-                                          .send_residual = gpu_send_residual};
-    pipeline->vocabularies = calloc((size_t)peers.count, sizeof *pipeline->vocabularies);
-    for (int i = 0; pipeline->vocabularies && i < peers.count; i++)
-        pipeline->vocabularies[i] = pipeline->plan->shards[peers.begin + i].vocabulary;
+                                          .send_residual = gpu_send_residual,
+                                          .sums_activations = peers.count > 1};
+    pipeline->vocabularies = list_vocabularies(pipeline->plan, peers);
     return pipeline->vocabularies || error_no_memory(err);
+}
+
+bool pipeline_rehearse(RankGpu *gpu, const Plan *plan, int rank, int rows, int hidden, Error *err) {
+    const Shard *shard = &plan->shards[rank];
+    Range *shares = list_vocabularies(plan, shard->peers);
+    int *targets = calloc((size_t)plan->ranks, sizeof *targets);
+    CudaTraffic traffic = {.rows = rows,
+                           .hidden = hidden,
+                           .shares = shard->last ? shares : NULL,
+                           .source = shard->first ? -1 : upstream_of(plan, rank),
+                           .targets = targets};
+    for (int other = 0; targets && other < plan->ranks; other++)
+        if (!plan->shards[other].first && upstream_of(plan, other) == rank)
+            targets[traffic.target_count++] = other;
+    bool ok = ((shares && targets) || error_no_memory(err)) &&
+              gpu->plugin->collectives->rehearse(gpu->backend, &traffic, &gpu->gpu.free_bytes, err);
+    free(shares);
+    free(targets);
+    return ok;
 }
 
 /* ---- Either, in a trace ---- */

@@ -37,6 +37,10 @@ bool pipeline_open(Pipeline *pipeline, const World *world, const Plan *plan, con
                    const RankGpu *gpu, Error *err);
 void pipeline_close(Pipeline *pipeline);
 
+/* Opens every connection that GPUs which have joined their groups will use, for steps of up to `rows` rows,
+ * and reads again what is free on the rank's own. Every rank calls it. The plan's layers do not matter. */
+bool pipeline_rehearse(RankGpu *gpu, const Plan *plan, int rank, int rows, int hidden, Error *err);
+
 /* Rank 0: starts the step in hand on its stage's other ranks. */
 bool pipeline_announce(Pipeline *pipeline, Error *err);
 

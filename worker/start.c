@@ -179,14 +179,6 @@ static bool choose_device(Worker *worker, Error *err) {
            agree(worker, device_check_distinct(&worker->gpu, &worker->world, err), err);
 }
 
-static bool connect_gpus(Worker *worker, Error *err) {
-    if (!worker->gpu.backend)
-        return true;
-    vigil_advance(worker->vigil, "connecting the GPUs");
-    return agree(worker, device_share_ids(&worker->gpu, &worker->world, &worker->plan, err), err) &&
-           agree(worker, device_join(&worker->gpu, &worker->world, &worker->plan, err), err);
-}
-
 static bool open_model(Worker *worker, Error *err) {
     vigil_advance(worker->vigil, "opening the model");
     Supply *supply = &worker->supply;
@@ -226,6 +218,39 @@ static bool open_draft(Worker *worker, Error *err) {
     if (!agree(worker, ok, err))
         return false;
     MPI_Bcast(&worker->draft.room, sizeof worker->draft.room, MPI_BYTE, 0, worker->world.all);
+    return true;
+}
+
+/* A GPU that holds the weights and lacks only room for the cache is refused after connecting, so that the
+ * advice allows for what NCCL takes. One that is fuller might have no room for NCCL either. */
+static bool is_hopeless(const Fit *fit) {
+    const Account *tightest = &fit->tightest;
+    return !fit->fits && (tightest->kind != ACCOUNT_GPU || account_pages(tightest, &fit->limits) < 0);
+}
+
+/* NCCL's memory must be taken before the caches are sized. A first fit says who talks to whom, which no
+ * amount of memory changes, and how large a step can be. The real plan is then made on what is left. */
+static bool connect_gpus(Worker *worker, Error *err) {
+    RankGpu *gpu = &worker->gpu;
+    const World *world = &worker->world;
+    if (!gpu->backend || world->size == 1)
+        return true;
+    vigil_advance(worker->vigil, "connecting the GPUs");
+    Budget budget = budget_of(worker);
+    Fit fit;
+    bool ok = budget_fit(&budget, &fit, err) && (!is_hopeless(&fit) || advice_refuse(&budget, &fit, err));
+    ok = agree(worker, ok, err) && agree(worker, device_share_ids(gpu, world, &fit.plan, err), err) &&
+         agree(worker, device_join(gpu, world, &fit.plan, err), err) &&
+         agree(worker,
+               pipeline_rehearse(gpu, &fit.plan, world->rank, fit.limits.max_batch_tokens,
+                                 worker->model.hidden, err),
+               err);
+    plan_free(&fit.plan);
+    if (!ok)
+        return false;
+    worker->ranks[world->rank].gpu = gpu->gpu;
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, worker->ranks, sizeof *worker->ranks, MPI_BYTE, world->all);
+    device_name_nccl(gpu);
     return true;
 }
 
@@ -430,13 +455,12 @@ static bool load(Worker *worker, Error *err) {
 }
 
 static bool go_through_phases(Worker *worker, Error *err) {
-    if (!open_model(worker, err) || !open_draft(worker, err) ||
+    if (!open_model(worker, err) || !open_draft(worker, err) || !connect_gpus(worker, err) ||
         !agree(worker, make_plan(worker, err) && open_device(worker, err), err))
         return false;
     if (!worker->settings.host_room[0]) /* whoever gave that has counted the claims */
         warn_of_contested_memory(worker);
-    return connect_gpus(worker, err) &&
-           (!worker->settings.trace[0] || agree(worker,
+    return (!worker->settings.trace[0] || agree(worker,
                                                 trace_open(worker->world.all, worker->world.host_name,
                                                            worker->settings.trace, &worker->world.trace, err),
                                                 err)) &&

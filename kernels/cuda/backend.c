@@ -10,6 +10,9 @@ enum { AMPERE = 8, HOPPER = 9 }; /* compute capabilities */
 /* Failures here have no one to hear them. Graphs go first, for a communicator waits for those that use it. */
 static void destroy(Backend *backend) {
     Cuda *cuda = (Cuda *)backend;
+    cudaGraph_t unfinished = NULL;
+    if (cuda->mode == MODE_CAPTURING && cudaStreamEndCapture(cuda->queue.stream, &unfinished) == cudaSuccess)
+        cudaGraphDestroy(unfinished);
     for (size_t i = 0; i < COUNT_OF(cuda->graphs); i++)
         if (cuda->graphs[i])
             cudaGraphExecDestroy(cuda->graphs[i]);

@@ -1,176 +1,215 @@
-/* NCCL. Its communicators never block, so that every wait for another rank is ours, and has a deadline. */
-#include "kernels/cuda/state.h"
+/* What ranks send each other through NCCL, and the rehearsal that opens the connections for it. */
+#include "kernels/cuda/gather_kernels.h"
+#include "kernels/cuda/groups.h"
 
-#include <nccl.h>
-#include <string.h>
+/* ---- NCCL's calls ---- */
 
-_Static_assert(sizeof(GroupId) == sizeof(ncclUniqueId), "a GroupId holds NCCL's");
-
-typedef struct {
-    ncclComm_t communicator;
-    int member, size;
-} Group;
-
-struct Groups {
-    Group of[GROUP_KINDS];
-};
-
-static bool nccl_ok(ncclResult_t status, const char *doing, Error *err) {
-    if (status == ncclSuccess || status == ncclInProgress)
-        return true;
-    const char *detail = ncclGetLastError(NULL);
-    bool remote = status == ncclRemoteError || status == ncclSystemError;
-    return error_runtime(err, "NCCL failed while %s: %s%s%.*s. %sNCCL_DEBUG=WARN tells more", doing,
-                         ncclGetErrorString(status), *detail ? ": " : "", (int)strcspn(detail, "\n"), detail,
-                         remote ? "Another rank may be dead or cut off; " : "");
+static ncclResult_t make_sum(NcclCall *call) {
+    return ncclAllReduce(call->to, call->to, call->count, call->type, ncclSum, call->group.communicator,
+                         call->stream);
 }
 
-static Poll poll_group(const Group *group, const char *doing, Error *err) {
-    ncclResult_t state = ncclSuccess;
-    if (!nccl_ok(ncclCommGetAsyncError(group->communicator, &state), doing, err) ||
-        !nccl_ok(state, doing, err))
-        return POLL_FAILED;
-    return state == ncclInProgress ? POLL_PENDING : POLL_DONE;
+static ncclResult_t make_gather(NcclCall *call) {
+    return ncclAllGather(call->from, call->to, call->count, call->type, call->group.communicator,
+                         call->stream);
 }
 
-static bool check_groups(const Groups *groups, Error *err) {
-    for (const Group *group = groups->of; group < groups->of + GROUP_KINDS; group++)
-        if (group->communicator && poll_group(group, "waiting for other ranks", err) == POLL_FAILED)
-            return false;
-    return true;
+static ncclResult_t make_send(NcclCall *call) {
+    return ncclSend(call->from, call->count, call->type, call->peer, call->group.communicator, call->stream);
 }
 
-/* Unlike ncclCommDestroy, this waits for no other rank, dead or alive. */
-static void close_groups(Groups *groups) {
-    for (const Group *group = groups->of; group < groups->of + GROUP_KINDS; group++)
-        if (group->communicator)
-            ncclCommAbort(group->communicator);
+static ncclResult_t make_receive(NcclCall *call) {
+    return ncclRecv(call->to, call->count, call->type, call->peer, call->group.communicator, call->stream);
 }
 
-typedef struct {
-    const Group *group;
-    const char *doing;
-} Call;
-
-static Poll poll_call(const Cuda *cuda, void *context, Error *err) {
-    (void)cuda;
-    const Call *call = context;
-    return poll_group(call->group, call->doing, err);
-}
-
-/* A call may return before it has reached the stream. Nothing else may be queued until it has. */
-static bool settle(const Cuda *cuda, const Group *group, ncclResult_t status, const char *doing, Error *err) {
-    return nccl_ok(status, doing, err) && cuda_poll(cuda, poll_call, &(Call){group, doing}, doing, err);
-}
-
-static bool make_id(GroupId *out, Error *err) {
-    ncclUniqueId id;
-    if (!nccl_ok(ncclGetUniqueId(&id), "starting", err))
-        return false;
-    memcpy(out, &id, sizeof id);
-    return true;
-}
-
-static bool join(Backend *backend, GroupKind kind, const GroupId *id, int member, int size, Error *err) {
-    Cuda *cuda = (Cuda *)backend;
-    if (!cuda->groups)
-        cuda->groups = cuda_allocate(cuda, MEMORY_HOST, sizeof *cuda->groups, err);
-    if (!cuda->groups)
-        return false;
-    cuda->check_groups = check_groups;
-    cuda->close_groups = close_groups;
-    Group *group = &cuda->groups->of[kind];
-    *group = (Group){.member = member, .size = size};
-    ncclUniqueId unique;
-    memcpy(&unique, id, sizeof unique);
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
-    return settle(cuda, group, ncclCommInitRankConfig(&group->communicator, size, unique, member, &config),
-                  "connecting the GPUs", err);
-}
-
-/* NULL where the rank is alone. */
-static const Group *stage_of(const Cuda *cuda) {
-    return cuda->groups && cuda->groups->of[GROUP_STAGE].size > 1 ? &cuda->groups->of[GROUP_STAGE] : NULL;
-}
-
-static size_t floats_in(int rows, int columns) {
+static size_t elements_in(int rows, int columns) {
     return (size_t)rows * (size_t)ROUND_UP(columns, PANEL_ROWS);
 }
 
-static bool send_floats(const Cuda *cuda, const Group *group, const Buffer *buffer, int rows, int member,
-                        Error *err) {
-    ncclResult_t status = ncclSend(buffer->data, floats_in(rows, buffer->columns), ncclFloat, member,
-                                   group->communicator, cuda->queue.stream);
-    return settle(cuda, group, status, "sending to another rank", err);
+/* A call on the top rows of `values`, which it reads, writes or both. */
+static NcclCall call_on(const Cuda *cuda, GroupKind kind, Rows values, int rows) {
+    return (NcclCall){.group = cuda->groups->of[kind],
+                      .stream = cuda->queue.stream,
+                      .from = values.data,
+                      .to = values.data,
+                      .count = elements_in(rows, values.columns),
+                      .type = values.dtype == DTYPE_FP32   ? ncclFloat32
+                              : values.dtype == DTYPE_BF16 ? ncclBfloat16
+                                                           : ncclFloat16};
 }
 
-static bool sum_floats(const Cuda *cuda, const Group *group, Buffer *buffer, int rows, Error *err) {
-    ncclResult_t status = ncclAllReduce(buffer->data, buffer->data, floats_in(rows, buffer->columns),
-                                        ncclFloat, ncclSum, group->communicator, cuda->queue.stream);
-    return settle(cuda, group, status, "adding up the ranks' sums", err);
+static NcclCall sum_of(const Cuda *cuda, Rows values, int rows) {
+    NcclCall call = call_on(cuda, GROUP_STAGE, values, rows);
+    call.make = make_sum;
+    call.doing = "adding up the ranks' sums";
+    return call;
+}
+
+/* `slots` has `rows` rows for each member, one after another. Each member fills its own, and gets all. */
+static NcclCall gather_of(const Cuda *cuda, Rows slots, int rows) {
+    NcclCall call = call_on(cuda, GROUP_STAGE, slots, rows);
+    call.make = make_gather;
+    call.doing = "gathering logits";
+    call.from = rows_skip(slots, call.group.member * rows, 0).data;
+    return call;
+}
+
+static NcclCall transfer_of(const Cuda *cuda, Rows values, int rows, int member, bool sends) {
+    NcclCall call = call_on(cuda, GROUP_JOB, values, rows);
+    call.make = sends ? make_send : make_receive;
+    call.doing = sends ? "sending to another rank" : "receiving from another rank";
+    call.peer = member;
+    return call;
+}
+
+static bool queue_call(NcclCall call, Error *err) {
+    return groups_call(&call, err);
+}
+
+/* ---- In a step ---- */
+
+/* NULL where the rank is alone. */
+static const NcclGroup *stage_of(const Cuda *cuda) {
+    return cuda->groups && cuda->groups->of[GROUP_STAGE].size > 1 ? &cuda->groups->of[GROUP_STAGE] : NULL;
 }
 
 static bool all_reduce(Backend *backend, Buffer *partial, int rows, Error *err) {
     Cuda *cuda = (Cuda *)backend;
-    const Group *stage = stage_of(cuda);
-    return !stage || rows == 0 || CUDA_QUEUE(cuda, sum_floats(cuda, stage, partial, rows, err), err);
+    return !stage_of(cuda) || rows == 0 ||
+           CUDA_QUEUE(cuda, queue_call(sum_of(cuda, cuda_rows(cuda, partial), rows), err), err);
 }
 
-/* Where a member's logits arrive. NCCL moves only adjacent elements, so several rows need the scratch. */
-static Rows landing(const Cuda *cuda, Rows logits, int rows, Range share) {
-    float *at = rows == 1 ? logits.data : cuda->queue.scratch;
-    return (Rows){at + floats_in(rows, share.begin), DTYPE_FP32, share.count,
-                  ROUND_UP(share.count, PANEL_ROWS)};
+/* NCCL gathers as much from each member, so every slot has the width of the widest share. */
+static Rows slots_at(void *data, const Range *shares, int members) {
+    int widest = 0;
+    for (int member = 0; member < members; member++)
+        widest = MAX(widest, ROUND_UP(shares[member].count, PANEL_ROWS));
+    return (Rows){data, DTYPE_FP32, widest, widest};
 }
 
-static bool receive_logits(const Cuda *cuda, const Group *stage, Rows logits, int rows, const Range *shares,
-                           Error *err) {
-    const char *doing = "gathering logits";
-    if (!nccl_ok(ncclGroupStart(), doing, err))
+/* One launch moves a run of shares that are as wide as each other, and a narrower one that follows them. */
+static bool join_shares(Cuda *cuda, Rows slots, int rows, const Range *shares, Rows logits, Error *err) {
+    int members = stage_of(cuda)->size;
+    for (int first = 1, last; first < members && shares[first].count > 0; first = last + 1) {
+        int width = shares[first].count;
+        for (last = first; last + 1 < members && shares[last].count == width && shares[last + 1].count > 0 &&
+                           shares[last + 1].count <= width;)
+            last++;
+        Rows from = rows_skip(slots, first * rows, 0), to = rows_skip(logits, 0, shares[first].begin);
+        from.columns = ROUND_UP(width, PANEL_ROWS);
+        to.columns = (last - first) * width + shares[last].count;
+        if (!cuda_ok(cuda, launch_join_shares(&cuda->queue, rows, from, to), "gathering logits", err))
+            return false;
+    }
+    return true;
+}
+
+/* Every member gets all the logits, though only the first needs them: that uses the sums' connections,
+ * whereas sends would open one to each peer. The first's own share is in place already, so its slot holds
+ * anything. */
+static bool gather_logits(Cuda *cuda, Rows logits, int rows, const Range *shares, Error *err) {
+    const NcclGroup *stage = stage_of(cuda);
+    Rows slots = slots_at(cuda->queue.scratch, shares, stage->size);
+    NcclCall call = gather_of(cuda, slots, rows);
+    if (stage->member == 0)
+        return groups_call(&call, err) && join_shares(cuda, slots, rows, shares, logits, err);
+    if (logits.stride == slots.stride)
+        call.from = logits.data;
+    else if (logits.columns > 0 &&
+             !cuda_ok(cuda,
+                      launch_copy(&cuda->queue, rows, logits, rows_skip(slots, stage->member * rows, 0)),
+                      call.doing, err))
         return false;
-    bool ok = true;
-    for (int member = 1; ok && member < stage->size; member++)
-        ok = shares[member].count == 0 || nccl_ok(ncclRecv(landing(cuda, logits, rows, shares[member]).data,
-                                                           floats_in(rows, shares[member].count), ncclFloat,
-                                                           member, stage->communicator, cuda->queue.stream),
-                                                  doing, err);
-    ncclResult_t ended = ncclGroupEnd();
-    ok = ok && settle(cuda, stage, ended, doing, err);
-    for (int member = 1; ok && rows > 1 && member < stage->size; member++)
-        ok = shares[member].count == 0 ||
-             cuda_ok(cuda,
-                     launch_copy(&cuda->queue, rows, landing(cuda, logits, rows, shares[member]),
-                                 rows_skip(logits, 0, shares[member].begin)),
-                     doing, err);
-    return ok;
+    return groups_call(&call, err);
 }
 
 static bool gather(Backend *backend, Buffer *logits, int rows, const Range *shares, Error *err) {
     Cuda *cuda = (Cuda *)backend;
-    const Group *stage = stage_of(cuda);
-    if (!stage || rows == 0 || logits->columns == 0)
-        return true;
-    return CUDA_QUEUE(cuda,
-                      stage->member == 0
-                          ? receive_logits(cuda, stage, cuda_rows(cuda, logits), rows, shares, err)
-                          : send_floats(cuda, stage, logits, rows, 0, err),
-                      err);
+    return !stage_of(cuda) || rows == 0 ||
+           CUDA_QUEUE(cuda, gather_logits(cuda, cuda_rows(cuda, logits), rows, shares, err), err);
 }
 
 /* This and `send_rows` stay outside the step's graph, so stages need not capture together. */
 static bool receive_rows(Backend *backend, Buffer *buffer, int rows, int member, Error *err) {
     const Cuda *cuda = (Cuda *)backend;
-    const Group *job = &cuda->groups->of[GROUP_JOB];
-    ncclResult_t status = ncclRecv(buffer->data, floats_in(rows, buffer->columns), ncclFloat, member,
-                                   job->communicator, cuda->queue.stream);
-    return settle(cuda, job, status, "receiving from another rank", err);
+    return queue_call(transfer_of(cuda, cuda_rows(cuda, buffer), rows, member, false), err);
 }
 
 static bool send_rows(Backend *backend, const Buffer *buffer, int rows, int member, Error *err) {
     const Cuda *cuda = (Cuda *)backend;
     return cuda_launch(backend, err) &&
-           send_floats(cuda, &cuda->groups->of[GROUP_JOB], buffer, rows, member, err);
+           queue_call(transfer_of(cuda, cuda_rows(cuda, buffer), rows, member, true), err);
 }
 
-const CudaCollectives cuda_collectives = {make_id, join, all_reduce, gather, receive_rows, send_rows};
+/* ---- The rehearsal ---- */
+
+/* With a wait after each call, no kernel is left spinning while a later call is stuck. */
+static bool rehearse_call(Cuda *cuda, NcclCall call, Error *err) {
+    return groups_run_errand(cuda, &call, err) && cuda_wait(cuda, call.doing, err);
+}
+
+/* NCCL chooses among rings, trees and the switch by a message's size, and each has its own buffers. One may
+ * win only between the smallest size and the largest, so sizes grow by a half. This is 0 after the last. */
+static int next_rows(int rows, int most) {
+    return rows == most ? 0 : MIN(rows + CEIL_DIV(rows, 2), most);
+}
+
+static bool rehearse_sums(Cuda *cuda, Rows floats, int most, Error *err) {
+    Rows narrow = floats, activations = floats;
+    narrow.columns = PANEL_ROWS;
+    activations.dtype = cuda_buffer_dtype(cuda, BUFFER_ACTIVATION);
+    bool ok = rehearse_call(cuda, sum_of(cuda, narrow, 1), err);
+    for (int rows = 1; ok && rows; rows = next_rows(rows, most))
+        ok = rehearse_call(cuda, sum_of(cuda, activations, rows), err);
+    return ok && rehearse_call(cuda, sum_of(cuda, floats, most), err);
+}
+
+static bool rehearse_gathers(Cuda *cuda, Rows slots, int most, Error *err) {
+    bool ok = true;
+    for (int rows = 1; ok && rows; rows = next_rows(rows, most))
+        ok = rehearse_call(cuda, gather_of(cuda, slots, rows), err);
+    return ok;
+}
+
+static bool rehearse_transfers(Cuda *cuda, const CudaTraffic *traffic, Rows floats, int rows, Error *err) {
+    bool ok = traffic->source < 0 ||
+              rehearse_call(cuda, transfer_of(cuda, floats, rows, traffic->source, false), err);
+    for (int i = 0; ok && i < traffic->target_count; i++)
+        ok = rehearse_call(cuda, transfer_of(cuda, floats, rows, traffic->targets[i], true), err);
+    return ok;
+}
+
+static bool rehearse(Backend *backend, const CudaTraffic *traffic, uint64_t *free_bytes, Error *err) {
+    Cuda *cuda = (Cuda *)backend;
+    const NcclGroup *stage = stage_of(cuda);
+    const char *doing = "connecting the GPUs";
+    int members = stage && traffic->shares ? stage->size : 0, logit_rows = MIN(traffic->rows, LOGIT_ROWS);
+    Rows slots = slots_at(NULL, traffic->shares, members);
+    size_t gathered = elements_in(members * LOGIT_ROWS, slots.columns) * sizeof(float);
+    size_t bytes = MAX(gathered, elements_in(traffic->rows, traffic->hidden) * sizeof(float)), total;
+    cuda->scratch_bytes = MAX(cuda->scratch_bytes, gathered);
+
+    void **memory = &cuda->groups->rehearsed;
+    if (!cuda_ok(cuda, cudaMalloc(memory, bytes), doing, err) ||
+        !cuda_ok(cuda, cudaMemsetAsync(*memory, 0, bytes, cuda->queue.stream), doing, err))
+        return false;
+    Rows floats = {*memory, DTYPE_FP32, traffic->hidden, ROUND_UP(traffic->hidden, PANEL_ROWS)};
+    slots.data = *memory;
+    if ((stage && !rehearse_sums(cuda, floats, traffic->rows, err)) ||
+        (members && !rehearse_gathers(cuda, slots, logit_rows, err)) ||
+        !rehearse_transfers(cuda, traffic, floats, 1, err) ||
+        !rehearse_transfers(cuda, traffic, floats, traffic->rows, err))
+        return false;
+    *memory = NULL;
+    return cuda_ok(cuda, cudaFree(floats.data), doing, err) &&
+           cuda_ok(cuda, cudaMemGetInfo(free_bytes, &total), doing, err);
+}
+
+const CudaCollectives cuda_collectives = {.version = groups_version,
+                                          .make_id = groups_make_id,
+                                          .join = groups_join,
+                                          .rehearse = rehearse,
+                                          .all_reduce = all_reduce,
+                                          .gather = gather,
+                                          .receive = receive_rows,
+                                          .send = send_rows};

@@ -1,5 +1,5 @@
 /* The CUDA backend, as its users see it. It is a plug-in, so that the programs start on a host that has no
- * NVIDIA library. Given the same steps on the same ranks, it gives the same bits. */
+ * NVIDIA library. Its own kernels give the same bits for the same steps; NCCL's sums need not. */
 #pragma once
 
 #include "common/gpu_order.h"
@@ -26,13 +26,28 @@ typedef struct {
     char bytes[128];
 } GroupId;
 
+/* The most that a rank's steps will move, and with whom. */
+typedef struct {
+    int rows, hidden;
+    const Range *shares; /* as for `gather`; NULL in a stage that does not gather */
+    int source;          /* the job's member that it receives from, or -1 */
+    const int *targets;  /* those that it sends to */
+    int target_count;
+} CudaTraffic;
+
 /* NCCL. Each operation works on the top `rows` rows of a buffer, and is queued like the backend's own. */
 typedef struct {
+    int (*version)(void); /* of the library that is loaded: 22809 is 2.28.9 */
     bool (*make_id)(GroupId *out, Error *);
     /* Waits for all `size` members. A rank that is alone in its stage need not join one. */
     bool (*join)(Backend *, GroupKind, const GroupId *, int member, int size, Error *);
+    /* NCCL opens a connection, and takes its memory, when an operation first needs it. This runs them all, at
+     * sizes up to the traffic's, and then reads what is free. Every rank calls it once, after joining and
+     * before the backend's `prepare`. */
+    bool (*rehearse)(Backend *, const CudaTraffic *, uint64_t *free_bytes, Error *);
 
-    /* Within the stage. `shares` has each member's columns, and member 0 gets them all. */
+    /* Within the stage. A sum is taken in its buffer's type. `shares` has each member's columns, which begin
+     * at multiples of PANEL_ROWS, and member 0 gets them all, for up to LOGIT_ROWS rows. */
     bool (*all_reduce)(Backend *, Buffer *partial, int rows, Error *);
     bool (*gather)(Backend *, Buffer *logits, int rows, const Range *shares, Error *);
 

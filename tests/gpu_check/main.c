@@ -59,10 +59,7 @@ static bool check_operations(Job *job, int rank) {
 }
 
 static bool check_nccl(Job *job, int rank) {
-    if (job->gpus > 1)
-        check_rank(&job->meeting, rank, job->gpus, job->small);
-    else
-        puts("skipped: NCCL needs two GPUs");
+    check_rank(&job->meeting, rank, job->gpus, job->small);
     return true;
 }
 
@@ -159,7 +156,9 @@ int main(int argc, char **argv) {
     for (size_t part = 0; part < COUNT_OF(PARTS); part++) {
         if (parts & 1u << part) {
             putchar('\n');
-            passed = run(job, PARTS[part].work, PARTS[part].work == check_nccl ? job->gpus : 1) && passed;
+            passed =
+                run(job, PARTS[part].work, PARTS[part].work == check_nccl ? count_ranks(job->gpus) : 1) &&
+                passed;
         }
     }
     puts(passed ? "\nPassed" : "\nFAILED");

@@ -1,4 +1,4 @@
-/* Checks and times NCCL, with a process for each GPU. */
+/* Checks and times NCCL, with a process for each GPU, or two on a lone one. */
 #pragma once
 
 #include "kernels/cuda/plugin.h"
@@ -9,6 +9,8 @@
 typedef struct {
     GroupId ids[GROUP_KINDS];
     atomic_bool ready;
+    atomic_int stranded; /* ranks that have begun the step which never ends */
 } Meeting;
 
-void check_rank(Meeting *meeting, int rank, int ranks, bool small);
+int count_ranks(int gpus);
+void check_rank(Meeting *meeting, int rank, int gpus, bool small);

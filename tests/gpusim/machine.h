@@ -18,7 +18,8 @@ typedef enum { DEAD_PEER_STALLS, DEAD_PEER_FAILS } DeadPeer;
 
 typedef struct {
     int gpus, multiprocessors, seed;
-    uint64_t memory; /* of each GPU */
+    uint64_t memory;      /* of each GPU */
+    uint64_t nccl_memory; /* of a connection to one peer */
     DeadPeer dead_peer;
     bool load_all;
     char calls[1024], counts[1024]; /* folders, or empty */

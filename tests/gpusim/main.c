@@ -22,6 +22,8 @@ static const Option OPTIONS[] = {
      .max = 1024, .initial = "4", .placeholder = "N", .help = "multiprocessors that each GPU reports"},
     {"dead-peer", NULL, OPTION_CHOICE, OPTION_FIELD(MachineSettings, dead_peer), .choices = DEAD_PEERS,
      .initial = "stall", .placeholder = "HOW", .help = "what NCCL does when a peer is gone"},
+    {"nccl-memory", NULL, OPTION_SIZE, OPTION_FIELD(MachineSettings, nccl_memory), .initial = "4M",
+     .placeholder = "SIZE", .help = "what NCCL takes to connect to a peer; its other needs follow"},
     {"seed", NULL, OPTION_INT, OPTION_FIELD(MachineSettings, seed), .min = 0, .max = INT32_MAX,
      .initial = "0", .placeholder = "N", .help = "chooses the order in which blocks and warps run"},
     {"load-all", NULL, OPTION_SWITCH, OPTION_FIELD(MachineSettings, load_all),

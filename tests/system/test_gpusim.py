@@ -60,6 +60,7 @@ BUGS = {
     "malloc_in_capture": ("invalid call", "is being captured"),
     "fork_after_start": ("invalid call", "before this process was forked"),
     "blas_in_place": ("invalid call", "C overlaps A or B"),
+    "gather_out_of_place": ("invalid call", "the operation is not in place"),
     "call_not_settled": ("invalid call", "returned ncclInProgress"),
     "float_atomic": ("not modelled", "atom.global.add.f32"),
     "unknown_argument": ("not modelled", "cudaStreamPerThread"),
@@ -78,6 +79,8 @@ CHECKS = {
     "memory_runs_out": ["--memory=1M"],
     "sum_in_graph": [],
     "ranks_share_gpu": [],
+    "hosts_share_gpu": [],
+    "connections_take_memory": ["--nccl-memory=10M"],
     "dead_peer_stalls": [],
     "dead_peer_fails": ["--dead-peer=error"],
 }

@@ -14,6 +14,15 @@ static cudaError_t launch_across(void (*kernel)(Parameters...), const Queue *que
     return cudaGetLastError();
 }
 
+/* As load_floats, but of any type. */
+DEVICE float4 load_four(const Rows &rows, int row, int column) {
+    if (rows.dtype == DTYPE_FP32)
+        return load_floats(rows, row, column);
+    uint2 bits = *reinterpret_cast<const uint2 *>(element<uint16_t>(rows, row, column));
+    float2 low = unpack(rows.dtype, bits.x), high = unpack(rows.dtype, bits.y);
+    return make_float4(low.x, low.y, high.x, high.y);
+}
+
 DEVICE int own_column(int width) {
     return (blockIdx.y * blockDim.x + threadIdx.x) * width;
 }

@@ -258,7 +258,6 @@ DEVICE uint4 load_weights(const PackedMatrix &matrix, int row, int column) {
  * mean. */
 DEVICE void store_embedding(const PackedMatrix &table, Eight x, const Rows &output, int row, int column) {
     UNROLLED(i, 8) x.of[i] = column + i < table.columns ? x.of[i] : 0;
-    float4 *to = reinterpret_cast<float4 *>(element<float>(output, row, column));
-    to[0] = make_float4(x.of[0], x.of[1], x.of[2], x.of[3]);
-    to[1] = make_float4(x.of[4], x.of[5], x.of[6], x.of[7]);
+    store_four(output, row, column, make_float4(x.of[0], x.of[1], x.of[2], x.of[3]));
+    store_four(output, row, column + 4, make_float4(x.of[4], x.of[5], x.of[6], x.of[7]));
 }

@@ -17,7 +17,7 @@ DEVICE void finish(const Matmul &op, int token, int row, float sum) {
     if (op.bias.data)
         sum += *element<float>(op.bias, 0, row);
     if (op.accumulate)
-        sum += *element<float>(op.output, token, row);
+        sum += load_one(op.output, token, row);
     store_one(op.output, token, row, sum);
 }
 

@@ -1,5 +1,5 @@
 /* Chooses each row's experts, and sorts the pairs by expert. */
-#include "kernels/cuda/device/cooperate.cuh"
+#include "kernels/cuda/device/across.cuh"
 #include "kernels/cuda/device/functions.cuh"
 #include "kernels/cuda/route_kernels.h"
 
@@ -166,7 +166,7 @@ static __global__ void combine(Routes routes, const Combination op) {
     int row = blockIdx.x, column = (blockIdx.y * COMBINE_THREADS + threadIdx.x) * 4;
     if (column >= op.output.columns)
         return;
-    float4 sum = op.accumulate ? load_floats(op.output, row, column) : float4{};
+    float4 sum = op.accumulate ? load_four(op.output, row, column) : float4{};
     for (int pair = row * routes.chosen; pair < (row + 1) * routes.chosen; pair++) {
         PairChoice choice = routes.choices[pair];
         const PackedExpert &down = op.downs[choice.expert];

@@ -1,6 +1,7 @@
 /* The kernels that work on one row at a time. In each grid, x is the row. */
 #include "kernels/cuda/device/across.cuh"
 #include "kernels/cuda/device/activations.cuh"
+#include "kernels/cuda/gather_kernels.h"
 
 enum { NORM_VECTORS = GPU_MAX_HIDDEN / 4 / MAX_THREADS }; /* that a thread keeps in registers */
 
@@ -9,7 +10,7 @@ enum { NORM_VECTORS = GPU_MAX_HIDDEN / 4 / MAX_THREADS }; /* that a thread keeps
 DEVICE float4 sum_residual(const StepView &step, const AddNorm &op, int row, int column) {
     float4 sum = op.overwrite ? float4{} : load_floats(op.residual, row, column);
     if (op.partial.data)
-        sum = sum + load_floats(op.partial, row, column) * splat(op.multiplier);
+        sum = sum + load_four(op.partial, row, column) * splat(op.multiplier);
     UNROLLED(b, 2) {
         if (op.biases[b].data)
             sum = sum + load_floats(op.biases[b], 0, column) * splat(op.multiplier);
@@ -207,6 +208,18 @@ static __global__ void copy_rows(Rows input, Rows output) {
 
 cudaError_t launch_copy(const Queue *queue, int rows, Rows input, Rows output) {
     return launch_across(copy_rows, queue, rows, input.columns, 4, input, output);
+}
+
+static __global__ void join_shares(Rows shares, Rows output) {
+    int row = blockIdx.x, column = own_column(4);
+    if (column >= output.columns)
+        return;
+    int member = column / shares.columns;
+    store_four(output, row, column, load_floats(shares, member * gridDim.x + row, column % shares.columns));
+}
+
+cudaError_t launch_join_shares(const Queue *queue, int rows, Rows shares, Rows output) {
+    return launch_across(join_shares, queue, rows, output.columns, 4, shares, output);
 }
 
 static __global__ void shift_rows(Rows input, int lead, Rows output) {

@@ -26,6 +26,8 @@ struct ncclComm {
     bool blocking;
     Member host, device;
     Connections connections;
+    uint64_t bytes_taken;
+    bool out_of_memory;
     atomic_bool shares_gpu;
     Stream *setup;
     Stream *stream;  /* of its operations; NULL before the first */
@@ -44,6 +46,8 @@ static _Thread_local struct {
     Operation *operations;
     size_t count;
 } group;
+
+static atomic_bool ran_out_of_memory; /* NCCL keeps one last error for the whole process */
 
 static void run_joining(Work *work, int gpu) {
     (void)gpu;
@@ -66,7 +70,18 @@ static ncclResult_t poll_state(ncclComm_t comm) {
         finish_call(comm);
     if (comm->host.state == MEMBER_LOST_PEER || comm->device.state == MEMBER_LOST_PEER)
         return ncclRemoteError;
-    return !done ? ncclInProgress : comm->shares_gpu ? ncclInvalidUsage : ncclSuccess;
+    if (!done)
+        return ncclInProgress;
+    return comm->shares_gpu ? ncclInvalidUsage : comm->out_of_memory ? ncclUnhandledCudaError : ncclSuccess;
+}
+
+/* A rank that has no room still meets its peers, so that its own failure is the only one. */
+static void take_memory(ncclComm_t comm) {
+    uint64_t bytes = connections_bytes(&comm->connections) - comm->bytes_taken;
+    if (machine_take_memory(comm->gpu, bytes))
+        comm->bytes_taken += bytes;
+    else
+        comm->out_of_memory = ran_out_of_memory = true;
 }
 
 static ncclResult_t end_call(ncclComm_t comm) {
@@ -113,6 +128,7 @@ static ncclResult_t join(ncclComm_t *out, int size, const ncclUniqueId *unique, 
     comm->host.size = comm->device.size = size;
     clique_join(&comm->device, id.device_clique, comm->gpu);
     clique_join(&comm->host, id.host_clique, comm->gpu);
+    take_memory(comm);
     comm->setup = stream_create(comm->gpu, false);
     Joining *joining = work_create(sizeof *joining, run_joining);
     joining->work.meets_peers = true;
@@ -144,6 +160,9 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
 
 static ncclResult_t leave(ncclComm_t comm) {
     handle_destroy(comm, COMMUNICATOR);
+    if (comm->stream) /* NCCL would wait for ever for the graph to be destroyed */
+        capture_forbid_on(comm->stream);
+    machine_return_memory(comm->gpu, comm->bytes_taken);
     clique_leave(&comm->host);
     clique_leave(&comm->device);
     stream_synchronize(comm->setup);
@@ -172,8 +191,10 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 static ncclResult_t submit_group(void) {
     ncclComm_t comm = group.comm;
     Work *connections = connections_work(&comm->host, &comm->connections, group.operations, group.count);
-    if (connections)
+    if (connections) {
+        take_memory(comm);
         stream_submit(comm->setup, connections);
+    }
     if (connections && !stream_recording(comm->stream))
         stream_await(comm->stream, stream_mark(comm->setup));
     stream_submit(comm->stream, operations_work(&comm->device, group.operations, group.count));
@@ -215,6 +236,13 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count, n
                          (Operation){OPERATION_SUM, sendbuff, recvbuff, count, datatype, .peer = -1});
 }
 
+ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount, ncclDataType_t datatype,
+                           ncclComm_t comm, cudaStream_t stream) {
+    ENTER_NCCL();
+    return add_operation(comm, stream,
+                         (Operation){OPERATION_GATHER, sendbuff, recvbuff, sendcount, datatype, .peer = -1});
+}
+
 ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
     ENTER_NCCL();
@@ -231,6 +259,11 @@ ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int
 
 /* ---- Words ---- */
 
+ncclResult_t ncclGetVersion(int *version) {
+    *version = NCCL_VERSION_CODE;
+    return ncclSuccess;
+}
+
 const char *ncclGetErrorString(ncclResult_t result) {
     switch (result) {
     case ncclSuccess: return "no error";
@@ -244,5 +277,5 @@ const char *ncclGetErrorString(ncclResult_t result) {
 
 const char *ncclGetLastError(ncclComm_t comm) {
     (void)comm;
-    return "";
+    return ran_out_of_memory ? "Cuda failure 2 'out of memory'" : "";
 }

@@ -153,6 +153,45 @@ CASE(ranks_share_gpu) {
     });
 }
 
+CASE(hosts_share_gpu) {
+    in_processes(2, [](const ncclUniqueId &id, int rank) {
+        ncclComm_t comm;
+        setenv("NCCL_HOSTID", rank ? "one" : "other", true);
+        OK(ncclCommInitRank(&comm, 2, id, rank));
+    });
+}
+
+CASE(gather_out_of_place) {
+    on_ranks(3, true, [&](const Rank &own) {
+        float *all = own.values, *mine = all + 4 * own.rank + bug;
+        OK(ncclAllGather(mine, all, 4, ncclFloat, own.comm, own.stream)); /* gather_out_of_place */
+        std::vector<float> got = download(all, 12);
+        for (int i = 0; i < 12; i++)
+            EXPECT(got[i] == i + i / 4);
+    });
+}
+
+/* With --nccl-memory=10M. */
+CASE(connections_take_memory) {
+    on_ranks(2, true, [](const Rank &own) {
+        size_t before, after, total;
+        OK(cudaMemGetInfo(&before, &total));
+        auto mib_taken = [&] {
+            OK(cudaMemGetInfo(&after, &total));
+            return (before - after) >> 20;
+        };
+        for (int turn = 0; turn < 2; turn++) {
+            own.sum(1);
+            EXPECT(mib_taken() == 9);
+        }
+        own.sum(COUNT);
+        EXPECT(mib_taken() == 17);
+        OK(own.rank ? ncclRecv(own.values, 1, ncclFloat, 0, own.comm, own.stream)
+                    : ncclSend(own.values, 1, ncclFloat, 1, own.comm, own.stream));
+        EXPECT(mib_taken() == 27);
+    });
+}
+
 /* Rank 1 ends after one sum. Rank 0 starts another, and can only give it up. */
 template <typename Watch> static void lose_peer(Watch watch) {
     in_processes(2, [&](const ncclUniqueId &id, int rank) {

@@ -3,6 +3,8 @@
 #include "common/futex.h"
 #include "tests/gpusim/machine.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define PIECE_SIZE (64 * KIB)
@@ -19,6 +21,7 @@ typedef struct {
 typedef struct {
     atomic_bool claimed, joined, left;
     int process, gpu;
+    char host[64];
     _Atomic uint64_t stuck; /* the activity at which it could not go on, above a bit for each peer awaited */
 } Seat;
 
@@ -54,21 +57,26 @@ void clique_join(Member *member, unsigned number, int gpu) {
         report(FAULT_COLLECTIVE, "rank %d has joined with this unique id already", member->rank);
     seat->process = machine_process();
     seat->gpu = gpu;
+    const char *host = getenv("NCCL_HOSTID");
+    snprintf(seat->host, sizeof seat->host, "%s", host ? host : "");
     seat->joined = true;
     announce(clique);
 }
 
 Muster clique_muster(const Member *member) {
     Clique *clique = member->clique;
-    unsigned activity = clique->activity, gpus = 0;
+    unsigned activity = clique->activity;
+    bool shared = false;
     for (int rank = 0; rank < member->size; rank++) {
         if (!clique->seats[rank].joined) {
             futex_wait(&clique->activity, activity, MUSTER_SECONDS);
             return MUSTER_WAITING;
         }
-        gpus |= 1u << clique->seats[rank].gpu;
+        const Seat *own = &clique->seats[rank];
+        for (const Seat *other = clique->seats; other < own; other++)
+            shared |= other->gpu == own->gpu && strcmp(other->host, own->host) == 0;
     }
-    return __builtin_popcount(gpus) == member->size ? MUSTER_COMPLETE : MUSTER_SHARED_GPU;
+    return shared ? MUSTER_SHARED_GPU : MUSTER_COMPLETE;
 }
 
 void clique_leave(Member *member) {

@@ -37,6 +37,7 @@ typedef struct {
 /* A number that no other clique on the machine has. */
 unsigned clique_reserve(void);
 
+/* Two ranks may be on one GPU only if NCCL_HOSTID makes them seem to be on different hosts. */
 void clique_join(Member *member, unsigned number, int gpu);
 
 /* Whether all ranks have joined. Waits a moment if they have not. */

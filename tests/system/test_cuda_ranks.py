@@ -1,0 +1,46 @@
+"""What happens between GPUs: the memory that NCCL takes, and sums in 16 bits."""
+
+import re
+
+import pytest
+from folders import golden
+from harness import BUILD, MODELS, TINY, Process, cli, refusal
+from simulated import answers, gpus, mean_error, needs_gpusim
+
+pytestmark = needs_gpusim
+
+
+def test_the_cache_leaves_room_for_every_connection():
+    """So many requests would fill any memory. NCCL takes 2.7 times 110 MiB, with no connection to a peer."""
+    machine = gpus(3, "--memory=512M", "--nccl-memory=110M")
+    options = {"prompt": "Once", "max_tokens": 2, "max_requests": 1024, "max_batch_tokens": 512}
+    result = cli("run", TINY, device="cuda", n=3, **options, **machine)
+    assert len(re.findall(r"with NCCL 2\.\d+\.\d+", result.stderr)) == 1
+
+
+def test_what_fits_only_until_the_stages_connect_is_refused():
+    """Joining leaves 212 MiB of 400, and the way to the other stage 24."""
+    machine = gpus(2, "--memory=400M", "--nccl-memory=188M")
+    assert "GPU" in refusal("run", TINY, prompt="Once", device="cuda", n=2, pp=2, **machine)
+
+
+def test_no_room_for_a_connection_gives_one_message():
+    machine = gpus(2, "--memory=400M", "--nccl-memory=300M")
+    result = cli("run", TINY, prompt="Once", device="cuda", n=2, quiet=True, expect=1, **machine)
+    (message,) = result.stderr.splitlines()
+    assert "NCCL failed while" in message and "out of memory" in message
+
+
+def test_sums_of_eight_ranks_in_bf16_stay_as_near_as_one_rank_must():
+    case = golden("llama")["cases"][1]
+    (answer,) = answers(MODELS / "llama", [case], dtype="bf16", n=8, max_batch_tokens=64, **gpus(8))
+    assert mean_error(answer["prompt_logprobs"], case["prompt_logprobs"]) < 0.06
+
+
+@pytest.mark.parametrize(("count", "words"), [(1, "1 GPU, between two processes"), (5, "5 GPUs")])
+def test_the_check_tries_nccl(count, words):
+    machine = gpus(count)
+    check = [*machine["under"], BUILD / "bin" / "gpu-check", "--small", "nccl"]
+    result = Process(check, env=machine["env"]).wait(120)
+    assert result.status == 0, result.stdout + result.stderr
+    assert f"gather and send on {words}" in result.stdout and "ok: abort" in result.stdout
