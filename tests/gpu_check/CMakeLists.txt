@@ -16,3 +16,12 @@ add_dependencies(gpu-check llm_cuda llm_cuda_probe)
 target_link_options(gpu-check PRIVATE LINKER:--enable-new-dtags,--as-needed)
 # It finds the plug-in as llm-worker does.
 set_target_properties(gpu-check PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# Not part of the check: tests/system/counted.py runs it under gpusim.
+if(TARGET llm_families)
+  llm_program(gpu-steps SOURCES rig.c steps.c synthetic.c
+    LINK llm_cpu llm_cuda_loader llm_engine llm_families CUDA::cudart)
+  add_dependencies(gpu-steps llm_cuda llm_cuda_probe)
+  target_link_options(gpu-steps PRIVATE LINKER:--enable-new-dtags,--as-needed)
+  set_target_properties(gpu-steps PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endif()

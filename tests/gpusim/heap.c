@@ -3,9 +3,10 @@
 #include "tests/gpusim/report.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
-enum { FIRST_CAPACITY = 16 };
+enum { FIRST_CAPACITY = 16, LEAST_MAPPED = 64 * KIB, HUGE_PAGE = 2 * MIB };
 
 _Noreturn static void report_exhausted(size_t size) {
     report(FAULT_SIMULATOR, "the host has no room for %zu more bytes", size);
@@ -34,4 +35,25 @@ void *heap_map(size_t size, int protection) {
     if (!pages || pages == MAP_FAILED)
         report_exhausted(size);
     return pages;
+}
+
+void *heap_reserve(size_t size) {
+    return size < LEAST_MAPPED ? heap_allocate(size) : heap_map(size, PROT_READ | PROT_WRITE);
+}
+
+void heap_release(void *memory, size_t size) {
+    if (size < LEAST_MAPPED)
+        free(memory);
+    else if (memory)
+        munmap(memory, size);
+}
+
+void heap_clear(void *memory, size_t size) {
+    if (size < LEAST_MAPPED || madvise(memory, size, MADV_DONTNEED) != 0)
+        memset(memory, 0, size);
+}
+
+void heap_expect_dense(void *memory, size_t size) {
+    if (size >= HUGE_PAGE)
+        madvise(memory, size, MADV_HUGEPAGE);
 }

@@ -21,7 +21,7 @@ typedef struct {
     uint64_t memory;      /* of each GPU */
     uint64_t nccl_memory; /* of a connection to one peer */
     DeadPeer dead_peer;
-    bool load_all;
+    bool load_all, skip_races;
     char calls[1024], counts[1024]; /* folders, or empty */
 } MachineSettings;
 

@@ -28,6 +28,8 @@ static const Option OPTIONS[] = {
      .initial = "0", .placeholder = "N", .help = "chooses the order in which blocks and warps run"},
     {"load-all", NULL, OPTION_SWITCH, OPTION_FIELD(MachineSettings, load_all),
      .help = "decode every kernel, even those that are never launched"},
+    {"skip-races", NULL, OPTION_SWITCH, OPTION_FIELD(MachineSettings, skip_races),
+     .help = "look for no races, nor for reads of unwritten shared memory, which makes a large run faster"},
     {"calls", NULL, OPTION_TEXT, OPTION_FIELD(MachineSettings, calls), .placeholder = "FOLDER",
      .help = "where each process lists its calls, in a file named by its id"},
     {"counts", NULL, OPTION_TEXT, OPTION_FIELD(MachineSettings, counts), .placeholder = "FOLDER",

@@ -74,7 +74,7 @@ static void run_transfer(Work *work, int gpu) {
     const Transfer *copy = (Transfer *)work;
     const void *from =
         copy->source == SIDE_PAGEABLE ? copy->staged : memory_read(gpu, copy->from, copy->size);
-    memcpy(copy->target == SIDE_PAGEABLE ? copy->to : memory_write(gpu, copy->to, copy->size), from,
+    memcpy(copy->target == SIDE_PAGEABLE ? copy->to : memory_upload(gpu, copy->to, copy->size), from,
            copy->size);
 }
 

@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 /* Reads, or writes. */
 typedef struct {
@@ -97,19 +96,27 @@ static Traffic *traffic_of(const Allocation *allocation) {
     return &line.traffic[line.recent];
 }
 
-static void mark(Direction *way, const Allocation *allocation, size_t sector, uint32_t bytes) {
-    if (!way->seen)
-        way->seen = heap_map(seen_size(allocation), PROT_READ | PROT_WRITE);
+static inline void mark(Direction *way, const Allocation *allocation, size_t sector, uint32_t bytes) {
+    if (!way->seen) {
+        way->seen = heap_reserve(seen_size(allocation));
+        if (allocation->is_dense)
+            heap_expect_dense(way->seen, seen_size(allocation));
+    }
     way->distinct += (unsigned)__builtin_popcount(bytes & ~way->seen[sector]);
     way->seen[sector] |= bytes;
 }
 
-void journal_sector(const Allocation *allocation, size_t sector, uint32_t bytes, bool writes,
-                    unsigned excess) {
+unsigned journal_request(const Allocation *allocation, const SectorRequest *request, bool writes) {
     Traffic *traffic = traffic_of(allocation);
+    unsigned bytes = 0;
+    for (unsigned i = 0; i < request->count; i++) {
+        bytes += (unsigned)__builtin_popcount(request->wanted[i]);
+        mark(&traffic->ways[writes], allocation, request->sectors[i], request->wanted[i]);
+    }
+    unsigned excess = request->count - CEIL_DIV(bytes, SECTOR_BYTES);
     traffic->uncoalesced += excess;
-    traffic->ways[writes].requested += SECTOR_BYTES;
-    mark(&traffic->ways[writes], allocation, sector, bytes);
+    traffic->ways[writes].requested += (uint64_t)request->count * SECTOR_BYTES;
+    return excess;
 }
 
 void journal_range(const Allocation *allocation, size_t offset, size_t size, bool writes) {
@@ -145,8 +152,7 @@ static void close_traffic(Traffic *total) {
         for (int writes = 0; writes < 2; writes++) {
             total->ways[writes].requested += traffic->ways[writes].requested;
             total->ways[writes].distinct += traffic->ways[writes].distinct;
-            if (traffic->ways[writes].seen)
-                munmap(traffic->ways[writes].seen, seen_size(allocation));
+            heap_release(traffic->ways[writes].seen, seen_size(allocation));
         }
     }
     fputc(']', line.file);

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-enum { SECTOR_BYTES = 32 };
+enum { SECTOR_BYTES = 32, MOST_SECTORS = 32 };
 
 /* Without this call, the others do nothing. */
 void journal_open(FILE *file);
@@ -19,10 +19,15 @@ void journal_end(void);
 FILE *journal_line(void);
 void journal_add_text(const char *key, const char *text);
 
-/* One request for a sector, with a bit for each of its bytes that is wanted. `excess` is how many sectors of
- * the warp's request were beyond the least that its bytes need; give it with any one of them. */
-void journal_sector(const Allocation *allocation, size_t sector, uint32_t bytes, bool writes,
-                    unsigned excess);
+/* What a warp asks of an allocation at once. */
+typedef struct {
+    unsigned count;
+    uint64_t sectors[MOST_SECTORS]; /* all different */
+    uint32_t wanted[MOST_SECTORS];  /* a bit for each byte */
+} SectorRequest;
+
+/* Returns how many of the sectors are beyond the least that their bytes need. */
+unsigned journal_request(const Allocation *allocation, const SectorRequest *request, bool writes);
 
 /* For a library's work, whose requests are not known. Each byte counts once. */
 void journal_range(const Allocation *allocation, size_t offset, size_t size, bool writes);

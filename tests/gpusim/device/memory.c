@@ -9,12 +9,14 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #define MARGIN (16 * MIB)
 
 /* cudaMalloc promises this alignment, and gets no better one here. */
 enum { ALIGNMENT = 256 };
+
+/* One this large is taken to bring weights, which fill their allocation. */
+enum { LARGE_UPLOAD = 64 * KIB };
 
 static pthread_mutex_t contents_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -60,15 +62,37 @@ Allocation *memory_near(uint64_t address) {
     return found && address < (uintptr_t)found->start + found->size + MARGIN ? found : NULL;
 }
 
+/* The pages of the largest pinned memory that has been freed, under `table_lock`. Shared pages are slow to
+ * make, and a program that opens many backends asks for the same size again. */
+static Allocation *spare;
+
+static uint8_t *take_pinned_pages(size_t size) {
+    pthread_mutex_lock(&table_lock);
+    uint8_t *pages = spare && spare->size == size ? spare->bytes : NULL;
+    if (pages)
+        spare = NULL;
+    pthread_mutex_unlock(&table_lock);
+    return pages ? pages
+                 : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+}
+
+static void return_pinned_pages(Allocation *allocation) {
+    pthread_mutex_lock(&table_lock);
+    Allocation *unwanted = allocation;
+    if (!spare || spare->size <= allocation->size)
+        unwanted = spare, spare = allocation;
+    pthread_mutex_unlock(&table_lock);
+    if (unwanted)
+        munmap(unwanted->bytes, unwanted->size);
+}
+
 /* Maps the same pages at `start`, for the program, and at `bytes`, where they are never protected. */
 static void map_pinned(Allocation *allocation) {
-    int file = memfd_create("pinned", MFD_CLOEXEC), access = PROT_READ | PROT_WRITE;
     size_t size = allocation->size;
-    if (file < 0 || ftruncate(file, (off_t)size) != 0 ||
-        mmap(allocation->start, size, access, MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED ||
-        mmap(allocation->bytes, size, access, MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED)
+    allocation->bytes = take_pinned_pages(size);
+    if (allocation->bytes == MAP_FAILED ||
+        mremap(allocation->bytes, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, allocation->start) == MAP_FAILED)
         report(FAULT_SIMULATOR, "cannot map %zu bytes of pinned memory: %s", size, strerror(errno));
-    close(file);
     /* The driver promises no zeros. */
     memset(allocation->bytes, 0xff, size);
 }
@@ -81,8 +105,8 @@ Allocation *memory_allocate(int gpu, size_t size) {
     *allocation = (Allocation){.start = reserved + MARGIN + (gpu == GPU_NONE ? 0 : ALIGNMENT),
                                .size = size,
                                .usable = size,
-                               .bytes = heap_map(size, PROT_READ | PROT_WRITE),
-                               .state = gpu == GPU_NONE ? NULL : heap_map(size, PROT_READ | PROT_WRITE),
+                               .bytes = gpu == GPU_NONE ? NULL : heap_reserve(size),
+                               .state = gpu == GPU_NONE ? NULL : heap_reserve(size),
                                .gpu = gpu,
                                .made_by = report_call()};
     if (gpu == GPU_NONE)
@@ -92,28 +116,19 @@ Allocation *memory_allocate(int gpu, size_t size) {
 }
 
 static void drop_state(Allocation *allocation) {
-    if (allocation->state)
-        munmap(allocation->state, allocation->size);
+    heap_release(allocation->state, allocation->size);
     allocation->state = NULL;
-}
-
-static size_t stamps_size(const Allocation *allocation) {
-    return HISTORIES * allocation->size * sizeof *allocation->stamps;
-}
-
-uint64_t *memory_stamps(Allocation *allocation) {
-    if (!allocation->stamps)
-        allocation->stamps = heap_map(stamps_size(allocation), PROT_READ | PROT_WRITE);
-    return allocation->stamps;
 }
 
 void memory_free(Allocation *allocation) {
     memory_lock();
     allocation->usable = 0;
-    munmap(allocation->bytes, allocation->size);
+    if (allocation->gpu == GPU_NONE)
+        return_pinned_pages(allocation);
+    else
+        heap_release(allocation->bytes, allocation->size);
     drop_state(allocation);
-    if (allocation->stamps)
-        munmap(allocation->stamps, stamps_size(allocation));
+    heap_release(allocation->shadow, allocation->shadow_size);
     memory_unlock();
     if (allocation->gpu != GPU_NONE)
         machine_return_memory(allocation->gpu, ROUND_UP(allocation->size, ALIGNMENT));
@@ -164,9 +179,20 @@ void *memory_write(int gpu, const void *address, size_t size) {
     return allocation->bytes + offset;
 }
 
+void *memory_upload(int gpu, const void *address, size_t size) {
+    Allocation *allocation = memory_locate(gpu, (uintptr_t)address, size);
+    if (!allocation->is_dense && size >= LARGE_UPLOAD && allocation->gpu != GPU_NONE) {
+        allocation->is_dense = true;
+        heap_expect_dense(allocation->bytes, allocation->size);
+    }
+    return memory_write(gpu, address, size);
+}
+
 /* Clearing a whole allocation gives its pages back, so a large cache costs the host only what is used. */
 void memory_fill(int gpu, const void *address, size_t size, uint8_t value) {
     void *bytes = memory_write(gpu, address, size);
-    if (value || size != memory_near((uintptr_t)address)->size || madvise(bytes, size, MADV_DONTNEED) != 0)
+    if (value == 0 && size == memory_near((uintptr_t)address)->size)
+        heap_clear(bytes, size);
+    else
         memset(bytes, value, size);
 }

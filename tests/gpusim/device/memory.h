@@ -8,25 +8,26 @@
 /* What is known of a byte. */
 enum { BYTE_UNWRITTEN, BYTE_WRITTEN };
 
-enum { GPU_NONE = -1, HISTORIES = 3 };
+enum { GPU_NONE = -1 };
 
 /* The record outlives the memory, to explain a use after free. */
 typedef struct {
     uint8_t *start; /* as the program sees it */
     size_t size;
-    size_t usable;    /* `size`, or 0 once freed */
-    uint8_t *bytes;   /* [size] */
-    uint8_t *state;   /* [size]; NULL once all of it has been written at once */
-    uint64_t *stamps; /* [HISTORIES][size], for ptx/races.c; NULL until it asks */
-    int gpu;          /* GPU_NONE if pinned */
-    size_t number;    /* how many the process made before it */
+    size_t usable;  /* `size`, or 0 once freed */
+    uint8_t *bytes; /* [size] */
+    uint8_t *state; /* [size]; NULL once all of it has been written at once */
+    void *shadow;   /* for ptx/shadow.c, from heap_reserve(); NULL until a kernel writes here */
+    size_t shadow_size;
+    bool is_dense; /* most of it is expected to be touched */
+    int gpu;       /* GPU_NONE if pinned */
+    size_t number; /* how many the process made before it */
     Call made_by;
 } Allocation;
 
 /* `size` is above 0. NULL if the GPU has no room. */
 Allocation *memory_allocate(int gpu, size_t size);
 void memory_free(Allocation *allocation);
-uint64_t *memory_stamps(Allocation *allocation);
 
 /* The allocation, live or freed, that holds `address` or has it in its margins; or NULL. */
 Allocation *memory_near(uint64_t address);
@@ -55,4 +56,5 @@ const void *memory_read(int gpu, const void *address, size_t size);
 
 /* The bytes count as written from now on. */
 void *memory_write(int gpu, const void *address, size_t size);
+void *memory_upload(int gpu, const void *address, size_t size); /* the same, for a copy */
 void memory_fill(int gpu, const void *address, size_t size, uint8_t value);

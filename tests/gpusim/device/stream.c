@@ -187,6 +187,12 @@ void stream_close(Stream *stream) {
     stream->closed = true;
     stream->recording = NULL;
     stream->wanted = stream->submitted;
+    /* It keeps its own link, so a walk that is waiting at it goes on. */
+    Stream **link = &streams;
+    while (*link != stream)
+        link = &(*link)->next;
+    if (!stream->oldest)
+        *link = stream->next;
     pthread_cond_broadcast(&more_wanted);
     pthread_mutex_unlock(&lock);
 }

@@ -1,6 +1,6 @@
 /* Instructions that touch memory. */
 #include "tests/gpusim/ptx/forms.h"
-#include "tests/gpusim/ptx/tally.h"
+#include "tests/gpusim/ptx/locate.h"
 
 #include <string.h>
 
@@ -15,7 +15,7 @@ static void prepare_access(Instruction *in, const char *opcode) {
 }
 
 static Access access_of(const Instruction *in, uint32_t elements, Use use) {
-    return (Access){in->addresses[0], in->space, elements * in->size, use};
+    return (Access){in->addresses[0], in->space, elements * in->size, elements * in->size, use};
 }
 
 static ALWAYS_INLINE uint32_t word_at(const uint8_t *at) {
@@ -52,26 +52,67 @@ static bool is_broadcast(const Warp *warp, const Instruction *in, Mask mask) {
     return !(row_truth(&difference) & mask);
 }
 
+/* The commonest loads and stores move whole words, which pass through a table with a lane's side by side. */
+static ALWAYS_INLINE void load_words(Warp *warp, const Instruction *in, Mask mask, uint8_t *const at[LANES],
+                                     int count) {
+    uint32_t words[4 * LANES];
+    if (mask != ALL_LANES)
+        memset(words, 0, sizeof *words * LANES * (size_t)count);
+    EACH_LANE_OF(mask, lane) memcpy(words + lane * (size_t)count, at[lane], sizeof *words * (size_t)count);
+    Row rows[4];
+    EVERY_LANE(lane) {
+        for (int i = 0; i < count; i++)
+            rows[i].of[lane] = words[lane * count + i];
+    }
+    for (int i = 0; i < count; i++) {
+        Row *row = in->size == 8 ? operand(warp, in, i / 2) + i % 2 : operand(warp, in, i);
+        EVERY_LANE(lane) row_put(row, lane, mask, rows[i].of[lane]);
+    }
+}
+
+static ALWAYS_INLINE void store_words(Warp *warp, const Instruction *in, Mask mask, uint8_t *const at[LANES],
+                                      int count) {
+    uint32_t words[4 * LANES];
+    const Row *rows[4];
+    for (int i = 0; i < count; i++)
+        rows[i] = in->size == 8 ? operand(warp, in, i / 2) + i % 2 : operand(warp, in, i);
+    EVERY_LANE(lane) {
+        for (int i = 0; i < count; i++)
+            words[lane * count + i] = rows[i]->of[lane];
+    }
+    EACH_LANE_OF(mask, lane) memcpy(at[lane], words + lane * (size_t)count, sizeof *words * (size_t)count);
+}
+
+static void load_uniform(Warp *warp, const Instruction *in, Mask mask, const uint8_t *at) {
+    for (int i = 0; i < in->operand_count; i++) {
+        Row *row = operand(warp, in, i);
+        uint64_t value = element_at(at + (size_t)i * in->size, in->size, in->is_signed);
+        row_fill(row, mask, (uint32_t)value);
+        if (in->wide)
+            row_fill(row + 1, mask, (uint32_t)(value >> 32));
+    }
+}
+
 static void load(Warp *warp, const Instruction *in, Mask mask) {
     Access access = access_of(in, in->operand_count, in->read_only ? USE_READ_ONLY : USE_READ);
     bool broadcast = is_broadcast(warp, in, mask);
     uint8_t *at[LANES];
     locate_lanes(warp, broadcast ? (mask & -mask) | 1u << (LANES - 1 - __builtin_clz(mask)) : mask, &access,
                  at);
-    for (int i = 0; i < in->operand_count; i++) {
-        Row *row = operand(warp, in, i);
-        size_t offset = (size_t)i * in->size;
-        if (broadcast) {
-            uint64_t value = element_at(at[__builtin_ctz(mask)] + offset, in->size, in->is_signed);
-            row_fill(row, mask, (uint32_t)value);
-            if (in->wide)
-                row_fill(row + 1, mask, (uint32_t)(value >> 32));
-        } else if (in->size == 4 && !in->wide) {
-            EACH_LANE_OF(mask, lane) row->of[lane] = word_at(at[lane] + offset);
-        } else {
+    bool whole_words = in->size == (in->wide ? 8 : 4);
+    if (broadcast) {
+        load_uniform(warp, in, mask, at[__builtin_ctz(mask)]);
+    } else if (whole_words && access.size == 16) {
+        load_words(warp, in, mask, at, 4);
+    } else if (whole_words && access.size == 8) {
+        load_words(warp, in, mask, at, 2);
+    } else if (whole_words && access.size == 4) {
+        load_words(warp, in, mask, at, 1);
+    } else {
+        for (int i = 0; i < in->operand_count; i++)
             EACH_LANE_OF(mask, lane)
-            put_element(row, lane, in->wide, element_at(at[lane] + offset, in->size, in->is_signed));
-        }
+        put_element(operand(warp, in, i), lane, in->wide,
+                    element_at(at[lane] + (size_t)i * in->size, in->size, in->is_signed));
     }
 }
 
@@ -79,15 +120,20 @@ static void store(Warp *warp, const Instruction *in, Mask mask) {
     Access access = access_of(in, in->operand_count, USE_WRITE);
     uint8_t *at[LANES];
     locate_lanes(warp, mask, &access, at);
-    for (int i = 0; i < in->operand_count; i++) {
-        const Row *row = operand(warp, in, i);
-        size_t size = in->size, offset = (size_t)i * size;
-        EACH_LANE_OF(mask, lane) {
-            if (size == 4)
-                memcpy(at[lane] + offset, &row->of[lane], 4);
+    if (in->size >= 4 && access.size == 16) {
+        store_words(warp, in, mask, at, 4);
+    } else if (in->size >= 4 && access.size == 8) {
+        store_words(warp, in, mask, at, 2);
+    } else if (in->size >= 4) {
+        report_unless(access.size == 4, FAULT_UNMODELLED, "a store of %u bytes", access.size);
+        store_words(warp, in, mask, at, 1);
+    } else {
+        for (int i = 0; i < in->operand_count; i++) {
+            const Row *row = operand(warp, in, i);
+            if (in->size == 2)
+                EACH_LANE_OF(mask, lane) memcpy(at[lane] + 2 * i, &row->of[lane], 2);
             else
-                memcpy(at[lane] + offset, &(uint64_t){size == 8 ? row_wide(row, (int)lane) : row->of[lane]},
-                       size);
+                EACH_LANE_OF(mask, lane) at[lane][i] = (uint8_t)row->of[lane];
         }
     }
 }
@@ -153,6 +199,12 @@ static void prepare_tiles(Instruction *in, const char *opcode) {
     in->detail = opcode_has(opcode, ".trans");
 }
 
+static ALWAYS_INLINE void transpose_tile(uint16_t from[8][8], uint16_t to[8][8]) {
+    for (int row = 0; row < 8; row++)
+        for (int column = 0; column < 8; column++)
+            to[row][column] = from[column][row];
+}
+
 /* Lane 8t + r names row r of tile t. Lane 4q + m gets elements 2m and 2m + 1 of row q, or of column q. */
 static void load_tiles(Warp *warp, const Instruction *in, Mask mask) {
     Access access = access_of(in, 8, USE_READ_TOGETHER);
@@ -163,37 +215,47 @@ static void load_tiles(Warp *warp, const Instruction *in, Mask mask) {
         for (int row = 0; row < 8; row++)
             memcpy(elements[row], at[8 * tile + row], sizeof elements[row]);
         Row *out = operand(warp, in, tile);
-        if (!in->detail)
+        if (in->detail) {
+            uint16_t turned[8][8];
+            transpose_tile(elements, turned);
+            memcpy(out, turned, sizeof turned);
+        } else {
             memcpy(out, elements, sizeof elements);
-        for (int lane = 0; in->detail && lane < LANES; lane++)
-            out->of[lane] = elements[lane % 4 * 2][lane / 4] | (uint32_t)elements[lane % 4 * 2 + 1][lane / 4]
-                                                                   << 16;
+        }
     }
 }
 
-/* The bytes move at once, but touching them before the wait is reported. */
+/* The bytes move at once, but touching them before the wait is reported. Lanes that take as many go together.
+ */
 static void copy_async(Warp *warp, const Instruction *in, Mask mask) {
     uint32_t size = operand(warp, in, 0)->of[0];
-    Access target = {in->addresses[0], SPACE_SHARED, size, USE_COPY};
-    Access source = {in->addresses[1], SPACE_GLOBAL, size, USE_READ};
-    uint8_t *at[LANES];
-    locate_lanes(warp, mask, &target, at);
-    EACH_LANE_OF(mask, lane) {
-        uint32_t taken = operand(warp, in, in->operand_count - 1)->of[lane];
-        warp->lane = (int)lane;
+    const Row *wanted = operand(warp, in, in->operand_count - 1);
+    uint8_t *to[LANES], *from[LANES];
+    locate_lanes(warp, mask, &(Access){in->addresses[0], SPACE_SHARED, size, size, USE_COPY}, to);
+    for (Mask alike; mask; mask &= ~alike) {
+        warp->lane = __builtin_ctz(mask);
+        uint32_t taken = wanted->of[warp->lane];
         report_unless(taken <= size, FAULT_BOUNDS, "a copy of %u bytes into %u", taken, size);
+        Row differs;
+        EVERY_LANE(lane) differs.of[lane] = wanted->of[lane] ^ taken;
+        alike = mask & ~row_truth(&differs);
         if (taken)
-            memcpy(at[lane], locate_part(warp, lane, &source, taken), taken);
-        if (taken < size)
-            memset(at[lane] + taken, 0, size - taken);
+            locate_lanes(warp, alike, &(Access){in->addresses[1], SPACE_GLOBAL, taken, size, USE_READ}, from);
+        if (taken == 16) {
+            EACH_LANE_OF(alike, lane) memcpy(to[lane], from[lane], 16);
+            continue;
+        }
+        EACH_LANE_OF(alike, lane) {
+            memset(to[lane], 0, size);
+            if (taken)
+                memcpy(to[lane], from[lane], taken);
+        }
     }
-    if (warp->block->tally)
-        tally_request(warp, mask, &source, operand(warp, in, in->operand_count - 1));
 }
 
 static void commit_copies(Warp *warp, const Instruction *in, Mask mask) {
     (void)in;
-    EACH_LANE_OF(mask, lane) warp->groups[lane]++;
+    EVERY_LANE(lane) warp->groups[lane] += mask >> lane & 1;
 }
 
 static void await_copies(Warp *warp, const Instruction *in, Mask mask) {

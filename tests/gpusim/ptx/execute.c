@@ -217,6 +217,7 @@ void kernel_run(const Launch *launch, int gpu) {
              count = CEIL_DIV(threads, LANES);
     Block block = {.launch = launch,
                    .gpu = gpu,
+                   .seeks_races = !machine_find()->settings.skip_races,
                    .tally = tally_begin(launch),
                    .static_shared = kernel->storage[SPACE_SHARED],
                    .shared = heap_allocate(kernel->storage[SPACE_SHARED] + launch->dynamic_shared),

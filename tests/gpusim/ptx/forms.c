@@ -17,7 +17,7 @@ static bool matches(const char *pattern, const char *text) {
 }
 
 const Form *form_find(const char *opcode, const char *shape) {
-    static const Form *const TABLES[] = {ARITHMETIC_FORMS, ACCESS_FORMS, COLLECTIVE_FORMS};
+    static const Form *const TABLES[] = {AVX512_FORMS, ARITHMETIC_FORMS, ACCESS_FORMS, COLLECTIVE_FORMS};
     for (size_t i = 0; i < COUNT_OF(TABLES); i++)
         for (const Form *form = TABLES[i]; form->opcode; form++)
             if (matches(form->opcode, opcode) && matches(form->shape, shape))

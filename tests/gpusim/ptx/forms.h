@@ -14,7 +14,7 @@ typedef struct {
 } Form;
 
 /* Each ends with a NULL opcode. */
-extern const Form ARITHMETIC_FORMS[], ACCESS_FORMS[], COLLECTIVE_FORMS[];
+extern const Form AVX512_FORMS[], ARITHMETIC_FORMS[], ACCESS_FORMS[], COLLECTIVE_FORMS[];
 
 /* NULL if there is none. */
 const Form *form_find(const char *opcode, const char *shape);

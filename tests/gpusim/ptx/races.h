@@ -22,9 +22,11 @@ void races_meet_lanes(Warp *warp);
 /* One that reaches the whole GPU. */
 void races_pass_fence(void);
 
-/* These check and record an access by `warp->lane`. */
-void races_access_shared(Warp *warp, uint32_t offset, uint32_t size, Use use);
-void races_access_global(Warp *warp, Allocation *allocation, size_t offset, uint32_t size, Use use);
+/* These check and record an access by each lane of `mask`, in order. A lane's bytes lie within an aligned 32.
+ */
+void races_access_shared(Warp *warp, Mask mask, const uint64_t offsets[LANES], uint32_t size, Use use);
+void races_access_global(Warp *warp, Mask mask, Allocation *allocation, const uint64_t offsets[LANES],
+                         uint32_t size, Use use);
 
 /* Ends the lanes' committed copies but for the newest `spared` groups, or with `all`, every copy. */
 void races_await_copies(Warp *warp, Mask mask, uint32_t spared, bool all);

@@ -7,13 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BANKS = 32, BANK_BYTES = 4 };
+enum { BANKS = 32, BANK_BYTES = 4, QUARTER = LANES / 4 };
 
 typedef struct {
     uint64_t uncoalesced, conflicts, main_loop_conflicts;
 } Waste;
 
-struct Tally {
+struct LaunchTally {
     const Launch *launch;
     Waste *waste; /* of each place, after that of instructions which have none */
     uint64_t instructions, products, sectors, shared_passes;
@@ -23,10 +23,10 @@ struct Tally {
     bool block_stores;
 };
 
-Tally *tally_begin(const Launch *launch) {
+LaunchTally *tally_begin(const Launch *launch) {
     if (!journal_line())
         return NULL;
-    Tally *tally = heap_allocate(sizeof *tally);
+    LaunchTally *tally = heap_allocate(sizeof *tally);
     tally->launch = launch;
     tally->waste = heap_allocate((launch->kernel->place_count + 1) * sizeof *tally->waste);
     return tally;
@@ -35,9 +35,9 @@ Tally *tally_begin(const Launch *launch) {
 /* ---- Shared memory ---- */
 
 /* A bank gives one word in a pass, to all the lanes that want it. Atomics on one word take turns. */
-static unsigned passes_of(const uint64_t addresses[LANES], Mask mask, bool take_turns, uint32_t size) {
+static unsigned passes_of(const uint64_t addresses[LANES], Mask mask, bool take_turns, uint32_t width) {
     /* A wide access is aligned, so two of them share either all their banks or none. */
-    uint32_t width = MAX(size, BANK_BYTES), groups = BANKS * BANK_BYTES / width;
+    uint32_t groups = BANKS * BANK_BYTES / width;
     int shift = __builtin_ctz(width);
     Mask owners[BANKS] = {0};
     unsigned passes = 0;
@@ -53,78 +53,65 @@ static unsigned passes_of(const uint64_t addresses[LANES], Mask mask, bool take_
 }
 
 /* Lanes are served 128 bytes at a time: all together, by halves or by quarters. */
-static void count_shared(const Warp *warp, Mask mask, const Access *access, const uint64_t addresses[LANES]) {
-    Tally *tally = warp->block->tally;
-    Waste *waste = &tally->waste[warp->current->place + 1];
-    unsigned together = BANKS * BANK_BYTES / MAX(access->size, BANK_BYTES);
+void tally_shared(const Warp *warp, Mask mask, const uint64_t offsets[LANES], uint32_t size, Use use) {
+    LaunchTally *tally = warp->block->tally;
+    uint32_t width = MAX(size, BANK_BYTES);
+    unsigned together = BANKS * BANK_BYTES / width, conflicts = 0;
+    Row first_banks; /* of each lane, as a bit */
+    EVERY_LANE(lane)
+    first_banks.of[lane] = (mask >> lane & 1) << (uint32_t)offsets[lane] / BANK_BYTES % BANKS;
+    uint32_t of_quarters[LANES / QUARTER] = {0};
+    for (int quarter = 0; quarter < LANES / QUARTER; quarter++)
+        for (int i = 0; i < QUARTER; i++)
+            of_quarters[quarter] |= first_banks.of[quarter * QUARTER + i];
     for (unsigned first = 0; first < LANES; first += together) {
         Mask served = mask & ALL_LANES >> (LANES - together) << first;
-        if (!served)
-            continue;
-        unsigned passes = passes_of(addresses, served, access->use == USE_UPDATE, access->size);
-        tally->shared_passes += passes;
-        waste->conflicts += passes - 1;
-        waste->main_loop_conflicts += warp->current->in_main_loop ? passes - 1 : 0;
+        uint32_t banks = 0;
+        for (unsigned quarter = 0; quarter < LANES / QUARTER; quarter++)
+            banks |= (uint8_t)(served >> quarter * QUARTER) ? of_quarters[quarter] : 0;
+        tally->shared_passes += served != 0;
+        if (__builtin_popcount(banks) < __builtin_popcount(served))
+            conflicts += passes_of(offsets, served, use == USE_UPDATE, width) - 1;
     }
+    if (!conflicts)
+        return;
+    Waste *waste = &tally->waste[warp->current->place + 1];
+    tally->shared_passes += conflicts;
+    waste->conflicts += conflicts;
+    waste->main_loop_conflicts += warp->current->in_main_loop ? conflicts : 0;
 }
 
 /* ---- Global memory ---- */
 
-static void count_global(const Warp *warp, Mask mask, const Access *access, const Row *sizes,
-                         const uint64_t addresses[LANES]) {
-    uint64_t sectors[LANES], highest = 0;
-    uint32_t wanted[LANES];
-    unsigned count = 0, bytes = 0;
+void tally_global(const Warp *warp, Mask mask, const Allocation *allocation, const uint64_t offsets[LANES],
+                  uint32_t size, Use use) {
+    SectorRequest request;
+    request.count = 0;
+    uint64_t beyond = 0; /* every sector so far */
+    uint32_t bytes = ~0u >> (SECTOR_BYTES - size);
     EACH_LANE_OF(mask, lane) {
-        uint64_t sector = addresses[lane] / SECTOR_BYTES;
-        unsigned after = sector > highest ? 0 : count; /* the index of its entry, plus 1 */
-        while (after && sectors[after - 1] != sector)
+        uint64_t sector = offsets[lane] / SECTOR_BYTES;
+        unsigned after = sector >= beyond ? 0 : request.count; /* the index of its entry, plus 1 */
+        while (after && request.sectors[after - 1] != sector)
             after--;
         if (!after) {
-            sectors[count] = sector, wanted[count] = 0;
-            after = ++count;
+            request.sectors[request.count] = sector, request.wanted[request.count] = 0;
+            after = ++request.count;
         }
-        highest = MAX(highest, sector);
-        wanted[after - 1] |= ((1u << (sizes ? sizes->of[lane] : access->size)) - 1)
-                             << addresses[lane] % SECTOR_BYTES;
+        beyond = MAX(beyond, sector + 1);
+        request.wanted[after - 1] |= bytes << offsets[lane] % SECTOR_BYTES;
     }
-    for (unsigned i = 0; i < count; i++)
-        bytes += (unsigned)__builtin_popcount(wanted[i]);
-
-    Tally *tally = warp->block->tally;
-    unsigned excess = count - CEIL_DIV(bytes, SECTOR_BYTES);
-    tally->waste[warp->current->place + 1].uncoalesced += excess;
-    tally->block_sectors += count;
-    tally->block_stores |= access->use == USE_WRITE;
-    const Allocation *allocation = warp->block->recent;
-    for (unsigned i = 0; i < count; i++) {
-        uint64_t address = sectors[i] * SECTOR_BYTES;
-        if (!memory_holds(allocation, address, 1))
-            allocation = memory_near(address);
-        journal_sector(allocation, memory_offset(allocation, address) / SECTOR_BYTES, wanted[i],
-                       access->use >= USE_UPDATE, i ? 0 : excess);
-    }
-}
-
-void tally_request(const Warp *warp, Mask mask, const Access *access, const Row *sizes) {
-    uint64_t addresses[LANES];
-    Mask shared = 0, global = 0;
-    EACH_LANE_OF(mask, lane) {
-        addresses[lane] = address_of(warp, access->address, lane);
-        Space space = locate_space(warp, access->space, addresses[lane]);
-        shared |= (Mask)(space == SPACE_SHARED) << lane;
-        global |= (Mask)(space == SPACE_GLOBAL && (!sizes || sizes->of[lane])) << lane;
-    }
-    if (shared)
-        count_shared(warp, shared, access, addresses);
-    if (global)
-        count_global(warp, global, access, sizes, addresses);
+    LaunchTally *tally = warp->block->tally;
+    tally->waste[warp->current->place + 1].uncoalesced +=
+        journal_request(allocation, &request, use >= USE_UPDATE);
+    tally->block_sectors += request.count;
+    tally->block_stores |= use == USE_WRITE;
 }
 
 /* ---- Totals ---- */
 
 void tally_end_block(const Block *block) {
-    Tally *tally = block->tally;
+    LaunchTally *tally = block->tally;
     tally->blocks++;
     tally->storing_blocks += tally->block_stores;
     tally->multiplying_blocks += tally->block_stores && block->products;
@@ -154,7 +141,7 @@ typedef struct {
 } Culprit;
 
 /* An unrolled line has many places, which are added up. */
-static void print_waste(FILE *out, const Tally *tally) {
+static void print_waste(FILE *out, const LaunchTally *tally) {
     const Kernel *kernel = tally->launch->kernel;
     Culprit *culprits = NULL;
     size_t count = 0;
@@ -189,7 +176,7 @@ static void print_share(FILE *out, const char *key, uint64_t part, uint64_t whol
     fprintf(out, ", \"%s\": %" PRIu64 ".%06" PRIu64, key, millionths / 1000000, millionths % 1000000);
 }
 
-void tally_end(Tally *tally) {
+void tally_end(LaunchTally *tally) {
     const Launch *launch = tally->launch;
     FILE *out = journal_line();
     journal_add_text("name", kernel_name(launch->kernel).text + strlen("kernel "));

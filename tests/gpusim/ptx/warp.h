@@ -3,6 +3,10 @@
 
 #include "tests/gpusim/ptx/kernel.h"
 
+#ifdef __AVX512F__
+#include <immintrin.h>
+#endif
+
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define ALL_LANES (~(Mask)0)
 
@@ -25,23 +29,29 @@ typedef struct {
     bool waits; /* for other lanes */
 } Path;
 
-/* A cp.async that has not been waited for. */
+/* A cp.async that some lanes have not waited for. */
 typedef struct {
-    uint32_t offset, size, lane, group;
+    Mask lanes;
+    uint32_t size;
+    uint32_t offsets[LANES], groups[LANES];
 } Copy;
 
-typedef struct Tally Tally;
+enum { RECENT_ALLOCATIONS = 8 };
+
+typedef struct LaunchTally LaunchTally;
 
 typedef struct {
     const Launch *launch;
     int gpu;
+    bool seeks_races;
     unsigned index[3];
     uint32_t static_shared; /* bytes */
     uint8_t *shared, *local;
-    Allocation *recent;              /* the last that was touched; may be NULL */
-    unsigned voters, ayes;           /* at this barrier */
-    Tally *tally;                    /* NULL unless counts are wanted */
-    uint64_t instructions, products; /* that its warps have issued */
+    Allocation *recent[RECENT_ALLOCATIONS]; /* that have been touched, or NULL */
+    size_t misses;                          /* of those */
+    unsigned voters, ayes;                  /* at this barrier */
+    LaunchTally *tally;                     /* NULL unless counts are wanted */
+    uint64_t instructions, products;        /* that its warps have issued */
 } Block;
 
 struct Warp {
@@ -86,10 +96,15 @@ static ALWAYS_INLINE uint64_t row_wide(const Row *row, int lane) {
 
 /* The lanes that hold anything but 0. */
 static ALWAYS_INLINE Mask row_truth(const Row *row) {
+#ifdef __AVX512F__
+    __m512i low = _mm512_load_si512(row->of), high = _mm512_load_si512(row->of + LANES / 2);
+    return _mm512_test_epi32_mask(low, low) | (Mask)_mm512_test_epi32_mask(high, high) << LANES / 2;
+#else
     Mask mask = 0;
     for (int lane = 0; lane < LANES; lane++)
         mask |= LANE_BITS[lane] & (0u - (row->of[lane] != 0));
     return mask;
+#endif
 }
 
 /* Gives the warp the result of a barrier that votes, now that the whole block has come. */
