@@ -75,6 +75,7 @@ add_subdirectory(worker)
 include(cmake/install.cmake)
 
 include(CTest)
+add_subdirectory(tests/gpu_check) # which is installed too
 if(BUILD_TESTING)
   add_subdirectory(tests)
 endif()

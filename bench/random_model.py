@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Writes a model with random fp16 weights and no tokenizer, for benchmarks and tests. Needs numpy.
+"""Writes a model with random 16-bit weights and no tokenizer, for benchmarks and tests. Needs numpy.
 
   1.1b  the shape of TinyLlama-1.1B: 2.2 GB
   wide  two layers of Llama-70B's shape, with a tied vocabulary of 250,000: 7.5 GB
   moe   eight layers of Qwen3-30B-A3B's shape, with 128 experts in each: 11.2 GB
+  8b    the shape of Llama-3-8B, in bf16 where the others are fp16: 16.1 GB
 
 The same arguments always give the same bytes.
 
@@ -35,6 +36,7 @@ class Shape:
     vocabulary: int
     tied: bool
     experts: int = 0  # with any, it is a Qwen3 and `mlp` is the width of each; otherwise a Llama
+    bf16: bool = False
 
     @property
     def head_size(self) -> int:
@@ -64,7 +66,7 @@ class Shape:
             "max_position_embeddings": 4096,
             "rms_norm_eps": 1e-5,
             "eos_token_id": 2,
-            "torch_dtype": "float16",
+            "torch_dtype": "bfloat16" if self.bf16 else "float16",
         }
 
     def tensors(self) -> dict[str, tuple[int, ...]]:
@@ -96,7 +98,15 @@ SHAPES = {
     "moe": Shape(
         layers=8, hidden=2048, heads=32, kv_heads=4, mlp=768, vocabulary=151_936, tied=False, experts=128
     ),
+    "8b": Shape(
+        layers=32, hidden=4096, heads=32, kv_heads=8, mlp=14_336, vocabulary=128_256, tied=False, bf16=True
+    ),
 }
+
+
+def stored(values: Any, shape: Shape) -> Any:
+    """numpy has no bf16, so that comes as the upper bits of fp32."""
+    return (values.astype("<f4").view("<u4") >> 16).astype("<u2") if shape.bf16 else values.astype("<f2")
 
 
 def write(shape: Shape, folder: Path) -> None:
@@ -104,18 +114,18 @@ def write(shape: Shape, folder: Path) -> None:
     end = 0
     for name, size in shape.tensors().items():
         begin, end = end, end + 2 * math.prod(size)
-        header[name] = {"dtype": "F16", "shape": size, "data_offsets": [begin, end]}
+        header[name] = {"dtype": "BF16" if shape.bf16 else "F16", "shape": size, "data_offsets": [begin, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
 
     dice = np.random.RandomState(0)  # the one generator whose numbers numpy promises to keep
-    period = dice.normal(0, 0.02, PERIOD).astype("<f2")
+    period = stored(dice.normal(0, 0.02, PERIOD), shape)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(shape.config(), indent=2) + "\n")
     with (folder / "model.safetensors").open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         for name, size in shape.tensors().items():
-            values = np.roll(period, dice.randint(PERIOD)) if len(size) == 2 else np.ones(size, "<f2")
+            values = np.roll(period, dice.randint(PERIOD)) if len(size) == 2 else stored(np.ones(size), shape)
             if shape.experts and name == "model.embed_tokens.weight":
                 values = (
                     values * 50

@@ -15,6 +15,7 @@ llm_program(llm-cluster
           chat.c
           doctor/doctor.c
           doctor/feeding.c
+          doctor/gpu_check.c
           doctor/probes.c
           doctor/verdicts.c
           forecast.c

@@ -10,7 +10,7 @@ Packs the programs, the client library, the systemd units, Open MPI and the othe
 runs anywhere, without root. It takes them from this system, which must be Debian or derived from it.
 The Open MPI is the one that the build found: version 4 or 5, from Debian or from conda.
 
-  --cuda          add the CUDA plug-in, and NVIDIA's cudart, cuBLAS and NCCL
+  --cuda          add the CUDA plug-in, the GPU check, and NVIDIA's cudart, cuBLAS and NCCL
   --build FOLDER  pack what is built there (default: install what is missing, and build in build/)
 
 Example: deploy/bundle.sh llm-cluster.tar.gz
@@ -64,12 +64,13 @@ take() {
 
 add_programs() {
     cmake --install "$build" --prefix "$root" --strip >/dev/null
-    mv "$root/bin" "$root/libexec"
+    mkdir -p "$root/libexec"
+    mv "$root"/bin/* "$root/libexec"
     # A unit can only name a fixed folder. A program that is built on the library finds it wherever it lies.
     sed -i -E 's,^(ExecStart=| +)(llm-[a-z]+|mpirun) ,\1/opt/llm-cluster/bin/\2 ,' "$root"/lib/systemd/system/*.service
     # shellcheck disable=SC2016 # this is pkg-config's variable
     sed -i 's|^Libs: |&-Xlinker -rpath=${libdir} |' "$root/lib/pkgconfig/llmclient.pc"
-    [[ $cuda ]] || rm -f "$root"/lib/libllm_cuda*.so
+    [[ $cuda ]] || rm -rf "$root"/lib/libllm_cuda*.so "$root"/{libexec,share/llm-cluster}/gpu-check
 }
 
 # Of the fabrics' components only UCX's is kept; the others are for other hardware, or for MPI's files.
@@ -163,7 +164,6 @@ add_licences() {
 add_launchers() {
     local minor file
     minor=$(binaries -exec objdump -p {} + | sed -nE 's/.* GLIBC_2\.([0-9]+).*/\1/p' | sort -n | tail -n 1)
-    mkdir "$root/bin"
     for file in "$root"/libexec/*; do
         [[ $file == */prterun ]] ||
             sed "s/@GLIBC_MINOR@/$minor/g; s/@MPI_MAJOR@/$mpi_major/" "$source/deploy/bundle/launch.sh" >"$root/bin/${file##*/}"

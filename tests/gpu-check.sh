@@ -3,22 +3,35 @@ set -euo pipefail
 
 usage() {
     cat <<'END'
-Usage: tests/gpu-check.sh [--small] [--build FOLDER] [-DCMAKE_OPTION...] [ops] [speed] [nccl]
+Usage: tests/gpu-check.sh [OPTION...] [-DCMAKE_OPTION...] [ops] [speed] [nccl] [torch] [serve]
 
-Checks and times the CUDA backend on this host's GPUs, and ends within 8 minutes.
-It needs only CMake, make or ninja, a C and C++ compiler, and the CUDA Toolkit.
+Checks and times the CUDA backend on this host's GPUs. Each part ends within 8 minutes, the first with the build.
+It needs only CMake, make or ninja, a C and C++ compiler, and the CUDA Toolkit. A part that lacks more is skipped.
 
-  ops             compare every operation with the CPU backend's
-  speed           time each kernel and a decode step, at Llama-2-7B's and BLOOM-176B's sizes
-  nccl            check and time NCCL, if there are two GPUs or more
-  --small         use sizes that a simulator has time for
-  --build FOLDER  where to build (default: build-gpu-check)
+  ops                compare every operation, and whole steps, with the CPU backend's; ops:attention is one of them
+  speed              time steps and kernels at the shapes of real models, beside cuBLAS
+  nccl               check and time NCCL
+  torch              time PyTorch and transformers at the same shapes
+  serve              serve a random model of Llama-3-8B's shape, time it and check its log-probabilities
 
-With no part named, it runs all three. It exits with 1 if a check fails; a missed speed target is only printed.
+  --output FILE      the JSON file that results are added to (default: gpu-check.json in the build's folder)
+  --build FOLDER     where to build (default: build-gpu-check)
+  --programs FOLDER  where serve finds llm-cluster (default: build/bin, or on PATH)
+  --python PROGRAM   for torch and serve (default: python3)
+  --seconds N        the limit of each part; 0 for none (default: 470)
+  --only WORDS       run only the cases whose names have all these words; may be repeated
+  --list             name the cases, and run none
+  --small            use sizes that a simulator has time for
+  --layers N         give models at most so many layers, at their real widths
+  --once             run each case once on the GPU, with no warm-up and no repeat
 
-Example: tests/gpu-check.sh | tee gpu-check.txt
+With no part named, it runs them all. It exits with 1 if a check fails; a missed speed target is only printed.
+
+Example: tests/gpu-check.sh ops speed | tee gpu-check.txt
 END
 }
+
+need_value() { [[ -n ${2-} ]] || { usage >&2 && exit 2; }; }
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 folder=$root/build-gpu-check
@@ -28,13 +41,16 @@ words=()
 while (($#)); do
     case $1 in
     -h | --help) usage && exit ;;
-    --small | ops | ops:* | speed | nccl) words+=("$1") ;;
-    --build) [[ -n ${2-} ]] || { usage >&2 && exit 2; } && folder=$2 && shift ;;
+    --small | --list | --once | ops | ops:* | speed | nccl | torch | serve) words+=("$1") ;;
+    --output | --programs | --python | --only | --layers) need_value "$@" && words+=("$1" "$2") && shift ;;
+    --seconds) need_value "$@" && limit=$2 && shift ;;
+    --build) need_value "$@" && folder=$2 && shift ;;
     -D*) options+=("$1") ;;
     *) usage >&2 && exit 2 ;;
     esac
     shift
 done
+[[ $limit =~ ^[0-9]+$ ]] || { usage >&2 && exit 2; }
 
 if [[ -e $folder/CMakeCache.txt ]] && ! grep -q '^LLM_GPU_CHECK_ONLY:BOOL=ON' "$folder/CMakeCache.txt"; then
     echo "gpu-check: $folder holds another build. Give --build a folder of its own" >&2
@@ -48,4 +64,6 @@ if ! timeout --foreground "$limit" "$root/deploy/build.sh" "$folder" -DLLM_GPU_C
     echo "gpu-check: the build failed. All of its output is in $folder/build.log" >&2
     exit 2
 fi
-exec "$folder/bin/gpu-check" --seconds $((limit - SECONDS)) "${words[@]}"
+defaults=(--output "$folder/gpu-check.json")
+[[ ! -x $root/build/bin/llm-cluster ]] || defaults+=(--programs "$root/build/bin")
+exec "$folder/bin/gpu-check" --seconds "$limit" --spent "$SECONDS" "${defaults[@]}" "${words[@]}"

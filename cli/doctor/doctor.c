@@ -1,5 +1,6 @@
 #include "checkpoint/paths.h"
 #include "cli/commands.h"
+#include "cli/doctor/gpu_check.h"
 #include "cli/doctor/verdicts.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
@@ -12,18 +13,35 @@
 
 typedef struct {
     float timeout;
-    bool json;
+    bool timeout_given, json, gpu_check;
+    OptionList parts;
+    const char *output;
 } DoctorOptions;
 
 static const Option OPTIONS[] = {
     {.name = "timeout",
      OPTION_FIELD(DoctorOptions, timeout),
      .kind = OPTION_FLOAT,
+     .given_offset = offsetof(DoctorOptions, timeout_given),
      .max = 3600,
      .initial = "12",
      .placeholder = "SECONDS",
      .help = "how long to wait for a host, and then for the links"},
     OPTION_JSON(DoctorOptions),
+    {.name = "gpu-check",
+     OPTION_FIELD(DoctorOptions, gpu_check),
+     .kind = OPTION_SWITCH,
+     .help = "instead, check and time this host's GPUs, in parts of at most 8 minutes"},
+    {.name = "part",
+     OPTION_FIELD(DoctorOptions, parts),
+     .kind = OPTION_LIST,
+     .placeholder = "NAME",
+     .help = "of the GPU check: ops, speed, nccl, torch or serve; may be repeated (default: all)"},
+    {.name = "output",
+     OPTION_FIELD(DoctorOptions, output),
+     .kind = OPTION_BORROWED,
+     .placeholder = "FILE",
+     .help = "the JSON file that the GPU check adds its results to (default: gpu-check.json)"},
 };
 
 typedef struct {
@@ -89,8 +107,22 @@ static bool report(json_t *checks, bool as_json, Error *err) {
            (!failed || error_runtime(err, "%d check%s failed", failed, failed == 1 ? "" : "s"));
 }
 
+static bool check_gpus(const Settings *settings, const DoctorOptions *options, Error *err) {
+    if (settings->model[0] || settings->hostfile[0] || settings->interface[0])
+        return error_input(err,
+                           "--gpu-check checks this host alone, with models of its own. Leave out the model, "
+                           "--hostfile and --interface, and run it on each host");
+    if (options->json || options->timeout_given)
+        return error_input(err, "--gpu-check takes neither --json nor --timeout. Its JSON goes to --output");
+    return gpu_check_become(&options->parts, options->output, err);
+}
+
 static bool doctor(const Settings *settings, const void *values, Error *err) {
     const DoctorOptions *options = values;
+    if (options->gpu_check)
+        return check_gpus(settings, options, err);
+    if (options->parts.count || options->output)
+        return error_input(err, "--part and --output are for the GPU check. Add --gpu-check");
     Visit *visit = calloc(1, sizeof *visit);
     if (!visit)
         return error_no_memory(err);

@@ -1,6 +1,8 @@
 #include "tests/gpu_check/compare.h"
 
 #include "common/tensor/half.h"
+#include "tests/gpu_check/agenda.h"
+#include "tests/gpu_check/results.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -17,10 +19,13 @@ typedef struct {
 } Record;
 
 typedef struct {
-    int trials, failures;
+    int trials, failures, skips;
     size_t values;
     double worst; /* share of a tolerance */
 } Tally;
+
+/* More than the largest trial takes on a GPU's host. */
+static const double TRIAL_SECONDS = 30;
 
 static Record in_hand;
 static Tally tally;
@@ -67,41 +72,71 @@ static Record run(const Trial *trial, bool on_gpu) {
     return in_hand;
 }
 
-static bool agree(const Trial *trial, const Entry *cpu, float gpu, float again) {
+static bool agree(const char *name, const Entry *cpu, float gpu, float again) {
     float error = fabsf(gpu - cpu->value);
     bool near = isfinite(cpu->value) ? error <= cpu->tolerance : !isfinite(gpu);
     if (near && float_bits(gpu) == float_bits(again)) {
         tally.worst = fmax(tally.worst, error > 0 ? error / cpu->tolerance : 0);
         return true;
     }
-    printf("FAILED: %s in %s, row %d, column %d: the CPU gives %.9g (± %.2g), and the GPU %.9g, then %.9g\n",
-           trial->name, dtype_name(trial->dtype), cpu->row, cpu->column, cpu->value, cpu->tolerance, gpu,
-           again);
+    char reason[200];
+    snprintf(reason, sizeof reason,
+             "row %d, column %d: the CPU gives %.9g (± %.2g), and the GPU %.9g, then %.9g", cpu->row,
+             cpu->column, cpu->value, cpu->tolerance, gpu, again);
+    printf("FAILED: %s, %s\n", name, reason);
+    Result result = result_begin(name, "failed");
+    result_text(&result, "reason", reason);
+    result_save(&result);
     return false;
 }
 
-void compare(const Trial *trial) {
-    Record cpu = run(trial, false), gpu = run(trial, true), again = run(trial, true);
+static void compare_runs(const Trial *trial, const char *name) {
+    Record cpu = run(trial, false), gpu = run(trial, true), again = agenda.once ? gpu : run(trial, true);
     if (cpu.count == 0 || gpu.count != cpu.count || again.count != cpu.count)
         fail("%s recorded %zu values on the CPU, and %zu on the GPU", trial->name, cpu.count, gpu.count);
     size_t i = 0;
-    while (i < cpu.count && agree(trial, &cpu.entries[i], gpu.entries[i].value, again.entries[i].value))
+    while (i < cpu.count && agree(name, &cpu.entries[i], gpu.entries[i].value, again.entries[i].value))
         i++;
     tally.trials++;
     tally.failures += i < cpu.count;
     tally.values += cpu.count;
     free(cpu.entries);
+    if (again.entries != gpu.entries)
+        free(again.entries);
     free(gpu.entries);
-    free(again.entries);
+}
+
+void compare(const Trial *trial) {
+    char name[256];
+    snprintf(name, sizeof name, "%s in %s", trial->name, dtype_name(trial->dtype));
+    if (!agenda_wants(name))
+        return;
+    if (agenda.lists)
+        puts(name);
+    else if (agenda_has_time(TRIAL_SECONDS))
+        compare_runs(trial, name);
+    else
+        tally.skips++;
 }
 
 bool compare_report(const char *subject) {
     bool passed = tally.failures == 0;
-    if (passed)
+    if (tally.skips)
+        result_skip(subject, "too little time is left for %d cases. Run them with ops:CHECK", tally.skips);
+    if (tally.trials) {
+        Result result = result_begin(subject, passed ? "ok" : "failed");
+        result_number(&result, "cases", tally.trials);
+        result_number(&result, "failures", tally.failures);
+        result_number(&result, "values", (double)tally.values);
+        result_number(&result, "worst_share_of_tolerance", tally.worst);
+        result_save(&result);
+    }
+    if (passed && tally.trials)
         printf("ok: %s: %d cases, %zu values, the worst at %.0f%% of its tolerance\n", subject, tally.trials,
                tally.values, 100 * tally.worst);
-    else
+    if (!passed)
         printf("FAILED: %s: %d of %d cases\n", subject, tally.failures, tally.trials);
+    passed &= tally.skips == 0; /* what was not compared is not known to be right */
     tally = (Tally){0};
     return passed;
 }

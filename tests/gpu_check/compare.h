@@ -11,10 +11,10 @@ typedef struct {
     const void *sizes;
 } Trial;
 
-/* The GPU runs it twice, and must give the same bits. */
+/* If the agenda wants it. The GPU runs it twice, and must give the same bits. */
 void compare(const Trial *trial);
 
-/* Prints a line about the trials since the last call. False if any failed. */
+/* Prints a line about the trials since the last call. False if any failed, or had no time to run. */
 bool compare_report(const char *subject);
 
 /* The GPU's value may be this far from the CPU's. Where that is not finite, the GPU's must not be. */

@@ -1,20 +1,34 @@
-/* The program behind tests/gpu-check.sh. A process that has used CUDA cannot fork, so only children do. */
+/* The program behind tests/gpu-check.sh and `llm-cluster doctor --gpu-check`. */
 #include "common/clock.h"
+#include "tests/gpu_check/agenda.h"
 #include "tests/gpu_check/compare.h"
+#include "tests/gpu_check/facts.h"
 #include "tests/gpu_check/ranks.h"
-#include "tests/gpu_check/timing.h"
+#include "tests/gpu_check/results.h"
+#include "tests/gpu_check/script.h"
+#include "tests/gpu_check/speed.h"
 
-#include <errno.h>
-#include <signal.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-enum { MOST_GPUS = 64 };
+static const char USAGE[] =
+    "Usage: gpu-check [OPTION...] [ops[:CHECK]] [speed] [nccl] [torch] [serve]\n"
+    "\n"
+    "Checks and times the CUDA backend on this host's GPUs. With no part named, it runs them all.\n"
+    "\n"
+    "  --output FILE      add the results to this JSON file\n"
+    "  --seconds N        the limit of each part (default: 0, for none)\n"
+    "  --spent N          take so many seconds from the first part's limit\n"
+    "  --only WORDS       run only the cases whose names have all these words; may be repeated\n"
+    "  --list             name the cases, and run none\n"
+    "  --small            use sizes that a simulator has time for\n"
+    "  --layers N         give models at most so many layers, at their real widths\n"
+    "  --once             run each case once on the GPU, with no warm-up and no repeat\n"
+    "  --python PROGRAM   for torch and serve (default: python3)\n"
+    "  --programs FOLDER  where serve finds llm-cluster (default: beside this, or on PATH)\n";
 
 static const struct {
     const char *name;
@@ -28,116 +42,170 @@ static const struct {
 
 /* Shared with the children. */
 typedef struct {
-    bool small;
-    unsigned checks; /* a bit for each that was named */
-    double deadline;
-    int gpus;
+    unsigned parts, checks; /* a bit for each that was named */
+    int seconds, spent;
+    Script script;
+    HostFacts host;
     Meeting meeting;
 } Job;
 
-typedef bool Work(Job *job, int rank);
+/* ---- The parts ---- */
 
-static bool find_gpus(Job *job, int rank) {
+static Outcome find_gpus(void *context, int rank) {
     (void)rank;
-    int count = cuda_count_gpus(&failure);
-    if (count == 0)
-        fail("there is no GPU to check: %s", failure.message);
-    job->gpus = MIN(count, MOST_GPUS);
-    Rig rig = rig_open_gpu(0, DTYPE_FP16, false);
-    printf("%d GPU%s; the first is %s\n", count, count == 1 ? "" : "s", rig.backend->name);
-    rig_close(&rig);
-    return true;
+    Job *job = context;
+    job->host = report_host();
+    job->host.gpus = MIN(job->host.gpus, MOST_CHILDREN);
+    return OUTCOME_PASSED;
 }
 
-static bool check_operations(Job *job, int rank) {
+static Outcome check_operations(void *context, int rank) {
     (void)rank;
+    const Job *job = context;
     bool passed = true;
     for (size_t i = 0; i < COUNT_OF(CHECKS); i++)
         if (!job->checks || job->checks & 1u << i)
-            passed = CHECKS[i].run(job->small) && passed;
-    return passed;
+            passed = CHECKS[i].run(agenda.small) && passed;
+    return !passed ? OUTCOME_FAILED : agenda.matches ? OUTCOME_PASSED : OUTCOME_NO_SUCH_CASE;
 }
 
-static bool check_nccl(Job *job, int rank) {
-    check_rank(&job->meeting, rank, job->gpus, job->small);
-    return true;
+static Outcome time_kernels(void *context, int rank) {
+    (void)context, (void)rank;
+    report_speed();
+    return agenda.matches ? OUTCOME_PASSED : OUTCOME_NO_SUCH_CASE;
 }
 
-static bool time_kernels(Job *job, int rank) {
+static Outcome check_nccl(void *context, int rank) {
+    Job *job = context;
+    check_rank(&job->meeting, rank, job->host.gpus, agenda.small);
+    return OUTCOME_PASSED;
+}
+
+static Outcome run_script(void *context, int rank) {
     (void)rank;
-    report_speed(job->small);
-    report_mixer_speed(job->small);
-    return true;
+    const Job *job = context;
+    Script script = job->script;
+    script.gpus = job->host.gpus;
+    return script_run(&script);
 }
 
-static pid_t start(Job *job, Work *work, int rank) {
-    pid_t child = fork();
-    if (child < 0)
-        fail("cannot fork: %s", strerror(errno));
-    if (child > 0)
-        return child;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (job->deadline > 0)
-        alarm((unsigned)MAX(job->deadline - clock_seconds(), 1));
-    exit(work(job, rank) ? 0 : ERROR_RUNTIME);
-}
-
-/* The first child to fail ends the others. */
-static bool run(Job *job, Work *work, int processes) {
-    pid_t children[MOST_GPUS];
-    for (int rank = 0; rank < processes; rank++)
-        children[rank] = start(job, work, rank);
-    bool passed = true;
-    int status;
-    for (pid_t ended; (ended = wait(&status)) > 0;) {
-        if (passed && WIFSIGNALED(status))
-            printf("\nFAILED: %s\n",
-                   WTERMSIG(status) == SIGALRM ? "out of time" : strsignal(WTERMSIG(status)));
-        passed &= status == 0;
-        for (int rank = 0; rank < processes; rank++) {
-            if (children[rank] == ended)
-                children[rank] = 0;
-            else if (children[rank] && !passed)
-                kill(children[rank], SIGKILL);
-        }
-    }
-    return passed;
-}
-
-static const struct {
+typedef struct {
     const char *name;
     Work *work;
-} PARTS[] = {{"ops", check_operations}, {"speed", time_kernels}, {"nccl", check_nccl}};
+} CheckPart;
 
-static bool choose_check(Job *job, const char *word) {
+static const CheckPart CHECK_PARTS[] = {{"ops", check_operations},
+                                        {"speed", time_kernels},
+                                        {"nccl", check_nccl},
+                                        {"torch", run_script},
+                                        {"serve", run_script}};
+
+static Outcome run_part(Job *job, const CheckPart *part) {
+    bool has_ranks = part->work == check_nccl;
+    if (has_ranks && !agenda_wants(part->name))
+        return OUTCOME_NO_SUCH_CASE;
+    if (has_ranks && agenda.lists) {
+        puts(part->name);
+        return OUTCOME_PASSED;
+    }
+    agenda.matches = 0;
+    double start = clock_seconds();
+    agenda.deadline = job->seconds ? start + MAX(job->seconds - job->spent, 1) : 0;
+    job->spent = 0;
+    job->script.name = part->name;
+    results_set_part(part->name);
+    if (!agenda.lists)
+        printf("\n== %s\n", part->name);
+    Outcome outcome = children_run(part->work, job, has_ranks ? count_ranks(job->host.gpus) : 1);
+    Result result = result_begin("the whole part", outcome == OUTCOME_PASSED   ? "ok"
+                                                   : outcome == OUTCOME_FAILED ? "failed"
+                                                                               : "skipped");
+    result_number(&result, "seconds", clock_seconds() - start);
+    result_save(&result);
+    return outcome;
+}
+
+/* ---- The command line ---- */
+
+static bool choose_part(Job *job, const char *word) {
+    for (size_t i = 0; i < COUNT_OF(CHECK_PARTS); i++) {
+        if (strcmp(word, CHECK_PARTS[i].name) == 0) {
+            job->parts |= 1u << i;
+            return true;
+        }
+    }
     for (size_t i = 0; i < COUNT_OF(CHECKS); i++) {
         if (strncmp(word, "ops:", 4) == 0 && strcmp(word + 4, CHECKS[i].name) == 0) {
             job->checks |= 1u << i;
+            job->parts |= 1;
             return true;
         }
     }
     return false;
 }
 
-/* A bit for each part that is wanted, or 0 for bad usage. */
-static unsigned parse(char **words, Job *job) {
-    unsigned parts = 0;
+static bool set_switch(const char *word) {
+    bool *field = strcmp(word, "--small") == 0  ? &agenda.small
+                  : strcmp(word, "--once") == 0 ? &agenda.once
+                  : strcmp(word, "--list") == 0 ? &agenda.lists
+                                                : NULL;
+    return field && (*field = true);
+}
+
+static bool set_number(Job *job, const char *word, const char *value) {
+    int *field = strcmp(word, "--seconds") == 0  ? &job->seconds
+                 : strcmp(word, "--spent") == 0  ? &job->spent
+                 : strcmp(word, "--layers") == 0 ? &agenda.layers
+                                                 : NULL;
+    char *end;
+    double number = strtod(value, &end);
+    if (!field || end == value || *end || !(number >= 0 && number <= INT32_MAX))
+        return false;
+    *field = (int)ceil(number);
+    return true;
+}
+
+static bool set_text(Job *job, const char *word, const char *value) {
+    if (strcmp(word, "--only") == 0 && agenda.filter_count < MOST_FILTERS)
+        agenda.filters[agenda.filter_count++] = value;
+    else if (strcmp(word, "--output") == 0)
+        job->script.output = value;
+    else if (strcmp(word, "--python") == 0)
+        job->script.python = value;
+    else if (strcmp(word, "--programs") == 0)
+        job->script.programs = value;
+    else
+        return false;
+    return true;
+}
+
+static void parse(char **words, Job *job) {
     for (; *words; words++) {
-        size_t part = 0;
-        while (part < COUNT_OF(PARTS) && strcmp(*words, PARTS[part].name) != 0)
-            part++;
-        if (part < COUNT_OF(PARTS))
-            parts |= 1u << part;
-        else if (choose_check(job, *words))
-            parts |= 1;
-        else if (strcmp(*words, "--small") == 0)
-            job->small = true;
-        else if (strcmp(*words, "--seconds") == 0 && words[1])
-            job->deadline = clock_seconds() + strtod(*++words, NULL);
-        else
-            return 0;
+        if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0) {
+            fputs(USAGE, stdout);
+            exit(0);
+        }
+        if (choose_part(job, *words) || set_switch(*words))
+            continue;
+        if (!words[1] || !(set_number(job, *words, words[1]) || set_text(job, *words, words[1]))) {
+            fprintf(stderr, "gpu-check: '%s' is unknown, or lacks a valid value\n\n%s", *words, USAGE);
+            exit(ERROR_INPUT);
+        }
+        words++;
     }
-    return parts ? parts : ~0u;
+}
+
+/* False if there is no GPU. */
+static bool survey_host(Job *job) {
+    results_run();
+    results_set_part("host");
+    if (job->script.output)
+        results_open(job->script.output);
+    agenda.deadline = job->seconds ? clock_seconds() + job->seconds : 0;
+    if (children_run(find_gpus, job, 1) != OUTCOME_PASSED)
+        return false;
+    agenda.simulated = job->host.simulated;
+    return true;
 }
 
 int main(int argc, char **argv) {
@@ -145,22 +213,25 @@ int main(int argc, char **argv) {
     Job *job = mmap(NULL, sizeof *job, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (job == MAP_FAILED)
         fail("out of memory");
-    unsigned parts = parse(argv + (argc > 0), job);
-    if (!parts) {
-        fputs("Usage: gpu-check [--small] [--seconds LIMIT] [ops[:CHECK]] [speed] [nccl]\n", stderr);
+    job->script.python = "python3";
+    parse(argv + (argc > 0), job);
+    if (!agenda.lists && !survey_host(job))
+        return ERROR_INPUT;
+    bool passed = true, has_cases = false;
+    for (size_t i = 0; i < COUNT_OF(CHECK_PARTS); i++) {
+        if (job->parts && !(job->parts & 1u << i))
+            continue;
+        Outcome outcome = run_part(job, &CHECK_PARTS[i]);
+        passed &= outcome != OUTCOME_FAILED;
+        has_cases |= outcome != OUTCOME_NO_SUCH_CASE;
+    }
+    if (!has_cases) {
+        fputs("gpu-check: no case has the words of --only. --list names them all\n", stderr);
         return ERROR_INPUT;
     }
-    if (!run(job, find_gpus, 1))
-        return ERROR_INPUT;
-    bool passed = true;
-    for (size_t part = 0; part < COUNT_OF(PARTS); part++) {
-        if (parts & 1u << part) {
-            putchar('\n');
-            passed =
-                run(job, PARTS[part].work, PARTS[part].work == check_nccl ? count_ranks(job->gpus) : 1) &&
-                passed;
-        }
-    }
-    puts(passed ? "\nPassed" : "\nFAILED");
+    if (!agenda.lists && job->script.output)
+        printf("\nThe results are in %s\n", job->script.output);
+    if (!agenda.lists)
+        puts(passed ? "\nPassed" : "\nFAILED");
     return passed ? 0 : ERROR_RUNTIME;
 }

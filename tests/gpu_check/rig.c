@@ -71,7 +71,8 @@ void rig_close(Rig *rig) {
 /* ---- Batches ---- */
 
 int rig_pages(const Rig *rig) {
-    return rig->limits.batch.sequences * CEIL_DIV(rig->limits.context, PAGE_TOKENS);
+    return rig->pool_pages ? rig->pool_pages
+                           : rig->limits.batch.sequences * CEIL_DIV(rig->limits.context, PAGE_TOKENS);
 }
 
 void rig_reserve(Rig *rig, int rows, int sequences, int context, int vocabulary) {
@@ -122,6 +123,8 @@ void rig_describe(Rig *rig, const Range *positions, int sequences) {
         batch->outputs[s] =
             (BatchOutput){SAMPLING_GREEDY, .position = end, .forced = -1, .result = s, .history = -1};
     }
+    for (int i = 0; rig->pool_pages && i < count.pages; i++) /* a prime, so that no two are the same */
+        batch->page_tables[i] = (int32_t)((int64_t)i * INT32_MAX % rig->pool_pages);
     batch->count = count;
 }
 

@@ -28,6 +28,7 @@ typedef struct {
     Dtype dtype;
     StepLimits limits; /* set `experts` and `widest_entry` before preparing, if there are any */
     bool has_windows;  /* set it before reserving room, to give windows their own page tables */
+    int pool_pages; /* set it before reserving room, for a cache that is not as large as the limits allow */
     Batch batch;
 } Rig;
 
@@ -47,7 +48,8 @@ void rig_prepare(Rig *rig, int rows, int sequences, int context, int vocabulary)
 int rig_pages(const Rig *rig);
 
 /* Makes the batch from each sequence's new positions. A sequence keeps its pages, which are not adjacent,
- * from batch to batch, and its slot. Its last row is a greedy output. */
+ * from batch to batch, and its slot. With `pool_pages`, each batch is dealt its pages anew. Its last row is a
+ * greedy output. */
 void rig_describe(Rig *rig, const Range *positions, int sequences);
 
 /* A batch of sequences that each have one token, at `position`. */

@@ -1,5 +1,7 @@
-/* The table of times for the mixers other than plain attention. */
+/* Times the mixers other than plain attention, in fp16. Tensors that fit the L2 cache stay there. */
+#include "tests/gpu_check/agenda.h"
 #include "tests/gpu_check/mixer_ops.h"
+#include "tests/gpu_check/speed.h"
 #include "tests/gpu_check/timing.h"
 
 #include <stdio.h>
@@ -80,6 +82,7 @@ static Work make_work(Rig *rig, const Row *row) {
         work.recur = make_recur(rig, row->state, rig->limits.batch.sequences);
     } else if (row->kind == OP_ATTEND) {
         work.attend = make_attend_entries(rig, sizes);
+        rig_fill(rig, work.attend.distant.rows, noise, 1);
         if (sizes.chosen)
             rig_fill(rig, (Buffer *)work.attend.chosen, scattered_choice,
                      (uint64_t)((row->context - rig->limits.batch.rows) / sizes.group));
@@ -95,7 +98,7 @@ static Work make_work(Rig *rig, const Row *row) {
     return work;
 }
 
-static double time_row(const Row *row, int rows, bool prompt, bool small) {
+static double time_row(const Row *row, int rows, bool prompt) {
     Rig rig = rig_open_gpu(0, DTYPE_FP16, true);
     rig.limits.widest_entry = MAX_ENTRY_SIZE;
     rig_reserve(&rig, rows, prompt ? 1 : rows, row->context, 0);
@@ -105,22 +108,39 @@ static double time_row(const Row *row, int rows, bool prompt, bool small) {
         rig_describe(&rig, &(Range){row->context - rows, rows}, 1);
     else
         rig_describe_decode(&rig, rows, row->context - 1);
-    double seconds = time_operation(&rig, queue_work, &work, small);
+    double seconds = time_repeated(&rig, queue_work, &work, is_timed_once() ? 1 : prompt ? 10 : 100);
     rig_close(&rig);
     return seconds;
 }
 
-void report_mixer_speed(bool small) {
-    const int *batches = small ? SMALL_BATCHES : LARGE_BATCHES;
-    const Row *rows = small ? SMALL : LARGE;
-    printf("\n== The other mixers, in fp16\nMicroseconds. Tensors that fit the L2 cache stay there.\n\n%-28s",
-           "");
-    for (int i = 0; i < BATCHES; i++)
-        printf(" | %3d %-8s", batches[i], i == BATCHES - 1 ? "prompted" : "decoding");
-    for (const Row *row = rows; row < rows + (small ? COUNT_OF(SMALL) : COUNT_OF(LARGE)); row++) {
-        printf("\n%-28s", row->name);
-        for (int i = 0; i < BATCHES; i++)
-            printf(" | %12.1f", 1e6 * time_row(row, batches[i], i == BATCHES - 1, small));
+static double multiply_adds_a_row(const Row *row) {
+    EntrySizes sizes = row->entries;
+    int entries = row->kind == OP_ATTEND && sizes.chosen ? sizes.chosen + sizes.window : row->context;
+    switch (row->kind) {
+    case OP_ATTEND:
+    case OP_CHOOSE: return (double)sizes.heads * entries * (sizes.size + sizes.value_size);
+    case OP_HEADS: return (double)sizes.heads * sizes.size * sizes.value_size;
+    default: return 0;
     }
-    putchar('\n');
+}
+
+static double cache_bytes_a_sequence(const Row *row) {
+    bool has_cache = row->kind == OP_ATTEND || row->kind == OP_CHOOSE;
+    int caches = !has_cache ? 0 : row->entries.window ? 2 : 1;
+    return (double)caches * sizeof(uint16_t) * row->context * row->entries.size;
+}
+
+void time_mixers(void) {
+    const int *batches = agenda.small ? SMALL_BATCHES : LARGE_BATCHES;
+    const Row *rows = agenda.small ? SMALL : LARGE;
+    for (const Row *row = rows; row < rows + (agenda.small ? COUNT_OF(SMALL) : COUNT_OF(LARGE)); row++) {
+        for (int i = 0; i < BATCHES; i++) {
+            bool prompt = i == BATCHES - 1;
+            Workload work = {.multiply_adds = batches[i] * multiply_adds_a_row(row)};
+            snprintf(work.name, sizeof work.name, "mixer %s: %s rows=%d", row->name,
+                     prompt ? "prefill" : "decode", batches[i]);
+            if (stopwatch_admits(&work, (prompt ? 1 : batches[i]) * cache_bytes_a_sequence(row), 0))
+                stopwatch_report(&work, time_row(row, batches[i], prompt), 0);
+        }
+    }
 }

@@ -180,7 +180,22 @@ MatrixGroup *synthetic_group(Rig *rig, Part part, MatrixShape *shapes, int count
     return group;
 }
 
+void adapt_to_qwen3_moe(Model *model) {
+    const int head_size = 128, experts = 128;
+    Layer dense = model->layers[0];
+    model->parts |= HEAD_NORMS | PART_BIT(PART_ROUTER) | PARTS_EXPERT;
+    model->ropes[0].channels = head_size;
+    model->routing = (Routing){8, SCORE_SOFTMAX, 1, 1, 1, true, 1};
+    model_set_layers(model, model->layer_count, layer_dense(dense.heads, dense.kv_heads, head_size, 0));
+    for (int layer = 0; layer < model->layer_count; layer++)
+        model_set_experts(model, layer, experts, dense.mlp);
+}
+
 SyntheticModel *synthetic_plan(const ModelSizes *sizes) {
+    return synthetic_plan_adapted(sizes, NULL);
+}
+
+SyntheticModel *synthetic_plan_adapted(const ModelSizes *sizes, void (*adapt)(Model *)) {
     SyntheticModel *made = must_allocate(1, sizeof *made);
     int head_size = sizes->hidden / sizes->heads;
     Model *model = &made->model;
@@ -188,6 +203,8 @@ SyntheticModel *synthetic_plan(const ModelSizes *sizes) {
     model->hidden = sizes->hidden;
     model->vocabulary = sizes->vocabulary;
     model_set_layers(model, sizes->layers, layer_dense(sizes->heads, sizes->kv_heads, head_size, sizes->mlp));
+    if (adapt)
+        adapt(model);
     int *hosts = must_allocate((size_t)sizes->ranks, sizeof *hosts);
     PlanInput input = {.ranks = sizes->ranks, .hosts = hosts, .dtype = DTYPE_FP16};
     MUST(plan_make(&made->model, &input, &made->plan, &failure));
@@ -195,14 +212,32 @@ SyntheticModel *synthetic_plan(const ModelSizes *sizes) {
     return made;
 }
 
+/* A router's logits are spread so that the last expert to be chosen has little weight, and a near tie that
+ * rounding tips changes little. Wider still, they would magnify the rounding itself. */
+static bool read_model_rows(const void *context, TensorId tensor, Rect rect, const MatrixShape *shape,
+                            WeightBlock *out, Error *err) {
+    read_rows(context, tensor, rect, shape, out, err);
+    bool is_router = PARTS[tensor.part].role == ROLE_ROUTER && !tensor.bias;
+    float factor = (tensor.part == PART_ROUTER ? 12 : 1) / sqrtf((float)shape->columns);
+    for (int i = 0; is_router && i < rect.rows.count * shape->columns; i++)
+        ((float *)out->values)[i] *= factor;
+    return true;
+}
+
 void synthetic_load(SyntheticModel *model, Rig *rig) {
+    synthetic_load_as(model, rig, rig->dtype);
+}
+
+void synthetic_load_as(SyntheticModel *model, Rig *rig, Dtype dtype) {
     Placement placement = {
-        .model = &model->model, .shard = model->plan.shards, .dtype = rig->dtype, .backend = rig->backend};
+        .model = &model->model, .shard = model->plan.shards, .dtype = dtype, .backend = rig->backend};
     Limits limits = {.max_context = rig->limits.context,
                      .max_batch_tokens = rig->limits.batch.rows,
                      .max_requests = rig->limits.batch.sequences,
-                     .kv_pages = rig_pages(rig)};
+                     .kv_pages = rig_pages(rig),
+                     .state_slots = rig->limits.batch.sequences};
     Stream stream = make_stream();
+    stream.source.read = read_model_rows;
     MUST(weights_load(&placement, &stream, &model->weights, &failure));
     model->forward = forward_create(&placement, &model->weights, &limits, collectives_alone(), &failure);
     MUST(model->forward);

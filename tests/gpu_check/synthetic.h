@@ -44,6 +44,20 @@ typedef struct {
 
 SyntheticModel *synthetic_plan(const ModelSizes *sizes);
 
+/* `adapt` may be NULL. It changes the dense model that the sizes describe, before that is shared out. */
+SyntheticModel *synthetic_plan_adapted(const ModelSizes *sizes, void (*adapt)(Model *));
+
+/* Initializers of ModelSizes, and what adapts the last. */
+#define LLAMA_3_8B(layers) LLAMA_LIKE, layers, 4096, 14336, 128256, 32, 8, 1
+#define LLAMA_3_70B_ON_8(layers) LLAMA_LIKE, layers, 8192, 28672, 128256, 64, 8, 8
+#define QWEN3_30B_A3B(layers) LLAMA_LIKE, layers, 2048, 768, 151936, 32, 4, 1
+
+/* Gives it norms in its heads of 128, and in place of each MLP 128 experts as wide, of which 8 are chosen. */
+void adapt_to_qwen3_moe(Model *model);
+
 /* Loads it into a rig that has reserved room and is not yet prepared. */
 void synthetic_load(SyntheticModel *model, Rig *rig);
+
+/* The same, with weights of another type than the one that the rig was opened for. */
+void synthetic_load_as(SyntheticModel *model, Rig *rig, Dtype dtype);
 void synthetic_free(SyntheticModel *model);

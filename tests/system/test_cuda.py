@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import struct
+import sys
 from collections import Counter
 from itertools import groupby
 
@@ -227,10 +228,14 @@ def test_gpu_check_builds_and_passes(tmp_path):
     launcher.chmod(0o755)
     machine = gpus(2, "--load-all")
     script = [ROOT / "tests" / "gpu-check.sh", "--small", "--build", folder]
+    script += ["--programs", BUILD / "bin", "--python", sys.executable]
     env = machine["env"] | {"MAIN_BUILD": str(BUILD), "OWN_BUILD": str(folder)}
     result = Process([*machine["under"], *script, f"-DCMAKE_C_COMPILER_LAUNCHER={launcher}"], env=env).wait(
         600
     )
     assert result.status == 0, result.stdout + result.stderr
     assert "all-reduce, gather and send on 2 GPUs" in result.stdout
+    assert "ok: serve logprobs bf16 gpus=2" in result.stdout
     assert result.stdout.endswith("Passed\n")
+    results = json.loads((folder / "gpu-check.json").read_text())
+    assert {each["part"] for each in results if each["status"] == "ok"} >= {"ops", "speed", "nccl", "serve"}
