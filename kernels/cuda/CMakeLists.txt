@@ -18,7 +18,8 @@ endif()
 include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
 
 llm_cuda_kernels(kernel_objects
-  device/attention.cu
+  device/attention_decode.cu
+  device/attention_prefill.cu
   device/attention_wide.cu
   device/choose.cu
   device/entries.cu

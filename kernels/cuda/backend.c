@@ -46,7 +46,8 @@ static bool open_device(Cuda *cuda, CudaFacts *facts, Error *err) {
     return cuda_ok(cuda, cudaSetDevice(index), "starting", err) &&
            cuda_ok(cuda, cudaStreamCreateWithFlags(&cuda->queue.stream, cudaStreamNonBlocking), "starting",
                    err) &&
-           cuda_ok(cuda, attention_prepare(), "loading kernels", err);
+           cuda_ok(cuda, attend_decode_prepare(), "loading kernels", err) &&
+           cuda_ok(cuda, attend_prefill_prepare(), "loading kernels", err);
 }
 
 /* With a workspace of ours, cuBLAS allocates nothing in a step. Setting the stream would reset it. */

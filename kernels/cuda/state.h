@@ -45,6 +45,11 @@ typedef struct {
     Rows expanded, activated, products;
 } ExpertRoom;
 
+typedef struct {
+    AttentionList decodes, prompts;
+    const BatchSequence *prompts_on_host;
+} AttentionLists;
+
 typedef struct Allocation Allocation;
 typedef struct Groups Groups;
 
@@ -80,6 +85,7 @@ typedef struct {
     const Batch *batch;
     StepView view;
     Range decode_runs, prefill_runs;
+    AttentionLists attention;
     int context; /* its longest sequence's; or for a graph, the longest that any step will have */
     Mode mode;
     int queued;   /* operations so far */
@@ -178,6 +184,11 @@ void cuda_set_product_operations(Backend *table);
 /* ---- attention.c ---- */
 
 void cuda_set_attention_operations(Backend *table);
+
+/* Once the step has its runs and its view: sets `attention`. The lists go in the step's copy, which has room
+ * for a sequence a row at `host`, and will be at `device`. */
+void cuda_list_for_attention(Cuda *, const Range *decode_runs, BatchSequence *host,
+                             const BatchSequence *device);
 
 /* ---- experts.c ---- */
 

@@ -5,8 +5,8 @@
  * its number of rows. So the first with each number is captured as a graph, and the others replay it. All
  * ranks of a stage see the same steps, so they capture and replay together, as NCCL demands.
  *
- * A draft is one more decoding row, which attends by itself. So a step with drafts replays the graph of any
- * other with as many rows, and no row reads what a later one has stored, even to multiply it by 0. */
+ * A draft is one more decoding row. So a step with drafts replays the graph of any other with as many
+ * rows. */
 #include "kernels/cuda/state.h"
 
 #include <string.h>
@@ -17,14 +17,15 @@ enum { MOST_QUEUED = 256 };
 
 /* Offsets in the copy, which starts with the outputs. */
 typedef struct {
-    size_t rows, sequences, runs, first_padding, output_rows, page_tables, end;
+    size_t rows, sequences, attention, runs, first_padding, output_rows, page_tables, end;
 } StepOffsets;
 
 /* There are never more runs or sequences than rows. */
 static StepOffsets lay_out(BatchCounts count) {
     StepOffsets layout = {.rows = (size_t)count.outputs * sizeof(BatchOutput)};
     layout.sequences = layout.rows + (size_t)count.rows * sizeof(StepRow);
-    layout.runs = layout.sequences + (size_t)count.rows * sizeof(StepSequence);
+    layout.attention = layout.sequences + (size_t)count.rows * sizeof(StepSequence);
+    layout.runs = layout.attention + (size_t)count.rows * sizeof(BatchSequence);
     layout.first_padding = layout.runs + (size_t)count.rows * sizeof(Range);
     layout.output_rows = layout.first_padding + sizeof(int32_t);
     layout.page_tables = layout.output_rows + (size_t)count.outputs * sizeof(int32_t);
@@ -55,7 +56,8 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
         return false;
     size_t logits =
         (size_t)MIN(limits->batch.rows, LOGIT_ROWS) * (size_t)ROUND_UP(limits->vocabulary, PANEL_ROWS);
-    size_t needs[] = {logits * sizeof(float), matmul_scratch_bytes(queue), attention_scratch_bytes(queue)};
+    size_t needs[] = {logits * sizeof(float), matmul_scratch_bytes(queue), attend_decode_scratch_bytes(queue),
+                      attend_prefill_scratch_bytes(queue)};
     for (size_t i = 0; i < COUNT_OF(needs); i++)
         cuda->scratch_bytes = MAX(cuda->scratch_bytes, needs[i]);
 
@@ -174,6 +176,8 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
     if (batch->outputs)
         memcpy(host, batch->outputs, layout.rows);
     describe_rows(batch, (StepRow *)(host + layout.rows), (StepSequence *)(host + layout.sequences));
+    cuda_list_for_attention(cuda, (Range *)(host + layout.runs), (BatchSequence *)(host + layout.attention),
+                            (BatchSequence *)(device + layout.attention));
     *(int32_t *)(host + layout.first_padding) =
         batch->padding ? batch->count.rows - batch->padding : INT32_MAX;
     memcpy(host + layout.output_rows, batch->output_rows, layout.page_tables - layout.output_rows);

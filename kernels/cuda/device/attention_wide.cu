@@ -1,4 +1,4 @@
-/* Causal attention for heads that are too large for attention.cu, without tensor cores. A block takes one
+/* Causal attention for heads that are too large for the kernels on tensor cores. A block takes one
  * head of one row. Its warps take turns along the context, each with a running softmax, and are merged at the
  * end. */
 #include "kernels/cuda/attention_kernels.h"
