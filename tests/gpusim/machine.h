@@ -16,12 +16,15 @@ enum { MAX_GPUS = 16, MAX_PROCESSES = 256, MAX_CLIQUES = 4096, EXIT_DIAGNOSTIC =
 
 typedef enum { DEAD_PEER_STALLS, DEAD_PEER_FAILS } DeadPeer;
 
+typedef enum { STALL_NEVER, STALL_ALWAYS, STALL_IN_GRAPHS } Stall;
+
 typedef struct {
     int gpus, multiprocessors, seed;
     uint64_t memory;      /* of each GPU */
     uint64_t nccl_memory; /* of a connection to one peer */
     DeadPeer dead_peer;
     bool load_all, skip_races;
+    Stall stall;
     char calls[1024], counts[1024]; /* folders, or empty */
 } MachineSettings;
 

@@ -1,12 +1,18 @@
 /* Graphs, as captured from one stream: a list of work whose arguments are fixed. */
 #include "tests/gpusim/api/runtime.h"
 #include "tests/gpusim/heap.h"
+#include "tests/gpusim/machine.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
 static const char GRAPH[] = "graph", EXECUTABLE[] = "executable graph";
+
+/* An executable graph takes some of the GPU's memory. How much depends on the driver, and this is a guess. */
+static uint64_t bytes_held(const Recording *recording) {
+    return recording->count * 4 * KIB;
+}
 
 struct CUgraph_st {
     Handle handle;
@@ -93,11 +99,20 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
     ENTER();
     handle_check(graph, GRAPH);
     report_unless(flags == 0, FAULT_UNMODELLED, "the flags %#llx", flags);
+    if (!machine_take_memory(graph->recording.gpu, bytes_held(&graph->recording)))
+        return runtime_fail(cudaErrorMemoryAllocation);
     *pGraphExec = handle_create(sizeof **pGraphExec, EXECUTABLE);
     Recording *copy = &(*pGraphExec)->recording;
     copy->gpu = graph->recording.gpu;
     for (size_t i = 0; i < graph->recording.count; i++)
         APPEND(copy->works, copy->count, work_share(graph->recording.works[i]));
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphUpload(cudaGraphExec_t graphExec, cudaStream_t stream) {
+    ENTER();
+    handle_check(graphExec, EXECUTABLE);
+    capture_forbid_on(stream_on(stream, graphExec->recording.gpu));
     return cudaSuccess;
 }
 
@@ -128,5 +143,6 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) {
     ENTER();
     handle_destroy(graphExec, EXECUTABLE);
+    machine_return_memory(graphExec->recording.gpu, bytes_held(&graphExec->recording));
     return release(&graphExec->recording);
 }

@@ -50,8 +50,10 @@ static Kernel *kernel_of(cudaKernel_t function) {
     report_unless(function->module, FAULT_UNMODELLED,
                   "%s has no plain PTX; compile it with -code=compute_80 and --no-compress", function->name);
     pthread_mutex_lock(&lock);
-    if (!function->kernel)
+    if (!function->kernel) {
+        runtime_list_call("loadKernel");
         function->kernel = kernel_decode(function->module, function->name);
+    }
     pthread_mutex_unlock(&lock);
     return function->kernel;
 }

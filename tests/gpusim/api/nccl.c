@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define ENTER_NCCL() ENTER_OR_RETURN(ncclUnhandledCudaError)
 
@@ -188,6 +189,28 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 
 /* ---- Operations ---- */
 
+typedef struct {
+    Work work;
+    const Member *member;
+} Stalling;
+
+static void run_stalling(Work *work, int gpu) {
+    (void)gpu;
+    while (((Stalling *)work)->member->state != MEMBER_ABORTED)
+        usleep(10000);
+}
+
+/* On a broken fabric, the stream stays blocked until the program aborts the communicator. */
+static void stall_if_broken(ncclComm_t comm) {
+    Stall when = machine_find()->settings.stall;
+    if (when == STALL_NEVER || (when == STALL_IN_GRAPHS && !stream_recording(comm->stream)))
+        return;
+    Stalling *stalling = work_create(sizeof *stalling, run_stalling);
+    stalling->work.meets_peers = true;
+    stalling->member = &comm->device;
+    stream_submit(comm->stream, &stalling->work);
+}
+
 static ncclResult_t submit_group(void) {
     ncclComm_t comm = group.comm;
     Work *connections = connections_work(&comm->host, &comm->connections, group.operations, group.count);
@@ -197,6 +220,7 @@ static ncclResult_t submit_group(void) {
     }
     if (connections && !stream_recording(comm->stream))
         stream_await(comm->stream, stream_mark(comm->setup));
+    stall_if_broken(comm);
     stream_submit(comm->stream, operations_work(&comm->device, group.operations, group.count));
     free(group.operations);
     memset(&group, 0, sizeof group);

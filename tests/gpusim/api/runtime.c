@@ -64,13 +64,17 @@ static void start(void) {
     pthread_atfork(NULL, NULL, note_fork);
 }
 
+void runtime_list_call(const char *name) {
+    if (calls)
+        fprintf(calls, "%s\n", name);
+}
+
 bool runtime_enter(Call call) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     report_set_call(call);
     report_unless(!forked, FAULT_USAGE, "CUDA was started before this process was forked");
     pthread_once(&once, start);
-    if (calls)
-        fprintf(calls, "%s\n", call.name);
+    runtime_list_call(call.name);
     guard_admit_thread();
     return visible_count > 0;
 }

@@ -11,6 +11,9 @@
 /* Begins every call that needs a GPU. False if none is visible. */
 bool runtime_enter(Call call);
 
+/* Adds a line to the file of --calls. */
+void runtime_list_call(const char *name);
+
 #define ENTER_OR_RETURN(status)        \
     do {                               \
         if (!runtime_enter(THIS_CALL)) \

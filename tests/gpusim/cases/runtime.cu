@@ -160,6 +160,7 @@ CASE(sync_in_capture) {
     OK(cudaStreamEndCapture(stream, &graph));
     OK(cudaGraphInstantiate(&replay, graph, 0));
     OK(cudaGraphDestroy(graph));
+    OK(cudaGraphUpload(replay, stream));
     for (int turn = 0; turn < 3; turn++) {
         EXPECT(host[5] == 5 + turn);
         OK(cudaGraphLaunch(replay, stream));
