@@ -27,6 +27,7 @@ llm_library(llm_engine
           forward.c
           layer_pass.c
           masks.c
+          padding.c
           pages.c
           pass.c
           roster.c

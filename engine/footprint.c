@@ -118,6 +118,14 @@ static uint64_t own_buffer_bytes(const Model *model, const Shard *shard, BlockPl
     return bytes;
 }
 
+/* A GPU's cache has 16 bits, whatever the dtype. */
+static uint64_t spare_page_bytes(const Model *model, const Shard *shard) {
+    uint64_t page = 0;
+    for (StateKind kind = 0; kind < STATE_KINDS; kind++)
+        page += footprint_page_bytes(model, shard, kind, DTYPE_FP16, true);
+    return SPARE_PAGES * page;
+}
+
 uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limits *limits, int threads,
                               bool on_gpu) {
     uint64_t hidden = (uint64_t)model->hidden, widest_input = hidden;
@@ -147,7 +155,9 @@ uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limi
     uint64_t scores = (uint64_t)limits->max_context * SCORE_BYTES;
     uint64_t experts = expert_bytes(footprint_experts(model, shard), rows, threads, on_gpu);
     uint64_t entries = (uint64_t)footprint_widest_entry(model, shard) * ENTRY_BYTES;
-    return rows * row_bytes + logits + experts + (uint64_t)threads * (panel + scores + sampler + entries);
+    uint64_t spare_pages = on_gpu ? spare_page_bytes(model, shard) : 0;
+    return rows * row_bytes + logits + experts + spare_pages +
+           (uint64_t)threads * (panel + scores + sampler + entries);
 }
 
 uint64_t footprint_slot_bytes(const Model *model, const Shard *shard) {

@@ -3,6 +3,7 @@
 
 #include "engine/blocks/block.h"
 #include "engine/request.h"
+#include "kernels/graphs.h"
 
 typedef struct {
     BlockNeeds blocks[MAX_LAYER_BLOCKS]; /* as layer_blocks lists them; the rest need nothing */
@@ -53,6 +54,9 @@ int footprint_window(const Model *model);
 
 /* The pages of KV cache that a block with this kind of state has. */
 int footprint_pages(const Limits *limits, StateKind kind);
+
+/* On a GPU it has so many more after those, for the rows that pad a step. They count as work. */
+enum { SPARE_PAGES = MAX_PADDING_ROWS };
 
 /* One page of the KV cache, in all the rank's layers that have this kind of state. */
 uint64_t footprint_page_bytes(const Model *model, const Shard *shard, StateKind kind, Dtype dtype,

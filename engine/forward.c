@@ -2,6 +2,7 @@
 
 #include "engine/footprint.h"
 #include "engine/layer_pass.h"
+#include "engine/padding.h"
 #include "engine/step.h"
 #include "engine/streams.h"
 
@@ -11,6 +12,8 @@ struct Forward {
     Pass pass;
     const Shard *shard;
     const WeightSet *ends;
+    Collectives *collectives;
+    Padding *padding; /* NULL unless the backend replays steps */
     Handover received, sent;
     Buffer *logits;     /* [up to LOGIT_ROWS][footprint_logits] */
     Buffer *peaks;      /* as in ShortlistOp; NULL unless the rank makes shortlists */
@@ -102,14 +105,18 @@ static void choose_tokens(Forward *forward) {
 
 bool forward_step(Forward *forward, const Batch *batch, TokenLogprob *results, Error *err) {
     Pass *pass = &forward->pass;
-    Collectives *collectives = pass->collectives;
+    Collectives *collectives = forward->collectives;
     const Shard *shard = forward->shard;
+    if (forward->padding)
+        batch = padding_apply(forward->padding, batch);
+    /* A rehearsal needs the other ranks only if it makes a graph that is kept. */
+    pass->collectives = batch->is_rehearsal && !batch_suits_graph(batch) ? collectives_alone() : collectives;
     pass->batch = batch;
     pass->rows = batch->count.rows;
     pass->err = err;
 
     pass->ok = pass->backend->begin_step(pass->backend, batch, err);
-    if (!shard->first)
+    if (!shard->first && !batch->is_rehearsal)
         pass->ok = pass->ok && collectives->receive_residual(collectives, forward->received, pass->rows, err);
     make_angles(forward);
     if (shard->first)
@@ -118,7 +125,7 @@ bool forward_step(Forward *forward, const Batch *batch, TokenLogprob *results, E
         layer_pass_run(pass, &forward->layers[index]);
     if (shard->last)
         choose_tokens(forward);
-    else
+    else if (!batch->is_rehearsal)
         pass->ok = pass->ok && collectives->send_residual(collectives, forward->sent, pass->rows, err);
     return pass->ok && pass->backend->end_step(pass->backend, results, err);
 }
@@ -225,12 +232,16 @@ static StateKind page_tables_of(const Builder *builder, StateKind kind) {
     return builder->limits->window_pages ? kind : STATE_PAGED;
 }
 
+static int pages_to_create(const Builder *builder, StateKind kind) {
+    return footprint_pages(builder->limits, kind) + (builder->forward->padding ? SPARE_PAGES : 0);
+}
+
 static bool create_entry_cache(const Builder *builder, const EntryNeed *need, EntryCache *out) {
     if (need->channels == 0)
         return true;
     *out = (EntryCache){.kind = page_tables_of(builder, need->kind), .group = need->group};
     BufferKind kind = plan_kv_dtype(builder->placement->dtype) == DTYPE_FP32 ? BUFFER_FLOAT : BUFFER_HALF;
-    int rows = footprint_pages(builder->limits, need->kind) * entries_in_page(need->group);
+    int rows = pages_to_create(builder, need->kind) * entries_in_page(need->group);
     return create_buffer(builder, kind, rows, need->channels, &out->rows);
 }
 
@@ -239,7 +250,7 @@ static bool create_state(const Builder *builder, LayerBlock *block, const BlockN
     if (needs->has_cache) {
         Backend *backend = builder->placement->backend;
         KvShape shape = {.dtype = plan_kv_dtype(builder->placement->dtype),
-                         .pages = footprint_pages(limits, needs->state),
+                         .pages = pages_to_create(builder, needs->state),
                          .heads = needs->kv_heads,
                          .head_size = needs->head_size,
                          .kind = page_tables_of(builder, needs->state)};
@@ -295,27 +306,33 @@ Forward *forward_create(const Placement *placement, const Weights *weights, cons
         return NULL;
     }
     forward->pass = (Pass){.model = placement->model, .backend = backend, .collectives = collectives};
+    forward->collectives = collectives;
     forward->shard = shard;
     forward->ends = &weights->ends;
 
     Builder builder = {forward, placement, limits, err};
-    bool ok = create_shared_buffers(&builder) && create_streams_and_choice(&builder);
+    if (backend->replays_steps)
+        forward->padding = padding_create(limits, err);
+    bool ok = (forward->padding || !backend->replays_steps) && create_shared_buffers(&builder) &&
+              create_streams_and_choice(&builder);
     forward->received = handover_to(&forward->pass, shard->layers.begin);
     forward->sent = handover_to(&forward->pass, shard->layers.begin + shard->layers.count);
     for (int i = 0; ok && i < MODEL_MAX_ROPES; i++)
         ok = create_rope(&builder, i);
     for (int index = 0; ok && index < shard->layers.count; index++)
         ok = create_layer(&builder, shard->layers.begin + index, &weights->layers[index]);
-    StepLimits most = {step_capacity(limits), limits->max_context,
-                       footprint_sampled_tokens(placement->model, shard, gathers_whole_rows(backend)),
-                       footprint_experts(placement->model, shard),
-                       footprint_widest_entry(placement->model, shard)};
+    StepLimits most = {
+        forward->padding ? padding_capacity(limits) : step_capacity(limits), limits->max_context,
+        footprint_sampled_tokens(placement->model, shard, gathers_whole_rows(backend)),
+        footprint_experts(placement->model, shard), footprint_widest_entry(placement->model, shard)};
     if (ok && backend->prepare(backend, &most, err))
         return forward;
-    free(forward);
+    forward_free(forward);
     return NULL;
 }
 
 void forward_free(Forward *forward) {
+    if (forward)
+        padding_free(forward->padding);
     free(forward);
 }

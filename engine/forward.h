@@ -17,5 +17,6 @@ void forward_free(Forward *forward);
 /* Only for a backend that has done each operation when its call returns. */
 void forward_watch(Forward *forward, Watcher watcher);
 
-/* Runs the rank's layers on a batch. The leader of the last stage gets the `results`; others pass NULL. */
+/* Runs the rank's layers on a batch. The leader of the last stage gets the `results`; others pass NULL. A
+ * rehearsal has none, and passes nothing between stages. */
 bool forward_step(Forward *forward, const Batch *batch, TokenLogprob *results, Error *err);

@@ -10,6 +10,6 @@ add_custom_command(OUTPUT edition.c DEPENDS ${edition_files} VERBATIM
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.1)
 llm_program(llm-worker
   SOURCES courier.c delivery.c device.c draft.c feed.c follow.c grammars.c identity.c launcher.c lead.c main.c muster.c numa.c pipeline.c probe.c
-          pulse.c reduce.c start.c supply.c trace.c vigil.c warnings.c world.c ${CMAKE_CURRENT_BINARY_DIR}/edition.c
+          pulse.c reduce.c start.c supply.c trace.c vigil.c warm_up.c warnings.c world.c ${CMAKE_CURRENT_BINARY_DIR}/edition.c
   LINK llm_checkpoint llm_cpu llm_cuda_loader llm_engine llm_grammar llm_link llm_mpi_facts MPI::MPI_C PkgConfig::HWLOC)
 install(TARGETS llm-worker)

@@ -79,12 +79,21 @@ bool pipeline_pass_step(Pipeline *pipeline, Error *err) {
            send_step(pipeline, next_stage(pipeline), false, err);
 }
 
-bool pipeline_await_step(Pipeline *pipeline, Error *err) {
-    Message message = {pipeline->step, (int)pipeline->step_room, MPI_BYTE,
-                       TAG_STEP,       "the rest of a step",     false};
+static bool receive_step(Pipeline *pipeline, bool idle, Error *err) {
+    Message message = {
+        pipeline->step, (int)pipeline->step_room, MPI_BYTE, TAG_STEP, idle ? "the rest of a step" : "a step",
+        false};
     return delivery_receive_some(pipeline->world, announcer_of(pipeline, pipeline->world->rank), &message,
-                                 true, err) &&
+                                 idle, err) &&
            (!pipeline->shared_step || pipeline_announce(pipeline, err));
+}
+
+bool pipeline_await_step(Pipeline *pipeline, Error *err) {
+    return receive_step(pipeline, true, err);
+}
+
+bool pipeline_await_due_step(Pipeline *pipeline, Error *err) {
+    return receive_step(pipeline, false, err);
 }
 
 int pipeline_sampling_rank(const Pipeline *pipeline) {

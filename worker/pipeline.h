@@ -47,6 +47,9 @@ bool pipeline_announce(Pipeline *pipeline, Error *err);
 /* Other ranks: sleeps until there is a step in hand. */
 bool pipeline_await_step(Pipeline *pipeline, Error *err);
 
+/* The same for a step that is known to be on its way, so the wait has a deadline. */
+bool pipeline_await_due_step(Pipeline *pipeline, Error *err);
+
 /* Hands a STEP_STOP on to the next stage, if there is one, and waits until all that the rank has sent has
  * gone. */
 bool pipeline_pass_step(Pipeline *pipeline, Error *err);

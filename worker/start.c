@@ -12,6 +12,7 @@
 #include "worker/launcher.h"
 #include "worker/muster.h"
 #include "worker/numa.h"
+#include "worker/warm_up.h"
 #include "worker/warnings.h"
 #include "worker/worker.h"
 
@@ -443,7 +444,7 @@ static bool load(Worker *worker, Error *err) {
     if (ok)
         worker->forward = forward_create(&worker->placement, &worker->weights, &worker->limits,
                                          &worker->pipeline.collectives, err);
-    if (!finish_phase(worker, &muster, worker->forward, err))
+    if (!finish_phase(worker, &muster, worker->forward, err) || !worker_warm_up(worker, err))
         return false;
     uint64_t own_sum = digest.sum;
     MPI_Reduce(&own_sum, &worker->weights_digest, 1, MPI_UINT64_T, MPI_SUM, 0, worker->world.all);

@@ -4,12 +4,12 @@
 #include "kernels/cuda/attention_kernels.h"
 #include "kernels/cuda/plugin.h"
 #include "kernels/cuda/product_kernels.h"
+#include "kernels/graphs.h"
 
 #include <cublas_v2.h>
 #include <pthread.h>
 
 enum {
-    MAX_GRAPH_ROWS = 256,
     UPLOAD_MAX_ITEM = 4 << 20, /* bytes: twice the longest row of any model */
     STAGING_BYTES = 1 << 18,
 };

@@ -5,6 +5,9 @@
  * its number of rows. So the first with each number is captured as a graph, and the others replay it. All
  * ranks of a stage see the same steps, so they capture and replay together, as NCCL demands.
  *
+ * A rehearsal is captured and not launched. A decode step's graph is then ready for use. Any other's is
+ * dropped, for making it has loaded its kernels.
+ *
  * A draft is one more decoding row. So a step with drafts replays the graph of any other with as many
  * rows. */
 #include "kernels/cuda/state.h"
@@ -123,11 +126,14 @@ static Range describe_runs(const Batch *batch, bool decoding, Range *runs, int f
     return (Range){first, count - first};
 }
 
-static Mode choose_mode(const Cuda *cuda, BatchCounts count) {
-    bool decodes = cuda->prefill_runs.count == 0 && count.outputs == count.rows;
-    if (!cuda->options.steps_repeat || !decodes || count.rows > MAX_GRAPH_ROWS)
-        return MODE_DIRECT;
-    return cuda->graphs[count.rows] ? MODE_REPLAYING : MODE_TO_CAPTURE;
+static bool keeps_graph(const Cuda *cuda) {
+    return cuda->options.steps_repeat && batch_suits_graph(cuda->batch);
+}
+
+static Mode choose_mode(const Cuda *cuda) {
+    if (!keeps_graph(cuda))
+        return cuda->batch->is_rehearsal ? MODE_TO_CAPTURE : MODE_DIRECT;
+    return cuda->graphs[cuda->batch->count.rows] ? MODE_REPLAYING : MODE_TO_CAPTURE;
 }
 
 static bool copy_to_device(Cuda *cuda, size_t offset, size_t bytes, Error *err) {
@@ -161,7 +167,7 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
     cuda->queued = 0;
     cuda->decode_runs = describe_runs(batch, true, (Range *)(host + layout.runs), 0);
     cuda->prefill_runs = describe_runs(batch, false, (Range *)(host + layout.runs), cuda->decode_runs.count);
-    cuda->mode = choose_mode(cuda, batch->count);
+    cuda->mode = choose_mode(cuda);
     cuda->context = cuda->mode == MODE_DIRECT ? longest_context(batch) : cuda->limits.context;
     cuda->view = (StepView){.rows = (StepRow *)(device + layout.rows),
                             .sequences = (StepSequence *)(device + layout.sequences),
@@ -210,6 +216,12 @@ static bool finish_graph(Cuda *cuda, cudaGraphExec_t *out, Error *err) {
     return cuda_ok(cuda, status != cudaSuccess ? status : freed, "making a graph", err);
 }
 
+static bool finish_and_drop_graph(Cuda *cuda, Error *err) {
+    cudaGraphExec_t graph;
+    return finish_graph(cuda, &graph, err) &&
+           cuda_ok(cuda, cudaGraphExecDestroy(graph), "dropping a graph", err);
+}
+
 bool cuda_launch(Backend *backend, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     if (!cuda_begin_operation(cuda, err))
@@ -218,9 +230,14 @@ bool cuda_launch(Backend *backend, Error *err) {
     cuda->mode = MODE_DIRECT;
     if (mode == MODE_DIRECT)
         return true;
+    if (!keeps_graph(cuda))
+        return finish_and_drop_graph(cuda, err);
     cudaGraphExec_t *graph = &cuda->graphs[cuda->batch->count.rows];
-    return (mode == MODE_REPLAYING || finish_graph(cuda, graph, err)) &&
-           cuda_ok(cuda, cudaGraphLaunch(*graph, cuda->queue.stream), "launching a graph", err);
+    if (mode == MODE_CAPTURING && !finish_graph(cuda, graph, err))
+        return false;
+    return cuda->batch->is_rehearsal
+               ? cuda_ok(cuda, cudaGraphUpload(*graph, cuda->queue.stream), "uploading a graph", err)
+               : cuda_ok(cuda, cudaGraphLaunch(*graph, cuda->queue.stream), "launching a graph", err);
 }
 
 static bool end_step(Backend *backend, TokenLogprob *results, Error *err) {
