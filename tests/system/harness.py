@@ -35,6 +35,14 @@ SANITIZE = os.environ.get("TEST_SANITIZE", "")
 TIMEOUT = 180
 SANITIZER_REPORT = re.compile(r"(Address|Leak|Thread|UndefinedBehavior)Sanitizer|: runtime error: ")
 
+# A fifth of a short run goes to Open MPI's search for cards that one host's ranks never use. The tests on
+# several hosts, and those on installed or bundled programs, start without these.
+QUICK_START = {
+    "HWLOC_COMPONENTS": "-pci,-linuxio",
+    "HWLOC_PLUGINS_PATH": "/nonexistent",
+    "OMPI_MCA_osc": "^ucx",
+}
+
 
 def _built_mpirun():
     cache = BUILD / "CMakeCache.txt"
@@ -141,7 +149,9 @@ class Process:
         env.update(TEST_MARK=self.mark, TMPDIR=str(self.tmp), CUDA_VISIBLE_DEVICES="")
         if SANITIZE:
             # Open MPI leaks, so llm-worker alone goes unchecked for leaks. %b is the program's name.
-            (self.folder / "llm-worker.asan").write_text("detect_leaks=0\n")
+            # It then needs no stack for each allocation, unless a report is to say where one was made.
+            stacks = "" if "malloc_context_size" in env.get("ASAN_OPTIONS", "") else " malloc_context_size=0"
+            (self.folder / "llm-worker.asan").write_text(f"detect_leaks=0{stacks}\n")
             env["ASAN_OPTIONS"] = f"{env.get('ASAN_OPTIONS', '')}:include_if_exists={self.folder}/%b.asan"
         return env | {name: str(value) for name, value in extra.items()}
 
@@ -212,6 +222,8 @@ class Process:
 
 def start(*words, stdin=b"", env=None, cwd=None, under=(), program=BIN / "llm-cluster", **options):
     """Starts llm-cluster in the background, as an argument of the command `under`."""
+    if program == BIN / "llm-cluster":
+        env = QUICK_START | (env or {})
     return Process([*under, program, *words, *flags(**options)], stdin=stdin, env=env, cwd=cwd)
 
 
@@ -272,7 +284,7 @@ class Cluster:
         mpirun = [MPIRUN, *quiet, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", n]
         worker = [BIN / "llm-worker", *flags(model=model, coordinator=self.endpoint, **settings)]
         mca = {f"OMPI_MCA_{name}": value for name, value in parameters.items()}
-        env = mca | {"PRTE_MCA_plm": "ssh"} | (env or {})
+        env = QUICK_START | mca | {"PRTE_MCA_plm": "ssh"} | (env or {})
         self.replicas.append(Process([*under, *mpirun, *wrapper, *worker], env=env))
         return self.replicas[-1]
 

@@ -103,7 +103,7 @@ def test_a_trace_that_cannot_be_written_is_refused_at_the_start(tmp_path):
 )
 def test_ranks_are_dealt_to_numa_nodes(ranks, threads, cores):
     """hwloc is told that the two cores are two nodes. A rank with too many threads for one stays free."""
-    nodes = ["env", "HWLOC_SYNTHETIC=node:2 pu:1", "HWLOC_THISSYSTEM=1"]
+    nodes = ["env", "--unset=HWLOC_COMPONENTS", "HWLOC_SYNTHETIC=node:2 pu:1", "HWLOC_THISSYSTEM=1"]
     with Cluster(TINY, n=ranks, threads=threads, wrapper=nodes) as cluster:
         found = [os.sched_getaffinity(rank["pid"]) for rank in cluster.status()["replicas"][0]["ranks"]]
     assert found == (cores or [os.sched_getaffinity(0)] * ranks)
