@@ -6,6 +6,7 @@ usage() {
 Usage: deploy/build.sh FOLDER [CMAKE_OPTION...]
 
 Configures and builds the project in FOLDER. The programs land in FOLDER/bin.
+BUILD_TARGETS may name the targets to build, with spaces between them.
 
 Example: deploy/build.sh build -DLLM_WERROR=ON
 END
@@ -21,4 +22,5 @@ if command -v ninja >/dev/null; then
     export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
 fi
 cmake -S "$(dirname "$0")/.." -B "$1" --log-level=WARNING "${@:2}" >&2
-cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2
+read -ra targets <<<"${BUILD_TARGETS:-all}"
+cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${targets[@]}" >&2

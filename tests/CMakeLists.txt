@@ -76,3 +76,6 @@ endforeach()
 # The longest start first, so that none is left to run alone at the end.
 set_tests_properties(system.real_models system.same_bits system.cuda system.real_sizes system.quantize system.shards
   PROPERTIES COST 1000)
+# These mostly wait, which costs nothing while others compute.
+set_tests_properties(system.failover system.hosts system.lost_host system.soak system.speculation system.supervision
+  PROPERTIES COST 500)

@@ -17,18 +17,20 @@ END
 cd "$(dirname "$0")/.."
 folder=build
 sanitizers=
+targets=all
 case ${1-} in
 -h | --help) usage && exit ;;
 --sanitize) folder=build-sanitize sanitizers=address,undefined && shift ;;
 --threads)
     folder=build-threads sanitizers=thread && shift
     set -- -R 'unit.(client|coordinator|failover|machine|protocol)|system.(chat|http)$' "$@"
+    targets=$(echo llm-{cluster,coordinator,worker} test_{client,coordinator,failover,machine,protocol})
     export TSAN_OPTIONS="suppressions='$PWD/tests/threads.supp'"
     ;;
 esac
 
 deploy/packages.sh build package test arm
 tests/install-clients.sh || echo "run.sh: the tests with the openai, anthropic and huggingface_hub clients will be skipped." >&2
-deploy/build.sh "$folder" -DBUILD_TESTING=ON -DLLM_SANITIZE="$sanitizers"
+BUILD_TARGETS=$targets deploy/build.sh "$folder" -DBUILD_TESTING=ON -DLLM_SANITIZE="$sanitizers"
 # Many tests mostly wait, so two more run than there are cores.
 exec ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(($(nproc) + 2))" "$@"

@@ -71,6 +71,7 @@ llm_fuzz_target(grammar LINK llm_grammar SEEDS tests/fixtures/grammars/* MAX_LEN
 llm_fuzz_target(api_keys LINK llm_coordinator SEEDS tests/fixtures/api-keys.txt MAX_LENGTH 512 RUNS 1000)
 llm_fuzz_target(batch LINK llm_proto llm_text SEEDS tests/fixtures/batches/*.txt MAX_LENGTH 4096 RUNS 2000)
 if(LLM_FUZZ)
+  set_tests_properties(fuzz.messages PROPERTIES COST 100) # it is the longest, so it starts first
   foreach(name batch/openai batch/requests batch/results batch/results_scan batch/stamp interrupt output progress
                prompt prompt_line prompt_options)
     target_sources(fuzz_batch PRIVATE ${PROJECT_SOURCE_DIR}/cli/${name}.c)

@@ -26,7 +26,8 @@ CC=clang cmake -S . -B build-fuzz -G Ninja --log-level=WARNING -DLLM_FUZZ=ON -DL
     -DCMAKE_C_FLAGS_RELEASE= # which keeps the assertions
 if [[ ! $name ]]; then
     cmake --build build-fuzz --target fuzzers
-    exec ctest --test-dir build-fuzz --output-on-failure --no-tests=error --parallel "$(nproc)"
+    # One of them mostly waits for its threads.
+    exec ctest --test-dir build-fuzz --output-on-failure --no-tests=error --parallel "$(($(nproc) + 1))"
 fi
 cmake --build build-fuzz --target "fuzz_$name"
 cd build-fuzz
