@@ -63,6 +63,16 @@ static SyntheticModel *plan_config(const char *config, int ranks, Dtype dtype) {
     return made;
 }
 
+/* The last layer drops the rows that give no output, so here all give one. */
+static void output_every_row(Batch *batch) {
+    BatchOutput output = batch->outputs[0];
+    for (int row = 0; row < batch->count.rows; row++) {
+        output.result = batch->output_rows[row] = row;
+        batch->outputs[row] = output;
+    }
+    batch->count.outputs = batch->count.results = batch->count.rows;
+}
+
 int main(int argc, char **argv) {
     if (argc <= FIRST_STEP)
         fail(USAGE);
@@ -79,10 +89,11 @@ int main(int argc, char **argv) {
     Rig rig = rig_open_gpu(0, dtype, true);
     rig_reserve(&rig, rows, sequences, context, model->model.vocabulary);
     synthetic_load(model, &rig);
-    TokenLogprob *results = must_allocate((size_t)sequences, sizeof *results);
+    TokenLogprob *results = must_allocate((size_t)rows, sizeof *results);
     for (int i = FIRST_STEP; i < argc; i++) {
         Step step = parse_step(argv[i], context);
         rig_describe(&rig, step.positions, step.sequences);
+        output_every_row(&rig.batch);
         MUST(forward_step(model->forward, &rig.batch, results, &failure));
     }
     free(results);

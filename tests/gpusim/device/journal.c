@@ -22,7 +22,7 @@ typedef struct {
     FILE *file;
     char *text;
     size_t length;
-    bool follows_memory;
+    bool is_plain; /* a copy or a fill, which touches no byte twice */
     Traffic *traffic;
     size_t traffic_count, recent;
 } JournalLine;
@@ -60,7 +60,7 @@ void journal_begin(Call call, bool copies_from_pinned) {
     if (!journal)
         return;
     const char *kind = kind_of(call);
-    line = (JournalLine){.follows_memory = !starts_with(call.name, "cudaMem")};
+    line = (JournalLine){.is_plain = starts_with(call.name, "cudaMem")};
     line.file = open_memstream(&line.text, &line.length);
     report_unless(line.file, FAULT_SIMULATOR, "the host has no room for counts");
     fprintf(line.file, "{\"step\": %u", step_of(copies_from_pinned));
@@ -120,10 +120,11 @@ unsigned journal_request(const Allocation *allocation, const SectorRequest *requ
 }
 
 void journal_range(const Allocation *allocation, size_t offset, size_t size, bool writes) {
-    if (!journal_line() || !line.follows_memory)
+    if (!journal_line())
         return;
     Direction *way = &traffic_of(allocation)->ways[writes];
-    for (size_t end = offset + size, count; offset < end; offset += count) {
+    way->distinct += line.is_plain ? size : 0;
+    for (size_t end = offset + size, count; !line.is_plain && offset < end; offset += count) {
         count = MIN(end - offset, SECTOR_BYTES - offset % SECTOR_BYTES);
         mark(way, allocation, offset / SECTOR_BYTES, ~0u >> (SECTOR_BYTES - count) << offset % SECTOR_BYTES);
     }
@@ -162,11 +163,9 @@ static void close_traffic(Traffic *total) {
 void journal_end(void) {
     if (!journal)
         return;
-    if (line.follows_memory) {
-        Traffic total = {0};
-        close_traffic(&total);
-        print_traffic(&total);
-    }
+    Traffic total = {0};
+    close_traffic(&total);
+    print_traffic(&total);
     bool made = fclose(line.file) == 0;
     report_unless(made && fprintf(journal, "%s}\n", line.text) > 0, FAULT_SIMULATOR,
                   "cannot write the counts");
