@@ -66,7 +66,7 @@ typedef struct {
 } Compression;
 cudaError_t launch_compress(const Queue *, StepView, int rows, const Compression *);
 
-/* ---- choose.cu ---- */
+/* ---- choose.cu and select.cu ---- */
 
 /* A ChooseOp. */
 typedef struct {
@@ -77,6 +77,10 @@ typedef struct {
     Rows scores;      /* float: a row for each of those in hand, with a column for each key of the longest */
     bool has_prompts; /* so that neighbouring rows may have the same keys */
 } Choosing;
+/* The stride of scores with a column for each of `keys`, of which `wanted` are chosen. And the most
+ * that it is for any `wanted`. */
+int score_row_floats(int keys, int wanted);
+size_t most_score_row_floats(int keys);
 cudaError_t choose_prepare(void);
 cudaError_t launch_score_keys(const Queue *, StepView, Range rows, const Choosing *);
 cudaError_t launch_select_keys(const Queue *, StepView, Range rows, const Choosing *);

@@ -126,28 +126,52 @@ static bool compress(Backend *backend, const CompressOp *op, Error *err) {
            LAUNCH("compressing", launch_compress, cuda->view, rows, &work);
 }
 
-static size_t score_row_bytes(int keys) {
-    return (size_t)ROUND_UP(keys, PANEL_ROWS) * sizeof(float);
+/* Rows whose scores fit the scratch together, and the most keys that any of them has. */
+typedef struct {
+    Range rows;
+    int keys;
+} ScoredRows;
+
+/* Outside a graph each sequence's length is known, so a long one does not make short ones go in small groups.
+ */
+static ScoredRows rows_to_score(const Cuda *cuda, const ChooseOp *op, int first) {
+    const Batch *batch = cuda->batch;
+    ScoredRows group = {{first, 0}, 0};
+    for (const BatchSequence *own = batch->sequences; own < batch->sequences + batch->count.sequences;
+         own++) {
+        if (own->row + own->count <= first)
+            continue;
+        int context = cuda->mode == MODE_DIRECT ? own->position + own->count : cuda->context;
+        int keys = MAX(group.keys, MAX(context / op->keys.group, 1));
+        size_t room =
+            cuda->scratch_bytes / sizeof(float) / (size_t)score_row_floats(keys, op->chosen->columns);
+        if (room <= (size_t)group.rows.count)
+            break;
+        group = (ScoredRows){{first, (int)MIN(room, (size_t)(own->row + own->count - first))}, keys};
+    }
+    return group;
 }
 
 static bool choose(Backend *backend, const ChooseOp *op, Error *err) {
     Cuda *cuda = (Cuda *)backend;
-    int rows = cuda->batch->count.rows, keys = cuda->context / op->keys.group;
-    if (keys <= op->chosen->columns || op->chosen->columns == 0)
+    int wanted = op->chosen->columns;
+    if (wanted == 0)
         return true;
     Choosing work = {.heads = op->heads,
                      .queries = cuda_rows(cuda, op->queries),
                      .chosen = cuda_rows(cuda, op->chosen),
                      .weights = heads_of(cuda, op->weights),
                      .keys = entries_of(cuda, op->keys),
-                     .scores = {cuda->queue.scratch, DTYPE_FP32, keys, ROUND_UP(keys, PANEL_ROWS)},
                      .has_prompts = cuda->prefill_runs.count > 0};
     bool ok = check_half(op->keys, err);
-    for (int first = 0, most = (int)(cuda->scratch_bytes / score_row_bytes(keys)); ok && first < rows;
-         first += most) {
-        Range own = {first, MIN(most, rows - first)};
-        ok = LAUNCH("scoring keys", launch_score_keys, cuda->view, own, &work) &&
-             LAUNCH("choosing keys", launch_select_keys, cuda->view, own, &work);
+    for (int first = 0; ok && first < cuda->batch->count.rows;) {
+        ScoredRows own = rows_to_score(cuda, op, first);
+        if (own.rows.count == 0)
+            return error_runtime(err, "a GPU has no room for an indexer's scores");
+        work.scores = (Rows){cuda->queue.scratch, DTYPE_FP32, own.keys, score_row_floats(own.keys, wanted)};
+        ok = own.keys <= wanted || (LAUNCH("scoring keys", launch_score_keys, cuda->view, own.rows, &work) &&
+                                    LAUNCH("choosing keys", launch_select_keys, cuda->view, own.rows, &work));
+        first += own.rows.count;
     }
     return ok;
 }
@@ -210,7 +234,7 @@ bool cuda_prepare_mixers(Cuda *cuda, Error *err) {
     const StepLimits *limits = &cuda->limits;
     if (limits->widest_entry == 0)
         return true;
-    size_t row = score_row_bytes(limits->context);
+    size_t row = most_score_row_floats(limits->context) * sizeof(float);
     size_t scores = MAX(row, MIN((size_t)limits->batch.rows * row, SCORE_BYTES));
     size_t splits = entry_attention_scratch_bytes(&cuda->queue);
     cuda->scratch_bytes = MAX(cuda->scratch_bytes, MAX(scores, splits));

@@ -19,17 +19,19 @@ static float entry_or_leftover(uint64_t seed, int row, int column) {
 }
 
 /* Gives values to the entries that the batch has. Pages are not cleared between requests, so the rest are
- * NaN.
- */
-static void fill_entries(Rig *rig, EntryCache cache, float (*value)(uint64_t, int, int)) {
+ * NaN. So are those of the last sequence's last `overflowed` positions. */
+static void fill_entries(Rig *rig, EntryCache cache, float (*value)(uint64_t, int, int), int overflowed) {
     if (!cache.rows)
         return;
     const Batch *batch = &rig->batch;
     filling.exists = must_allocate((size_t)cache.rows->rows, sizeof *filling.exists);
     filling.value = value;
-    for (const BatchSequence *own = batch->sequences; own < batch->sequences + batch->count.sequences; own++)
-        for (int entry = 0; entry < (own->position + own->count) / cache.group; entry++)
+    const BatchSequence *last = &batch->sequences[batch->count.sequences - 1];
+    for (const BatchSequence *own = batch->sequences; own <= last; own++) {
+        int positions = own->position + own->count - (own == last ? overflowed : 0);
+        for (int entry = 0; entry < positions / cache.group; entry++)
             filling.exists[entry_row(batch->page_tables + own->pages[cache.kind], cache.group, entry)] = true;
+    }
     rig_fill(rig, cache.rows, entry_or_leftover, 20 + (uint64_t)cache.kind);
     free(filling.exists);
 }
@@ -114,7 +116,7 @@ static void run_compress(Rig *rig, const void *sizes) {
                      .biases = rig_noise(rig, BUFFER_FLOAT, group, width, 1),
                      .output = rig_buffer(rig, BUFFER_FLOAT, ROWS, own->size)};
     rig_describe(rig, (Range[]){{5 * group - 2, 3}, {group - 1, 1}, {2 * group - 2, 2}}, SEQUENCES);
-    fill_entries(rig, op.tail, wide_noise);
+    fill_entries(rig, op.tail, wide_noise, 0);
     rig_begin(rig);
     CALL(rig, compress, &op);
     rig_end(rig);
@@ -139,6 +141,7 @@ static const Case CHOOSE_CASES[] = {
     {"the most heads and channels", DTYPE_FP16, 30, 2,
      .sizes = {MAX_INDEX_HEADS, MAX_INDEX_SIZE, .group = 1, .chosen = 7}},
     {"the best 2,048 of 4,200", DTYPE_FP16, 4200, 2, .sizes = {3, 16, .group = 1, .chosen = 2048}},
+    {"three heats, with ties", DTYPE_BF16, 12400, 1, .sizes = {1, 8, .group = 1, .chosen = 301}},
     {"more rows than the scratch has room for",
      DTYPE_FP16,
      40,
@@ -191,7 +194,7 @@ static void run_choose(Rig *rig, const void *sizes) {
     ChooseOp op = make_choose(rig, own->sizes);
     for (int step = 0; step < STEPS; step++) {
         describe_step(rig, own, step);
-        fill_entries(rig, op.keys, coarse_noise);
+        fill_entries(rig, op.keys, coarse_noise, 0);
         if (step == BROKEN_STEP)
             rig_fill(rig, (Buffer *)op.queries, overflowed_in_row_1, 3);
         rig_begin(rig);
@@ -228,8 +231,9 @@ static void run_attend(Rig *rig, const void *sizes) {
     AttendEntriesOp op = make_attend_entries(rig, own->sizes);
     for (int step = 0; step < STEPS; step++) {
         describe_step(rig, own, step);
-        fill_entries(rig, op.recent, noise);
-        fill_entries(rig, op.distant, noise);
+        int overflowed = step == 0; /* a prompt's last row, which must not spoil those before it */
+        fill_entries(rig, op.recent, noise, overflowed);
+        fill_entries(rig, op.distant, noise, overflowed);
         if (op.chosen)
             write_choices(rig, &op, step == BROKEN_STEP);
         rig_begin(rig);
@@ -237,6 +241,30 @@ static void run_attend(Rig *rig, const void *sizes) {
         rig_end(rig);
         record_buffer(rig, op.output, 4 * rounding(rig));
     }
+}
+
+/* More sequences than a warp has lanes, of many lengths, and one that is far longer. */
+enum { CROWD = 70, CROWD_CONTEXT = 900 };
+
+static void run_crowd(Rig *rig, const void *sizes) {
+    const EntrySizes *own = sizes;
+    rig->limits.widest_entry = own->size;
+    rig_prepare(rig, CROWD, CROWD, CROWD_CONTEXT, 0);
+    ChooseOp choose = make_choose(rig, *own);
+    AttendEntriesOp attend =
+        make_attend_entries(rig, (EntrySizes){own->heads, own->size, own->size, .group = 1});
+    attend.distant = choose.keys;
+    Range positions[CROWD];
+    for (int s = 0; s < CROWD; s++)
+        positions[s] = (Range){s == CROWD - 2 ? CROWD_CONTEXT - 1 : s * s % 67, 1};
+    rig_describe(rig, positions, CROWD);
+    fill_entries(rig, choose.keys, coarse_noise, 0);
+    rig_begin(rig);
+    CALL(rig, choose, &choose);
+    CALL(rig, attend_entries, &attend);
+    rig_end(rig);
+    record_buffer(rig, choose.chosen, 0);
+    record_buffer(rig, attend.output, 4 * rounding(rig));
 }
 
 static void compare_cases(const Case *cases, size_t count, void (*run)(Rig *, const void *), bool small) {
@@ -255,5 +283,7 @@ bool check_entries(bool small) {
     compare_cases(CHOOSE_CASES, COUNT_OF(CHOOSE_CASES), run_choose, small);
     passed = compare_report("choose") && passed;
     compare_cases(ATTEND_CASES, COUNT_OF(ATTEND_CASES), run_attend, small);
+    compare(&(Trial){"a crowd of sequences", DTYPE_FP16, .graphs = true, .run = run_crowd,
+                     .sizes = &(EntrySizes){2, 8, .group = 1, .chosen = 60}});
     return compare_report("attend_entries") && passed;
 }

@@ -6,15 +6,16 @@
  * shared memory. A block has one or two teams, whose queries are heads of one row or, unless the rows have
  * their own choices, of several.
  *
- * Where there are few blocks, the entries are split among more, and a second kernel joins their results. */
-#include "kernels/cuda/device/cooperate.cuh"
+ * The runs' tiles are dealt out in equal shares. A second kernel joins the parts of the runs that were cut.
+ */
 #include "kernels/cuda/device/entries.cuh"
 #include "kernels/cuda/device/functions.cuh"
+#include "kernels/cuda/device/shares.cuh"
 
 enum {
     TEAM_QUERIES = 16,
-    LEAST_SPLIT_TILES = 2,
-    MOST_SPLITS = 128,
+    LEAST_SHARE_TILES = 2,
+    RESIDENT_BLOCKS = 2, /* the most that a multiprocessor has shared memory for, with real models' entries */
     JOIN_THREADS = 256,
 };
 
@@ -30,11 +31,19 @@ template <int STEPS_, int SLICES_> struct Tiles {
 
 extern __shared__ uint4 shared_memory[];
 
-/* How the work is cut. An item is a block's queries, and each run has room for `run_items`. */
+/* A run, and the shares that it lies in. */
+struct Cut {
+    int job;
+    Range shares;
+};
+
+/* How the work is cut. An item is a block's queries, and each run has room for `run_items`. Those go through
+ * a share side by side, so that all but one find each tile in L2. */
 struct Layout {
-    int last_run, run_items, item_queries, tile_entries;
-    int splits; /* at most */
-    /* For each item, split and query: its largest score and its total, and its undivided output. */
+    int first_run, run_items, item_queries, tile_entries;
+    Dealing dealing; /* whose jobs are the runs */
+    Cut *cuts;       /* one for each run or, if those are more, for the last that begins in each share */
+    /* For each part: its largest score and its total, and its undivided output. */
     float2 *weights;
     float *outputs;
     int output_stride;
@@ -50,7 +59,7 @@ struct Item {
     StepRow row;      /* the first one's */
     const float *chosen;
     Span recent, distant; /* that any of them sees */
-    int recent_tiles, tiles, splits, split_tiles;
+    int recent_tiles, tiles;
 };
 
 DEVICE Span recent_span(const EntryAttention &op, int position) {
@@ -67,10 +76,18 @@ DEVICE int distant_count(const EntryAttention &op, int position) {
                                       : entries_at(op.distant, position);
 }
 
-/* It has no queries if the run does not need it. The latest runs, which are the longest, come first. */
-DEVICE Item find_item(const StepView &step, const EntryAttention &op, const Layout &layout, int number) {
-    Range run = step.runs[layout.last_run - number / layout.run_items];
-    int place = number % layout.run_items, first = place * layout.item_queries, end = run.count * op.heads;
+/* The most that any of a run's items has, or for a prompt perhaps a few more. */
+template <int ENTRIES> DEVICE int run_tiles(const StepView &step, const EntryAttention &op, Range run) {
+    int first = step.rows[run.begin].position, last = first + run.count - 1;
+    int recent = recent_span(op, last).end - recent_span(op, first).begin;
+    return max(CEIL_DIV(recent, ENTRIES) + CEIL_DIV(distant_count(op, last), ENTRIES), 1);
+}
+
+/* It has no queries if the run does not need it. */
+DEVICE Item find_item(const StepView &step, const EntryAttention &op, const Layout &layout, int job,
+                      int place) {
+    Range run = step.runs[layout.first_run + job];
+    int first = place * layout.item_queries, end = run.count * op.heads;
     Item item = {.row = step.rows[run.begin]};
     if (has_choice(op, item.row.position + run.count - 1)) {
         int parts = CEIL_DIV(op.heads, layout.item_queries);
@@ -87,8 +104,6 @@ DEVICE Item find_item(const StepView &step, const EntryAttention &op, const Layo
     item.distant = {0, distant_count(op, last_position)};
     item.recent_tiles = CEIL_DIV(item.recent.end - item.recent.begin, layout.tile_entries);
     item.tiles = item.recent_tiles + CEIL_DIV(item.distant.end, layout.tile_entries);
-    item.split_tiles = max(CEIL_DIV(item.tiles, layout.splits), LEAST_SPLIT_TILES);
-    item.splits = max(CEIL_DIV(item.tiles, item.split_tiles), 1);
     return item;
 }
 
@@ -138,11 +153,8 @@ template <typename Shape>
 DEVICE void stage_queries(typename Shape::Row *out, const EntryAttention &op, const Item &item) {
     for (int i = threadIdx.x; i < ROUND_UP(item.count, TEAM_QUERIES) * (Shape::SIZE / 8); i += blockDim.x) {
         int query = i / (Shape::SIZE / 8), channel = i % (Shape::SIZE / 8) * 8, number = item.first + query;
-        Eight eight = {};
-        if (query < item.count && channel < op.size)
-            eight = load_activations(op.queries, number / op.heads, number % op.heads * op.size + channel,
-                                     op.size - channel);
-        *reinterpret_cast<uint4 *>(&out[query][channel]) = pack_eight(op.queries.dtype, eight);
+        stage_eight(&out[query][channel], op.queries, number / op.heads,
+                    number % op.heads * op.size + channel, query < item.count ? op.size - channel : 0);
     }
 }
 
@@ -173,7 +185,8 @@ template <typename Shape> struct Running {
         UNROLLED(n, COUNT) UNROLLED(i, 2) {
             float &score = scores[n][2 * half + i];
             int place = 8 * n + threadIdx.x % 4 * 2 + i;
-            score = place >= seen.begin && place < seen.end ? score * scale : -INFINITY;
+            float zero_if_finite = score - score; /* for an overflow to -∞ must not pass for a mask */
+            score = place >= seen.begin && place < seen.end ? score * scale + zero_if_finite : -INFINITY;
             largest[half] = fmaxf(largest[half], score);
         }
         largest[half] = lanes_reduce<4>(largest[half], Largest());
@@ -217,6 +230,20 @@ template <typename Shape> DEVICE void add_slices(float (&scores)[Shape::ENTRIES 
     }
 }
 
+/* An entry that a query must not see yet gets a weight of 0, and that times NaN would spoil it. So once they
+ * have served as keys, such entries lose what is not finite. The queries that do see them have NaN scores. */
+template <typename Shape> DEVICE void clear_overflows(typename Shape::Row *tile, Span entries, Dtype dtype) {
+    __syncthreads();
+    for (int i = entries.begin * (Shape::SIZE / 2) + threadIdx.x; i < entries.end * (Shape::SIZE / 2);
+         i += blockDim.x) {
+        uint32_t &word = reinterpret_cast<uint32_t *>(tile[i / (Shape::SIZE / 2)])[i % (Shape::SIZE / 2)];
+        float2 two = unpack(dtype, word);
+        if (!isfinite(two.x) || !isfinite(two.y))
+            word = 0;
+    }
+    __syncthreads();
+}
+
 /* What the sink of a query's head adds to a total whose weights are relative to the `largest` score. */
 DEVICE float sink_weight(const EntryAttention &op, int query, float largest) {
     return op.sinks.data ? exp2f(*element<float>(op.sinks, 0, query % op.heads) * LOG2_E - largest) : 0;
@@ -244,21 +271,29 @@ DEVICE void store_whole(const Running<Shape> &running, typename Shape::Row *stag
     __syncthreads();
     for (int i = threadIdx.x / WARP; i < item.count; i += blockDim.x / WARP) {
         uint16_t *out = output_of(op, item.first + i);
-        for (int channel = lane; channel < op.value_size; channel += WARP)
-            out[channel] = staged[i][channel];
+        if (op.value_size % 8 == 0)
+            for (int channel = 8 * lane; channel < op.value_size; channel += 8 * WARP)
+                *reinterpret_cast<uint4 *>(out + channel) = *reinterpret_cast<uint4 *>(&staged[i][channel]);
+        else
+            for (int channel = lane; channel < op.value_size; channel += WARP)
+                out[channel] = staged[i][channel];
     }
 }
 
-DEVICE size_t part_number(const Layout &layout, int query, int split) {
-    return ((size_t)blockIdx.x * layout.item_queries + query) * layout.splits + split;
+/* A part is one query's result from one share. A share has at most two runs that are cut: one that it begins,
+ * and one that it carries on. `query` counts through a run's items. */
+DEVICE size_t part_number(const Layout &layout, int query, int share, bool begins_run) {
+    return ((size_t)query * 2 + begins_run) * layout.dealing.shares + share;
 }
 
 template <typename Shape>
-DEVICE void store_part(const Running<Shape> &running, const Layout &layout, const Item &item, int query) {
+DEVICE void store_part(const Running<Shape> &running, const Layout &layout, const Item &item, int query,
+                       bool begins_run) {
     UNROLLED(half, 2) {
         if (query + 8 * half >= item.count)
             break;
-        size_t part = part_number(layout, query + 8 * half, blockIdx.y);
+        size_t part =
+            part_number(layout, blockIdx.x * layout.item_queries + query + 8 * half, blockIdx.y, begins_run);
         if (running.channel == 0 && threadIdx.x % 4 == 0)
             layout.weights[part] = make_float2(running.largest[half], running.total[half]);
         UNROLLED(n, 2 * Shape::STEPS) {
@@ -270,22 +305,28 @@ DEVICE void store_part(const Running<Shape> &running, const Layout &layout, cons
     }
 }
 
-/* The grid is [item][split]. It does not depend on the context's length, so a graph can replay it: blocks
- * that a short context does not need return at once. */
+/* What a position sees of the list that a tile is from, counting from the tile's first entry. */
+template <int ENTRIES>
+DEVICE Span seen_in_tile(const EntryAttention &op, const Item &item, int tile, int position) {
+    Span seen = tile < item.recent_tiles ? recent_span(op, position)
+                : item.chosen            ? item.distant
+                                         : Span{0, entries_at(op.distant, position)};
+    int first = first_place<ENTRIES>(item, tile);
+    return {seen.begin - first, seen.end - first};
+}
+
 template <typename Shape>
-static __global__ void __launch_bounds__(Shape::TEAMS *Shape::SLICES *WARP)
-    attend_entries(StepView step, const EntryAttention op, const Layout layout) {
+DEVICE void attend_portion(const StepView &step, const EntryAttention &op, const Layout &layout,
+                           const Item &item, const Portion &portion) {
     constexpr int ENTRIES = Shape::ENTRIES;
     Shape &shared = *reinterpret_cast<Shape *>(shared_memory);
-    const Item item = find_item(step, op, layout, blockIdx.x);
-    if (item.count <= 0 || blockIdx.y >= item.splits)
-        return;
-    int begin = blockIdx.y * item.split_tiles, end = min(begin + item.split_tiles, item.tiles);
+    int begin = portion.begin, end = min(portion.end, item.tiles);
     int lane = threadIdx.x % WARP, team_begin = threadIdx.x / WARP / Shape::SLICES * TEAM_QUERIES;
-    int query = team_begin + lane / 4, positions[2];
-    UNROLLED(half, 2) {
-        positions[half] = item.row.position + (item.first % op.heads + query + 8 * half) / op.heads;
-    }
+    auto position_of = [&](int query) {
+        return item.row.position + (item.first % op.heads + query) / op.heads;
+    };
+    int query = team_begin + lane / 4, last_position = position_of(item.count - 1);
+    const int positions[] = {position_of(query), position_of(query + 8)};
 
     /* A tile is located a turn before it is fetched, so that no copy waits for the page table. */
     int located = locate<ENTRIES>(step, op, item, begin);
@@ -298,9 +339,9 @@ static __global__ void __launch_bounds__(Shape::TEAMS *Shape::SLICES *WARP)
         fetch<Shape>(shared.tiles[(tile - begin) % 2], cache, located);
         located = locate<ENTRIES>(step, op, item, tile + 1);
     };
-    fetch_next(begin);
     stage_queries<Shape>(shared.tiles[1], op, item);
-    __syncthreads();
+    fetch_next(begin);
+    await_copies();
     bool busy = team_begin < item.count;
     Running<Shape> running = {int(threadIdx.x / WARP % Shape::SLICES * 16 * Shape::STEPS)};
     if (busy)
@@ -310,7 +351,7 @@ static __global__ void __launch_bounds__(Shape::TEAMS *Shape::SLICES *WARP)
         }
 
     for (int tile = begin; tile < end; tile++) {
-        const typename Shape::Row *entries = shared.tiles[(tile - begin) % 2];
+        typename Shape::Row *entries = shared.tiles[(tile - begin) % 2];
         float scores[ENTRIES / 8][4] = {};
         await_copies();
         fetch_next(tile + 1);
@@ -318,62 +359,102 @@ static __global__ void __launch_bounds__(Shape::TEAMS *Shape::SLICES *WARP)
             IN_DTYPE(op.queries.dtype, running.template multiply_keys<DTYPE>(scores, entries));
         if constexpr (Shape::SLICES > 1)
             add_slices(scores, shared);
+        if (last_position > item.row.position) {
+            Span ahead = {max(seen_in_tile<ENTRIES>(op, item, tile, item.row.position).end, 0),
+                          min(seen_in_tile<ENTRIES>(op, item, tile, last_position).end, ENTRIES)};
+            if (ahead.begin < ahead.end)
+                clear_overflows<Shape>(entries, ahead, op.queries.dtype);
+        }
         if (!busy)
             continue;
-        int first = first_place<ENTRIES>(item, tile);
         UNROLLED(half, 2) {
-            Span seen = tile < item.recent_tiles ? recent_span(op, positions[half])
-                        : item.chosen            ? item.distant
-                                                 : Span{0, entries_at(op.distant, positions[half])};
-            running.soften(scores, half, {seen.begin - first, seen.end - first}, op.scale * LOG2_E);
+            running.soften(scores, half, seen_in_tile<ENTRIES>(op, item, tile, positions[half]),
+                           op.scale * LOG2_E);
         }
         IN_DTYPE(op.queries.dtype, running.template multiply_values<DTYPE>(scores, entries));
     }
     float zero_if_sound = __any_sync(~0u, broken) ? NAN : 0;
     UNROLLED(half, 2) running.total[half] = lanes_reduce<4>(running.total[half], Sum()) + zero_if_sound;
-    if (item.splits == 1)
+    if (portion.shares == 1)
         store_whole(running, shared.tiles[0], op, item, query);
     else
-        store_part(running, layout, item, query);
+        store_part(running, layout, item, query, portion.begin == 0);
+    __syncthreads(); /* for the next portion takes over the tiles */
 }
 
-/* The grid is [item][query]. Each split's share is worked out once, and a thread adds up four channels. */
-static __global__ void join_splits(StepView step, const EntryAttention op, const Layout layout) {
-    __shared__ float shares[MOST_SPLITS];
-    const Item item = find_item(step, op, layout, blockIdx.x);
-    if ((int)blockIdx.y >= item.count || item.splits == 1)
+/* The grid is [a run's item][share]. */
+template <typename Shape>
+static __global__ void __launch_bounds__(Shape::TEAMS *Shape::SLICES *WARP)
+    attend_entries(StepView step, const EntryAttention op, const Layout layout) {
+    int share = blockIdx.y;
+    bool lists_cuts = blockIdx.x == 0 && threadIdx.x == 0,
+         by_share = layout.dealing.jobs > layout.dealing.shares;
+    if (lists_cuts && by_share)
+        layout.cuts[share] = {};
+    auto tiles_of = [&](int job) {
+        return run_tiles<Shape::ENTRIES>(step, op, step.runs[layout.first_run + job]);
+    };
+    take_share(layout.dealing, share, tiles_of, [&](const Portion &portion) {
+        if (lists_cuts && portion.begin == 0)
+            layout.cuts[by_share ? share : portion.job] = {portion.job, {share, portion.shares}};
+        const Item item = find_item(step, op, layout, portion.job, blockIdx.x);
+        if (item.count > 0)
+            attend_portion<Shape>(step, op, layout, item, portion);
+    });
+}
+
+/* The grid is [a run's query][cut][channels]. A thread adds up four channels, and `width` threads lie across
+ * the block's. The rest take turns with them along the parts. */
+static __global__ void __launch_bounds__(JOIN_THREADS)
+    join_parts(StepView step, const EntryAttention op, const Layout layout, int width) {
+    __shared__ float4 sums[JOIN_THREADS];
+    const Cut cut = layout.cuts[blockIdx.y];
+    if (cut.shares.count <= 1)
         return;
-    size_t first = part_number(layout, blockIdx.y, 0);
-    const float2 *weights = layout.weights + first;
-    int lane = threadIdx.x % WARP, query = item.first + blockIdx.y;
-    if (threadIdx.x < WARP) {
-        float largest = NO_SCORE, total = 0;
-        for (int split = lane; split < item.splits; split += WARP)
-            largest = fmaxf(largest, weights[split].x);
-        largest = lanes_reduce<WARP>(largest, Largest());
-        for (int split = lane; split < item.splits; split += WARP)
-            total += weights[split].y * power_of_two(weights[split].x - largest);
-        total = lanes_reduce<WARP>(total, Sum()) + sink_weight(op, query, largest);
-        for (int split = lane; split < item.splits; split += WARP)
-            shares[split] = power_of_two(weights[split].x - largest) / total;
+    const Item item = find_item(step, op, layout, cut.job, blockIdx.x / layout.item_queries);
+    int query = item.first + blockIdx.x % layout.item_queries, parts = cut.shares.count;
+    if (query >= item.first + item.count)
+        return;
+    auto part = [&](int i) { return part_number(layout, blockIdx.x, cut.shares.begin + i, i == 0); };
+
+    float largest = NO_SCORE, total = 0;
+#pragma unroll 4
+    for (int i = threadIdx.x % WARP; i < parts; i += WARP)
+        largest = fmaxf(largest, layout.weights[part(i)].x);
+    largest = lanes_reduce<WARP>(largest, Largest());
+    for (int i = threadIdx.x % WARP; i < parts; i += WARP) {
+        float2 weight = layout.weights[part(i)];
+        total += weight.y * power_of_two(weight.x - largest);
     }
-    __syncthreads();
-    int channel = 4 * threadIdx.x;
-    if (channel >= op.value_size)
-        return;
-    Rows parts = {layout.outputs + first * layout.output_stride, DTYPE_FP32, 0, layout.output_stride};
+    total = lanes_reduce<WARP>(total, Sum()) + sink_weight(op, query, largest);
+
+    int channel = 4 * (blockIdx.z * width + threadIdx.x % width), turns = blockDim.x / width;
+    const Rows outputs = {layout.outputs, DTYPE_FP32, 0, layout.output_stride};
     float4 sum = {};
+    if (channel < op.value_size) {
 #pragma unroll 8
-    for (int split = 0; split < item.splits; split++)
-        sum = sum + load_floats(parts, split, channel) * splat(shares[split]);
+        for (int i = threadIdx.x / width; i < parts; i += turns)
+            sum = sum + load_floats(outputs, part(i), channel) *
+                            splat(power_of_two(layout.weights[part(i)].x - largest));
+    }
+    sums[threadIdx.x] = sum;
+    __syncthreads();
+    if (threadIdx.x >= width || channel >= op.value_size)
+        return;
+    for (int turn = 1; turn < turns; turn++)
+        sum = sum + sums[turn * width + threadIdx.x];
+    sum = sum * splat(1 / total);
+    const Rows out = {output_of(op, query), op.output.dtype};
     const float four[] = {sum.x, sum.y, sum.z, sum.w};
-    Rows out = {output_of(op, query), op.output.dtype};
-    UNROLLED(i, 4) if (channel + i < op.value_size) store_one(out, 0, channel + i, four[i]);
+    if (op.value_size % 4 == 0)
+        store_four(out, 0, channel, sum);
+    else
+        UNROLLED(i, 4) if (channel + i < op.value_size) store_one(out, 0, channel + i, four[i]);
 }
 
 struct Variant {
     int size, slices, teams, shared_bytes;
-    decltype(&join_splits) kernel;
+    void (*kernel)(StepView, EntryAttention, Layout);
 };
 
 template <typename Shape>
@@ -382,7 +463,7 @@ constexpr Variant VARIANT = {Shape::SIZE, Shape::SLICES, Shape::TEAMS, sizeof(Sh
 /* For entries of up to 64, 320, 512, 576 and 1,024 channels. Each fits the shared memory of every GPU. */
 static const Variant VARIANTS[] = {VARIANT<Tiles<4, 1>>, VARIANT<Tiles<5, 4>>, VARIANT<Tiles<8, 4>>,
                                    VARIANT<Tiles<9, 4>>, VARIANT<Tiles<8, 8>>};
-static_assert(Tiles<8, 8>::SIZE == MAX_ENTRY_SIZE && 4 * JOIN_THREADS >= MAX_ENTRY_SIZE);
+static_assert(Tiles<8, 8>::SIZE == MAX_ENTRY_SIZE);
 
 cudaError_t entry_attention_prepare(void) {
     cudaError_t status = cudaSuccess;
@@ -393,13 +474,32 @@ cudaError_t entry_attention_prepare(void) {
     return status;
 }
 
-/* The most queries that all the splits of a launch may have. */
-static int most_parts(const Queue *queue) {
-    return BLOCKS_WANTED * queue->multiprocessors * 2 * TEAM_QUERIES;
+/* Of a launch that has several shares. */
+static int most_blocks(const Queue *queue) {
+    return RESIDENT_BLOCKS * queue->multiprocessors;
+}
+
+/* A block has at most two teams, and two runs that are cut. */
+static size_t most_parts(const Queue *queue) {
+    return (size_t)most_blocks(queue) * 2 * TEAM_QUERIES * 2;
 }
 
 size_t entry_attention_scratch_bytes(const Queue *queue) {
-    return most_parts(queue) * (sizeof(float2) + MAX_ENTRY_SIZE * sizeof(float));
+    return most_parts(queue) * (MAX_ENTRY_SIZE * sizeof(float) + sizeof(float2)) +
+           most_blocks(queue) * sizeof(Cut);
+}
+
+/* The fewer the queries, the more parts each may have. So they get narrower blocks, and more of them. */
+static void launch_join(const Queue *queue, StepView step, const EntryAttention *op, const Layout &layout) {
+    enum { WIDEST = JOIN_THREADS / 2, NARROWEST = 8, ENOUGH_BLOCKS = 8 /* for each multiprocessor */ };
+    dim3 grid(layout.run_items * layout.item_queries, MIN(layout.dealing.jobs, layout.dealing.shares));
+    int fours = layout.output_stride / 4, width = WIDEST, enough = ENOUGH_BLOCKS * queue->multiprocessors;
+    while (width > NARROWEST &&
+           (width / 2 >= fours || (int)(grid.x * grid.y) * CEIL_DIV(fours, width) < enough))
+        width /= 2;
+    grid.z = CEIL_DIV(fours, width);
+    join_parts<<<grid, threads_for(width * layout.dealing.shares, JOIN_THREADS), 0, queue->stream>>>(
+        step, *op, layout, width);
 }
 
 cudaError_t launch_attend_entries(const Queue *queue, StepView step, Range runs, int run_rows,
@@ -409,21 +509,20 @@ cudaError_t launch_attend_entries(const Queue *queue, StepView step, Range runs,
         variant++;
     int together = op->chosen.data ? 1 : run_rows; /* rows that may share a block */
     int teams = MIN(CEIL_DIV(together * op->heads, TEAM_QUERIES), variant->teams);
-    Layout layout = {.last_run = runs.begin + runs.count - 1,
+    Layout layout = {.first_run = runs.begin,
                      .run_items = run_rows / together * CEIL_DIV(together * op->heads, teams * TEAM_QUERIES),
                      .item_queries = teams * TEAM_QUERIES,
                      .tile_entries = variant->teams * TEAM_QUERIES,
-                     .weights = static_cast<float2 *>(queue->scratch),
-                     .outputs = static_cast<float *>(queue->scratch) + 2 * most_parts(queue),
+                     .outputs = static_cast<float *>(queue->scratch),
                      .output_stride = ROUND_UP(op->value_size, 4)};
-    int items = runs.count * layout.run_items;
-    int wanted = BLOCKS_WANTED * queue->multiprocessors / items;
-    int useful = CEIL_DIV(op->most_seen, LEAST_SPLIT_TILES * layout.tile_entries);
-    layout.splits = MAX(MIN(MIN(wanted, useful), MOST_SPLITS), 1);
-    variant->kernel<<<dim3(items, layout.splits), teams * variant->slices * WARP, variant->shared_bytes,
+    layout.weights = reinterpret_cast<float2 *>(layout.outputs + most_parts(queue) * MAX_ENTRY_SIZE);
+    layout.cuts = reinterpret_cast<Cut *>(layout.weights + most_parts(queue));
+    int useful = runs.count * CEIL_DIV(op->most_seen, LEAST_SHARE_TILES * layout.tile_entries);
+    int shares = MAX(MIN(most_blocks(queue) / layout.run_items, useful), 1);
+    layout.dealing = {runs.count, shares, LEAST_SHARE_TILES};
+    variant->kernel<<<dim3(layout.run_items, shares), teams * variant->slices * WARP, variant->shared_bytes,
                       queue->stream>>>(step, *op, layout);
-    if (layout.splits > 1)
-        join_splits<<<dim3(items, layout.item_queries), threads_for(layout.output_stride / 4, JOIN_THREADS),
-                      0, queue->stream>>>(step, *op, layout);
+    if (shares > 1)
+        launch_join(queue, step, op, layout);
     return cudaGetLastError();
 }
