@@ -31,6 +31,7 @@ llm_cuda_kernels(kernel_objects
   device/route.cu
   device/rows.cu
   device/sample.cu
+  device/scan.cu
   device/select.cu
   device/store.cu
   device/streams.cu

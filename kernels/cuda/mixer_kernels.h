@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* ---- recurrent.cu ---- */
+/* ---- recurrent.cu and scan.cu ---- */
 
 /* A RecurOp. */
 typedef struct {
@@ -20,9 +20,16 @@ typedef struct {
     Rows recent, states, work, output;
 } Recurrence;
 
+/* The step's sequences that have more rows than this. No graph of a decode step has any. */
+enum { LONG_PROMPT_ROWS = 1 + MAX_DRAFT_ROWS };
+typedef struct {
+    Range sequences; /* from the first of them to the last */
+    int count, rows, longest;
+} LongPrompts;
+
 /* Its three rounds, in order. `runs` counts all of the step's. */
 cudaError_t launch_convolve(const Queue *, StepView, int runs, const Recurrence *);
-cudaError_t launch_scan(const Queue *, StepView, int sequences, const Recurrence *);
+cudaError_t launch_scan(const Queue *, StepView, int sequences, LongPrompts, const Recurrence *);
 cudaError_t launch_gate_and_norm(const Queue *, int rows, const Recurrence *);
 
 /* ---- entries.cu ---- */

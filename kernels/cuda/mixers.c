@@ -20,6 +20,19 @@ static bool check_half(EntryCache cache, Error *err) {
            error_runtime(err, "a GPU can attend only to entries of 16 bits");
 }
 
+static LongPrompts find_long_prompts(const Batch *batch) {
+    LongPrompts found = {0};
+    for (int i = 0; i < batch->count.sequences; i++) {
+        int rows = batch->sequences[i].count;
+        if (rows <= LONG_PROMPT_ROWS)
+            continue;
+        int first = found.count ? found.sequences.begin : i;
+        found = (LongPrompts){
+            {first, i + 1 - first}, found.count + 1, found.rows + rows, MAX(found.longest, rows)};
+    }
+    return found;
+}
+
 static bool recur(Backend *backend, const RecurOp *op, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     BatchCounts count = cuda->batch->count;
@@ -47,7 +60,8 @@ static bool recur(Backend *backend, const RecurOp *op, Error *err) {
     int sequences =
         cuda->mode == MODE_DIRECT ? count.sequences : count.rows; /* the most that a graph will meet */
     return LAUNCH("convolving", launch_convolve, cuda->view, runs, &work) &&
-           LAUNCH("updating recurrent state", launch_scan, cuda->view, sequences, &work) &&
+           LAUNCH("updating recurrent state", launch_scan, cuda->view, sequences,
+                  find_long_prompts(cuda->batch), &work) &&
            LAUNCH("gating", launch_gate_and_norm, count.rows, &work);
 }
 

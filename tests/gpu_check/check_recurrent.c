@@ -18,6 +18,9 @@ static const Case CASES[] = {
     {"one head of 128 x 128", DTYPE_BF16, 18, .sizes = {RULE_DELTA, 1, 1, 128, 128, 4}},
     {"Mamba's heads of 100 x 35, with one tap", DTYPE_FP16, 4, .sizes = {RULE_MAMBA, 2, 2, 100, 35, 1}},
     {"keys of 256", DTYPE_FP16, 4, .sizes = {RULE_DELTA, 1, 1, MAX_RECURRENT_SIZE, 10, 2}},
+    {"a long prompt on few channels", DTYPE_FP16, 37, .sizes = {RULE_DELTA, 1, 1, 100, 10, 4}},
+    {"a long prompt on keys of 256", DTYPE_BF16, 17, .sizes = {RULE_MAMBA, 1, 2, MAX_RECURRENT_SIZE, 3, 2}},
+    {"Qwen3.5's state, on one of 8 ranks", DTYPE_BF16, 500, {RULE_DELTA, 2, 4, 128, 128, 4}, .large = true},
     {"Qwen3.5's state", DTYPE_BF16, 500, {QWEN3_5_STATE}, .large = true},
     {"Nemotron's state", DTYPE_FP16, 500, {NEMOTRON_STATE}, .large = true},
 };
