@@ -21,6 +21,8 @@ bool cuda_prepare_experts(Cuda *cuda, ExpertLimits limits, int rows, Error *err)
     int pairs = rows * limits.chosen, width = ROUND_UP(limits.width, PANEL_ROWS);
 #define ALLOCATE(array) ((array) = cuda_allocate(cuda, MEMORY_DEVICE, (size_t)pairs * sizeof *(array), err))
     return ALLOCATE(routes->choices) && ALLOCATE(routes->sorted) && ALLOCATE(routes->tiles) &&
+           ALLOCATE(room->tickets) &&
+           (room->counters = cuda_allocate(cuda, MEMORY_DEVICE, MAX_EXPERTS * sizeof *room->counters, err)) &&
            allocate_rows(cuda, BUFFER_ACTIVATION, pairs, 2 * width, &room->expanded, err) &&
            allocate_rows(cuda, BUFFER_ACTIVATION, pairs, width, &room->activated, err) &&
            allocate_rows(cuda, BUFFER_FLOAT, pairs, limits.hidden, &room->products, err);
@@ -64,8 +66,14 @@ bool cuda_experts(Backend *backend, const ExpertsOp *op, Error *err) {
     routes.tile_pairs = pairs > experts * FEW_TILE_PAIRS / 2 ? MANY_TILE_PAIRS : FEW_TILE_PAIRS;
     routes.tile_count = most_tiles(pairs, experts, routes.tile_pairs);
 
-    RouteWork router = {op->routing, cuda_rows(cuda, op->logits), cuda_rows(cuda, op->correction),
-                        cuda_rows(cuda, op->scales), cuda_rows(cuda, op->table)};
+    RouteWork router = {op->routing,
+                        cuda_rows(cuda, op->logits),
+                        cuda_rows(cuda, op->correction),
+                        cuda_rows(cuda, op->scales),
+                        cuda_rows(cuda, op->table),
+                        down->members,
+                        room->counters,
+                        room->tickets};
     GroupedMatmul contract = {.groups = {down->members},
                               .group_count = 1,
                               .width = op->output->stride,
@@ -76,7 +84,7 @@ bool cuda_experts(Backend *backend, const ExpertsOp *op, Error *err) {
     Combination combine = {down->members, room->products, cuda_rows(cuda, op->down_bias),
                            cuda_rows(cuda, op->output), op->accumulate};
     return op->rows == 0 || (LAUNCH("routing", launch_route, cuda->view, op->rows, &router, routes) &&
-                             LAUNCH("routing", launch_sort_pairs, op->rows, down->members, experts, routes) &&
+
                              expand(cuda, op, routes, err) &&
                              LAUNCH("activating", launch_activate, pairs, op->function, op->gate != NULL,
                                     op->limit, room->expanded, room->activated) &&

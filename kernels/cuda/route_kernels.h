@@ -28,19 +28,21 @@ typedef struct {
     int tile_count, tile_pairs; /* enough for any choices, and the most in one */
 } Routes;
 
-typedef struct {
-    Routing routing;
-    Rows logits, correction, scales, table;
-} RouteWork;
-
 /* The rank's part of an expert's matrix. */
 typedef struct {
     PackedMatrix packed;
     bool begins; /* it has the matrix's first column */
 } PackedExpert;
 
+typedef struct {
+    Routing routing;
+    Rows logits, correction, scales, table;
+    const PackedExpert *downs;
+    int32_t *counters, *tickets; /* room: by expert, and 0 between calls; and by pair */
+} RouteWork;
+
+/* Fills in the routes: in one launch for a decode step, and in two for many rows. */
 cudaError_t launch_route(const Queue *, StepView, int rows, const RouteWork *, Routes);
-cudaError_t launch_sort_pairs(const Queue *, int rows, const PackedExpert *downs, int experts, Routes);
 
 /* output[row] (+)= the weighted sum of its pairs' `products` and their experts' biases. */
 typedef struct {

@@ -42,6 +42,7 @@ typedef struct {
 /* Between the kernels of an ExpertsOp. Each has a row for each pair. */
 typedef struct {
     Routes routes;
+    int32_t *counters, *tickets; /* as in RouteWork */
     Rows expanded, activated, products;
 } ExpertRoom;
 

@@ -1,9 +1,17 @@
-/* Chooses each row's experts, and sorts the pairs by expert. */
+/* Chooses each row's experts, sorts the pairs by expert, and adds up their products.
+ *
+ * A pair draws a ticket from its expert's counter, which is its place among that expert's pairs. That order
+ * may vary from run to run, and no product depends on it. */
 #include "kernels/cuda/device/across.cuh"
 #include "kernels/cuda/device/functions.cuh"
+#include "kernels/cuda/device/prefixes.cuh"
 #include "kernels/cuda/route_kernels.h"
 
-enum { SORT_THREADS = 256 };
+enum {
+    SORT_THREADS = 256,
+    THREAD_EXPERTS = MAX_EXPERTS / SORT_THREADS,
+    FEW_PAIRS = 16 * SORT_THREADS, /* which one block sorts sooner than another launch would */
+};
 
 struct Best {
     float value;
@@ -34,7 +42,9 @@ DEVICE void rule_out_groups(const Routing &routing, int experts, float *merits) 
     int size = experts / routing.groups;
     for (int group = threadIdx.x; group < routing.groups; group += WARP) {
         float first = -INFINITY, second = -INFINITY;
-        for (int i = 0; i < size; i++) {
+        /* Groups of an even size begin at different members, so that the lanes read from different banks. */
+        for (int left = size, i = size % 2 ? 0 : group % size; left > 0;
+             left--, i = i + 1 < size ? i + 1 : 0) {
             float merit = merits[group * size + i];
             second = fmaxf(second, fminf(first, merit));
             first = fmaxf(first, merit);
@@ -73,8 +83,8 @@ DEVICE int choose_by_merit(const RouteWork &op, const float *logits, const float
     return expert;
 }
 
-/* A warp takes a row, and lane i ends with its ith choice. */
-static __global__ void route(StepView step, const RouteWork op, Routes routes) {
+/* For one warp. Lane i gets the block's row's ith choice. */
+DEVICE PairChoice choose_experts(const StepView &step, const RouteWork &op) {
     static_assert((int)MAX_CHOSEN_EXPERTS <= (int)WARP);
     __shared__ float scores[MAX_EXPERTS];
     const Routing &routing = op.routing;
@@ -82,7 +92,6 @@ static __global__ void route(StepView step, const RouteWork op, Routes routes) {
     /* Padding goes where the first row does, so that no expert's weights are read for its sake alone. */
     int row = (int)blockIdx.x < *step.first_padding ? blockIdx.x : 0;
     const float *logits = element<float>(op.logits, row, 0);
-    PairChoice *out = routes.choices + blockIdx.x * routing.chosen;
 
     float largest = -INFINITY, zero_if_finite = 0;
     for (int i = lane; i < experts; i += WARP) {
@@ -92,11 +101,8 @@ static __global__ void route(StepView step, const RouteWork op, Routes routes) {
     largest = lanes_reduce<WARP>(largest, Largest());
     float named =
         op.table.data && lane < routing.chosen ? *element<float>(op.table, lane, step.rows[row].token) : 0;
-    if (__any_sync(~0u, zero_if_finite != 0 || !(named >= 0 && named < experts))) {
-        if (lane < routing.chosen)
-            out[lane] = {lane, NAN};
-        return;
-    }
+    if (__any_sync(~0u, zero_if_finite != 0 || !(named >= 0 && named < experts)))
+        return {lane, NAN};
 
     bool softmax = routing.scoring == SCORE_SOFTMAX;
     float sum = 0;
@@ -114,70 +120,115 @@ static __global__ void route(StepView step, const RouteWork op, Routes routes) {
     if (routing.normalized)
         divisor = lanes_reduce<WARP>(score, Sum()) + 1e-20f;
     float scale = routing.weight_scale * (op.scales.data ? *element<float>(op.scales, 0, expert) : 1);
-    if (lane < routing.chosen)
-        out[lane] = {expert, score / divisor * scale};
+    return {expert, score / divisor * scale};
+}
+
+enum { NO_TICKET = -1 }; /* for a pair whose expert the rank has no part of */
+
+/* Once all tickets are drawn. Each of `blocks` does its share of the pairs and of the tiles. */
+DEVICE void place_pairs(const RouteWork &op, const Routes &routes, int pairs, int block, int blocks) {
+    __shared__ int starts[MAX_EXPERTS];
+    int experts = op.logits.columns, first = threadIdx.x * THREAD_EXPERTS;
+    int counts[THREAD_EXPERTS], own_pairs = 0, own_tiles = 0;
+    UNROLLED(i, THREAD_EXPERTS) {
+        counts[i] = first + i < experts ? __ldcg(op.counters + first + i) : 0;
+        own_pairs += counts[i], own_tiles += CEIL_DIV(counts[i], routes.tile_pairs);
+    }
+    int place = block_scan(own_pairs).before;
+    Scanned tiles = block_scan(own_tiles);
+    UNROLLED(i, THREAD_EXPERTS) {
+        starts[first + i] = place;
+        for (int done = 0; done < counts[i]; done += routes.tile_pairs, tiles.before++)
+            if (threadIdx.x % blocks == block)
+                routes.tiles[tiles.before] = {first + i,
+                                              {place + done, min(counts[i] - done, routes.tile_pairs)}};
+        place += counts[i];
+    }
+    int thread = block * SORT_THREADS + threadIdx.x, threads = blocks * SORT_THREADS;
+    for (int tile = tiles.all + thread; tile < routes.tile_count; tile += threads)
+        routes.tiles[tile] = {};
+    __syncthreads();
+#pragma unroll 4
+    for (int pair = thread; pair < pairs; pair += threads) {
+        int ticket = __ldcg(op.tickets + pair), expert = __ldcg(&routes.choices[pair].expert);
+        if (ticket != NO_TICKET)
+            routes.sorted[starts[expert] + ticket] = pair;
+    }
+}
+
+DEVICE void reset_counters(const RouteWork &op) {
+    for (int expert = threadIdx.x; expert < op.logits.columns; expert += SORT_THREADS)
+        op.counters[expert] = 0;
+}
+
+/* A block's first warp takes a row. With a counter of `arrivals`, the last block then sorts the pairs. */
+static __global__ void route(StepView step, const RouteWork op, Routes routes, unsigned *arrivals) {
+    if (threadIdx.x < WARP) {
+        PairChoice choice = choose_experts(step, op);
+        int pair = blockIdx.x * routes.chosen + threadIdx.x;
+        if (threadIdx.x < routes.chosen) {
+            bool runs_here = op.downs[choice.expert].packed.columns > 0;
+            routes.choices[pair] = choice;
+            op.tickets[pair] = runs_here ? atomicAdd(op.counters + choice.expert, 1) : NO_TICKET;
+        }
+    }
+    if (!arrivals)
+        return;
+    if (gridDim.x == 1)
+        __syncthreads();
+    else if (!arrives_last(arrivals, gridDim.x))
+        return;
+    place_pairs(op, routes, gridDim.x * routes.chosen, 0, 1);
+    reset_counters(op);
+}
+
+static __global__ void sort_pairs(const RouteWork op, Routes routes, int pairs, unsigned *arrivals) {
+    place_pairs(op, routes, pairs, blockIdx.x, gridDim.x);
+    if (arrives_last(arrivals, gridDim.x))
+        reset_counters(op);
 }
 
 cudaError_t launch_route(const Queue *queue, StepView step, int rows, const RouteWork *op, Routes routes) {
-    route<<<rows, WARP, 0, queue->stream>>>(step, *op, routes);
-    return cudaGetLastError();
-}
-
-/* One block. The order of an expert's pairs may vary from run to run, and no product depends on it. */
-static __global__ void sort_pairs(int pairs, const PackedExpert *downs, int experts, Routes routes) {
-    __shared__ int counts[MAX_EXPERTS], next[MAX_EXPERTS];
-    auto runs_here = [&](int expert) { return downs[expert].packed.columns > 0; };
-    for (int expert = threadIdx.x; expert < experts; expert += SORT_THREADS)
-        counts[expert] = 0;
-    for (int tile = threadIdx.x; tile < routes.tile_count; tile += SORT_THREADS)
-        routes.tiles[tile].places.count = 0;
-    __syncthreads();
-    for (int pair = threadIdx.x; pair < pairs; pair += SORT_THREADS)
-        if (runs_here(routes.choices[pair].expert))
-            atomicAdd(&counts[routes.choices[pair].expert], 1);
-    __syncthreads();
-
-    for (int expert = threadIdx.x; expert < experts; expert += SORT_THREADS) {
-        int place = 0, tile = 0, count = counts[expert];
-        for (int earlier = 0; count > 0 && earlier < expert; earlier++) {
-            place += counts[earlier];
-            tile += CEIL_DIV(counts[earlier], routes.tile_pairs);
-        }
-        next[expert] = place;
-        for (int done = 0; done < count; done += routes.tile_pairs)
-            routes.tiles[tile++] = {expert, {place + done, min(count - done, routes.tile_pairs)}};
+    int pairs = rows * routes.chosen;
+    if (pairs <= FEW_PAIRS && rows <= BLOCKS_WANTED * queue->multiprocessors) {
+        route<<<rows, SORT_THREADS, 0, queue->stream>>>(step, *op, routes, queue->arrivals);
+    } else {
+        route<<<rows, WARP, 0, queue->stream>>>(step, *op, routes, nullptr);
+        int blocks = MIN(CEIL_DIV(pairs, SORT_THREADS), queue->multiprocessors);
+        sort_pairs<<<blocks, SORT_THREADS, 0, queue->stream>>>(*op, routes, pairs, queue->arrivals);
     }
-    __syncthreads();
-    for (int pair = threadIdx.x; pair < pairs; pair += SORT_THREADS)
-        if (runs_here(routes.choices[pair].expert))
-            routes.sorted[atomicAdd(&next[routes.choices[pair].expert], 1)] = pair;
-}
-
-cudaError_t launch_sort_pairs(const Queue *queue, int rows, const PackedExpert *downs, int experts,
-                              Routes routes) {
-    sort_pairs<<<1, SORT_THREADS, 0, queue->stream>>>(rows * routes.chosen, downs, experts, routes);
     return cudaGetLastError();
 }
 
 enum { COMBINE_THREADS = 128 };
 
-/* A row's experts are added in the order of its choices, so the sum is the same in every run. */
+/* A row's experts are added in the order of its choices, so the sum is the same in every run. Lane i looks up
+ * the ith choice for its warp, and several products are then loaded together. */
 static __global__ void combine(Routes routes, const Combination op) {
-    int row = blockIdx.x, column = (blockIdx.y * COMBINE_THREADS + threadIdx.x) * 4;
-    if (column >= op.output.columns)
-        return;
-    float4 sum = op.accumulate ? load_four(op.output, row, column) : float4{};
-    for (int pair = row * routes.chosen; pair < (row + 1) * routes.chosen; pair++) {
-        PairChoice choice = routes.choices[pair];
-        const PackedExpert &down = op.downs[choice.expert];
-        if (down.packed.columns == 0)
-            continue;
-        float4 product = load_floats(op.products, pair, column);
-        if (op.bias.data && down.begins)
-            product = product + load_floats(op.bias, choice.expert, column);
-        sum = sum + product * splat(choice.weight);
+    enum { TOGETHER = 8 };
+    int row = blockIdx.x, column = own_column(4), lane = threadIdx.x % WARP, first_pair = row * routes.chosen;
+    PairChoice own = routes.choices[first_pair + min(lane, routes.chosen - 1)];
+    const PackedExpert &down = op.downs[own.expert];
+    unsigned present = __ballot_sync(~0u, lane < routes.chosen && down.packed.columns > 0);
+    unsigned biased = op.bias.data ? __ballot_sync(~0u, down.begins) : 0;
+    bool inside = column < op.output.columns;
+    float4 sum = inside && op.accumulate ? load_four(op.output, row, column) : float4{};
+    for (int first = 0; first < routes.chosen; first += TOGETHER) {
+        auto is_added = [&](int i) { return inside && (present >> (first + i) & 1); };
+        float4 products[TOGETHER];
+        UNROLLED(i, TOGETHER)
+        products[i] = is_added(i) ? load_floats(op.products, first_pair + first + i, column) : float4{};
+        UNROLLED(i, TOGETHER) {
+            int expert = __shfl_sync(~0u, own.expert, first + i);
+            float weight = __shfl_sync(~0u, own.weight, first + i);
+            if (is_added(i) && (biased >> (first + i) & 1))
+                products[i] = products[i] + load_floats(op.bias, expert, column);
+            if (is_added(i))
+                sum = sum + products[i] * splat(weight);
+        }
     }
-    store_four(op.output, row, column, sum);
+    if (inside)
+        store_four(op.output, row, column, sum);
 }
 
 cudaError_t launch_combine(const Queue *queue, int rows, Routes routes, const Combination *op) {
