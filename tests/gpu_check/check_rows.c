@@ -123,6 +123,21 @@ static void keep_outputs(Rig *rig, const void *sizes) {
     }
 }
 
+/* Some stay where they are, and the rest land on rows that others come from. */
+static void keep_many_outputs(Rig *rig, const void *sizes) {
+    enum { SEQUENCES = 40, STAYING = 3, MANY_ROWS = SEQUENCES + 2 };
+    Range positions[SEQUENCES];
+    for (int s = 0; s < SEQUENCES; s++)
+        positions[s] = (Range){0, s == STAYING ? 3 : 1};
+    rig_prepare(rig, MANY_ROWS, SEQUENCES, 3, 0);
+    Buffer *buffer = rig_noise(rig, BUFFER_FLOAT, MANY_ROWS, *(const int *)sizes, 1);
+    rig_describe(rig, positions, SEQUENCES);
+    rig_begin(rig);
+    CALL(rig, keep_outputs, buffer);
+    rig_end(rig);
+    record_buffer(rig, buffer, 0);
+}
+
 /* The rank has heads 2 to 4 of 8, and so all of KV head 1 and a copy of KV head 0. */
 static void norm_across_heads(Rig *rig, const void *sizes) {
     int size = *(const int *)sizes;
@@ -186,6 +201,7 @@ bool check_rows(bool small) {
             check("activate", dtype, activate, 28672);
     }
     check("add and norm", DTYPE_FP16, add_and_normalize, GPU_MAX_HIDDEN - 1);
+    check("keeping many outputs", DTYPE_FP16, keep_many_outputs, 5);
     check("norm across heads", DTYPE_FP16, norm_across_heads, 10);
     check("norm across heads", DTYPE_BF16, norm_across_heads, 128);
     check("angles", DTYPE_FP16, make_angles, 3);

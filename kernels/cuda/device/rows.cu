@@ -188,10 +188,15 @@ cudaError_t launch_gate(const Queue *queue, int rows, Rows values, Rows logits) 
 
 /* Rows only move up, so a thread that takes its column from the top overwrites nothing that it needs. */
 static __global__ void keep_outputs(StepView step, int outputs, uint4 *rows, int width) {
+    enum { TOGETHER = 16 }; /* rows whose loads overlap. None comes from above its new place */
     int column = own_column(1);
-    for (int i = 0; column < width && i < outputs; i++)
-        if (step.output_rows[i] != i)
-            rows[(size_t)i * width + column] = rows[(size_t)step.output_rows[i] * width + column];
+    for (int first = 0; column < width && first < outputs; first += TOGETHER) {
+        int from[TOGETHER];
+        uint4 moved[TOGETHER];
+        UNROLLED(i, TOGETHER) from[i] = first + i < outputs ? step.output_rows[first + i] : first + i;
+        UNROLLED(i, TOGETHER) if (from[i] != first + i) moved[i] = rows[(size_t)from[i] * width + column];
+        UNROLLED(i, TOGETHER) if (from[i] != first + i) rows[(size_t)(first + i) * width + column] = moved[i];
+    }
 }
 
 cudaError_t launch_keep_outputs(const Queue *queue, StepView step, int outputs, Rows buffer) {

@@ -59,19 +59,31 @@ static __global__ void __launch_bounds__(MAX_THREADS) merge(const Merging op) {
             mix[i] = mixed[i];
     }
     __syncthreads();
-    for (int column = threadIdx.x; column < hidden; column += blockDim.x) {
-        float sum = 0;
-        UNROLLED(i, MAX_STREAMS)
-        if (i < n)
-            sum += mixed[i] * *element<float>(op.streams, row, i * hidden + column);
-        *element<float>(op.merged, row, column) = sum;
+    /* Sinkhorn's method is a long chain, so the first warp does only that while the others merge. */
+    int thread = threadIdx.x - WARP, threads = blockDim.x - WARP;
+    if (thread < 0) {
+        if (op.mix.columns > n)
+            make_doubly_stochastic(mixed + 2 * n, op.form, mix + 2 * n);
+    } else if (hidden % 4 == 0) {
+        for (int column = 4 * thread; column < hidden; column += 4 * threads) {
+            float4 sum = {};
+            UNROLLED(i, MAX_STREAMS)
+            if (i < n)
+                sum = sum + splat(mixed[i]) * load_floats(op.streams, row, i * hidden + column);
+            store_four(op.merged, row, column, sum);
+        }
+    } else {
+        for (int column = thread; column < hidden; column += threads) {
+            float sum = 0;
+            for (int i = 0; i < n; i++)
+                sum += mixed[i] * *element<float>(op.streams, row, i * hidden + column);
+            *element<float>(op.merged, row, column) = sum;
+        }
     }
-    if (threadIdx.x < WARP && op.mix.columns > n)
-        make_doubly_stochastic(mixed + 2 * n, op.form, mix + 2 * n);
 }
 
 cudaError_t launch_merge(const Queue *queue, int rows, const Merging *op) {
-    merge<<<rows, threads_for(CEIL_DIV(op->merged.columns, 4), MAX_THREADS), 0, queue->stream>>>(*op);
+    merge<<<rows, threads_for(WARP + CEIL_DIV(op->merged.columns, 4), MAX_THREADS), 0, queue->stream>>>(*op);
     return cudaGetLastError();
 }
 
