@@ -5,31 +5,43 @@
 #include <string.h>
 
 static int longer_context_first(const void *left, const void *right) {
-    const BatchSequence *a = left, *b = right;
+    const ListedSequence *a = left, *b = right;
     int longer = (b->position + b->count) - (a->position + a->count);
     return longer ? longer : a->row - b->row;
 }
 
 /* The decoding sequences are followed by empty ones up to their number of rows, which is all that a graph
- * knows of them. */
-void cuda_list_for_attention(Cuda *cuda, const Range *decode_runs, BatchSequence *host,
-                             const BatchSequence *device) {
-    const Batch *batch = cuda->batch;
-    int decode_rows = cuda->decode_runs.count, run = 0, decodes = 0, prompts = 0;
-    memset(host, 0, (size_t)decode_rows * sizeof *host);
-    for (const BatchSequence *own = batch->sequences; own < batch->sequences + batch->count.sequences;
-         own++) {
+ * knows of them. Then come the prompts, which it counts. */
+static int list_sequences(const Batch *batch, StateKind kind, const Range *decode_runs, int decode_rows,
+                          ListedSequence *list) {
+    int run = 0, decodes = 0, prompts = 0;
+    memset(list, 0, (size_t)decode_rows * sizeof *list);
+    for (int i = 0; i < batch->count.sequences; i++) {
+        const BatchSequence *own = &batch->sequences[i];
+        ListedSequence listed = {own->row, own->count, own->position, own->pages[kind]};
         if (run < decode_rows && decode_runs[run].begin == own->row) {
-            host[decodes++] = *own;
+            list[decodes++] = listed;
             run += own->count;
         } else {
-            host[decode_rows + prompts++] = *own;
+            list[decode_rows + prompts++] = listed;
         }
     }
-    qsort(host + decode_rows, (size_t)prompts, sizeof *host, longer_context_first);
-    cuda->attention = (AttentionLists){.decodes = {device, decode_rows, cuda->view.page_tables},
-                                       .prompts = {device + decode_rows, prompts, cuda->view.page_tables},
-                                       .prompts_on_host = host + decode_rows};
+    qsort(list + decode_rows, (size_t)prompts, sizeof *list, longer_context_first);
+    return prompts;
+}
+
+void cuda_list_for_attention(Cuda *cuda, const Range *decode_runs, size_t offset) {
+    int decode_rows = cuda->decode_runs.count;
+    const int32_t *tables = cuda->view.page_tables;
+    for (StateKind kind = 0; kind < STATE_KINDS; kind++) {
+        ListedSequence *host = (ListedSequence *)(cuda->host_step + offset);
+        const ListedSequence *device = (ListedSequence *)(cuda->device_step + offset);
+        int prompts = list_sequences(cuda->batch, kind, decode_runs, decode_rows, host);
+        cuda->attention[kind] = (AttentionLists){.decodes = {device, decode_rows, tables},
+                                                 .prompts = {device + decode_rows, prompts, tables},
+                                                 .prompts_on_host = host + decode_rows};
+        offset += (size_t)cuda->batch->count.rows * sizeof *host;
+    }
 }
 
 static RotateStore describe_store(const Cuda *cuda, const StoreOp *op) {
@@ -72,7 +84,7 @@ static bool store(Backend *backend, const StoreOp *op, Error *err) {
 static bool attend(Backend *backend, const AttendOp *op, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     int rows = cuda->batch->count.rows;
-    const AttentionLists *lists = &cuda->attention;
+    const AttentionLists *lists = &cuda->attention[op->cache->paged.kind];
     Attention work = describe_attention(cuda, op);
     if (rows == 0 || op->heads == 0)
         return true;
@@ -87,7 +99,7 @@ static bool attend(Backend *backend, const AttendOp *op, Error *err) {
 /* A prompt needs a launch that stores, and that may as well take all the step's rows. */
 static bool store_and_attend(Backend *backend, const StoreOp *store_op, const AttendOp *op, Error *err) {
     Cuda *cuda = (Cuda *)backend;
-    const AttentionLists *lists = &cuda->attention;
+    const AttentionLists *lists = &cuda->attention[op->cache->paged.kind];
     if (lists->prompts.count > 0 || lists->decodes.count == 0 || op->heads == 0 || is_wide(op))
         return store(backend, store_op, err) && attend(backend, op, err);
     RotateStore storing = describe_store(cuda, store_op);

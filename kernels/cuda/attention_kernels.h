@@ -38,9 +38,14 @@ typedef struct {
     float scale;
 } Attention;
 
+/* A BatchSequence with one kind of pages, which is one load. */
+typedef struct __attribute__((aligned(16))) {
+    int32_t row, count, position, pages;
+} ListedSequence;
+
 /* The sequences that one launch attends for, in the step's copy. Empty ones may follow the others. */
 typedef struct {
-    const BatchSequence *sequences;
+    const ListedSequence *sequences;
     int count;
     const int32_t *page_tables;
 } AttentionList;
@@ -52,7 +57,7 @@ cudaError_t attend_decode_prepare(void);
 size_t attend_decode_scratch_bytes(const Queue *);
 
 /* The longest contexts must come first. `on_host` has the same sequences. It may take two launches. */
-cudaError_t launch_attend_prefill(const Queue *, AttentionList, const BatchSequence *on_host,
+cudaError_t launch_attend_prefill(const Queue *, AttentionList, const ListedSequence *on_host,
                                   const Attention *);
 cudaError_t attend_prefill_prepare(void);
 size_t attend_prefill_scratch_bytes(const Queue *);

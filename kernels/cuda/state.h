@@ -48,7 +48,7 @@ typedef struct {
 
 typedef struct {
     AttentionList decodes, prompts;
-    const BatchSequence *prompts_on_host;
+    const ListedSequence *prompts_on_host;
 } AttentionLists;
 
 typedef struct Allocation Allocation;
@@ -86,7 +86,7 @@ typedef struct {
     const Batch *batch;
     StepView view;
     Range decode_runs, prefill_runs;
-    AttentionLists attention;
+    AttentionLists attention[STATE_KINDS];
     int context; /* its longest sequence's; or for a graph, the longest that any step will have */
     Mode mode;
     int queued;   /* operations so far */
@@ -186,10 +186,9 @@ void cuda_set_product_operations(Backend *table);
 
 void cuda_set_attention_operations(Backend *table);
 
-/* Once the step has its runs and its view: sets `attention`. The lists go in the step's copy, which has room
- * for a sequence a row at `host`, and will be at `device`. */
-void cuda_list_for_attention(Cuda *, const Range *decode_runs, BatchSequence *host,
-                             const BatchSequence *device);
+/* Once the step has its runs and its view: sets `attention`. The lists go at `offset` in the step's copy,
+ * where there is room for a sequence for each row and each kind of pages. */
+void cuda_list_for_attention(Cuda *, const Range *decode_runs, size_t offset);
 
 /* ---- experts.c ---- */
 

@@ -27,8 +27,9 @@ typedef struct {
 static StepOffsets lay_out(BatchCounts count) {
     StepOffsets layout = {.rows = (size_t)count.outputs * sizeof(BatchOutput)};
     layout.sequences = layout.rows + (size_t)count.rows * sizeof(StepRow);
-    layout.attention = layout.sequences + (size_t)count.rows * sizeof(StepSequence);
-    layout.runs = layout.attention + (size_t)count.rows * sizeof(BatchSequence);
+    layout.attention =
+        ROUND_UP(layout.sequences + (size_t)count.rows * sizeof(StepSequence), sizeof(ListedSequence));
+    layout.runs = layout.attention + STATE_KINDS * (size_t)count.rows * sizeof(ListedSequence);
     layout.first_padding = layout.runs + (size_t)count.rows * sizeof(Range);
     layout.output_rows = layout.first_padding + sizeof(int32_t);
     layout.page_tables = layout.output_rows + (size_t)count.outputs * sizeof(int32_t);
@@ -182,8 +183,7 @@ static bool begin_step(Backend *backend, const Batch *batch, Error *err) {
     if (batch->outputs)
         memcpy(host, batch->outputs, layout.rows);
     describe_rows(batch, (StepRow *)(host + layout.rows), (StepSequence *)(host + layout.sequences));
-    cuda_list_for_attention(cuda, (Range *)(host + layout.runs), (BatchSequence *)(host + layout.attention),
-                            (BatchSequence *)(device + layout.attention));
+    cuda_list_for_attention(cuda, (Range *)(host + layout.runs), layout.attention);
     *(int32_t *)(host + layout.first_padding) =
         batch->padding ? batch->count.rows - batch->padding : INT32_MAX;
     memcpy(host + layout.output_rows, batch->output_rows, layout.page_tables - layout.output_rows);

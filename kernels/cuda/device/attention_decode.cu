@@ -46,7 +46,7 @@ struct Tasks {
     int begin, end; /* as in Context */
 };
 
-DEVICE Tasks tasks_of(const DecodeWork &work, const BatchSequence &sequence) {
+DEVICE Tasks tasks_of(const DecodeWork &work, const ListedSequence &sequence) {
     int begin = first_seen(work.op, sequence.position);
     int end = sequence.position + (work.stores ? 0 : sequence.count);
     int pages = begin < end ? CEIL_DIV(end, PAGE_TOKENS) - begin / PAGE_TOKENS : 0;
@@ -56,7 +56,7 @@ DEVICE Tasks tasks_of(const DecodeWork &work, const BatchSequence &sequence) {
 
 /* A block's share of a task. */
 struct Piece {
-    BatchSequence sequence;
+    ListedSequence sequence;
     Context context;
     Range heads, queries;
     int first_unit, end_unit;
@@ -102,13 +102,13 @@ DEVICE void fetch_unit(HeadRow<SIZE> *to, const DecodeWork &work, const Piece &p
     close_copy_group();
 }
 
-template <Dtype DTYPE, int SIZE>
+template <int SIZE>
 DEVICE void stage_queries(DecodeMemory<SIZE> &memory, const DecodeWork &work, const Piece &piece) {
     Query own = find_query(work.op, piece.sequence, piece.heads, piece.queries.begin + threadIdx.x % BAND);
 #pragma unroll 1
     for (int i = threadIdx.x / WARP; i < BAND; i += WARPS) {
         int row = __shfl_sync(~0u, own.row, i), head = __shfl_sync(~0u, own.head, i);
-        put_head(memory.band[i], SIZE, DTYPE,
+        put_head(memory.band[i], SIZE, work.op.qkv.dtype,
                  i < piece.queries.count ? load_query<SIZE>(work.store, row, head) : Head<SIZE>{});
     }
     if (threadIdx.x < BAND)
@@ -117,7 +117,7 @@ DEVICE void stage_queries(DecodeMemory<SIZE> &memory, const DecodeWork &work, co
 
 /* Fills the first warp's first stage. A KV head's first band also writes to the cache. The last warp begins,
  * since it had the fewest queries. */
-template <Dtype DTYPE, int SIZE>
+template <int SIZE>
 DEVICE void stage_new_unit(DecodeMemory<SIZE> &memory, const DecodeWork &work, const Piece &piece) {
     auto &stage = memory.of_warps[0].stages[0];
 #pragma unroll 1
@@ -129,13 +129,13 @@ DEVICE void stage_new_unit(DecodeMemory<SIZE> &memory, const DecodeWork &work, c
             if (piece.queries.begin == 0)
                 put_in_cache(work.store, page, position, piece.context.kv_head, pair);
         }
-        put_head(stage.keys[i], SIZE, DTYPE, pair.key);
-        put_head(stage.values[i], SIZE, DTYPE, pair.value);
+        put_head(stage.keys[i], SIZE, work.op.qkv.dtype, pair.key);
+        put_head(stage.values[i], SIZE, work.op.qkv.dtype, pair.value);
     }
 }
 
 /* Leaves each warp's parts in shared memory. Keys and values are fetched again as soon as each is used. */
-template <Dtype DTYPE, int SIZE>
+template <int SIZE>
 DEVICE void attend_to_piece(DecodeMemory<SIZE> &memory, const DecodeWork &work, const Piece &piece) {
     constexpr int STAGES = DecodeMemory<SIZE>::STAGES, LATER_GROUPS = 2 * STAGES - 1;
     int warp = threadIdx.x / WARP, unit = piece.first_unit + warp;
@@ -146,11 +146,14 @@ DEVICE void attend_to_piece(DecodeMemory<SIZE> &memory, const DecodeWork &work, 
         fetch_unit<SIZE>(own.stages[i].keys, work, piece, unit + i * WARPS, pages[i], false);
         fetch_unit<SIZE>(own.stages[i].values, work, piece, unit + i * WARPS, pages[i], true);
     }
-    stage_queries<DTYPE>(memory, work, piece);
+    stage_queries(memory, work, piece);
     if (is_new(work, piece.first_unit))
-        stage_new_unit<DTYPE>(memory, work, piece);
+        stage_new_unit(memory, work, piece);
     __syncthreads();
 
+    /* Memory sets the pace here, so one kernel serves both types. */
+    bool is_bf16 = work.op.qkv.dtype == DTYPE_BF16;
+    auto band_at = [&](int, int step) { return load_band<SIZE>(memory.band, step); };
     Running<SIZE> running[1];
 #pragma unroll 1
     for (unsigned turn = 0; unit < piece.end_unit; unit += WARPS, turn++) {
@@ -158,15 +161,20 @@ DEVICE void attend_to_piece(DecodeMemory<SIZE> &memory, const DecodeWork &work, 
         int ahead = unit + STAGES * WARPS, page = page_of(work, piece, ahead);
         float scores[1][2][4] = {};
         await_copy_group<LATER_GROUPS>();
-        multiply_keys<DTYPE, SIZE>(
-            scores, [&](int, int step) { return load_band<SIZE>(memory.band, step); }, stage.keys);
+        if (is_bf16)
+            multiply_keys<DTYPE_BF16, SIZE>(scores, band_at, stage.keys);
+        else
+            multiply_keys<DTYPE_FP16, SIZE>(scores, band_at, stage.keys);
         __syncwarp();
         fetch_unit<SIZE>(stage.keys, work, piece, ahead, page, false);
         score_with_mask(scores[0], work.op, memory.queries, start_of(work, piece, unit),
                         is_new(work, unit) ? INT_MAX : piece.context.end);
         soften(scores[0], running[0]);
         await_copy_group<LATER_GROUPS>();
-        multiply_values<DTYPE>(running, scores, stage.values);
+        if (is_bf16)
+            multiply_values<DTYPE_BF16>(running, scores, stage.values);
+        else
+            multiply_values<DTYPE_FP16>(running, scores, stage.values);
         __syncwarp();
         fetch_unit<SIZE>(stage.values, work, piece, ahead, page, true);
     }
@@ -184,12 +192,12 @@ template <int SIZE> DEVICE Part<SIZE> *parts_of(const DecodeWork &work, const Pi
 /* Joins the warps, and then climbs a tree of the blocks for as long as this one is the last at each node. A
  * node's result replaces its first child's. Its counter is that of its second child's block, which is no
  * other node's. */
-template <Dtype DTYPE, int SIZE>
+template <int SIZE>
 DEVICE void join_piece(DecodeMemory<SIZE> &memory, const DecodeWork &work, const Piece &piece) {
     int warp = threadIdx.x / WARP, blocks = piece.blocks.count, nth = blockIdx.x - piece.blocks.begin;
     auto put = [&](int query, const Joined<SIZE> &joined, bool is_whole) {
         if (is_whole)
-            put_output<DTYPE>(work.op, memory.queries[query], joined);
+            put_output(work.op, memory.queries[query], joined);
         else
             put_joined(parts_of<SIZE>(work, piece, nth)[query], joined);
     };
@@ -222,11 +230,11 @@ DEVICE void join_piece(DecodeMemory<SIZE> &memory, const DecodeWork &work, const
 
 /* ---- The kernel ---- */
 
-template <Dtype DTYPE, int SIZE>
+template <int SIZE>
 static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) attend_decode(const DecodeWork work) {
     auto &memory = *reinterpret_cast<DecodeMemory<SIZE> *>(shared_memory);
     const Attention &op = work.op;
-    auto weigh = [&](const BatchSequence &sequence) {
+    auto weigh = [&](const ListedSequence &sequence) {
         Tasks tasks = tasks_of(work, sequence);
         return int64_t(tasks.count) * (tasks.units + IDLE_UNITS);
     };
@@ -239,27 +247,27 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) attend_decode
 
     /* From here on, units count from the block's first. */
     int own_units = int(min(total - from, int64_t(share)));
-    int length = tasks_of(work, work.list.sequences[place.index]).units + IDLE_UNITS;
+    int length = tasks_of(work, listed(work.list, place.index)).units + IDLE_UNITS;
     int task = int((from - place.first_unit) / length);
     int task_start = int(place.first_unit + int64_t(task) * length - from);
 #pragma unroll 1
     while (task_start < own_units) {
-        BatchSequence sequence = work.list.sequences[place.index];
+        ListedSequence sequence = listed(work.list, place.index);
         Tasks tasks = tasks_of(work, sequence);
         int kv_head = task % op.cache.heads, first_query = task / op.cache.heads * BAND;
         int first_unit = max(-task_start, 0), blocks_before = CEIL_DIV(first_unit, share);
         Range heads = heads_of(op, kv_head);
         Piece piece = {
             sequence,
-            {page_table(work.list, sequence, op.cache.kind), kv_head, tasks.begin, tasks.end},
+            {work.list.page_tables + sequence.pages, kv_head, tasks.begin, tasks.end},
             heads,
             {first_query, min(sequence.count * heads.count - first_query, BAND)},
             first_unit,
             min(own_units - task_start, tasks.units),
             {int(blockIdx.x) - blocks_before, blocks_before + CEIL_DIV(task_start + tasks.units, share)}};
         if (piece.queries.count > 0 && piece.first_unit < piece.end_unit) {
-            attend_to_piece<DTYPE>(memory, work, piece);
-            join_piece<DTYPE>(memory, work, piece);
+            attend_to_piece(memory, work, piece);
+            join_piece(memory, work, piece);
         }
         task_start += tasks.units + IDLE_UNITS;
         if (++task == tasks.count)
@@ -273,7 +281,7 @@ struct DecodeVariant {
     void (*attend)(DecodeWork);
 
     template <Dtype DTYPE, int SIZE> static constexpr DecodeVariant of() {
-        return {DTYPE, SIZE, sizeof(DecodeMemory<SIZE>), attend_decode<DTYPE, SIZE>};
+        return {DTYPE, SIZE, sizeof(DecodeMemory<SIZE>), attend_decode<SIZE>};
     }
 };
 

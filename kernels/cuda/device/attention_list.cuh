@@ -6,9 +6,13 @@
 #include "kernels/cuda/attention_kernels.h"
 #include "kernels/cuda/device/cooperate.cuh"
 
+DEVICE ListedSequence listed(const AttentionList &list, int index) {
+    return bit_cast<ListedSequence>(__ldg(reinterpret_cast<const int4 *>(list.sequences + index)));
+}
+
 template <typename Weigh> DEVICE int64_t lane_weight(const AttentionList &list, int first, Weigh weigh) {
     int index = first + threadIdx.x % WARP;
-    return index < list.count ? weigh(list.sequences[index]) : 0;
+    return index < list.count ? weigh(listed(list, index)) : 0;
 }
 
 template <typename Weigh> DEVICE int64_t total_weight(const AttentionList &list, Weigh weigh) {
@@ -41,9 +45,4 @@ template <typename Weigh> DEVICE ListPlace find_unit(const AttentionList &list, 
             return {first + ended, __shfl_sync(~0u, end - own, ended)};
         passed = __shfl_sync(~0u, end, WARP - 1);
     }
-}
-
-DEVICE const int32_t *page_table(const AttentionList &list, const BatchSequence &sequence, StateKind kind) {
-    return list.page_tables +
-           (kind == STATE_WINDOWED ? sequence.pages[STATE_WINDOWED] : sequence.pages[STATE_PAGED]);
 }

@@ -89,14 +89,14 @@ template <int SIZE> DEVICE void put_joined(Part<SIZE> &to, const Joined<SIZE> &j
 }
 
 /* For a query whose whole context has been joined. */
-template <Dtype DTYPE, int SIZE>
+template <int SIZE>
 DEVICE void put_output(const Attention &op, const Query &query, const Joined<SIZE> &joined) {
     int size = op.cache.head_size;
     float inverse = inverse_total(op, query.head, joined.softmax.largest, joined.softmax.total);
     UNROLLED(i, joined.COUNT) {
         int channel = joined_channel(i);
         float4 four = joined.output[i] * splat(inverse);
-        uint32_t words[] = {pack(DTYPE, four.x, four.y), pack(DTYPE, four.z, four.w)};
+        uint32_t words[] = {pack(op.output.dtype, four.x, four.y), pack(op.output.dtype, four.z, four.w)};
         uint16_t *to = element<uint16_t>(op.output, query.row, query.head * size + channel);
         if (size % 4 != 0) {
             UNROLLED(j, 4) if (channel + j < size) to[j] = uint16_t(words[j / 2] >> j % 2 * 16);

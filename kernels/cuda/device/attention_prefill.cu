@@ -16,8 +16,8 @@ enum {
 template <int SIZE> struct PrefillMemory {
     static constexpr int BANDS = SIZE <= 128 ? 2 : 1; /* of a warp */
     static constexpr int QUERIES = WARPS * BANDS * BAND;
-    static constexpr int POSITIONS = SIZE <= 128 ? 64 : 32; /* in a tile */
-    static constexpr bool QUERIES_IN_REGISTERS = SIZE <= 64;
+    static constexpr int POSITIONS = SIZE <= 128 ? 64 : 32;  /* in a tile */
+    static constexpr bool QUERIES_IN_REGISTERS = SIZE <= 64; /* larger heads would spill */
     HeadRow<SIZE> bands[QUERIES], keys[POSITIONS], values[POSITIONS];
     Query queries[QUERIES];
 };
@@ -34,23 +34,23 @@ struct PrefillWork {
 
 #define ANYWHERE static __host__ __device__ inline
 
-ANYWHERE int tasks_of(const PrefillWork &work, const BatchSequence &sequence) {
+ANYWHERE int tasks_of(const PrefillWork &work, const ListedSequence &sequence) {
     return CEIL_DIV(sequence.count * most_heads(work.op), work.task_queries) * work.op.cache.heads;
 }
 
 /* About the most that any of its tasks has. */
-ANYWHERE int tiles_of(const PrefillWork &work, const BatchSequence &sequence) {
+ANYWHERE int tiles_of(const PrefillWork &work, const ListedSequence &sequence) {
     int end = sequence.position + sequence.count;
     return CEIL_DIV(work.op.window ? MIN(end, work.op.window) : end, work.tile_positions);
 }
 
-ANYWHERE int splits_of(const PrefillWork &work, const BatchSequence &sequence) {
+ANYWHERE int splits_of(const PrefillWork &work, const ListedSequence &sequence) {
     int tiles = tiles_of(work, sequence);
     return tiles < LEAST_TILES_TO_SPLIT ? 1 : MAX(tiles / work.share, 1);
 }
 
 struct Task {
-    BatchSequence sequence;
+    ListedSequence sequence;
     Range heads, queries;
     Context context; /* of the block's split */
     int split, splits;
@@ -61,10 +61,10 @@ struct Task {
 template <int SIZE> DEVICE Task find_task(const PrefillWork &work) {
     constexpr int QUERIES = PrefillMemory<SIZE>::QUERIES, POSITIONS = PrefillMemory<SIZE>::POSITIONS;
     const Attention &op = work.op;
-    ListPlace place = find_unit(work.list, blockIdx.x, [&](const BatchSequence &sequence) {
+    ListPlace place = find_unit(work.list, blockIdx.x, [&](const ListedSequence &sequence) {
         return tasks_of(work, sequence) * splits_of(work, sequence);
     });
-    BatchSequence sequence = work.list.sequences[place.index];
+    ListedSequence sequence = listed(work.list, place.index);
     int own = blockIdx.x - int(place.first_unit), splits = splits_of(work, sequence), split = own % splits;
     int task = tasks_of(work, sequence) - 1 - own / splits;
     int kv_head = task % op.cache.heads, first = task / op.cache.heads * QUERIES;
@@ -77,8 +77,8 @@ template <int SIZE> DEVICE Task find_task(const PrefillWork &work) {
     int end = sequence.position + CEIL_DIV(first + queries.count, heads.count);
     int start = begin / PAGE_TOKENS * PAGE_TOKENS,
         length = CEIL_DIV(end - start, POSITIONS * splits) * POSITIONS;
-    Context context = {page_table(work.list, sequence, op.cache.kind), kv_head,
-                       max(begin, start + split * length), min(end, start + (split + 1) * length)};
+    Context context = {work.list.page_tables + sequence.pages, kv_head, max(begin, start + split * length),
+                       min(end, start + (split + 1) * length)};
     return {sequence, heads, queries, context, split, splits, CEIL_DIV(end - start, length)};
 }
 
@@ -200,7 +200,7 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) attend_prefil
                 UNROLLED(band, BANDS) score_plainly(scores[band], op);
             else
                 UNROLLED(band, BANDS)
-                score_with_mask(scores[band], op, queries + band * BAND, start, INT_MAX);
+            score_with_mask(scores[band], op, queries + band * BAND, start, INT_MAX);
             UNROLLED(band, BANDS) soften(scores[band], running[band]);
             multiply_values<DTYPE>(running, scores, memory.values);
         }
@@ -217,8 +217,7 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) attend_prefil
 }
 
 /* The grid's x is as in attend_prefill. All the warps that have a task take turns along its queries. */
-template <Dtype DTYPE, int SIZE>
-static __global__ void __launch_bounds__(THREADS) join_prefill(const PrefillWork work) {
+template <int SIZE> static __global__ void __launch_bounds__(THREADS) join_prefill(const PrefillWork work) {
     const Task task = find_task<SIZE>(work);
     const Part<SIZE> *parts = parts_of<SIZE>(work, blockIdx.x - task.split);
 #pragma unroll 1
@@ -230,8 +229,8 @@ static __global__ void __launch_bounds__(THREADS) join_prefill(const PrefillWork
             join<JOINED_AT_ONCE, true>(joined, task.used_splits - first, [&](int i) {
                 return parts + (first + i) * PrefillMemory<SIZE>::QUERIES + query;
             });
-        put_output<DTYPE>(work.op, find_query(work.op, task.sequence, task.heads, task.queries.begin + query),
-                          joined);
+        put_output(work.op, find_query(work.op, task.sequence, task.heads, task.queries.begin + query),
+                   joined);
     }
 }
 
@@ -252,7 +251,7 @@ struct PrefillVariant {
                 Memory::POSITIONS,
                 sizeof(Part<SIZE>),
                 attend_prefill<DTYPE, SIZE>,
-                join_prefill<DTYPE, SIZE>};
+                join_prefill<SIZE>};
     }
 };
 
@@ -264,7 +263,7 @@ cudaError_t attend_prefill_prepare(void) {
 
 /* Enough blocks to fill the GPU once, or up to BLOCKS_WANTED a multiprocessor while each has ample work. No
  * more than that many are splits, whatever the list. */
-static int choose_share(const Queue *queue, const PrefillWork &work, const BatchSequence *prompts) {
+static int choose_share(const Queue *queue, const PrefillWork &work, const ListedSequence *prompts) {
     int64_t tiles = 0;
     for (int i = 0; i < work.list.count; i++)
         tiles += int64_t(tasks_of(work, prompts[i])) * tiles_of(work, prompts[i]);
@@ -273,7 +272,7 @@ static int choose_share(const Queue *queue, const PrefillWork &work, const Batch
     return int(MAX(least, MIN(filling, AMPLE_TILES)));
 }
 
-cudaError_t launch_attend_prefill(const Queue *queue, AttentionList list, const BatchSequence *on_host,
+cudaError_t launch_attend_prefill(const Queue *queue, AttentionList list, const ListedSequence *on_host,
                                   const Attention *op) {
     const PrefillVariant &variant = variant_for(VARIANTS, op);
     PrefillWork work = {list, *op, variant.task_queries, variant.tile_positions, 0, queue->scratch};

@@ -39,7 +39,7 @@ DEVICE Range heads_of(const Attention &op, int kv_head) {
 }
 
 /* A number past the last query stands for that one. */
-DEVICE Query find_query(const Attention &op, const BatchSequence &sequence, Range heads, int number) {
+DEVICE Query find_query(const Attention &op, const ListedSequence &sequence, Range heads, int number) {
     number = min(number, sequence.count * heads.count - 1);
     int token = number / heads.count, head = heads.begin + number % heads.count;
     return {sequence.row + token, head, sequence.position + token,

@@ -53,17 +53,18 @@ static __global__ void __launch_bounds__(WARPS *WARP) attend_wide(StepView step,
         }
     }
 
-    __shared__ float largests[WARPS], totals[WARPS], outputs[WARPS][GPU_MAX_HEAD_SIZE];
+    /* Channel c is at [c % 8][c / 8]. With the spare 4, neither the writes nor the reads share a bank. */
+    __shared__ float largests[WARPS], totals[WARPS], outputs[WARPS][8][GPU_MAX_HEAD_SIZE / 8 + 4];
     if (threadIdx.x % WARP == 0)
         largests[warp] = largest, totals[warp] = total;
-    UNROLLED(v, LANE_VECTORS) UNROLLED(i, 8) outputs[warp][own_channel(v) + i] = sums[v].of[i];
+    UNROLLED(v, LANE_VECTORS) UNROLLED(i, 8) outputs[warp][i][own_channel(v) / 8] = sums[v].of[i];
     __syncthreads();
     UNROLLED(w, WARPS) largest = fmaxf(largest, largests[w]);
     for (int channel = threadIdx.x; channel < size; channel += WARPS * WARP) {
         float sum = 0, divisor = op.sinks.data ? __expf(*element<float>(op.sinks, 0, head) - largest) : 0;
         UNROLLED(w, WARPS) {
             float shrink = __expf(largests[w] - largest);
-            sum += outputs[w][channel] * shrink;
+            sum += outputs[w][channel % 8][channel / 8] * shrink;
             divisor += totals[w] * shrink;
         }
         store_one(op.output, row, head * size + channel, sum / divisor);
