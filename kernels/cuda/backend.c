@@ -16,8 +16,8 @@ static void destroy(Backend *backend) {
     for (size_t i = 0; i < COUNT_OF(cuda->graphs); i++)
         if (cuda->graphs[i])
             cudaGraphExecDestroy(cuda->graphs[i]);
-    if (cuda->groups)
-        cuda->close_groups(cuda->groups);
+    if (cuda->groups && !cuda->close_groups(cuda->groups))
+        return; /* the process is about to end, and freeing might wait for that call */
     if (cuda->blas)
         cublasDestroy(cuda->blas);
     cuda_close_memory(cuda);

@@ -84,11 +84,10 @@ static bool check_groups(const Groups *groups, Error *err) {
     return true;
 }
 
-/* Unlike ncclCommDestroy, this waits for no other rank, dead or alive. An errand that is still stuck keeps
- * all that it may touch, until the process ends. */
-static void close_groups(Groups *groups) {
+/* Unlike ncclCommDestroy, this waits for no other rank, dead or alive. */
+static bool close_groups(Groups *groups) {
     if (groups->errand && !groups->errand->done)
-        return;
+        return false;
     if (groups->errand)
         end_errand(groups);
     for (const NcclGroup *group = groups->of; group < groups->of + GROUP_KINDS; group++)
@@ -96,6 +95,7 @@ static void close_groups(Groups *groups) {
             ncclCommAbort(group->communicator);
     if (groups->rehearsed)
         cudaFree(groups->rehearsed);
+    return true;
 }
 
 /* The user's own values stand. Mixing orders graphs with calls that overlap them, at the cost of a node for

@@ -74,7 +74,7 @@ typedef struct {
     /* Set by the plug-in's collectives once they have joined a group. */
     Groups *groups;
     bool (*check_groups)(const Groups *, Error *);
-    void (*close_groups)(Groups *);
+    bool (*close_groups)(Groups *); /* false while a call is stuck, and may still touch anything */
 
     StepLimits limits;
     char *host_step, *device_step;

@@ -77,8 +77,7 @@ static Outcome time_kernels(void *context, int rank) {
 
 static Outcome check_nccl(void *context, int rank) {
     Job *job = context;
-    check_rank(&job->meeting, rank, job->host.gpus, agenda.small);
-    return OUTCOME_PASSED;
+    return check_rank(&job->meeting, rank, job->host.gpus, agenda.small) ? OUTCOME_PASSED : OUTCOME_SKIPPED;
 }
 
 static Outcome run_script(void *context, int rank) {

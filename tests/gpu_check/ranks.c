@@ -1,6 +1,7 @@
 #include "tests/gpu_check/ranks.h"
 
 #include "common/file.h"
+#include "tests/gpu_check/results.h"
 #include "tests/gpu_check/timing.h"
 
 #include <math.h>
@@ -53,10 +54,22 @@ static void rehearse(Rank *self, int rows, int hidden) {
                            .target_count = self->rank < self->ranks - 1};
     uint64_t before = self->rig.facts.free_bytes, after;
     MUST(self->nccl->rehearse(self->rig.backend, &traffic, &after, &failure));
-    int version = self->nccl->version();
-    if (self->rank == 0)
-        printf("NCCL %d.%d.%d has connected %d ranks, and GPU 0 has %s less free\n", version / 10000,
-               version / 100 % 100, version % 100, self->ranks, size_text(before - MIN(after, before)).text);
+    if (self->rank > 0)
+        return;
+    uint64_t taken = before - MIN(after, before);
+    printf("ok: %d ranks have connected, and GPU 0 has %s less free\n", self->ranks, size_text(taken).text);
+    Result result = result_begin("connect", "ok");
+    result_number(&result, "ranks", self->ranks);
+    result_number(&result, "taken_bytes", (double)taken);
+    result_save(&result);
+}
+
+static void report_passed(const Rank *self, const char *name, const char *words) {
+    if (self->rank > 0)
+        return;
+    printf("ok: %s\n", words);
+    Result result = result_begin(name, "ok");
+    result_save(&result);
 }
 
 static void join(Rank *self, Meeting *meeting) {
@@ -147,8 +160,14 @@ static void time_sums(Rank *self, int most_rows, int hidden, bool small) {
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         rig_describe_decode(rig, rows[i], 0);
         double seconds = time_operation(rig, reduce, zeros, small);
-        if (self->rank == 0)
-            printf("An all-reduce of %d × %d in bf16 takes %.1f µs\n", rows[i], hidden, seconds * 1e6);
+        if (self->rank > 0)
+            continue;
+        printf("An all-reduce of %d × %d in bf16 takes %.1f µs\n", rows[i], hidden, seconds * 1e6);
+        char name[64];
+        snprintf(name, sizeof name, "all-reduce rows=%d hidden=%d", rows[i], hidden);
+        Result result = result_begin(name, "ok");
+        result_number(&result, "seconds", seconds);
+        result_save(&result);
     }
 }
 
@@ -168,7 +187,7 @@ static void close_in_a_step(Rank *self, Meeting *meeting) {
     rig_close(rig);
 }
 
-void check_rank(Meeting *meeting, int rank, int gpus, bool small) {
+bool check_rank(Meeting *meeting, int rank, int gpus, bool small) {
     int ranks = count_ranks(gpus), most_rows = small ? 5 : 512, hidden = small ? HIDDEN : 8192;
     if (ranks > gpus)
         pose_as_another_host(rank);
@@ -177,9 +196,9 @@ void check_rank(Meeting *meeting, int rank, int gpus, bool small) {
     self.nccl = rig->plugin->collectives;
     if (!self.nccl) {
         if (rank == 0)
-            puts("skipped: NCCL was not found when this was built. NCCL_ROOT may name its folder");
+            result_skip("nccl", "NCCL was not found when this was built. NCCL_ROOT may name its folder");
         rig_close(rig);
-        return;
+        return false;
     }
     int vocabulary = deal_shares(&self);
     join(&self, meeting);
@@ -196,13 +215,14 @@ void check_rank(Meeting *meeting, int rank, int gpus, bool small) {
         rig_describe_decode(rig, step % 2 ? 1 : MOST_ROWS, step);
         check_step(&self, step);
     }
-    if (rank == 0)
-        printf("ok: all-reduce, gather and send on %d GPU%s\n", gpus,
-               gpus == 1 ? ", between two processes" : "s");
+    char words[96];
+    snprintf(words, sizeof words, "all-reduce, gather and send on %d GPU%s", gpus,
+             gpus == 1 ? ", between two processes" : "s");
+    report_passed(&self, "collectives", words);
     if (gpus > 1) /* processes that take turns on a GPU say nothing of speed */
         time_sums(&self, most_rows, hidden, small);
     close_in_a_step(&self, meeting);
-    if (rank == 0)
-        puts("ok: abort during a step");
+    report_passed(&self, "abort", "abort during a step");
     free(self.shares);
+    return true;
 }

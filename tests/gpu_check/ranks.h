@@ -13,4 +13,6 @@ typedef struct {
 } Meeting;
 
 int count_ranks(int gpus);
-void check_rank(Meeting *meeting, int rank, int gpus, bool small);
+
+/* False if the build has no NCCL. A failure ends the process. */
+bool check_rank(Meeting *meeting, int rank, int gpus, bool small);

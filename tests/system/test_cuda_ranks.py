@@ -1,10 +1,11 @@
 """What happens between GPUs: the memory that NCCL takes, and sums in 16 bits."""
 
+import json
 import re
 
 import pytest
 from folders import golden
-from harness import BUILD, MODELS, TINY, Process, cli, refusal
+from harness import BUILD, MODELS, TINY, Cluster, Process, cli, refusal
 from simulated import answers, gpus, mean_error, needs_gpusim
 
 pytestmark = needs_gpusim
@@ -31,10 +32,30 @@ def test_no_room_for_a_connection_gives_one_message():
     assert "NCCL failed while" in message and "out of memory" in message
 
 
-def test_sums_of_eight_ranks_in_bf16_stay_as_near_as_one_rank_must():
-    case = golden("llama")["cases"][1]
-    (answer,) = answers(MODELS / "llama", [case], dtype="bf16", n=8, max_batch_tokens=64, **gpus(8))
+def test_a_rank_that_never_joins_ends_the_job_with_one_message():
+    """Rank 1 refuses its environment, so rank 0 is left inside NCCL."""
+    shell = ["sh", "-c", '[ "$OMPI_COMM_WORLD_RANK" = 1 ] && export NCCL_COMM_BLOCKING=0; exec "$@"', "sh"]
+    options = {"device": "cuda", "quiet": True, "step_timeout": 2}
+    cluster = Cluster(None)
+    try:
+        result = cluster.add_replica(TINY, n=2, wrapper=shell, **options, **gpus(2)).wait(linger=10)
+    finally:
+        cluster.close()
+    (message,) = result.stderr.splitlines()
+    assert result.status == 1 and "connecting the GPUs did not finish on GPU 0 within 2 s" in message
+
+
+def test_eight_ranks_sum_in_bf16_and_stay_as_near_as_one_rank_must(tmp_path):
+    case, config = golden("llama")["cases"][1], json.loads((MODELS / "llama" / "config.json").read_text())
+    options = {"dtype": "bf16", "max_batch_tokens": 16, "max_requests": 1, "max_tokens": 2}
+    (answer,) = answers(MODELS / "llama", [case], n=8, **options, **gpus(8, f"--counts={tmp_path}"))
     assert mean_error(answer["prompt_logprobs"], case["prompt_logprobs"]) < 0.06
+
+    work = [json.loads(line) for line in max(tmp_path.iterdir(), key=lambda path: path.stat().st_size).open()]
+    decode = [item for item in work if item["step"] == work[-1]["step"]]
+    sums = [item["written"] for item in decode if item["name"] == "ncclAllReduce"]
+    padded_row = -(-config["hidden_size"] // 16) * 16
+    assert sums == [2 * padded_row] * (1 + 2 * config["num_hidden_layers"])
 
 
 @pytest.mark.parametrize(("count", "words"), [(1, "1 GPU, between two processes"), (5, "5 GPUs")])
