@@ -17,17 +17,24 @@ static void read_eos(ConfigReader *reader, Model *model) {
     }
 }
 
-/* What the config claims; the files have the last word. */
+static Dtype float_named(const char *name) {
+    return strcmp(name, "float32") == 0    ? DTYPE_FP32
+           : strcmp(name, "float16") == 0  ? DTYPE_FP16
+           : strcmp(name, "bfloat16") == 0 ? DTYPE_BF16
+                                           : DTYPE_AUTO;
+}
+
+/* What the config claims; the files have the last word on how they are stored. */
 static void read_storage(const ConfigReader *reader, Model *model) {
     const char *name = json_string_value(key_find(reader, "dtype torch_dtype"));
-    if (!name)
-        return;
-    Dtype dtype = strcmp(name, "float32") == 0    ? DTYPE_FP32
-                  : strcmp(name, "float16") == 0  ? DTYPE_FP16
-                  : strcmp(name, "bfloat16") == 0 ? DTYPE_BF16
-                                                  : DTYPE_AUTO;
-    for (Part part = 0; part < PART_COUNT; part++)
-        model->storage[part].dtype = dtype;
+    if (name) {
+        model->stated_dtype = float_named(name);
+        for (Part part = 0; part < PART_COUNT; part++)
+            model->storage[part].dtype = model->stated_dtype;
+    }
+    const char *original = json_string_value(key_find(reader, CONFIG_ORIGINAL_DTYPE));
+    if (original)
+        model->stated_dtype = float_named(original);
 }
 
 static bool read_generation(const char *path, Model *model, Error *err) {

@@ -5,6 +5,9 @@
 #include "model/families/family.h"
 #include "json/json.h"
 
+/* A key of ours, for files that were made from bf16 where "dtype" does not say so. */
+#define CONFIG_ORIGINAL_DTYPE "original_dtype"
+
 #define CONFIG_MAX_BYTES (16 * MIB)
 
 /* Refuses, by name, a family or an option that would change the maths and is not built. */

@@ -255,14 +255,14 @@ bool advice_refuse(const Budget *budget, const Fit *fit, Error *err) {
                        cures.text);
 }
 
-const char *advice_on_overflow(Dtype dtype, bool on_gpu) {
-    if (on_gpu && dtype != DTYPE_BF16)
+const char *advice_on_overflow(Dtype dtype, Dtype gpu_activations) {
+    if (gpu_activations == DTYPE_FP16 && dtype_is_quantized(dtype))
+        return "A GPU computes this model in fp16, which ends at 65504. For a wider range, set \"dtype\" to "
+               "\"bfloat16\" in its config.json, or use --dtype bf16";
+    if (gpu_activations == DTYPE_FP16)
         return "With this dtype a GPU computes in fp16, which ends at 65504. --dtype bf16 has a wider range";
-    if (on_gpu)
-        return "A GPU holds queries, keys and values in fp16, which ends at 65504. A CPU's fp32 mode does "
-               "not: "
-               "if `llm-cluster inspect` finds no damage, try --device cpu --dtype fp32";
-    if (plan_kv_dtype(dtype) == DTYPE_FP16)
+    /* bf16 has the range of fp32. */
+    if (gpu_activations != DTYPE_BF16 && plan_kv_dtype(dtype) == DTYPE_FP16)
         return "The weights may be damaged, which `llm-cluster inspect` checks. Only keys and values that "
                "pass "
                "65504, the end of the KV cache's fp16, are cured by --dtype fp32";

@@ -7,5 +7,6 @@
  * nearest settings that budget_fit accepts. */
 bool advice_refuse(const Budget *budget, const Fit *fit, Error *err);
 
-/* Names only settings that would widen something which this replica holds in fp16. */
-const char *advice_on_overflow(Dtype dtype, bool on_gpu);
+/* Names only settings that would widen something which this replica holds in fp16. On the CPU,
+ * `gpu_activations` is DTYPE_AUTO. */
+const char *advice_on_overflow(Dtype dtype, Dtype gpu_activations);

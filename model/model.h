@@ -82,6 +82,8 @@ typedef struct {
     int eos_count;
     int group_size; /* of weights that are quantized while loading; 0 for the dtype's default */
 
+    Dtype stated_dtype; /* the float type that its config says it was made in, or DTYPE_AUTO */
+
     /* How the checkpoint holds each weight: see model_storage. */
     Storage storage[PART_COUNT]; /* in the first layer, and in all others that have no exception */
     Storage other_storage[MODEL_MAX_OTHER_STORAGE];

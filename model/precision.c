@@ -68,6 +68,21 @@ Storage precision_form(const Model *model, TensorId tensor, Dtype dtype) {
     return form;
 }
 
+Dtype precision_native(const Model *model) {
+    bool is_wide = model->stated_dtype == DTYPE_BF16 ||
+                   (model->stated_dtype == DTYPE_AUTO && dtype_is_quantized(model_stored_dtype(model)));
+    for (Part part = 0; part < PART_COUNT; part++)
+        is_wide |= model->storage[part].dtype == DTYPE_BF16;
+    for (int i = 0; i < MODEL_MAX_OTHER_STORAGE; i++)
+        is_wide |= model->other_storage[i].dtype == DTYPE_BF16;
+    return is_wide ? DTYPE_BF16 : DTYPE_FP16;
+}
+
+Dtype precision_activations(Dtype dtype, Dtype native) {
+    Dtype floats = dtype_is_quantized(dtype) ? native : dtype;
+    return floats == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_FP16;
+}
+
 PrecisionWarning precision_warning(const Model *model, Dtype dtype) {
     PrecisionWarning warning = {""};
     Dtype stored = model_stored_dtype(model);

@@ -2,6 +2,7 @@
 #include "worker/device.h"
 
 #include "common/log.h"
+#include "model/precision.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -56,14 +57,21 @@ static bool choose_index(const World *world, const Settings *settings, int count
                        world->host_name, count, count == 1 ? "" : "s", world->local.count, first);
 }
 
-static bool open_own(RankGpu *own, const World *world, Dtype dtype, int index, Error *err) {
+static CudaOptions options_for(const Model *model, Dtype dtype, int index, double timeout) {
+    return (CudaOptions){.index = index,
+                         .activations = precision_activations(dtype, precision_native(model)),
+                         .timeout = timeout,
+                         .steps_repeat = true};
+}
+
+static bool open_own(RankGpu *own, const World *world, CudaOptions options, Error *err) {
     own->plugin = cuda_plugin_load(err);
     if (!own->plugin)
         return false;
     if (world->size > 1 && !own->plugin->collectives)
         return error_input(err, "%d ranks need NCCL, which this build lacks. Install it and build again",
                            world->size);
-    CudaOptions options = {.index = index, .dtype = dtype, .timeout = world->timeout, .steps_repeat = true};
+    own->activations = options.activations;
     own->backend = own->plugin->open(&options, &own->facts, err);
     own->gpu = (Gpu){.present = true,
                      .number = options.index,
@@ -73,9 +81,8 @@ static bool open_own(RankGpu *own, const World *world, Dtype dtype, int index, E
     return own->backend;
 }
 
-Backend *device_open_again(const RankGpu *own, Dtype dtype, double timeout, Error *err) {
-    CudaOptions options = {
-        .index = own->gpu.number, .dtype = dtype, .timeout = timeout, .steps_repeat = true};
+Backend *device_open_again(const RankGpu *own, const Model *model, Dtype dtype, double timeout, Error *err) {
+    CudaOptions options = options_for(model, dtype, own->gpu.number, timeout);
     return own->plugin->open(&options, &(CudaFacts){0}, err);
 }
 
@@ -112,7 +119,7 @@ bool device_choose(RankGpu *own, const World *world, const Settings *settings, c
                            why_none.message);
     int index;
     return device_check_model(model, err) && choose_index(world, settings, count, &index, err) &&
-           open_own(own, world, dtype, index, err);
+           open_own(own, world, options_for(model, dtype, index, world->timeout), err);
 }
 
 bool device_check_distinct(const RankGpu *own, const World *world, Error *err) {

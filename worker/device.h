@@ -12,6 +12,7 @@
 typedef struct {
     const CudaPlugin *plugin;
     Backend *backend; /* the caller destroys it */
+    Dtype activations;
     CudaFacts facts;
     Gpu gpu;
     GroupId ids[GROUP_KINDS];
@@ -32,4 +33,4 @@ void device_name_nccl(RankGpu *own);
 /* These two are for a second model on one rank's GPU, and the other ranks take no part. The caller destroys
  * the backend. */
 bool device_check_model(const Model *model, Error *err);
-Backend *device_open_again(const RankGpu *own, Dtype dtype, double timeout, Error *err);
+Backend *device_open_again(const RankGpu *own, const Model *model, Dtype dtype, double timeout, Error *err);

@@ -33,8 +33,9 @@ bool rank_draft_load(RankDraft *draft, const Settings *settings, const RankGpu *
     if (!settings->quiet)
         log_line("loading the draft model, %s in %s, with a KV cache of %d tokens",
                  draft->model.family->model_type, dtype_name(dtype), pages * PAGE_TOKENS);
-    Backend *backend = gpu->backend ? device_open_again(gpu, dtype, settings->step_timeout, err)
-                                    : cpu_backend_create(cpu_isa_name(settings->cpu_isa), pool, err);
+    Backend *backend = gpu->backend
+                           ? device_open_again(gpu, &draft->model, dtype, settings->step_timeout, err)
+                           : cpu_backend_create(cpu_isa_name(settings->cpu_isa), pool, err);
     draft->shard = shard_of_everything(&draft->model);
     draft->placement = (Placement){&draft->model, &draft->shard, dtype, backend};
     stream.source = checkpoint_source(draft->checkpoint);

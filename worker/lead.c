@@ -180,7 +180,7 @@ bool worker_lead(Worker *worker, Error *err) {
     leader.arrivals = calloc(places, sizeof *leader.arrivals);
     leader.scheduler = scheduler_create(
         worker->placement.model, &worker->limits, worker->plan.pp, (EventSink){worker->link, report_event},
-        advice_on_overflow(worker->placement.dtype, worker->gpu.backend), err);
+        advice_on_overflow(worker->placement.dtype, worker->gpu.activations), err);
     bool ok = leader.scheduler && ((leader.results && leader.arrivals) || error_no_memory(err)) &&
               set_up_scheduler(worker, leader.scheduler, err) && serve(&leader, err);
     worker->out_of_step = !ok;

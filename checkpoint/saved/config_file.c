@@ -4,6 +4,7 @@
 #include "checkpoint/layouts/gguf/config.h"
 #include "checkpoint/saved/format.h"
 #include "gguf/find.h"
+#include "model/precision.h"
 #include "model/traits.h"
 
 #include <stdlib.h>
@@ -100,6 +101,19 @@ static json_t *adapt_config(const Model *model, const char *from) {
     return config;
 }
 
+/* Quantized files no longer show what range the model needs, so the config must. */
+static bool keep_native_type(json_t *config, const char *from, const Model *model, Error *err) {
+    Model read;
+    if (!config_parse(from, config, "config.json", &read, err))
+        return false;
+    int status = 0;
+    if (precision_native(model) == DTYPE_BF16 && read.stated_dtype != DTYPE_BF16)
+        status = SET(CONFIG_ORIGINAL_DTYPE, json_string("bfloat16"));
+    else if (read.stated_dtype == DTYPE_AUTO)
+        status = SET("dtype", json_string(model_stored_dtype(model) == DTYPE_FP32 ? "float32" : "float16"));
+    return status == 0 || error_no_memory(err);
+}
+
 bool config_file_save(const Model *model, const char *from, json_t *extra, const Destination *destination,
                       Error *err) {
     Path gguf;
@@ -117,7 +131,8 @@ bool config_file_save(const Model *model, const char *from, json_t *extra, const
         (describes(config, from, model) ||
          error_input(err, "no config.json can describe the model in %s, so it cannot be saved", from)) &&
         (!extra || json_object_update(config, extra) == 0 || error_no_memory(err)) &&
-        saved_json_text(config, &text, err) && destination_put(destination, "config.json", text, err);
+        keep_native_type(config, from, model, err) && saved_json_text(config, &text, err) &&
+        destination_put(destination, "config.json", text, err);
     free(text.data);
     json_decref(config);
     return ok;

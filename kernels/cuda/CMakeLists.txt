@@ -47,6 +47,7 @@ add_library(llm_cuda MODULE
   mixers.c
   operations.c
   products.c
+  scales.c
   status.c
   step.c
   ${kernel_objects})

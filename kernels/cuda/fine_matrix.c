@@ -23,9 +23,12 @@ static RunSizes run_sizes(Dtype dtype, FineForm form) {
                       .coarse_size = (int)fine_scale_size(form.type)};
 }
 
-/* Makes a scale about as large as its weights, as code_divisor does for a PackedScale. The
+/* For fp16, makes a scale about as large as its weights, as code_divisor does for a PackedScale. The
  * kernels' levels are as much smaller. */
-static float fine_divisor(Dtype dtype) {
+static float fine_divisor(const PackedMatrix *packed) {
+    Dtype dtype = packed->dtype;
+    if (packed->product == DTYPE_BF16)
+        return 1;
     return dtype == DTYPE_IQ4 ? 256 : dtype_has_levels(dtype) ? 8 : (float)(1 << dtype_bits(dtype));
 }
 
@@ -37,13 +40,11 @@ void cuda_describe_fine(const MatrixShape *shape, PackedMatrix *packed) {
     packed->fine = (PackedFine){.form = shape->fine, .lead = lead, .first_run = before / FINE_RUN_COLUMNS};
     packed->stride = ROUND_UP(lead + shape->columns, FINE_RUN_COLUMNS);
     packed->groups = shape->columns ? CEIL_DIV(before + shape->columns, COARSE_COLUMNS) : 0;
-    for (int code = 0; dtype_has_levels(shape->dtype) && code < LEVELS; code++) {
-        float level = shape->levels[code];
-        uint32_t byte = shape->dtype == DTYPE_IQ4
-                            ? (uint32_t)(level + 128)
-                            : (uint32_t)fp16_from_float(level / fine_divisor(shape->dtype)) >> 8;
-        packed->level_bytes[0][code / 4] |= byte << code % 4 * 8;
-    }
+    if (shape->dtype == DTYPE_IQ4)
+        for (int code = 0; code < LEVELS; code++)
+            packed->level_bytes[0][code / 4] |= (uint32_t)(shape->levels[code] + 128) << code % 4 * 8;
+    else if (dtype_has_levels(shape->dtype))
+        cuda_pack_levels(packed, shape->levels, fine_divisor(packed));
 }
 
 /* From the start of the matrix's memory, which has the codes first. */
@@ -74,10 +75,11 @@ void cuda_set_fine_arrays(PackedMatrix *packed) {
 
 /* ---- Writing ---- */
 
-/* Stages the scales of one of a run's groups. False if a weight or a scale is too large for fp16. */
-static bool stage_scale(const MatrixShape *shape, FineScale scale, int group, StagedRun *out) {
+/* Stages the scales of one of a run's groups. False if a weight or a scale is too large. */
+static bool stage_scale(const Matrix *matrix, FineScale scale, int group, StagedRun *out) {
+    const MatrixShape *shape = &matrix->shape;
     FineType type = shape->fine.type;
-    float outer = scale.scale * fine_divisor(shape->dtype),
+    float outer = scale.scale * fine_divisor(&matrix->packed),
           minimum = scale.minimum_scale * scale.fine_minimum;
     bool two_levels = fine_scale_size(type) > 0;
     size_t size = fine_size(type);
@@ -90,8 +92,9 @@ static bool stage_scale(const MatrixShape *shape, FineScale scale, int group, St
                sizeof out->coarse);
     else if (type == FINE_E4M3)
         memcpy(out->coarse, &(float){outer * E4M3_OVER_FP16}, sizeof out->coarse);
-    return fabsf(outer * scale.fine) + fabsf(minimum) <= LARGEST_HALF &&
-           (type != FINE_INT8 || fabsf(outer) <= LARGEST_HALF);
+    float largest = cuda_largest_weight(matrix->packed.product);
+    return fabsf(outer * scale.fine) + fabsf(minimum) <= largest &&
+           (type != FINE_INT8 || fabsf(outer) <= largest);
 }
 
 /* Stages `count` of the block's runs from `first`, counting as in [rows][runs]. `out` starts as zeros. */
@@ -111,7 +114,7 @@ static bool stage_runs(const Matrix *matrix, const WeightBlock *block, size_t fi
             for (int column = begin; column < end; column++)
                 out->codes[column - start] = (uint8_t)(codes[column] + bias);
             if (begin < end)
-                fits &= stage_scale(shape, scales[matrix_fine_group(shape, begin)], group, out);
+                fits &= stage_scale(matrix, scales[matrix_fine_group(shape, begin)], group, out);
         }
     }
     return fits;
@@ -139,7 +142,8 @@ bool cuda_write_fine(Cuda *cuda, const Matrix *matrix, const WeightBlock *block,
         StagedRun *staged = calloc(count, sizeof *staged);
         if (!staged)
             return error_no_memory(err);
-        ok = (stage_runs(matrix, block, first, count, staged) || cuda_refuse_range(err)) &&
+        ok = (stage_runs(matrix, block, first, count, staged) ||
+              cuda_refuse_range(matrix->packed.product, err)) &&
              place_runs(cuda, &matrix->packed, above + first, count, staged, err);
         free(staged);
     }

@@ -39,23 +39,10 @@ static void describe_groups(const MatrixShape *shape, PackedMatrix *packed) {
         packed->mixed |= column % lane_columns(shape->dtype) != 0;
 }
 
-static void describe_levels(const MatrixShape *shape, PackedMatrix *packed) {
-    for (int code = 0; code < LEVELS; code++) {
-        uint32_t level = fp16_from_float(shape->levels[code]);
-        packed->level_bytes[0][code / 4] |= (level & 0xff) << code % 4 * 8;
-        packed->level_bytes[1][code / 4] |= (level >> 8) << code % 4 * 8;
-    }
-}
-
-/* All of a matrix but its memory. Tensor cores need both operands in one type, so the bf16 parts of a
- * quantized model are held in fp16. */
+/* All of a matrix but its memory. Tensor cores need both operands in one type, so the 16-bit floats of a
+ * quantized model are held in that of its activations. */
 static Matrix *describe_matrix(Cuda *cuda, const MatrixShape *shape, Error *err) {
-    Dtype activations = cuda_buffer_dtype(cuda, BUFFER_ACTIVATION);
-    if (activations == DTYPE_BF16 && shape->dtype != DTYPE_BF16 && shape->dtype != DTYPE_FP32) {
-        error_input(err, "a GPU cannot hold a matrix in %s with --dtype %s", dtype_name(shape->dtype),
-                    dtype_name(cuda->options.dtype));
-        return NULL;
-    }
+    Dtype activations = cuda->options.activations;
     Matrix *matrix = cuda_allocate(cuda, MEMORY_HOST, sizeof *matrix, err);
     if (!matrix)
         return NULL;
@@ -70,7 +57,7 @@ static Matrix *describe_matrix(Cuda *cuda, const MatrixShape *shape, Error *err)
         packed.stride = ROUND_UP(shape->columns, MAX(PANEL_ROWS, lane_columns(shape->dtype)));
         if (quantized)
             describe_groups(shape, &packed);
-        describe_levels(shape, &packed);
+        cuda_pack_levels(&packed, shape->levels, 1);
     }
     *matrix = (Matrix){*shape, packed};
     return matrix;
@@ -211,29 +198,52 @@ typedef struct {
     size_t first_scale; /* of those on their way */
 } Writing;
 
-/* Makes a code unsigned. */
-static int code_offset(Dtype dtype) {
-    return dtype_has_levels(dtype) || dtype == DTYPE_FP8 ? 0 : 1 << (dtype_bits(dtype) - 1);
+/* Eight int4 codes as a word: those of even columns in its low half, and the others in its high half. */
+static uint32_t interleave_nibbles(const int8_t *codes) {
+    uint64_t bytes;
+    memcpy(&bytes, codes, sizeof bytes);
+    bytes = (bytes ^ 0x0808080808080808) & 0x0f0f0f0f0f0f0f0f;
+    /* Bytes 0, 1, 4 and 5 each take the code that is two bytes further on. */
+    bytes |= bytes >> 12;
+    return (uint32_t)((bytes & 0xff) | (bytes >> 24 & 0xff00) | (bytes << 8 & 0xff0000) |
+                      (bytes >> 16 & 0xff000000));
+}
+
+static void pack_int4(const int8_t *restrict codes, size_t count, uint32_t *restrict out) {
+    for (size_t i = 0; i < count / 8; i++)
+        out[i] = interleave_nibbles(codes + 8 * i);
+    if (count % 8) {
+        int8_t last[8] = {0};
+        memcpy(last, codes + count / 8 * 8, count % 8);
+        out[count / 8] = interleave_nibbles(last);
+    }
 }
 
 static void pack_codes(Dtype dtype, const int8_t *restrict codes, size_t count, uint8_t *restrict out) {
-    int offset = code_offset(dtype);
     if (dtype_bits(dtype) == 8) {
+        int offset = cuda_code_offset(dtype);
         for (size_t i = 0; i < count; i++)
             out[i] = (uint8_t)(codes[i] + offset);
         return;
     }
     for (size_t i = 0; i < count / 2; i++)
-        out[i] = (uint8_t)((codes[2 * i] + offset) | (codes[2 * i + 1] + offset) << 4);
+        out[i] = (uint8_t)(codes[2 * i] | codes[2 * i + 1] << 4);
     if (count % 2)
-        out[count / 2] = (uint8_t)(codes[count - 1] + offset);
+        out[count / 2] = (uint8_t)codes[count - 1];
 }
 
-static bool narrow_bf16(const uint16_t *restrict from, size_t count, uint16_t *restrict out) {
+/* From one 16-bit float to the other. False if one is too large. */
+static bool convert_floats(const uint16_t *restrict from, size_t count, Dtype to, uint16_t *restrict out) {
+    if (to == DTYPE_BF16) {
+        for (size_t i = 0; i < count; i++)
+            out[i] = bf16_from_float(fp16_to_float(from[i]));
+        return true;
+    }
+    float largest = cuda_largest_weight(to);
     int too_large = 0;
     for (size_t i = 0; i < count; i++) {
         float value = bf16_to_float(from[i]);
-        too_large |= fabsf(value) > LARGEST_HALF;
+        too_large |= fabsf(value) > largest;
         out[i] = fp16_from_float(value);
     }
     return !too_large;
@@ -244,32 +254,31 @@ static bool fill_rows(const void *context, size_t first, size_t count, void *out
     const PackedMatrix *packed = &writing->matrix->packed;
     Dtype dtype = writing->matrix->shape.dtype;
     size_t columns = (size_t)packed->columns, pitch = row_bytes(packed);
-    size_t used = CEIL_DIV(columns * (size_t)dtype_bits(dtype), 8);
+    size_t whole_bytes = columns * (size_t)dtype_bits(dtype) / 8;
     for (size_t row = 0; row < count; row++) {
         const void *from = (const char *)writing->block->values + (first + row) * columns * dtype_size(dtype);
         void *to = (char *)out + row * pitch;
-        if (packed->scales)
+        memset((char *)to + whole_bytes, 0, pitch - whole_bytes);
+        if (dtype == DTYPE_INT4)
+            pack_int4(from, columns, to);
+        else if (packed->scales)
             pack_codes(dtype, from, columns, to);
         else if (dtype == packed->dtype)
-            memcpy(to, from, used);
-        else if (!narrow_bf16(from, columns, to))
-            return cuda_refuse_range(err);
-        memset((char *)to + used, 0, pitch - used);
+            memcpy(to, from, whole_bytes);
+        else if (!convert_floats(from, columns, packed->dtype, to))
+            return cuda_refuse_range(packed->product, err);
     }
     return true;
 }
 
 static bool fill_scales(const void *context, size_t first, size_t count, void *out, Error *err) {
     const Writing *writing = context;
-    const MatrixShape *shape = &writing->matrix->shape;
-    float divisor = (float)code_divisor(shape->dtype);
+    const Matrix *matrix = writing->matrix;
     PackedScale *scales = out;
     for (size_t i = 0, at = writing->first_scale + first; i < count; i++, at++) {
-        float scale = writing->block->scales[at] * divisor;
-        int zero = code_offset(shape->dtype) + (shape->zero_points ? writing->block->zeros[at] : 0);
-        if (!(fabsf(scale) <= LARGEST_HALF / 2))
-            return cuda_refuse_range(err);
-        scales[i] = (PackedScale){fp16_from_float(scale), fp16_from_float((float)zero / divisor)};
+        int zero_point = matrix->shape.zero_points ? writing->block->zeros[at] : 0;
+        if (!cuda_pack_scale(&matrix->packed, writing->block->scales[at], zero_point, &scales[i]))
+            return cuda_refuse_range(matrix->packed.product, err);
     }
     return true;
 }

@@ -9,13 +9,26 @@ extern "C" {
 
 enum { LANE_BITS = 128 }; /* of a row of weights, that a thread loads at once */
 
-/* Two fp16: weight = (code / code_divisor - zero) × scale. The divisor makes the scale about as large as
- * its weights, so it is precise in fp16 wherever they are. An fp8 code has no zero. */
+/* weight = (code - zero point) / code_divisor × scale. Only integers have zero points. */
 typedef struct {
-    uint16_t scale, zero;
+    uint16_t scale; /* in the product's type */
+    union {
+        uint16_t zero; /* in fp16: that of the unsigned codes, over the divisor */
+        /* A bf16 has only 8 bits, so a byte refines it. Where a code has at most 4 bits, the byte is the
+         * mantissa of a factor from 1 to 15/8, whose product with the code is exact. Otherwise the scale has
+         * a remainder, of scale × (refinement - 128) × 2^REMAINDER_EXPONENT. */
+        struct {
+            uint8_t refinement, biased_zero; /* the zero point plus 128 */
+        } bf16;
+    };
 } PackedScale;
 
-static inline int code_divisor(Dtype dtype) {
+enum { REMAINDER_EXPONENT = -15 };
+
+/* In fp16 it makes the scale about as large as its weights, so that it is precise wherever they are. */
+static inline int code_divisor(Dtype dtype, Dtype product) {
+    if (product == DTYPE_BF16)
+        return dtype == DTYPE_INT8 || dtype == DTYPE_INT4 ? 64 : 1;
     return dtype == DTYPE_FP8 ? 256 : dtype == DTYPE_INT8 ? 128 : dtype == DTYPE_INT4 ? 16 : 1;
 }
 
@@ -28,6 +41,7 @@ typedef struct {
 } PackedFine;
 
 /* [rows][stride], both padded, as cuBLAS takes floats. Codes are unsigned, and a low nibble comes first.
+ * But a word of int4 has its even columns in its low half, so that one mask takes two neighbours.
  * With fine scales, `groups` counts a row's coarse scales, and the other fields about groups are not used. */
 typedef struct {
     void *values;
@@ -40,8 +54,8 @@ typedef struct {
     int32_t *column_groups; /* [stride]; or NULL, and a column's group is column >> group_shift */
     int group_shift;
     bool mixed; /* a group may change within LANE_BITS */
-    /* The low bytes of the levels in fp16, then the high ones. With fine scales, a level needs only one byte:
-     * iq4's plus 128, or the high byte of an E2M1's over its divisor. */
+    /* The low bytes of the levels in the product's type, then the high ones. An E2M1's are over its divisor.
+     * iq4's levels need only the first, and have 128 added. */
     uint32_t level_bytes[2][LEVELS / 4];
     PackedFine fine;
 } PackedMatrix;
@@ -50,7 +64,7 @@ typedef struct {
 
 cudaError_t launch_embed(const Queue *, StepView, int rows, PackedMatrix table, int first_token, Rows output);
 
-/* Writes some rows of a quantized matrix to the scratch, as [rows][stride] of fp16. */
+/* Writes some rows of a quantized matrix to the scratch, as [rows][stride] of the product's type. */
 cudaError_t launch_dequantize(const Queue *, PackedMatrix, Range rows);
 
 /* Puts scales in their places. They start at `first`, counting as in [rows][groups]. */

@@ -82,11 +82,7 @@ bool cuda_upload_bytes(Cuda *cuda, void *to, const void *from, size_t bytes, Err
 }
 
 Dtype cuda_buffer_dtype(const Cuda *cuda, BufferKind kind) {
-    if (kind == BUFFER_HALF)
-        kind = BUFFER_ACTIVATION;
-    return kind != BUFFER_ACTIVATION           ? DTYPE_FP32
-           : cuda->options.dtype == DTYPE_BF16 ? DTYPE_BF16
-                                               : DTYPE_FP16;
+    return kind == BUFFER_ACTIVATION || kind == BUFFER_HALF ? cuda->options.activations : DTYPE_FP32;
 }
 
 Rows cuda_rows(const Cuda *cuda, const Buffer *buffer) {

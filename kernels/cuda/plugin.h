@@ -7,9 +7,9 @@
 #include "kernels/cuda/sizes.h"
 
 typedef struct {
-    int index;   /* among the visible GPUs */
-    Dtype dtype; /* the replica's. With bf16, all matrices and activations are bf16. Else floats are fp16 */
-    double timeout; /* seconds that a wait may last; 0 for no limit */
+    int index;         /* among the visible GPUs */
+    Dtype activations; /* fp16 or bf16. Weights meet them in that type, and the caches have it too */
+    double timeout;    /* seconds that a wait may last; 0 for no limit */
     /* A promise that decode steps with as many rows make the same calls, so that a graph can replay them. */
     bool steps_repeat;
 } CudaOptions;

@@ -14,8 +14,6 @@ enum {
     STAGING_BYTES = 1 << 18,
 };
 
-#define LARGEST_HALF 65504.0f
-
 struct Matrix {
     MatrixShape shape;
     PackedMatrix packed;
@@ -100,9 +98,6 @@ typedef struct {
 bool cuda_ok(const Cuda *, cudaError_t status, const char *doing, Error *err);
 bool cuda_blas_ok(const Cuda *, cublasStatus_t status, const char *doing, Error *err);
 
-/* Says that a weight is too large for fp16, and returns false. */
-bool cuda_refuse_range(Error *err);
-
 typedef enum { POLL_DONE, POLL_PENDING, POLL_FAILED } Poll;
 
 /* Polls until the options' timeout. `what` completes "... did not finish". */
@@ -149,6 +144,23 @@ Rows rows_skip(Rows from, int rows, int columns);
 Matrix *cuda_matrix_create(Backend *, const MatrixShape *, Error *err);
 MatrixGroup *cuda_group_create(Backend *, const MatrixShape *shapes, int count, Error *err);
 bool cuda_matrix_write(Backend *, Matrix *, const WeightBlock *, Error *err);
+
+/* ---- scales.c ---- */
+
+/* The largest weight or scale that a product in this type takes. */
+float cuda_largest_weight(Dtype product);
+
+/* Says that a weight is too large for the type, and returns false. */
+bool cuda_refuse_range(Dtype product, Error *err);
+
+/* What makes a code unsigned, in a matrix without fine scales. */
+int cuda_code_offset(Dtype);
+
+/* False if the scale is too large. */
+bool cuda_pack_scale(const PackedMatrix *, float scale, int zero_point, PackedScale *out);
+
+/* Sets `level_bytes` to the levels over `divisor`. */
+void cuda_pack_levels(PackedMatrix *, const float *levels, float divisor);
 
 /* ---- fine_matrix.c ---- */
 

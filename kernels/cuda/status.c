@@ -62,9 +62,3 @@ static Poll poll_stream(const Cuda *cuda, void *context, Error *err) {
 bool cuda_wait(const Cuda *cuda, const char *what, Error *err) {
     return cuda_poll(cuda, poll_stream, NULL, what, err);
 }
-
-bool cuda_refuse_range(Error *err) {
-    return error_input(err,
-                       "a weight is too large for fp16, in which a GPU multiplies a quantized model. Use "
-                       "--dtype bf16 or --device cpu");
-}

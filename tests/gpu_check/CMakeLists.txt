@@ -9,7 +9,7 @@ find_package(CUDAToolkit QUIET)
 
 llm_program(gpu-check
   SOURCES check_attention.c check_entries.c check_experts.c check_forward.c check_heads.c check_matmul.c
-          check_recurrent.c check_rows.c check_sampling.c check_streams.c
+          check_recurrent.c check_rows.c check_sampling.c check_streams.c check_weights.c
           speed.c speed_kernels.c speed_mixers.c speed_products.c speed_steps.c
           agenda.c children.c compare.c facts.c main.c mixer_ops.c ranks.c results.c rig.c script.c
           step_shape.c stopwatch.c subject.c synthetic.c timing.c

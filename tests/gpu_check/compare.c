@@ -61,11 +61,12 @@ void record_buffer(Rig *rig, const Buffer *buffer, double tolerance) {
 }
 
 double rounding(const Rig *rig) {
-    return rig->dtype == DTYPE_BF16 ? 0x1p-8 : 0x1p-11;
+    return rig->activations == DTYPE_BF16 ? 0x1p-8 : 0x1p-11;
 }
 
-static Record run(const Trial *trial, bool on_gpu) {
-    Rig rig = on_gpu ? rig_open_gpu(0, trial->dtype, trial->graphs) : rig_open_cpu(trial->dtype);
+static Record run(const Trial *trial, Dtype native, bool on_gpu) {
+    Rig rig = on_gpu ? rig_open_gpu_from(native, 0, trial->dtype, trial->graphs)
+                     : rig_open_cpu_from(native, trial->dtype);
     in_hand = (Record){0};
     trial->run(&rig, trial->sizes);
     rig_close(&rig);
@@ -90,8 +91,9 @@ static bool agree(const char *name, const Entry *cpu, float gpu, float again) {
     return false;
 }
 
-static void compare_runs(const Trial *trial, const char *name) {
-    Record cpu = run(trial, false), gpu = run(trial, true), again = agenda.once ? gpu : run(trial, true);
+static void compare_runs(const Trial *trial, Dtype native, const char *name) {
+    Record cpu = run(trial, native, false), gpu = run(trial, native, true),
+           again = agenda.once ? gpu : run(trial, native, true);
     if (cpu.count == 0 || gpu.count != cpu.count || again.count != cpu.count)
         fail("%s recorded %zu values on the CPU, and %zu on the GPU", trial->name, cpu.count, gpu.count);
     size_t i = 0;
@@ -106,17 +108,25 @@ static void compare_runs(const Trial *trial, const char *name) {
     free(gpu.entries);
 }
 
-void compare(const Trial *trial) {
+static void compare_from(Dtype native, const Trial *trial) {
     char name[256];
-    snprintf(name, sizeof name, "%s in %s", trial->name, dtype_name(trial->dtype));
+    bool is_quantized = dtype_is_quantized(trial->dtype);
+    snprintf(name, sizeof name, "%s in %s%s%s", trial->name, dtype_name(trial->dtype),
+             is_quantized ? " and " : "", is_quantized ? dtype_name(native) : "");
     if (!agenda_wants(name))
         return;
     if (agenda.lists)
         puts(name);
     else if (agenda_has_time(TRIAL_SECONDS))
-        compare_runs(trial, name);
+        compare_runs(trial, native, name);
     else
         tally.skips++;
+}
+
+void compare(const Trial *trial) {
+    compare_from(DTYPE_BF16, trial);
+    if (dtype_is_quantized(trial->dtype))
+        compare_from(DTYPE_FP16, trial);
 }
 
 bool compare_report(const char *subject) {

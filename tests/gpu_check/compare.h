@@ -11,7 +11,8 @@ typedef struct {
     const void *sizes;
 } Trial;
 
-/* If the agenda wants it. The GPU runs it twice, and must give the same bits. */
+/* If the agenda wants it. The GPU runs it twice, and must give the same bits. A quantized dtype is tried with
+ * activations of both types. */
 void compare(const Trial *trial);
 
 /* Prints a line about the trials since the last call. False if any failed, or had no time to run. */
@@ -28,6 +29,7 @@ double rounding(const Rig *rig);
 
 /* Each checks some operations. `small` leaves out the sizes that only a real GPU has time for. */
 bool check_matmul(bool small);
+bool check_weights(bool small);
 bool check_rows(bool small);
 bool check_attention(bool small);
 bool check_experts(bool small);

@@ -37,7 +37,7 @@ static const struct {
     {"matmul", check_matmul},   {"rows", check_rows},           {"attention", check_attention},
     {"experts", check_experts}, {"recurrent", check_recurrent}, {"entries", check_entries},
     {"heads", check_heads},     {"streams", check_streams},     {"sampling", check_sampling},
-    {"forward", check_forward},
+    {"forward", check_forward}, {"weights", check_weights},
 };
 
 /* Shared with the children. */

@@ -3,6 +3,7 @@
 #include "common/random.h"
 #include "common/tensor/half.h"
 #include "kernels/cpu/cpu.h"
+#include "model/precision.h"
 #include "tests/gpu_check/synthetic.h"
 
 #include <stdarg.h>
@@ -39,20 +40,32 @@ float noise(uint64_t seed, int row, int column) {
     return (float)(int8_t)random_mix(random_mix(seed, (uint64_t)row), (uint64_t)column) / 128;
 }
 
-Rig rig_open_cpu(Dtype dtype) {
-    Rig rig = {.backend = cpu_backend_create("auto", synthetic_pool(), &failure), .dtype = dtype};
+Rig rig_open_cpu_from(Dtype native, Dtype dtype) {
+    Rig rig = {.backend = cpu_backend_create("auto", synthetic_pool(), &failure),
+               .dtype = dtype,
+               .activations = precision_activations(dtype, native)};
     MUST(rig.backend);
     return rig;
 }
 
-Rig rig_open_gpu(int index, Dtype dtype, bool graphs) {
-    Rig rig = {.plugin = cuda_plugin_load(&failure), .dtype = dtype};
+Rig rig_open_gpu_from(Dtype native, int index, Dtype dtype, bool graphs) {
+    Rig rig = {.plugin = cuda_plugin_load(&failure),
+               .dtype = dtype,
+               .activations = precision_activations(dtype, native)};
     MUST(rig.plugin);
     CudaOptions options = {
-        .index = index, .dtype = dtype, .timeout = TIMEOUT_SECONDS, .steps_repeat = graphs};
+        .index = index, .activations = rig.activations, .timeout = TIMEOUT_SECONDS, .steps_repeat = graphs};
     rig.backend = rig.plugin->open(&options, &rig.facts, &failure);
     MUST(rig.backend);
     return rig;
+}
+
+Rig rig_open_cpu(Dtype dtype) {
+    return rig_open_cpu_from(DTYPE_BF16, dtype);
+}
+
+Rig rig_open_gpu(int index, Dtype dtype, bool graphs) {
+    return rig_open_gpu_from(DTYPE_BF16, index, dtype, graphs);
 }
 
 void rig_close(Rig *rig) {
@@ -160,15 +173,15 @@ Buffer *rig_noise(Rig *rig, BufferKind kind, int rows, int columns, uint64_t see
 
 KvCache *rig_cache(Rig *rig, int heads, int head_size) {
     /* Of the CPU's types, only fp32 has bf16's range. */
-    KvShape shape = {rig->dtype == DTYPE_BF16 ? DTYPE_FP32 : DTYPE_FP16, rig_pages(rig), heads, head_size,
-                     STATE_PAGED};
+    KvShape shape = {rig->activations == DTYPE_BF16 ? DTYPE_FP32 : DTYPE_FP16, rig_pages(rig), heads,
+                     head_size, STATE_PAGED};
     KvCache *cache = rig->backend->cache_create(rig->backend, &shape, &failure);
     MUST(cache);
     return cache;
 }
 
 static bool is_bf16(const Rig *rig, const Buffer *buffer) {
-    return rig->dtype == DTYPE_BF16 && (rig->plugin || buffer->kind != BUFFER_HALF);
+    return rig->activations == DTYPE_BF16 && (rig->plugin || buffer->kind != BUFFER_HALF);
 }
 
 static size_t elements_of(const Buffer *buffer) {

@@ -26,15 +26,20 @@ typedef struct {
     const CudaPlugin *plugin; /* NULL on the CPU */
     CudaFacts facts;
     Dtype dtype;
+    Dtype activations; /* on the GPU. A rig on the CPU knows them too, for its tolerances */
     StepLimits limits; /* set `experts` and `widest_entry` before preparing, if there are any */
     bool has_windows;  /* set it before reserving room, to give windows their own page tables */
     int pool_pages; /* set it before reserving room, for a cache that is not as large as the limits allow */
     Batch batch;
 } Rig;
 
-Rig rig_open_cpu(Dtype dtype);
+/* `native` is the 16-bit type that a quantized model was made in. With `graphs`, all decode steps of as many
+ * rows must make the same calls. */
+Rig rig_open_cpu_from(Dtype native, Dtype dtype);
+Rig rig_open_gpu_from(Dtype native, int index, Dtype dtype, bool graphs);
 
-/* With `graphs`, all decode steps of as many rows must make the same calls. */
+/* The same, for a model that was made in bf16, as most are. */
+Rig rig_open_cpu(Dtype dtype);
 Rig rig_open_gpu(int index, Dtype dtype, bool graphs);
 void rig_close(Rig *rig);
 

@@ -12,6 +12,7 @@ needs_gpusim = pytest.mark.skipif(
 
 NEW_TOKENS = 4
 TOLERANCE = 0.02  # of each log-probability, in fp16
+BF16_TOLERANCE = 0.06  # of their mean error, in bf16
 
 
 def gpus(count, *options, visible=None):

@@ -4,14 +4,12 @@ import json
 import os
 import re
 import signal
-import struct
 import sys
 from collections import Counter
 from itertools import groupby
 
 import pytest
 from folders import FAMILIES, golden
-from gguf_editor import Gguf
 from harness import (
     BUILD,
     FIXTURES,
@@ -27,7 +25,16 @@ from harness import (
     wait_for,
 )
 from pytest import approx
-from simulated import NEW_TOKENS, TOLERANCE, answers, check_tokens, gpus, mean_error, needs_gpusim
+from simulated import (
+    BF16_TOLERANCE,
+    NEW_TOKENS,
+    TOLERANCE,
+    answers,
+    check_tokens,
+    gpus,
+    mean_error,
+    needs_gpusim,
+)
 
 pytestmark = needs_gpusim
 
@@ -75,7 +82,7 @@ def test_a_shared_choice_crosses_stages():
     check_tokens(answer, case)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("bf16", 0.06), ("int8", 0.2)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("bf16", BF16_TOLERANCE), ("int8", 0.2)])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_smaller_types_stay_near(name, dtype, tolerance):
     case = golden(name)["cases"][-1]
@@ -90,7 +97,9 @@ STORED = sorted(folder for kind in ("quantized", "minifloats") for folder in (FI
 def test_stored_codes_match_the_tool_s_own_weights(folder):
     case = json.loads((folder / "golden.json").read_text())
     (answer,) = answers(folder, [case], n=3, max_tokens=2, **gpus(3))
-    assert mean_error(answer["prompt_logprobs"], case["prompt_logprobs"]) < TOLERANCE
+    in_bf16 = re.search('dtype": "bfloat16"', (folder / "config.json").read_text())
+    error = mean_error(answer["prompt_logprobs"], case["prompt_logprobs"])
+    assert error < (BF16_TOLERANCE if in_bf16 else TOLERANCE)
 
 
 @pytest.mark.parametrize(
@@ -108,15 +117,7 @@ def test_gguf_blocks_match_the_tool_s_own_weights(name, ranks):
     folder = FIXTURES / "gguf" / name
     case = json.loads((folder / "golden.json").read_text())
     (answer,) = answers(min(folder.glob("*.gguf")), [case], n=ranks, max_tokens=3, **gpus(ranks))
-    assert mean_error(answer["prompt_logprobs"], case["prompt_logprobs"]) < TOLERANCE
-
-
-def test_a_block_that_fp16_cannot_hold_is_refused(tmp_path):
-    file = Gguf(FIXTURES / "gguf" / "every_type" / "model.gguf")
-    q8_0 = next(tensor for tensor in file.tensors.values() if tensor.type == 8)
-    q8_0.data[:2] = struct.pack("<e", 1000)
-    message = refusal("run", file.save(tmp_path / "large.gguf"), prompt="Once", device="cuda", **gpus(1))
-    assert "too large for fp16" in message and "--dtype bf16" in message
+    assert mean_error(answer["prompt_logprobs"], case["prompt_logprobs"]) < BF16_TOLERANCE
 
 
 def test_one_layout_gives_the_same_bits_in_any_order_of_blocks():

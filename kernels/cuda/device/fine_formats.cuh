@@ -9,8 +9,9 @@
  *   fines    the fine scale of each group in the run, then each fine minimum. Each is the upper row's, then
  *            the lower row's
  *
- * The coarse scale and minimum lie likewise, in a place for each COARSE_COLUMNS. The outermost scale has been
- * multiplied by a power of two, the divisor, and levels come out as much smaller.
+ * The coarse scale and minimum lie likewise, in a place for each COARSE_COLUMNS. For a product in fp16, the
+ * outermost scale has been multiplied by a power of two, the divisor, and levels come out as much smaller.
+ * For one in bf16 the scales are as they were stored, and are multiplied out in fp32.
  *
  * A row's integer codes are two streams of bits: the even columns' in the low halves of its words, and the
  * odd columns' in the high halves. Codes that choose levels are nibbles in order, but an E2M1's sign lies
@@ -49,21 +50,10 @@ template <int BYTES> DEVICE auto find_place(const void *array, unsigned place) {
     return static_cast<const Bits *>(array) + place;
 }
 
-/* Both halves are 2^exponent. */
-DEVICE constexpr uint32_t powers_of_two(int exponent) {
-    return (uint32_t)(15 + exponent) * 0x04000400;
-}
-
-/* Bytes 2 × pair and the next, each as (byte - 128) / 2^SHIFT. */
-template <int SHIFT> DEVICE __half2 centred_bytes(uint32_t bytes, int pair) {
-    constexpr uint32_t BASE = powers_of_two(10 - SHIFT);
-    return halves(__byte_perm(bytes, BASE, pair ? 0x5352 : 0x5150)) - halves(BASE | 0x00800080);
-}
-
 /* Fine types and minimums are parameters of the launch, and every thread takes the same branches. Where the
  * dtype has only one form, they are constants. */
-template <Dtype DTYPE> struct FineFormat {
-    static constexpr Dtype PRODUCT = DTYPE_FP16;
+template <Dtype DTYPE, Dtype TYPE> struct FineFormat {
+    static constexpr Dtype PRODUCT = TYPE;
     static constexpr bool COMMON =
         DTYPE != DTYPE_INT2 && DTYPE != DTYPE_INT3 && DTYPE != DTYPE_INT5 && DTYPE != DTYPE_IQ4;
     static constexpr int VECTORS = FINE_RUN_COLUMNS / 8, SLABS = 2;
@@ -86,10 +76,17 @@ template <Dtype DTYPE> struct FineFormat {
         uint32_t scale, minimum; /* where it is an fp16 */
     };
 
-    /* weight = level × scale + offset. Each has the upper row's, then the lower row's. */
+    /* weight = level × (scale + remainder) + offset. Each has the upper row's, then the lower row's. Only
+     * bf16 has a remainder. */
     struct Scales {
-        __half2 scale, offset;
+        uint32_t scale, offset, remainder;
     };
+
+    /* Levels come out multiplied by 2 to this power. */
+    static constexpr int EXPONENT = PRODUCT == DTYPE_BF16 ? (IS_E2M1 ? 0 : LARGEST_EXPONENT + BYTE_EXPONENT)
+                                    : DTYPE == DTYPE_IQ4  ? -8
+                                    : IS_E2M1             ? -3
+                                                          : -BITS;
 
     DEVICE bool has_fp16_fines(const PackedMatrix &matrix) {
         return DTYPE == DTYPE_INT8 || (!IS_E2M1 && !IN_BLOCKS && matrix.fine.form.type == FINE_FP16);
@@ -121,79 +118,136 @@ template <Dtype DTYPE> struct FineFormat {
         }
     }
 
-    DEVICE Scales scales(const PackedMatrix &matrix, const Slab &slab, int group) {
-        uint2 fines = slab.fines, coarse = slab.coarse;
-        if constexpr (DTYPE == DTYPE_MXFP4) /* a byte of 0 gives 0, as it would on its way to fp16 */
-            return {__floats2half2_rn(__uint_as_float((fines.x & 0xff) << 23),
-                                      __uint_as_float((fines.x & 0xff00) << 15))};
-        if constexpr (DTYPE == DTYPE_NVFP4) {
-            float2 fine = __half22float2(shrunk_e4m3(fines.x, group));
-            return {
-                __floats2half2_rn(fine.x * __uint_as_float(coarse.x), fine.y * __uint_as_float(coarse.y))};
-        }
-        auto whole_numbers = [&](int pair) {
-            return centred_bytes<0>((pair < 2 ? fines.x : fines.y) ^ 0x80808080, pair % 2);
-        };
-        bool direct = has_fp16_fines(matrix);
-        __half2 scale = direct ? halves(slab.scale) : whole_numbers(group) * halves(coarse.x);
-        __half2 minimum = direct ? halves(slab.minimum) : whole_numbers(GROUPS + group) * halves(coarse.y);
-        /* Levels count from the middle code, but in a form with minimums the codes count from 0. */
-        return {scale, __hfma2(scale, halves(has_minimums(matrix) ? powers_of_two(-1) : 0), -minimum)};
+    /* A scale or a minimum is the product of these two pairs of fp16. */
+    struct TwoScales {
+        uint32_t inner, outer;
+    };
+
+    /* From the fp16s in `direct`, or else from a pair of the fine bytes under `coarse`. Both are worked out,
+     * because a branch would keep a run's vectors from sharing the work. */
+    DEVICE TwoScales choose(const PackedMatrix &matrix, uint32_t direct, uint2 fines, int pair,
+                            uint32_t coarse) {
+        uint32_t whole = centred_bytes<DTYPE_FP16>((pair < 2 ? fines.x : fines.y) ^ 0x80808080, pair % 2, 0);
+        bool is_direct = has_fp16_fines(matrix);
+        return {is_direct ? direct : whole, is_direct ? powers_of_two<DTYPE_FP16>(0) : coarse};
     }
 
-    /* Columns 2 × pair and the next, as (code - the middle code) / 2^BITS. A code that lies low enough in its
-     * half is already a mantissa, under the exponent that gives it the right size. */
-    DEVICE __half2 integers(const Slab &slab, int lower, int pair) {
+    DEVICE TwoScales scale_of(const PackedMatrix &matrix, const Slab &slab, int group) {
+        return choose(matrix, slab.scale, slab.fines, group, slab.coarse.x);
+    }
+
+    DEVICE TwoScales minimum_of(const PackedMatrix &matrix, const Slab &slab, int group) {
+        return choose(matrix, slab.minimum, slab.fines, GROUPS + group, slab.coarse.y);
+    }
+
+    DEVICE uint32_t in_fp16(TwoScales two) {
+        return DTYPE == DTYPE_INT8 ? two.inner : times<DTYPE_FP16>(two.inner, two.outer);
+    }
+
+    DEVICE float2 in_fp32(TwoScales two) {
+        float2 inner = unpack(DTYPE_FP16, two.inner), outer = unpack(DTYPE_FP16, two.outer);
+        return DTYPE == DTYPE_INT8 ? inner : make_float2(inner.x * outer.x, inner.y * outer.y);
+    }
+
+    DEVICE float2 nvfp4_scales(const Slab &slab, int group) {
+        float2 fine = unpack(DTYPE_FP16, shrunk_e4m3<DTYPE_FP16>(slab.fines.x, group));
+        return {fine.x * __uint_as_float(slab.coarse.x), fine.y * __uint_as_float(slab.coarse.y)};
+    }
+
+    /* In both types, levels count from the middle code, but in a form with minimums the codes count from 0.
+     * An E8M0 of 0 gives 0 in place of 2^-127. */
+    DEVICE Scales fp16_scales(const PackedMatrix &matrix, const Slab &slab, int group) {
+        uint2 fines = slab.fines;
+        if constexpr (DTYPE == DTYPE_MXFP4)
+            return {pack(PRODUCT, __uint_as_float((fines.x & 0xff) << 23),
+                         __uint_as_float((fines.x & 0xff00) << 15))};
+        if constexpr (DTYPE == DTYPE_NVFP4) {
+            float2 scale = nvfp4_scales(slab, group);
+            return {pack(PRODUCT, scale.x, scale.y)};
+        }
+        uint32_t scale = in_fp16(scale_of(matrix, slab, group)),
+                 minimum = in_fp16(minimum_of(matrix, slab, group));
+        uint32_t middle = has_minimums(matrix) ? powers_of_two<DTYPE_FP16>(-1) : 0;
+        return {scale, fused<DTYPE_FP16>(scale, middle, minimum ^ SIGNS)};
+    }
+
+    DEVICE Scales bf16_scales(const PackedMatrix &matrix, const Slab &slab, int group) {
+        if constexpr (DTYPE == DTYPE_MXFP4)
+            return {spread_bytes(slab.fines.x, 0) << 7};
+        float2 scale =
+            DTYPE == DTYPE_NVFP4 ? nvfp4_scales(slab, group) : in_fp32(scale_of(matrix, slab, group));
+        uint32_t offset = SIGNS;
+        if constexpr (MAY_HAVE_MINIMUMS) {
+            float2 minimum = in_fp32(minimum_of(matrix, slab, group));
+            float middle = has_minimums(matrix) ? 1 << (BITS - 1) : 0;
+            offset = pack(PRODUCT, scale.x * middle - minimum.x, scale.y * middle - minimum.y);
+        }
+        scale = {scale.x * (1 << -EXPONENT), scale.y * (1 << -EXPONENT)};
+        uint32_t rounded = pack(PRODUCT, scale.x, scale.y);
+        float2 kept = unpack(PRODUCT, rounded);
+        return {rounded, offset, pack(PRODUCT, scale.x - kept.x, scale.y - kept.y)};
+    }
+
+    /* Columns 2 × pair and the next, less the middle code. A code that lies low enough in its half needs no
+     * shift. */
+    DEVICE uint32_t integers(const Slab &slab, int lower, int pair) {
         int word = pair * BITS / 16, at = pair * BITS % 16;
         uint32_t bits = slab.codes[2 * word + lower];
         if (at + BITS > 16)
             bits = __byte_perm(bits, slab.codes[2 * word + 2 + lower], 0x6341), at -= 8;
-        if (at + BITS > 10)
-            bits >>= 6, at -= 6;
-        uint32_t base = powers_of_two(10 - at - BITS), mask = ((1u << BITS) - 1) * 0x00010001 << at;
-        return halves(mask_and_set(bits, mask, base)) - halves(base | 0x00010001u << (at + BITS - 1));
+        constexpr int ROOM = PRODUCT == DTYPE_BF16 ? 8 : 10;
+        int shift = at + BITS <= ROOM ? 0 : PRODUCT == DTYPE_FP16 ? 6 : at >= 8 ? 8 : at;
+        uint32_t mask = ((1u << BITS) - 1) * 0x00010001 << (at -= shift);
+        if constexpr (PRODUCT == DTYPE_BF16) {
+            bool is_high_byte = BITS == 8 && shift;
+            return centre_in_bf16(is_high_byte ? __byte_perm(bits, 0, 0x4341) : bits >> shift & mask, BITS,
+                                  at, EXPONENT);
+        }
+        uint32_t base = powers_of_two<DTYPE_FP16>(10 - at + EXPONENT);
+        return fp16_difference(mask_and_set(bits >> shift, mask, base),
+                               base | 0x00010001u << (at + BITS - 1));
     }
 
-    /* Columns 8 × vector to the seventh after it, each divided by the divisor. */
-    DEVICE void levels(const PackedMatrix &matrix, const Slab &slab, int lower, int vector,
-                       __half2 (&pairs)[4]) {
-        if constexpr (IS_E2M1) {
-            /* In fp16 a level's low byte is 0, so one table of eight high bytes has every size. */
-            uint32_t codes = slab.codes[2 * vector + lower], sizes = codes & 0x77777777;
-            UNROLLED(i, 2) {
-                uint32_t bytes = permute(matrix.level_bytes[0][0], matrix.level_bytes[0][1], sizes >> 16 * i);
-                bytes = mask_and_set(codes << 4 * i, 0x80808080, bytes);
-                pairs[2 * i] = halves(__byte_perm(bytes, 0, 0x1404));
-                pairs[2 * i + 1] = halves(__byte_perm(bytes, 0, 0x3424));
-            }
-        } else if constexpr (DTYPE == DTYPE_IQ4) {
-            uint32_t codes = slab.codes[2 * vector + lower], within = codes & 0x77777777;
-            uint32_t which = mask_and_set(codes >> 1, 0x44444444, 0x32103210);
-            const uint32_t *table = matrix.level_bytes[0];
-            UNROLLED(i, 2) {
-                uint32_t bytes = permute(permute(table[0], table[1], within >> 16 * i),
-                                         permute(table[2], table[3], within >> 16 * i), which >> 16 * i);
-                UNROLLED(pair, 2) pairs[2 * i + pair] = centred_bytes<8>(bytes, pair);
-            }
+    /* Columns 2 × pair and the next. */
+    DEVICE uint32_t levels(const PackedMatrix &matrix, const Slab &slab, int lower, int pair) {
+        if constexpr (IS_E2M1 || DTYPE == DTYPE_IQ4) {
+            uint32_t codes = slab.codes[pair / 4 * 2 + lower];
+            int upper = pair / 2 % 2;
+            if constexpr (DTYPE == DTYPE_IQ4)
+                return centred_bytes<PRODUCT>(look_up(matrix.level_bytes[0], codes, upper), pair % 2,
+                                              EXPONENT);
+            /* Without their signs there are only eight levels, and in fp16 their low bytes are 0. */
+            auto bytes = [&](const uint32_t *table) {
+                return permute(table[0], table[1], (codes & 0x77777777) >> 16 * upper);
+            };
+            return join_bytes(PRODUCT == DTYPE_BF16 ? bytes(matrix.level_bytes[0]) : 0,
+                              mask_and_set(codes << 4 * upper, 0x80808080, bytes(matrix.level_bytes[1])),
+                              pair % 2);
         } else {
-            UNROLLED(i, 4) pairs[i] = integers(slab, lower, 4 * vector + i);
+            return integers(slab, lower, pair);
         }
     }
 
     DEVICE RowPair weights(const PackedMatrix &matrix, int, int, const Slab &slab, int vector) {
-        Scales both = scales(matrix, slab, vector * GROUPS / VECTORS);
-        uint4 rows[2];
-        UNROLLED(lower, 2) {
-            __half2 pairs[4], scale = lower ? __high2half2(both.scale) : __low2half2(both.scale),
-                              offset = lower ? __high2half2(both.offset) : __low2half2(both.offset);
-            levels(matrix, slab, lower, vector, pairs);
-            auto scaled = [&](int i) {
-                return bit_cast<uint32_t>(MAY_HAVE_MINIMUMS ? __hfma2(pairs[i], scale, offset)
-                                                            : pairs[i] * scale);
-            };
-            rows[lower] = make_uint4(scaled(0), scaled(1), scaled(2), scaled(3));
-        }
-        return {rows[0], rows[1]};
+        int group = vector * GROUPS / VECTORS;
+        Scales both;
+        if constexpr (PRODUCT == DTYPE_BF16)
+            both = bf16_scales(matrix, slab, group);
+        else
+            both = fp16_scales(matrix, slab, group);
+        auto two = [&](int lower, int i) {
+            uint32_t level = levels(matrix, slab, lower, 4 * vector + i), scale = twice(both.scale, lower);
+            uint32_t offset = MAY_HAVE_MINIMUMS ? twice(both.offset, lower) : SIGNS;
+            if constexpr (PRODUCT == DTYPE_BF16 && DTYPE != DTYPE_MXFP4)
+                return times_both(level, scale, twice(both.remainder, lower), offset);
+            else
+                return MAY_HAVE_MINIMUMS ? fused<PRODUCT>(level, scale, offset)
+                                         : times<PRODUCT>(level, scale);
+        };
+        auto eight = [&](int lower) {
+            return make_uint4(two(lower, 0), two(lower, 1), two(lower, 2), two(lower, 3));
+        };
+        return {eight(0), eight(1)};
     }
 };
 
@@ -201,15 +255,15 @@ template <Dtype DTYPE> struct FineFormat {
 template <Dtype PRODUCT, typename Launch>
 static cudaError_t launch_in_fine_format(const PackedMatrix &matrix, const Launch &launch) {
     switch (matrix.dtype) {
-    case DTYPE_INT2: return launch.template with<FineFormat<DTYPE_INT2>>();
-    case DTYPE_INT3: return launch.template with<FineFormat<DTYPE_INT3>>();
-    case DTYPE_INT4: return launch.template with<FineFormat<DTYPE_INT4>>();
-    case DTYPE_INT5: return launch.template with<FineFormat<DTYPE_INT5>>();
-    case DTYPE_INT6: return launch.template with<FineFormat<DTYPE_INT6>>();
-    case DTYPE_INT8: return launch.template with<FineFormat<DTYPE_INT8>>();
-    case DTYPE_IQ4: return launch.template with<FineFormat<DTYPE_IQ4>>();
-    case DTYPE_MXFP4: return launch.template with<FineFormat<DTYPE_MXFP4>>();
-    case DTYPE_NVFP4: return launch.template with<FineFormat<DTYPE_NVFP4>>();
+    case DTYPE_INT2: return launch.template with<FineFormat<DTYPE_INT2, PRODUCT>>();
+    case DTYPE_INT3: return launch.template with<FineFormat<DTYPE_INT3, PRODUCT>>();
+    case DTYPE_INT4: return launch.template with<FineFormat<DTYPE_INT4, PRODUCT>>();
+    case DTYPE_INT5: return launch.template with<FineFormat<DTYPE_INT5, PRODUCT>>();
+    case DTYPE_INT6: return launch.template with<FineFormat<DTYPE_INT6, PRODUCT>>();
+    case DTYPE_INT8: return launch.template with<FineFormat<DTYPE_INT8, PRODUCT>>();
+    case DTYPE_IQ4: return launch.template with<FineFormat<DTYPE_IQ4, PRODUCT>>();
+    case DTYPE_MXFP4: return launch.template with<FineFormat<DTYPE_MXFP4, PRODUCT>>();
+    case DTYPE_NVFP4: return launch.template with<FineFormat<DTYPE_NVFP4, PRODUCT>>();
     default: return cudaErrorInvalidValue;
     }
 }

@@ -62,6 +62,12 @@ cudaError_t launch_place_runs(const Queue *queue, PackedMatrix matrix, RunSizes 
 
 /* ---- Unpacking ---- */
 
+template <typename Launch>
+static cudaError_t launch_in_either_type(const PackedMatrix &matrix, const Launch &launch) {
+    return matrix.product == DTYPE_BF16 ? launch_in_fine_format<DTYPE_BF16>(matrix, launch)
+                                        : launch_in_fine_format<DTYPE_FP16>(matrix, launch);
+}
+
 /* The grid's x is the step's row, and a thread takes a run. */
 template <typename Format>
 static __global__ void embed_runs(StepView step, PackedMatrix table, int first_token, Rows output) {
@@ -71,8 +77,8 @@ static __global__ void embed_runs(StepView step, PackedMatrix table, int first_t
     UNROLLED(v, Format::VECTORS) {
         RowPair pair = Format::weights(table, index, first, slab, v);
         if (first + 8 * v < output.stride)
-            store_embedding(table, unpack_eight(DTYPE_FP16, index & 8 ? pair.lower : pair.upper), output, row,
-                            first + 8 * v);
+            store_embedding(table, unpack_eight(Format::PRODUCT, index & 8 ? pair.lower : pair.upper), output,
+                            row, first + 8 * v);
     }
 }
 
@@ -93,8 +99,7 @@ struct LaunchEmbed {
 
 cudaError_t launch_embed_fine(const Queue *queue, StepView step, int rows, PackedMatrix table,
                               int first_token, Rows output) {
-    return launch_in_fine_format<DTYPE_FP16>(table,
-                                             LaunchEmbed{queue, step, rows, table, first_token, output});
+    return launch_in_either_type(table, LaunchEmbed{queue, step, rows, table, first_token, output});
 }
 
 /* The grid's x is the panel, and a warp takes a slab. The weights pass through shared memory, so that they
@@ -136,5 +141,5 @@ struct LaunchDequantize {
 };
 
 cudaError_t launch_dequantize_fine(const Queue *queue, PackedMatrix matrix, Range rows) {
-    return launch_in_fine_format<DTYPE_FP16>(matrix, LaunchDequantize{queue, matrix, rows});
+    return launch_in_either_type(matrix, LaunchDequantize{queue, matrix, rows});
 }

@@ -12,8 +12,8 @@
  * fewer variants of a kernel. */
 #pragma once
 
+#include "kernels/cuda/device/codes.cuh"
 #include "kernels/cuda/device/cooperate.cuh"
-#include "kernels/cuda/matrix_kernels.h"
 
 /* 128 bits of each of rows q and q + 8. */
 struct RowPair {
@@ -44,72 +44,7 @@ template <Dtype DTYPE> struct FloatFormat {
     }
 };
 
-/* ---- Codes become fp16, two at a time ---- */
-
-DEVICE __half2 halves(uint32_t bits) {
-    return bit_cast<__half2>(bits);
-}
-
-/* bits & mask | set, which the compiler would do in two steps. */
-DEVICE uint32_t mask_and_set(uint32_t bits, uint32_t mask, uint32_t set) {
-    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(set));
-    return bits;
-}
-
-/* As __byte_perm, but a selector's fourth bit is not masked away: it fills the byte with its sign. */
-DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t selectors) {
-    uint32_t bytes;
-    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
-    return bytes;
-}
-
-/* Bytes 2 × pair and the next, as E4M3s that are 256 times too small. Their bits need only move, and their
- * subnormals become fp16's. */
-DEVICE __half2 shrunk_e4m3(uint32_t bytes, int pair) {
-    return halves(permute(bytes, 0, pair ? 0xb3a2 : 0x9180) << 7 & 0xbf80bf80);
-}
-
-/* The levels of the four codes in the low 16 bits. One permutation chooses among only 8 bytes. */
-DEVICE void look_up(const PackedMatrix &matrix, uint32_t codes, __half2 *out) {
-    uint32_t within = codes & 0x7777, which = 0x3210 | (codes & 0x8888) >> 1, bytes[2];
-    UNROLLED(b, 2) {
-        const uint32_t *table = matrix.level_bytes[b];
-        bytes[b] = __byte_perm(__byte_perm(table[0], table[1], within),
-                               __byte_perm(table[2], table[3], within), which);
-    }
-    out[0] = halves(__byte_perm(bytes[0], bytes[1], 0x5140));
-    out[1] = halves(__byte_perm(bytes[0], bytes[1], 0x7362));
-}
-
-/* A code in the mantissa of a base makes the number base + code / code_divisor, with no conversion. The
- * bases are 8 for a byte, 64 for a low nibble and 4 for a high one. */
-template <Dtype DTYPE> constexpr uint32_t BASES = DTYPE == DTYPE_INT8 ? 0x48004800 : 0x44005400;
-
-template <Dtype DTYPE> DEVICE __half2 add_bases(uint2 codes, int pair) {
-    if constexpr (DTYPE == DTYPE_INT8)
-        return halves(__byte_perm(pair < 2 ? codes.x : codes.y, BASES<DTYPE>, pair % 2 ? 0x5352 : 0x5150));
-    return halves(mask_and_set(__byte_perm(codes.x, 0, 0x1111 * pair), 0x00f0000f, BASES<DTYPE>));
-}
-
-/* Eight weights, from their codes and each one's PackedScale. DTYPE_NF4 stands for any table of levels. Only
- * the last multiplication rounds. */
-template <Dtype DTYPE>
-DEVICE uint4 dequantize(const PackedMatrix &matrix, uint2 codes, const uint32_t (&scales)[8]) {
-    __half2 pairs[4];
-    auto both = [&](int i, uint32_t field) {
-        return halves(__byte_perm(scales[2 * i], scales[2 * i + 1], field));
-    };
-    if constexpr (DTYPE == DTYPE_NF4) {
-        look_up(matrix, codes.x, pairs);
-        look_up(matrix, codes.x >> 16, pairs + 2);
-    } else if constexpr (DTYPE == DTYPE_FP8) {
-        UNROLLED(i, 4) pairs[i] = shrunk_e4m3(i < 2 ? codes.x : codes.y, i % 2);
-    } else {
-        UNROLLED(i, 4) pairs[i] = add_bases<DTYPE>(codes, i) - (halves(BASES<DTYPE>) + both(i, 0x7632));
-    }
-    auto scaled = [&](int i) { return bit_cast<uint32_t>(pairs[i] * both(i, 0x5410)); };
-    return make_uint4(scaled(0), scaled(1), scaled(2), scaled(3));
-}
+/* ---- Codes ---- */
 
 DEVICE int group_of(const PackedMatrix &matrix, int column) {
     return matrix.column_groups ? __ldg(matrix.column_groups + column) : column >> matrix.group_shift;
@@ -132,8 +67,8 @@ DEVICE uint32_t *row_scales(const PackedMatrix &matrix, unsigned row) {
 }
 
 /* Unless it is MIXED, a lane's columns share one scale, which is fetched with them. */
-template <Dtype DTYPE, bool MIXED> struct CodeFormat {
-    static constexpr Dtype PRODUCT = DTYPE_FP16;
+template <Dtype DTYPE, bool MIXED, Dtype TYPE> struct CodeFormat {
+    static constexpr Dtype PRODUCT = TYPE;
     static constexpr bool COMMON = !MIXED;
     static constexpr int BITS = DTYPE == DTYPE_INT8 || DTYPE == DTYPE_FP8 ? 8 : 4, VECTORS = 16 / BITS;
     static constexpr int SLABS = BITS == 8 && !MIXED ? 4 : 2;
@@ -162,18 +97,22 @@ template <Dtype DTYPE, bool MIXED> struct CodeFormat {
 
     /* Outside the matrix any scale will do: the input is zero, or the sum is dropped. */
     DEVICE RowPair weights(const PackedMatrix &matrix, int row, int column, const Slab &slab, int vector) {
-        int groups[8];
-        if constexpr (MIXED)
+        uint2 upper = select(slab.codes.upper, vector), lower = select(slab.codes.lower, vector);
+        if constexpr (!MIXED) {
+            Factors both = read_factors<DTYPE, PRODUCT>(slab.scales.x, slab.scales.y);
+            return {dequantize_alike<DTYPE, PRODUCT>(matrix, upper, twice(both, 0)),
+                    dequantize_alike<DTYPE, PRODUCT>(matrix, lower, twice(both, 1))};
+        } else {
+            int groups[8];
             load_groups(matrix, min(column + 8 * vector, matrix.stride - 8), groups);
-        uint32_t upper[8], lower[8];
-        UNROLLED(i, 8) {
-            uint2 scales = slab.scales;
-            if constexpr (MIXED)
-                scales = __ldg(find_scales(matrix, row < matrix.rows ? row : 0, groups[i]));
-            upper[i] = scales.x, lower[i] = scales.y;
+            uint32_t of_upper[8], of_lower[8];
+            UNROLLED(i, 8) {
+                uint2 scales = __ldg(find_scales(matrix, row < matrix.rows ? row : 0, groups[i]));
+                of_upper[i] = scales.x, of_lower[i] = scales.y;
+            }
+            return {dequantize_mixed<DTYPE, PRODUCT>(matrix, upper, of_upper),
+                    dequantize_mixed<DTYPE, PRODUCT>(matrix, lower, of_lower)};
         }
-        return {dequantize<DTYPE>(matrix, select(slab.codes.upper, vector), upper),
-                dequantize<DTYPE>(matrix, select(slab.codes.lower, vector), lower)};
     }
 };
 
@@ -216,9 +155,10 @@ DEVICE typename Format::Slab load_slab(const PackedMatrix &matrix, int row, int 
 template <typename Format> constexpr int LANE_COLUMNS = 8 * Format::VECTORS;
 template <typename Format> constexpr int COLUMNS = 4 * LANE_COLUMNS<Format>; /* in a slab */
 
-template <Dtype DTYPE, typename Launch> static cudaError_t launch_in_codes(bool mixed, const Launch &launch) {
-    return mixed ? launch.template with<CodeFormat<DTYPE, true>>()
-                 : launch.template with<CodeFormat<DTYPE, false>>();
+template <Dtype DTYPE, Dtype PRODUCT, typename Launch>
+static cudaError_t launch_in_codes(bool mixed, const Launch &launch) {
+    return mixed ? launch.template with<CodeFormat<DTYPE, true, PRODUCT>>()
+                 : launch.template with<CodeFormat<DTYPE, false, PRODUCT>>();
 }
 
 /* Calls `launch.with<Format>()`, for a matrix that has no fine scales. */
@@ -226,32 +166,13 @@ template <Dtype PRODUCT, typename Launch>
 static cudaError_t launch_in_plain_format(const PackedMatrix &matrix, const Launch &launch) {
     switch (matrix.dtype) {
     case PRODUCT: return launch.template with<FloatFormat<PRODUCT>>();
-    case DTYPE_INT8: return launch_in_codes<DTYPE_INT8>(matrix.mixed, launch);
-    case DTYPE_FP8: return launch_in_codes<DTYPE_FP8>(matrix.mixed, launch);
-    case DTYPE_INT4: return launch_in_codes<DTYPE_INT4>(matrix.mixed, launch);
+    case DTYPE_INT8: return launch_in_codes<DTYPE_INT8, PRODUCT>(matrix.mixed, launch);
+    case DTYPE_FP8: return launch_in_codes<DTYPE_FP8, PRODUCT>(matrix.mixed, launch);
+    case DTYPE_INT4: return launch_in_codes<DTYPE_INT4, PRODUCT>(matrix.mixed, launch);
     case DTYPE_NF4:
-    case DTYPE_FP4: return launch_in_codes<DTYPE_NF4>(matrix.mixed, launch);
+    case DTYPE_FP4: return launch_in_codes<DTYPE_NF4, PRODUCT>(matrix.mixed, launch);
     default: return cudaErrorInvalidValue;
     }
-}
-
-/* Eight weights of a matrix without fine scales, as 16-bit floats, from a column that is a multiple of 8. */
-DEVICE uint4 load_weights(const PackedMatrix &matrix, int row, int column) {
-    size_t index = ((size_t)row * matrix.stride + column) / 8;
-    if (!matrix.scales)
-        return static_cast<const uint4 *>(matrix.values)[index];
-    const uint32_t *own = row_scales(matrix, row);
-    uint32_t scales[8] = {own[group_of(matrix, column) * PANEL_ROWS]};
-    UNROLLED(i, 7) {
-        scales[i + 1] = matrix.mixed ? own[matrix.column_groups[column + i + 1] * PANEL_ROWS] : scales[0];
-    }
-    if (matrix.dtype == DTYPE_INT8)
-        return dequantize<DTYPE_INT8>(matrix, static_cast<const uint2 *>(matrix.values)[index], scales);
-    if (matrix.dtype == DTYPE_FP8)
-        return dequantize<DTYPE_FP8>(matrix, static_cast<const uint2 *>(matrix.values)[index], scales);
-    uint2 codes = {static_cast<const uint32_t *>(matrix.values)[index]};
-    return matrix.dtype == DTYPE_INT4 ? dequantize<DTYPE_INT4>(matrix, codes, scales)
-                                      : dequantize<DTYPE_NF4>(matrix, codes, scales);
 }
 
 /* Stores eight of a table's weights as floats. Those of its padding become 0, which their codes need not

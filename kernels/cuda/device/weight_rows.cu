@@ -2,13 +2,39 @@
 #include "kernels/cuda/device/across.cuh"
 #include "kernels/cuda/device/formats.cuh"
 
+template <Dtype PRODUCT>
+DEVICE uint4 load_codes(const PackedMatrix &matrix, size_t index, const uint32_t (&scales)[8]) {
+    if (matrix.dtype == DTYPE_INT8 || matrix.dtype == DTYPE_FP8) {
+        uint2 bytes = static_cast<const uint2 *>(matrix.values)[index];
+        return matrix.dtype == DTYPE_INT8 ? dequantize_mixed<DTYPE_INT8, PRODUCT>(matrix, bytes, scales)
+                                          : dequantize_mixed<DTYPE_FP8, PRODUCT>(matrix, bytes, scales);
+    }
+    uint2 nibbles = {static_cast<const uint32_t *>(matrix.values)[index]};
+    return matrix.dtype == DTYPE_INT4 ? dequantize_mixed<DTYPE_INT4, PRODUCT>(matrix, nibbles, scales)
+                                      : dequantize_mixed<DTYPE_NF4, PRODUCT>(matrix, nibbles, scales);
+}
+
+/* Eight weights in the product's type, from a column that is a multiple of 8. */
+DEVICE uint4 load_weights(const PackedMatrix &matrix, int row, int column) {
+    size_t index = ((size_t)row * matrix.stride + column) / 8;
+    if (!matrix.scales)
+        return static_cast<const uint4 *>(matrix.values)[index];
+    const uint32_t *own = row_scales(matrix, row);
+    uint32_t scales[8] = {own[group_of(matrix, column) * PANEL_ROWS]};
+    UNROLLED(i, 7) {
+        scales[i + 1] = matrix.mixed ? own[matrix.column_groups[column + i + 1] * PANEL_ROWS] : scales[0];
+    }
+    return matrix.product == DTYPE_BF16 ? load_codes<DTYPE_BF16>(matrix, index, scales)
+                                        : load_codes<DTYPE_FP16>(matrix, index, scales);
+}
+
 static __global__ void embed(StepView step, PackedMatrix table, int first_token, Rows output) {
     int row = blockIdx.x, column = own_column(8), index = step.rows[row].token - first_token;
     if (column >= output.stride)
         return;
     Eight x = {};
     if (index >= 0 && index < table.rows)
-        x = unpack_eight(table.dtype, load_weights(table, index, column));
+        x = unpack_eight(table.product, load_weights(table, index, column));
     store_embedding(table, x, output, row, column);
 }
 
