@@ -11,7 +11,8 @@ add_library(gpusim_library SHARED
   api/copies.c api/cublas.c api/graphs.c api/launch.c api/runtime.c api/streams.c
   device/guard.c device/journal.c device/memory.c device/stream.c
   ptx/access.c ptx/arithmetic.c ptx/avx512.c ptx/collective.c ptx/decode.c ptx/describe.c ptx/execute.c ptx/forms.c
-  ptx/lexer.c ptx/locate.c ptx/loops.c ptx/module.c ptx/races.c ptx/shadow.c ptx/tally.c)
+  ptx/lexer.c ptx/locate.c ptx/loops.c ptx/module.c ptx/races.c
+  ptx/registers.c ptx/shadow.c ptx/tally.c)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT PATH_SUFFIXES include)
 if(NCCL_INCLUDE_DIR)
   target_sources(gpusim_library PRIVATE api/collectives.c api/nccl.c device/clique.c)

@@ -5,11 +5,26 @@
 #include "tests/gpusim/heap.h"
 
 #include <cublas_v2.h>
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define ENTER_BLAS() ENTER_OR_RETURN(CUBLAS_STATUS_NOT_INITIALIZED)
 
-enum { WORKSPACE_ALIGNMENT = 256, PARTIAL_SUMS = 16 };
+enum { WORKSPACE_ALIGNMENT = 256 };
+
+/* Of C, as many as the processor's registers hold. */
+#ifdef __AVX512F__
+enum { TILE_ROWS = 32, TILE_COLUMNS = 8 };
+#else
+enum { TILE_ROWS = 16, TILE_COLUMNS = 4 };
+#endif
+
+#ifdef FP_FAST_FMAF
+#define MULTIPLY_ADD(a, b, c) fmaf(a, b, c)
+#else
+#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
+#endif
 
 static const char CONTEXT[] = "cuBLAS handle";
 
@@ -30,7 +45,7 @@ typedef struct {
     Work work;
     Matrix a, b, c;
     bool a_transposed, b_transposed;
-    size_t terms; /* of each sum, rounded up to PARTIAL_SUMS */
+    size_t terms; /* of each sum */
     float alpha, beta;
 } Gemm;
 
@@ -61,44 +76,94 @@ static void put(cudaDataType type, void *values, size_t index, float value) {
         ((uint16_t *)values)[index] = type == CUDA_R_16F ? fp16_from_float(value) : bf16_from_float(value);
 }
 
-/* Each column, or each row, as `length` floats that end with zeros. */
-static float *widen(const Matrix *matrix, int gpu, bool by_columns, size_t length) {
-    float *out = heap_allocate((by_columns ? matrix->columns : matrix->rows) * length * sizeof *out);
-    for (size_t column = 0; column < matrix->columns; column++) {
-        const void *from =
-            memory_read(gpu, column_start(matrix, column), matrix->rows * element_size(matrix));
-        for (size_t row = 0; row < matrix->rows; row++)
-            out[by_columns ? column * length + row : row * length + column] = get(matrix->type, from, row);
-    }
-    return out;
+/* A or B, whose bytes have been checked. A line is a row of A or a column of B, after any transposition. */
+typedef struct {
+    const uint8_t *bytes;
+    cudaDataType type;
+    size_t lines, line_step, term_step; /* in elements */
+} Factor;
+
+static Factor open_factor(const Matrix *matrix, int gpu, bool lines_are_columns) {
+    const uint8_t *bytes = NULL;
+    for (size_t column = matrix->columns; column-- > 0;)
+        bytes = memory_read(gpu, column_start(matrix, column), matrix->rows * element_size(matrix));
+    return lines_are_columns ? (Factor){bytes, matrix->type, matrix->columns, matrix->leading, 1}
+                             : (Factor){bytes, matrix->type, matrix->rows, 1, matrix->leading};
 }
 
-static float dot(const float *a, const float *b, size_t count) {
-    float sums[PARTIAL_SUMS] = {0}, total = 0;
-    for (size_t i = 0; i < count; i += PARTIAL_SUMS)
-        for (size_t j = 0; j < PARTIAL_SUMS; j++)
-            sums[j] += a[i + j] * b[i + j];
-    for (size_t j = 0; j < PARTIAL_SUMS; j++)
-        total += sums[j];
-    return total;
-}
-
-static void run_gemm(Work *work, int gpu) {
-    const Gemm *gemm = (Gemm *)work;
-    const Matrix *c = &gemm->c;
-    size_t terms = gemm->terms, column_size = c->rows * element_size(c);
-    float *a = widen(&gemm->a, gpu, gemm->a_transposed, terms);
-    float *b = widen(&gemm->b, gpu, !gemm->b_transposed, terms);
-    for (size_t column = 0; column < c->columns; column++) {
-        const void *old = gemm->beta != 0 ? memory_read(gpu, column_start(c, column), column_size) : NULL;
-        void *out = memory_write(gpu, column_start(c, column), column_size);
-        for (size_t row = 0; row < c->rows; row++) {
-            float product = gemm->alpha * dot(a + row * terms, b + column * terms, terms);
-            put(c->type, out, row, old ? product + gemm->beta * get(c->type, old, row) : product);
+/* Some lines, as [terms][width]. Past the last, `out` stays as it is. */
+static void widen(const Factor *factor, size_t first, size_t width, size_t terms, float *out) {
+    enum { RUN = 64 }; /* of terms, whose part of `out` stays in the cache */
+    for (size_t begin = 0; begin < terms; begin += RUN) {
+        size_t count = MIN(RUN, terms - begin);
+        for (size_t line = first; line < MIN(first + width, factor->lines); line++) {
+            float run[RUN];
+            for (size_t i = 0; i < count; i++)
+                run[i] = get(factor->type, factor->bytes,
+                             line * factor->line_step + (begin + i) * factor->term_step);
+            for (size_t i = 0; i < count; i++)
+                out[(begin + i) * width + line - first] = run[i];
         }
     }
-    free(a);
-    free(b);
+}
+
+static __attribute__((noinline)) void multiply_tile(const float *a, const float *b, size_t terms,
+                                                    float out[TILE_COLUMNS][TILE_ROWS]) {
+    float sums[TILE_COLUMNS][TILE_ROWS] = {0};
+    for (size_t term = 0; term < terms; term++, a += TILE_ROWS, b += TILE_COLUMNS) {
+#pragma GCC unroll 8
+        for (int column = 0; column < TILE_COLUMNS; column++)
+            for (int row = 0; row < TILE_ROWS; row++)
+                sums[column][row] = MULTIPLY_ADD(a[row], b[column], sums[column][row]);
+    }
+    memcpy(out, sums, sizeof sums);
+}
+
+static uint8_t *open_result(const Gemm *gemm, int gpu) {
+    const Matrix *c = &gemm->c;
+    uint8_t *bytes = NULL;
+    for (size_t column = c->columns; column-- > 0;) {
+        if (gemm->beta != 0)
+            memory_read(gpu, column_start(c, column), c->rows * element_size(c));
+        bytes = memory_write(gpu, column_start(c, column), c->rows * element_size(c));
+    }
+    return bytes;
+}
+
+static void put_tile(const Gemm *gemm, uint8_t *bytes, size_t first_row, size_t first_column,
+                     float sums[TILE_COLUMNS][TILE_ROWS]) {
+    const Matrix *c = &gemm->c;
+    for (size_t column = 0; column < MIN(TILE_COLUMNS, c->columns - first_column); column++) {
+        for (size_t row = 0; row < MIN(TILE_ROWS, c->rows - first_row); row++) {
+            size_t index = (first_column + column) * c->leading + first_row + row;
+            float product = gemm->alpha * sums[column][row];
+            put(c->type, bytes, index,
+                gemm->beta != 0 ? product + gemm->beta * get(c->type, bytes, index) : product);
+        }
+    }
+}
+
+/* B is widened whole, and A, which holds the weights, a few rows at a time. */
+static void run_gemm(Work *work, int gpu) {
+    const Gemm *gemm = (Gemm *)work;
+    size_t terms = gemm->terms;
+    Factor a = open_factor(&gemm->a, gpu, gemm->a_transposed),
+           b = open_factor(&gemm->b, gpu, !gemm->b_transposed);
+    uint8_t *result = open_result(gemm, gpu);
+    float *rows = heap_allocate(TILE_ROWS * terms * sizeof *rows);
+    float *columns = heap_allocate(ROUND_UP(b.lines, TILE_COLUMNS) * terms * sizeof *columns);
+    for (size_t column = 0; column < b.lines; column += TILE_COLUMNS)
+        widen(&b, column, TILE_COLUMNS, terms, columns + column * terms);
+    for (size_t row = 0; row < a.lines; row += TILE_ROWS) {
+        widen(&a, row, TILE_ROWS, terms, rows);
+        for (size_t column = 0; column < b.lines; column += TILE_COLUMNS) {
+            float sums[TILE_COLUMNS][TILE_ROWS];
+            multiply_tile(rows, columns + column * terms, terms, sums);
+            put_tile(gemm, result, row, column, sums);
+        }
+    }
+    free(rows);
+    free(columns);
 }
 
 static Matrix describe(char name, const void *start, cudaDataType type, int rows, int columns, int leading,
@@ -143,7 +208,7 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa, cub
     gemm->a = describe('A', A, Atype, gemm->a_transposed ? k : m, gemm->a_transposed ? m : k, lda, gpu);
     gemm->b = describe('B', B, Btype, gemm->b_transposed ? n : k, gemm->b_transposed ? k : n, ldb, gpu);
     gemm->c = describe('C', C, Ctype, m, n, ldc, gpu);
-    gemm->terms = ROUND_UP((size_t)k, PARTIAL_SUMS);
+    gemm->terms = (size_t)k;
     gemm->alpha = *(const float *)alpha;
     gemm->beta = *(const float *)beta;
     if (memory_overlaps(C, extent(&gemm->c), A, extent(&gemm->a)) ||

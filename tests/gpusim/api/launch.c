@@ -12,7 +12,7 @@ enum { MAX_GRID_YZ = 65535, MAX_BLOCK_Z = 64, MAX_NESTED_LAUNCHES = 8 };
 
 struct CUkern_st {
     const void *stub;
-    const Module *module; /* NULL if its file has no PTX to read */
+    Module *module;
     const char *name;
     Kernel *kernel;                /* NULL until it is needed */
     size_t dynamic_most[MAX_GPUS]; /* 0 unless the program has set it */
@@ -47,9 +47,9 @@ static cudaKernel_t find_function(const void *stub) {
 }
 
 static Kernel *kernel_of(cudaKernel_t function) {
-    report_unless(function->module, FAULT_UNMODELLED,
-                  "%s has no plain PTX; compile it with -code=compute_80 and --no-compress", function->name);
     pthread_mutex_lock(&lock);
+    report_unless(module_read(function->module), FAULT_UNMODELLED,
+                  "%s has no plain PTX; compile it with -code=compute_80 and --no-compress", function->name);
     if (!function->kernel) {
         runtime_list_call("loadKernel");
         function->kernel = kernel_decode(function->module, function->name);

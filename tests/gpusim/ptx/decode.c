@@ -28,7 +28,8 @@ typedef struct {
     Lexer lexer;
     Registers *registers; /* of the scopes that are open, the innermost last; so too the labels */
     Label *labels, *branches;
-    size_t register_count, label_count, branch_count;
+    Registers *wide_registers; /* of every scope so far */
+    size_t register_count, label_count, branch_count, wide_count;
 } Decoder;
 
 typedef struct {
@@ -40,7 +41,6 @@ typedef struct {
 typedef struct {
     Instruction in;
     char opcode[MAX_OPCODE], shape[MAX_OPERANDS + 1];
-    size_t address_count;
 } Draft;
 
 static int current_place(const Kernel *kernel) {
@@ -168,9 +168,9 @@ static void parse_scalar(Decoder *decoder, Draft *draft) {
 static void parse_address(Decoder *decoder, Draft *draft) {
     Operand base = parse_value(decoder, draft->opcode);
     int64_t offset = lexer_accept(&decoder->lexer, "+") ? (int64_t)lexer_number(&decoder->lexer) : 0;
-    if (draft->address_count == COUNT_OF(draft->in.addresses) || offset != (int32_t)offset)
+    if (draft->in.address_count == COUNT_OF(draft->in.addresses) || offset != (int32_t)offset)
         report(FAULT_UNMODELLED, "this address in %s", draft->opcode);
-    draft->in.addresses[draft->address_count++] = (Address){base.row, (int32_t)offset, base.wide};
+    draft->in.addresses[draft->in.address_count++] = (Address){base.row, (int32_t)offset, base.wide};
     lexer_expect(&decoder->lexer, "]");
 }
 
@@ -211,8 +211,11 @@ static void parse_instruction(Decoder *decoder, Token first) {
     } else if (strncmp(draft.opcode, "call", strlen("call")) == 0) {
         report(FAULT_UNMODELLED, "a call to a function that is not inlined");
     } else if (!token_is(lexer->next, ";")) {
-        for (size_t i = 0; i < MAX_OPERANDS && (i == 0 || lexer_accept(lexer, ",")); i++)
+        for (size_t i = 0; i < MAX_OPERANDS && (i == 0 || lexer_accept(lexer, ",")); i++) {
             draft.shape[i] = parse_operand(decoder, &draft);
+            if (i == 0)
+                draft.in.result_count = draft.in.operand_count;
+        }
     }
     lexer_expect(lexer, ";");
     emit(decoder->kernel, draft.in, draft.opcode, draft.shape);
@@ -236,6 +239,8 @@ static void parse_registers(Decoder *decoder, Token directive) {
         }
         group.row = take_rows(decoder->kernel, MAX(group.count, 1) << group.wide);
         APPEND(decoder->registers, decoder->register_count, group);
+        if (group.wide)
+            APPEND(decoder->wide_registers, decoder->wide_count, group);
     } while (lexer_accept(lexer, ","));
     lexer_expect(lexer, ";");
 }
@@ -328,6 +333,16 @@ static void parse_head(Decoder *decoder) {
     }
 }
 
+static void pack_rows(const Decoder *decoder) {
+    bool *is_wide = heap_allocate(decoder->kernel->row_count * sizeof *is_wide);
+    for (size_t i = 0; i < decoder->wide_count; i++) {
+        const Registers *group = &decoder->wide_registers[i];
+        memset(is_wide + group->row, true, 2 * (size_t)MAX(group->count, 1));
+    }
+    kernel_pack_rows(decoder->kernel, is_wide);
+    free(is_wide);
+}
+
 Kernel *kernel_decode(const Module *module, const char *name) {
     Kernel *kernel = heap_allocate(sizeof *kernel);
     *kernel = (Kernel){.module = module, .name = name, .row_count = FIXED_ROWS, .max_threads = MAX_THREADS};
@@ -338,9 +353,11 @@ Kernel *kernel_decode(const Module *module, const char *name) {
     if (decoder.branch_count)
         token_refuse(decoder.branches[0].name);
     emit(kernel, (Instruction){0}, "ret", "");
+    pack_rows(&decoder);
     if (machine_find()->settings.counts[0])
         kernel_find_main_loops(kernel);
     free(decoder.registers);
+    free(decoder.wide_registers);
     free(decoder.labels);
     free(decoder.branches);
     report_set_locator(NULL, NULL);

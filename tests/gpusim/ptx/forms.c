@@ -16,13 +16,36 @@ static bool matches(const char *pattern, const char *text) {
     return false;
 }
 
-const Form *form_find(const char *opcode, const char *shape) {
+static const Form *search(const char *opcode, const char *shape) {
     static const Form *const TABLES[] = {AVX512_FORMS, ARITHMETIC_FORMS, ACCESS_FORMS, COLLECTIVE_FORMS};
     for (size_t i = 0; i < COUNT_OF(TABLES); i++)
         for (const Form *form = TABLES[i]; form->opcode; form++)
             if (matches(form->opcode, opcode) && matches(form->shape, shape))
                 return form;
     return NULL;
+}
+
+/* A kernel has thousands of instructions, but few kinds. */
+const Form *form_find(const char *opcode, const char *shape) {
+    static struct {
+        char key[96];
+        const Form *form;
+    } known[1024];
+    size_t length = strlen(opcode), size = length + 1 + strlen(shape) + 1;
+    if (size > sizeof known->key)
+        return search(opcode, shape);
+    char key[sizeof known->key];
+    memcpy(key, opcode, length + 1);
+    memcpy(key + length + 1, shape, size - length - 1);
+    size_t hash = 0;
+    for (size_t i = 0; i < size; i++)
+        hash = hash * 31 + (uint8_t)key[i];
+    size_t slot = hash % COUNT_OF(known);
+    if (memcmp(known[slot].key, key, size) != 0) {
+        memcpy(known[slot].key, key, size);
+        known[slot].form = search(opcode, shape);
+    }
+    return known[slot].form;
 }
 
 bool opcode_has(const char *opcode, const char *part) {

@@ -16,7 +16,7 @@ typedef struct {
 /* Each ends with a NULL opcode. */
 extern const Form AVX512_FORMS[], ARITHMETIC_FORMS[], ACCESS_FORMS[], COLLECTIVE_FORMS[];
 
-/* NULL if there is none. */
+/* NULL if there is none. For one thread at a time. */
 const Form *form_find(const char *opcode, const char *shape);
 
 /* Whether `part`, such as ".rn", is one of the opcode's. */

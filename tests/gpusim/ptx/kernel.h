@@ -60,9 +60,10 @@ struct Instruction {
     Mask inversion;                  /* of the guard */
     uint32_t detail;                 /* a branch's target, or what the form's `prepare` chose */
     uint32_t operands[MAX_OPERANDS]; /* rows, in the order written, with vectors spread and no addresses */
-    uint8_t operand_count;
-    bool wide;       /* the first of them has 64 bits */
-    bool multiplies; /* on tensor cores */
+    uint8_t operand_count, address_count;
+    uint8_t result_count; /* of the operands, those in the first place, where PTX has its results */
+    bool wide;            /* the first of them has 64 bits */
+    bool multiplies;      /* on tensor cores */
     bool in_main_loop;
     union {
         struct {
@@ -121,6 +122,10 @@ typedef struct {
 
 /* Reports whatever in the kernel is not modelled. Kernels are never freed. */
 Kernel *kernel_decode(const Module *module, const char *name);
+
+/* Numbers the rows anew, so that there are fewer. `is_wide` tells of each old row whether it begins a pair.
+ */
+void kernel_pack_rows(Kernel *kernel, const bool *is_wide);
 
 /* Marks the loops that multiply on tensor cores, or all loops in a kernel that never does. */
 void kernel_find_main_loops(Kernel *kernel);

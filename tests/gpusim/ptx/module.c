@@ -24,7 +24,7 @@ typedef struct {
 #define FAT_MAGIC 0xba55ed50
 enum { FAT_PTX = 1, FAT_PADDING = 16 };
 
-static char *copy_ptx(const FatHeader *header) {
+static const char *find_ptx(const FatHeader *header) {
     const char *at = (const char *)header + header->header_size, *end = at + header->size;
     while (at < end) {
         FatFile file;
@@ -33,7 +33,7 @@ static char *copy_ptx(const FatHeader *header) {
         size_t length = strnlen(text, file.size);
         if (file.kind == FAT_PTX && length + FAT_PADDING > file.size &&
             memmem(text, length, ".address_size 64", strlen(".address_size 64")))
-            return memcpy(heap_allocate(length + 1), text, length);
+            return length < file.size ? text : memcpy(heap_allocate(length + 1), text, length);
         at = text + file.size;
     }
     return NULL;
@@ -48,39 +48,46 @@ static Lexer skip_linkage(const char *line) {
 }
 
 Module *module_open(const void *wrapper) {
-    const __fatBinC_Wrapper_t *outer = wrapper;
-    const FatHeader *header = (const FatHeader *)outer->data;
-    char *text = outer->magic == FATBINC_MAGIC && header->magic == FAT_MAGIC ? copy_ptx(header) : NULL;
-    if (!text)
-        return NULL;
     Module *module = heap_allocate(sizeof *module);
-    module->text = text;
-    for (const char *line = text; *line; line = strchrnul(line, '\n'), line += *line == '\n') {
-        const char *start = line + strspn(line, " \t");
-        if (*start != '.' || strncmp(start, ".loc\t", strlen(".loc\t")) == 0)
-            continue;
-        Token first = skip_linkage(start).next;
-        Space space = space_named(first);
-        if (token_is(first, ".file") || (space && space != SPACE_PARAM && space != SPACE_LOCAL))
-            APPEND(module->directives, module->directive_count, first.text);
-    }
+    module->wrapper = wrapper;
     return module;
 }
 
+/* What is outside the kernels begins its line, but for the names of files, which come last. */
+static void index_text(Module *module) {
+    for (const char *line = module->text; (line = strstr(line, "\n.")); line++) {
+        Token first = skip_linkage(line).next;
+        if (token_is(first, ".entry"))
+            APPEND(module->entries, module->entry_count, first.text + first.length);
+        else if (space_named(first))
+            APPEND(module->variables, module->variable_count, first.text);
+    }
+    const char *last = module->entry_count ? module->entries[module->entry_count - 1] : module->text;
+    for (const char *line = last; (line = strstr(line, "\t.file")); line++)
+        APPEND(module->files, module->file_count, line + strlen("\t.file"));
+}
+
+bool module_read(Module *module) {
+    const __fatBinC_Wrapper_t *outer = module->wrapper;
+    const FatHeader *header = (const FatHeader *)outer->data;
+    if (!module->text && outer->magic == FATBINC_MAGIC && header->magic == FAT_MAGIC &&
+        (module->text = find_ptx(header)))
+        index_text(module);
+    return module->text;
+}
+
 Lexer module_find_kernel(const Module *module, const char *name) {
-    for (const char *at = module->text; (at = strstr(at, ".entry")); at++) {
-        Lexer lexer = lexer_start(at);
-        if (lexer_accept(&lexer, ".entry") && lexer_accept(&lexer, name))
+    for (size_t i = 0; i < module->entry_count; i++) {
+        Lexer lexer = lexer_start(module->entries[i]);
+        if (lexer_accept(&lexer, name))
             return lexer;
     }
     report(FAULT_UNMODELLED, "a kernel that is not in its file's PTX");
 }
 
 bool module_find_variable(const Module *module, Token name, Declaration *out) {
-    for (size_t i = 0; i < module->directive_count; i++) {
-        Lexer lexer = lexer_start(module->directives[i]), ahead = lexer;
-        if (!space_named(lexer.next))
-            continue;
+    for (size_t i = 0; i < module->variable_count; i++) {
+        Lexer lexer = lexer_start(module->variables[i]), ahead = lexer;
         while (ahead.next.text[0] == '.' || token_starts_number(ahead.next))
             lexer_take(&ahead);
         if (token_equals(ahead.next, name)) {
@@ -92,9 +99,9 @@ bool module_find_variable(const Module *module, Token name, Declaration *out) {
 }
 
 Token module_file_name(const Module *module, int number) {
-    for (size_t i = 0; i < module->directive_count; i++) {
-        Lexer lexer = lexer_start(module->directives[i]);
-        if (lexer_accept(&lexer, ".file") && lexer_number(&lexer) == (uint64_t)number)
+    for (size_t i = 0; i < module->file_count; i++) {
+        Lexer lexer = lexer_start(module->files[i]);
+        if (lexer_number(&lexer) == (uint64_t)number)
             return (Token){lexer.next.text + 1, lexer.next.length - 2};
     }
     return (Token){"", 0};

@@ -24,13 +24,17 @@ typedef struct {
 } Declaration;
 
 typedef struct {
-    const char *text;
-    const char **directives; /* the lines that declare a file or a variable */
-    size_t directive_count;
+    const void *wrapper;
+    const char *text;                           /* NULL until it is read */
+    const char **entries, **variables, **files; /* where each is declared */
+    size_t entry_count, variable_count, file_count;
 } Module;
 
-/* From what nvcc registers. NULL if that holds no uncompressed PTX. Modules are never freed. */
+/* From what nvcc registers, which must stay loaded. Modules are never freed. */
 Module *module_open(const void *wrapper);
+
+/* Call it before the functions below; only the first call costs. False if it holds no uncompressed PTX. */
+bool module_read(Module *module);
 
 /* A lexer at the bracket after the kernel's name. */
 Lexer module_find_kernel(const Module *module, const char *name);
