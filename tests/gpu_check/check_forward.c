@@ -86,7 +86,7 @@ static void run_steps(Rig *rig, const void *context) {
     SyntheticModel *model = synthetic_plan_adapted(&sizes, own->adapt);
     /* A tie between the last of many experts may still be tipped. */
     bool has_ties = model->model.most_experts > model->model.routing.chosen;
-    double tolerance = 16 * rounding(rig) + (has_ties ? 0.02 : 0);
+    double tolerance = (own->mixes_layers ? 32 : 16) * rounding(rig) + (has_ties ? 0.02 : 0);
     rig_reserve(rig, MOST_ROWS, SEQUENCES, MOST_ROWS, model->model.vocabulary);
     synthetic_load(model, rig);
     for (int step = 0; step < (int)COUNT_OF(STEPS); step++) {

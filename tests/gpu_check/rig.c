@@ -136,8 +136,9 @@ void rig_describe(Rig *rig, const Range *positions, int sequences) {
         batch->outputs[s] =
             (BatchOutput){SAMPLING_GREEDY, .position = end, .forced = -1, .result = s, .history = -1};
     }
-    for (int i = 0; rig->pool_pages && i < count.pages; i++) /* a prime, so that no two are the same */
-        batch->page_tables[i] = (int32_t)((int64_t)i * INT32_MAX % rig->pool_pages);
+    const int64_t large_prime = 2654435761; /* which scatters the pages, and gives none twice */
+    for (int i = 0; rig->pool_pages && i < count.pages; i++)
+        batch->page_tables[i] = (int32_t)(i * large_prime % rig->pool_pages);
     batch->count = count;
 }
 

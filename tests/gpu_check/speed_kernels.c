@@ -32,6 +32,7 @@ static int qkv_columns(Widths widths) {
 
 typedef struct {
     AttendOp op;
+    StoreOp store; /* which a decode step's attention does in the same launch */
     int copies;
     KvCache **caches;
 } Attending;
@@ -39,17 +40,23 @@ typedef struct {
 static void attend(Rig *rig, const void *context, int repeat) {
     const Attending *work = context;
     AttendOp op = work->op;
-    op.cache = work->caches[repeat % work->copies];
-    CALL(rig, attend, &op);
+    StoreOp store = work->store;
+    op.cache = store.cache = work->caches[repeat % work->copies];
+    if (rig->batch.count.rows == rig->batch.count.sequences)
+        CALL(rig, store_and_attend, &store, &op);
+    else
+        CALL(rig, attend, &op);
 }
 
 static double time_attending(Widths widths, StepShape step, const Workload *work) {
-    Rig rig = open_for_weights(DTYPE_BF16);
+    Rig rig = rig_open_gpu(0, DTYPE_BF16, true);
     reserve_for_steps(&rig, &step, 1, 0);
     CALL(&rig, prepare, &rig.limits);
     int repeats = stopwatch_repeats(work);
+    Buffer *qkv = rig_noise(&rig, BUFFER_ACTIVATION, step.rows, qkv_columns(widths), 2);
     Attending attending = {
-        .op = {.qkv = rig_noise(&rig, BUFFER_ACTIVATION, step.rows, qkv_columns(widths), 2),
+        .store = {qkv, widths.heads, .angles = rig_noise(&rig, BUFFER_FLOAT, step.rows, widths.head_size, 3)},
+        .op = {.qkv = qkv,
                .heads = widths.heads,
                .group = widths.heads / widths.kv_heads,
                .scale = 1 / sqrtf((float)widths.head_size),
@@ -160,7 +167,7 @@ static void time_row_kernel(const Subject *subject, Kernel kernel, Widths widths
     snprintf(work.name, sizeof work.name, "%s %s rows=%d", KERNEL_NAMES[kernel], subject->sizes.name, rows);
     if (work.bytes == 0 || !stopwatch_admits(&work, work.bytes, 0))
         return;
-    Rig rig = open_for_weights(DTYPE_BF16);
+    Rig rig = rig_open_gpu(0, DTYPE_BF16, true);
     rig_prepare(&rig, rows, rows, 1, widths.vocabulary);
     RowWork row_work = make_row_work(&rig, kernel, widths, rows);
     describe_step(&rig, (StepShape){kernel == KERNEL_TOP_P ? STEP_TOP_P : STEP_DECODE, rows, 1});

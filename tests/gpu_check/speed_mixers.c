@@ -130,17 +130,23 @@ static double cache_bytes_a_sequence(const Row *row) {
     return (double)caches * sizeof(uint16_t) * row->context * row->entries.size;
 }
 
+/* The dearest take a shorter prompt, which still fills a GPU, and which a simulator has time for. */
+static int rows_in_prompt(const Row *row, int most) {
+    return multiply_adds_a_row(row) > 1e9 ? most / 8 : most;
+}
+
 void time_mixers(void) {
     const int *batches = agenda.small ? SMALL_BATCHES : LARGE_BATCHES;
     const Row *rows = agenda.small ? SMALL : LARGE;
     for (const Row *row = rows; row < rows + (agenda.small ? COUNT_OF(SMALL) : COUNT_OF(LARGE)); row++) {
         for (int i = 0; i < BATCHES; i++) {
             bool prompt = i == BATCHES - 1;
-            Workload work = {.multiply_adds = batches[i] * multiply_adds_a_row(row)};
+            int count = prompt ? rows_in_prompt(row, batches[i]) : batches[i];
+            Workload work = {.multiply_adds = count * multiply_adds_a_row(row)};
             snprintf(work.name, sizeof work.name, "mixer %s: %s rows=%d", row->name,
-                     prompt ? "prefill" : "decode", batches[i]);
-            if (stopwatch_admits(&work, (prompt ? 1 : batches[i]) * cache_bytes_a_sequence(row), 0))
-                stopwatch_report(&work, time_row(row, batches[i], prompt), 0);
+                     prompt ? "prefill" : "decode", count);
+            if (stopwatch_admits(&work, (prompt ? 1 : count) * cache_bytes_a_sequence(row), 0))
+                stopwatch_report(&work, time_row(row, count, prompt), 0);
         }
     }
 }

@@ -60,7 +60,7 @@ static void time_product(const Subject *subject, const Product *product, const c
         if (!stopwatch_admits(&work, work.bytes, 0))
             continue;
         if (!rig.backend) {
-            rig = open_for_weights(shape->dtype);
+            rig = rig_open_gpu(0, shape->dtype, true);
             multiplying = make_product(&rig, shape, rows[batches - 1], gives_floats);
         }
         rig_describe_decode(&rig, rows[i], 0);

@@ -113,12 +113,12 @@ static double plain_bytes(const SyntheticModel *model) {
     return (double)shard_weight_bytes(&model->model, model->plan.shards, DTYPE_BF16);
 }
 
-static void load(Rig *rig, SyntheticModel *model, Dtype dtype) {
+static void load(Rig *rig, SyntheticModel *model) {
     double start = clock_seconds();
     noted.create = rig->backend->cache_create;
     noted.count = 0;
     rig->backend->cache_create = create_and_note;
-    synthetic_load_as(model, rig, dtype);
+    synthetic_load(model, rig);
     rig->backend->cache_create = noted.create;
     loading_pace = (clock_seconds() - start) / plain_bytes(model);
     fill_caches(rig, noted.caches, noted.count, noted.shape.heads, noted.shape.head_size);
@@ -154,10 +154,10 @@ void time_steps(const Subject *subject, Dtype dtype, const StepShape *steps, int
         }
     }
     if (admitted_count) {
-        Stepping stepping = {open_for_weights(dtype), model, NULL};
+        Stepping stepping = {rig_open_gpu(0, dtype, true), model, NULL};
         reserve_for_steps(&stepping.rig, admitted, admitted_count, model->model.vocabulary);
         stepping.results = must_allocate((size_t)stepping.rig.limits.batch.sequences, sizeof(TokenLogprob));
-        load(&stepping.rig, model, dtype);
+        load(&stepping.rig, model);
         for (int i = 0; i < admitted_count; i++) {
             Workload work = workload_of(subject, model, dtype, admitted[i]);
             describe_step(&stepping.rig, admitted[i]);

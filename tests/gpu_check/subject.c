@@ -15,10 +15,6 @@ SyntheticModel *subject_plan(const Subject *subject) {
     return synthetic_plan_adapted(&sizes, subject->adapt);
 }
 
-Rig open_for_weights(Dtype dtype) {
-    return rig_open_gpu(0, dtype, true);
-}
-
 MatrixShape product_shape(const SyntheticModel *model, const Product *product, Dtype dtype) {
     const Shard *shard = model->plan.shards;
     TensorId last = {.part = product->last};

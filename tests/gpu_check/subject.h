@@ -12,9 +12,6 @@ typedef struct {
 /* With as many layers as the agenda allows. They are all alike. */
 SyntheticModel *subject_plan(const Subject *subject);
 
-/* The first GPU, with graphs. Quantized weights are taken to come from a checkpoint in bf16. */
-Rig open_for_weights(Dtype dtype);
-
 /* The parts from `first` to `last`, stacked. */
 typedef struct {
     const char *name;

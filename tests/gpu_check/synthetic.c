@@ -225,12 +225,8 @@ static bool read_model_rows(const void *context, TensorId tensor, Rect rect, con
 }
 
 void synthetic_load(SyntheticModel *model, Rig *rig) {
-    synthetic_load_as(model, rig, rig->dtype);
-}
-
-void synthetic_load_as(SyntheticModel *model, Rig *rig, Dtype dtype) {
     Placement placement = {
-        .model = &model->model, .shard = model->plan.shards, .dtype = dtype, .backend = rig->backend};
+        .model = &model->model, .shard = model->plan.shards, .dtype = rig->dtype, .backend = rig->backend};
     Limits limits = {.max_context = rig->limits.context,
                      .max_batch_tokens = rig->limits.batch.rows,
                      .max_requests = rig->limits.batch.sequences,

@@ -57,7 +57,4 @@ void adapt_to_qwen3_moe(Model *model);
 
 /* Loads it into a rig that has reserved room and is not yet prepared. */
 void synthetic_load(SyntheticModel *model, Rig *rig);
-
-/* The same, with weights of another type than the one that the rig was opened for. */
-void synthetic_load_as(SyntheticModel *model, Rig *rig, Dtype dtype);
 void synthetic_free(SyntheticModel *model);

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib.metadata
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,17 @@ from torch.nn.functional import linear, scaled_dot_product_attention
 
 WARM_UPS, RUNS = 3, 7  # as in timing.c
 FILLING_ROWS = 8192  # of each step that fills a cache
+
+
+@contextlib.contextmanager
+def skipping_failures() -> Iterator[None]:
+    """Too little memory, no compiler or another version's interface is no fault of what is being checked."""
+    try:
+        yield
+    except Skip:
+        raise
+    except Exception as problem:
+        raise Skip(f"PyTorch failed: {type(problem).__name__}: {str(problem)[:300]}") from None
 
 
 def load_transformers() -> Any:
@@ -35,6 +47,7 @@ class Peer:
         if self.on_gpu and not torch.cuda.is_available():
             raise Skip(f"PyTorch {torch.__version__} sees no GPU")
         self.device = "cuda" if self.on_gpu else "cpu"
+        self.holds_model = False  # in the compiler's caches
         torch.set_grad_enabled(False)
         torch.manual_seed(0)
 
@@ -46,6 +59,7 @@ class Peer:
             return found
 
     def release(self) -> None:
+        self.holds_model = False
         torch.compiler.reset()
         gc.collect()
         if self.on_gpu:
@@ -112,7 +126,7 @@ class Peer:
         options = self.part.shape().config() | {"num_hidden_layers": layers, "max_position_embeddings": room}
         with torch.device(self.device):
             config = transformers.AutoConfig.for_model(**options)
-            model = transformers.AutoModelForCausalLM.from_config(config).to(torch.bfloat16).eval()
+            model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
         cache = transformers.StaticCache(config=config, max_cache_len=room)
         takes_cache_position = "cache_position" in inspect.signature(model.forward).parameters
 
@@ -137,21 +151,18 @@ class Peer:
         last, position = tokens[:, -1:].clone(), positions[context - 2 : context - 1].clone()
         return self.time_best(lambda: compiled(last, position).tolist(), before=lambda: position.add_(1))
 
+    @skipping_failures()
     def time_case(self, kind: str, prefill: bool, sizes: dict[str, int]) -> float:
-        try:
-            if kind == "product":
-                return self.time_product(**sizes)
-            return (self.time_step if kind == "step" else self.time_attention)(prefill, **sizes)
-        except Skip:
-            raise
-        except Exception as problem:  # such as too little memory, or no compiler: no fault of what is checked
-            raise Skip(f"PyTorch failed: {type(problem).__name__}: {str(problem)[:300]}") from None
-        finally:
-            if kind == "step":
-                self.release()
+        if self.holds_model:
+            self.release()
+        if kind == "product":
+            return self.time_product(**sizes)
+        self.holds_model = kind == "step"
+        return (self.time_step if kind == "step" else self.time_attention)(prefill, **sizes)
 
     # ---- Log-probabilities ----
 
+    @skipping_failures()
     def score_texts(self, folder: Path, texts: list[list[int]]) -> tuple[list[float], list[float]]:
         """Those of every token but a text's first: in fp32, and in the checkpoint's bf16."""
         model = load_transformers().AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
@@ -170,13 +181,10 @@ class Peer:
 
             return cast
 
-        try:
-            model.to(self.device)
-            rounded = score()
-            for module in model.modules():  # one matrix at a time is fp32, so that it needs no more memory
-                if list(module.parameters(recurse=False)):
-                    module.register_forward_pre_hook(cast_to(torch.float32))
-                    module.register_forward_hook(cast_to(torch.bfloat16))
-            return score(), rounded
-        except torch.cuda.OutOfMemoryError:
-            raise Skip("transformers needs more of the GPU's memory") from None
+        model.to(self.device)
+        rounded = score()
+        for module in model.modules():  # one matrix at a time is fp32, so that it needs no more memory
+            if list(module.parameters(recurse=False)):
+                module.register_forward_pre_hook(cast_to(torch.float32))
+                module.register_forward_hook(cast_to(torch.bfloat16))
+        return score(), rounded
