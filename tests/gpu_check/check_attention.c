@@ -32,6 +32,7 @@ static const Case CASES[] = {
     {"heads of 300 in a window, with ALiBi", DTYPE_BF16, 1, 1, 0, 300, 60, .window = 11, .alibi = true},
     {"heads beyond fp16's range", DTYPE_BF16, 2, 2, 0, 32, 60, .rotary = 32, .beyond_fp16 = true},
     {"heads of 272 beyond fp16's range", DTYPE_BF16, 1, 1, 0, 272, 60, .window = 3, .beyond_fp16 = true},
+    {"over 256 pages", DTYPE_FP16, 1, 1, 0, 8, 4120, .sinks = true}, /* the deepest tree of parts */
     {"a crowd", DTYPE_FP16, 3, 2, 0, 16, 700, .rotary = 16, .crowd = 40},
     {"a crowd in a window of 1", DTYPE_BF16, 1, 1, 0, 8, 60, .window = 1, .crowd = 5},
     {"a crowd beside 32K", DTYPE_BF16, 8, 8, 0, 128, 32000, .rotary = 128, .crowd = 64, .large = true},

@@ -178,7 +178,7 @@ DEVICE void attend_to_piece(DecodeMemory<SIZE> &memory, const DecodeWork &work, 
         __syncwarp();
         fetch_unit<SIZE>(stage.values, work, piece, ahead, page, true);
     }
-    put_parts(own.parts, running[0], piece.queries.count, warp);
+    put_parts(own.parts, running[0], piece.queries.count);
     __syncthreads();
 }
 

@@ -6,6 +6,8 @@
 
 enum { JOINED_AT_ONCE = 16 }; /* parts, whose loads are all in flight together */
 
+enum { SOFTMAX_COPIES = 4 };
+
 struct alignas(8) Softmax {
     float largest, total;
 };
@@ -13,18 +15,18 @@ struct alignas(8) Softmax {
 /* Its size keeps the rows of a band in different banks, and in whole sectors. */
 template <int SIZE> struct alignas(16) Part {
     float output[SIZE]; /* not yet divided by the total */
-    Softmax softmax[4]; /* the first; but in shared memory that of the warp's number, to be in its own bank */
+    /* All the same. They fill a sector, which is then read without a trip to memory for the rest of it. */
+    Softmax softmax[SOFTMAX_COPIES];
 };
 
 /* Writes the first `count` queries of a warp's band. */
-template <int SIZE> DEVICE void put_parts(Part<SIZE> *to, const Running<SIZE> &running, int count, int slot) {
+template <int SIZE> DEVICE void put_parts(Part<SIZE> *to, const Running<SIZE> &running, int count) {
     UNROLLED(half, 2) {
         float total = lanes_reduce<4>(running.total[half], Sum());
         if (own_query(half) >= count)
             continue;
         Part<SIZE> &part = to[own_query(half)];
-        if (own_pair() == 0)
-            part.softmax[slot] = {running.largest[half], total};
+        part.softmax[threadIdx.x % SOFTMAX_COPIES] = {running.largest[half], total};
         UNROLLED(n, SIZE / 8) {
             *reinterpret_cast<float2 *>(&part.output[8 * n + own_pair()]) =
                 make_float2(running.output[n][2 * half], running.output[n][2 * half + 1]);
@@ -57,7 +59,7 @@ DEVICE void join(Joined<SIZE> &joined, int count, PartAt part_at) {
     Softmax softmax = {NO_SCORE, 0};
     if (own < count)
         softmax = bit_cast<Softmax>(
-            load(reinterpret_cast<const float2 *>(&part_at(own)->softmax[GLOBAL ? 0 : own])));
+            load(reinterpret_cast<const float2 *>(&part_at(own)->softmax[own % SOFTMAX_COPIES])));
     float4 outputs[MOST][joined.COUNT] = {};
     UNROLLED(part, MOST) UNROLLED(i, joined.COUNT) {
         if (part < count && joined_channel(i) < SIZE)
@@ -80,8 +82,8 @@ DEVICE void join(Joined<SIZE> &joined, int count, PartAt part_at) {
 /* `to` may be one of the parts that were joined. */
 template <int SIZE> DEVICE void put_joined(Part<SIZE> &to, const Joined<SIZE> &joined) {
     __syncwarp();
-    if (threadIdx.x % WARP == 0)
-        to.softmax[0] = joined.softmax;
+    if (threadIdx.x % WARP < SOFTMAX_COPIES)
+        to.softmax[threadIdx.x % WARP] = joined.softmax;
     UNROLLED(i, joined.COUNT) {
         if (joined_channel(i) < SIZE)
             *reinterpret_cast<float4 *>(&to.output[joined_channel(i)]) = joined.output[i];

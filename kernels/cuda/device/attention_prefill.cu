@@ -212,7 +212,7 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) attend_prefil
         return put_bands<DTYPE>(memory, op, running, task.queries.count);
     UNROLLED(band, BANDS) {
         int first = first_query + band * BAND;
-        put_parts(parts_of<SIZE>(work, blockIdx.x) + first, running[band], task.queries.count - first, 0);
+        put_parts(parts_of<SIZE>(work, blockIdx.x) + first, running[band], task.queries.count - first);
     }
 }
 
