@@ -53,18 +53,22 @@ Module *module_open(const void *wrapper) {
     return module;
 }
 
-/* What is outside the kernels begins its line, but for the names of files, which come last. */
 static void index_text(Module *module) {
-    for (const char *line = module->text; (line = strstr(line, "\n.")); line++) {
+    for (const char *line = module->text; *line; line = strchrnul(line, '\n'), line += *line == '\n') {
+        while (*line == ' ' || *line == '\t')
+            line++;
+        /* Most lines are instructions or a .loc, and none that is wanted begins like .loc. */
+        if (line[0] != '.' || line[1] == 'l')
+            continue;
         Token first = skip_linkage(line).next;
+        Space space = space_named(first);
         if (token_is(first, ".entry"))
             APPEND(module->entries, module->entry_count, first.text + first.length);
-        else if (space_named(first))
+        else if (token_is(first, ".file"))
+            APPEND(module->files, module->file_count, first.text + first.length);
+        else if (space && space != SPACE_PARAM)
             APPEND(module->variables, module->variable_count, first.text);
     }
-    const char *last = module->entry_count ? module->entries[module->entry_count - 1] : module->text;
-    for (const char *line = last; (line = strstr(line, "\t.file")); line++)
-        APPEND(module->files, module->file_count, line + strlen("\t.file"));
 }
 
 bool module_read(Module *module) {
