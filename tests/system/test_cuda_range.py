@@ -8,8 +8,9 @@ import numpy
 import pytest
 from folders import read_tensors, write_tensors
 from gguf_editor import Gguf
-from harness import FIXTURES, TINY, cli, refusal, run, wait_for
+from harness import FIXTURES, TINY, cli, refusal, run
 from simulated import BF16_TOLERANCE, answers, gpus, mean_error, needs_gpusim
+from test_speculation import draft_models_score
 from web import Site
 
 pytestmark = needs_gpusim
@@ -70,7 +71,8 @@ def test_a_draft_model_has_its_own_range(tmp_path):
     draft = stretched(tmp_path / "draft")
     with Site(TINY, dtype="int8", device="cuda", max_requests=1, draft_model=draft, **gpus(1)) as site:
         site.generate([REQUEST | {"max_tokens": 6}])
-        wait_for(lambda: site.metrics()["llm_accepted_tokens_total"] > 0, "a right guess", timeout=20)
+        right, guesses = draft_models_score(site)
+    assert right > guesses / 2
 
 
 def test_another_model_keeps_fp16_and_is_cured_as_advised(tmp_path, right_text):
