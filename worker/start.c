@@ -24,7 +24,7 @@
 
 #define LOADING "loading the weights"
 
-enum { MOST_HOST_RANKS = 1 << 18 };
+enum { MOST_HOST_RANKS = 1 << 18, MOMENT_SECONDS = 2 };
 
 /* What each rank tells all the others. */
 typedef struct {
@@ -229,6 +229,20 @@ static bool is_hopeless(const Fit *fit) {
     return !fit->fits && (tightest->kind != ACCOUNT_GPU || account_pages(tightest, &fit->limits) < 0);
 }
 
+/* The others may be waiting inside NCCL for a rank that has failed. So it gives them only a moment to fail
+ * too, and then ends the job with its own reason, which their timeouts would hide. */
+static bool agree_after_nccl(Worker *worker, bool ok, Error *err) {
+    if (ok)
+        return agree(worker, true, err);
+    World hurried = worker->world;
+    hurried.timeout = hurried.timeout > 0 ? MIN(hurried.timeout / 2, MOMENT_SECONDS) : MOMENT_SECONDS;
+    Error own = *err;
+    finish_phase(worker, &(Muster){.world = &hurried}, false, err);
+    if (worker->out_of_step)
+        *err = own;
+    return false;
+}
+
 /* NCCL's memory must be taken before the caches are sized. A first fit says who talks to whom, which no
  * amount of memory changes, and how large a step can be. The real plan is then made on what is left. */
 static bool connect_gpus(Worker *worker, Error *err) {
@@ -241,11 +255,11 @@ static bool connect_gpus(Worker *worker, Error *err) {
     Fit fit;
     bool ok = budget_fit(&budget, &fit, err) && (!is_hopeless(&fit) || advice_refuse(&budget, &fit, err));
     ok = agree(worker, ok, err) && agree(worker, device_share_ids(gpu, world, &fit.plan, err), err) &&
-         agree(worker, device_join(gpu, world, &fit.plan, err), err) &&
-         agree(worker,
-               pipeline_rehearse(gpu, &fit.plan, world->rank, fit.limits.max_batch_tokens,
-                                 worker->model.hidden, err),
-               err);
+         agree_after_nccl(worker, device_join(gpu, world, &fit.plan, err), err) &&
+         agree_after_nccl(worker,
+                          pipeline_rehearse(gpu, &fit.plan, world->rank, fit.limits.max_batch_tokens,
+                                            worker->model.hidden, err),
+                          err);
     plan_free(&fit.plan);
     if (!ok)
         return false;

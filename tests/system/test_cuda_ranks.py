@@ -32,17 +32,17 @@ def test_no_room_for_a_connection_gives_one_message():
     assert "NCCL failed while" in message and "out of memory" in message
 
 
-def test_a_rank_that_never_joins_ends_the_job_with_one_message():
+def test_a_rank_that_cannot_join_ends_the_job_with_its_own_reason():
     """Rank 1 refuses its environment, so rank 0 is left inside NCCL."""
     shell = ["sh", "-c", '[ "$OMPI_COMM_WORLD_RANK" = 1 ] && export NCCL_COMM_BLOCKING=0; exec "$@"', "sh"]
-    options = {"device": "cuda", "quiet": True, "step_timeout": 2}
+    options = {"device": "cuda", "quiet": True, "step_timeout": 300}
     cluster = Cluster(None)
     try:
         result = cluster.add_replica(TINY, n=2, wrapper=shell, **options, **gpus(2)).wait(linger=10)
     finally:
         cluster.close()
     (message,) = result.stderr.splitlines()
-    assert result.status == 1 and "connecting the GPUs did not finish on GPU 0 within 2 s" in message
+    assert result.status == 1 and "rank 1" in message and "NCCL_COMM_BLOCKING=0" in message
 
 
 def test_eight_ranks_sum_in_bf16_and_stay_as_near_as_one_rank_must(tmp_path):
