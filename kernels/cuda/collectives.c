@@ -87,14 +87,21 @@ static Rows slots_at(void *data, const Range *shares, int members) {
     return (Rows){data, DTYPE_FP32, widest, widest};
 }
 
-/* One launch moves a run of shares that are as wide as each other, and a narrower one that follows them. */
+/* A run is some shares that are as wide as each other, and perhaps a narrower one after them. */
+static int last_of_run(const Range *shares, int members, int first) {
+    int width = shares[first].count, last = first;
+    while (last + 1 < members && shares[last + 1].count == width)
+        last++;
+    int next = last + 1 < members ? shares[last + 1].count : 0;
+    return next > 0 && next < width ? last + 1 : last;
+}
+
+/* One launch moves a run. Any shares that are empty come last. */
 static bool join_shares(Cuda *cuda, Rows slots, int rows, const Range *shares, Rows logits, Error *err) {
     int members = stage_of(cuda)->size;
     for (int first = 1, last; first < members && shares[first].count > 0; first = last + 1) {
         int width = shares[first].count;
-        for (last = first; last + 1 < members && shares[last].count == width && shares[last + 1].count > 0 &&
-                           shares[last + 1].count <= width;)
-            last++;
+        last = last_of_run(shares, members, first);
         Rows from = rows_skip(slots, first * rows, 0), to = rows_skip(logits, 0, shares[first].begin);
         from.columns = ROUND_UP(width, PANEL_ROWS);
         to.columns = (last - first) * width + shares[last].count;

@@ -25,7 +25,9 @@ static void add_and_normalize(Rig *rig, const void *sizes) {
     Buffer *normed = rig_noise(rig, BUFFER_ACTIVATION, ROWS + 1, columns, 1), *vectors[3];
     for (size_t i = 0; i < COUNT_OF(vectors); i++)
         vectors[i] = rig_noise(rig, BUFFER_FLOAT, 1, columns, 2 + i);
-    const Buffer *partial = rig_noise(rig, BUFFER_PARTIAL, ROWS, columns, 5);
+    const Buffer *partials[] = {
+        rig_noise(rig, BUFFER_PARTIAL, ROWS, columns, 5),
+        rig_noise(rig, BUFFER_ACTIVATION, ROWS, columns, 7)}; /* as several ranks have */
     const Buffer *positions = rig_noise(rig, BUFFER_FLOAT, CONTEXT, columns, 6);
     rig_prepare(rig, ROWS, 3, CONTEXT, 0);
 
@@ -36,6 +38,7 @@ static void add_and_normalize(Rig *rig, const void *sizes) {
         begin_rows(rig);
         for (const char *op = SCRIPTS[s]; *op; op++) {
             bool layer = *op == 'l' || *op == 'i';
+            const Buffer *partial = partials[s % 2];
             if (*op == 'a')
                 CALL(rig, add,
                      &(AddOp){ROWS,

@@ -79,10 +79,12 @@ static ncclResult_t poll_state(ncclComm_t comm) {
 /* A rank that has no room still meets its peers, so that its own failure is the only one. */
 static void take_memory(ncclComm_t comm) {
     uint64_t bytes = connections_bytes(&comm->connections) - comm->bytes_taken;
-    if (machine_take_memory(comm->gpu, bytes))
+    if (machine_take_memory(comm->gpu, bytes)) {
         comm->bytes_taken += bytes;
-    else
-        comm->out_of_memory = ran_out_of_memory = true;
+    } else {
+        comm->out_of_memory = true;
+        ran_out_of_memory = true;
+    }
 }
 
 static ncclResult_t end_call(ncclComm_t comm) {
