@@ -28,7 +28,7 @@ typedef struct {
 } LongPrompts;
 
 /* Its three rounds, in order. `runs` counts all of the step's. */
-cudaError_t launch_convolve(const Queue *, StepView, int runs, const Recurrence *);
+cudaError_t launch_convolve(const Queue *, StepView, int runs, LongPrompts, const Recurrence *);
 cudaError_t launch_scan(const Queue *, StepView, int sequences, LongPrompts, const Recurrence *);
 cudaError_t launch_gate_and_norm(const Queue *, int rows, const Recurrence *);
 

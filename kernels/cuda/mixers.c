@@ -59,9 +59,9 @@ static bool recur(Backend *backend, const RecurOp *op, Error *err) {
     int runs = cuda->decode_runs.count + cuda->prefill_runs.count;
     int sequences =
         cuda->mode == MODE_DIRECT ? count.sequences : count.rows; /* the most that a graph will meet */
-    return LAUNCH("convolving", launch_convolve, cuda->view, runs, &work) &&
-           LAUNCH("updating recurrent state", launch_scan, cuda->view, sequences,
-                  find_long_prompts(cuda->batch), &work) &&
+    LongPrompts prompts = find_long_prompts(cuda->batch);
+    return LAUNCH("convolving", launch_convolve, cuda->view, runs, prompts, &work) &&
+           LAUNCH("updating recurrent state", launch_scan, cuda->view, sequences, prompts, &work) &&
            LAUNCH("gating", launch_gate_and_norm, count.rows, &work);
 }
 

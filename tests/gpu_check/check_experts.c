@@ -92,6 +92,7 @@ static const Case CASES[] = {
      {3, SCORE_ROOT_SOFTPLUS, 1, 1, 1, true, 1.5f},
      .by_token = true},
     {"10 of 300", {.dtype = DTYPE_FP16}, 8, 8, 300, 20, 2, SOFTMAX(10), .biases = true},
+    {"8,192 rows among 512", {.dtype = DTYPE_BF16}, 16, 16, 512, 8192, 2, SOFTMAX(8), .large = true},
     {"gpt-oss's, in MXFP4", {FORM_MXFP4}, 2880, 2880, 32, 200, 8, SOFTMAX(4), .biases = true, .large = true},
     {"Qwen3-30B's, in int4",
      {.dtype = DTYPE_INT4, .zero_points = true},

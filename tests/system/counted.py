@@ -49,6 +49,66 @@ CONFIGS = {
         "num_experts_per_tok": 8,
     },
 }
+
+# These have their models' mixers and routers, between matrices that are small, to save time.
+SMALL = {"hidden_size": 128, "intermediate_size": 128, "moe_intermediate_size": 16}
+DEEPSEEK = SMALL | {"q_lora_rank": 128, "qk_rope_head_dim": 64, "n_routed_experts": 256}
+CONFIGS["deepseek-v3"] = DEEPSEEK | {
+    "model_type": "deepseek_v3",
+    "num_attention_heads": 128,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 128,
+    "v_head_dim": 128,
+    "num_experts_per_tok": 8,
+    "n_group": 8,
+    "topk_group": 4,
+    "first_k_dense_replace": 0,
+}
+INDEXER = {"index_n_heads": 64, "index_head_dim": 128}
+CONFIGS["deepseek-v3.2"] = (
+    CONFIGS["deepseek-v3"] | INDEXER | {"model_type": "deepseek_v32", "index_topk": 2048}
+)
+CONFIGS["deepseek-v4"] = (
+    DEEPSEEK
+    | INDEXER
+    | {
+        "model_type": "deepseek_v4",
+        "num_attention_heads": 64,
+        "head_dim": 512,
+        "o_groups": 8,
+        "o_lora_rank": 16,
+        "sliding_window": 128,
+        "compress_ratios": [4],
+        "index_topk": 512,
+        "hc_mult": 4,
+        "num_experts_per_tok": 6,
+        "num_hash_layers": 0,
+    }
+)
+CONFIGS["qwen3-next"] = SMALL | {
+    "model_type": "qwen3_next",
+    "num_attention_heads": 16,
+    "num_key_value_heads": 2,
+    "head_dim": 256,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "num_experts": 512,
+    "num_experts_per_tok": 10,
+    "shared_expert_intermediate_size": 128,
+}
+CONFIGS["nemotron-h"] = SMALL | {
+    "model_type": "nemotron_h",
+    "hybrid_override_pattern": "M",
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "mamba_num_heads": 128,
+    "mamba_head_dim": 64,
+    "n_groups": 8,
+    "ssm_state_size": 128,
+}
 COMMON = {"num_hidden_layers": 1, "vocab_size": 1024, "max_position_embeddings": 32768}
 
 

@@ -19,12 +19,12 @@ enum {
 /* A head in shared memory. Its size is an odd multiple of 64 bytes, which avoids bank conflicts. */
 template <int SIZE> struct Query {
     uint4 channels[SIZE / 8];
-    float weights[SIZE / SLAB % 2 ? 32 : 16]; /* only its own, at its place in the tile */
+    char spare[SIZE / SLAB % 2 ? 128 : 64];
 };
 
 extern __shared__ uint4 shared_memory[];
 
-/* `heads` is rounded up to whole tiles. */
+/* `heads` is rounded up to whole tiles. The heads' weights follow the last query. */
 template <int SIZE> DEVICE void stage_queries(Query<SIZE> *out, const Choosing &op, Range rows, int heads) {
     int size = op.keys.rows.columns;
     for (int i = threadIdx.x; i < rows.count * heads * (SIZE / 8); i += blockDim.x) {
@@ -33,10 +33,10 @@ template <int SIZE> DEVICE void stage_queries(Query<SIZE> *out, const Choosing &
         stage_eight(&out[query].channels[channel / 8], op.queries, row, head * size + channel,
                     head < op.heads ? size - channel : 0);
     }
+    float *weights = reinterpret_cast<float *>(out + rows.count * heads);
     for (int query = threadIdx.x; query < rows.count * heads; query += blockDim.x) {
         int row = rows.begin + query / heads, head = query % heads;
-        out[query].weights[head % TILE_HEADS] =
-            head < op.heads ? load_one(op.weights.rows, row, head * op.weights.step) : 0;
+        weights[query] = head < op.heads ? load_one(op.weights.rows, row, head * op.weights.step) : 0;
     }
 }
 
@@ -63,23 +63,23 @@ DEVICE Keys<SIZE> load_keys(const Entries &cache, const int32_t *pages, int firs
 
 /* Member m of quad q gets the score of the warp's key 8m + q. */
 template <Dtype DTYPE, int SIZE>
-DEVICE float score(const Keys<SIZE> &keys, const Query<SIZE> *queries, int heads) {
+DEVICE float score(const Keys<SIZE> &keys, const Query<SIZE> *queries, const float *weights, int heads) {
     int quad = threadIdx.x % WARP / 4, member = threadIdx.x % 4;
     float scores[PANELS][2] = {}, own = 0;
-#pragma unroll 2
-    for (const Query<SIZE> *tile = queries; tile < queries + heads; tile += TILE_HEADS) {
+#pragma unroll 1
+    for (int head = 0; head < heads; head += TILE_HEADS) {
         float products[PANELS][4] = {};
         UNROLLED(s, SIZE / SLAB) {
-            uint4 x = tile[quad].channels[4 * s + member];
+            uint4 x = queries[head + quad].channels[4 * s + member];
             UNROLLED(p, PANELS) {
                 uint4 a = keys.of[p][0][s], b = keys.of[p][1][s];
                 mma<DTYPE>(products[p], make_uint4(a.x, b.x, a.y, b.y), x.x, x.y);
                 mma<DTYPE>(products[p], make_uint4(a.z, b.z, a.w, b.w), x.z, x.w);
             }
         }
+        float2 own_weights = reinterpret_cast<const float2 *>(weights + head)[member];
         UNROLLED(p, PANELS) UNROLLED(i, 4) {
-            int head = 2 * member + i % 2;
-            scores[p][i / 2] += relu(products[p][i]) * tile[head].weights[head];
+            scores[p][i / 2] += relu(products[p][i]) * (i % 2 ? own_weights.y : own_weights.x);
         }
     }
     UNROLLED(p, PANELS) UNROLLED(half, 2) {
@@ -102,13 +102,15 @@ DEVICE void score_rows(const StepView &step, const Choosing &op, Range rows, int
     __syncthreads();
     stage_queries(queries, op, rows, heads);
     await_copies();
+    const float *weights = reinterpret_cast<float *>(queries + rows.count * heads);
     for (int first = begin + threadIdx.x / WARP * WARP_KEYS; first < end;
          first += blockDim.x / WARP * WARP_KEYS) {
         Keys<SIZE> keys = load_keys<SIZE>(op.keys, page_table(step, last, op.keys.kind), first, end);
         int key = first + threadIdx.x % 4 * 8 + threadIdx.x % WARP / 4;
         for (int i = 0; i < rows.count; i++) {
             float result;
-            IN_DTYPE(op.queries.dtype, result = score<DTYPE>(keys, queries + i * heads, heads));
+            IN_DTYPE(op.queries.dtype,
+                     result = score<DTYPE>(keys, queries + i * heads, weights + i * heads, heads));
             if (key < end)
                 *element<float>(op.scores, rows.begin + i - first_row, key) = result;
         }
@@ -142,10 +144,10 @@ struct Variant {
     decltype(&score_keys<SLAB>) kernel;
 };
 
-template <int SIZE> constexpr Variant VARIANT = {SIZE, sizeof(Query<SIZE>), score_keys<SIZE>};
+template <int SIZE> constexpr Variant VARIANT = {SIZE, sizeof(Query<SIZE>) + sizeof(float), score_keys<SIZE>};
 
 static const Variant VARIANTS[] = {VARIANT<SLAB>, VARIANT<128>, VARIANT<MAX_INDEX_SIZE>};
-static_assert(MAX_INDEX_HEADS * sizeof(Query<MAX_INDEX_SIZE>) <= MOST_SHARED_BYTES);
+static_assert(MAX_INDEX_HEADS * VARIANT<MAX_INDEX_SIZE>.head_bytes <= MOST_SHARED_BYTES);
 
 cudaError_t choose_prepare(void) {
     cudaError_t status = cudaSuccess;
@@ -164,7 +166,7 @@ cudaError_t launch_score_keys(const Queue *queue, StepView step, Range rows, con
     int job_rows = op->has_prompts ? MIN(MOST_SHARED_BYTES / row_bytes, MOST_JOB_ROWS) : 1;
     int jobs = CEIL_DIV(rows.count, job_rows), keys = op->scores.columns;
     int warps = MIN(CEIL_DIV(keys, WARP_KEYS), MOST_WARPS), most_turns = CEIL_DIV(keys, warps * WARP_KEYS);
-    Dealing dealing = {jobs, MIN(BLOCKS_WANTED * queue->multiprocessors, jobs * (most_turns + 1)), 1};
+    Dealing dealing = {jobs, MIN(BLOCKS_WANTED * queue->multiprocessors, jobs * (most_turns + 1)), 1, 1};
     variant->kernel<<<dealing.shares, warps * WARP, job_rows * row_bytes, queue->stream>>>(
         step, rows, job_rows, dealing, *op);
     return cudaGetLastError();

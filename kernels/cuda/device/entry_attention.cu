@@ -14,7 +14,7 @@
 
 enum {
     TEAM_QUERIES = 16,
-    LEAST_SHARE_TILES = 2,
+    GOOD_SHARE_TILES = 4, /* for a share's part of the output is about as large as one tile */
     RESIDENT_BLOCKS = 2, /* the most that a multiprocessor has shared memory for, with real models' entries */
     JOIN_THREADS = 256,
 };
@@ -517,9 +517,11 @@ cudaError_t launch_attend_entries(const Queue *queue, StepView step, Range runs,
                      .output_stride = ROUND_UP(op->value_size, 4)};
     layout.weights = reinterpret_cast<float2 *>(layout.outputs + most_parts(queue) * MAX_ENTRY_SIZE);
     layout.cuts = reinterpret_cast<Cut *>(layout.weights + most_parts(queue));
-    int useful = runs.count * CEIL_DIV(op->most_seen, LEAST_SHARE_TILES * layout.tile_entries);
+    int most_turns = CEIL_DIV(op->most_seen, layout.tile_entries) + 2; /* with a second list, and the gap */
+    int useful = runs.count * (op->most_seen > layout.tile_entries ? most_turns : 1);
     int shares = MAX(MIN(most_blocks(queue) / layout.run_items, useful), 1);
-    layout.dealing = {runs.count, shares, LEAST_SHARE_TILES};
+    layout.dealing = {runs.count, shares, GOOD_SHARE_TILES,
+                      CEIL_DIV(queue->multiprocessors, layout.run_items)};
     variant->kernel<<<dim3(layout.run_items, shares), teams * variant->slices * WARP, variant->shared_bytes,
                       queue->stream>>>(step, *op, layout);
     if (shares > 1)

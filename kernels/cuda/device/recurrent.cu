@@ -7,21 +7,28 @@ enum { THREADS = 128, NORM_THREADS = 256 };
 
 /* ---- The convolution. A slot of `recent` is [taps - 1][channels], oldest first ---- */
 
-/* A thread takes one channel through one run. The first run of a sequence reads the slot that it starts from,
- * so that run also makes any save to that slot, even one that belongs to a later run's row. A sequence with
- * drafts has a run for each row, and the first takes them all. */
+/* A thread takes one channel through one stretch of a run; the grid is [run][channels][stretch]. The first
+ * stretch of a sequence reads the slot that it starts from, so it also makes any save to that slot, even one
+ * that belongs to a later row. A sequence with drafts has a run for each row, and the first takes them all.
+ */
+enum { STRETCH_ROWS = LONG_PROMPT_ROWS };
+static_assert((int)MAX_TAPS <= (int)STRETCH_ROWS,
+              "only a sequence's first stretch reaches into an earlier step");
+static_assert(RUN_ROWS % STRETCH_ROWS == 0);
+
 static __global__ void __launch_bounds__(THREADS) convolve(StepView step, const Recurrence op) {
-    static_assert((int)MAX_TAPS <= (int)RUN_ROWS, "only a sequence's first run reaches into an earlier step");
     int channel = blockIdx.y * THREADS + threadIdx.x, channels = op.work.columns, kept = op.tap_count - 1;
-    if (channel >= channels)
-        return;
     Range run = step.runs[blockIdx.x];
+    int skipped = blockIdx.z * STRETCH_ROWS;
+    Range stretch = {run.begin + skipped, min(run.count - skipped, STRETCH_ROWS)};
+    if (channel >= channels || stretch.count <= 0)
+        return;
     StepSequence sequence = step.sequences[step.rows[run.begin].sequence];
-    bool is_first = run.begin == sequence.rows.begin;
-    if (sequence.rows.count <= RUN_ROWS) {
+    bool is_first = stretch.begin == sequence.rows.begin;
+    if (sequence.rows.count <= STRETCH_ROWS) {
         if (!is_first)
             return;
-        run = sequence.rows;
+        stretch = sequence.rows;
     }
     auto remembered = [&](int slot, int age) {
         return element<float>(op.recent, slot, (kept - age) * channels + channel);
@@ -34,14 +41,14 @@ static __global__ void __launch_bounds__(THREADS) convolve(StepView step, const 
         if (age == 0 || age > kept)
             continue;
         if (!is_first)
-            inputs[age] = load_activation(op.projected, run.begin - age, channel);
+            inputs[age] = load_activation(op.projected, stretch.begin - age, channel);
         else if (sequence.slot != NO_SLOT)
             inputs[age] = *remembered(sequence.slot, age);
     }
     float bias = op.tap_biases.data ? *element<float>(op.tap_biases, 0, channel) : 0;
 
     enum { AHEAD = 4 }; /* rows that are loaded together */
-    for (int first = run.begin, end = run.begin + run.count; first < end; first += AHEAD) {
+    for (int first = stretch.begin, end = stretch.begin + stretch.count; first < end; first += AHEAD) {
         float coming[AHEAD];
         int saves[AHEAD];
         UNROLLED(i, AHEAD) {
@@ -61,14 +68,16 @@ static __global__ void __launch_bounds__(THREADS) convolve(StepView step, const 
                 UNROLLED(age, MAX_TAPS) if (age > 0 && age <= kept) * remembered(saves[i], age) = inputs[age];
         }
     }
-    if (is_first && sequence.overwriting_row >= run.begin + run.count)
+    if (is_first && sequence.overwriting_row >= stretch.begin + stretch.count)
         for (int age = 1; age <= kept; age++)
             *remembered(sequence.slot, age) =
                 load_activation(op.projected, sequence.overwriting_row + 1 - age, channel);
 }
 
-cudaError_t launch_convolve(const Queue *queue, StepView step, int runs, const Recurrence *op) {
-    convolve<<<dim3(runs, CEIL_DIV(op->work.columns, THREADS)), THREADS, 0, queue->stream>>>(step, *op);
+cudaError_t launch_convolve(const Queue *queue, StepView step, int runs, LongPrompts prompts,
+                            const Recurrence *op) {
+    dim3 grid(runs, CEIL_DIV(op->work.columns, THREADS), prompts.count ? RUN_ROWS / STRETCH_ROWS : 1);
+    convolve<<<grid, THREADS, 0, queue->stream>>>(step, *op);
     return cudaGetLastError();
 }
 

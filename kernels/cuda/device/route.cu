@@ -212,19 +212,25 @@ static __global__ void combine(Routes routes, const Combination op) {
     unsigned present = __ballot_sync(~0u, lane < routes.chosen && down.packed.columns > 0);
     unsigned biased = op.bias.data ? __ballot_sync(~0u, down.begins) : 0;
     bool inside = column < op.output.columns;
+    column = inside ? column : 0; /* for all lanes must stay for the shuffles */
     float4 sum = inside && op.accumulate ? load_four(op.output, row, column) : float4{};
-    for (int first = 0; first < routes.chosen; first += TOGETHER) {
-        auto is_added = [&](int i) { return inside && (present >> (first + i) & 1); };
+    auto lowest = [](unsigned bits) { return __ffs(bits) - 1; };
+    while (present) {
         float4 products[TOGETHER];
-        UNROLLED(i, TOGETHER)
-        products[i] = is_added(i) ? load_floats(op.products, first_pair + first + i, column) : float4{};
+        unsigned unloaded = present;
         UNROLLED(i, TOGETHER) {
-            int expert = __shfl_sync(~0u, own.expert, first + i);
-            float weight = __shfl_sync(~0u, own.weight, first + i);
-            if (is_added(i) && (biased >> (first + i) & 1))
-                products[i] = products[i] + load_floats(op.bias, expert, column);
-            if (is_added(i))
-                sum = sum + products[i] * splat(weight);
+            products[i] = load_floats(op.products, first_pair + lowest(unloaded), column);
+            if (!(unloaded &= unloaded - 1))
+                break;
+        }
+        UNROLLED(i, TOGETHER) {
+            int choice = lowest(present);
+            if (biased >> choice & 1)
+                products[i] =
+                    products[i] + load_floats(op.bias, __shfl_sync(~0u, own.expert, choice), column);
+            sum = sum + products[i] * splat(__shfl_sync(~0u, own.weight, choice));
+            if (!(present &= present - 1))
+                break;
         }
     }
     if (inside)

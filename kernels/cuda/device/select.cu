@@ -11,14 +11,17 @@ enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
 /* Orders floats as unsigned numbers. Adding 0 makes the two zeros one. */
 DEVICE uint32_t rank_of(float score) {
     uint32_t bits = __float_as_uint(score + 0.0f);
-    return bits >> 31 ? ~bits : bits | 1u << 31;
+    return bits ^ ((int32_t)bits >> 31 | 1u << 31);
 }
 
 /* Calls `visit(score, key)` for those of four keys that exist. */
 template <typename Visit> DEVICE void visit_four(const float *scores, int first, int count, Visit visit) {
     float4 four = first < count ? *reinterpret_cast<const float4 *>(scores + first) : float4{};
     const float each[] = {four.x, four.y, four.z, four.w};
-    UNROLLED(i, 4) if (first + i < count) visit(each[i], first + i);
+    if (first + 4 <= count)
+        UNROLLED(i, 4) visit(each[i], first + i);
+    else
+        UNROLLED(i, 3) if (first + i < count) visit(each[i], first + i);
 }
 
 /* The best are all those above a rank, and the first `ties` that have it. */
@@ -32,25 +35,27 @@ DEVICE Threshold find_threshold(const float *scores, int count, int wanted) {
     __shared__ int counts[DIGITS];
     __shared__ Threshold found;
     Threshold known = {0, wanted};
+#pragma unroll
     for (int unknown_bits = 32; unknown_bits > 0; unknown_bits -= DIGIT_BITS) {
         int shift = max(unknown_bits - DIGIT_BITS, 0), digits = 1 << (unknown_bits - shift);
         for (int digit = threadIdx.x; digit < digits; digit += blockDim.x)
             counts[digit] = 0;
         __syncthreads();
         bool broken = false;
-#pragma unroll 4
+#pragma unroll 2
         for (int first = 4 * threadIdx.x; first < count; first += 4 * blockDim.x)
             visit_four(scores, first, count, [&](float score, int) {
                 uint32_t digit = (rank_of(score) ^ known.rank) >> shift;
-                broken |= !isfinite(score);
+                broken |= unknown_bits == 32 && !isfinite(score);
                 if (digit < digits)
                     atomicAdd(counts + digit, 1);
             });
         if (__syncthreads_or(broken))
             return {};
 
-        /* Each thread has a run of digits, and the first thread the highest. */
-        int share = CEIL_DIV(digits, (int)blockDim.x), top = digits - 1 - threadIdx.x * share, own = 0;
+        /* Each thread has a run of digits, and the first thread the highest. An odd run avoids bank
+         * conflicts. */
+        int share = CEIL_DIV(digits, (int)blockDim.x) | 1, top = digits - 1 - threadIdx.x * share, own = 0;
         for (int digit = top; digit > max(top - share, -1); digit--)
             own += counts[digit];
         int left = known.ties - block_scan(own).before;
@@ -118,7 +123,7 @@ size_t most_score_row_floats(int keys) {
 }
 
 /* The grid is [row][heat]. */
-static __global__ void __launch_bounds__(MAX_THREADS)
+static __global__ void __launch_bounds__(MAX_THREADS, 1)
     select_keys(StepView step, int first_row, const Choosing op, unsigned *arrivals) {
     int row = first_row + blockIdx.x, count = keys_to_score(op, step.rows[row]), wanted = op.chosen.columns;
     int heats = min(heats_for(count, wanted), gridDim.y), heat = blockIdx.y;

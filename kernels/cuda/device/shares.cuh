@@ -10,7 +10,9 @@
 /* Lengths are in turns of the caller's main loop. */
 struct Dealing {
     int jobs, shares;
-    int least_turns; /* in a share. Where there is little work, the last shares have none */
+    /* Where there is little work, the last shares have none. The others then have up to `good_turns`, as long
+     * as that leaves `enough_shares` of them. */
+    int good_turns, enough_shares;
 };
 
 /* The part of a job that lies in one share. */
@@ -30,7 +32,7 @@ DEVICE void take_share(const Dealing &dealing, int share, Length length_of, Work
     for (int job = lane; job < dealing.jobs; job += WARP)
         total += room_for(length_of(job));
     total = lanes_reduce<WARP>(total, Sum());
-    int turns = max(CEIL_DIV(total, dealing.shares), dealing.least_turns);
+    int turns = max(CEIL_DIV(total, dealing.shares), min(total / dealing.enough_shares, dealing.good_turns));
     int begin = share * turns, end = min(begin + turns, total);
 
     /* The lanes look at the jobs from `job` on, which begins at `start`. */
