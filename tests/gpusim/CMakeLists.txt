@@ -10,9 +10,9 @@ add_library(gpusim_library SHARED
   heap.c machine.c report.c
   api/copies.c api/cublas.c api/graphs.c api/launch.c api/runtime.c api/streams.c
   device/guard.c device/journal.c device/memory.c device/stream.c
-  ptx/access.c ptx/arithmetic.c ptx/avx512.c ptx/collective.c ptx/decode.c ptx/describe.c ptx/execute.c ptx/forms.c
-  ptx/lexer.c ptx/locate.c ptx/loops.c ptx/module.c ptx/races.c
-  ptx/registers.c ptx/shadow.c ptx/tally.c)
+  ptx/access.c ptx/arithmetic.c ptx/avx512.c ptx/collective.c ptx/decode.c ptx/describe.c ptx/execute.c
+  ptx/forms.c ptx/lexer.c ptx/locate.c ptx/loops.c ptx/module.c ptx/races.c ptx/registers.c ptx/shadow.c
+  ptx/tally.c)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT PATH_SUFFIXES include)
 if(NCCL_INCLUDE_DIR)
   target_sources(gpusim_library PRIVATE api/collectives.c api/nccl.c device/clique.c)
@@ -41,6 +41,10 @@ llm_program(gpusim SOURCES main.c LINK llm_common)
 target_compile_definitions(gpusim PRIVATE GPUSIM_LIBRARIES="${libraries}")
 add_dependencies(gpusim gpusim_library)
 set_target_properties(gpusim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+set(test ${PROJECT_SOURCE_DIR}/tests/unit/test_gpusim_forms.c)
+llm_program(test_gpusim_forms SOURCES ${test} $<TARGET_OBJECTS:gpusim_library> LINK llm_common PkgConfig::CMOCKA)
+add_test(NAME unit.gpusim_forms COMMAND test_gpusim_forms)
 
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_ROOT PATH_SUFFIXES lib)
 if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)

@@ -219,9 +219,10 @@ def weights_are_read_once(step):
 def the_cache_is_read_once(step):
     positions = sum(context for _, context in step.sequences)
     needed = positions * 2 * 2 * step.config["head_dim"] * step.config["num_key_value_heads"] / step.ranks
-    read = sum(
-        max(launch["memory"], key=lambda part: part["read_distinct"])["read"] for launch in step.attention
-    )
+    caches = [
+        max(launch["memory"], key=lambda part: part["read"] - part["written"]) for launch in step.attention
+    ]
+    read = sum(cache["read"] for cache in caches)
     if step.decodes and not needed / ONCE <= read <= needed * ONCE:
         yield f"attention reads {read / needed:.2f} times the keys and values"
 

@@ -36,6 +36,8 @@ BUGS = {
     "tile_reused": ("shared-memory race", "with no barrier since"),
     "missing_syncwarp": ("shared-memory race", "wrote with no barrier since"),
     "two_writers": ("shared-memory race", "thread 1: writes byte 0, which thread 0 wrote"),
+    "byte_in_vector": ("shared-memory race", "thread 1: reads byte 0, which thread 0 wrote"),
+    "vector_over_byte": ("shared-memory race", "writes byte 15 before the wait for the cp.async"),
     "copy_not_awaited": ("shared-memory race", "before the wait for the cp.async"),
     "global_without_barrier": ("global-memory race", "with no barrier since"),
     "blocks_overlap": ("global-memory race", "another block wrote"),
@@ -132,6 +134,12 @@ def test_a_race_is_found_in_any_order(name):
     for seed in range(1, 6):
         assert gpusim(f"--seed={seed}", CASES, name).status == 0
         assert gpusim(f"--seed={seed}", CASES, name, "bug").stderr.startswith(f"gpusim: {BUGS[name][0]}: ")
+
+
+def test_skip_races_keeps_the_other_diagnostics():
+    assert gpusim("--skip-races", CASES, "missing_syncwarp", "bug").status == 0
+    for name in ("shared_overrun", "unwritten_global"):
+        assert gpusim("--skip-races", CASES, name, "bug").stderr.startswith(f"gpusim: {BUGS[name][0]}: ")
 
 
 @pytest.mark.parametrize("name", CHECKS)

@@ -118,6 +118,32 @@ KERNEL_CASE(two_writers, 1, 0) {
     out[T] = one;
 }
 
+/* Neighbouring bytes are apart, even where one access has written them all. */
+KERNEL_CASE(byte_in_vector, 1, t) {
+    __shared__ uint4 tile[THREADS];
+    auto *bytes = reinterpret_cast<volatile uint8_t *>(tile);
+    tile[T] = {};
+    __syncthreads();
+    bytes[T] = T; /* byte_in_vector+ */
+
+    out[T] = bytes[T == 1 && bug ? 0 : T]; /* byte_in_vector */
+}
+
+/* The byte is touched while the vector's copy is in flight, or else only its neighbour is. */
+KERNEL_CASE(vector_over_byte, 1, t) {
+    __shared__ float4 tile[2];
+    auto *bytes = reinterpret_cast<volatile uint8_t *>(tile);
+    if (T == 0) {
+        auto to = (uint32_t)__cvta_generic_to_shared(tile);
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(in)); /* vector_over_byte+ */
+
+        bytes[16 - bug] = 0; /* vector_over_byte */
+        asm volatile("cp.async.wait_all;" ::: "memory");
+    }
+    __syncthreads();
+    out[T] = T < 4 ? reinterpret_cast<float *>(tile)[T] : in[T];
+}
+
 KERNEL_CASE(copy_not_awaited, 1, t) {
     __shared__ float tile[THREADS];
     auto to = (uint32_t)__cvta_generic_to_shared(tile + T);

@@ -1,9 +1,9 @@
-/* Faster forms of the commonest instructions on 16-bit floats. They give the same bits as the portable forms,
- * which they hide where the build has AVX-512. */
+/* Faster forms of the instructions that products spend their time in. They give the same bits as the portable
+ * forms, which they hide where the build has AVX-512. */
 #include "tests/gpusim/ptx/forms.h"
 #include "tests/gpusim/ptx/numbers.h"
 
-#ifdef __AVX512F__
+#ifdef __AVX512BW__
 
 enum { HALVES = 2 }; /* of a row, each a vector */
 
@@ -11,6 +11,12 @@ enum { HALVES = 2 }; /* of a row, each a vector */
 
 static ALWAYS_INLINE __m512i half_of(const Row *row, int half) {
     return _mm512_load_si512(row->of + half * LANES / HALVES);
+}
+
+static ALWAYS_INLINE void put_half(Row *row, int half, Mask mask, __m512i words) {
+    __mmask16 active = (__mmask16)(mask >> half * LANES / HALVES);
+    _mm512_store_si512(row->of + half * LANES / HALVES,
+                       _mm512_mask_mov_epi32(half_of(row, half), active, words));
 }
 
 /* The low or the high 16 bits of each word. */
@@ -28,7 +34,7 @@ static ALWAYS_INLINE __m512 from_member(__m512 values, int member) {
     return _mm512_permutevar_ps(values, _mm512_set1_epi32(member));
 }
 
-/* A product of two 16-bit floats is exact, so fusing it with the sum changes nothing. */
+/* A product of two 16-bit floats is exact within fp32's range, so fusing it with the sum changes nothing. */
 static ALWAYS_INLINE void multiply_tiles(Warp *warp, const Instruction *in, bool is_bf16) {
     enum { D = 0, A = 4, B = 8, C = 10 };
     warp->block->products++;
@@ -110,11 +116,8 @@ static ALWAYS_INLINE void on_pairs(Warp *warp, const Instruction *in, Mask mask,
                 value = fuse_to_odd(a, b, c);
             results[e] = narrow(value, is_bf16);
         }
-        __m512i both = _mm512_or_si512(results[0], _mm512_slli_epi32(results[1], 16));
-        Row *out = operand(warp, in, 0);
-        __mmask16 active = (__mmask16)(mask >> h * LANES / HALVES);
-        _mm512_store_si512(out->of + h * LANES / HALVES,
-                           _mm512_mask_mov_epi32(half_of(out, h), active, both));
+        put_half(operand(warp, in, 0), h, mask,
+                 _mm512_or_si512(results[0], _mm512_slli_epi32(results[1], 16)));
     }
 }
 
@@ -127,10 +130,34 @@ PAIR_ACTION(subtract_pairs, PAIR_DIFFERENCE, false)
 PAIR_ACTION(multiply_pairs, PAIR_PRODUCT, false)
 PAIR_ACTION(fuse_pairs, PAIR_FUSED, false)
 PAIR_ACTION(fuse_bf16_pairs, PAIR_FUSED, true)
+
+/* ---- Bytes ---- */
+
+/* Gives each of a word's four low nibbles a byte. */
+static ALWAYS_INLINE __m512i spread_nibbles(__m512i words) {
+    words &= _mm512_set1_epi32(0xffff);
+    words = (words | _mm512_slli_epi32(words, 8)) & _mm512_set1_epi32(0x00ff00ff);
+    return (words | _mm512_slli_epi32(words, 4)) & _mm512_set1_epi32(0x0f0f0f0f);
+}
+
+static void permute(Warp *warp, const Instruction *in, Mask mask) {
+    __m512i word_starts = _mm512_set4_epi32(0x0c0c0c0c, 0x08080808, 0x04040404, 0);
+    UNROLLED(int h = 0; h < HALVES; h++) {
+        __m512i selectors = spread_nibbles(half_of(operand(warp, in, 3), h));
+        __m512i places = (selectors & _mm512_set1_epi8(3)) | word_starts;
+        __mmask64 from_second = _mm512_test_epi8_mask(selectors, _mm512_set1_epi8(4));
+        __mmask64 wants_sign = _mm512_test_epi8_mask(selectors, _mm512_set1_epi8(8));
+        __m512i bytes =
+            _mm512_mask_shuffle_epi8(_mm512_shuffle_epi8(half_of(operand(warp, in, 1), h), places),
+                                     from_second, half_of(operand(warp, in, 2), h), places);
+        __m512i signs = _mm512_movm_epi8(_mm512_movepi8_mask(bytes));
+        put_half(operand(warp, in, 0), h, mask, _mm512_mask_mov_epi8(bytes, wants_sign, signs));
+    }
+}
 #endif
 
 const Form AVX512_FORMS[] = {
-#ifdef __AVX512F__
+#ifdef __AVX512BW__
     {"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", "4424", multiply_fp16, NULL, FLOW_WHOLE_WARP},
     {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", "4424", multiply_bf16, NULL, FLOW_WHOLE_WARP},
     {"add(|.rn).f16(|x2)", "sss", add_pairs, NULL, FLOW_NEXT},
@@ -138,6 +165,7 @@ const Form AVX512_FORMS[] = {
     {"mul(|.rn).f16(|x2)", "sss", multiply_pairs, NULL, FLOW_NEXT},
     {"fma.rn.f16(|x2)", "ssss", fuse_pairs, NULL, FLOW_NEXT},
     {"fma.rn.bf16(|x2)", "ssss", fuse_bf16_pairs, NULL, FLOW_NEXT},
+    {"prmt.b32", "ssss", permute, NULL, FLOW_NEXT},
 #endif
     {0},
 };

@@ -16,13 +16,19 @@ static bool matches(const char *pattern, const char *text) {
     return false;
 }
 
+const Form *form_find_in(const Form *table, const char *opcode, const char *shape) {
+    for (const Form *form = table; form->opcode; form++)
+        if (matches(form->opcode, opcode) && matches(form->shape, shape))
+            return form;
+    return NULL;
+}
+
 static const Form *search(const char *opcode, const char *shape) {
     static const Form *const TABLES[] = {AVX512_FORMS, ARITHMETIC_FORMS, ACCESS_FORMS, COLLECTIVE_FORMS};
-    for (size_t i = 0; i < COUNT_OF(TABLES); i++)
-        for (const Form *form = TABLES[i]; form->opcode; form++)
-            if (matches(form->opcode, opcode) && matches(form->shape, shape))
-                return form;
-    return NULL;
+    const Form *form = NULL;
+    for (size_t i = 0; !form && i < COUNT_OF(TABLES); i++)
+        form = form_find_in(TABLES[i], opcode, shape);
+    return form;
 }
 
 /* A kernel has thousands of instructions, but few kinds. */

@@ -18,6 +18,7 @@ extern const Form AVX512_FORMS[], ARITHMETIC_FORMS[], ACCESS_FORMS[], COLLECTIVE
 
 /* NULL if there is none. For one thread at a time. */
 const Form *form_find(const char *opcode, const char *shape);
+const Form *form_find_in(const Form *table, const char *opcode, const char *shape);
 
 /* Whether `part`, such as ".rn", is one of the opcode's. */
 bool opcode_has(const char *opcode, const char *part);

@@ -110,7 +110,10 @@ static void note_update(Observer by, const uint8_t *word) {
 
 /* Of several blocks that share a stamp only the last is known, and it stands for the others. */
 static bool is_handed_over(Observer by, Stamp stamp) {
-    for (const Release *release = releases; release < releases + release_count; release++) {
+    static size_t last_found; /* neighbouring bytes tend to have come the same way */
+    for (size_t tried = 0; tried < release_count; tried++, last_found++) {
+        last_found = last_found < release_count ? last_found : 0;
+        const Release *release = &releases[last_found];
         bool covered = stamp >= release->block && stamp < release->fence &&
                        (stamp < release->barrier || (stamp & THREAD_BITS) == release->thread);
         bool taken = release->taken >= block_began && !rivals(by, release->taken);
