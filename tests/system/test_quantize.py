@@ -107,6 +107,16 @@ def write_codegen(bloom, folder):
     (folder / "config.json").write_text(json.dumps({"model_type": "codegen", **sizes}))
 
 
+def test_its_fp16_files_say_that_they_were_made_from_bf16(quantized, tmp_path):
+    """A GPU takes its activations' type from that."""
+    folder = shutil.copytree(TINY, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text()) | {"dtype": "bfloat16"}
+    (folder / "config.json").write_text(json.dumps(config))
+    written = json.loads((quantize(folder, tmp_path / "out") / "config.json").read_text())
+    assert (written["dtype"], written["original_dtype"]) == ("float16", "bfloat16")
+    assert "original_dtype" not in json.loads((quantized / "config.json").read_text())
+
+
 def rewrite_llama(folder, family):
     """As a Granite, with multipliers, or as a Phi-3, with fused matrices."""
     config = json.loads((folder / "config.json").read_text()) | {"model_type": family}
