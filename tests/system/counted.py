@@ -315,7 +315,8 @@ def main():
         for launch in step.launches if words.lines else []:
             for line in launch.get("lines", []):
                 print(launch["name"].split("<")[0], line)
-        print(*faults(step) or ["It is within every bound."], sep="\n")
+        if not SMALL.items() <= step.config.items():  # test_cuda_mixers.py has the bounds for those
+            print(*faults(step) or ["It is within every bound."], sep="\n")
 
 
 if __name__ == "__main__":
