@@ -83,10 +83,23 @@ typedef struct {
     size_t lines, line_step, term_step; /* in elements */
 } Factor;
 
+/* Checks every column, and returns the bytes of the first. */
+static const uint8_t *read_matrix(const Matrix *matrix, int gpu) {
+    size_t size = matrix->rows * element_size(matrix);
+    for (size_t column = 1; column < matrix->columns; column++)
+        memory_read(gpu, column_start(matrix, column), size);
+    return memory_read(gpu, matrix->start, size);
+}
+
+static uint8_t *write_matrix(const Matrix *matrix, int gpu) {
+    size_t size = matrix->rows * element_size(matrix);
+    for (size_t column = 1; column < matrix->columns; column++)
+        memory_write(gpu, column_start(matrix, column), size);
+    return memory_write(gpu, matrix->start, size);
+}
+
 static Factor open_factor(const Matrix *matrix, int gpu, bool lines_are_columns) {
-    const uint8_t *bytes = NULL;
-    for (size_t column = matrix->columns; column-- > 0;)
-        bytes = memory_read(gpu, column_start(matrix, column), matrix->rows * element_size(matrix));
+    const uint8_t *bytes = read_matrix(matrix, gpu);
     return lines_are_columns ? (Factor){bytes, matrix->type, matrix->columns, matrix->leading, 1}
                              : (Factor){bytes, matrix->type, matrix->rows, 1, matrix->leading};
 }
@@ -119,17 +132,6 @@ static __attribute__((noinline)) void multiply_tile(const float *a, const float 
     memcpy(out, sums, sizeof sums);
 }
 
-static uint8_t *open_result(const Gemm *gemm, int gpu) {
-    const Matrix *c = &gemm->c;
-    uint8_t *bytes = NULL;
-    for (size_t column = c->columns; column-- > 0;) {
-        if (gemm->beta != 0)
-            memory_read(gpu, column_start(c, column), c->rows * element_size(c));
-        bytes = memory_write(gpu, column_start(c, column), c->rows * element_size(c));
-    }
-    return bytes;
-}
-
 static void put_tile(const Gemm *gemm, uint8_t *bytes, size_t first_row, size_t first_column,
                      float sums[TILE_COLUMNS][TILE_ROWS]) {
     const Matrix *c = &gemm->c;
@@ -149,7 +151,9 @@ static void run_gemm(Work *work, int gpu) {
     size_t terms = gemm->terms;
     Factor a = open_factor(&gemm->a, gpu, gemm->a_transposed),
            b = open_factor(&gemm->b, gpu, !gemm->b_transposed);
-    uint8_t *result = open_result(gemm, gpu);
+    if (gemm->beta != 0)
+        read_matrix(&gemm->c, gpu);
+    uint8_t *result = write_matrix(&gemm->c, gpu);
     float *rows = heap_allocate(TILE_ROWS * terms * sizeof *rows);
     float *columns = heap_allocate(ROUND_UP(b.lines, TILE_COLUMNS) * terms * sizeof *columns);
     for (size_t column = 0; column < b.lines; column += TILE_COLUMNS)

@@ -28,8 +28,10 @@ static void mark_around(const Kernel *kernel, uint8_t *marks, size_t head) {
     marks[head] = IN_LOOP;
     for (bool changed = true; changed;) {
         changed = false;
-        for (size_t i = 0; i < kernel->code_count; i++)
-            changed |= spread_from(kernel, marks, i) | spread_from(kernel, marks, kernel->code_count - 1 - i);
+        for (size_t i = 0; i < kernel->code_count; i++) {
+            changed |= spread_from(kernel, marks, i);
+            changed |= spread_from(kernel, marks, kernel->code_count - 1 - i);
+        }
     }
 }
 
