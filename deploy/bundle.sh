@@ -4,13 +4,14 @@ shopt -s nullglob inherit_errexit
 
 usage() {
     cat <<'END'
-Usage: deploy/bundle.sh [--cuda] [--build FOLDER] OUT.tar.gz
+Usage: deploy/bundle.sh [--cuda [--no-nvidia]] [--build FOLDER] OUT.tar.gz
 
 Packs the programs, the client library, the systemd units, Open MPI and the other libraries into one folder that
 runs anywhere, without root. It takes them from this system, which must be Debian or derived from it.
 The Open MPI is the one that the build found: version 4 or 5, from Debian or from conda.
 
   --cuda          add the CUDA plug-in, the GPU check, and NVIDIA's cudart, cuBLAS and NCCL
+  --no-nvidia     leave those three out, for hosts that have their own
   --build FOLDER  pack what is built there (default: install what is missing, and build in build/)
 
 Example: deploy/bundle.sh llm-cluster.tar.gz
@@ -20,11 +21,12 @@ END
 fail() { printf 'bundle.sh: %s\n' "$*" >&2 && exit 2; }
 
 source=$(cd "$(dirname "$0")/.." && pwd)
-cuda='' build='' out=''
+cuda='' nvidia=yes build='' out=''
 while (($#)); do
     case $1 in
     -h | --help) usage && exit ;;
     --cuda) cuda=yes ;;
+    --no-nvidia) nvidia='' ;;
     --build) (($# > 1)) || fail "--build needs a folder." && build=$2 && shift ;;
     -*) fail "unknown option '$1'; see --help." ;;
     *) [[ ! $out ]] || fail "give one file to write." && out=$1 ;;
@@ -32,6 +34,7 @@ while (($#)); do
     shift
 done
 [[ $out == *.tar.gz || $out == *.tgz ]] || fail "name the file to write, such as llm-cluster.tar.gz; see --help."
+[[ $cuda || $nvidia ]] || fail "--no-nvidia goes with --cuda."
 [[ -d $(dirname -- "$out") && -w $(dirname -- "$out") ]] || fail "cannot write in $(dirname -- "$out")."
 command -v dpkg-query >/dev/null || fail "the libraries' licences come from dpkg, which this system lacks."
 
@@ -111,6 +114,7 @@ add_libraries() {
         libraries_of "${needing[@]}"
         for file in "$root"/lib/openmpi/*_ucx.so; do libraries_of "$file" | grep /libmca_common; done
     } | while read -r file; do
+        [[ $nvidia || ! ${file##*/} =~ ^lib(cudart|cublas|nccl) ]] || continue
         [[ -e $root/lib/${file##*/} ]] || grep -qxF "${file##*/}" "$work/glibc" || take "$file" "lib/${file##*/}"
     done
 }
@@ -153,7 +157,7 @@ add_licences() {
     elif ! dpkg-query --search "$(realpath "$mpirun")" >/dev/null 2>&1; then
         echo "bundle.sh: warning: no package owns $mpirun. Add Open MPI's licences before you pass the bundle on." >&2
     fi
-    [[ $cuda ]] || return 0
+    [[ $cuda && $nvidia ]] || return 0
     file=$(grep -m1 /libcublas "$work/taken")
     find "${file%/*}/.." /usr/share/doc -maxdepth 4 -type f -regextype posix-extended \
         -iregex '.*(/EULA.txt|(cublas|cudart|cuda_runtime|nccl).*/(licen[cs]e[^/]*|copyright))' \

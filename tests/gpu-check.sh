@@ -56,6 +56,10 @@ if [[ -e $folder/CMakeCache.txt ]] && ! grep -q '^LLM_GPU_CHECK_ONLY:BOOL=ON' "$
     echo "gpu-check: $folder holds another build. Give --build a folder of its own" >&2
     exit 2
 fi
+# A host with no NCCL of its own often has the one that came with PyTorch.
+if [[ ! ${NCCL_ROOT-} && ! -e /usr/include/nccl.h ]]; then
+    NCCL_ROOT=$(python3 -c 'import nvidia.nccl as nccl; print(list(nccl.__path__)[0])' 2>/dev/null) && export NCCL_ROOT
+fi
 mkdir -p "$folder"
 echo "Building in $folder" >&2
 if ! timeout --foreground "$limit" "$root/deploy/build.sh" "$folder" -DLLM_GPU_CHECK_ONLY=ON "${options[@]}" \

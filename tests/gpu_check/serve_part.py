@@ -20,9 +20,9 @@ from part import Part, Skip, run_part
 CASE_SECONDS = 60  # that one may take, with its loading
 ENDING_SIGNALS = (signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
-# These bound the mean difference between log-probabilities. Beside the CPU backend's, it is a share of their
-# spread: unrelated ones would differ by all of it.
-TOLERANCE_SHARE = 0.1
+# These bound the mean difference between log-probabilities. Beside the CPU backend's, it is this share of
+# their spread for one layer, and grows as random errors do. Unrelated ones would differ by all of the spread.
+TOLERANCE_SHARE = 0.02
 # Beside transformers in fp32, we may be so many times as far off as it is in bf16, and a little more.
 TOLERANCE_FACTOR, TOLERANCE_FLOOR = 2, 0.002
 
@@ -114,7 +114,11 @@ class Server:
         except (ImportError, OSError, Skip) as reason:
             self.part.skip("the comparison with transformers", reason)
         scores = self.continue_texts("cpu", 1, texts, 0)[1]
-        return "the CPU backend", scores, TOLERANCE_SHARE * pstdev(scores)
+        return (
+            "the CPU backend",
+            scores,
+            TOLERANCE_SHARE * math.sqrt(self.part.shape().layers) * pstdev(scores),
+        )
 
     def compare_logprobs(self, case: str, gpus: int) -> None:
         dice, vocabulary = random.Random(0), self.part.shape().vocabulary

@@ -51,6 +51,11 @@ def test_it_has_checksums_and_licences(bundle):
         assert any(path.stat().st_size for path in (bundle / "licenses").glob(f"*{package}*")), package
 
 
+def test_without_cuda_it_says_how_to_get_the_gpu_check(bundle):
+    result = Process([bundle / "bin/llm-cluster", "doctor", "--gpu-check"]).wait()
+    assert result.status == 2 and "make the bundle with --cuda" in result.stderr
+
+
 def anchors(page):
     prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
     titles = re.findall(r"^#+ (.*)", prose, re.M)
