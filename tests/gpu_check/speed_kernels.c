@@ -48,6 +48,16 @@ static void attend(Rig *rig, const void *context, int repeat) {
         CALL(rig, attend, &op);
 }
 
+/* A prompt's attention stores nothing, so it would give zeros if the cache had not been filled. */
+static void expect_noise(Rig *rig, const Buffer *output) {
+    float *values = rig_read(rig, output), sum = 0;
+    for (int column = 0; column < output->columns; column++)
+        sum += fabsf(values[column]);
+    free(values);
+    if (!(sum > 0 && isfinite(sum)))
+        fail("attention over a cache of noise gave values whose sizes add up to %g", sum);
+}
+
 static double time_attending(Widths widths, StepShape step, const Workload *work) {
     Rig rig = rig_open_gpu(0, DTYPE_BF16, true);
     reserve_for_steps(&rig, &step, 1, 0);
@@ -68,6 +78,7 @@ static double time_attending(Widths widths, StepShape step, const Workload *work
     fill_caches(&rig, attending.caches, attending.copies, widths.kv_heads, widths.head_size);
     describe_step(&rig, step);
     double seconds = time_repeated(&rig, attend, &attending, repeats);
+    expect_noise(&rig, attending.op.output);
     free(attending.caches);
     rig_close(&rig);
     return seconds;

@@ -58,10 +58,11 @@ void describe_step(Rig *rig, StepShape step) {
     }
 }
 
-/* Each turn is a prompt of whole pages. */
+/* Each turn is a prompt of whole pages, with one query head, since a rank with none stores nothing. */
 void fill_caches(Rig *rig, KvCache *const *caches, int count, int kv_heads, int head_size) {
     int most_pages = MIN(rig->limits.batch.rows, rig->limits.context) / PAGE_TOKENS;
-    Buffer *qkv = rig_noise(rig, BUFFER_ACTIVATION, most_pages * PAGE_TOKENS, 3 * kv_heads * head_size, 1);
+    Buffer *qkv =
+        rig_noise(rig, BUFFER_ACTIVATION, most_pages * PAGE_TOKENS, (1 + 2 * kv_heads) * head_size, 1);
     for (int first = 0; first < rig->pool_pages; first += most_pages) {
         int pages = MIN(most_pages, rig->pool_pages - first);
         rig_describe(rig, &(Range){0, pages * PAGE_TOKENS}, 1);
@@ -69,7 +70,7 @@ void fill_caches(Rig *rig, KvCache *const *caches, int count, int kv_heads, int 
             rig->batch.page_tables[page] = first + page;
         rig_begin(rig);
         for (int i = 0; i < count; i++)
-            CALL(rig, store, &(StoreOp){.qkv = qkv, .heads = kv_heads, .cache = caches[i]});
+            CALL(rig, store, &(StoreOp){.qkv = qkv, .heads = 1, .cache = caches[i]});
         rig_end(rig);
     }
 }

@@ -218,7 +218,7 @@ static bool read_model_rows(const void *context, TensorId tensor, Rect rect, con
                             WeightBlock *out, Error *err) {
     read_rows(context, tensor, rect, shape, out, err);
     bool is_router = PARTS[tensor.part].role == ROLE_ROUTER && !tensor.bias;
-    float factor = (tensor.part == PART_ROUTER ? 12 : 1) / sqrtf((float)shape->columns);
+    float factor = (tensor.part == PART_ROUTER ? 12.0f : 1.0f) / sqrtf((float)shape->columns);
     for (int i = 0; is_router && i < rect.rows.count * shape->columns; i++)
         ((float *)out->values)[i] *= factor;
     return true;
