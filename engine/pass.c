@@ -24,6 +24,34 @@ void pass_multiply(Pass *pass, const WeightSet *weights, Part part, MatmulOp op)
     }
 }
 
+/* The one that holds all of a stack, or NULL where its parts differ in their form. */
+static const Weight *whole_stack(const WeightSet *weights, Range stack) {
+    const Weight *whole = NULL;
+    for (const Weight *weight = weights->of + stack.begin; weight < weights->of + stack.begin + stack.count;
+         weight++) {
+        if (whole && weight->matrix && weight->matrix != whole->matrix)
+            return NULL;
+        whole = weight->matrix ? weight : whole;
+    }
+    return whole;
+}
+
+void pass_expand(Pass *pass, const WeightSet *weights, Part part, Buffer *expanded, ActivateOp op) {
+    Backend *backend = pass->backend;
+    const Weight *whole = whole_stack(weights, part_stack(part));
+    MatmulOp product = {.rows = pass->rows, .input = pass->normed, .output = expanded};
+    op.rows = pass->rows;
+    op.input = expanded;
+    if (whole && backend->matmul_and_activate && !pass->watcher.see) {
+        product.matrix = whole->matrix;
+        product.bias = whole->bias;
+        pass->ok = pass->ok && backend->matmul_and_activate(backend, &product, &op, pass->err);
+    } else {
+        pass_multiply(pass, weights, part, product);
+        pass->ok = pass->ok && backend->activate(backend, &op, pass->err);
+    }
+}
+
 void pass_gate(Pass *pass, const WeightSet *weights, Part part, Buffer *logits, Buffer *values) {
     pass_multiply(pass, weights, part, (MatmulOp){.input = pass->normed, .output = logits});
     PASS_RUN(pass, gate, GateOp, .rows = pass->rows, .values = values, .logits = logits);

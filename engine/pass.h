@@ -50,6 +50,10 @@ void pass_normalize(Pass *pass, const Buffer *input, const Weight *norm, Buffer 
  * partial, the fields for that. A partial takes no bias: that waits for pass_add_partials. */
 void pass_multiply(Pass *pass, const WeightSet *weights, Part part, MatmulOp op);
 
+/* Multiplies the normed input by the matrix `part`, into `expanded`, and then activates that. `op` needs
+ * neither its rows nor its input. */
+void pass_expand(Pass *pass, const WeightSet *weights, Part part, Buffer *expanded, ActivateOp op);
+
 /* values ×= sigmoid(the normed input × the matrix `part`). That product goes to `logits`. */
 void pass_gate(Pass *pass, const WeightSet *weights, Part part, Buffer *logits, Buffer *values);
 

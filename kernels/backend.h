@@ -271,6 +271,9 @@ struct Backend {
      */
     bool (*store_and_attend)(Backend *, const StoreOp *, const AttendOp *, Error *);
     bool (*activate)(Backend *, const ActivateOp *, Error *);
+    /* Both at once, where one matrix gives all of the activation's input, which it may leave unwritten. NULL
+     * where that would gain nothing. */
+    bool (*matmul_and_activate)(Backend *, const MatmulOp *, const ActivateOp *, Error *);
     bool (*gate)(Backend *, const GateOp *, Error *);
     bool (*experts)(Backend *, const ExpertsOp *, Error *);
     bool (*recur)(Backend *, const RecurOp *, Error *);

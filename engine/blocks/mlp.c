@@ -24,12 +24,13 @@ static BlockNeeds needs(const Model *model, const Layer *layer, LayerShare share
 }
 
 static void run(Pass *pass, const LayerBlock *block) {
-    Buffer *expanded = block->buffers[EXPANDED], *activated = block->buffers[ACTIVATED];
+    Buffer *activated = block->buffers[ACTIVATED];
 
-    pass_multiply(pass, block->weights, PART_UP, (MatmulOp){.input = pass->normed, .output = expanded});
-    PASS_RUN(pass, activate, ActivateOp, .rows = pass->rows, .function = pass->model->activation,
-             .gated = is_gated(pass->model), .input = expanded, .output = activated,
-             .limit = pass->model->activation_limit);
+    pass_expand(pass, block->weights, PART_UP, block->buffers[EXPANDED],
+                (ActivateOp){.function = pass->model->activation,
+                             .gated = is_gated(pass->model),
+                             .output = activated,
+                             .limit = pass->model->activation_limit});
     if (block->weights->of[PART_MLP_WEIGHT].matrix)
         pass_gate(pass, block->weights, PART_MLP_WEIGHT, block->buffers[WEIGHT], activated);
     block_contribute(pass, block, activated);

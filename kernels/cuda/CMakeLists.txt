@@ -24,9 +24,10 @@ llm_cuda_kernels(kernel_objects
   device/choose.cu
   device/entries.cu
   device/entry_attention.cu
-  device/experts.cu
   device/fine_rows.cu
-  device/matmul.cu
+  device/product_bf16.cu
+  device/product_fp16.cu
+  device/product_fp32.cu
   device/recurrent.cu
   device/route.cu
   device/rows.cu
@@ -46,6 +47,7 @@ add_library(llm_cuda MODULE
   memory.c
   mixers.c
   operations.c
+  product_cuts.c
   products.c
   scales.c
   status.c

@@ -43,6 +43,7 @@ static bool open_device(Cuda *cuda, CudaFacts *facts, Error *err) {
              (uint8_t)device.pciBusID, (uint8_t)device.pciDeviceID);
     cuda->capability = device.major;
     cuda->queue.multiprocessors = device.multiProcessorCount;
+    cuda->queue.shared_bytes = (int)device.sharedMemPerBlockOptin;
     return cuda_ok(cuda, cudaSetDevice(index), "starting", err) &&
            cuda_ok(cuda, cudaStreamCreateWithFlags(&cuda->queue.stream, cudaStreamNonBlocking), "starting",
                    err) &&

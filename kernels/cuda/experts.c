@@ -1,5 +1,5 @@
-/* A layer's experts in six launches, however many experts there are, or in seven if gate and up differ in
- * their form. Their grids depend only on the number of rows. */
+/* A layer's experts in a few launches, however many experts there are. Their grids depend only on the number
+ * of rows. */
 #include "kernels/cuda/state.h"
 
 /* Every expert may leave one tile part empty. */
@@ -33,27 +33,56 @@ static bool share_kernel(const PackedMatrix *a, const PackedMatrix *b) {
     return a->dtype == b->dtype && a->mixed == b->mixed && !a->fine.form.type == !b->fine.form.type;
 }
 
-/* Each pair's products with its expert's gate, if it has one, and up, side by side. */
+/* A tile reads its expert's weights once, so it has room for more than the mean, which few experts then
+ * exceed. In the largest tiles the multiplications take longer than the reading, and empty room costs more
+ * than a second tile. */
+static int choose_tile_pairs(int rows, int pairs, int experts) {
+    int mean = CEIL_DIV(pairs, experts), tile_pairs = 1;
+    while (tile_pairs < MIN(rows, mean + mean / 2 + 4) && tile_pairs < USUAL_BLOCK_TOKENS)
+        tile_pairs *= 2;
+    return mean > USUAL_BLOCK_TOKENS ? MOST_BLOCK_TOKENS : tile_pairs;
+}
+
+/* Each pair's product with its own member of the group. */
+static Product product_of_pairs(Routes routes, const MatrixGroup *group, Rows input, int row_pairs,
+                                Rows output, int width) {
+    const GroupTable *table = group->table;
+    return (Product){.matrix = table->form,
+                     .input = input,
+                     .output = output,
+                     .rows = routes.tile_pairs,
+                     .width = width,
+                     .members = {table->members},
+                     .tile_count = routes.tile_count,
+                     .tiles = routes.tiles,
+                     .sorted = routes.sorted,
+                     .row_pairs = row_pairs};
+}
+
+/* Gate, if there is one, up and the activation. That is one launch, unless gate and up differ in their form.
+ */
 static bool expand(Cuda *cuda, const ExpertsOp *op, Routes routes, Error *err) {
+    const char *doing = "multiplying by experts";
     const ExpertRoom *room = &cuda->experts;
-    const GroupTable *up = op->up->table, *left = op->gate ? op->gate->table : up;
-    bool together = op->gate && share_kernel(&left->form, &up->form);
-    GroupedMatmul first = {
-        .groups = {left->members, up->members},
-        .biases = {cuda_rows(cuda, op->gate ? op->gate_bias : op->up_bias), cuda_rows(cuda, op->up_bias)},
-        .group_count = together ? 2 : 1,
-        .width = room->activated.columns,
-        .form = left->form,
-        .input = cuda_rows(cuda, op->input),
-        .output = room->expanded};
-    GroupedMatmul second = first;
-    second.groups[0] = up->members;
-    second.biases[0] = first.biases[1];
-    second.form = up->form;
-    second.output = rows_skip(room->expanded, 0, first.width);
-    return LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &first) &&
-           (together || !op->gate ||
-            LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &second));
+    int width = room->activated.columns;
+    Rows input = cuda_rows(cuda, op->input);
+    Product up =
+        product_of_pairs(routes, op->up, input, routes.chosen, rows_skip(room->expanded, 0, width), width);
+    up.biases[0] = cuda_rows(cuda, op->up_bias);
+    Product first = up;
+    if (op->gate) {
+        first = product_of_pairs(routes, op->gate, input, routes.chosen, room->expanded, width);
+        first.biases[0] = cuda_rows(cuda, op->gate_bias);
+        if (!share_kernel(&first.matrix, &up.matrix))
+            return LAUNCH(doing, launch_product, &first) && LAUNCH(doing, launch_product, &up) &&
+                   LAUNCH("activating", launch_activate, op->rows * routes.chosen, op->function, true,
+                          op->limit, room->expanded, room->activated);
+        first.members[1] = up.members[0];
+        first.biases[1] = up.biases[0];
+    }
+    first.activating = (Activating){true, op->gate != NULL, op->function, op->limit};
+    first.output = room->activated;
+    return LAUNCH(doing, launch_product, &first);
 }
 
 bool cuda_experts(Backend *backend, const ExpertsOp *op, Error *err) {
@@ -63,7 +92,7 @@ bool cuda_experts(Backend *backend, const ExpertsOp *op, Error *err) {
     int experts = op->down->count, pairs = op->rows * op->routing.chosen;
     Routes routes = room->routes;
     routes.chosen = op->routing.chosen;
-    routes.tile_pairs = pairs > experts * FEW_TILE_PAIRS / 2 ? MANY_TILE_PAIRS : FEW_TILE_PAIRS;
+    routes.tile_pairs = choose_tile_pairs(op->rows, pairs, experts);
     routes.tile_count = most_tiles(pairs, experts, routes.tile_pairs);
 
     RouteWork router = {op->routing,
@@ -74,20 +103,12 @@ bool cuda_experts(Backend *backend, const ExpertsOp *op, Error *err) {
                         down->members,
                         room->counters,
                         room->tickets};
-    GroupedMatmul contract = {.groups = {down->members},
-                              .group_count = 1,
-                              .width = op->output->stride,
-                              .form = down->form,
-                              .input = room->activated,
-                              .output = room->products,
-                              .input_by_pair = true};
+    Product contract =
+        product_of_pairs(routes, op->down, room->activated, 1, room->products, op->output->stride);
     Combination combine = {down->members, room->products, cuda_rows(cuda, op->down_bias),
                            cuda_rows(cuda, op->output), op->accumulate};
-    return op->rows == 0 || (LAUNCH("routing", launch_route, cuda->view, op->rows, &router, routes) &&
-
-                             expand(cuda, op, routes, err) &&
-                             LAUNCH("activating", launch_activate, pairs, op->function, op->gate != NULL,
-                                    op->limit, room->expanded, room->activated) &&
-                             LAUNCH("multiplying by experts", launch_grouped_matmul, routes, &contract) &&
-                             LAUNCH("adding up experts", launch_combine, op->rows, routes, &combine));
+    return op->rows == 0 ||
+           (LAUNCH("routing", launch_route, cuda->view, op->rows, &router, routes) &&
+            expand(cuda, op, routes, err) && LAUNCH("multiplying by experts", launch_product, &contract) &&
+            LAUNCH("adding up experts", launch_combine, op->rows, routes, &combine));
 }

@@ -53,6 +53,7 @@ typedef struct {
 typedef struct {
     cudaStream_t stream;
     int multiprocessors;
+    int shared_bytes;   /* the most that a block may ask for */
     void *scratch;      /* of use within one operation */
     unsigned *arrivals; /* counters, which are 0 between kernels */
 } Queue;

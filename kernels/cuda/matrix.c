@@ -142,9 +142,6 @@ Matrix *cuda_matrix_create(Backend *backend, const MatrixShape *shape, Error *er
     Matrix *matrix = describe_matrix(cuda, shape, err);
     if (!matrix || !allocate_matrices(cuda, &matrix, 1, err))
         return NULL;
-    size_t as_fp16 = (size_t)matrix->packed.rows * (size_t)matrix->packed.stride * dtype_size(DTYPE_FP16);
-    if (dtype_is_quantized(shape->dtype))
-        cuda->scratch_bytes = MAX(cuda->scratch_bytes, MIN(as_fp16, GPU_SCRATCH_BYTES));
     if (matrix->packed.fine.lead)
         cuda->shifted_columns = MAX(cuda->shifted_columns, matrix->packed.stride);
     return matrix;

@@ -64,9 +64,6 @@ typedef struct {
 
 cudaError_t launch_embed(const Queue *, StepView, int rows, PackedMatrix table, int first_token, Rows output);
 
-/* Writes some rows of a quantized matrix to the scratch, as [rows][stride] of the product's type. */
-cudaError_t launch_dequantize(const Queue *, PackedMatrix, Range rows);
-
 /* Puts scales in their places. They start at `first`, counting as in [rows][groups]. */
 cudaError_t launch_place_scales(const Queue *, PackedMatrix, size_t first, int count,
                                 const PackedScale *scales);
@@ -90,11 +87,9 @@ typedef struct {
 cudaError_t launch_place_runs(const Queue *, PackedMatrix, RunSizes, size_t first, int count,
                               const StagedRun *staged);
 
-/* launch_embed and launch_dequantize call these for a matrix with fine scales. A table has no lead, and
- * `rows` are whole panels. */
+/* launch_embed calls this for a matrix with fine scales. A table has no lead. */
 cudaError_t launch_embed_fine(const Queue *, StepView, int rows, PackedMatrix table, int first_token,
                               Rows output);
-cudaError_t launch_dequantize_fine(const Queue *, PackedMatrix, Range rows);
 
 #ifdef __cplusplus
 }

@@ -89,18 +89,16 @@ static bool place(Backend *backend, const PlaceOp *op, Error *err) {
 static bool multiply_heads(Cuda *cuda, const MatrixGroup *group, int rows, Heads input, Heads output,
                            Error *err) {
     const GroupTable *table = group->table;
-    Routes routes = {.chosen = 1, .tile_pairs = rows > FEW_TILE_PAIRS ? MANY_TILE_PAIRS : FEW_TILE_PAIRS};
-    routes.tile_count = group->count * CEIL_DIV(rows, routes.tile_pairs);
-    GroupedMatmul work = {.groups = {table->members},
-                          .group_count = 1,
-                          .width = group->members[0]->shape.rows,
-                          .form = table->form,
-                          .input = input.rows,
-                          .output = output.rows,
-                          .unrouted_rows = rows,
-                          .input_step = input.step,
-                          .output_step = output.step};
-    return LAUNCH("multiplying heads", launch_grouped_matmul, routes, &work);
+    Product work = {.matrix = table->form,
+                    .input = input.rows,
+                    .output = output.rows,
+                    .rows = rows,
+                    .width = group->members[0]->shape.rows,
+                    .members = {table->members},
+                    .tile_count = group->count,
+                    .input_step = input.step,
+                    .output_step = output.step};
+    return LAUNCH("multiplying heads", launch_product, &work);
 }
 
 /* That kernel loads LOADED inputs at once. Heads that do not lie so, which real models' all do, are first

@@ -7,35 +7,55 @@
 extern "C" {
 #endif
 
-enum { MATMUL_MAX_ROWS = 64 }; /* of input, for our own kernels */
+enum {
+    TILE_TOKENS = 8, /* that a tensor core takes at once */
+    /* That a block takes through one read of its weights. More would spill registers. */
+    USUAL_BLOCK_TOKENS = 64,
+    MOST_BLOCK_TOKENS = 96,
+};
 
+/* What becomes of a product's sums. Where it is gated, there are two sides to the product: gate, and up. */
 typedef struct {
-    PackedMatrix matrix;
-    Rows input, bias, output;
-    int rows;  /* at most MATMUL_MAX_ROWS, unless the matrix is fp32 */
-    int width; /* columns that it writes: the matrix's rows, with as much of their padding as the output has
-                */
-    bool accumulate;
-} Matmul;
-cudaError_t launch_matmul(const Queue *, const Matmul *);
-size_t matmul_scratch_bytes(const Queue *);
+    bool applies, gated;
+    Activation function;
+    float limit;
+} Activating;
 
-enum { FEW_TILE_PAIRS = 8, MANY_TILE_PAIRS = 32 };
-
-/* For each pair, and each of one or two groups: output[pair][from group × width] = its expert's matrix × its
- * input + bias, and then zeros up to `width`. */
+/* output (+)= activate(input × matrixᵀ + bias), for one matrix or for the members of a group. Where a matrix
+ * has fewer rows than the `width`, zeros follow. */
 typedef struct {
-    const PackedExpert *groups[2];
-    Rows biases[2];
-    int group_count, width;
-    PackedMatrix form; /* its dtype, its fine form, whether it is mixed, and the widest stride */
+    PackedMatrix matrix; /* of a group: the form of its members, and the widest stride */
     Rows input, output;
-    bool input_by_pair; /* or else by row */
-    /* Unless this is 0, there are no choices. So many rows go through every member, each of which has its own
-     * columns of the input and the output, a step apart. Of the Routes, only the counts are read. */
-    int unrouted_rows, input_step, output_step;
-} GroupedMatmul;
-cudaError_t launch_grouped_matmul(const Queue *, Routes, const GroupedMatmul *);
+    Rows biases[2]; /* of each side, with a row for each member; may be absent */
+    int rows;       /* of the input; in a group, the most that one of the `tiles` has */
+    int width;      /* columns that it writes, which may include padding */
+    bool accumulate;
+    Activating activating;
+    int up_row; /* where up begins in a lone matrix that has both sides. A multiple of PANEL_ROWS */
+
+    /* The rest is for a group. */
+    const PackedExpert *members[2]; /* of each side */
+    int tile_count;
+    /* As in Routes, and the output has a row for each pair. Without them, every row goes through every
+     * member, each of which has its own columns of the input and the output, a step apart. */
+    const PairTile *tiles;
+    const int32_t *sorted;
+    int row_pairs; /* that share a row of the input */
+    int input_step, output_step;
+} Product;
+
+/* For a matrix whose product is in that type. A group's leaves the scratch alone. */
+cudaError_t launch_fp16_product(const Queue *, const Product *);
+cudaError_t launch_bf16_product(const Queue *, const Product *);
+
+/* For a router: a lone matrix, with no activation. */
+cudaError_t launch_fp32_product(const Queue *, const Product *);
+
+static inline cudaError_t launch_product(const Queue *queue, const Product *op) {
+    return op->matrix.product == DTYPE_FP32   ? launch_fp32_product(queue, op)
+           : op->matrix.product == DTYPE_BF16 ? launch_bf16_product(queue, op)
+                                              : launch_fp16_product(queue, op);
+}
 
 #ifdef __cplusplus
 }

@@ -34,7 +34,7 @@ typedef enum {
 /* A MatrixGroup's table. */
 typedef struct {
     PackedExpert *members; /* on the GPU */
-    PackedMatrix form;     /* as in GroupedMatmul */
+    PackedMatrix form;     /* as in Product */
 } GroupTable;
 
 /* Between the kernels of an ExpertsOp. Each has a row for each pair. */

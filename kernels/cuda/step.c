@@ -10,6 +10,7 @@
  *
  * A draft is one more decoding row. So a step with drafts replays the graph of any other with as many
  * rows. */
+#include "kernels/cuda/product_cuts.h"
 #include "kernels/cuda/state.h"
 
 #include <string.h>
@@ -60,8 +61,8 @@ static bool prepare(Backend *backend, const StepLimits *limits, Error *err) {
         return false;
     size_t logits =
         (size_t)MIN(limits->batch.rows, LOGIT_ROWS) * (size_t)ROUND_UP(limits->vocabulary, PANEL_ROWS);
-    size_t needs[] = {logits * sizeof(float), matmul_scratch_bytes(queue), attend_decode_scratch_bytes(queue),
-                      attend_prefill_scratch_bytes(queue)};
+    size_t needs[] = {logits * sizeof(float), product_scratch_bytes(queue),
+                      attend_decode_scratch_bytes(queue), attend_prefill_scratch_bytes(queue)};
     for (size_t i = 0; i < COUNT_OF(needs); i++)
         cuda->scratch_bytes = MAX(cuda->scratch_bytes, needs[i]);
 

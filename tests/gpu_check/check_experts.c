@@ -93,6 +93,16 @@ static const Case CASES[] = {
      .by_token = true},
     {"10 of 300", {.dtype = DTYPE_FP16}, 8, 8, 300, 20, 2, SOFTMAX(10), .biases = true},
     {"8,192 rows among 512", {.dtype = DTYPE_BF16}, 16, 16, 512, 8192, 2, SOFTMAX(8), .large = true},
+    {"int8, with full tiles of pairs", {.dtype = DTYPE_INT8}, 40, 150, 3, 200, 2, SOFTMAX(2), .biases = true},
+    {"Q5_0, whose blocks take less than such a tile",
+     {FORM_Q5_0},
+     32,
+     160,
+     3,
+     200,
+     2,
+     SOFTMAX(2),
+     .biases = false},
     {"gpt-oss's, in MXFP4", {FORM_MXFP4}, 2880, 2880, 32, 200, 8, SOFTMAX(4), .biases = true, .large = true},
     {"Qwen3-30B's, in int4",
      {.dtype = DTYPE_INT4, .zero_points = true},
@@ -228,5 +238,8 @@ bool check_experts(bool small) {
         compare(&(Trial){own->name, own->form.dtype, .run = run_router, .sizes = own});
         compare(&(Trial){own->name, own->form.dtype, .run = run_experts, .sizes = own});
     }
+    const Case prompt = {"a router, for a long prompt", .hidden = 72, .experts = 200, .most_rows = 500,
+                         .biases = true};
+    compare(&(Trial){prompt.name, DTYPE_FP16, .run = run_router, .sizes = &prompt});
     return compare_report("routers and experts");
 }

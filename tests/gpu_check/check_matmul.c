@@ -59,13 +59,13 @@ typedef struct {
 } Size;
 
 static const Size SIZES[] = {
-    {149, 203, {1, 8, 9, 37, 64, 65, 131}, false},
+    {149, 203, {1, 4, 8, 20, 64, 65, 131}, false},
     {21, 2203, {2, 33}, false}, /* each warp takes several turns, and several blocks share a sum */
     {1, 1, {1, 9, 129}, false},
     {0, 40, {3}, false},
     {40, 0, {3, 20, 129}, false},
     {4099, 11011, {1, 7, 30, 64, 200}, true},
-    {8501, 8209, {3, 130}, true}, /* too large to dequantize at once */
+    {8501, 8209, {3, 130}, true},
 };
 
 static const Size ONE_SIZE = {21, 299, {2, 9, 129}, false};
@@ -82,7 +82,7 @@ static float ternary(uint64_t seed, int row, int column) {
     return value == next ? 0 : value * (float)(1 + row % 3);
 }
 
-static void multiply_once(Rig *rig, const MatmulOp *ops, int count, bool quantized) {
+static void multiply_once(Rig *rig, const MatmulOp *ops, int count, bool quantized, bool rounded) {
     const MatmulOp *op = ops;
     rig_describe(rig, &(Range){0, op->rows}, 1);
     rig_begin(rig);
@@ -90,7 +90,7 @@ static void multiply_once(Rig *rig, const MatmulOp *ops, int count, bool quantiz
         CALL(rig, matmul, &ops[i]);
     rig_end(rig);
     /* cuBLAS adds a bias that is rounded already, and codes are rounded to fp16 with their scale. */
-    double roundings = (op->output->kind == BUFFER_ACTIVATION ? 2 : 0) + (quantized ? 3 : 0);
+    double roundings = (rounded ? 2 : 0) + (quantized ? 3 : 0);
     record_buffer(rig, op->output, 1e-4 + roundings * rounding(rig));
 }
 
@@ -111,10 +111,13 @@ static void multiply(Rig *rig, const void *sizes) {
     for (int i = 0; own->tokens[i]; i++) {
         op.rows = own->tokens[i];
         BufferKind kind = shape.unit ? BUFFER_PARTIAL : i % 3 == 1 ? BUFFER_FLOAT : BUFFER_ACTIVATION;
-        op.output = rig_noise(rig, kind, op.rows + 1, shape.rows, 3);
+        /* GPUs that share a sum add to it in the type of their activations. */
+        bool shares_sum = shape.unit && i % 4 == 0;
+        op.output =
+            rig_noise(rig, shares_sum && rig->plugin ? BUFFER_ACTIVATION : kind, op.rows + 1, shape.rows, 3);
         op.bias = !shape.unit && i % 2 == 0 ? bias : NULL;
         op.accumulate = shape.unit && i % 2 == 0;
-        multiply_once(rig, &op, 1, quantized);
+        multiply_once(rig, &op, 1, quantized, shares_sum || kind == BUFFER_ACTIVATION);
     }
     record_buffer(rig, input, 0);
 }
@@ -149,7 +152,58 @@ static void multiply_stack(Rig *rig, const void *sizes) {
         Buffer *output = rig_noise(rig, BUFFER_ACTIVATION, *tokens + 1, width, 5);
         for (int i = 0; i < STACK_MATRICES; i++)
             ops[i].rows = *tokens, ops[i].output = output;
-        multiply_once(rig, ops, STACK_MATRICES, true);
+        multiply_once(rig, ops, STACK_MATRICES, true, true);
+    }
+}
+
+typedef struct {
+    const char *name;
+    MatrixShape shape; /* whose rows are those of one side */
+    Activation function;
+    bool gated, large;
+} Expansion;
+
+static const Expansion EXPANSIONS[] = {
+    {"a gate, in long rows", {DTYPE_BF16, 48, .columns = 2203}, ACTIVATION_SILU, .gated = true},
+    {"a gate, and several blocks of rows", {DTYPE_INT4, 144, .columns = 150}, ACTIVATION_OSS, .gated = true},
+    {"a gate, in Q6_K", {FORM_Q6_K, .rows = 32, .columns = 70}, ACTIVATION_SILU, .gated = true},
+    {"a gate that ends inside a panel", {DTYPE_FP16, 21, .columns = 70}, ACTIVATION_SILU, .gated = true},
+    {"no gate", {DTYPE_INT8, 149, .columns = 70}, ACTIVATION_GELU_ERF, .gated = false},
+    {"an eighth of Llama-3-70B's MLP", {DTYPE_BF16, 3584, .columns = 8192}, ACTIVATION_SILU, true, true},
+    {"Llama-3-8B's MLP", {DTYPE_INT4, 14336, .columns = 4096}, ACTIVATION_SILU, true, true},
+};
+
+/* The GPU does in one operation what the CPU does in two. */
+static void expand(Rig *rig, const void *sizes) {
+    const Expansion *own = sizes;
+    const int *tokens = ONE_SIZE.tokens, most = tokens[2];
+    MatrixShape shape = own->shape;
+    shape.rows *= own->gated ? 2 : 1;
+    Buffer *input = rig_buffer(rig, BUFFER_ACTIVATION, most, shape.columns);
+    rig_fill(rig, input, ternary, 1);
+    MatmulOp product = {.matrix = synthetic_matrix(rig, shape),
+                        .input = input,
+                        .bias = rig_noise(rig, BUFFER_FLOAT, 1, shape.rows, 2),
+                        .output = rig_buffer(rig, BUFFER_ACTIVATION, most, shape.rows)};
+    ActivateOp then = {.function = own->function,
+                       .gated = own->gated,
+                       .input = product.output,
+                       .limit = own->function == ACTIVATION_OSS ? 1 : 0};
+    rig_prepare(rig, most, 1, most, 0);
+    for (; *tokens; tokens++) {
+        product.rows = then.rows = *tokens;
+        then.output = rig_noise(rig, BUFFER_ACTIVATION, *tokens + 1, own->shape.rows, 3);
+        rig_describe(rig, &(Range){0, *tokens}, 1);
+        rig_begin(rig);
+        if (rig->plugin) {
+            CALL(rig, matmul_and_activate, &product, &then);
+        } else {
+            CALL(rig, matmul, &product);
+            CALL(rig, activate, &then);
+        }
+        rig_end(rig);
+        /* Each factor has the error of a product. */
+        record_buffer(rig, then.output, 10 * rounding(rig));
     }
 }
 
@@ -165,7 +219,7 @@ static void multiply_in_graph(Rig *rig, const void *sizes) {
     rig_prepare(rig, 1, 1, 1, 0);
     for (uint64_t step = 0; step < 2; step++) {
         rig_fill(rig, input, ternary, step);
-        multiply_once(rig, &op, 1, true);
+        multiply_once(rig, &op, 1, true, false);
     }
 }
 
@@ -223,6 +277,9 @@ bool check_matmul(bool small) {
     for (size_t i = 0; i < COUNT_OF(STACKS); i++)
         compare(&(Trial){"a stack of three forms", STACKS[i][0].dtype, .run = multiply_stack,
                          .sizes = STACKS[i]});
+    for (const Expansion *own = EXPANSIONS; own < EXPANSIONS + COUNT_OF(EXPANSIONS); own++)
+        if (!own->large || !small)
+            compare(&(Trial){own->name, own->shape.dtype, .run = expand, .sizes = own});
     const MatrixShape cut = {FORM_Q5_0, .rows = 20, .columns = 72, .unit = 24, .first_column = 72};
     compare(&(Trial){"a graph with a cut inside a group", cut.dtype, true, multiply_in_graph, &cut});
     return compare_report("matmul and embed");

@@ -274,10 +274,3 @@ static cudaError_t launch_in_product(const PackedMatrix &matrix, const Launch &l
     return matrix.fine.form.type ? launch_in_fine_format<PRODUCT>(matrix, launch)
                                  : launch_in_plain_format<PRODUCT>(matrix, launch);
 }
-
-/* The same, for any matrix. */
-template <typename Launch>
-static cudaError_t launch_in_format(const PackedMatrix &matrix, const Launch &launch) {
-    return matrix.product == DTYPE_BF16 ? launch_in_product<DTYPE_BF16>(matrix, launch)
-                                        : launch_in_product<DTYPE_FP16>(matrix, launch);
-}

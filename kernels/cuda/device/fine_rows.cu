@@ -1,7 +1,7 @@
 /* Rows of a matrix with fine scales, on their way into its arrays and out of them. */
 #include "kernels/cuda/device/fine_formats.cuh"
 
-enum { THREADS = 128, SLAB_COLUMNS = SLAB_RUNS * FINE_RUN_COLUMNS };
+enum { THREADS = 128 };
 
 /* ---- Packing ---- */
 
@@ -100,46 +100,4 @@ struct LaunchEmbed {
 cudaError_t launch_embed_fine(const Queue *queue, StepView step, int rows, PackedMatrix table,
                               int first_token, Rows output) {
     return launch_in_either_type(table, LaunchEmbed{queue, step, rows, table, first_token, output});
-}
-
-/* The grid's x is the panel, and a warp takes a slab. The weights pass through shared memory, so that they
- * are written in whole lines. A quad's vectors are neighbours there, and with the padding no write meets a
- * bank conflict. */
-template <typename Format>
-static __global__ void dequantize_slabs(PackedMatrix matrix, int first_row, uint4 *output) {
-    enum { ROW_VECTORS = SLAB_COLUMNS / 8 };
-    __shared__ uint4 slabs[THREADS / WARP][PANEL_ROWS][ROW_VECTORS + SLAB_RUNS];
-    int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, quad = lane / 4, member = lane % 4;
-    int top = blockIdx.x * PANEL_ROWS, left = (blockIdx.y * (THREADS / WARP) + warp) * SLAB_COLUMNS;
-    if (left >= matrix.stride)
-        return;
-    int row = first_row + top + quad, column = left + member * FINE_RUN_COLUMNS;
-    typename Format::Slab slab = load_slab<Format>(matrix, row, column);
-    UNROLLED(v, Format::VECTORS) {
-        RowPair pair = Format::weights(matrix, row, column, slab, v);
-        slabs[warp][quad][v * SLAB_RUNS + member] = pair.upper;
-        slabs[warp][quad + 8][v * SLAB_RUNS + member] = pair.lower;
-    }
-    __syncwarp();
-    int vector = lane % ROW_VECTORS, at = vector % Format::VECTORS * SLAB_RUNS + vector / Format::VECTORS;
-    if (left + 8 * vector < matrix.stride)
-        for (int within = lane / ROW_VECTORS; within < PANEL_ROWS; within += WARP / ROW_VECTORS)
-            output[((size_t)(top + within) * matrix.stride + left) / 8 + vector] = slabs[warp][within][at];
-}
-
-struct LaunchDequantize {
-    const Queue *queue;
-    const PackedMatrix &matrix;
-    Range rows;
-
-    template <typename Format> cudaError_t with() const {
-        dim3 grid(rows.count / PANEL_ROWS, CEIL_DIV(matrix.stride, THREADS / WARP * SLAB_COLUMNS));
-        dequantize_slabs<Format>
-            <<<grid, THREADS, 0, queue->stream>>>(matrix, rows.begin, static_cast<uint4 *>(queue->scratch));
-        return cudaGetLastError();
-    }
-};
-
-cudaError_t launch_dequantize_fine(const Queue *queue, PackedMatrix matrix, Range rows) {
-    return launch_in_either_type(matrix, LaunchDequantize{queue, matrix, rows});
 }

@@ -45,20 +45,6 @@ cudaError_t launch_embed(const Queue *queue, StepView step, int rows, PackedMatr
     return launch_across(embed, queue, rows, output.stride, 8, step, table, first_token, output);
 }
 
-static __global__ void dequantize_rows(PackedMatrix matrix, int first_row, uint4 *output) {
-    int column = own_column(8);
-    if (column < matrix.stride)
-        output[((size_t)blockIdx.x * matrix.stride + column) / 8] =
-            load_weights(matrix, first_row + blockIdx.x, column);
-}
-
-cudaError_t launch_dequantize(const Queue *queue, PackedMatrix matrix, Range rows) {
-    if (matrix.fine.form.type)
-        return launch_dequantize_fine(queue, matrix, rows);
-    return launch_across(dequantize_rows, queue, rows.count, matrix.stride, 8, matrix, rows.begin,
-                         static_cast<uint4 *>(queue->scratch));
-}
-
 static __global__ void place_scales(PackedMatrix matrix, int first_row, int first_group, int count,
                                     const uint32_t *scales) {
     int index = own_column(1), group = first_group + index;
