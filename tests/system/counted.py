@@ -232,8 +232,10 @@ def worst_line(launch, key):
 
 
 def main_loops_have_no_conflicts(step):
+    """Routing looks up each choice's expert in a table, where the data decide the banks."""
     for launch in step.layer:
-        if conflicts := launch.get("main_loop_conflicts"):
+        allowed = step.rows * step.config["num_experts_per_tok"] if launch["name"].startswith("route") else 0
+        if (conflicts := launch.get("main_loop_conflicts", 0)) > allowed:
             yield f"{launch['name']} has {conflicts}, most at {worst_line(launch, 'main_loop_conflicts')}"
 
 
@@ -259,8 +261,8 @@ def every_multiprocessor_works(step):
 
 
 def a_layer_takes_few_kernels(step):
-    """Experts take two more: the router's product, and the choice."""
-    if step.decodes and len(step.layer) > MOST_KERNELS + 2 * ("num_experts" in step.config):
+    """Experts take four more: the router's norm and its product, the choice, and the sum of the chosen."""
+    if step.decodes and len(step.layer) > MOST_KERNELS + 4 * ("num_experts" in step.config):
         yield f"it takes {len(step.layer)}: " + ", ".join(
             launch["name"].split("<")[0] for launch in step.layer
         )
@@ -286,8 +288,8 @@ BOUNDS = [
 ]
 
 
-def faults(step, bounds=BOUNDS):
-    return [f"{step.text}: {bound.__name__}: {fault}" for bound in bounds for fault in bound(step)]
+def faults(step):
+    return [f"{step.text}: {bound.__name__}: {fault}" for bound in BOUNDS for fault in bound(step)]
 
 
 def print_table(step):

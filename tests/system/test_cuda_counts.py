@@ -10,13 +10,14 @@ pytestmark = needs_gpusim
 CASES = [
     ("llama-70b/8", "bf16", "1x1@4096 16x1@1024 64x1@256"),
     ("llama-70b/8", "int8", "1x1@4096 16x1@1024 64x1@256"),
-    ("llama-70b/8", "int4", "1x1@4096 16x1@1024 64x1@256"),
+    ("llama-70b/8", "int4", "1x1@4096 16x1@1024 64x1@256 1x160@2048"),
+    ("qwen3-30b-a3b", "bf16", "1x1@4096"),
+    ("qwen3-30b-a3b", "int4", "1x1@4096 16x1@256 64x1@256 1x160@1024"),
 ]
-BOUNDS = [counted.weights_are_read_once, counted.the_cache_is_read_once]
 
 
 @pytest.mark.parametrize(("model", "dtype", "steps"), CASES)
 def test_steps_are_within_bounds(model, dtype, steps):
     found = counted.count(model, dtype, steps.split(), options=["--skip-races"])
-    faults = [fault for step in found for fault in counted.faults(step, BOUNDS)]
+    faults = [fault for step in found for fault in counted.faults(step)]
     assert not faults, "\n".join(faults)
