@@ -84,15 +84,18 @@ static bool check_groups(const Groups *groups, Error *err) {
     return true;
 }
 
-/* Unlike ncclCommDestroy, this waits for no other rank, dead or alive. */
+/* Unlike ncclCommDestroy, this waits for no other rank, dead or alive. An abort does wait for the GPU, where
+ * the other communicator's kernel may be spinning. In a group, both kernels are told to stop first. */
 static bool close_groups(Groups *groups) {
     if (groups->errand && !groups->errand->done)
         return false;
     if (groups->errand)
         end_errand(groups);
+    ncclGroupStart();
     for (const NcclGroup *group = groups->of; group < groups->of + GROUP_KINDS; group++)
         if (group->communicator)
             ncclCommAbort(group->communicator);
+    ncclGroupEnd();
     if (groups->rehearsed)
         cudaFree(groups->rehearsed);
     return true;

@@ -13,8 +13,11 @@
 
 static const Choice DEAD_PEERS[] = {{"stall", DEAD_PEER_STALLS}, {"error", DEAD_PEER_FAILS}, {NULL, 0}};
 
-static const Choice STALLS[] = {
-    {"never", STALL_NEVER}, {"always", STALL_ALWAYS}, {"graphs", STALL_IN_GRAPHS}, {NULL, 0}};
+static const Choice STALLS[] = {{"never", STALL_NEVER},
+                                {"always", STALL_ALWAYS},
+                                {"graphs", STALL_IN_GRAPHS},
+                                {"transfers", STALL_IN_TRANSFERS},
+                                {NULL, 0}};
 
 static const Option OPTIONS[] = {
     {"gpus", NULL, OPTION_INT, OPTION_FIELD(MachineSettings, gpus), .min = 0, .max = MAX_GPUS, .initial = "1",

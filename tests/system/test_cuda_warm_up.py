@@ -48,13 +48,17 @@ def test_no_request_waits_for_a_graph_or_a_kernel(settings, graphs, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("broken", "shape"), [("always", {"n": 2, "pp": 2}), ("graphs", {"n": 2})], ids=["stages", "graphs"]
+    ("broken", "shape"),
+    [("always", {"n": 2, "pp": 2}), ("transfers", {"n": 4, "pp": 2}), ("graphs", {"n": 2})],
+    ids=["stages", "2x2", "graphs"],
 )
 def test_a_broken_fabric_fails_the_start_with_one_message(broken, shape):
-    """With no request to answer, nothing else would find it."""
+    """With no request to answer, nothing else would find it. Between stages, a rank is stuck in one of its
+    two communicators, and must still get out of both."""
     with closing(Cluster(None)) as site:
         options = {"device": "cuda", "quiet": True, "step_timeout": 4, "silence_timeout": 100}
-        result = site.add_replica(TINY, **options, **shape, **gpus(2, f"--stall={broken}")).wait(linger=10)
+        machine = gpus(shape["n"], f"--stall={broken}")
+        result = site.add_replica(TINY, **options, **shape, **machine).wait(linger=10)
     (message,) = result.stderr.splitlines()
     assert result.status == 1 and "within 4 s" in message and "Another rank" in message
 

@@ -46,6 +46,8 @@ static _Thread_local struct {
     ncclComm_t comm;
     Operation *operations;
     size_t count;
+    ncclComm_t *aborted; /* and not yet freed */
+    size_t aborted_count;
 } group;
 
 static atomic_bool ran_out_of_memory; /* NCCL keeps one last error for the whole process */
@@ -161,22 +163,42 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
     return ncclSuccess;
 }
 
-static ncclResult_t leave(ncclComm_t comm) {
+/* The communicator's operations end, whether or not their peers have come. */
+static void leave(ncclComm_t comm) {
     handle_destroy(comm, COMMUNICATOR);
     if (comm->stream) /* NCCL would wait for ever for the graph to be destroyed */
         capture_forbid_on(comm->stream);
-    machine_return_memory(comm->gpu, comm->bytes_taken);
     clique_leave(&comm->host);
     clique_leave(&comm->device);
+}
+
+/* NCCL waits for the GPU before it frees anything, and so for other communicators' operations too. */
+static void reclaim(ncclComm_t comm) {
     stream_synchronize(comm->setup);
     stream_close(comm->setup);
     finish_call(comm);
-    return ncclSuccess;
+    if (comm->stream)
+        stream_synchronize(comm->stream);
+    machine_return_memory(comm->gpu, comm->bytes_taken);
+}
+
+static void reclaim_aborted(void) {
+    for (size_t i = 0; i < group.aborted_count; i++)
+        reclaim(group.aborted[i]);
+    free(group.aborted);
+    group.aborted = NULL;
+    group.aborted_count = 0;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
     ENTER_NCCL();
-    return comm ? leave(comm) : ncclSuccess;
+    if (!comm)
+        return ncclSuccess;
+    leave(comm);
+    APPEND(group.aborted, group.aborted_count, comm);
+    if (!group.depth)
+        reclaim_aborted();
+    return ncclSuccess;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
@@ -186,7 +208,9 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     check_ready(comm);
     if (comm->stream)
         stream_synchronize(comm->stream);
-    return leave(comm);
+    leave(comm);
+    reclaim(comm);
+    return ncclSuccess;
 }
 
 /* ---- Operations ---- */
@@ -205,7 +229,9 @@ static void run_stalling(Work *work, int gpu) {
 /* On a broken fabric, the stream stays blocked until the program aborts the communicator. */
 static void stall_if_broken(ncclComm_t comm) {
     Stall when = machine_find()->settings.stall;
-    if (when == STALL_NEVER || (when == STALL_IN_GRAPHS && !stream_recording(comm->stream)))
+    bool is_transfer = group.operations->peer >= 0;
+    if (when == STALL_NEVER || (when == STALL_IN_GRAPHS && !stream_recording(comm->stream)) ||
+        (when == STALL_IN_TRANSFERS && !is_transfer))
         return;
     Stalling *stalling = work_create(sizeof *stalling, run_stalling);
     stalling->work.meets_peers = true;
@@ -251,7 +277,10 @@ ncclResult_t ncclGroupStart(void) {
 ncclResult_t ncclGroupEnd(void) {
     ENTER_NCCL();
     report_unless(group.depth > 0, FAULT_USAGE, "no group is open");
-    return --group.depth == 0 && group.count ? submit_group() : ncclSuccess;
+    if (--group.depth > 0)
+        return ncclSuccess;
+    reclaim_aborted();
+    return group.count ? submit_group() : ncclSuccess;
 }
 
 ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
