@@ -156,8 +156,7 @@ bool roster_admit(Roster *roster, Sequence *sequence) {
 }
 
 static void stop_running(Roster *roster, Sequence *sequence) {
-    if (!roster->distrusts_unfinished)
-        sequence_publish_unfinished(sequence, roster->pages);
+    sequence_publish_unfinished(sequence, roster->pages);
     sequence_release_pages(sequence, roster->pages);
     TAILQ_REMOVE(&roster->running, sequence, link);
     roster->running_count--;

@@ -17,7 +17,6 @@ typedef struct {
     int running_count;
     uint64_t turn; /* that is being served */
     bool is_turn_closed;
-    bool distrusts_unfinished; /* as in engine/scheduler.h */
     Pages *pages;
     Pages *window_pool; /* NULL if the limits have none */
     Pages *slot_pool;   /* likewise */

@@ -81,10 +81,6 @@ bool scheduler_is_idle(const Scheduler *scheduler) {
     return scheduler->in_flight == 0 && !steering_has_backlog(&scheduler->roster);
 }
 
-void scheduler_distrust_unfinished(Scheduler *scheduler) {
-    scheduler->roster.distrusts_unfinished = true;
-}
-
 int scheduler_steps_in_flight(const Scheduler *scheduler) {
     return scheduler->in_flight;
 }

@@ -36,10 +36,6 @@ void scheduler_bound_gaps(Scheduler *scheduler, double seconds);
  * first. */
 void scheduler_bound_steering(Scheduler *scheduler, double seconds);
 
-/* For a backend on which a row that overflows spoils the rows before it in its step. A prompt that stops half
- * read has had no result that would show this, so its pages are then not cached. */
-void scheduler_distrust_unfinished(Scheduler *scheduler);
-
 /* Copies the request, and takes over its constraint. One that is bad, or that can never fit, gets
  * EVENT_FAILED at once. */
 void scheduler_submit(Scheduler *scheduler, const Request *request);

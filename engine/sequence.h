@@ -116,7 +116,8 @@ void sequence_advance_window(Sequence *sequence);
 /* Caches the pages that its first `computed` tokens fill, and the snapshots after those. */
 void sequence_publish_pages(Sequence *sequence, Pages *pages, int computed);
 
-/* The same for a prompt that stops half read, so that a retry goes on from there. No step may hold it. */
+/* The same for a prompt that stops half read, so that a retry goes on from there. No step may hold it. No
+ * result has shown that its rows are finite, so a backend must not let a row spoil those before it. */
 void sequence_publish_unfinished(Sequence *sequence, Pages *pages);
 
 /* It will be computed afresh if it runs again. */

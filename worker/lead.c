@@ -158,9 +158,6 @@ static bool set_up_scheduler(Worker *worker, Scheduler *scheduler, Error *err) {
     Speculate speculate = worker->settings.speculate;
     scheduler_bound_gaps(scheduler, worker->settings.max_token_gap);
     scheduler_bound_steering(scheduler, GRAMMAR_SECONDS_A_STEP);
-    /* A GPU's attention multiplies a prompt's later values by 0, which leaves a NaN as it is. */
-    if (worker->gpu.backend)
-        scheduler_distrust_unfinished(scheduler);
     bool has_draft_model = worker->draft.forward;
     if (speculate == SPECULATE_OFF ||
         (speculate == SPECULATE_BY_DEVICE && worker->gpu.backend && !has_draft_model))

@@ -40,7 +40,14 @@ static float overflowed(uint64_t seed, int row, int column) {
     return NAN;
 }
 
-static void run_step(Rig *rig, const RecurOp *op, const Turn *turns) {
+/* The kernels take tokens four at a time, and this one has others before it among its four. */
+enum { SPOILED_ROW = 3 };
+
+static float with_a_spoiled_row(uint64_t seed, int row, int column) {
+    return row == SPOILED_ROW ? NAN : noise(seed, row, column);
+}
+
+static void run_step(Rig *rig, const RecurOp *op, const Turn *turns, float (*value)(uint64_t, int, int)) {
     Range positions[SEQUENCES];
     for (int s = 0; s < SEQUENCES; s++)
         positions[s] = turns[s].positions;
@@ -51,7 +58,7 @@ static void run_step(Rig *rig, const RecurOp *op, const Turn *turns) {
         rig->batch.saves[sequence->row] = turns[s].early;
         rig->batch.saves[sequence->row + sequence->count - 1] = turns[s].last;
     }
-    rig_fill(rig, (Buffer *)op->projected, noise, (uint64_t)positions[0].begin);
+    rig_fill(rig, (Buffer *)op->projected, value, (uint64_t)positions[0].begin);
     rig_begin(rig);
     CALL(rig, recur, op);
     rig_end(rig);
@@ -75,7 +82,13 @@ static void run_steps(Rig *rig, const void *sizes) {
         {{{3, 1}, 3, NO_SLOT, 1}, {{4, 1}, 2, NO_SLOT, 2}, {{n + 3, 1}, 0, NO_SLOT, 4}},
     };
     for (size_t i = 0; i < COUNT_OF(steps); i++)
-        run_step(rig, &op, steps[i]);
+        run_step(rig, &op, steps[i], noise);
+
+    /* A row that overflows spoils neither the rows before it, nor what they save, nor another sequence. */
+    const Turn spoiled[] = {{{0, n}, 0, 3, 0}, {{0, 2}, 1, NO_SLOT, 1}, {{0, 1}, 2, NO_SLOT, 2}};
+    const Turn resumed[] = {{{1, 1}, 3, NO_SLOT, 3}, {{2, 1}, 1, NO_SLOT, 1}, {{1, 1}, 2, NO_SLOT, 2}};
+    run_step(rig, &op, spoiled, with_a_spoiled_row);
+    run_step(rig, &op, resumed, noise);
 }
 
 bool check_recurrent(bool small) {

@@ -190,23 +190,6 @@ static void a_cancelled_prompt_keeps_the_pages_that_it_finished(void **state) {
     }
 }
 
-static void where_rows_spoil_earlier_ones_only_a_result_caches_pages(void **state) {
-    (void)state;
-    Toy *toy = toy_create((Limits){.max_batch_tokens = 18, .max_requests = 1, .kv_pages = MOST_PAGES}, 1);
-    scheduler_distrust_unfinished(toy->scheduler);
-    scheduler_submit(toy->scheduler, toy_request(toy, 0, 90, 1));
-    step(toy);
-    step(toy);
-    scheduler_cancel(toy->scheduler, 0);
-    static const int CACHED[] = {0, 80};
-    for (size_t i = 0; i < COUNT_OF(CACHED); i++) {
-        scheduler_submit(toy->scheduler, toy_request(toy, 0, 90, 1));
-        toy_drain(toy);
-        assert_int_equal(toy->clients[0].cached_tokens, CACHED[i]);
-    }
-    toy_free(toy);
-}
-
 static void cache_spaces_share_no_page(void **state) {
     (void)state;
     static const Limits KINDS[] = {{0}, {.window = 17, .window_pages = 30}, {.state_slots = 12}};
@@ -282,7 +265,6 @@ int main(void) {
         cmocka_unit_test(the_highest_priority_number_is_preempted),
         cmocka_unit_test(prompts_hold_up_a_stream_for_a_bounded_time),
         cmocka_unit_test(a_cancelled_prompt_keeps_the_pages_that_it_finished),
-        cmocka_unit_test(where_rows_spoil_earlier_ones_only_a_result_caches_pages),
         cmocka_unit_test(cache_spaces_share_no_page),
         cmocka_unit_test(constraints_that_lag_hold_up_only_their_own_requests),
     };
