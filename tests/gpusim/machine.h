@@ -20,6 +20,7 @@ typedef enum { STALL_NEVER, STALL_ALWAYS, STALL_IN_GRAPHS, STALL_IN_TRANSFERS } 
 
 typedef struct {
     int gpus, multiprocessors, seed;
+    int shared_kib;       /* that a block may ask for */
     uint64_t memory;      /* of each GPU */
     uint64_t nccl_memory; /* of a connection to one peer */
     DeadPeer dead_peer;

@@ -1,6 +1,7 @@
 /* gpusim: runs a command with the stand-in libraries first on its library path. */
 #include "common/settings/option.h"
 #include "tests/gpusim/machine.h"
+#include "tests/gpusim/ptx/kernel.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -26,6 +27,9 @@ static const Option OPTIONS[] = {
      .placeholder = "SIZE", .help = "memory of each GPU"},
     {"multiprocessors", NULL, OPTION_INT, OPTION_FIELD(MachineSettings, multiprocessors), .min = 1,
      .max = 1024, .initial = "4", .placeholder = "N", .help = "multiprocessors that each GPU reports"},
+    {"shared-kib", NULL, OPTION_INT, OPTION_FIELD(MachineSettings, shared_kib),
+     .min = USUAL_SHARED_BYTES / KIB, .max = MAX_SHARED_BYTES / KIB, .initial = "163", .placeholder = "N",
+     .help = "KiB of shared memory that a block may ask for"},
     {"dead-peer", NULL, OPTION_CHOICE, OPTION_FIELD(MachineSettings, dead_peer), .choices = DEAD_PEERS,
      .initial = "stall", .placeholder = "HOW", .help = "what NCCL does when a peer is gone"},
     {"nccl-memory", NULL, OPTION_SIZE, OPTION_FIELD(MachineSettings, nccl_memory), .initial = "4M",

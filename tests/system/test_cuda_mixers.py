@@ -34,8 +34,9 @@ def test_cached_entries_have_the_range_of_bf16(tmp_path):
 
 
 def test_the_mixers_match_the_cpu_on_many_multiprocessors():
-    """Their number decides how entries are dealt out, and which scan a prompt gets."""
-    machine = gpus(1, f"--multiprocessors={MULTIPROCESSORS}")
+    """Their number decides how entries are dealt out, and which scan a prompt gets. The GPU has as little
+    shared memory as any."""
+    machine = gpus(1, f"--multiprocessors={MULTIPROCESSORS}", "--shared-kib=99")
     check = [BIN / "gpu-check", "--small", "ops:entries", "ops:recurrent"]
     result = Process([*machine["under"], *check], env=machine["env"]).wait(120)
     assert result.status == 0, result.stdout + result.stderr

@@ -142,6 +142,12 @@ def test_skip_races_keeps_the_other_diagnostics():
         assert gpusim("--skip-races", CASES, name, "bug").stderr.startswith(f"gpusim: {BUGS[name][0]}: ")
 
 
+def test_a_kernel_gets_no_more_shared_memory_than_the_gpu_has():
+    """The case asks for 60,000 bytes."""
+    assert gpusim("--shared-kib=59", CASES, "shared_not_requested").status == 0
+    assert gpusim("--shared-kib=58", CASES, "shared_not_requested").status != 0
+
+
 @pytest.mark.parametrize("name", CHECKS)
 def test_results_are_right(name):
     result = gpusim(*CHECKS[name], CASES, name)

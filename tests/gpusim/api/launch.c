@@ -102,9 +102,10 @@ cudaError_t cudaFuncSetAttribute(const void *func, enum cudaFuncAttribute attr, 
         return cudaSuccess;
     report_unless(attr == cudaFuncAttributeMaxDynamicSharedMemorySize && value > 0, FAULT_UNMODELLED,
                   "attribute %d with the value %d", attr, value);
+    size_t most = (size_t)machine_find()->settings.shared_kib * KIB;
     /* Only a large value is worth decoding the kernel for, since its static memory has a limit too. */
-    if (value > MAX_SHARED_BYTES - USUAL_SHARED_BYTES &&
-        (size_t)value + kernel_of(function)->storage[SPACE_SHARED] > MAX_SHARED_BYTES)
+    if ((size_t)value > most - USUAL_SHARED_BYTES &&
+        (size_t)value + kernel_of(function)->storage[SPACE_SHARED] > most)
         return runtime_fail(cudaErrorInvalidValue);
     function->dynamic_most[runtime_gpu()] = (size_t)value;
     return cudaSuccess;

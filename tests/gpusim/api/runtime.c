@@ -137,7 +137,8 @@ cudaError_t cudaGetDevice(int *device) {
     return cudaSuccess;
 }
 
-/* The limits are an A100's. The cache is small, so that a benchmark that must overflow it is short. */
+/* By default the limits are an A100's. The cache is small, so that a benchmark that must overflow it is
+ * short. */
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
     ENTER();
     if (device < 0 || device >= visible_count)
@@ -150,7 +151,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
                                     .warpSize = LANES,
                                     .maxThreadsPerBlock = MAX_THREADS,
                                     .sharedMemPerBlock = USUAL_SHARED_BYTES,
-                                    .sharedMemPerBlockOptin = MAX_SHARED_BYTES,
+                                    .sharedMemPerBlockOptin = (size_t)settings->shared_kib * KIB,
                                     .l2CacheSize = 64 * KIB,
                                     .pciBusID = visible[device] + 1,
                                     .unifiedAddressing = 1};

@@ -7,7 +7,7 @@
 enum { LANES = 32, MAX_THREADS = 1024, MAX_OPERANDS = 14 };
 
 /* Of a block on sm_80: unless the program asks for more, and at most. */
-enum { USUAL_SHARED_BYTES = 48 * 1024, MAX_SHARED_BYTES = 163 * 1024 };
+enum { USUAL_SHARED_BYTES = 48 * 1024, MAX_SHARED_BYTES = 227 * 1024 };
 
 /* A bit for each lane of a warp. */
 typedef uint32_t Mask;
