@@ -169,18 +169,35 @@ static const Expansion EXPANSIONS[] = {
     {"a gate, in Q6_K", {FORM_Q6_K, .rows = 32, .columns = 70}, ACTIVATION_SILU, .gated = true},
     {"a gate that ends inside a panel", {DTYPE_FP16, 21, .columns = 70}, ACTIVATION_SILU, .gated = true},
     {"no gate", {DTYPE_INT8, 149, .columns = 70}, ACTIVATION_GELU_ERF, .gated = false},
+    {"no gate, in floats", {DTYPE_FP16, 21, .columns = 70}, ACTIVATION_RELU, .gated = false},
     {"an eighth of Llama-3-70B's MLP", {DTYPE_BF16, 3584, .columns = 8192}, ACTIVATION_SILU, true, true},
     {"Llama-3-8B's MLP", {DTYPE_INT4, 14336, .columns = 4096}, ACTIVATION_SILU, true, true},
 };
 
 /* The GPU does in one operation what the CPU does in two. */
+static void expand_once(Rig *rig, const MatmulOp *product, const ActivateOp *then) {
+    rig_describe(rig, &(Range){0, product->rows}, 1);
+    rig_begin(rig);
+    if (rig->plugin) {
+        CALL(rig, matmul_and_activate, product, then);
+    } else {
+        CALL(rig, matmul, product);
+        CALL(rig, activate, then);
+    }
+    rig_end(rig);
+}
+
+static float overflowed(uint64_t seed, int row, int column) {
+    (void)seed, (void)row, (void)column;
+    return NAN;
+}
+
 static void expand(Rig *rig, const void *sizes) {
     const Expansion *own = sizes;
     const int *tokens = ONE_SIZE.tokens, most = tokens[2];
     MatrixShape shape = own->shape;
     shape.rows *= own->gated ? 2 : 1;
     Buffer *input = rig_buffer(rig, BUFFER_ACTIVATION, most, shape.columns);
-    rig_fill(rig, input, ternary, 1);
     MatmulOp product = {.matrix = synthetic_matrix(rig, shape),
                         .input = input,
                         .bias = rig_noise(rig, BUFFER_FLOAT, 1, shape.rows, 2),
@@ -191,17 +208,16 @@ static void expand(Rig *rig, const void *sizes) {
                        .limit = own->function == ACTIVATION_OSS ? 1 : 0};
     rig_prepare(rig, most, 1, most, 0);
     for (; *tokens; tokens++) {
-        product.rows = then.rows = *tokens;
         then.output = rig_noise(rig, BUFFER_ACTIVATION, *tokens + 1, own->shape.rows, 3);
-        rig_describe(rig, &(Range){0, *tokens}, 1);
-        rig_begin(rig);
-        if (rig->plugin) {
-            CALL(rig, matmul_and_activate, &product, &then);
-        } else {
-            CALL(rig, matmul, &product);
-            CALL(rig, activate, &then);
+        /* A row that overflows reaches the padding too. Whichever kernels come next must clear that. */
+        if (*tokens == most) {
+            rig_fill(rig, input, overflowed, 0);
+            product.rows = then.rows = 1;
+            expand_once(rig, &product, &then);
         }
-        rig_end(rig);
+        rig_fill(rig, input, ternary, 1);
+        product.rows = then.rows = *tokens;
+        expand_once(rig, &product, &then);
         /* Each factor has the error of a product. */
         record_buffer(rig, then.output, 10 * rounding(rig));
     }

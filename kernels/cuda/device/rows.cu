@@ -152,9 +152,10 @@ cudaError_t launch_angles(const Queue *queue, StepView step, int rows, Rows freq
 
 /* ---- The rest ---- */
 
+/* It clears all the padding, where a product that activates by itself may have left an earlier row's NaN. */
 static __global__ void activate(Activation function, bool gated, float limit, Rows input, Rows output) {
     int row = blockIdx.x, column = own_column(8), left = output.columns - column;
-    if (left <= 0)
+    if (column >= output.stride)
         return;
     Eight x = load_activations(input, row, column, left);
     Eight factors = gated ? load_activations(input, row, output.columns + column, left) : Eight{};
@@ -165,7 +166,7 @@ static __global__ void activate(Activation function, bool gated, float limit, Ro
 
 cudaError_t launch_activate(const Queue *queue, int rows, Activation function, bool gated, float limit,
                             Rows input, Rows output) {
-    return launch_across(activate, queue, rows, output.columns, 8, function, gated, limit, input, output);
+    return launch_across(activate, queue, rows, output.stride, 8, function, gated, limit, input, output);
 }
 
 /* The padding stays zero even under a logit that is NaN, for nothing else would clear it. */
