@@ -6,6 +6,7 @@ enum {
     WARP_THREADS = 32,
     SCHEDULERS = 4,                            /* in a multiprocessor, each with a tensor core */
     SPARE_SHARED = STATIC_SHARED_BYTES + 1024, /* of a block, for the system takes some too */
+    MOST_ROW_BLOCKS = 65535,                   /* which lie along a grid's y */
     MOST_SPLITS = 32,
     SPLIT_SUMS = 128 * 64, /* that the scratch has room for, in each block that is wanted */
 };
@@ -55,6 +56,8 @@ Cut cut_narrow_product(const Queue *queue, const Product *op, TurnSizes turn) {
     while (turns > 1 && turns * turn.columns > op->matrix.stride)
         turns /= 2;
     Cut cut = cut_whole_rows(op, turn, 1, PRODUCT_WARPS, turns);
+    while (cut.turns > 1 && cut.row_blocks > MOST_ROW_BLOCKS)
+        cut = cut_whole_rows(op, turn, 1, PRODUCT_WARPS, cut.turns / 2);
     if (blocks_of(&cut) < queue->multiprocessors)
         cut.splits =
             MIN(CEIL_DIV(2 * queue->multiprocessors, blocks_of(&cut)), most_splits(queue, op, turn, &cut));
@@ -126,7 +129,7 @@ Cut cut_tiled_product(const Queue *queue, const Product *op, TurnSizes turn) {
             Cut cut = cut_whole_rows(op, turn, TILED_PANELS, warps, turns);
             for (cut.stages = MOST_STAGES; cut.stages >= 2; cut.stages--) {
                 cut.shared_bytes = shared_bytes(&cut, turn);
-                if (resident_blocks(queue, &cut, turn) > 0)
+                if (cut.row_blocks <= MOST_ROW_BLOCKS && resident_blocks(queue, &cut, turn) > 0)
                     try_splits(queue, op, turn, cut, &best);
             }
         }
