@@ -21,8 +21,7 @@ enum {
     MOST_GPU_BATCH_TOKENS = 4096,
     MOST_GPU_REQUESTS = 256,   /* the most decoding rows that have a graph */
     GPU_MIB_A_BATCH_TOKEN = 7, /* so that a card which is sold as 16 GB, and has a little less, gets 2,048 */
-    BATCH_TOKENS_A_REQUEST = USUAL_BATCH_TOKENS / USUAL_REQUESTS,
-    FAIR_LOSS = 10, /* a larger batch may cost one part in so many of the KV cache */
+    FAIR_LOSS = 10,            /* a larger batch may cost one part in so many of the KV cache */
 };
 
 /* What a limit is, at most, if the user has not chosen. */

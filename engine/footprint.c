@@ -56,6 +56,12 @@ int footprint_logits(const Model *model, const Shard *shard, bool on_gpu) {
     return shard->leader ? model->vocabulary + shard->peers.count * spare : shard->vocabulary.count + spare;
 }
 
+/* It goes by the batch and not by the requests, which recurrent state settles only after the KV cache. */
+int footprint_head_rows(const Limits *limits, bool on_gpu) {
+    int decoding = on_gpu ? MIN(limits->max_batch_tokens / BATCH_TOKENS_A_REQUEST, MAX_GRAPH_ROWS) : 0;
+    return MIN(limits->max_batch_tokens, MAX(decoding, LOGIT_ROWS));
+}
+
 int footprint_sampled_tokens(const Model *model, const Shard *shard, bool on_gpu) {
     if (shard->last && shard->leader)
         return model->vocabulary;
@@ -148,8 +154,8 @@ uint64_t footprint_work_bytes(const Model *model, const Shard *shard, const Limi
     row_bytes += widest_input * QUANTIZED_INPUT_BYTES;
 
     uint64_t rows = (uint64_t)limits->max_batch_tokens;
-    uint64_t logits =
-        MIN(rows, LOGIT_ROWS) * (uint64_t)footprint_logits(model, shard, on_gpu) * sizeof(float);
+    uint64_t logits = (uint64_t)footprint_head_rows(limits, on_gpu) *
+                      (uint64_t)footprint_logits(model, shard, on_gpu) * sizeof(float);
     uint64_t sampler = (uint64_t)footprint_sampled_tokens(model, shard, on_gpu) * SAMPLER_BYTES;
     uint64_t panel = widest_input * PANEL_ROWS * sizeof(float);
     uint64_t scores = (uint64_t)limits->max_context * SCORE_BYTES;

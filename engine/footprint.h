@@ -25,6 +25,12 @@ bool footprint_makes_shortlists(const Shard *shard, bool on_gpu);
 /* The width of a rank's logits: a leader gathers its peers'. */
 int footprint_logits(const Model *model, const Shard *shard, bool on_gpu);
 
+/* The ratio of the usual --max-batch-tokens to the usual --max-requests. */
+enum { BATCH_TOKENS_A_REQUEST = 8 };
+
+/* The rows whose logits are made at once. On a GPU, one reading of the head serves a usual decode step. */
+int footprint_head_rows(const Limits *limits, bool on_gpu);
+
 /* As in StepLimits. */
 int footprint_sampled_tokens(const Model *model, const Shard *shard, bool on_gpu);
 

@@ -15,7 +15,7 @@ struct Forward {
     Collectives *collectives;
     Padding *padding; /* NULL unless the backend replays steps */
     Handover received, sent;
-    Buffer *logits;     /* [up to LOGIT_ROWS][footprint_logits] */
+    Buffer *logits;     /* [footprint_head_rows][footprint_logits] */
     Buffer *peaks;      /* as in ShortlistOp; NULL unless the rank makes shortlists */
     LayerPass layers[]; /* the shard's, from 0 */
 };
@@ -45,29 +45,26 @@ static void make_angles(Forward *forward) {
                      .magnitude = pass->model->ropes[i].magnitude);
 }
 
-static void scale_logits(Forward *forward, int rows, int columns) {
-    Pass *pass = &forward->pass;
+static void scale_logits(Pass *pass, Buffer logits, int rows, int columns) {
     const Model *model = pass->model;
-    Buffer logits = *forward->logits;
     logits.columns = columns;
     if (multiplier_or_one(model->logit_multiplier) != 1 || model->logit_cap != 0)
         PASS_RUN(pass, scale, ScaleOp, .rows = rows, .values = &logits, .multiplier = model->logit_multiplier,
                  .cap = model->logit_cap);
 }
 
-static void sample_whole_rows(Forward *forward, Range outputs) {
+static void sample_whole_rows(Forward *forward, Buffer *logits, Range outputs) {
     Pass *pass = &forward->pass;
     Collectives *collectives = pass->collectives;
     if (forward->shard->peers.count > 1)
-        pass->ok =
-            pass->ok && collectives->gather_logits(collectives, forward->logits, outputs.count, pass->err);
+        pass->ok = pass->ok && collectives->gather_logits(collectives, logits, outputs.count, pass->err);
     if (!forward->shard->leader)
         return;
-    scale_logits(forward, outputs.count, pass->model->vocabulary);
-    PASS_RUN(pass, sample, SampleOp, .outputs = outputs, .logits = forward->logits);
+    scale_logits(pass, *logits, outputs.count, pass->model->vocabulary);
+    PASS_RUN(pass, sample, SampleOp, .outputs = outputs, .logits = logits);
 }
 
-static void sample_shortlists(Forward *forward, Range outputs) {
+static void sample_shortlists(Forward *forward, Buffer *logits, Range outputs) {
     Pass *pass = &forward->pass;
     Backend *backend = pass->backend;
     Collectives *collectives = pass->collectives;
@@ -77,10 +74,10 @@ static void sample_shortlists(Forward *forward, Range outputs) {
                       .ranks = shard->peers.count,
                       .tokens = shard->vocabulary,
                       .vocabulary = pass->model->vocabulary,
-                      .logits = forward->logits,
+                      .logits = logits,
                       .peaks = forward->peaks};
     size_t bytes = 0;
-    scale_logits(forward, outputs.count, shard->vocabulary.count);
+    scale_logits(pass, *logits, outputs.count, shard->vocabulary.count);
     pass->ok = pass->ok && backend->find_peaks(backend, &op, pass->err);
     pass->ok = pass->ok && collectives->all_reduce(collectives, op.peaks, outputs.count, pass->err);
     pass->ok = pass->ok && backend->shortlist(backend, &op, &bytes, pass->err);
@@ -89,17 +86,28 @@ static void sample_shortlists(Forward *forward, Range outputs) {
         pass->ok = pass->ok && backend->sample_shortlists(backend, &op, pass->err);
 }
 
+/* The logits of `outputs` are in the buffer's top rows. */
+static void sample_in_turns(Forward *forward, Range outputs) {
+    for (int done = 0; done < outputs.count; done += LOGIT_ROWS) {
+        Buffer rest = *forward->logits;
+        rest.data = (float *)rest.data + (size_t)done * (size_t)rest.stride;
+        rest.rows -= done;
+        Range turn = {outputs.begin + done, MIN(LOGIT_ROWS, outputs.count - done)};
+        (forward->peaks ? sample_shortlists : sample_whole_rows)(forward, &rest, turn);
+    }
+}
+
 static void choose_tokens(Forward *forward) {
     Pass *pass = &forward->pass;
     const Weight *head = &forward->ends->of[PART_HEAD];
     pass_keep_outputs(pass, pass->streams); /* unless the last layer's mixer has done it */
     streams_merge(pass, forward->ends, PART_FINAL_STREAMS);
     pass_normalize(pass, pass->residual, &forward->ends->of[PART_FINAL_NORM], pass->normed);
-    for (int first = 0; first < pass->rows; first += LOGIT_ROWS) {
-        int rows = MIN(LOGIT_ROWS, pass->rows - first);
+    for (int first = 0; first < pass->rows; first += forward->logits->rows) {
+        int rows = MIN(forward->logits->rows, pass->rows - first);
         PASS_RUN(pass, matmul, MatmulOp, .first_row = first, .rows = rows, .matrix = head->matrix,
                  .input = pass->normed, .bias = head->bias, .output = forward->logits);
-        (forward->peaks ? sample_shortlists : sample_whole_rows)(forward, (Range){first, rows});
+        sample_in_turns(forward, (Range){first, rows});
     }
 }
 
@@ -157,7 +165,7 @@ static bool create_logits(const Builder *builder) {
     Forward *forward = builder->forward;
     const Shard *shard = forward->shard;
     bool on_gpu = gathers_whole_rows(forward->pass.backend);
-    int rows = MIN(builder->limits->max_batch_tokens, LOGIT_ROWS);
+    int rows = footprint_head_rows(builder->limits, on_gpu);
     return create_buffer(builder, BUFFER_FLOAT, rows, footprint_logits(forward->pass.model, shard, on_gpu),
                          &forward->logits) &&
            (!footprint_makes_shortlists(shard, on_gpu) ||

@@ -209,7 +209,7 @@ typedef struct {
     const Buffer *mix, *branch;
 } SpreadOp;
 
-/* Logits are made for this many rows at a time, which bounds their memory when a prompt is scored. */
+/* Logits are gathered and sampled for this many rows at a time, which bounds the memory for that. */
 enum { LOGIT_ROWS = 64 };
 
 /* Chooses or scores a token for some of the batch's outputs. */

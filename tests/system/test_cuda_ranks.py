@@ -65,3 +65,20 @@ def test_the_check_tries_nccl(count, words):
     result = Process(check, env=machine["env"]).wait(120)
     assert result.status == 0, result.stdout + result.stderr
     assert f"gather and send on {words}" in result.stdout and "ok: abort" in result.stdout
+
+
+def test_one_product_makes_the_logits_of_over_64_rows(tmp_path):
+    """They are still gathered and sampled 64 at a time. Scoring a prompt is a quick way to have 110 rows."""
+    case = {"prompt_ids": list(range(5, 115))}
+    options = {"max_tokens": 1, "max_batch_tokens": 1024, "kv_tokens": 256}
+    (exact,) = answers(TINY, [case], device="cpu", dtype="fp32", **options)
+    (found,) = answers(TINY, [case], n=3, **options, **gpus(3, f"--counts={tmp_path}"))
+    assert found["prompt_logprobs"] == pytest.approx(exact["prompt_logprobs"], abs=0.1)
+
+    works = [[json.loads(line) for line in path.open()] for path in tmp_path.iterdir()]
+    (work,) = (work for work in works if any(item["name"] == "sample" for item in work))
+    step = [item for item in work if item["step"] == work[-1]["step"]]
+    names = [item["name"] for item in step]
+    after_the_head = step[names.index("ncclAllGather") :]
+    assert [item["blocks"] for item in after_the_head if item["name"] == "sample"] == [64, 46]
+    assert not [item for item in after_the_head if item["kind"] == "cublas" or "product" in item["name"]]
