@@ -97,7 +97,7 @@ def score_five_tokens(folder, max_batch_tokens):
     answers(MODELS / "qwen3_moe", [{"prompt_ids": [5] * 5}], **options, **gpus(1, f"--counts={folder}"))
     lines = [json.loads(line) for path in folder.iterdir() for line in path.read_text().splitlines()]
     step = [line for line in lines if line["step"] == lines[-1]["step"]]
-    uses = [use for line in step for use in line.get("memory", [])]
+    uses = [use for line in step if line["kind"] != "copy" for use in line.get("memory", [])]
     (sampling,) = (line for line in step if line["name"] == "sample")
     # What the sampler reads includes the step itself.
     no_weights = {use["address"] for use in uses if use["written"] or use in sampling["memory"]}
