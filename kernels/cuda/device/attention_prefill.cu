@@ -196,11 +196,13 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) attend_prefil
         if (next < context.end)
             fetch_tile(memory.keys, next_page, next, false);
         if (busy) {
-            if (plain)
+            if (plain) {
                 UNROLLED(band, BANDS) score_plainly(scores[band], op);
-            else
-                UNROLLED(band, BANDS)
-            score_with_mask(scores[band], op, queries + band * BAND, start, INT_MAX);
+            } else {
+                UNROLLED(band, BANDS) {
+                    score_with_mask(scores[band], op, queries + band * BAND, start, INT_MAX);
+                }
+            }
             UNROLLED(band, BANDS) soften(scores[band], running[band]);
             multiply_values<DTYPE>(running, scores, memory.values);
         }

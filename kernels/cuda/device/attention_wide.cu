@@ -28,8 +28,9 @@ static __global__ void __launch_bounds__(WARPS *WARP) attend_wide(StepView step,
     float slope = op.slopes.data ? *element<float>(op.slopes, 0, head) : 0;
 
     Eight query[LANE_VECTORS], sums[LANE_VECTORS] = {};
-    UNROLLED(v, LANE_VECTORS)
-    query[v] = load_activations(op.qkv, row, head * size + own_channel(v), size - own_channel(v));
+    UNROLLED(v, LANE_VECTORS) {
+        query[v] = load_activations(op.qkv, row, head * size + own_channel(v), size - own_channel(v));
+    }
     float largest = NO_SCORE, total = 0;
     int begin = op.window ? max(where.position + 1 - op.window, 0) : 0;
     for (int position = begin + warp; position <= where.position; position += WARPS) {

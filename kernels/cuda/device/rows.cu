@@ -159,8 +159,9 @@ static __global__ void activate(Activation function, bool gated, float limit, Ro
         return;
     Eight x = load_activations(input, row, column, left);
     Eight factors = gated ? load_activations(input, row, output.columns + column, left) : Eight{};
-    UNROLLED(i, 8)
-    x.of[i] = gated ? apply_gate(function, limit, x.of[i], factors.of[i]) : apply(function, x.of[i]);
+    UNROLLED(i, 8) {
+        x.of[i] = gated ? apply_gate(function, limit, x.of[i], factors.of[i]) : apply(function, x.of[i]);
+    }
     *reinterpret_cast<uint4 *>(element<uint16_t>(output, row, column)) = pack_eight(output.dtype, x);
 }
 
