@@ -16,7 +16,7 @@ enum { MAX_GPUS = 16, MAX_PROCESSES = 256, MAX_CLIQUES = 4096, EXIT_DIAGNOSTIC =
 
 typedef enum { DEAD_PEER_STALLS, DEAD_PEER_FAILS } DeadPeer;
 
-typedef enum { STALL_NEVER, STALL_ALWAYS, STALL_IN_GRAPHS, STALL_IN_TRANSFERS } Stall;
+typedef enum { STALL_NEVER, STALL_ALWAYS, STALL_IN_GRAPHS, STALL_IN_TRANSFERS, STALL_IN_JOINING } Stall;
 
 typedef struct {
     int gpus, multiprocessors, seed;

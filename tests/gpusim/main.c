@@ -14,11 +14,9 @@
 
 static const Choice DEAD_PEERS[] = {{"stall", DEAD_PEER_STALLS}, {"error", DEAD_PEER_FAILS}, {NULL, 0}};
 
-static const Choice STALLS[] = {{"never", STALL_NEVER},
-                                {"always", STALL_ALWAYS},
-                                {"graphs", STALL_IN_GRAPHS},
-                                {"transfers", STALL_IN_TRANSFERS},
-                                {NULL, 0}};
+static const Choice STALLS[] = {{"never", STALL_NEVER},        {"always", STALL_ALWAYS},
+                                {"graphs", STALL_IN_GRAPHS},   {"transfers", STALL_IN_TRANSFERS},
+                                {"joining", STALL_IN_JOINING}, {NULL, 0}};
 
 static const Option OPTIONS[] = {
     {"gpus", NULL, OPTION_INT, OPTION_FIELD(MachineSettings, gpus), .min = 0, .max = MAX_GPUS, .initial = "1",
@@ -35,7 +33,7 @@ static const Option OPTIONS[] = {
     {"nccl-memory", NULL, OPTION_SIZE, OPTION_FIELD(MachineSettings, nccl_memory), .initial = "4M",
      .placeholder = "SIZE", .help = "what NCCL takes to connect to a peer; its other needs follow"},
     {"stall", NULL, OPTION_CHOICE, OPTION_FIELD(MachineSettings, stall), .choices = STALLS,
-     .initial = "never", .placeholder = "WHEN", .help = "when NCCL's ranks connect but move no data"},
+     .initial = "never", .placeholder = "WHEN", .help = "when NCCL waits for ever, as on a broken fabric"},
     {"seed", NULL, OPTION_INT, OPTION_FIELD(MachineSettings, seed), .min = 0, .max = INT32_MAX,
      .initial = "0", .placeholder = "N", .help = "chooses the order in which blocks and warps run"},
     {"load-all", NULL, OPTION_SWITCH, OPTION_FIELD(MachineSettings, load_all),

@@ -49,8 +49,13 @@ def test_no_request_waits_for_a_graph_or_a_kernel(settings, graphs, tmp_path):
 
 @pytest.mark.parametrize(
     ("broken", "shape"),
-    [("always", {"n": 2, "pp": 2}), ("transfers", {"n": 4, "pp": 2}), ("graphs", {"n": 2})],
-    ids=["stages", "2x2", "graphs"],
+    [
+        ("always", {"n": 2, "pp": 2}),
+        ("transfers", {"n": 4, "pp": 2}),
+        ("graphs", {"n": 2}),
+        ("joining", {"n": 2}),
+    ],
+    ids=["stages", "2x2", "graphs", "joining"],
 )
 def test_a_broken_fabric_fails_the_start_with_one_message(broken, shape):
     """With no request to answer, nothing else would find it. Between stages, a rank is stuck in one of its

@@ -55,6 +55,8 @@ static atomic_bool ran_out_of_memory; /* NCCL keeps one last error for the whole
 static void run_joining(Work *work, int gpu) {
     (void)gpu;
     ncclComm_t comm = ((Joining *)work)->comm;
+    while (machine_find()->settings.stall == STALL_IN_JOINING && comm->host.state != MEMBER_ABORTED)
+        usleep(10000);
     Muster muster = MUSTER_WAITING;
     while (muster == MUSTER_WAITING && comm->host.state != MEMBER_ABORTED)
         muster = clique_muster(&comm->host);
