@@ -93,7 +93,7 @@ static double cycles_to_add_splits(const Cut *cut, TurnSizes turn) {
 static double cycles_of(const Queue *queue, const Product *op, const Cut *cut, TurnSizes turn) {
     int blocks = CEIL_DIV(blocks_of(cut), queue->multiprocessors);
     int waves = CEIL_DIV(blocks, resident_blocks(queue, cut, turn));
-    double steps = CEIL_DIV(cut->steps, cut->splits);
+    double steps = ceil((double)cut->steps / cut->splits);
     double warp_multiplies = (double)TILED_PANELS * PANEL_ROWS * turn.tokens * turn.columns;
     double matrix_bytes = (double)cut->row_blocks * cut->steps * cut->warps * turn.weight_bytes;
     double bounds[] = {
