@@ -54,6 +54,7 @@ typedef struct {
     int most_experts; /* in any layer */
     Layer layers[MODEL_MAX_LAYERS];
     int prediction_layers; /* stored after the others, to guess further tokens. They are not run */
+    Dtype stated_dtype;    /* the float type that its config says it was made in, or DTYPE_AUTO */
 
     PartSet parts;  /* a layer has those of them that belong to its blocks */
     PartSet biases; /* where `norm` is NORM_LAYER, every norm has one besides */
@@ -81,8 +82,6 @@ typedef struct {
     int32_t eos[MODEL_MAX_EOS];
     int eos_count;
     int group_size; /* of weights that are quantized while loading; 0 for the dtype's default */
-
-    Dtype stated_dtype; /* the float type that its config says it was made in, or DTYPE_AUTO */
 
     /* How the checkpoint holds each weight: see model_storage. */
     Storage storage[PART_COUNT]; /* in the first layer, and in all others that have no exception */
