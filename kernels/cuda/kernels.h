@@ -70,6 +70,7 @@ typedef struct {
     bool overwrite;
     float multiplier;
     Rows weight, bias, output;
+    Rows second_output; /* gets the same, in its own type; may be absent */
     NormKind kind;
     float epsilon;
 } AddNorm;

@@ -23,9 +23,22 @@ static bool add(Backend *backend, const AddOp *op, Error *err) {
     return true;
 }
 
+/* A router wants in fp32 the norm that its experts get in 16 bits. */
+static bool repeats_held_norm(const Cuda *cuda, const NormOp *op) {
+    const AddNorm *held = &cuda->held;
+    return op->rows > 0 && cuda->held_rows == op->rows && held->residual.data == op->input->data &&
+           held->output.data != op->input->data && !held->second_output.data &&
+           held->weight.data == op->weight->data && held->bias.data == cuda_rows(cuda, op->bias).data &&
+           held->kind == op->kind && held->epsilon == op->epsilon;
+}
+
 static bool norm(Backend *backend, const NormOp *op, Error *err) {
     Cuda *cuda = (Cuda *)backend;
     AddNorm *held = &cuda->held;
+    if (repeats_held_norm(cuda, op)) {
+        held->second_output = cuda_rows(cuda, op->output);
+        return true;
+    }
     if (cuda->held_rows != op->rows || held->weight.data || held->residual.data != op->input->data ||
         op->rows == 0) {
         if (!cuda_begin_operation(cuda, err))

@@ -26,24 +26,24 @@ static int sides_of(const Product *op) {
     return op->activating.gated ? 2 : 1;
 }
 
-static int blocks_of(const Cut *cut) {
+static int blocks_of(const ProductCut *cut) {
     return cut->token_blocks * cut->row_blocks * cut->splits;
 }
 
-static Cut cut_whole_rows(const Product *op, TurnSizes turn, int panels, int warps, int turns) {
+static ProductCut cut_whole_rows(const Product *op, TurnSizes turn, int panels, int warps, int turns) {
     int block_rows = warps / turns * panels * PANEL_ROWS;
-    return (Cut){.warps = warps,
-                 .turns = turns,
-                 .steps = CEIL_DIV(op->matrix.stride, turns * turn.columns),
-                 .splits = 1,
-                 .block_rows = block_rows,
-                 .row_blocks = CEIL_DIV(op->width, block_rows / sides_of(op)),
-                 .token_blocks = MAX(op->tile_count, 1) * CEIL_DIV(op->rows, turn.tokens)};
+    return (ProductCut){.warps = warps,
+                        .turns = turns,
+                        .steps = CEIL_DIV(op->matrix.stride, turns * turn.columns),
+                        .splits = 1,
+                        .block_rows = block_rows,
+                        .row_blocks = CEIL_DIV(op->width, block_rows / sides_of(op)),
+                        .token_blocks = MAX(op->tile_count, 1) * CEIL_DIV(op->rows, turn.tokens)};
 }
 
 /* Splits need room for their sums, and a counter. A group has none: only the GPU knows how many of its blocks
  * have work. */
-static int most_splits(const Queue *queue, const Product *op, TurnSizes turn, const Cut *whole) {
+static int most_splits(const Queue *queue, const Product *op, TurnSizes turn, const ProductCut *whole) {
     int wanted = BLOCKS_WANTED * queue->multiprocessors;
     int room = MIN(wanted, wanted * SPLIT_SUMS / (turn.tokens * whole->block_rows));
     int most = MIN(MIN(room / blocks_of(whole), whole->steps), MOST_SPLITS);
@@ -51,11 +51,11 @@ static int most_splits(const Queue *queue, const Product *op, TurnSizes turn, co
 }
 
 /* As many warps share a panel as its length can keep busy. */
-Cut cut_narrow_product(const Queue *queue, const Product *op, TurnSizes turn) {
+ProductCut cut_narrow_product(const Queue *queue, const Product *op, TurnSizes turn) {
     int turns = PRODUCT_WARPS / sides_of(op);
     while (turns > 1 && turns * turn.columns > op->matrix.stride)
         turns /= 2;
-    Cut cut = cut_whole_rows(op, turn, 1, PRODUCT_WARPS, turns);
+    ProductCut cut = cut_whole_rows(op, turn, 1, PRODUCT_WARPS, turns);
     while (cut.turns > 1 && cut.row_blocks > MOST_ROW_BLOCKS)
         cut = cut_whole_rows(op, turn, 1, PRODUCT_WARPS, cut.turns / 2);
     if (blocks_of(&cut) < queue->multiprocessors)
@@ -64,23 +64,23 @@ Cut cut_narrow_product(const Queue *queue, const Product *op, TurnSizes turn) {
     return cut;
 }
 
-static int stage_bytes(const Cut *cut, TurnSizes turn) {
+static int stage_bytes(const ProductCut *cut, TurnSizes turn) {
     return cut->warps * turn.weight_bytes + cut->turns * turn.tokens * turn.columns * (int)sizeof(uint16_t);
 }
 
 /* The sums take the place of the stages at the end. */
-static int shared_bytes(const Cut *cut, TurnSizes turn) {
+static int shared_bytes(const ProductCut *cut, TurnSizes turn) {
     int sums = cut->turns * turn.tokens * (cut->block_rows + SUMS_PADDING) * (int)sizeof(float);
     return MAX(cut->stages * stage_bytes(cut, turn), sums);
 }
 
 /* On a multiprocessor at once. A warp's registers are mostly its sums. */
-static int resident_blocks(const Queue *queue, const Cut *cut, TurnSizes turn) {
+static int resident_blocks(const Queue *queue, const ProductCut *cut, TurnSizes turn) {
     int warps = turn.tokens <= 16 ? 16 : turn.tokens <= 32 ? 12 : 8;
     return MIN(warps / cut->warps, queue->shared_bytes / (cut->shared_bytes + SPARE_SHARED));
 }
 
-static double cycles_to_add_splits(const Cut *cut, TurnSizes turn) {
+static double cycles_to_add_splits(const ProductCut *cut, TurnSizes turn) {
     int tokens_a_trip = TOKENS_AT_ONCE * cut->warps * WARP_THREADS / (cut->block_rows / 4);
     int trips = CEIL_DIV(turn.tokens, tokens_a_trip) * CEIL_DIV(cut->splits, SPLITS_AT_ONCE);
     double bytes = (double)cut->splits * turn.tokens * cut->block_rows * sizeof(float);
@@ -90,7 +90,7 @@ static double cycles_to_add_splits(const Cut *cut, TurnSizes turn) {
 
 /* The time of the fullest multiprocessor. The slowest of four things bounds it, and the others overlap with
  * that nearly whole. */
-static double cycles_of(const Queue *queue, const Product *op, const Cut *cut, TurnSizes turn) {
+static double cycles_of(const Queue *queue, const Product *op, const ProductCut *cut, TurnSizes turn) {
     int blocks = CEIL_DIV(blocks_of(cut), queue->multiprocessors);
     int waves = CEIL_DIV(blocks, resident_blocks(queue, cut, turn));
     double steps = ceil((double)cut->steps / cut->splits);
@@ -109,12 +109,13 @@ static double cycles_of(const Queue *queue, const Product *op, const Cut *cut, T
 }
 
 typedef struct {
-    Cut cut;
+    ProductCut cut;
     bool fills; /* it has a block for each multiprocessor, which counts for more than an estimate */
     double cycles;
 } Candidate;
 
-static void try_splits(const Queue *queue, const Product *op, TurnSizes turn, Cut cut, Candidate *best) {
+static void try_splits(const Queue *queue, const Product *op, TurnSizes turn, ProductCut cut,
+                       Candidate *best) {
     for (int most = most_splits(queue, op, turn, &cut); cut.splits <= most; cut.splits++) {
         Candidate own = {cut, blocks_of(&cut) >= queue->multiprocessors, cycles_of(queue, op, &cut, turn)};
         if (own.fills != best->fills ? own.fills : own.cycles < best->cycles)
@@ -122,11 +123,11 @@ static void try_splits(const Queue *queue, const Product *op, TurnSizes turn, Cu
     }
 }
 
-Cut cut_tiled_product(const Queue *queue, const Product *op, TurnSizes turn) {
+ProductCut cut_tiled_product(const Queue *queue, const Product *op, TurnSizes turn) {
     Candidate best = {.cycles = INFINITY};
     for (int warps = PRODUCT_WARPS; warps >= SCHEDULERS; warps /= 2) {
         for (int turns = 1; turns <= warps / sides_of(op); turns *= 2) {
-            Cut cut = cut_whole_rows(op, turn, TILED_PANELS, warps, turns);
+            ProductCut cut = cut_whole_rows(op, turn, TILED_PANELS, warps, turns);
             for (cut.stages = MOST_STAGES; cut.stages >= 2; cut.stages--) {
                 cut.shared_bytes = shared_bytes(&cut, turn);
                 if (cut.row_blocks <= MOST_ROW_BLOCKS && resident_blocks(queue, &cut, turn) > 0)

@@ -26,7 +26,7 @@ typedef struct {
     int block_rows; /* of both sides together */
     int row_blocks, token_blocks;
     int stages, shared_bytes; /* of the tiled kernel */
-} Cut;
+} ProductCut;
 
 /* What a kernel does for one turn, in a matrix's format. */
 typedef struct {
@@ -34,10 +34,10 @@ typedef struct {
     int weight_bytes; /* that a warp of the tiled kernel keeps in shared memory */
 } TurnSizes;
 
-Cut cut_narrow_product(const Queue *, const Product *, TurnSizes);
+ProductCut cut_narrow_product(const Queue *, const Product *, TurnSizes);
 
 /* It has no warps if the GPU has too little shared memory. */
-Cut cut_tiled_product(const Queue *, const Product *, TurnSizes);
+ProductCut cut_tiled_product(const Queue *, const Product *, TurnSizes);
 
 size_t product_scratch_bytes(const Queue *);
 

@@ -125,6 +125,16 @@ static const Case CASES[] = {
      .large = true},
 };
 
+/* These differ from those above only in how a lane decodes its weights, so --small leaves them out. */
+static const struct {
+    const char *name;
+    MatrixShape shape;
+} OTHER_FORMS[] = {{"Q8_0", {FORM_Q8_0}},     {"Q4_0", {FORM_Q4_0}},
+                   {"Q4_1", {FORM_Q4_1}},     {"Q2_K", {FORM_Q2_K}},
+                   {"Q3_K", {FORM_Q3_K}},     {"Q5_K", {FORM_Q5_K}},
+                   {"IQ4_NL", {FORM_IQ4_NL}}, {"IQ4_XS", {FORM_IQ4_XS}},
+                   {"NVFP4", {FORM_NVFP4}},   {"fp4", {.dtype = DTYPE_FP4, .scale_columns = 64}}};
+
 enum { BROKEN_ROW = 2, VOCABULARY = 11, BROKEN_TOKEN = 7 };
 
 /* Far enough apart that no rounding changes a choice. */
@@ -237,6 +247,11 @@ bool check_experts(bool small) {
             continue;
         compare(&(Trial){own->name, own->form.dtype, .run = run_router, .sizes = own});
         compare(&(Trial){own->name, own->form.dtype, .run = run_experts, .sizes = own});
+    }
+    for (size_t i = 0; !small && i < COUNT_OF(OTHER_FORMS); i++) {
+        Case own = {OTHER_FORMS[i].name, OTHER_FORMS[i].shape, 512, 512, 8, 40, 2,
+                    SOFTMAX(2),          .biases = true};
+        compare(&(Trial){own.name, own.form.dtype, .run = run_experts, .sizes = &own});
     }
     const Case prompt = {"a router, for a long prompt", .hidden = 72, .experts = 200, .most_rows = 500,
                          .biases = true};

@@ -28,11 +28,13 @@ static void add_and_normalize(Rig *rig, const void *sizes) {
     const Buffer *partials[] = {
         rig_noise(rig, BUFFER_PARTIAL, ROWS, columns, 5),
         rig_noise(rig, BUFFER_ACTIVATION, ROWS, columns, 7)}; /* as several ranks have */
+    Buffer *wide = rig_noise(rig, BUFFER_FLOAT, ROWS + 1, columns, 8);
     const Buffer *positions = rig_noise(rig, BUFFER_FLOAT, CONTEXT, columns, 6);
     rig_prepare(rig, ROWS, 3, CONTEXT, 0);
 
-    /* a: add; o: overwrite; r: RMS norm; l: layer norm; i: layer norm in place; f: RMS norm of fewer rows */
-    static const char *const SCRIPTS[] = {"a", "r", "l", "ar", "oil", "aaf", "la"};
+    /* a: add; o: overwrite; r: RMS norm; l: layer norm; i: layer norm in place; f: RMS norm of fewer rows; w:
+     * RMS norm into floats */
+    static const char *const SCRIPTS[] = {"a", "r", "l", "ar", "oil", "aaf", "la", "arw", "lw"};
     for (size_t s = 0; s < COUNT_OF(SCRIPTS); s++) {
         rig_fill(rig, residual, residual_at, s);
         begin_rows(rig);
@@ -52,10 +54,14 @@ static void add_and_normalize(Rig *rig, const void *sizes) {
             else
                 CALL(rig, norm,
                      &(NormOp){*op == 'f' ? 2 : ROWS, layer ? NORM_LAYER : NORM_RMS, 0.01f, residual,
-                               vectors[2], layer ? vectors[1] : NULL, *op == 'i' ? residual : normed});
+                               vectors[2], layer ? vectors[1] : NULL,
+                               *op == 'i'   ? residual
+                               : *op == 'w' ? wide
+                                            : normed});
         }
         rig_end(rig);
         record_buffer(rig, residual, FLOAT_TOLERANCE);
+        record_buffer(rig, wide, FLOAT_TOLERANCE);
         record_buffer(rig, normed, FLOAT_TOLERANCE + rounding(rig));
     }
 }

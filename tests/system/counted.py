@@ -261,8 +261,8 @@ def every_multiprocessor_works(step):
 
 
 def a_layer_takes_few_kernels(step):
-    """Experts take four more: the router's norm and its product, the choice, and the sum of the chosen."""
-    if step.decodes and len(step.layer) > MOST_KERNELS + 4 * ("num_experts" in step.config):
+    """Experts take three more: the router's product, the choice, and the sum of the chosen."""
+    if step.decodes and len(step.layer) > MOST_KERNELS + 3 * ("num_experts" in step.config):
         yield f"it takes {len(step.layer)}: " + ", ".join(
             launch["name"].split("<")[0] for launch in step.layer
         )

@@ -5,7 +5,7 @@
 
 enum { MOST_GRID_Y = 65535 };
 
-static void check_fit(const Queue *gpu, const Product *op, TurnSizes turn, Cut cut) {
+static void check_fit(const Queue *gpu, const Product *op, TurnSizes turn, ProductCut cut) {
     int sides = op->activating.gated ? 2 : 1;
     assert_in_range(cut.warps, 1, PRODUCT_WARPS);
     assert_in_range(cut.row_blocks * cut.splits, 1, MOST_GRID_Y);

@@ -10,7 +10,7 @@
 #include "kernels/cuda/device/fine_formats.cuh"
 #include "kernels/cuda/product_cuts.h"
 
-static inline dim3 grid_of(const Cut &cut) {
+static inline dim3 grid_of(const ProductCut &cut) {
     enum { BAND = 8 };
     int bands = CEIL_DIV(cut.token_blocks, BAND);
     return dim3(CEIL_DIV(cut.token_blocks, bands), cut.row_blocks * cut.splits, bands);
@@ -21,7 +21,7 @@ DEVICE int token_block() {
 }
 
 /* The block's tokens, of which there may be none. A lone matrix counts as member 0. */
-template <int TOKENS> DEVICE PairTile find_tokens(const Product &op, const Cut &cut) {
+template <int TOKENS> DEVICE PairTile find_tokens(const Product &op, const ProductCut &cut) {
     if (token_block() >= cut.token_blocks)
         return {};
     unsigned parts = CEIL_DIV(op.rows, TOKENS);
@@ -43,7 +43,7 @@ DEVICE int input_start(const Product &op, PairTile tile, int token) {
 }
 
 /* A warp's part of its block's work. The first half of the warps have the gate, if there is one. */
-struct Role {
+struct WarpRole {
     PackedMatrix matrix;
     int row;   /* the lane's upper one, in its first panel */
     int place; /* of that row among the block's */
@@ -52,31 +52,31 @@ struct Role {
     int input_end; /* past this column, the input is not this matrix's */
 };
 
-/* A Cut's warps, turns and rows are powers of two. */
+/* A ProductCut's warps, turns and rows are powers of two. */
 DEVICE int divide_by_power(int value, int power) {
     return value >> (__ffs(power) - 1);
 }
 
-DEVICE int side_rows(const Product &op, const Cut &cut) {
+DEVICE int side_rows(const Product &op, const ProductCut &cut) {
     return cut.block_rows >> op.activating.gated;
 }
 
-DEVICE int first_block_row(const Product &op, const Cut &cut) {
+DEVICE int first_block_row(const Product &op, const ProductCut &cut) {
     return blockIdx.y / cut.splits * side_rows(op, cut);
 }
 
-template <int PANELS> DEVICE Role find_role(const Product &op, const Cut &cut, PairTile tile) {
+template <int PANELS> DEVICE WarpRole find_role(const Product &op, const ProductCut &cut, PairTile tile) {
     int warp = threadIdx.x / WARP,
         place = divide_by_power(warp, cut.turns) * PANELS * PANEL_ROWS + threadIdx.x % WARP / 4;
     bool is_up = place >= side_rows(op, cut);
     unsigned split = blockIdx.y % cut.splits;
-    Role role = {op.matrix,
-                 first_block_row(op, cut) + place + (is_up ? op.up_row - side_rows(op, cut) : 0),
-                 place,
-                 warp & (cut.turns - 1),
-                 int(split * cut.steps / cut.splits),
-                 int((split + 1) * cut.steps / cut.splits),
-                 op.input.stride};
+    WarpRole role = {op.matrix,
+                     first_block_row(op, cut) + place + (is_up ? op.up_row - side_rows(op, cut) : 0),
+                     place,
+                     warp & (cut.turns - 1),
+                     int(split * cut.steps / cut.splits),
+                     int((split + 1) * cut.steps / cut.splits),
+                     op.input.stride};
     if (op.members[0]) {
         role.matrix = (is_up ? op.members[1] : op.members[0])[tile.expert].packed;
         role.input_end = ROUND_UP(role.matrix.columns, 8);
@@ -108,10 +108,10 @@ template <int TOKENS> struct Sums {
 };
 
 /* A thread's part of `rows` rows of sums: four of the rows, and every `step`th token. */
-struct Portion {
+struct SumsShare {
     int row, first_token, step;
 
-    __device__ explicit Portion(int rows)
+    __device__ explicit SumsShare(int rows)
         : row(4 * threadIdx.x & (rows - 1)), first_token(divide_by_power(4 * threadIdx.x, rows)),
           step(divide_by_power(4 * blockDim.x, rows)) {
     }
@@ -119,10 +119,10 @@ struct Portion {
 
 /* Leaves the totals in part 0, of the last block of a split to finish. False in the others. */
 template <int TOKENS>
-DEVICE bool add_parts_and_splits(const Sums<TOKENS> &sums, const Cut &cut, float *scratch,
+DEVICE bool add_parts_and_splits(const Sums<TOKENS> &sums, const ProductCut &cut, float *scratch,
                                  unsigned *arrivals) {
     constexpr int AT_ONCE = TOKENS > TILE_TOKENS ? TOKENS_AT_ONCE : 1;
-    Portion own(sums.rows);
+    SumsShare own(sums.rows);
     int item = token_block() * cut.row_blocks + blockIdx.y / cut.splits;
     auto of_split = [&](int split, int token) {
         return reinterpret_cast<float4 *>(
@@ -164,7 +164,7 @@ DEVICE bool add_parts_and_splits(const Sums<TOKENS> &sums, const Cut &cut, float
     return true;
 }
 
-DEVICE float4 load_bias(const Rows &bias, int member, int row, const Role &role) {
+DEVICE float4 load_bias(const Rows &bias, int member, int row, const WarpRole &role) {
     return bias.data && row < role.matrix.rows ? load_floats(bias, member, row) : float4{};
 }
 
@@ -181,9 +181,9 @@ DEVICE float4 activate_four(const Activating &how, float4 values, float4 ups) {
 }
 
 template <int TOKENS>
-DEVICE void write_totals(const Sums<TOKENS> &sums, const Product &op, const Cut &cut, PairTile tile,
-                         const Role &role) {
-    Portion own(side_rows(op, cut));
+DEVICE void write_totals(const Sums<TOKENS> &sums, const Product &op, const ProductCut &cut, PairTile tile,
+                         const WarpRole &role) {
+    SumsShare own(side_rows(op, cut));
     int row = first_block_row(op, cut) + own.row, count = min(op.width - row, 4);
     if (count <= 0)
         return;
@@ -215,7 +215,7 @@ DEVICE void write_totals(const Sums<TOKENS> &sums, const Product &op, const Cut 
  * hold one part of the sums of TOKENS tokens, or several parts in a row. */
 template <int TOKENS, int PANELS, int TILES>
 DEVICE void finish_block(const float (&own)[PANELS][TILES][4], float *shared, const Product &op,
-                         const Cut &cut, PairTile tile, const Role &role, float *scratch,
+                         const ProductCut &cut, PairTile tile, const WarpRole &role, float *scratch,
                          unsigned *arrivals) {
     constexpr int PARTS = TILES * TILE_TOKENS / TOKENS;
     Sums<TOKENS> sums = {shared, cut.turns * PARTS, tile.places.count, cut.block_rows};

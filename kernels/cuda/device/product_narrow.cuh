@@ -17,15 +17,15 @@ template <typename Format> struct NarrowLoads {
 };
 
 template <typename Format>
-static __global__ void __launch_bounds__(PRODUCT_WARPS *WARP, 2)
-    product_narrow(const Product op, const Cut cut, float *scratch, unsigned *arrivals) {
+static __global__ void __launch_bounds__(PRODUCT_WARPS *WARP, Format::COMMON ? 2 : 1)
+    product_narrow(const Product op, const ProductCut cut, float *scratch, unsigned *arrivals) {
     constexpr int SLABS = Format::SLABS, TOKENS = NARROW_TOKENS<Format>;
     /* Small codes take long to decode, so the next step's are loaded meanwhile, if there are registers. */
     constexpr bool LOADS_AHEAD = Format::COMMON && sizeof(NarrowLoads<Format>) < 160;
     PairTile tile = find_tokens<TOKENS>(op, cut);
     if (tile.places.count == 0)
         return;
-    const Role role = find_role<1>(op, cut, tile);
+    const WarpRole role = find_role<1>(op, cut, tile);
     int quad = threadIdx.x % WARP / 4, member = threadIdx.x % 4, start = input_start(op, tile, quad % TOKENS);
     auto column = [&](int step, int slab) {
         return ((step * cut.turns + role.turn) * SLABS + slab) * COLUMNS<Format> +
@@ -65,7 +65,7 @@ static __global__ void __launch_bounds__(PRODUCT_WARPS *WARP, 2)
 }
 
 template <typename Format> static cudaError_t launch_narrow(const Queue *queue, const Product &op) {
-    Cut cut = cut_narrow_product(queue, &op, {NARROW_TOKENS<Format>, Format::SLABS * COLUMNS<Format>});
+    ProductCut cut = cut_narrow_product(queue, &op, {NARROW_TOKENS<Format>, Format::SLABS * COLUMNS<Format>});
     product_narrow<Format><<<grid_of(cut), cut.warps * WARP, 0, queue->stream>>>(
         op, cut, static_cast<float *>(queue->scratch), queue->arrivals);
     return cudaGetLastError();

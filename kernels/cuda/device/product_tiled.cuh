@@ -8,7 +8,7 @@
 extern __shared__ uint4 product_stages[];
 
 /* A stage holds each warp's slabs, and then the input of each turn. */
-template <typename Format, int TILES> struct Stage {
+template <typename Format, int TILES> struct ProductStage {
     static constexpr int TOKENS = TILES * TILE_TOKENS;
     static constexpr int SLABS = Format::VECTORS == 1 ? 2 : 1; /* so that a token's input is whole lines */
     static constexpr int WIDTH = SLABS * COLUMNS<Format>, VECTORS = WIDTH / 8;
@@ -19,7 +19,7 @@ template <typename Format, int TILES> struct Stage {
     char *slabs; /* of this warp */
     uint4 *inputs;
 
-    __device__ Stage(const Cut &cut, int index) {
+    __device__ ProductStage(const ProductCut &cut, int index) {
         char *start = reinterpret_cast<char *>(product_stages) +
                       index * (cut.warps * WARP_BYTES + cut.turns * INPUT_BYTES);
         slabs = start + threadIdx.x / WARP * WARP_BYTES;
@@ -102,9 +102,10 @@ DEVICE void await_stage(int stages) {
     __syncthreads();
 }
 
-/* Eight threads share a token, and those 32 and 64 after it. `starts` has each one's input_start. */
+/* Eight threads share a token, and those 32 and 64 after it. `starts` has each one's input_start. A copy
+ * that is not wanted reads nothing, so its address may be outside the input. */
 template <typename Own>
-DEVICE void fetch_inputs(const Own &stage, const Product &op, const Cut &cut, const int *starts,
+DEVICE void fetch_inputs(const Own &stage, const Product &op, const ProductCut &cut, const int *starts,
                          int input_end, int step) {
     constexpr int SHARERS = 8, APART = MIN(Own::TOKENS, PRODUCT_WARPS * WARP / SHARERS);
     unsigned own = threadIdx.x % SHARERS;
@@ -128,8 +129,8 @@ DEVICE void fetch_inputs(const Own &stage, const Product &op, const Cut &cut, co
 
 template <typename Format, int TILES>
 static __global__ void __launch_bounds__(PRODUCT_WARPS *WARP, TILES <= 2 ? 2 : 1)
-    product_tiled(const Product op, const Cut cut, float *scratch, unsigned *arrivals) {
-    using Own = Stage<Format, TILES>;
+    product_tiled(const Product op, const ProductCut cut, float *scratch, unsigned *arrivals) {
+    using Own = ProductStage<Format, TILES>;
     using Slab = typename Format::Slab;
     __shared__ int starts[Own::TOKENS];
     PairTile tile = find_tokens<Own::TOKENS>(op, cut);
@@ -137,7 +138,7 @@ static __global__ void __launch_bounds__(PRODUCT_WARPS *WARP, TILES <= 2 ? 2 : 1
         return;
     if (threadIdx.x < Own::TOKENS)
         starts[threadIdx.x] = input_start(op, tile, threadIdx.x);
-    const Role role = find_role<TILED_PANELS>(op, cut, tile);
+    const WarpRole role = find_role<TILED_PANELS>(op, cut, tile);
     const PackedMatrix &matrix = role.matrix;
     unsigned quad = threadIdx.x % WARP / 4, member = threadIdx.x % 4;
     auto column = [&](int step, int slab) {
@@ -177,8 +178,10 @@ static __global__ void __launch_bounds__(PRODUCT_WARPS *WARP, TILES <= 2 ? 2 : 1
             UNROLLED(p, TILED_PANELS) move_slab(step, s, p, slabs[p], FromStage{stage.slab(s, p), &slabs[p]});
             UNROLLED(v, Format::VECTORS) {
                 RowPair weights[TILED_PANELS];
-                UNROLLED(p, TILED_PANELS)
-                weights[p] = Format::weights(matrix, role.row + p * PANEL_ROWS, column(step, s), slabs[p], v);
+                UNROLLED(p, TILED_PANELS) {
+                    weights[p] =
+                        Format::weights(matrix, role.row + p * PANEL_ROWS, column(step, s), slabs[p], v);
+                }
                 const uint4 *of_first_tile =
                     own_input + Own::shuffled(quad, (4 * s + member) * Format::VECTORS + v);
                 UNROLLED(t, TILES) {
@@ -194,8 +197,8 @@ static __global__ void __launch_bounds__(PRODUCT_WARPS *WARP, TILES <= 2 ? 2 : 1
 }
 
 template <typename Format, int TILES> static cudaError_t launch_tiled(const Queue *queue, const Product &op) {
-    using Own = Stage<Format, TILES>;
-    Cut cut = cut_tiled_product(queue, &op, {Own::TOKENS, Own::WIDTH, Own::WARP_BYTES});
+    using Own = ProductStage<Format, TILES>;
+    ProductCut cut = cut_tiled_product(queue, &op, {Own::TOKENS, Own::WIDTH, Own::WARP_BYTES});
     if (cut.warps == 0)
         return cudaErrorLaunchOutOfResources;
     /* Always the same, so that no later launch takes it away from one in a graph. */

@@ -51,7 +51,10 @@ static __global__ void __launch_bounds__(MAX_THREADS) add_norm(StepView step, co
     float4 scale = splat(inverse_root(block_reduce(squares, Sum()), count, op.epsilon));
     OWN_VECTORS(v) {
         float4 bias = op.bias.data ? load_floats(op.bias, 0, column(v)) : float4{};
-        store_four(op.output, row, column(v), x[v] * scale + bias);
+        float4 normed = x[v] * scale + bias;
+        store_four(op.output, row, column(v), normed);
+        if (op.second_output.data)
+            store_four(op.second_output, row, column(v), normed);
     }
 #undef OWN_VECTORS
 }

@@ -234,8 +234,9 @@ template <int SIZE, int KEYS>
 DEVICE void update_four(const float (&before)[KEYS], const Updates<SIZE, NARROW> &updates, int first,
                         RecurrentRule rule, float (&after)[WARP_TOKENS][KEYS]) {
     float keys[WARP_TOKENS][KEYS], known[WARP_TOKENS] = {};
-    UNROLLED(t, WARP_TOKENS)
-    UNROLLED(i, KEYS) keys[t][i] = updates.keys[first + t][i * WARP + threadIdx.x % WARP];
+    UNROLLED(t, WARP_TOKENS) {
+        UNROLLED(i, KEYS) keys[t][i] = updates.keys[first + t][i * WARP + threadIdx.x % WARP];
+    }
     if (rule == RULE_DELTA) {
         UNROLLED(t, WARP_TOKENS) UNROLLED(i, KEYS) known[t] += before[i] * keys[t][i];
         float sum = sum_by_token(known);
@@ -244,9 +245,10 @@ DEVICE void update_four(const float (&before)[KEYS], const Updates<SIZE, NARROW>
     UNROLLED(t, WARP_TOKENS) {
         float decay = updates.scalars[first + t].decay, value = updates.values[first + t][threadIdx.x / WARP];
         float written = (value - known[t] * decay) * updates.scalars[first + t].strength;
-        UNROLLED(later, WARP_TOKENS)
-        if (later > t)
-            known[later] = known[later] * decay + updates.overlaps[first + later][t] * written;
+        UNROLLED(later, WARP_TOKENS) {
+            if (later > t)
+                known[later] = known[later] * decay + updates.overlaps[first + later][t] * written;
+        }
         UNROLLED(i, KEYS) after[t][i] = (t ? after[t - 1][i] : before[i]) * decay + keys[t][i] * written;
     }
 }

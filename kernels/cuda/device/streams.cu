@@ -67,9 +67,10 @@ static __global__ void __launch_bounds__(MAX_THREADS) merge(const Merging op) {
     } else if (hidden % 4 == 0) {
         for (int column = 4 * thread; column < hidden; column += 4 * threads) {
             float4 sum = {};
-            UNROLLED(i, MAX_STREAMS)
-            if (i < n)
-                sum = sum + splat(mixed[i]) * load_floats(op.streams, row, i * hidden + column);
+            UNROLLED(i, MAX_STREAMS) {
+                if (i < n)
+                    sum = sum + splat(mixed[i]) * load_floats(op.streams, row, i * hidden + column);
+            }
             store_four(op.merged, row, column, sum);
         }
     } else {
