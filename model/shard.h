@@ -56,5 +56,5 @@ bool shard_holds(const Model *model, const Shard *shard, TensorId tensor);
 
 uint64_t shard_weight_bytes(const Model *model, const Shard *shard, Dtype dtype);
 
-/* The KV cache is fp32 in the reference mode, and otherwise fp16. */
+/* The KV cache is fp32 in the reference mode, and otherwise fp16. A GPU may hold bf16 in its place. */
 Dtype plan_kv_dtype(Dtype dtype);
