@@ -229,18 +229,23 @@ static bool is_hopeless(const Fit *fit) {
     return !fit->fits && (tightest->kind != ACCOUNT_GPU || account_pages(tightest, &fit->limits) < 0);
 }
 
-/* The others may be waiting inside NCCL for a rank that has failed. So it gives them only a moment to fail
- * too, and then ends the job with its own reason, which their timeouts would hide. */
-static bool agree_after_nccl(Worker *worker, bool ok, Error *err) {
+bool worker_agree_soon(Worker *worker, bool ok, double grace, Error *err) {
     if (ok)
         return agree(worker, true, err);
     World hurried = worker->world;
-    hurried.timeout = hurried.timeout > 0 ? MIN(hurried.timeout / 2, MOMENT_SECONDS) : MOMENT_SECONDS;
+    hurried.timeout = grace;
     Error own = *err;
     finish_phase(worker, &(Muster){.world = &hurried}, false, err);
     if (worker->out_of_step)
         *err = own;
     return false;
+}
+
+/* The grace ends before the others' timeouts, which would hide the reason. */
+static bool agree_after_nccl(Worker *worker, bool ok, Error *err) {
+    double timeout = worker->world.timeout;
+    return worker_agree_soon(worker, ok, timeout > 0 ? MIN(timeout / 2, MOMENT_SECONDS) : MOMENT_SECONDS,
+                             err);
 }
 
 /* NCCL's memory must be taken before the caches are sized. A first fit says who talks to whom, which no

@@ -2,7 +2,6 @@
 
 #include "engine/footprint.h"
 #include "engine/padding.h"
-#include "worker/muster.h"
 
 #include <stdlib.h>
 
@@ -147,20 +146,10 @@ static bool try_step(Worker *worker, StepShape shape, Error *err) {
 
 /* ---- The order ---- */
 
-/* The others may be waiting for a rank that has failed. It then gives up on them, and ends the job. */
 static bool agree(Worker *worker, bool ok, Error *err) {
-    World world = worker->world;
-    if (!ok) {
+    if (!ok)
         error_add_context(err, WARMING_UP);
-        world.timeout = GRACE_SECONDS;
-    }
-    Error own = *err;
-    Muster muster = {.world = &world};
-    bool all_ok = muster_finish(&muster, ok, err);
-    worker->out_of_step = muster.broken;
-    if (muster.broken && !ok)
-        *err = own;
-    return all_ok;
+    return worker_agree_soon(worker, ok, GRACE_SECONDS, err);
 }
 
 /* The prompt comes first, so that no library meets its first call inside a capture. */

@@ -52,6 +52,10 @@ typedef struct {
  * same error, which is ERROR_NONE if they were asked to stop. `ok` and `err` carry in an earlier failure. */
 bool worker_start(Worker *worker, bool ok, Error *err);
 
+/* Ends a phase of the start in which the others may be waiting on their GPUs for a rank that has failed. That
+ * rank gives them `grace` seconds to fail too, and then ends the job with its own reason. */
+bool worker_agree_soon(Worker *worker, bool ok, double grace, Error *err);
+
 /* Runs the rank's share of the step in hand. */
 static inline bool worker_compute(Worker *worker, TokenLogprob *results, Error *err) {
     Step *step = worker->pipeline.step;
