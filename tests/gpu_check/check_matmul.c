@@ -89,9 +89,10 @@ static void multiply_once(Rig *rig, const MatmulOp *ops, int count, bool quantiz
     for (int i = 0; i < count; i++)
         CALL(rig, matmul, &ops[i]);
     rig_end(rig);
-    /* cuBLAS adds a bias that is rounded already, and codes are rounded to fp16 with their scale. */
+    /* cuBLAS adds a bias that is rounded already, and codes are rounded to 16 bits with their scale. */
     double roundings = (rounded ? 2 : 0) + (quantized ? 3 : 0);
-    record_buffer(rig, op->output, 1e-4 + roundings * rounding(rig));
+    bool may_cancel = op->accumulate && op->output->columns == 1;
+    record_sums(rig, op->output, 1e-4 + roundings * rounding(rig), may_cancel ? 1 : 0);
 }
 
 static void multiply(Rig *rig, const void *sizes) {

@@ -43,10 +43,14 @@ void record(float value, double tolerance, int row, int column) {
 
 /* The GPU's kernels count on padding that is zero, in any row that is finite. */
 void record_buffer(Rig *rig, const Buffer *buffer, double tolerance) {
+    record_sums(rig, buffer, tolerance, 0);
+}
+
+void record_sums(Rig *rig, const Buffer *buffer, double tolerance, float term) {
     float *values = rig_read(rig, buffer);
     for (int row = 0; row < buffer->rows; row++) {
         const float *own = values + (size_t)row * (size_t)buffer->stride;
-        float largest = 0;
+        float largest = term;
         bool finite = true;
         for (int column = 0; column < buffer->columns; column++) {
             largest = fmaxf(largest, fabsf(own[column]));

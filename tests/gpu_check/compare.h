@@ -24,6 +24,9 @@ void record(float value, double tolerance, int row, int column);
 /* All of a buffer, rows that should be untouched too. `tolerance` is a share of each row's largest value. */
 void record_buffer(Rig *rig, const Buffer *buffer, double tolerance);
 
+/* The same, where terms of about this size may have cancelled in all of a row. Their errors have not. */
+void record_sums(Rig *rig, const Buffer *buffer, double tolerance, float term);
+
 /* The most that rounding to the GPU's activations changes a value, as a share of it. */
 double rounding(const Rig *rig);
 
