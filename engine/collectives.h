@@ -25,8 +25,8 @@ struct Collectives {
     /* From the stage before, and to the stage after. */
     bool (*receive_residual)(Collectives *, Handover, int rows, Error *);
     bool (*send_residual)(Collectives *, Handover, int rows, Error *);
-    /* Whether blocks put their outputs in an activation buffer in place of a partial one, so that half the
-     * bytes travel. The backend then takes either kind wherever an operation names that partial. */
+    /* Whether blocks may put their outputs in an activation buffer in place of a partial one, so that half
+     * the bytes travel. The backend then takes either kind wherever an operation names that partial. */
     bool sums_activations;
 };
 

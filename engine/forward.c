@@ -5,6 +5,7 @@
 #include "engine/padding.h"
 #include "engine/step.h"
 #include "engine/streams.h"
+#include "model/precision.h"
 
 #include <stdlib.h>
 
@@ -173,12 +174,19 @@ static bool create_logits(const Builder *builder) {
                           &forward->peaks));
 }
 
+/* A model that was made in bf16 may have outputs that fp16 cannot hold, even if its activations fit. */
+static BufferKind partial_kind(const Pass *pass, Dtype dtype) {
+    Dtype native = precision_native(pass->model);
+    bool has_range = native == DTYPE_FP16 || precision_activations(dtype, native) == DTYPE_BF16;
+    return pass->collectives->sums_activations && has_range ? BUFFER_ACTIVATION : BUFFER_PARTIAL;
+}
+
 static bool create_shared_buffers(const Builder *builder) {
     Forward *forward = builder->forward;
     Pass *pass = &forward->pass;
     int rows = builder->limits->max_batch_tokens, hidden = pass->model->hidden,
         branches = footprint_branches(pass->model);
-    BufferKind partial = pass->collectives->sums_activations ? BUFFER_ACTIVATION : BUFFER_PARTIAL;
+    BufferKind partial = partial_kind(pass, builder->placement->dtype);
     return (branches < 1 || create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->branch)) &&
            (branches < 2 || create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->side_branch)) &&
            create_buffer(builder, BUFFER_FLOAT, rows, hidden, &pass->residual) &&

@@ -82,11 +82,12 @@ def test_a_shared_choice_crosses_stages():
     check_tokens(answer, case)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("bf16", BF16_TOLERANCE), ("int8", 0.2)])
+@pytest.mark.parametrize(("dtype", "ranks", "tolerance"), [("bf16", 2, BF16_TOLERANCE), ("int8", 1, 0.2)])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_smaller_types_stay_near(name, dtype, tolerance):
+def test_smaller_types_stay_near(name, dtype, ranks, tolerance):
+    """Two ranks add up their outputs in 16 bits."""
     case = golden(name)["cases"][-1]
-    (answer,) = answers(MODELS / name, [case], dtype=dtype, **gpus(1))
+    (answer,) = answers(MODELS / name, [case], dtype=dtype, n=ranks, **gpus(ranks))
     assert mean_error(answer["prompt_logprobs"], case["prompt_logprobs"]) < tolerance
 
 

@@ -24,10 +24,13 @@ def set_stated_dtype(folder, dtype):
     (folder / "config.json").write_text(json.dumps({k: v for k, v in config.items() if v is not None}))
 
 
-def stretched(folder, power=14, stored="BF16", stated="bfloat16"):
-    """The tiny model, with an MLP whose inner values are 2^power times as large. It is the same function."""
+def stretched(folder, power=14, stored="BF16", stated="bfloat16", gain=0):
+    """The tiny model, with an MLP whose inner values are 2^power times as large, and its output 2^gain."""
     shutil.copytree(TINY, folder)
-    factors = {f"{LAST_MLP}.up_proj.weight": 2.0**power, f"{LAST_MLP}.down_proj.weight": 2.0**-power}
+    factors = {
+        f"{LAST_MLP}.up_proj.weight": 2.0**power,
+        f"{LAST_MLP}.down_proj.weight": 2.0 ** (gain - power),
+    }
     tensors = read_tensors(folder / "model.safetensors")
     for name, tensor in tensors.items():
         values = numpy.frombuffer(tensor["data"], "float16").astype("float32")
@@ -55,6 +58,14 @@ def right_text():
 def test_a_model_quantized_while_loading_has_the_range_of_its_files(tmp_path, right_text, dtype, power):
     """At 2^40 the weights themselves are far outside fp16, on both sides."""
     assert text_on_a_gpu(stretched(tmp_path / "model", power), dtype=dtype) == right_text
+
+
+def test_a_bf16_model_in_fp16_keeps_wide_sums_between_gpus(tmp_path):
+    """Gemma's MLPs give such outputs."""
+    folder = stretched(tmp_path / "model", power=6, gain=18)
+    (expected,) = run(folder, [REQUEST], device="cpu", dtype="fp32")
+    (found,) = run(folder, [REQUEST], device="cuda", dtype="fp16", n=2, max_requests=1, **gpus(2))
+    assert found["text"] == expected["text"]
 
 
 @pytest.mark.parametrize("stated", ["bfloat16", "float32", None])
