@@ -5,16 +5,6 @@
 
 #include <stdlib.h>
 
-typedef struct {
-    const Model *model;
-    const Shard *shard;
-    Dtype dtype;
-    Backend *backend;
-    Stream *stream;
-    Error *err;
-    int layer;
-} Loader;
-
 /* Tensors on their way into one matrix, or else into one buffer. */
 typedef struct {
     Backend *backend;
@@ -24,6 +14,18 @@ typedef struct {
     int offset;        /* where its first row goes */
     bool adds_one;     /* to each element of a vector */
 } Target;
+
+typedef struct {
+    const Model *model;
+    const Shard *shard;
+    Dtype dtype;
+    Backend *backend;
+    Stream *stream;
+    Error *err;
+    int layer;
+    Target waiting[STREAM_MOST_TRANSFERS]; /* each with a tensor that has yet to move */
+    int waiting_count;
+} Loader;
 
 /* Each column of the block goes to a row of the buffer. */
 static bool write_columns(const Target *target, const WeightBlock *block, Error *err) {
@@ -59,16 +61,30 @@ static bool write_block(void *context, const WeightBlock *block, Error *err) {
     return true;
 }
 
-/* Loads one tensor under those already in the target. */
+static bool move_waiting(Loader *loader) {
+    const Transfer *transfers[STREAM_MOST_TRANSFERS];
+    int count = loader->waiting_count;
+    for (int i = 0; i < count; i++)
+        transfers[i] = &loader->waiting[i].transfer;
+    loader->waiting_count = 0;
+    return stream_move_together(loader->stream, transfers, count, loader->err);
+}
+
+/* Loads one tensor under those already in the target. From another host, it may wait to go with the next. */
 static bool load_tensor(Loader *loader, Target *target, TensorId tensor) {
-    target->transfer = (Transfer){.tensor = tensor,
-                                  .rect = shard_rect(loader->model, loader->shard, tensor),
-                                  .shape = shard_shape(loader->model, loader->shard, tensor, loader->dtype),
-                                  .context = target,
-                                  .write = write_block};
-    bool ok = stream_move(loader->stream, &target->transfer, loader->err);
-    target->offset += target->transfer.rect.rows.count;
-    return ok;
+    bool shares_panel = target->matrix && target->offset % PANEL_ROWS != 0;
+    if (shares_panel && !move_waiting(loader))
+        return false;
+    Target *own = &loader->waiting[loader->waiting_count++];
+    *own = *target;
+    own->transfer = (Transfer){.tensor = tensor,
+                               .rect = shard_rect(loader->model, loader->shard, tensor),
+                               .shape = shard_shape(loader->model, loader->shard, tensor, loader->dtype),
+                               .context = own,
+                               .write = write_block};
+    target->offset += own->transfer.rect.rows.count;
+    return (loader->stream->is_remote && loader->waiting_count < STREAM_MOST_TRANSFERS) ||
+           move_waiting(loader);
 }
 
 /* Loads the weights or the biases of some parts, those that the rank holds, one under another. */
@@ -271,6 +287,7 @@ bool weights_load(const Placement *placement, Stream *stream, Weights *out, Erro
         loader.layer = layers.begin + i;
         ok = load_set(&loader, true, &out->layers[i]);
     }
+    ok = ok && move_waiting(&loader);
     stream_close(stream);
     return ok;
 }

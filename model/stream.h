@@ -21,12 +21,13 @@ typedef struct {
     bool (*hear)(void *context, double share, Error *);
 } Progress;
 
-/* Set the first four; the rest start as 0. */
+/* Set those before the blank line; the rest start as 0. */
 typedef struct {
     WeightSource source;
     Progress progress;
     Pool *pool;
     uint64_t buffer_bytes; /* at most STREAM_MAX_BYTES. If it holds too few rows, fewer threads work */
+    bool is_remote;        /* each read waits long, so tensors are best moved together */
 
     char *buffer;
     uint64_t moved_bytes, total_bytes;
@@ -48,6 +49,12 @@ typedef struct {
 bool stream_open(Stream *stream, uint64_t total_bytes, Error *err);
 
 bool stream_move(Stream *stream, const Transfer *transfer, Error *err);
+
+enum { STREAM_MOST_TRANSFERS = 64 };
+
+/* The same for several, whose blocks must not share a panel. No thread waits for the end of one to start on
+ * the next. */
+bool stream_move_together(Stream *stream, const Transfer *const *transfers, int count, Error *err);
 
 /* Gives the buffer back to the system. Accepts a stream that is not open. */
 void stream_close(Stream *stream);

@@ -243,6 +243,7 @@ bool supply_widen(const Supply *supply, Stream *stream, Pool **pool, Error *err)
         return true;
     int threads = MAX(pool_threads(stream->pool), FED_THREADS);
     stream->buffer_bytes -= MIN(stream->buffer_bytes / 2, (uint64_t)threads * FEED_MAX_BYTES);
+    stream->is_remote = true;
     stream->pool = *pool = pool_create_patient(threads, err);
     return *pool;
 }
