@@ -75,7 +75,9 @@ class Hosts:
 
     def shared_files(self):
         """All that is in a host's /dev/shm, and the files in its temporary folder."""
-        return [*self.folder.glob("*/shm/**/*"), *filter(Path.is_file, self.folder.glob("*/tmp/**/*"))]
+        # Open MPI makes and removes this as it starts, and a rank may be ended in between.
+        shared = [path for path in self.folder.glob("*/shm/**/*") if path.stem != "open_mpi"]
+        return [*shared, *filter(Path.is_file, self.folder.glob("*/tmp/**/*"))]
 
     def hostfile(self, *slots):
         path = self.folder / "hostfile"
