@@ -84,7 +84,7 @@ typedef struct {
     const Buffer *input; /* activation */
     const Buffer *bias;  /* may be NULL */
     Buffer *output;
-    /* Of an activation output: where the product's columns begin, which may be anywhere. The matrices of a
+    /* Unless it is a partial: where the product's columns begin, which may be anywhere. The matrices of a
      * stack thus fill one buffer, from left to right. Nothing is written past the output's stride. */
     int first_column;
     bool accumulate; /* add to the partial */

@@ -25,7 +25,7 @@
 typedef struct {
     RecurrentRule rule;
     int key_heads, value_heads, key_size, value_size;
-    const Buffer *projected;  /* activation: all the q, k, v, gates, strengths (RULE_DELTA only) and steps */
+    const Buffer *projected;  /* float: all the q, k, v, gates, strengths (RULE_DELTA only) and steps */
     const Buffer *taps;       /* [taps][the channels of q, k and v] */
     const Buffer *tap_biases; /* may be NULL */
     const Buffer *log_rates, *step_biases, *skips;

@@ -2,6 +2,7 @@
  * computes whole key heads with all their value heads, and each value head is a unit of the sum. */
 #include "engine/blocks/block.h"
 
+/* The projections stay in fp32 on GPUs too, for the state would carry their rounding from token to token. */
 enum { PROJECTED, WORK, OUTPUT };
 
 static BlockNeeds needs(const Model *model, const Layer *layer, LayerShare share) {
@@ -9,7 +10,7 @@ static BlockNeeds needs(const Model *model, const Layer *layer, LayerShare share
     int heads = share.heads.count, values = heads * layer->head_size;
     int convolved = 2 * share.kv_heads.count * layer->key_size + values;
     int scalars = layer->rule == RULE_DELTA ? 2 * heads : heads;
-    return (BlockNeeds){.buffers = {[PROJECTED] = {BUFFER_ACTIVATION, convolved + values + scalars},
+    return (BlockNeeds){.buffers = {[PROJECTED] = {BUFFER_FLOAT, convolved + values + scalars},
                                     [WORK] = {BUFFER_FLOAT, convolved},
                                     [OUTPUT] = {BUFFER_ACTIVATION, values}},
                         .buffer_count = 3,

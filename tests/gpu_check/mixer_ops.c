@@ -22,7 +22,7 @@ RecurOp make_recur(Rig *rig, RecurSizes sizes, int slots) {
                      .key_size = sizes.key_size,
                      .value_size = sizes.value_size,
                      .projected =
-                         rig_noise(rig, BUFFER_ACTIVATION, rows, channels + values + (1 + delta) * heads, 2),
+                         rig_noise(rig, BUFFER_FLOAT, rows, channels + values + (1 + delta) * heads, 2),
                      .taps = rig_noise(rig, BUFFER_FLOAT, sizes.taps, channels, 3),
                      .tap_biases = delta ? NULL : rig_noise(rig, BUFFER_FLOAT, 1, channels, 4),
                      .log_rates = log_rates,

@@ -38,8 +38,8 @@ from simulated import (
 
 pytestmark = needs_gpusim
 
-# These magnify rounding. In fp16, transformers itself is 0.029, 0.017 and 0.028 from its fp32.
-SENSITIVE = {"kimi_k25": 0.03, "nemotron_h": 0.03, "qwen3_next": 0.03}
+# These magnify rounding. In fp16, transformers itself is 0.029 and 0.028 from its fp32.
+SENSITIVE = {"kimi_k25": 0.03, "qwen3_next": 0.03}
 
 
 @pytest.mark.parametrize("shape", [{"n": 1}, {"n": 4, "pp": 2}], ids=["1", "2x2"])

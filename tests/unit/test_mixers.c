@@ -110,19 +110,19 @@ static void check_recurrent(RecurrentRule rule, int size, float actual[TOKENS][M
 
 static RecurOp make_recur(Rig *rig, RecurrentRule rule, int size) {
     int values = VALUE_HEADS * size, channels = 2 * KEY_HEADS * KEY_SIZE + values;
-    RecurOp op = {
-        rule, KEY_HEADS, VALUE_HEADS, KEY_SIZE, size,
-        .projected = rig_buffer(rig, BUFFER_ACTIVATION, MOST_ROWS, channels + values + 2 * VALUE_HEADS),
-        .taps = rig_noise(rig, TAPS, channels, TAP), .tap_biases = rig_noise(rig, 1, channels, TAP_BIAS),
-        .log_rates = rig_noise(rig, 1, VALUE_HEADS, LOG_RATE),
-        .step_biases = rig_noise(rig, 1, VALUE_HEADS, STEP_BIAS),
-        .skips = rig_noise(rig, 1, VALUE_HEADS, SKIP), .norm = rig_noise(rig, 1, values, NORM),
-        .epsilon = 1e-6f,
-        /* Another request's leftovers: */
-        .recent = rig_noise(rig, 3, (TAPS - 1) * channels, 0),
-        .states = rig_noise(rig, 3, VALUE_HEADS * recurrent_head_floats(KEY_SIZE, size), 0),
-        .work = rig_buffer(rig, BUFFER_FLOAT, MOST_ROWS, channels),
-        .output = rig_buffer(rig, BUFFER_ACTIVATION, MOST_ROWS, values)};
+    RecurOp op = {rule, KEY_HEADS, VALUE_HEADS, KEY_SIZE, size,
+                  .projected = rig_buffer(rig, BUFFER_FLOAT, MOST_ROWS, channels + values + 2 * VALUE_HEADS),
+                  .taps = rig_noise(rig, TAPS, channels, TAP),
+                  .tap_biases = rig_noise(rig, 1, channels, TAP_BIAS),
+                  .log_rates = rig_noise(rig, 1, VALUE_HEADS, LOG_RATE),
+                  .step_biases = rig_noise(rig, 1, VALUE_HEADS, STEP_BIAS),
+                  .skips = rig_noise(rig, 1, VALUE_HEADS, SKIP), .norm = rig_noise(rig, 1, values, NORM),
+                  .epsilon = 1e-6f,
+                  /* Another request's leftovers: */
+                  .recent = rig_noise(rig, 3, (TAPS - 1) * channels, 0),
+                  .states = rig_noise(rig, 3, VALUE_HEADS * recurrent_head_floats(KEY_SIZE, size), 0),
+                  .work = rig_buffer(rig, BUFFER_FLOAT, MOST_ROWS, channels),
+                  .output = rig_buffer(rig, BUFFER_ACTIVATION, MOST_ROWS, values)};
     return op;
 }
 

@@ -41,7 +41,7 @@ static __global__ void __launch_bounds__(THREADS) convolve(StepView step, const 
         if (age == 0 || age > kept)
             continue;
         if (!is_first)
-            inputs[age] = load_activation(op.projected, stretch.begin - age, channel);
+            inputs[age] = *element<float>(op.projected, stretch.begin - age, channel);
         else if (sequence.slot != NO_SLOT)
             inputs[age] = *remembered(sequence.slot, age);
     }
@@ -53,7 +53,7 @@ static __global__ void __launch_bounds__(THREADS) convolve(StepView step, const 
         int saves[AHEAD];
         UNROLLED(i, AHEAD) {
             int row = min(first + i, end - 1);
-            coming[i] = load_activation(op.projected, row, channel);
+            coming[i] = *element<float>(op.projected, row, channel);
             saves[i] = step.rows[row].save;
         }
         UNROLLED(i, AHEAD) {
@@ -71,7 +71,7 @@ static __global__ void __launch_bounds__(THREADS) convolve(StepView step, const 
     if (is_first && sequence.overwriting_row >= stretch.begin + stretch.count)
         for (int age = 1; age <= kept; age++)
             *remembered(sequence.slot, age) =
-                load_activation(op.projected, sequence.overwriting_row + 1 - age, channel);
+                *element<float>(op.projected, sequence.overwriting_row + 1 - age, channel);
 }
 
 cudaError_t launch_convolve(const Queue *queue, StepView step, int runs, LongPrompts prompts,
@@ -90,7 +90,7 @@ static __global__ void gate_and_norm(const Recurrence op, int size) {
     bool gates_first = op.rule == RULE_MAMBA;
     const float *scanned = element<float>(op.work, row, at.values + first);
     const float *weights = element<float>(op.norm, 0, gates_first ? first : 0);
-    auto gate = [&](int i) { return silu(load_activation(op.projected, row, at.gates + first + i)); };
+    auto gate = [&](int i) { return silu(*element<float>(op.projected, row, at.gates + first + i)); };
     float squares = 0;
     for (int i = threadIdx.x; i < size; i += blockDim.x) {
         float x = gates_first ? scanned[i] * gate(i) : scanned[i];

@@ -38,7 +38,7 @@ template <int SIZE, int CHANNELS> struct Updates {
 /* A warp's share of those on their way, in registers. Lane t has the scalars of its token t. */
 template <int SIZE> struct Fetched {
     float queries[WARP_TOKENS][SIZE / WARP], keys[WARP_TOKENS][SIZE / WARP], values[WARP_TOKENS];
-    uint16_t step, strength;
+    float step, strength;
     int save;
 };
 
@@ -62,8 +62,8 @@ DEVICE void fetch(Fetched<SIZE> &out, const StepView &step, const Recurrence &op
             lane < CHANNELS && channel < op.value_size ? work[at.values + head * op.value_size + channel] : 0;
     }
     if (lane < WARP_TOKENS && first + lane < end) {
-        out.step = *element<uint16_t>(op.projected, first + lane, at.steps + head);
-        out.strength = *element<uint16_t>(op.projected, first + lane, at.strengths + head);
+        out.step = *element<float>(op.projected, first + lane, at.steps + head);
+        out.strength = *element<float>(op.projected, first + lane, at.strengths + head);
         out.save = step.rows[first + lane].save;
     }
 }
@@ -124,8 +124,8 @@ DEVICE void stage(Updates<SIZE, CHANNELS> &out, const Fetched<SIZE> &in, const R
                 out.overlaps[first + t][lane] = overlap;
         }
     if (lane < WARP_TOKENS) {
-        float step = softplus(unpack(op.projected.dtype, in.step).x + rates.step_bias);
-        float strength = delta ? sigmoid(unpack(op.projected.dtype, in.strength).x) : step;
+        float step = softplus(in.step + rates.step_bias);
+        float strength = delta ? sigmoid(in.strength) : step;
         out.scalars[first + lane] = {expf(-rates.rate * step), strength,
                                      first + lane < tokens ? in.save : NO_SLOT};
     }
