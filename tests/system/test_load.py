@@ -168,6 +168,7 @@ def test_a_kill_in_mid_change_ends_in_the_old_state_or_the_new(tmp_path, second,
             wait_for(lambda: served.server.stderr.count("done in") > done, "the change")  # noqa: B023
             model, ranks = wanted
         wait_for(lambda: len(served.server.pids("llm-worker")) == ranks, "ranks with no mpirun to end")  # noqa: B023
+        wait_for(lambda: len(served.replicas()) == 1, "the coordinator to notice")
         served.expect_shape(ranks)
         assert served.generate(PROBE) == answers[model][-1:], victim
 
