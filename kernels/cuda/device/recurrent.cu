@@ -16,7 +16,7 @@ static_assert((int)MAX_TAPS <= (int)STRETCH_ROWS,
               "only a sequence's first stretch reaches into an earlier step");
 static_assert(RUN_ROWS % STRETCH_ROWS == 0);
 
-static __global__ void __launch_bounds__(THREADS) convolve(StepView step, const Recurrence op) {
+static __global__ void __launch_bounds__(THREADS, 2) convolve(StepView step, const Recurrence op) {
     int channel = blockIdx.y * THREADS + threadIdx.x, channels = op.work.columns, kept = op.tap_count - 1;
     Range run = step.runs[blockIdx.x];
     int skipped = blockIdx.z * STRETCH_ROWS;
