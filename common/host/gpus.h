@@ -8,10 +8,10 @@
 /* Plain data, so that one rank can send it to the others. */
 typedef struct {
     bool present;
-    int number; /* among those that CUDA_VISIBLE_DEVICES leaves */
-    uint64_t free_bytes, total_bytes;
-    char holders[200];   /* "python (pid 41) holds 38.1 GiB, ...", largest first; empty if none is known */
     bool is_unconnected; /* so that NCCL has yet to take its part of `free_bytes` */
+    int number;          /* among those that CUDA_VISIBLE_DEVICES leaves */
+    uint64_t free_bytes, total_bytes;
+    char holders[200]; /* "python (pid 41) holds 38.1 GiB, ...", largest first; empty if none is known */
 } Gpu;
 
 /* About what a rank finds free once it has opened a GPU, which takes some. */

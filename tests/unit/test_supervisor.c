@@ -246,7 +246,8 @@ static void new_ranks_take_idle_gpus_or_wait_for_busy_ones(void **state) {
     scene->tenants[0] = (Tenant){.gpu = 0, .gpu_bytes = 35 * GIB};
     Ground *ground = &scene->grounds[0];
     for (int i = 0; i < 3; i++)
-        ground->gpus[i] = (Gpu){true, i, (i == 0 ? 4 : 40) * GIB, .total_bytes = 40 * GIB};
+        ground->gpus[i] =
+            (Gpu){true, .number = i, .free_bytes = (i == 0 ? 4 : 40) * GIB, .total_bytes = 40 * GIB};
     ground->gpu_count = 3;
     assert_true(find(scene)->has_room_for_both && scene->berth.skipped_gpus == 1);
     ground->gpu_count = 2;
@@ -267,7 +268,7 @@ static void room_is_left_for_nccl_once(void **state) {
     Ground *ground = &scene->grounds[0];
     ground->gpu_count = 2;
     for (int i = 0; i < 2; i++)
-        ground->gpus[i] = (Gpu){true, i, 40 * GIB, .total_bytes = 40 * GIB};
+        ground->gpus[i] = (Gpu){true, .number = i, .free_bytes = 40 * GIB, .total_bytes = 40 * GIB};
     int on_empty = find(scene)->kv_pages;
     uint64_t cache = (uint64_t)on_empty * PAGE_TOKENS * 256 * KIB, weights = 13476 * 1000 * 1000ULL / 2;
     assert_in_range(cache + weights, 33 * GIB, (40 * GIB - 640 * MIB - GIB) / 10 * 9);
