@@ -19,7 +19,6 @@ enum {
  * a step, even where an expert gets a sixteenth of the rows, and more would only hold up running answers. */
 enum {
     MOST_GPU_BATCH_TOKENS = 4096,
-    MOST_GPU_REQUESTS = 256,   /* the most decoding rows that have a graph */
     GPU_MIB_A_BATCH_TOKEN = 7, /* so that a card which is sold as 16 GB, and has a little less, gets 2,048 */
     FAIR_LOSS = 10,            /* a larger batch may cost one part in so many of the KV cache */
 };
@@ -442,7 +441,7 @@ static UsualLimits usual_on_gpus(const Budget *budget) {
     int tokens = MOST_GPU_BATCH_TOKENS;
     while (tokens > USUAL_BATCH_TOKENS && (uint64_t)tokens * GPU_MIB_A_BATCH_TOKEN * MIB > size)
         tokens /= 2;
-    return (UsualLimits){tokens, MIN(tokens / BATCH_TOKENS_A_REQUEST, MOST_GPU_REQUESTS)};
+    return (UsualLimits){tokens, MIN(tokens / BATCH_TOKENS_A_REQUEST, MAX_GRAPH_ROWS)};
 }
 
 static bool keeps_context(const Fit *larger, const Fit *fit) {
