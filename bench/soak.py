@@ -23,7 +23,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -106,7 +106,7 @@ class Soak:
         self.cases = make_cases(options)
         self.tally = Tally()
         self.end = 0.0
-        self.is_changing = True
+        self.is_troubled = True
         self.endpoint = f"--coordinator=ipc://{folder}/socket"
         self.port = free_port()
         flags = f"--replicas={REPLICAS} --pp=2 --threads=1 --device=cpu --kv-tokens=4096 --quiet".split()
@@ -180,7 +180,7 @@ class Soak:
     async def be_client(self, number: int) -> None:
         dice = random.Random(f"{self.options.seed} {number}")
         ask = self.ask_over_http if number % 50 else self.ask_over_zeromq
-        while time.monotonic() < self.end or self.is_changing:
+        while time.monotonic() < self.end or self.is_troubled:
             case = dice.choice(self.cases)
             wanted = dice.randrange(min(map(len, case.answers))) if dice.random() < 0.2 else None
             try:
@@ -198,6 +198,15 @@ class Soak:
 
     # ---- Trouble, and its traces ----
 
+    def kill(self, replica: Any, choose: Callable[[list[int]], int]) -> None:
+        """`choose` picks among its ranks and, last, its mpirun."""
+        pids = [rank["pid"] for rank in replica["ranks"]]
+        with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+            mpirun = parent_of(pids[0])
+            if parent_of(parent_of(mpirun)) == self.server.pid:  # unless it is dying already
+                os.kill(choose([*pids, mpirun]), signal.SIGKILL)
+                self.tally.kills += 1
+
     async def kill_now_and_then(self, spared: int) -> None:
         dice = random.Random(self.options.seed)
         for due in range(1, round(self.options.seconds / self.options.kill_every) + 1):
@@ -205,12 +214,19 @@ class Soak:
             await asyncio.sleep(moment - time.monotonic())
             replicas = [r for r in (await self.status())["replicas"] if r["id"] != spared]
             if replicas:
-                pids = [rank["pid"] for rank in dice.choice(replicas)["ranks"]]
-                with contextlib.suppress(ProcessLookupError, FileNotFoundError):
-                    mpirun = parent_of(pids[0])
-                    if parent_of(parent_of(mpirun)) == self.server.pid:  # unless it is dying already
-                        os.kill(dice.choice([*pids, mpirun]), signal.SIGKILL)
-                        self.tally.kills += 1
+                self.kill(dice.choice(replicas), dice.choice)
+
+    async def kill_until_a_failover(self, spared: int) -> None:
+        """A replica that loads or retires may hold no request, and a short run may have hit only those."""
+        deadline = time.monotonic() + PATIENCE
+        while not (status := await self.status())["failovers"]:
+            if self.tally.problems or time.monotonic() > deadline:
+                self.tally.problems.append("no kill has led to a failover")
+                return
+            busy = [r for r in status["replicas"] if r["id"] != spared and r["active_requests"]]
+            if busy:
+                self.kill(busy[0], lambda pids: pids[0])
+            await asyncio.sleep(1)
 
     async def change_now_and_then(self) -> None:
         """Each of the changes is made at least once."""
@@ -231,7 +247,12 @@ class Soak:
                 self.tally.undone += 1
             else:
                 self.tally.problems.append(f"{change} failed")
-        self.is_changing = False
+
+    async def make_trouble(self, spared: int) -> None:
+        await asyncio.gather(self.kill_now_and_then(spared), self.change_now_and_then())
+        if self.options.kill_every < self.options.seconds:
+            await self.kill_until_a_failover(spared)
+        self.is_troubled = False
 
     async def follow_memory(self, pids: dict[str, int]) -> dict[str, list[int]]:
         """The median over the second quarter of the run and over the last, when caches have filled."""
@@ -265,12 +286,7 @@ class Soak:
 
         self.end = time.monotonic() + self.options.seconds
         clients = asyncio.gather(*map(self.be_client, range(self.options.clients)))
-        memory, *_ = await asyncio.gather(
-            self.follow_memory(pids),
-            self.kill_now_and_then(spared["id"]),
-            self.change_now_and_then(),
-            clients,
-        )
+        memory, *_ = await asyncio.gather(self.follow_memory(pids), self.make_trouble(spared["id"]), clients)
 
         after = await self.descriptors_at_rest(pids)
         self.tally.failovers = (await self.status())["failovers"]

@@ -18,5 +18,5 @@ def test_no_answer_is_lost_or_changed_while_replicas_are_killed_scaled_and_upgra
     command = [sys.executable, ROOT / "bench/soak.py", TINY, *flags(program=BIN / "llm-cluster", **options)]
     result = Process(command).wait(600, linger=10)
     assert result.status == 0, result.stdout + result.stderr
-    assert min(result.json[key] for key in ("answers", "abandoned", "kills", "failovers")) > 0
-    assert result.json["scalings"] + result.json["upgrades"] >= 2
+    assert min(result.json[key] for key in ("answers", "abandoned", "kills", "failovers")) > 0, result.stdout
+    assert result.json["scalings"] + result.json["upgrades"] >= 2, result.stdout
