@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(llm-cluster VERSION 0.1.0 LANGUAGES C)
+project(llm-cluster VERSION 0.2.0 LANGUAGES C)
 
 option(LLM_WERROR "Treat compiler warnings as errors" OFF)
 option(LLM_FUZZ "Build only the libFuzzer targets, with clang; see tests/fuzz/run.sh" OFF)

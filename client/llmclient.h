@@ -54,7 +54,7 @@ LlmClient *llm_connect(const char *endpoint, const LlmOptions *options, LlmError
 /* Abandons the requests in flight, which the coordinator cancels. Takes NULL. */
 void llm_close(LlmClient *client);
 
-/* The library's version, such as "0.1.0". */
+/* The library's version, such as "0.2.0". */
 const char *llm_version(void);
 
 /* ---- Requests ---- */
