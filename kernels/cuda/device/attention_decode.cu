@@ -65,14 +65,9 @@ struct Piece {
 
 /* ---- A block's own piece ---- */
 
-/* Ends a group of copies, which may be empty. */
-DEVICE void close_copy_group() {
-    asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
 /* Waits for all of the warp's groups but the latest LATER. */
 template <int LATER> DEVICE void await_copy_group() {
-    asm volatile("cp.async.wait_group %0;" ::"n"(LATER) : "memory");
+    await_own_copies<LATER>();
     __syncwarp();
 }
 

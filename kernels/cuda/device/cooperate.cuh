@@ -99,8 +99,19 @@ DEVICE void copy_async(void *to, const void *from, bool wanted) {
                  : "memory");
 }
 
+/* Ends a group of this thread's copies, which may be empty. */
+DEVICE void close_copy_group() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/* Waits for all of this thread's groups but the latest LATER. */
+template <int LATER> DEVICE void await_own_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(LATER) : "memory");
+}
+
 /* Waits for the whole block's copies. */
 DEVICE void await_copies() {
-    asm volatile("cp.async.commit_group;\ncp.async.wait_group 0;" ::: "memory");
+    close_copy_group();
+    await_own_copies<0>();
     __syncthreads();
 }

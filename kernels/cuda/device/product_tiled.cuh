@@ -94,11 +94,11 @@ struct FromStage {
 DEVICE void await_stage(int stages) {
     static_assert(MOST_STAGES == 4);
     if (stages == 4)
-        asm volatile("cp.async.wait_group 2;" ::: "memory");
+        await_own_copies<2>();
     else if (stages == 3)
-        asm volatile("cp.async.wait_group 1;" ::: "memory");
+        await_own_copies<1>();
     else
-        asm volatile("cp.async.wait_group 0;" ::: "memory");
+        await_own_copies<0>();
     __syncthreads();
 }
 
@@ -166,7 +166,7 @@ static __global__ void __launch_bounds__(PRODUCT_WARPS *WARP, TILES <= 2 ? 2 : 1
             }
             fetch_inputs(stage, op, cut, starts, role.input_end, ahead);
         }
-        asm volatile("cp.async.commit_group;" ::: "memory");
+        close_copy_group();
         filled = filled + 1 < cut.stages ? filled + 1 : 0;
         if (step < role.first_step)
             continue;
