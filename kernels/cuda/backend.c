@@ -62,6 +62,19 @@ static bool open_blas(Cuda *cuda, Error *err) {
                         "starting", err);
 }
 
+/* The warm-up only captures the prompts that are long enough for cuBLAS. So it squares a matrix of zeros
+ * here, which shows that it works, and has it take its own memory before we read what is free. */
+static bool try_blas(Cuda *cuda, Error *err) {
+    enum { SIDE = 128, INPUT_BYTES = SIDE * SIDE * 2, OUTPUT_BYTES = SIDE * SIDE * 4 };
+    _Static_assert(INPUT_BYTES + OUTPUT_BYTES <= STAGING_BYTES, "both lie in the staging buffer");
+    char *input = cuda->staging, *output = input + INPUT_BYTES;
+    const float one = 1, zero = 0;
+    cublasStatus_t status = cublasGemmEx(cuda->blas, CUBLAS_OP_T, CUBLAS_OP_N, SIDE, SIDE, SIDE, &one, input,
+                                         CUDA_R_16BF, SIDE, input, CUDA_R_16BF, SIDE, &zero, output,
+                                         CUDA_R_32F, SIDE, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    return cuda_blas_ok(cuda, status, "starting", err) && cuda_wait(cuda, "the first product", err);
+}
+
 static Backend *open_backend(const CudaOptions *options, CudaFacts *facts, Error *err) {
     Cuda *cuda = calloc(1, sizeof *cuda);
     if (!cuda) {
@@ -78,6 +91,7 @@ static Backend *open_backend(const CudaOptions *options, CudaFacts *facts, Error
     cuda_set_attention_operations(&cuda->table);
     cuda_set_mixer_operations(&cuda->table);
     if (open_device(cuda, facts, err) && cuda_open_memory(cuda, err) && open_blas(cuda, err) &&
+        try_blas(cuda, err) &&
         cuda_ok(cuda, cudaMemGetInfo(&facts->free_bytes, &facts->total_bytes), "starting", err))
         return &cuda->table;
     destroy(&cuda->table);

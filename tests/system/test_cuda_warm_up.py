@@ -47,6 +47,13 @@ def test_no_request_waits_for_a_graph_or_a_kernel(settings, graphs, tmp_path):
     ] == graphs
 
 
+def test_cublas_has_run_before_it_is_captured(tmp_path):
+    options = {"dtype": "fp16", "max_tokens": 1, "max_batch_tokens": 128}
+    answers(MODELS / "llama", [{"prompt_ids": [5]}], **options, **gpus(1, f"--calls={tmp_path}"))
+    names = max((path.read_text().split() for path in tmp_path.iterdir()), key=len)
+    assert names.index("cublasGemmEx") < names.index("cudaStreamBeginCapture")
+
+
 @pytest.mark.parametrize(
     ("broken", "shape"),
     [
