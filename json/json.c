@@ -151,6 +151,11 @@ static json_t *load(Bytes text, const char *name, const JsonRules *rules, Error 
         (allocations > most_allocations ? too_many_values : too_many_containers)(name, rules, err);
         return NULL;
     }
+    if (value && memchr(text.data, '\0', text.size)) { /* Jansson passes over one after a number or a word */
+        json_decref(value);
+        error_input(err, "%s is not valid JSON: it holds a NUL byte", name);
+        return NULL;
+    }
     if (value)
         return value;
     if (!may_be_extra(&problem, rules->extras)) {

@@ -27,6 +27,10 @@ static void damage_is_named(void **state) {
     assert_refused(parse("{\n\"a\": 1,\n}"), err, "on line 3");
     assert_refused(parse("{\"a\": \"b\\"), err, "x.json is not valid JSON");
     assert_refused(parse("version https://git-lfs.github.com/spec/v1\n"), err, "Git LFS pointer");
+    static const char AFTER_A_WORD[] = "{\"a\": true\0, \"b\": 1}", AFTER_AN_EXTRA[] = "[NaN, 1\0]";
+    assert_refused(json_parse(AFTER_A_WORD, sizeof AFTER_A_WORD - 1, "x.json", &err), err, "NUL byte");
+    assert_refused(json_parse(AFTER_AN_EXTRA, sizeof AFTER_AN_EXTRA - 1, "x.json", &err), err,
+                   "not valid JSON");
 }
 
 static bool parse_within(const char *text, JsonRules *rules) {
