@@ -100,17 +100,18 @@ static bool run_rounds(Bench *bench, Error *err) {
     return ok;
 }
 
-/* The counts come with the replicas' heartbeats, so the last are here once two beats have passed and no
- * replica reports a page in use. The warm-up's answer is too short to add to them. */
+/* The counts come with the replicas' reports, and are final once none has a page in use. The warm-up's answer
+ * is too short to add to them. */
 static bool count_drafts(Bench *bench, Error *err) {
     bool is_complete = false;
-    for (int beat = 1; !is_complete && beat <= MOST_BEATS; beat++) {
-        poll(NULL, 0, (int)(1000 * WIRE_BEAT_SECONDS));
+    for (int beat = 0; !is_complete && beat <= MOST_BEATS; beat++) {
+        if (beat > 0)
+            poll(NULL, 0, (int)(1000 * WIRE_BEAT_SECONDS));
         LlmError cause;
         LlmStatus *status = llm_status(bench->session.client, &cause);
         if (!status)
             return session_error(&cause, err);
-        is_complete = beat >= 2;
+        is_complete = true;
         for (int i = 0; i < status->replica_count; i++)
             is_complete = is_complete && status->replicas[i]->kv_pages_used == 0;
         bench->draft_tokens = status->draft_tokens;

@@ -125,8 +125,8 @@ static bool serve(Leader *leader, Error *err) {
     for (bool idle = true; !should_stop(leader, idle);) {
         trace_enter(worker->world.trace, idle ? ACTIVITY_IDLE : ACTIVITY_SCHEDULE);
         take_commands(leader, idle ? IDLE_WAIT_MS : 0);
-        link_flush(worker->link);
         link_report_tally(worker->link, scheduler_tally(leader->scheduler));
+        link_flush(worker->link);
         bool started = scheduler_next(leader->scheduler, pipeline->step);
         if (scheduler_fault(leader->scheduler)) {
             *err = *scheduler_fault(leader->scheduler);

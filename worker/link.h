@@ -40,6 +40,8 @@ void link_report_ready(Link *link, uint64_t weights_digest);
 /* Asks for no more requests. Some may be on their way. */
 void link_report_draining(Link *link);
 
+/* It goes with the next heartbeat, or at once if work has begun or ended. So when it comes before link_flush,
+ * no client that has its answer can see an older tally with no page in use. */
 void link_report_tally(Link *link, Tally tally);
 
 /* Waits up to `timeout_ms` for a command, without using the processor. A signal may end the wait early. */

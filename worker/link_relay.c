@@ -169,7 +169,7 @@ static void read_coordinator(Relay *relay) {
 
 /* ---- The thread ---- */
 
-/* An empty frame is a nudge: `state` or `finished` has changed. */
+/* An empty frame is a nudge: `state`, the tally or `finished` has changed. */
 static void read_replica(Relay *relay) {
     zmq_msg_t frame;
     while (wire_receive_frame(relay->inner, &frame)) {
@@ -278,9 +278,13 @@ void relay_set_progress(Relay *relay, double share) {
 }
 
 void relay_set_tally(Relay *relay, Tally tally) {
-    relay->pages_used = tally.pages;
+    bool was_at_rest = relay->pages_used == 0, is_at_rest = tally.pages == 0;
+    bool is_news = was_at_rest != is_at_rest || (is_at_rest && tally.guesses != relay->guesses);
     relay->guesses = tally.guesses;
     relay->right_guesses = tally.right_guesses;
+    relay->pages_used = tally.pages; /* last, since a report reads it first */
+    if (is_news)
+        nudge(relay);
 }
 
 void relay_set_weights_digest(Relay *relay, uint64_t digest) {
