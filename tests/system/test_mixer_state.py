@@ -6,14 +6,13 @@ import functools
 import itertools
 import json
 import math
-import os
 import random
 import re
-import signal
 
 import pytest
 from folders import copy_model, read_tensors, write_tensors
-from harness import MODELS, SANITIZE, Cluster, cli, run, start, wait_for
+from harness import MODELS, SANITIZE, Cluster, cli, run
+from midway import kill_after_the_first_answer
 from simulated import gpus, needs_gpusim
 from test_windows import short_of_memory
 
@@ -145,14 +144,8 @@ def test_answers_continue_on_another_replica(name):
         {"prompt_ids": words(5, 30), "max_tokens": 40},
         {"prompt_ids": words(6, 30), "max_tokens": 1500, "temperature": 1, "seed": 1},
     ]
-    lines = "".join(json.dumps(request) + "\n" for request in requests)
     with Cluster(MODELS / name, **PIPELINE) as cluster:
-        leader = cluster.status()["replicas"][0]["ranks"][0]["pid"]
-        client = start(
-            "generate", coordinator=cluster.endpoint, input="-", json=True, stdin=lines, ignore_eos=True
-        )
-        wait_for(lambda: client.stdout or not client.running, "the short answer")
-        os.kill(leader, signal.SIGKILL)
+        client = kill_after_the_first_answer(cluster, requests, ignore_eos=True)
         doomed = cluster.replicas.pop()
         cluster.add_replica(MODELS / name, max_batch_tokens=50, **REPLICA)
         answers = client.wait().lines

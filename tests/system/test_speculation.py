@@ -9,7 +9,8 @@ import signal
 import time
 
 import pytest
-from harness import FIXTURES, MODELS, TINY, run, start, thinned, wait_for
+from harness import FIXTURES, MODELS, TINY, run, thinned, wait_for
+from midway import kill_after_the_first_answer
 from simulated import TOLERANCE, gpus, needs_gpusim
 from web import Site
 
@@ -150,11 +151,7 @@ def test_answers_go_on_where_a_replica_dies_among_its_guesses():
         request | long for request in [{"prompt": STORY} | COIN, endless | SAMPLED, endless | PENALIZED] * 2
     ]
     with Site(TINY, n=2, pp=2, max_requests=2, **CPU) as site:
-        doomed = site.status()["replicas"][0]["ranks"][0]["pid"]
-        lines = "".join(json.dumps(request) + "\n" for request in requests)
-        client = start("generate", coordinator=site.endpoint, input="-", json=True, stdin=lines)
-        wait_for(lambda: client.stdout or not client.running, "the first answer")
-        os.kill(doomed, signal.SIGKILL)
+        client = kill_after_the_first_answer(site, requests, unfinished=3)  # of which one has not begun
         site.replicas.pop().wait(linger=10)
         site.add_replica(TINY, draft_model=TINY, **CPU)
         assert client.wait().lines == run(TINY, requests, speculate="off", **CPU)
