@@ -4,11 +4,12 @@ import json
 import re
 import shutil
 import signal
+import sys
 
 import numpy as np
 import pytest
 from folders import read_tensors, write_tensors
-from harness import FIXTURES, MODELS, TINY, cli, refusal, run, start, thinned, wait_for
+from harness import FIXTURES, MODELS, TINY, cli, refusal, run, thinned
 from layouts import random_model, renamed, write_huggingface, write_safetensors
 
 TEXT = FIXTURES / "tiny.txt"
@@ -168,11 +169,24 @@ def test_the_files_do_not_depend_on_threads_or_line_ends(quantized, tmp_path):
     assert contents(quantize(TINY, tmp_path / "out", threads=3, calibration=text)) == contents(quantized)
 
 
+# Runs a command, which the kernel sends a signal at the first renaming of a file in a folder.
+SIGNAL_AT_A_RENAMING = """
+import fcntl, os, sys
+path, number, *command = sys.argv[1:]
+folder = os.open(path, os.O_RDONLY)
+os.set_inheritable(folder, True)
+fcntl.fcntl(folder, fcntl.F_SETSIG, int(number))
+fcntl.fcntl(folder, fcntl.F_NOTIFY, fcntl.DN_RENAME)
+os.execv(command[0], command)
+"""
+
+
 def stop_after_a_layer(out, number, **options):
-    process = start("quantize", TINY, out, threads=1, **options)
-    wait_for(lambda: (out / "calibration.state").exists() or not process.running, "the first layer")
-    process.signal(number)
-    assert process.wait().status == -number
+    """A layer ends by renaming its state into place. A signal from here could come after the last layer."""
+    out.mkdir()
+    under = [sys.executable, "-c", SIGNAL_AT_A_RENAMING, out, int(number)]
+    cli("quantize", TINY, out, threads=1, under=under, expect=-number, **options)
+    assert (out / "calibration.state").exists()
 
 
 @pytest.mark.parametrize("number", thinned([signal.SIGKILL, signal.SIGINT], 2))
