@@ -1,5 +1,6 @@
 """`llm-cluster reshard`, the shards that it saves, and `llm-cluster inspect`."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -254,10 +255,14 @@ def start_held(tmp_path):
     os.mkfifo(source / "merges.txt")
     pipe = os.open(source / "merges.txt", os.O_RDWR)
     process = start("reshard", source, out)
-    links = Path(f"/proc/{process.pid}/fd")
-    wait_for(
-        lambda: any(link.resolve().name == "merges.txt" for link in links.iterdir()), "the pipe to be opened"
-    )
+
+    def has_opened_the_pipe():
+        with contextlib.suppress(FileNotFoundError):  # It may close another file while we look.
+            return any(
+                link.samefile(source / "merges.txt") for link in Path(f"/proc/{process.pid}/fd").iterdir()
+            )
+
+    wait_for(has_opened_the_pipe, "the pipe to be opened")
     return process, out, pipe
 
 
