@@ -35,13 +35,15 @@ static void *run_coordinator(void *unused) {
     return unused;
 }
 
-static void find_port(void) {
+/* Holds a free port, which only a socket with SO_REUSEADDR can share, until the result is closed. */
+static int hold_port(void) {
     own.http = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    int probe = socket(AF_INET, SOCK_STREAM, 0);
+    int holder = socket(AF_INET, SOCK_STREAM, 0);
+    setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     socklen_t size = sizeof own.http;
-    require(probe >= 0 && bind(probe, (struct sockaddr *)&own.http, size) == 0 &&
-            getsockname(probe, (struct sockaddr *)&own.http, &size) == 0);
-    close(probe);
+    require(holder >= 0 && bind(holder, (struct sockaddr *)&own.http, size) == 0 &&
+            getsockname(holder, (struct sockaddr *)&own.http, &size) == 0);
+    return holder;
 }
 
 static void start_own_coordinator(float replica_wait) {
@@ -51,11 +53,12 @@ static void start_own_coordinator(float replica_wait) {
                               .max_connections = 16,
                               .stream_keep_alive = 0.01f,
                               .quiet = true};
-    find_port();
+    int holder = hold_port();
     snprintf(own.settings.http, sizeof own.settings.http, "127.0.0.1:%d", ntohs(own.http.sin_port));
     snprintf(own.settings.coordinator, sizeof own.settings.coordinator, "%s", cluster.endpoint);
     Error err;
     assert_ok(server_open(&own.server, &own.settings, &err), err);
+    close(holder);
     own.bell = eventfd(0, EFD_CLOEXEC);
     sem_init(&own.done, 0, 0);
     require(pthread_create(&own.thread, NULL, run_coordinator, NULL) == 0);

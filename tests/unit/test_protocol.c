@@ -230,16 +230,21 @@ static void a_replica_that_does_not_steer_gets_no_such_request(void **state) {
     connect_raw();
     join(1, true);
     report(WIRE__STATE__READY, 0);
+    wait_for(count_replicas(LLM_REPLICA_READY) == 1);
     LlmRequest request = id_request(5);
     request.min_tokens = 2;
     Answer answer;
     submit(&request, &answer);
     while (receive()->body_case != WIRE__MESSAGE__BODY_ASSIGN)
         continue;
-    send_raw(GOODBYE_FRAME);
+    void *steering = raw; /* It leaves only once the other is there, or the request could find none at all. */
+    connect_raw();
     join(1, false);
     report(WIRE__STATE__READY, 0);
+    wait_for(count_replicas(LLM_REPLICA_READY) == 2);
+    zmq_send(steering, GOODBYE_FRAME.data, GOODBYE_FRAME.size, 0);
     take_all_events();
+    zmq_close(steering);
     expect_failure(answer, LLM_ERROR_RUNTIME, "too old");
     expect_failure(ask(request), LLM_ERROR_INPUT, "too old for min_tokens");
 }
