@@ -1,5 +1,6 @@
 """Batches: saving and resuming, the server's limits, and OpenAI's format."""
 
+import contextlib
 import json
 import os
 import pty
@@ -53,7 +54,13 @@ def job(site, tmp_path):
 
 
 def finished(site):
-    return site.status()["finished_requests"]
+    """Counts once the site is idle, since a batch that fails leaves requests which may yet finish."""
+
+    def idle_status():
+        status = site.status()
+        return status["waiting_requests"] == status["replicas"][0]["active_requests"] == 0 and status
+
+    return wait_for(idle_status, "the site to be idle")["finished_requests"]
 
 
 # ---- Saving and resuming ----
@@ -155,9 +162,12 @@ def test_a_terminal_shows_progress(job):
     subprocess.run(
         [BIN / "llm-cluster", "generate", *flags(**job)], stderr=terminal, check=True, timeout=TIMEOUT
     )
-    shown = os.read(screen, 1 << 16).decode()
-    os.close(screen)
     os.close(terminal)
+    shown = ""
+    with contextlib.suppress(OSError):  # The kernel hands the text over in pieces, and then fails the read.
+        while piece := os.read(screen, 1 << 16):
+            shown += piece.decode()
+    os.close(screen)
     assert "\r0 of 5 answered, 0 failed" in shown and "5 of 5 answered, 0 failed; 10 tokens in" in shown
 
 
