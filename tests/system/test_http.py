@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -76,17 +77,20 @@ def test_tgi_names_the_fields_that_it_passes_over():
         for path in ["/generate", "/generate_stream", "/", "/invocations", "/tokenize"]:
             reply = site.post(path, tgi(max_length=9, pad_token_id=2) | {"odd": {}})
             assert (reply.status, reply.headers["X-Ignored-Fields"]) == (200, "odd, max_length, pad_token_id")
-        assert site.coordinator.stderr.count("max_length") == 1
 
         reply = site.post("/generate", tgi() | {"a\r\nSet-Cookie: é,%s": 1, "": 1, "b" * 999: 1})
         assert reply.headers["X-Ignored-Fields"] == 'a%0D%0ASet-Cookie%3A%20%C3%A9%2C%25s, "", ' + "b" * 62
-        assert "Set-Cookie" not in reply.headers and "\nSet-Cookie" not in site.coordinator.stderr
+        assert "Set-Cookie" not in reply.headers
 
         for first in range(10):
             reply = site.post("/generate", tgi() | {f"key_{first}_{i}": 1 for i in range(5000)})
             assert reply.status == 200 and reply.headers["X-Ignored-Fields"].endswith(", ...")
             assert len(reply.headers["X-Ignored-Fields"]) < 512
-        assert site.coordinator.stderr.count("which is passed over") == 100
+
+        site.coordinator.signal(signal.SIGINT)  # A thread writes the log, and no reply waits long for it.
+        result = site.coordinator.wait()
+    assert result.status == 0 and "\nSet-Cookie" not in result.stderr
+    assert (result.stderr.count("max_length"), result.stderr.count("which is passed over")) == (1, 100)
 
 
 def test_invocations_takes_openai_bodies(site):

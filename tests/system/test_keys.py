@@ -202,6 +202,8 @@ def test_serve_hands_a_key_to_a_replica_on_another_host(keys, answer):
             "node-a", "serve", TINY, coordinator="0.0.0.0:5555", key_file=keys / "coordinator.key", **options
         )
         wait_for(lambda: "serving at" in server.stderr or not server.running, "the cluster")
+        # The coordinator's lines pass through serve, and may come after those of serve itself.
+        wait_for(lambda: "on node-b" in server.stderr or not server.running, "the other host's replica")
         assert "on node-b" in server.stderr and "warning" not in server.stderr, server.stderr
         client = hosts.start(
             "node-b", "generate", coordinator="node-a:5555", key_file=keys / "client.key", **PROMPT

@@ -77,7 +77,7 @@ def test_a_terminal_gets_no_times_even_from_children():
         os.close(terminal)
         try:
             shown = b""
-            while b"serving at" not in shown:
+            while b"serving at" not in shown or b"listening on" not in shown:  # in either order
                 shown += os.read(screen, 4096)
         finally:
             server.send_signal(signal.SIGINT)
