@@ -8,7 +8,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import BIN, TINY, Cluster, cli, refusal, wait_for
+from harness import BIN, TIMEOUT, TINY, Cluster, cli, refusal, wait_for
 
 TEMPLATE = """{{ bos_token }}{% for message in messages %}
 {% if message.content == 'boom' %}{{ raise_exception('No explosions') }}{% endif %}
@@ -84,7 +84,8 @@ def test_chat_does_not_cut_a_message_at_a_nul(cluster):
 def test_a_terminal_outlives_a_failed_turn_and_ctrl_c(model, tmp_path):
     keyboard, terminal = pty.openpty()
     out, log = tmp_path / "out", tmp_path / "log"
-    with Cluster(model) as cluster, out.open("w") as stdout, log.open("w") as stderr:
+    patient = {"silence_timeout": TIMEOUT}  # with the worker, which is stopped for a while
+    with Cluster(model, coordinator=patient) as cluster, out.open("w") as stdout, log.open("w") as stderr:
         command = [BIN / "llm-cluster", "chat", "--coordinator", cluster.endpoint, "--max-tokens=4", "--json"]
         chat = subprocess.Popen(command, stdin=terminal, stdout=stdout, stderr=stderr)
         worker = cluster.status()["replicas"][0]["ranks"][0]["pid"]
