@@ -49,11 +49,21 @@ static void limits_are_exact(void **state) {
     expect_failure(ask(request), LLM_ERROR_INPUT, "11 tokens and the limit is 10");
 }
 
+/* ThreadSanitizer tokenizes over ten times slower, and on a busy host 8 MiB would outlast the patience. */
+#ifdef __SANITIZE_THREAD__
+#define LONG_PROMPT_BYTES (2 * MIB)
+#else
+#define LONG_PROMPT_BYTES (8 * MIB)
+#endif
+
 static void a_long_prompt_holds_up_no_one(void **state) {
-    static char text[8 * MIB];
+    static char text[LONG_PROMPT_BYTES];
     for (size_t i = 0; i + 1 < sizeof text; i++)
         text[i] = "some words, 123 "[i % 16];
-    start_cluster("0");
+    start_coordinator();
+    start_replica("--context", "1000");
+    connect_client();
+    wait_for(count_replicas(LLM_REPLICA_READY));
     Answer refused, cancelled;
     LlmRequest request = text_request(text, 1);
     submit(&request, &refused);
