@@ -26,7 +26,8 @@ if(LLM_SANITIZE)
   add_link_options(-fsanitize=${LLM_SANITIZE})
 endif()
 if(LLM_FUZZ)
-  add_compile_options(-fsanitize=fuzzer-no-link)
+  # The stack's depth varies with where the stack was put, and would take each run its own way.
+  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 

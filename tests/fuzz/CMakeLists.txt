@@ -5,10 +5,14 @@ add_library(test_speaker STATIC ../unit/speaker.c)
 target_link_libraries(test_speaker PUBLIC llm_calls)
 target_compile_definitions(test_speaker PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 
+add_library(fuzz_no_chance OBJECT no_chance.c)
+llm_strict(fuzz_no_chance)
+
 # llm_fuzz_target(NAME LINK target... SEEDS pattern... [RUNS count] [MAX_LENGTH bytes])
 #
 # Builds fuzz_NAME.c, which defines LLVMFuzzerTestOneInput. The patterns are globs from the repository's root.
-# With LLM_FUZZ it registers the test fuzz.NAME: RUNS mutations of the seeds, from a fixed random seed. Any
+# With LLM_FUZZ it registers the test fuzz.NAME: RUNS mutations of the seeds, the same ones each time. That
+# takes -use_cmp=0, because the compared values that libFuzzer would copy into inputs include addresses. Any
 # other build only compiles it, for the warnings and the linters.
 function(llm_fuzz_target name)
   cmake_parse_arguments(ARG "" "RUNS;MAX_LENGTH" "LINK;SEEDS" RUNS 10000 MAX_LENGTH 32768 ${ARGN})
@@ -18,7 +22,7 @@ function(llm_fuzz_target name)
     llm_strict(fuzz_${name})
     return()
   endif()
-  llm_program(fuzz_${name} SOURCES fuzz_${name}.c LINK ${ARG_LINK} -fsanitize=fuzzer)
+  llm_program(fuzz_${name} SOURCES fuzz_${name}.c LINK fuzz_no_chance ${ARG_LINK} -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})
   set(seeds "")
   foreach(pattern ${ARG_SEEDS})
@@ -32,7 +36,7 @@ function(llm_fuzz_target name)
   file(WRITE ${PROJECT_BINARY_DIR}/${name}.seeds "${seeds}")
   add_test(NAME fuzz.${name} WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
     COMMAND fuzz_${name} -seed_inputs=@${name}.seeds -seed=1 -runs=${ARG_RUNS} -max_len=${ARG_MAX_LENGTH}
-            -timeout=60 -malloc_limit_mb=512 -artifact_prefix=${name}-)
+            -use_cmp=0 -timeout=60 -malloc_limit_mb=512 -artifact_prefix=${name}-)
 endfunction()
 
 llm_fuzz_target(json LINK llm_json SEEDS tests/fixtures/models/*/config.json MAX_LENGTH 2048)

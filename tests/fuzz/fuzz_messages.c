@@ -1,16 +1,17 @@
-/* The coordinator's message handlers, with this file in place of its socket.
+/* The coordinator's message handlers, with this file in place of its socket, its threads and its clock.
  *
  * The input is a script of four-byte moves: a letter, a peer, an argument and a spare byte. Most moves send a
  * well-formed message, which random bytes would seldom be; `m` damages the next one, and `w` sends raw bytes.
  * Whatever happens, each answer must come in order and end once, and the client library must be able to read
  * whatever is sent. */
 #include "client/translate.h"
+#include "common/clock.h"
+#include "coordinator/lanes.h"
 #include "coordinator/metrics_page.h"
 #include "coordinator/server.h"
 #include "proto/convert.h"
 #include "tests/fuzz/fuzz.h"
 
-#include <poll.h>
 #include <string.h>
 
 enum { PEERS = 4, MOVE_BYTES = 4 };
@@ -39,6 +40,7 @@ typedef struct {
     Peer sender;
     zmq_msg_t frame;
     Move damage;
+    int beats;
 } Scene;
 
 static Scene scene;
@@ -118,6 +120,58 @@ SendResult listener_send(Listener *listener, Peer peer, const Wire__Message *mes
 SendResult listener_refuse(Listener *listener, Peer peer, const Error *cause) {
     Wire__Failure failure = convert_error(cause);
     return listener_send(listener, peer, WIRE_MESSAGE(REFUSAL, refusal, &failure));
+}
+
+/* ---- Threads and the clock, which would take an input another way each time ---- */
+
+struct WorkLanes {
+    TAILQ_HEAD(, Task) queue;
+};
+
+WorkLanes *lanes_create(Error *err) {
+    WorkLanes *lanes = malloc(sizeof *lanes);
+    if (lanes)
+        TAILQ_INIT(&lanes->queue);
+    else
+        error_no_memory(err);
+    return lanes;
+}
+
+void lanes_free(WorkLanes *lanes) {
+    require(!lanes || TAILQ_EMPTY(&lanes->queue), "every task is taken or cancelled");
+    free(lanes);
+}
+
+int lanes_descriptor(const WorkLanes *lanes) {
+    (void)lanes;
+    return -1;
+}
+
+void lanes_add(WorkLanes *lanes, Task *task, size_t bytes) {
+    (void)bytes;
+    TAILQ_INSERT_TAIL(&lanes->queue, task, link);
+}
+
+void lanes_cancel(WorkLanes *lanes, Task *task) {
+    TAILQ_REMOVE(&lanes->queue, task, link);
+    task->discard(task);
+}
+
+Task *lanes_take(WorkLanes *lanes) {
+    Task *task = TAILQ_FIRST(&lanes->queue);
+    if (task) {
+        TAILQ_REMOVE(&lanes->queue, task, link);
+        task->run(task);
+    }
+    return task;
+}
+
+double clock_seconds(void) {
+    return 1 + scene.beats * WIRE_BEAT_SECONDS;
+}
+
+Timestamp clock_stamp(void) {
+    return (Timestamp){""};
 }
 
 /* ---- A request of our own, whose two answers are checked ---- */
@@ -391,13 +445,11 @@ static void check_accounts(const Server *server) {
     require(jobs == server->router.job_count, "every job is somewhere");
 }
 
-/* Waits for the tokenizer's threads, so that an input always takes the same course. */
 static void settle(Server *server, bool is_beat) {
+    scene.beats += is_beat;
     server_turn(server, is_beat);
-    while (is_encoding(server)) {
-        poll(&(struct pollfd){.fd = encoder_descriptor(server->router.encoder), .events = POLLIN}, 1, -1);
+    while (is_encoding(server))
         server_turn(server, false);
-    }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -5,7 +5,8 @@ usage() {
     cat <<'END'
 Usage: tests/fuzz/run.sh [NAME [LIBFUZZER_OPTION...]]
 
-Builds the libFuzzer targets in build-fuzz/, with clang, ASan and UBSan, and gives each a short seeded run.
+Builds the libFuzzer targets in build-fuzz/, with clang, ASan and UBSan, and gives each a short run,
+which tries the same inputs each time.
 With a NAME it runs that target until it is stopped, and keeps what it learns in build-fuzz/NAME.corpus/.
 An input that fails is saved as build-fuzz/NAME-crash-*; give that file to build-fuzz/bin/fuzz_NAME to repeat it.
 
@@ -26,8 +27,7 @@ CC=clang cmake -S . -B build-fuzz -G Ninja --log-level=WARNING -DLLM_FUZZ=ON -DL
     -DCMAKE_C_FLAGS_RELEASE= # which keeps the assertions
 if [[ ! $name ]]; then
     cmake --build build-fuzz --target fuzzers
-    # One of them mostly waits for its threads.
-    exec ctest --test-dir build-fuzz --output-on-failure --no-tests=error --parallel "$(($(nproc) + 1))"
+    exec ctest --test-dir build-fuzz --output-on-failure --no-tests=error --parallel "$(nproc)"
 fi
 cmake --build build-fuzz --target "fuzz_$name"
 cd build-fuzz
