@@ -6,7 +6,7 @@ import signal
 import threading
 
 from harness import TINY, cli, start, wait_for, with_mpirun
-from served import free_endpoint
+from served import Leash, free_endpoint
 
 # The second rank of a replica waits while the file `gate` exists, and so holds a change in mid-load.
 # While the file `free` exists, every host says that it has so many bytes free.
@@ -79,10 +79,16 @@ class Served:
 
     def freeze_in_mid_answer(self, requests, **options):
         """The first request is short, and the others long. Returns the client, and the rank to thaw."""
-        pid = self.rank_pids()[0]
-        client = self.start_batch(requests, **options)
-        wait_for(lambda: client.stdout or not client.running, "the short answer")
-        os.kill(pid, signal.SIGSTOP)
+        pid = self.replicas()[0]["ranks"][0]["pid"]  # not always the lowest, since ids wrap around
+        with Leash(pid) as leash:
+            client = self.start_batch(requests, **options)
+            # They start together, so the long ones have begun when the short one ends.
+            wait_for(
+                lambda: client.stdout or self.replicas()[0]["active_requests"] >= len(requests),
+                "the requests to reach the replica",
+            )
+            leash.creep_until(lambda: client.stdout or not client.running, "the short answer")
+            os.kill(pid, signal.SIGSTOP)
         assert client.running, client.stderr
         return client, pid
 

@@ -1,10 +1,13 @@
 """`llm-cluster serve` on a private endpoint, and requests that stay in flight long enough to be disturbed."""
 
 import contextlib
+import ctypes
 import functools
 import json
+import os
 import secrets
 import socket
+import time
 
 from harness import SANITIZE, TINY, cli, run, start, wait_for
 
@@ -24,12 +27,55 @@ def undisturbed():
     return run(TINY, SHORT + LONG)
 
 
-def start_answers(endpoint, **options):
-    """Returns the client, in mid-answer."""
+class Leash:
+    """Holds a rank's main thread while it is entered. To the other threads that is a long computation.
+
+    Left to itself, rank 0 may end all of its answers between two looks of a test. Where this user may not
+    trace a process, it is left to itself.
+    """
+
+    SEIZE, INTERRUPT, TO_SYSTEM_CALL, DETACH, ANY_CHILD = 0x4206, 0x4207, 24, 17, 0x40000000
+
+    def __init__(self, pid):
+        self.pid = pid
+
+    def _trace(self, request):
+        return ctypes.CDLL(None).ptrace(request, self.pid, None, None) == 0
+
+    def _run(self, request):
+        if self.holds and self._trace(request):
+            os.waitpid(self.pid, self.ANY_CHILD)
+
+    def _step(self):
+        self._run(self.TO_SYSTEM_CALL)
+        time.sleep(0.0005)
+
+    def creep_until(self, condition, what):
+        """Lets it go from one system call to the next, and rank 0 makes several for each token."""
+        wait_for(condition, what, pause=self._step)
+
+    def __enter__(self):
+        self.holds = self._trace(self.SEIZE)
+        self._run(self.INTERRUPT)
+        return self
+
+    def __exit__(self, *_):
+        if self.holds and not self._trace(self.DETACH):
+            # It has been killed, and its parent hears of that only after its tracer.
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(self.pid, self.ANY_CHILD)
+
+
+@contextlib.contextmanager
+def mid_answer(endpoint, leader):
+    """Gives a client whose long answers are under way. Those of the rank 0 `leader` stand still meanwhile."""
     lines = "".join(json.dumps(request) + "\n" for request in SHORT + LONG)
-    client = start("generate", coordinator=endpoint, input="-", json=True, stdin=lines, **options)
-    wait_for(lambda: client.stdout.count("\n") >= len(SHORT) or not client.running, "the short answers")
-    return client
+    with Leash(leader) as leash:
+        client = start("generate", coordinator=endpoint, input="-", json=True, stdin=lines)
+        leash.creep_until(
+            lambda: client.stdout.count("\n") >= len(SHORT) or not client.running, "the short answers"
+        )
+        yield client
 
 
 def expect_undisturbed(client):

@@ -1,7 +1,5 @@
 """Real ranks are killed and frozen in mid-answer. unit.failover covers the router's choices."""
 
-import contextlib
-import ctypes
 import os
 import signal
 import time
@@ -13,9 +11,10 @@ from served import (
     LONG,
     LONG_TOKENS,
     SHORT,
+    Leash,
     expect_undisturbed,
     free_endpoint,
-    start_answers,
+    mid_answer,
     start_serving,
     status,
     undisturbed,
@@ -52,8 +51,8 @@ def test_answers_continue_on_a_replica_of_another_shape(shape, victim, number, l
     with cluster:
         (replica,) = [replica for replica in cluster.status()["replicas"] if replica["name"] == "doomed"]
         pid = doomed.pid if victim == "mpirun" else rank_pids(replica)[victim]
-        client = start_answers(cluster.endpoint)
-        os.kill(pid, number)
+        with mid_answer(cluster.endpoint, rank_pids(replica)[0]) as client:
+            os.kill(pid, number)
         expect_undisturbed(client)
         wait_for(lambda: not doomed.running and not doomed.family(), "the job to end")
         if logged:
@@ -62,26 +61,13 @@ def test_answers_continue_on_a_replica_of_another_shape(shape, victim, number, l
             assert cluster.status()["failovers"] > 0
 
 
-@contextlib.contextmanager
-def main_thread_held(pid):
-    """To the other threads this is a long computation, but it costs nothing and has a set length."""
-    seize, interrupt, detach, any_child = 0x4206, 0x4207, 17, 0x40000000
-    ptrace = ctypes.CDLL(None).ptrace
-    if ptrace(seize, pid, None, None) != 0:
-        pytest.skip("this user may not trace a process")
-    ptrace(interrupt, pid, None, None)
-    os.waitpid(pid, any_child)
-    try:
-        yield
-    finally:
-        ptrace(detach, pid, None, None)
-
-
 def test_a_long_step_is_no_freeze():
     timeout = {"silence_timeout": SILENCE}
     with Cluster(TINY, n=2, threads=1, coordinator=timeout, **timeout) as cluster:
         leader, follower = rank_pids(cluster.status()["replicas"][0])
-        with main_thread_held(leader), main_thread_held(follower):
+        with Leash(leader) as leash, Leash(follower):
+            if not leash.holds:
+                pytest.skip("this user may not trace a process")
             client = start("generate", coordinator=cluster.endpoint, json=True, **SHORT[0])
             wait_for(lambda: cluster.status()["replicas"][0]["active_requests"], "the request")
             time.sleep(2 * SILENCE)
@@ -92,11 +78,12 @@ def test_a_long_step_is_no_freeze():
 
 def test_a_replica_drains_and_the_next_takes_over():
     with Cluster(TINY, n=2, threads=1, max_requests=2, drain_timeout=150) as cluster:
-        client = start_answers(cluster.endpoint)
-        cluster.replicas[0].signal(signal.SIGUSR1)
+        with mid_answer(cluster.endpoint, rank_pids(cluster.status()["replicas"][0])[0]) as client:
+            cluster.replicas[0].signal(signal.SIGUSR1)
         assert cluster.replicas.pop().wait(linger=10).status == 0
         assert cluster.status()["failovers"] == 0
         cluster.add_replica(TINY, threads=1)
+        cluster.wait_until_ready()  # even if mpirun passed the signal on so late that no answer needs it
         expect_undisturbed(client)
 
 
@@ -109,9 +96,9 @@ def read_metrics(address):
 def test_answers_wait_for_the_restarted_replica_and_the_metrics_add_up():
     endpoint, http = free_endpoint(), free_endpoint()
     server = start_serving(endpoint, n=2, threads=1, max_requests=2, kv_tokens=2048, http=http)
-    pid = rank_pids(status(endpoint)["replicas"][0])[1]
-    client = start_answers(endpoint)
-    os.kill(pid, signal.SIGKILL)
+    leader, follower = rank_pids(status(endpoint)["replicas"][0])
+    with mid_answer(endpoint, leader) as client:
+        os.kill(follower, signal.SIGKILL)
     expect_undisturbed(client)
     assert server.stderr.count("restarting the replica") == 1
 
@@ -141,8 +128,8 @@ def test_serve_replaces_a_frozen_replica_of_one_rank():
     endpoint = free_endpoint()
     server = start_serving(endpoint, threads=1, max_requests=2, silence_timeout=SILENCE)
     (pid,) = server.pids("llm-worker")
-    client = start_answers(endpoint)
-    os.kill(pid, signal.SIGSTOP)
+    with mid_answer(endpoint, pid) as client:
+        os.kill(pid, signal.SIGSTOP)
     expect_undisturbed(client)
     assert "has been away from the coordinator" in server.stderr and pid not in server.family()
     server.signal(signal.SIGINT)
@@ -154,8 +141,8 @@ def test_clients_hear_of_a_lost_coordinator_and_the_same_ranks_serve_again(numbe
     endpoint = free_endpoint()
     server = start_serving(endpoint, n=2, threads=1, max_requests=1, silence_timeout=SILENCE)
     ranks, (coordinator,) = server.pids("llm-worker"), server.pids("llm-coordinator")
-    client = start_answers(endpoint)
-    os.kill(coordinator, number)
+    with mid_answer(endpoint, rank_pids(status(endpoint)["replicas"][0])[0]) as client:
+        os.kill(coordinator, number)
     result = client.wait()
     assert result.status == 1 and "lost the connection to the coordinator" in result.stderr
     wait_for(lambda: server.stderr.count(" is ready") == 2, "the replica to rejoin")
@@ -168,14 +155,14 @@ def test_clients_hear_of_a_lost_coordinator_and_the_same_ranks_serve_again(numbe
 
 def test_sigterm_drains_serve_even_through_a_failover():
     endpoint = free_endpoint()
-    server = start_serving(endpoint, threads=1, max_requests=1, drain_timeout=150)
+    server = start_serving(endpoint, threads=1, max_requests=1, drain_timeout=150, silence_timeout=150)
     (pid,) = server.pids("llm-worker")
-    client = start_answers(endpoint)
-    os.kill(pid, signal.SIGSTOP)
+    with mid_answer(endpoint, pid) as client:
+        os.kill(pid, signal.SIGSTOP)
     server.signal(signal.SIGTERM)
     wait_for(lambda: "draining" in server.stderr, "the drain")
-    os.kill(pid, signal.SIGKILL)
     assert "takes no new request" in cli("generate", coordinator=endpoint, prompt="Hi", expect=1).stderr
+    os.kill(pid, signal.SIGKILL)
     expect_undisturbed(client)
     assert server.wait().status == 0
 
@@ -184,8 +171,8 @@ def test_a_second_signal_ends_the_drain():
     endpoint = free_endpoint()
     server = start_serving(endpoint, threads=1, max_requests=1, drain_timeout=1000, silence_timeout=1000)
     (pid,) = server.pids("llm-worker")
-    client = start_answers(endpoint)
-    os.kill(pid, signal.SIGSTOP)
+    with mid_answer(endpoint, pid) as client:
+        os.kill(pid, signal.SIGSTOP)
     server.signal(signal.SIGTERM)
     wait_for(lambda: "draining" in server.stderr, "the drain")
     server.signal(signal.SIGTERM)

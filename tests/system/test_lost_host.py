@@ -8,6 +8,7 @@ import time
 import pytest
 from harness import TINY, cli, wait_for
 from hosts import three_hosts
+from served import Leash
 
 REPLICA = {"dtype": "int8", "device": "cpu", "threads": 1}
 LONG = {"prompt": "Once", "max_tokens": 400, "ignore_eos": True, "temperature": 1, "seed": 5}
@@ -27,9 +28,12 @@ def serve(hosts, **options):
     return server
 
 
+def replicas(hosts):
+    return hosts.start("node-a", "status", json=True).wait().json["replicas"]
+
+
 def placement(hosts):
-    replicas = hosts.start("node-a", "status", json=True).wait().json["replicas"]
-    return [[rank["host"] for rank in replica["ranks"]] for replica in replicas]
+    return [[rank["host"] for rank in replica["ranks"]] for replica in replicas(hosts)]
 
 
 def stop(server):
@@ -42,9 +46,10 @@ def test_an_answer_goes_on_without_a_host_and_the_cluster_grows_back(hosts):
         hosts.on_boot(host, "mount", "-t", "tmpfs", "empty", TINY)
     undisturbed = cli("run", TINY, **REPLICA, **LONG).stdout
     server = serve(hosts, hostfile=hosts.hostfile(1, 1, 1), tp=3, replica_wait=300)
-    client = hosts.start("node-a", "generate", **LONG)
-    wait_for(lambda: client.stdout, "the first token")
-    hosts.ip("node-c", "link", "set", "link0", "down")
+    with Leash(replicas(hosts)[0]["ranks"][0]["pid"]) as leash:
+        client = hosts.start("node-a", "generate", **LONG)
+        leash.creep_until(lambda: client.stdout, "the first token")
+        hosts.ip("node-c", "link", "set", "link0", "down")
     assert client.running
     assert client.wait().stdout == undisturbed
     wait_for(lambda: "without 1 lost host" in server.stderr, "the old replica to go")

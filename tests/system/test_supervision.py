@@ -14,7 +14,7 @@ import pytest
 from folders import read_tensors, write_tensors
 from harness import BIN, SANITIZE, TINY, Cluster, Process, cli, flags, refusal, start, wait_for, with_mpirun
 from hosts import two_hosts
-from served import SHORT, expect_undisturbed, free_endpoint, start_answers, start_serving, undisturbed
+from served import SHORT, expect_undisturbed, free_endpoint, mid_answer, start_serving, undisturbed
 
 
 def ready_ranks(endpoint):
@@ -119,8 +119,8 @@ def test_hangups_drain():
     endpoint = free_endpoint()
     server = start_serving(endpoint, threads=1, max_requests=1, drain_timeout=150, silence_timeout=150)
     (pid,) = server.pids("llm-worker")
-    client = start_answers(endpoint)
-    os.kill(pid, signal.SIGSTOP)
+    with mid_answer(endpoint, pid) as client:
+        os.kill(pid, signal.SIGSTOP)
     server.signal(signal.SIGHUP)
     wait_for(lambda: "draining" in server.stderr or not server.running, "the drain")
     for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGHUP):
