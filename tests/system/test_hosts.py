@@ -77,7 +77,8 @@ def test_run_from_a_host_that_has_no_rank(hosts, answer, tmp_path):
 
 def test_serve_makes_keys_for_other_hosts_and_lets_no_one_else_in(hosts, answer):
     server = serve(hosts, hostfile=hosts.hostfile(1, 1), n=1, replicas=2, replica_address="10.77.0.1:5556")
-    assert "on node-b" in server.stderr and "warning" not in server.stderr, server.stderr
+    wait_for(lambda: "on node-b" in server.stderr, "the coordinator's log", 20)
+    assert "warning" not in server.stderr, server.stderr
     assert hosts.start("node-a", "generate", **REQUEST).wait().stdout == answer
     assert "key" in hosts.start("node-b", "status", coordinator="node-a:5556").wait().stderr
     assert hosts.start("node-b", "status", coordinator="node-a:5555").wait().status == 1

@@ -55,8 +55,8 @@ def test_an_answer_goes_on_without_a_host_and_the_cluster_grows_back(hosts):
     wait_for(lambda: "without 1 lost host" in server.stderr, "the old replica to go")
     assert placement(hosts) == [["node-a", "node-b"]]
 
-    hosts.ip("node-c", "link", "set", "link0", "up")
     returned = time.monotonic()
+    hosts.ip("node-c", "link", "set", "link0", "up")
     wait_for(lambda: "taking back node-c" in server.stderr, "the host to be trusted")
     assert time.monotonic() - returned >= 10
     client = hosts.start("node-a", "generate", **LONG)
@@ -76,7 +76,8 @@ def test_requests_do_not_wait_for_ever_on_survivors_that_cannot_load(hosts):
     os.kill(server.pids("llm-worker")[0], signal.SIGKILL)
     wait_for(lambda: "doing without node-c" in server.stderr, "the first try")
     assert hosts.start("node-a", "generate", **SHORT).wait(90).status == 1
-    assert re.search("doing without node-c .* has failed: .*config.json", server.stderr)
+    # A try fails before it comes to the model if node-b is slow to answer the call.
+    wait_for(lambda: re.search("doing without node-c .* has failed: .*config.json", server.stderr), "why")
     stop(server)
 
 

@@ -68,7 +68,8 @@ def test_serve_goes_on_when_the_logs_reader(log_pipe, fate):
     under = in_shell("exec 2>&-" if fate == "was never there" else f"exec 2>{path}")
     server = start("serve", TINY, n=2, threads=1, coordinator=endpoint, http="off", under=under)
     first = wait_for(lambda: ready_ranks(endpoint), "the replica", 60)
-    time.sleep(1)  # for serve to see that too, since a failure ends it until then
+    # A failure ends serve until it has seen that too, and only then does it answer orders.
+    assert "no model is called" in cli("unload", "absent", coordinator=endpoint, expect=2).stderr
     if fate == "leaves":
         reader.close()
     os.kill(first[1], signal.SIGKILL)
@@ -161,8 +162,9 @@ exec sleep 600
 @pytest.mark.parametrize(("what", "moment"), [("mpirun", "first"), ("rank", "later")])
 def test_a_start_that_hangs_is_ended_and_tried_again(tmp_path, what, moment):
     hang, explanation = HANGS[what]
-    trap = tmp_path / "trap"
-    launcher = with_mpirun(tmp_path, f'if rm {trap} 2>/dev/null; then {hang}; fi\nexec "$MPIRUN" "$@"')
+    trap, gate = tmp_path / "trap", tmp_path / "gate"
+    script = f"while [ -e {gate} ]; do sleep 0.05; done\nif rm {trap} 2>/dev/null; then {hang}; fi\n"
+    launcher = with_mpirun(tmp_path, script + 'exec "$MPIRUN" "$@"')
     (tmp_path / "mpirun.rank").write_text(FROZEN_RANK)
     (tmp_path / "mpirun.rank").chmod(0o755)
     if moment == "first":
@@ -173,7 +175,10 @@ def test_a_start_that_hangs_is_ended_and_tried_again(tmp_path, what, moment):
     wait_for(lambda: "serving at" in server.stderr, "the first replica")
     if moment == "later":
         trap.touch()
+        gate.touch()  # while the coordinator lists the dead replica, serve may take it for the new one
         os.kill(ready_ranks(endpoint)[1], signal.SIGKILL)
+        wait_for(lambda: not ready_ranks(endpoint), "the coordinator to notice")
+        gate.unlink()
         wait_for(lambda: server.stderr.count(" is ready") == 2, "the next replica")
     assert re.search(f"stuck for over 5 s.*{explanation}", server.stderr), server.stderr
     expect_service(endpoint)
