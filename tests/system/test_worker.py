@@ -49,13 +49,14 @@ def test_help_needs_no_mpirun():
 
 
 def test_a_trace_shows_what_each_rank_did(tmp_path):
+    """A rank waits only if it is first at a sum, so it takes many steps to be sure that each does."""
     cli(
         "run",
         TINY,
         n=4,
         pp=2,
         prompt_ids=[5, 6, 7],
-        max_tokens=6,
+        max_tokens=40,
         ignore_eos=True,
         speculate="off",
         trace=tmp_path / "t.json",
@@ -68,7 +69,7 @@ def test_a_trace_shows_what_each_rank_did(tmp_path):
         assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-3 for a, b in pairwise(spans))
         assert {"compute", "all-reduce", "wait"} <= {span["name"] for span in spans}
         handovers = [name for name, _ in groupby(s["name"] for s in spans if s["name"] != "wait")]
-        assert handovers.count("send" if rank < 2 else "receive") == 6
+        assert handovers.count("send" if rank < 2 else "receive") == 40
         assert [rows for rows, _ in groupby(s["args"]["rows"] for s in spans if s["name"] == "compute")] == [
             3,
             1,
