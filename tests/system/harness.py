@@ -43,6 +43,10 @@ QUICK_START = {
     "OMPI_MCA_osc": "^ucx",
 }
 
+# Under nohup, the programs would inherit its deafness to SIGHUP. They do not inherit a handler.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
+
 
 def _built_mpirun():
     cache = BUILD / "CMakeCache.txt"

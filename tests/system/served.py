@@ -85,11 +85,18 @@ def expect_undisturbed(client):
     assert result.lines == undisturbed()
 
 
+# A socket named after each port keeps other tests from choosing it while nothing listens there.
+PORT_CLAIMS = []
+
+
 def free_port():
     """One below those that the kernel hands out, which any other connection could take before it is used."""
+    claim = socket.socket(socket.AF_UNIX)
+    PORT_CLAIMS.append(claim)
     while True:
         port = 20000 + secrets.randbelow(12000)
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            claim.bind(f"\0llm-test-port/{port}")
             return port
 
 
