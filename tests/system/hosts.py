@@ -4,13 +4,14 @@ import contextlib
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from harness import BIN, Process, flags, mpi_version
+from harness import BIN, TINY, Process, flags, mpi_version, wait_for
 
 ADDRESSES = {"node-a": "10.77.0.1", "node-b": "10.77.0.2", "node-c": "10.77.0.3"}
 IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or "ip"
@@ -49,6 +50,12 @@ class Hosts:
         command = shlex.join(map(str, [program, *words, *flags(**options)]))
         return Process([self.agent, host, f"exec {command}"])
 
+    def serve(self, **options):
+        server = self.start("node-a", "serve", TINY, http="off", **options)
+        wait_for(lambda: "serving at" in server.stderr or not server.running, "the cluster")
+        assert server.running, server.stderr
+        return server
+
     def ip(self, host, *words):
         ip("-n", self.prefix + host, *words)
 
@@ -85,6 +92,11 @@ class Hosts:
             "".join(f"{name} slots={count}\n" for name, count in zip(self.names, slots, strict=True))
         )
         return path
+
+
+def stop(server):
+    server.signal(signal.SIGINT)
+    assert server.wait(linger=10).status == 0
 
 
 def ip(*words):

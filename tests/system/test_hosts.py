@@ -10,7 +10,7 @@ import time
 import pytest
 from folders import read_tensors, write_tensors
 from harness import BIN, BUILD, GPUSIM, MPIRUN, TINY, cli, mpi_version, refusal, wait_for, with_mpirun
-from hosts import IP, two_hosts
+from hosts import IP, stop, two_hosts
 
 PROMPT = "Once upon a time, there was a little fox. " * 30  # enough rows for a sum of several rounds
 REPLICA = {"dtype": "int8", "device": "cpu"}
@@ -26,18 +26,6 @@ def hosts():
 @pytest.fixture(scope="module")
 def answer():
     return cli("run", TINY, **REPLICA, **REQUEST).stdout
-
-
-def serve(hosts, **options):
-    server = hosts.start("node-a", "serve", TINY, http="off", **REPLICA, **options)
-    wait_for(lambda: "serving at" in server.stderr or not server.running, "the cluster")
-    assert server.running, server.stderr
-    return server
-
-
-def stop(server):
-    server.signal(signal.SIGINT)
-    assert server.wait(linger=10).status == 0
 
 
 @pytest.mark.parametrize(
@@ -76,7 +64,9 @@ def test_run_from_a_host_that_has_no_rank(hosts, answer, tmp_path):
 
 
 def test_serve_makes_keys_for_other_hosts_and_lets_no_one_else_in(hosts, answer):
-    server = serve(hosts, hostfile=hosts.hostfile(1, 1), n=1, replicas=2, replica_address="10.77.0.1:5556")
+    server = hosts.serve(
+        hostfile=hosts.hostfile(1, 1), n=1, replicas=2, replica_address="10.77.0.1:5556", **REPLICA
+    )
     wait_for(lambda: "on node-b" in server.stderr, "the coordinator's log", 20)
     assert "warning" not in server.stderr, server.stderr
     assert hosts.start("node-a", "generate", **REQUEST).wait().stdout == answer
@@ -254,7 +244,9 @@ def read_status(hosts):
     ids=["stages", "tensor", "replicas"],
 )
 def test_a_rank_on_the_second_host_is_killed_and_the_answer_goes_on(hosts, long_answer, slots, shape):
-    server = serve(hosts, hostfile=hosts.hostfile(*slots), replica_wait=300, silence_timeout=60, **shape)
+    server = hosts.serve(
+        hostfile=hosts.hostfile(*slots), replica_wait=300, silence_timeout=60, **shape, **REPLICA
+    )
     replicas = read_status(hosts)["replicas"]
     victim = [rank["pid"] for replica in replicas for rank in replica["ranks"] if rank["host"] == "node-b"][
         -1
@@ -277,7 +269,7 @@ def test_a_rank_on_the_second_host_is_killed_and_the_answer_goes_on(hosts, long_
 
 def test_a_start_that_a_cut_link_leaves_hanging_is_tried_again(hosts, answer, tmp_path):
     """The stand-in for ssh gets through, and then what it has started finds the link dead."""
-    server = serve(hosts, hostfile=hosts.hostfile(1, 1), silence_timeout=3, min_ranks=2)
+    server = hosts.serve(hostfile=hosts.hostfile(1, 1), silence_timeout=3, min_ranks=2, **REPLICA)
     hosts.on_boot(
         "node-b", "sh", "-c", f"if rm {tmp_path}/cut 2>/dev/null; then {IP} link set link0 down; fi"
     )
@@ -292,7 +284,7 @@ def test_a_start_that_a_cut_link_leaves_hanging_is_tried_again(hosts, answer, tm
 
 
 def test_a_cut_link_ends_the_job_on_both_hosts_and_service_returns(hosts, answer, long_answer):
-    server = serve(hosts, hostfile=hosts.hostfile(2, 2), tp=4, min_ranks=4, replica_wait=300)
+    server = hosts.serve(hostfile=hosts.hostfile(2, 2), tp=4, min_ranks=4, replica_wait=300, **REPLICA)
     job = {pid for pid, name in server.family().items() if name in ("llm-worker", "orted", "mpirun")}
     files = [path for path in hosts.shared_files() if path.is_file()]
     client = hosts.start("node-a", "generate", **LONG)

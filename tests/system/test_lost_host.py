@@ -7,7 +7,7 @@ import time
 
 import pytest
 from harness import TINY, cli, wait_for
-from hosts import three_hosts
+from hosts import stop, three_hosts
 from served import Leash
 
 REPLICA = {"dtype": "int8", "device": "cpu", "threads": 1}
@@ -21,13 +21,6 @@ def hosts():
         yield three
 
 
-def serve(hosts, **options):
-    server = hosts.start("node-a", "serve", TINY, http="off", **REPLICA, **options)
-    wait_for(lambda: "serving at" in server.stderr or not server.running, "the cluster")
-    assert server.running, server.stderr
-    return server
-
-
 def replicas(hosts):
     return hosts.start("node-a", "status", json=True).wait().json["replicas"]
 
@@ -36,16 +29,11 @@ def placement(hosts):
     return [[rank["host"] for rank in replica["ranks"]] for replica in replicas(hosts)]
 
 
-def stop(server):
-    server.signal(signal.SIGINT)
-    assert server.wait(linger=10).status == 0
-
-
 def test_an_answer_goes_on_without_a_host_and_the_cluster_grows_back(hosts):
     for host in ("node-b", "node-c"):
         hosts.on_boot(host, "mount", "-t", "tmpfs", "empty", TINY)
     undisturbed = cli("run", TINY, **REPLICA, **LONG).stdout
-    server = serve(hosts, hostfile=hosts.hostfile(1, 1, 1), tp=3, replica_wait=300)
+    server = hosts.serve(hostfile=hosts.hostfile(1, 1, 1), tp=3, replica_wait=300, **REPLICA)
     with Leash(replicas(hosts)[0]["ranks"][0]["pid"]) as leash:
         client = hosts.start("node-a", "generate", **LONG)
         leash.creep_until(lambda: client.stdout, "the first token")
@@ -71,7 +59,7 @@ def test_requests_do_not_wait_for_ever_on_survivors_that_cannot_load(hosts):
     """Only the host that is lost had the model, apart from the first, which has no rank."""
     hosts.on_boot("node-b", "mount", "-t", "tmpfs", "empty", TINY)
     (hosts.folder / "others").write_text("node-b\nnode-c\n")
-    server = serve(hosts, hostfile=hosts.folder / "others", silence_timeout=5, replica_wait=6)
+    server = hosts.serve(hostfile=hosts.folder / "others", silence_timeout=5, replica_wait=6, **REPLICA)
     hosts.on_boot("node-c", "exit", "255")
     os.kill(server.pids("llm-worker")[0], signal.SIGKILL)
     wait_for(lambda: "doing without node-c" in server.stderr, "the first try")
@@ -83,7 +71,7 @@ def test_requests_do_not_wait_for_ever_on_survivors_that_cannot_load(hosts):
 
 def test_a_replica_on_a_new_host_reaches_a_coordinator_that_began_on_loopback(hosts):
     answer = cli("run", TINY, **REPLICA, **SHORT).stdout
-    server = serve(hosts)
+    server = hosts.serve(**REPLICA)
     (hosts.folder / "other").write_text("node-b\n")
     result = hosts.start("node-a", "scale", hostfile=hosts.folder / "other").wait()
     assert result.status == 0, result.stderr + server.stderr
