@@ -4,7 +4,9 @@ import contextlib
 import json
 import os
 import re
+import select
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
@@ -23,9 +25,10 @@ from callers import (
     tool,
 )
 from folders import read_tensors, write_tensors
-from harness import SANITIZE, cli
+from harness import SANITIZE, TIMEOUT, cli, wait_for
 from random_schemas import is_valid, random_schema, read_answer
-from web import Site, parse_events
+from served import Leash
+from web import Site, read_reply
 
 SMALL = record(sure={"type": "boolean"}, colour={"enum": ["red", "grün"]})
 TOOLS = [tool(name, SMALL, strict=True) for name in ("paint", "print", "pray")]
@@ -45,7 +48,8 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def site(model):
-    with Site(model, n=2, tp=2, threads=1) as site:
+    # A stream that waits for a new replica is to have no comments among its events.
+    with Site(model, n=2, tp=2, threads=1, coordinator={"stream_keep_alive": TIMEOUT}) as site:
         yield site
 
 
@@ -214,10 +218,7 @@ def test_tools_and_schemas_are_never_logged(site, brief):
 
 def test_a_call_and_json_survive_a_dead_rank(site, model, brief):
     """It leaves the cluster with another replica, so it comes last."""
-    count = 60 if SANITIZE else 200
-    long = record(
-        numbers={"type": "array", "items": {"enum": [1, 22, 333]}, "minItems": count, "maxItems": count}
-    )
+    long = record(numbers={"type": "array", "items": {"enum": [1, 22, 333]}, "minItems": 60, "maxItems": 60})
     common = (
         {"messages": QUESTION, "seed": 5, "stream": True, "logprobs": True} | brief | {"max_tokens": None}
     )
@@ -226,31 +227,26 @@ def test_a_call_and_json_survive_a_dead_rank(site, model, brief):
         common | {"response_format": schema_format(long)},
     ]
 
-    def read_into_the_list(response):
-        lines = []
-        while not lines or b'"token":"2' not in lines[-1]:
-            lines.append(response.readline())
-            assert lines[-1]
-        return b"".join(lines)
+    def send():
+        return [site.send("POST", "/v1/chat/completions", body) for body in bodies]
 
-    def streams(disturb):
-        with contextlib.ExitStack() as stack:
-            sent = [site.send("POST", "/v1/chat/completions", body) for body in bodies]
-            responses = [stack.enter_context(contextlib.closing(one)).getresponse() for one in sent]
-            starts = [read_into_the_list(response) for response in responses]
-            disturb()
-            texts = [
-                (start + response.read()).decode() for start, response in zip(starts, responses, strict=True)
-            ]
-        return [[{"choices": event["choices"]} for event in parse_events(text)[:-1]] for text in texts]
+    def is_in_the_list(connection):
+        has_come = select.select([connection.sock], [], [], 0)[0]
+        return has_come and b'"token":"2' in connection.sock.recv(1 << 20, socket.MSG_PEEK)
 
-    def kill_a_rank():
+    def read(connection):
+        with contextlib.closing(connection):
+            return [{"choices": event["choices"]} for event in read_reply(connection).events[:-1]]
+
+    leader, victim = (rank["pid"] for rank in site.status()["replicas"][0]["ranks"])
+    undisturbed = list(map(read, send()))
+    with Leash(leader) as leash:
+        sent = send()
+        wait_for(lambda: site.metrics()["llm_requests_running"] == 2, "both requests")
+        leash.creep_until(lambda: all(map(is_in_the_list, sent)), "both lists to begin")
         os.kill(victim, signal.SIGKILL)
-        site.add_replica(model, n=2, pp=2, threads=1)
-
-    victim = site.status()["replicas"][0]["ranks"][1]["pid"]
-    undisturbed = streams(lambda: None)
-    assert streams(kill_a_rank) == undisturbed
+    site.add_replica(model, n=2, pp=2, threads=1)
+    assert list(map(read, sent)) == undisturbed
     site.replicas.pop(0).close()
     assert site.metrics()["llm_failovers_total"] == 2
     jsonschema.validate(calls_of(join_deltas(undisturbed[0]))[0][1], long)
