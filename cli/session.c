@@ -13,7 +13,7 @@ enum {
     CHECK_MS = 100,
     FIRST_CONNECT_MS = 250,
     LAST_CONNECT_MS = 16000,
-    JOIN_SECONDS = 15, /* how long someone else's coordinator may have no replica at all */
+    JOIN_SECONDS = 30, /* how long someone else's coordinator may have no replica at all */
     STALL_SECONDS = 600,
     END_SECONDS = 5,
 };
@@ -80,7 +80,7 @@ static int count_ready(CliSession *session, double *progress) {
     return ready;
 }
 
-/* `seconds` have passed since a replica last joined or loaded more. */
+/* `seconds` have passed since a replica last joined, loaded more, or was promised by `serve`. */
 static bool keep_waiting(const CliSession *session, double seconds, Error *err) {
     const LlmStatus *status = session->status;
     if (session->cluster) /* which ends a start that is stuck */
@@ -115,7 +115,7 @@ static bool wait_until_ready(CliSession *session, int wanted, Error *err) {
             return true;
         }
         int joined = session->status->replica_count;
-        if (joined + progress != last_state)
+        if (joined + progress != last_state || session->status->awaits_replica)
             last_change = clock_seconds();
         last_state = joined + progress;
         if (!keep_waiting(session, clock_seconds() - last_change, err))

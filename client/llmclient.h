@@ -325,6 +325,7 @@ typedef struct {
     int model_count;               /* 0 from a coordinator of version 0.1 */
 
     int max_queue, max_concurrent_requests; /* its settings; 0 for no limit, and from version 0.1 */
+    bool awaits_replica; /* `serve` has one on its way, and requests wait for it however long that takes */
 } LlmStatus;
 
 /* Asks the coordinator and waits for its answer; events that arrive meanwhile are kept for llm_next. The

@@ -118,7 +118,8 @@ static void fill(StatusStore *store, const Wire__Status *status) {
                                 .draft_tokens = status->draft_tokens,
                                 .accepted_tokens = status->accepted_tokens,
                                 .models = store->model_list,
-                                .model_count = (int)status->n_models};
+                                .model_count = (int)status->n_models,
+                                .awaits_replica = status->awaits_replica};
 }
 
 LlmStatus *translate_status(Wire__Message *message, Error *err) {

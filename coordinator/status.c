@@ -43,6 +43,11 @@ static Wire__Status describe_whole(const Router *router) {
     status.has_draft_tokens = status.has_accepted_tokens = true;
     status.draft_tokens = fleet->drafts.drafted;
     status.accepted_tokens = fleet->drafts.accepted;
+    status.has_awaits_replica = true;
+    const ServedModel *served;
+    TAILQ_FOREACH(served, &fleet->catalog.models, link) {
+        status.awaits_replica |= served->waits;
+    }
     return status;
 }
 
