@@ -83,5 +83,5 @@ endforeach()
 set_tests_properties(system.real_models system.same_bits system.cuda system.real_sizes system.quantize system.shards
   PROPERTIES COST 1000)
 # These mostly wait, which costs nothing while others compute.
-set_tests_properties(system.failover system.hosts system.lost_host system.soak system.speculation system.supervision
-  PROPERTIES COST 500)
+set_tests_properties(system.failover system.hosts system.lost_host system.scale system.soak system.speculation
+  system.supervision PROPERTIES COST 500)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,22 @@ def test_eight_shards_go_to_sixteen_ranks_and_then_to_three(tmp_path, has_room):
         assert (new["dtype"], new["max_context"]) == (old["dtype"], old["max_context"])
         assert answers_of(client) == undisturbed and answers_of(late) == undisturbed[:1]
     assert "warning" not in served.server.stderr and "restarting" not in served.server.stderr
+    served.stop()
+
+
+@pytest.mark.skipif(bool(SANITIZE), reason="it only waits, which shows the sanitizers nothing")
+def test_a_client_that_starts_in_a_long_pause_waits(tmp_path):
+    """With no replica on its way, it would give up after 30 s."""
+    served = Served(tmp_path / "serve", n=1, replica_wait=0.1)
+    served.free.write_text("1000")
+    served.gate.touch()
+    scale = served.start("scale", n=2)
+    wait_for(lambda: not served.replicas(), "the old replica to go")
+    client = served.start_batch(SHORT)
+    time.sleep(32)
+    served.gate.unlink()
+    assert answers_of(client) == run(TINY, SHORT)
+    assert scale.wait().status == 0
     served.stop()
 
 
