@@ -25,6 +25,7 @@ import json
 import shlex
 import tempfile
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -139,13 +140,22 @@ class Benchmark:
             self.rows[f"2 tensor ranks, {name}"].add("1 rank of 2 threads", base)
 
     def pipeline(self) -> None:
-        for engine, stages in ((OURS, 2), ("1 rank of 1 thread", 1)):
+        """Virtual cores may slow each other, so two ranks that share no work show what two can gain."""
+        alone = "1 rank of 1 thread"
+
+        def decode(requests: int, stages: int = 1) -> float:
+            new = max(self.options.new_tokens // 8, 2)
+            return self.ours.bench(1, new, threads=1, pp=stages, concurrency=requests)[1]
+
+        for engine, stages in ((OURS, 2), (alone, 1)):
             prefill = self.ours.bench(self.options.prompt_tokens, 1, threads=1, pp=stages)[0]
-            decode = self.ours.bench(
-                1, max(self.options.new_tokens // 8, 2), threads=1, pp=stages, concurrency=64
-            )[1]
             self.rows["2 stages, prefill"].add(engine, prefill)
-            self.rows["2 stages, 64 requests"].add(engine, decode)
+        staged, single = decode(64, stages=2), decode(64)
+        with ThreadPoolExecutor() as pool:
+            separate = sum(pool.map(decode, [32, 32]))
+        for name, speed in {"2 stages": staged, "2 separate ranks": separate}.items():
+            self.rows[f"{name}, 64 requests"].add(OURS, speed)
+            self.rows[f"{name}, 64 requests"].add(alone, single)
 
     def add_phases(self, name: str, engine: str, speeds: tuple[float, float]) -> None:
         for phase, speed in zip(("prefill", "decode"), speeds, strict=True):
