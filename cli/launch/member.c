@@ -120,6 +120,7 @@ static bool start(Member *member, Error *err) {
     else
         describe_replica(member, &command);
     member->health = (MemberHealth){0};
+    member->former = member->listed;
     member->last_words[0] = '\0';
     member->is_off = false;
     member->runs++;
@@ -314,8 +315,22 @@ static void note_unseen(Member *member, double seconds) {
     }
 }
 
+/* The coordinator lists a dead run for a moment more, under the same name as the next. */
+static const LlmReplica *find_this_run(Member *member, const LlmStatus *status) {
+    for (int i = 0; status && i < status->replica_count; i++) {
+        const LlmReplica *replica = status->replicas[i];
+        RunMark mark = {replica->id, replica->rank_count ? replica->ranks[0]->pid : 0};
+        bool is_former = mark.id == member->former.id && mark.pid == member->former.pid;
+        if (strcmp(replica->name, member->tag) == 0 && !is_former) {
+            member->listed = mark;
+            return replica;
+        }
+    }
+    return NULL;
+}
+
 void member_observe(Member *member, const LlmStatus *status, double seconds) {
-    const LlmReplica *replica = member_find(member, status);
+    const LlmReplica *replica = find_this_run(member, status);
     if (is_coordinator(member) && status)
         note_seen(member, true, seconds);
     else if (replica)

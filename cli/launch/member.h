@@ -9,6 +9,12 @@
 
 enum { MEMBER_COORDINATOR = -1 };
 
+/* How the coordinator lists a run. A new coordinator uses ids again, and a container pids. */
+typedef struct {
+    uint64_t id;
+    int pid;
+} RunMark;
+
 /* Of one run. */
 typedef struct {
     bool seen, given_up, hosts_checked;
@@ -27,6 +33,7 @@ typedef struct {
     double ended, delay;             /* `delay` lies between its end and its next start */
     int stuck_starts, failed_starts; /* since it was last ready */
     MemberHealth health;
+    RunMark listed, former; /* the last run that was seen, and the same as of the last start */
     RollCall roll;
     char last_words[sizeof((Error *)0)->message]; /* llm-worker's last line in this run */
 } Member;

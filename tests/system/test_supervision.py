@@ -162,9 +162,8 @@ exec sleep 600
 @pytest.mark.parametrize(("what", "moment"), [("mpirun", "first"), ("rank", "later")])
 def test_a_start_that_hangs_is_ended_and_tried_again(tmp_path, what, moment):
     hang, explanation = HANGS[what]
-    trap, gate = tmp_path / "trap", tmp_path / "gate"
-    script = f"while [ -e {gate} ]; do sleep 0.05; done\nif rm {trap} 2>/dev/null; then {hang}; fi\n"
-    launcher = with_mpirun(tmp_path, script + 'exec "$MPIRUN" "$@"')
+    trap = tmp_path / "trap"
+    launcher = with_mpirun(tmp_path, f'if rm {trap} 2>/dev/null; then {hang}; fi\nexec "$MPIRUN" "$@"')
     (tmp_path / "mpirun.rank").write_text(FROZEN_RANK)
     (tmp_path / "mpirun.rank").chmod(0o755)
     if moment == "first":
@@ -175,10 +174,11 @@ def test_a_start_that_hangs_is_ended_and_tried_again(tmp_path, what, moment):
     wait_for(lambda: "serving at" in server.stderr, "the first replica")
     if moment == "later":
         trap.touch()
-        gate.touch()  # while the coordinator lists the dead replica, serve may take it for the new one
-        os.kill(ready_ranks(endpoint)[1], signal.SIGKILL)
-        wait_for(lambda: not ready_ranks(endpoint), "the coordinator to notice")
-        gate.unlink()
+        victim, (coordinator,) = ready_ranks(endpoint)[1], server.pids("llm-coordinator")
+        os.kill(coordinator, signal.SIGSTOP)  # so that it still lists the dead run when the next has begun
+        os.kill(victim, signal.SIGKILL)
+        time.sleep(0.45)
+        os.kill(coordinator, signal.SIGCONT)
         wait_for(lambda: server.stderr.count(" is ready") == 2, "the next replica")
     assert re.search(f"stuck for over 5 s.*{explanation}", server.stderr), server.stderr
     expect_service(endpoint)
