@@ -262,10 +262,18 @@ bool member_dismiss(Member *member) {
 
 /* ---- Watching ---- */
 
+static RunMark mark_of(const LlmReplica *replica) {
+    return (RunMark){replica->id, replica->rank_count ? replica->ranks[0]->pid : 0};
+}
+
+/* The coordinator lists a dead run for a moment more, under the same name as the next. */
 const LlmReplica *member_find(const Member *member, const LlmStatus *status) {
-    for (int i = 0; status && i < status->replica_count; i++)
-        if (strcmp(status->replicas[i]->name, member->tag) == 0)
+    for (int i = 0; status && i < status->replica_count; i++) {
+        RunMark mark = mark_of(status->replicas[i]);
+        bool is_former = mark.id == member->former.id && mark.pid == member->former.pid;
+        if (strcmp(status->replicas[i]->name, member->tag) == 0 && !is_former)
             return status->replicas[i];
+    }
     return NULL;
 }
 
@@ -315,22 +323,10 @@ static void note_unseen(Member *member, double seconds) {
     }
 }
 
-/* The coordinator lists a dead run for a moment more, under the same name as the next. */
-static const LlmReplica *find_this_run(Member *member, const LlmStatus *status) {
-    for (int i = 0; status && i < status->replica_count; i++) {
-        const LlmReplica *replica = status->replicas[i];
-        RunMark mark = {replica->id, replica->rank_count ? replica->ranks[0]->pid : 0};
-        bool is_former = mark.id == member->former.id && mark.pid == member->former.pid;
-        if (strcmp(replica->name, member->tag) == 0 && !is_former) {
-            member->listed = mark;
-            return replica;
-        }
-    }
-    return NULL;
-}
-
 void member_observe(Member *member, const LlmStatus *status, double seconds) {
-    const LlmReplica *replica = find_this_run(member, status);
+    const LlmReplica *replica = member_find(member, status);
+    if (replica)
+        member->listed = mark_of(replica);
     if (is_coordinator(member) && status)
         note_seen(member, true, seconds);
     else if (replica)

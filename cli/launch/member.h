@@ -52,7 +52,7 @@ bool member_check(Member *member, Error *err);
 void member_supervise(Member *member);
 bool member_dismiss(Member *member);
 
-/* Its entry in `status`, which may be NULL; or NULL. */
+/* Its latest run's entry in `status`, which may be NULL; or NULL. */
 const LlmReplica *member_find(const Member *member, const LlmStatus *status);
 
 /* Whether it runs, and nothing is ending it. */
