@@ -4,7 +4,8 @@
 Most clients stream over HTTP, and one in fifty is `llm-cluster generate`. A fifth of all requests are
 abandoned. An upgrade loads the model in another dtype, and an answer must be wholly one version's. With
 --change-every 0, one replica of three lasts the whole run, and its memory is followed too. Exits with 1 if an
-answer is lost or wrong, if a change fails with no kill to blame, or if memory or descriptors grow.
+answer is lost or wrong, if a change fails with no kill to blame, if no kill leads to a failover, or if memory
+or descriptors grow.
 
 Example: bench/soak.py models/tiny --seconds 600
 """
@@ -219,8 +220,8 @@ class Soak:
     async def kill_until_a_failover(self, spared: int) -> None:
         """A replica that loads or retires may hold no request, and a short run may have hit only those."""
         deadline = time.monotonic() + PATIENCE
-        while not (status := await self.status())["failovers"]:
-            if self.tally.problems or time.monotonic() > deadline:
+        while not self.tally.problems and not (status := await self.status())["failovers"]:
+            if time.monotonic() > deadline:
                 self.tally.problems.append("no kill has led to a failover")
                 return
             busy = [r for r in status["replicas"] if r["id"] != spared and r["active_requests"]]
