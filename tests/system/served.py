@@ -5,13 +5,16 @@ import ctypes
 import functools
 import json
 import os
+import re
 import secrets
 import socket
 import time
+from pathlib import Path
 
 from harness import SANITIZE, TINY, cli, run, start, wait_for
 
 LONG_TOKENS = 200 if SANITIZE else 900
+STEPS_UNDER_WAY = 24
 
 # The short ones end first, and show that the rest are under way. Half of those are sampled.
 SHORT = [{"prompt": f"{name} saw", "max_tokens": 8} for name in ("Lily", "Tom")]
@@ -54,6 +57,11 @@ class Leash:
         """Lets it go from one system call to the next, and rank 0 makes several for each token."""
         wait_for(condition, what, pause=self._step)
 
+    def count_writes(self):
+        """Rank 0 makes one to hand each step's tokens to the thread that sends them."""
+        counts = Path(f"/proc/{self.pid}/task/{self.pid}/io").read_text()
+        return int(re.search(r"syscw: (\d+)", counts)[1])
+
     def __enter__(self):
         self.holds = self._trace(self.SEIZE)
         self._run(self.INTERRUPT)
@@ -75,6 +83,9 @@ def mid_answer(endpoint, leader):
         leash.creep_until(
             lambda: client.stdout.count("\n") >= len(SHORT) or not client.running, "the short answers"
         )
+        # A long one may only now have got a place, and a replay is to have tokens to replay.
+        enough = leash.count_writes() + STEPS_UNDER_WAY
+        leash.creep_until(lambda: leash.count_writes() >= enough or not client.running, "the long answers")
         yield client
 
 

@@ -241,6 +241,8 @@ def test_a_call_and_json_survive_a_dead_rank(site, model, brief):
     leader, victim = (rank["pid"] for rank in site.status()["replicas"][0]["ranks"])
     undisturbed = list(map(read, send()))
     with Leash(leader) as leash:
+        if not leash.holds:
+            pytest.skip("this user may not trace a process")
         sent = send()
         wait_for(lambda: site.metrics()["llm_requests_running"] == 2, "both requests")
         leash.creep_until(lambda: all(map(is_in_the_list, sent)), "both lists to begin")

@@ -1,5 +1,6 @@
 """An answer on gpusim's GPUs outlasts a failover, a scaling and an upgrade."""
 
+import contextlib
 import os
 import re
 import signal
@@ -52,7 +53,8 @@ def test_a_new_shape_takes_the_old_one_s_gpus(tmp_path):
         lambda: not any(r["active_requests"] for r in served.replicas() if r["id"] == old["id"]),
         "the request to leave the old replica",
     )
-    os.kill(frozen, signal.SIGCONT)
+    with contextlib.suppress(ProcessLookupError):  # serve may have ended it by now
+        os.kill(frozen, signal.SIGCONT)
     result = scale.wait()
     assert result.status == 0 and "requests will wait" in result.stderr, result.stderr
     expect_the_cpu_s_answer(client)

@@ -36,7 +36,7 @@ def test_an_answer_goes_on_without_a_host_and_the_cluster_grows_back(hosts):
     server = hosts.serve(hostfile=hosts.hostfile(1, 1, 1), tp=3, replica_wait=300, **REPLICA)
     with Leash(replicas(hosts)[0]["ranks"][0]["pid"]) as leash:
         client = hosts.start("node-a", "generate", **LONG)
-        leash.creep_until(lambda: client.stdout, "the first token")
+        leash.creep_until(lambda: len(client.stdout) > 60, "the first words")
         hosts.ip("node-c", "link", "set", "link0", "down")
     assert client.running
     assert client.wait().stdout == undisturbed

@@ -1,5 +1,6 @@
 """`llm-cluster scale` under running answers, and who may give it. unit.supervisor covers the decisions."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -39,7 +40,8 @@ def test_eight_shards_go_to_sixteen_ranks_and_then_to_three(tmp_path, has_room):
             "the requests to leave the old replica",
         )
         late = served.start_batch(REQUESTS[:1])
-        os.kill(frozen, signal.SIGCONT)
+        with contextlib.suppress(ProcessLookupError):  # serve may have ended it by now
+            os.kill(frozen, signal.SIGCONT)
         result = scale.wait()
         assert result.status == 0, result.stderr
         assert ("will not pause" if has_room else "requests will wait") in result.stderr
