@@ -219,7 +219,9 @@ def test_a_disk_that_hangs_ends_the_start(tmp_path):
     model = shutil.copytree(TINY, tmp_path / "model")
     with opening_waits(model / "config.json"):
         result = start("run", model, silence_timeout=1.1, step_timeout=1, **SHORT[0]).wait(40)
-    assert result.status == 1 and "raise --step-timeout" in result.stderr.splitlines()[-1]
+    # One more line of progress may come before mpirun has ended.
+    lines = [line for line in result.stderr.splitlines() if not line.endswith("waiting for a replica...")]
+    assert result.status == 1 and "raise --step-timeout" in lines[-1], result.stderr
 
 
 # ---- Room on the host ----
