@@ -64,6 +64,23 @@ class Hosts:
         with open(self.folder / host / "boot", "a") as boot:
             boot.write(shlex.join(map(str, words)) + "\n")
 
+    def cut_off(self, host, server):
+        """Cuts a host's link, and waits for its processes to end by themselves.
+
+        Here they descend from the server's keepers, which would kill them amid their tidying up. No keeper
+        can reach a real host, so those stand still meanwhile.
+        """
+        keepers = server.pids("llm-keeper")
+        stranded = set(map(int, ip("netns", "pids", self.prefix + host).split()))
+        for pid in keepers:
+            os.kill(pid, signal.SIGSTOP)
+        try:
+            self.ip(host, "link", "set", "link0", "down")
+            wait_for(lambda: not stranded & set(server.family()), f"the job to end on {host}", timeout=30)
+        finally:
+            for pid in keepers:
+                os.kill(pid, signal.SIGCONT)
+
     def sweep_after_cut(self, host):
         """Open MPI 5's daemon leaves its files on a host that is cut off. Version 4's does not."""
         for path in (self.folder / host).glob("*/*") if mpi_version() >= "5" else []:
@@ -100,7 +117,7 @@ def stop(server):
 
 
 def ip(*words):
-    subprocess.run([IP, *words], check=True, capture_output=True, text=True)
+    return subprocess.run([IP, *words], check=True, capture_output=True, text=True).stdout
 
 
 def join(first, *others):

@@ -290,8 +290,8 @@ def test_a_cut_link_ends_the_job_on_both_hosts_and_service_returns(hosts, answer
     client = hosts.start("node-a", "generate", **LONG)
     wait_for(lambda: client.stdout, "the first token")
 
-    hosts.ip("node-b", "link", "set", "link0", "down")
     cut = time.monotonic()
+    hosts.cut_off("node-b", server)
     wait_for(lambda: not job & set(server.family()), "the job to end", timeout=30)
     wait_for(
         lambda: re.search("has lost node-b|on node-b has said nothing", server.stderr), "the message", 30

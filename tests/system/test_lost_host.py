@@ -37,7 +37,7 @@ def test_an_answer_goes_on_without_a_host_and_the_cluster_grows_back(hosts):
     with Leash(replicas(hosts)[0]["ranks"][0]["pid"]) as leash:
         client = hosts.start("node-a", "generate", **LONG)
         leash.creep_until(lambda: len(client.stdout) > 60, "the first words")
-        hosts.ip("node-c", "link", "set", "link0", "down")
+        hosts.cut_off("node-c", server)
     assert client.running
     assert client.wait().stdout == undisturbed
     wait_for(lambda: "without 1 lost host" in server.stderr, "the old replica to go")
